@@ -1,0 +1,124 @@
+//! The one error type of all Arbelos crates.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// The result of anything in Arbelos that can fail.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What went wrong, in the classes that a caller may want to tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Shapes that do not fit together, or a value outside an operation's domain.
+    Value,
+    /// An operation that the element types do not support.
+    Type,
+    /// An index out of range.
+    Index,
+    /// An axis out of range.
+    Axis,
+    /// Arguments or results whose shapes or types differ from the ones required.
+    Signature,
+    /// Something that cannot be traced or differentiated.
+    Trace,
+    /// A matrix that cannot be factorised.
+    LinAlg,
+    /// An iteration that did not finish.
+    Solver,
+    /// An integer that does not fit.
+    Overflow,
+    /// An integer or a Python number divided by zero.
+    ZeroDivision,
+    /// Memory ran out, or a stated limit of size or nesting was passed.
+    Limit,
+    /// IR that does not parse or verify.
+    InvalidIr,
+    /// An error from the caller's own code; see [`std::error::Error::source`].
+    Foreign,
+}
+
+/// An error with a message that names its cause.
+#[derive(Clone, Debug)]
+pub struct Error(Arc<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    source: Option<Box<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// An error of the given kind.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
+        Error(Arc::new(Details { kind, message: message.into(), source: None }))
+    }
+
+    /// Carries the caller's own error through a trace or a run.
+    pub fn foreign(source: impl std::error::Error + Send + Sync + 'static) -> Error {
+        let message = "a callback failed".into();
+        Error(Arc::new(Details { kind: ErrorKind::Foreign, message, source: Some(source.into()) }))
+    }
+
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_ref().map(|source| &**source as _)
+    }
+}
+
+/// Returns an [`Error`] of the named kind, with a formatted message.
+#[macro_export]
+macro_rules! fail {
+    ($kind:ident, $($message:tt)*) => {
+        return Err($crate::Error::new($crate::ErrorKind::$kind, format!($($message)*)))
+    };
+}
+
+macro_rules! faults {
+    ($($variant:ident $name:literal $kind:ident $message:literal;)*) => {
+        /// Why an instance fails at run time.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Fault {
+            $(#[doc = $message] $variant,)*
+        }
+
+        impl Fault {
+            /// Every fault, in the order of its discriminant.
+            pub const ALL: &[Fault] = &[$(Fault::$variant),*];
+
+            pub(crate) fn name(self) -> &'static str {
+                match self { $(Fault::$variant => $name,)* }
+            }
+        }
+
+        impl From<Fault> for Error {
+            fn from(fault: Fault) -> Error {
+                match fault { $(Fault::$variant => Error::new(ErrorKind::$kind, $message),)* }
+            }
+        }
+    };
+}
+
+faults! {
+    Index "index" Index "an index computed at run time is out of bounds";
+    Singular "singular" LinAlg "Singular matrix";
+    Indefinite "indefinite" LinAlg "Matrix is not positive definite";
+    Unconverged "unconverged" LinAlg "The matrix decomposition did not converge";
+    Overflow "overflow" Overflow "a Python integer left the range of its integer type";
+    ZeroDivision "zero_division" ZeroDivision "a Python number was divided by zero";
+    NegativePower "negative_power" Value "Integers to negative integer powers are not allowed.";
+    StepLimit "step_limit" Solver "while_loop did not finish within max_steps";
+}

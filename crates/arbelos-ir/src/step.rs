@@ -1,0 +1,123 @@
+//! Steps: the nodes that run other functions.
+
+use std::sync::Arc;
+
+use crate::{Function, Poll, Result, Type, Value, fail};
+
+/// How a step runs its bodies.
+///
+/// Except in an external step, operand `k` of the step stands for parameter `k` of each body. The
+/// operands of a loop are its extents, then its carries, then its invariants; the body gets an
+/// index in place of each extent and returns the next carries.
+#[derive(Clone)]
+pub enum StepKind {
+    /// Runs the body once.
+    Call,
+    /// Runs the first body if operand 0 is true, and the second if not.
+    Branch,
+    /// A loop with one extent.
+    For,
+    /// A loop with no extent, which repeats while its first carry is true.
+    While,
+    /// A loop over this many extents in row-major order, whose carries are arrays that the body
+    /// writes and never reads. Its instances are independent, so they may run in parallel.
+    Map(usize),
+    /// Something defined outside this crate, such as a solver or a factorisation.
+    External(Arc<dyn External>),
+}
+
+/// A step's kind, and the functions that it runs.
+#[derive(Clone)]
+pub struct Step {
+    /// How the bodies are run.
+    pub kind: StepKind,
+    /// Two for a branch, any number for an external step, and otherwise one.
+    pub bodies: Vec<Arc<Function>>,
+}
+
+impl Step {
+    /// A step with one body.
+    pub fn new(kind: StepKind, body: Arc<Function>) -> Step {
+        Step { kind, bodies: vec![body] }
+    }
+
+    /// The same step with each body replaced.
+    pub fn map_bodies(&self, rewrite: impl FnMut(&Arc<Function>) -> Arc<Function>) -> Step {
+        Step { kind: self.kind.clone(), bodies: self.bodies.iter().map(rewrite).collect() }
+    }
+
+    /// The number of extents among the operands.
+    pub fn axes(&self) -> usize {
+        match self.kind {
+            StepKind::For => 1,
+            StepKind::Map(axes) => axes,
+            _ => 0,
+        }
+    }
+
+    /// Whether the body runs repeatedly.
+    pub fn is_loop(&self) -> bool {
+        matches!(self.kind, StepKind::For | StepKind::While | StepKind::Map(_))
+    }
+
+    /// The positions of the carries among the operands.
+    pub fn carries(&self) -> std::ops::Range<usize> {
+        let count = if self.is_loop() { self.bodies[0].results().len() } else { 0 };
+        self.axes()..self.axes() + count
+    }
+
+    /// Whether only [`External::run`] can compute this step.
+    pub fn is_opaque(&self) -> bool {
+        matches!(&self.kind, StepKind::External(external) if external.signature().is_some())
+    }
+
+    /// The types of the results.
+    pub fn result_types(&self) -> Vec<Type> {
+        match &self.kind {
+            StepKind::External(external) => external.signature().map(|(_, results)| results),
+            _ => None,
+        }
+        .unwrap_or_else(|| self.bodies[0].result_types())
+    }
+}
+
+/// How an external step is differentiated.
+pub enum Derivative {
+    /// Through its first body, like a call.
+    Body,
+    /// Through this function, from the operands and then one tangent per float operand to one
+    /// tangent per float result. It is linear in the tangents, so reverse mode follows from it.
+    Tangent(Arc<Function>),
+    /// The step is linear in the chosen operands and this function is its transpose, from the
+    /// operands and then one cotangent per float result to one per chosen operand.
+    Transpose(Arc<Function>),
+}
+
+/// A kind of step that this crate does not know. Its child programs are the step's bodies.
+///
+/// Without a [`signature`](Self::signature) the step computes its first body, and exists to keep
+/// its own derivative rule until it is expanded.
+pub trait External: Send + Sync {
+    /// One word for the kind, then its options: all that is needed to make the step again.
+    fn describe(&self) -> String;
+
+    /// The operand and result types of a step that [`run`](Self::run) computes.
+    fn signature(&self) -> Option<(Vec<Type>, Vec<Type>)> {
+        None
+    }
+
+    /// Computes a step that has a signature. `bodies` are ready for [`crate::interpret`].
+    fn run<'a>(
+        &self,
+        bodies: &[Arc<Function>],
+        operands: Vec<Value<'a>>,
+        poll: Poll,
+    ) -> Result<Vec<Value<'a>>> {
+        crate::interpret(&bodies[0], operands, poll)
+    }
+
+    /// The rule for derivatives in the `chosen` operands.
+    fn derivative(&self, _bodies: &[Arc<Function>], _chosen: &[bool]) -> Result<Derivative> {
+        fail!(Trace, "`{}` has no derivative; give it one with custom_jvp", self.describe())
+    }
+}

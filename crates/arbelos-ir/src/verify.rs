@@ -1,0 +1,174 @@
+//! The rules that a function must keep.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use crate::{Element, Extent, Function, Id, Node, Result, Step, StepKind, Type, Write, fail};
+
+/// Checks a function and all that it runs. Back ends and passes assume that this holds.
+pub fn verify(f: &Function) -> Result<()> {
+    let mut seen = FxHashSet::default();
+    let mut pending = vec![f];
+    while let Some(f) = pending.pop() {
+        verify_locally(f)?;
+        let bodies = f.steps().flat_map(|(step, _)| &step.bodies);
+        pending.extend(bodies.filter(|body| seen.insert(Arc::as_ptr(body))).map(|body| &**body));
+    }
+    Ok(())
+}
+
+/// Checks a function whose steps' bodies have been checked.
+pub(crate) fn verify_locally(f: &Function) -> Result<()> {
+    let is_step = |id: &Id| matches!(f.node(*id), Node::Step(_));
+    for id in f.ids() {
+        let operands = f.operands(id);
+        if operands.iter().any(|&operand| operand >= id) {
+            fail!(InvalidIr, "%{} reads a value that is not defined before it", id.0);
+        }
+        if operands.iter().any(is_step) != matches!(f.node(id), Node::Output(..)) {
+            fail!(InvalidIr, "%{}: a step is read through `output` alone", id.0);
+        }
+        if let Err(rule) = check(f, id) {
+            fail!(InvalidIr, "%{}: {rule}", id.0);
+        }
+    }
+    if f.results.iter().any(|id| id.index() >= f.node_count() || is_step(id)) {
+        fail!(InvalidIr, "a result is not a value of the function");
+    }
+    Ok(())
+}
+
+fn rule(holds: bool, text: &'static str) -> std::result::Result<(), &'static str> {
+    if holds { Ok(()) } else { Err(text) }
+}
+
+fn check(f: &Function, id: Id) -> std::result::Result<(), &'static str> {
+    let ty = f.ty(id);
+    let types: Vec<Type> = f.operands(id).iter().map(|&operand| f.ty(operand)).collect();
+    let scalar = Type::scalar(ty.element);
+    rule(
+        matches!(f.node(id), Node::Param(_)) == (id.index() < f.param_count),
+        "parameters come first",
+    )?;
+    let typed = match f.node(id) {
+        Node::Param(position) => position == id.0,
+        Node::Const(element, bits) => {
+            let width = if element == Element::Bool { 1 } else { 8 * element.size() as u32 };
+            ty == Type::scalar(element) && bits.checked_shr(width).unwrap_or(0) == 0
+        }
+        Node::Op(op, _) => {
+            let elements: Vec<Element> = types.iter().map(|ty| ty.element).collect();
+            !types.iter().any(|ty| ty.is_array())
+                && op.accepts(&elements)
+                && ty == Type::scalar(op.result(elements[elements.len() - 1]))
+        }
+        Node::Check(..) => ty == scalar && types == [ty, Type::BOOL],
+        Node::Table(index) => ty == Type::array(f.table(index).element(), f.table(index).len()),
+        Node::Fill([len, _]) => {
+            let fixed = f.count(len).map(|len| Type::array(ty.element, len.max(0) as usize));
+            types == [Type::INDEX, scalar] && (ty.extent == Extent::Dynamic || fixed == Some(ty))
+        }
+        Node::Pack(_) => {
+            ty.fixed_len() == Some(types.len()) && types.iter().all(|&each| each == scalar)
+        }
+        Node::Length(_) => ty == Type::INDEX && types[0].is_array(),
+        Node::Load(_) => {
+            types[0].is_array() && ty == Type::scalar(types[0].element) && types[1] == Type::INDEX
+        }
+        Node::Write(mode, _) => {
+            ty.is_array()
+                && types == [ty, Type::INDEX, scalar]
+                && (mode, ty.element) != (Write::Add, Element::Bool)
+        }
+        Node::Step(index) => {
+            check_step(f.step(index), &types)?;
+            let results = f.step(index).result_types();
+            f.outputs(id).all(|(position, output)| results.get(position) == Some(&f.ty(output)))
+        }
+        Node::Output(step, position) => {
+            let follows = match f.node(Id(id.0 - 1)) {
+                Node::Output(other, before) => other == step && before < position,
+                _ => step.0 == id.0 - 1,
+            };
+            return rule(follows, "outputs follow their step directly, in order");
+        }
+    };
+    rule(typed, "the types of the operands and the result do not fit")
+}
+
+fn check_step(step: &Step, operands: &[Type]) -> std::result::Result<(), &'static str> {
+    if let StepKind::External(external) = &step.kind {
+        let params = external.signature().map(|(params, _)| params);
+        let params = params.or_else(|| Some(step.bodies.first()?.params().to_vec()));
+        return rule(
+            params.as_deref() == Some(operands),
+            "the operands do not fit the external step",
+        );
+    }
+    let branch = matches!(step.kind, StepKind::Branch);
+    rule(step.bodies.len() == 1 + usize::from(branch), "wrong number of bodies")?;
+    let results = step.result_types();
+    for body in &step.bodies {
+        rule(body.params() == operands, "the operands do not fit the body's parameters")?;
+        rule(body.result_types() == results, "the branches return different types")?;
+    }
+    if branch || matches!(step.kind, StepKind::While) {
+        rule(operands.first() == Some(&Type::BOOL), "the first operand must be a condition")?;
+        rule(branch || !results.is_empty(), "the condition must be carried")?;
+    }
+    if step.is_loop() {
+        rule(operands.get(step.carries()) == Some(&results), "the body must return its carries")?;
+        rule(
+            operands[..step.axes()].iter().all(|&ty| ty == Type::INDEX),
+            "an extent must be an i64",
+        )?;
+    }
+    if matches!(step.kind, StepKind::Map(_)) {
+        let written = written_through(&step.bodies[0]);
+        let only_written = step.carries().enumerate().all(|(k, param)| written[k] == Some(param));
+        rule(only_written, "a map's carries must be arrays that it writes and never reads")?;
+    }
+    Ok(())
+}
+
+/// For each result, the array parameter that becomes it by writes alone, read by nothing on the way.
+fn written_through(f: &Function) -> Vec<Option<usize>> {
+    let mut readers = vec![0u32; f.node_count()];
+    for id in f.ids().filter(|&id| !matches!(f.node(id), Node::Length(_))) {
+        f.operands(id).iter().for_each(|operand| readers[operand.index()] += 1);
+    }
+    f.results.iter().for_each(|result| readers[result.index()] += 1);
+    let mut origins: Vec<Option<usize>> = vec![None; f.node_count()];
+    for id in f.ids() {
+        match f.node(id) {
+            Node::Param(position) if f.ty(id).is_array() => {
+                origins[id.index()] = Some(position as usize)
+            }
+            Node::Write(_, [array, ..]) => origins[id.index()] = origins[array.index()],
+            Node::Step(index) if !f.step(index).is_opaque() => {
+                let step = f.step(index);
+                if !f.operands(id).iter().any(|operand| origins[operand.index()].is_some()) {
+                    continue;
+                }
+                let count = 1 + usize::from(matches!(step.kind, StepKind::Branch));
+                let inner: Vec<_> =
+                    step.bodies[..count].iter().map(|body| written_through(body)).collect();
+                for (k, output) in f.outputs(id) {
+                    let kept = |&param: &usize| {
+                        inner[count - 1][k] == Some(param)
+                            && (!step.is_loop() || param == step.axes() + k)
+                    };
+                    let param = inner[0][k].filter(kept);
+                    origins[output.index()] =
+                        param.and_then(|param| origins[f.operands(id)[param].index()]);
+                }
+            }
+            _ => {}
+        }
+        if readers[id.index()] != 1 {
+            origins[id.index()] = None;
+        }
+    }
+    f.results.iter().map(|result| origins[result.index()]).collect()
+}
