@@ -1,0 +1,232 @@
+//! Traced arrays, and the ways to make one.
+
+use std::fmt;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use arbelos_ir::{Buffer, Node, Result, Type, fail};
+use rustc_hash::FxBuildHasher;
+
+use crate::Dtype;
+use crate::layout::{Layout, Shape, display_shape, size};
+use crate::recorder::{Trace, record};
+use crate::storage::{Ids, check_len};
+
+/// An array of up to this many elements is held, and passed to functions, as scalars.
+pub const MAX_UNROLLED: usize = 256;
+
+/// All that a trace knows of an argument or a result.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spec {
+    /// The length of each axis.
+    pub shape: Shape,
+    /// The type of the elements.
+    pub dtype: Dtype,
+    /// Whether it is a Python scalar, which adapts to the type of the array beside it.
+    pub weak: bool,
+}
+
+impl Spec {
+    /// An ordinary array's.
+    pub fn new(shape: &[usize], dtype: Dtype) -> Spec {
+        Spec { shape: shape.into(), dtype, weak: false }
+    }
+
+    /// The number of elements.
+    pub fn size(&self) -> usize {
+        size(&self.shape)
+    }
+
+    /// Whether a function takes or returns it as one scalar per element, and not as one IR array.
+    pub fn is_unrolled(&self) -> bool {
+        self.size() <= MAX_UNROLLED
+    }
+
+    pub(crate) fn value_count(&self) -> usize {
+        if self.is_unrolled() { self.size() } else { 1 }
+    }
+
+    /// The IR types that stand for it in a signature.
+    pub(crate) fn types(&self) -> impl Iterator<Item = Type> + use<> {
+        let element = self.dtype.element();
+        std::iter::repeat_n(
+            if self.is_unrolled() {
+                Type::scalar(element)
+            } else {
+                Type::array(element, self.size())
+            },
+            self.value_count(),
+        )
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} of shape {}", self.dtype, display_shape(&self.shape))
+    }
+}
+
+/// A view of traced elements. As in NumPy, a clone or a slice shares them, writes included.
+#[derive(Clone)]
+pub struct Array {
+    pub(crate) trace: Arc<Trace>,
+    pub(crate) slot: usize,
+    pub(crate) layout: Layout,
+    pub(crate) dtype: Dtype,
+    pub(crate) weak: bool,
+    pub(crate) read_only: bool,
+}
+
+impl Array {
+    /// A constant, from its elements in row-major order.
+    pub fn constant(shape: &[usize], dtype: Dtype, data: Buffer) -> Result<Array> {
+        if data.len() != check_len(shape)? || data.element() != dtype.element() {
+            fail!(
+                Value,
+                "{} {} values do not make an array of {}",
+                data.len(),
+                data.element(),
+                Spec::new(shape, dtype)
+            );
+        }
+        record(|cx| {
+            if data.len() <= MAX_UNROLLED {
+                return Ok(cx.array_of_scalars(
+                    shape,
+                    dtype,
+                    data.iter().map(|bits| cx.constant(data.element(), bits)).collect(),
+                ));
+            }
+            let mut constants = cx.recorder.constants.borrow_mut();
+            let hash = FxBuildHasher.hash_one((data.element(), data.bytes()));
+            let known = constants
+                .get(&hash)
+                .filter(|known| known.element() == data.element() && known.bytes() == data.bytes());
+            let data = known.cloned().map_or_else(|| data.into_owned(), Ok)?;
+            constants.insert(hash, data.clone());
+            Ok(cx.array_of_buffer(shape, dtype, cx.table(data)))
+        })
+    }
+
+    /// A weak scalar constant, by its bits.
+    pub fn literal(dtype: Dtype, bits: u64) -> Result<Array> {
+        record(|cx| {
+            Ok(cx
+                .array_of_scalars(&[], dtype, Ids::from_elem(cx.constant(dtype.element(), bits), 1))
+                .with_weak(true))
+        })
+    }
+
+    /// A weak float constant.
+    pub fn float(value: f64) -> Result<Array> {
+        Array::literal(Dtype::F64, value.to_bits())
+    }
+
+    /// A weak integer constant.
+    pub fn int(value: i64) -> Result<Array> {
+        Array::literal(Dtype::I64, value as u64)
+    }
+
+    /// An array of equal elements.
+    pub fn full(shape: &[usize], dtype: Dtype, value: f64) -> Result<Array> {
+        let len = check_len(shape)?;
+        record(|cx| {
+            let value = dtype.wrap(cx.val(cx.number(dtype.element(), value))).id;
+            Ok(match len <= MAX_UNROLLED {
+                true => cx.array_of_scalars(shape, dtype, Ids::from_elem(value, len)),
+                false => cx.array_of_buffer(shape, dtype, cx.fill(cx.index(len).id, value)),
+            })
+        })
+    }
+
+    /// The integers below `len`.
+    pub fn arange(len: usize) -> Result<Array> {
+        record(|cx| {
+            Ok(match len <= MAX_UNROLLED {
+                true => cx.array_of_scalars(
+                    &[len],
+                    Dtype::I64,
+                    (0..len).map(|k| cx.index(k).id).collect(),
+                ),
+                false => cx.array_of_buffer(
+                    &[len],
+                    Dtype::I64,
+                    cx.tabulate(&[len], Dtype::I64, |_, index| index[0])?,
+                ),
+            })
+        })
+    }
+
+    /// A named unknown that belongs to no function, for looking at the expressions that code makes.
+    pub fn symbol(name: &str, spec: &Spec) -> Result<Array> {
+        check_len(&spec.shape)?;
+        let symbol = Trace::free()
+            .visit(|cx| Ok(cx.array_of(spec, &mut spec.types().map(|ty| cx.param(ty)))))?;
+        symbol.label(name)?;
+        Ok(symbol)
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// The number of axes.
+    pub fn ndim(&self) -> usize {
+        self.layout.shape.len()
+    }
+
+    /// The number of elements.
+    pub fn size(&self) -> usize {
+        self.layout.size()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    /// Whether this stands for a Python scalar; see [`Spec::weak`].
+    pub fn is_weak(&self) -> bool {
+        self.weak
+    }
+
+    /// This array, as a Python scalar or not.
+    pub fn with_weak(self, weak: bool) -> Array {
+        Array { weak, ..self }
+    }
+
+    /// The shape and type.
+    pub fn spec(&self) -> Spec {
+        Spec { shape: self.layout.shape.clone(), dtype: self.dtype, weak: self.weak }
+    }
+
+    /// Whether a write to one of the two might change the other.
+    pub fn shares_storage(&self, other: &Array) -> bool {
+        Arc::ptr_eq(&self.trace, &other.trace) && self.slot == other.slot
+    }
+
+    /// An array with the same elements and its own storage.
+    pub fn copy(&self) -> Result<Array> {
+        let spec = Spec { weak: false, ..self.spec() };
+        record(|cx| Ok(cx.array_of(&spec, &mut cx.values(self)?.into_iter())))
+    }
+
+    /// The elements in row-major order, if they were given as constants or have folded to them.
+    pub fn known(&self) -> Result<Option<Buffer<'static>>> {
+        let bits: Option<Vec<u64>> = record(|cx| {
+            if self.size() <= MAX_UNROLLED {
+                let bits =
+                    |&id| if let Node::Const(_, bits) = cx.node(id) { Some(bits) } else { None };
+                return Ok(cx.scalars(self)?.iter().map(bits).collect());
+            }
+            let Node::Table(table) = cx.node(cx.storage(self)?) else { return Ok(None) };
+            Ok(self
+                .layout
+                .positions()
+                .map(|position| cx.function().table(table).get(position))
+                .collect())
+        })?;
+        Ok(bits.map(|bits| Buffer::collect(self.dtype.element(), bits.into_iter())))
+    }
+}

@@ -1,0 +1,289 @@
+//! Loops, batches and branches over traced functions.
+
+use arbelos_ir::{Builder, Fault, Id, Result, Scope, Step, StepKind, Type, Val, Write, fail};
+
+use crate::layout::Layout;
+use crate::recorder::{Context, record};
+use crate::storage::{Source, check_len};
+use crate::traced::specs;
+use crate::{Array, Dtype, Spec, Traced, stack, trace};
+
+/// A batch of up to this many instances and nodes is written out, so that its derivatives are sparse.
+const MAX_UNROLLED_BATCH: usize = 16;
+const MAX_UNROLLED_NODES: u64 = 4000;
+
+/// The common length of the arrays' first axes.
+fn leading_len(what: &str, arrays: &[Array], given: Option<usize>) -> Result<usize> {
+    if arrays.iter().any(|array| array.ndim() == 0) {
+        fail!(Value, "{what} cannot run over a scalar, which has no axis");
+    }
+    let lens: Vec<usize> = arrays.iter().map(|array| array.shape()[0]).chain(given).collect();
+    match lens[..] {
+        [] => fail!(Value, "{what} has nothing to run over"),
+        [len, ..] if lens.iter().all(|&other| other == len) => Ok(len),
+        _ => fail!(Value, "{what} needs axes of one length, but they have the lengths {lens:?}"),
+    }
+}
+
+fn row_spec(array: &Array) -> Spec {
+    Spec::new(&array.shape()[1..], array.dtype)
+}
+
+/// The values that stand for row `index` of a source.
+fn read_row(scope: &Scope, source: &Source, spec: &Spec, index: Val) -> Vec<Id> {
+    let start = scope.val(index.id) * source.layout.strides[0];
+    let row = source.layout.tail(1);
+    if spec.is_unrolled() {
+        return row
+            .positions()
+            .map(|position| source.at(scope, start + position as i64).id)
+            .collect();
+    }
+    let extents: Vec<Id> = spec.shape.iter().map(|&len| scope.index(len).id).collect();
+    let source = Source { id: scope.import(source.id), layout: row };
+    vec![scope.map(
+        &extents,
+        scope.zeros(spec.dtype.element(), spec.size()),
+        |inner, indices, copy| {
+            let element =
+                source.at(inner, start.within(inner) + source.layout.position(inner, indices));
+            copy.write(
+                Write::Put,
+                Layout::contiguous(&spec.shape).position(inner, indices),
+                element,
+            )
+        },
+    )]
+}
+
+/// Puts the next values, which stand for one `spec`, into row `index` of `rows`.
+fn write_row(
+    b: &Builder,
+    rows: Id,
+    spec: &Spec,
+    index: Val,
+    values: &mut dyn Iterator<Item = Id>,
+) -> Id {
+    let start = b.val(index.id) * spec.size() as i64;
+    values.take(spec.value_count()).enumerate().fold(rows, |rows, (k, value)| {
+        match spec.is_unrolled() {
+            true => b.write(Write::Put, rows, (start + k as i64).id, value),
+            false => b.transfer(Write::Put, [rows, start.id], [value, b.int(0)], b.length(value)),
+        }
+    })
+}
+
+/// Runs `body(carries, rows of xs)` for each row, or with no `xs` `body(carries, index)`. Returns
+/// the last carries and then the body's other results, stacked.
+fn over_rows(
+    cx: &Context,
+    kind: StepKind,
+    body: &Traced,
+    starts: &[Array],
+    xs: &[Array],
+    len: usize,
+) -> Result<Vec<Array>> {
+    let (carried, stacked) = body.outputs.split_at(starts.len());
+    let shape = |spec: &Spec| [&[len], &spec.shape[..]].concat();
+    let blank = |spec: &Spec| Ok(cx.zeros(spec.dtype.element(), check_len(&shape(spec))?));
+    let sources: Vec<Source> = xs.iter().map(|x| cx.source(x)).collect::<Result<_>>()?;
+
+    let scope = Scope::new(cx);
+    let index = scope.val(scope.bind(cx.index(len).id));
+    let mut args = scope.bind_all(&cx.all_values(starts)?);
+    let (carry_count, blanks) =
+        (args.len(), scope.bind_all(&stacked.iter().map(blank).collect::<Result<Vec<_>>>()?));
+    args.extend(xs.is_empty().then_some(index.id));
+    sources
+        .iter()
+        .zip(xs)
+        .for_each(|(source, x)| args.extend(read_row(&scope, source, &row_spec(x), index)));
+    args.extend(scope.import_all(&body.captured(cx)?));
+    let mut results = scope.step(body.step(), &args);
+    let mut rest = results.split_off(carry_count).into_iter();
+    results.extend(
+        blanks
+            .iter()
+            .zip(stacked)
+            .map(|(&rows, spec)| write_row(&scope, rows, spec, index, &mut rest)),
+    );
+
+    let mut outputs = scope.close(kind, &results);
+    let stacks = outputs.split_off(carry_count).into_iter().zip(stacked);
+    let stacks = stacks.map(|(buffer, spec)| cx.array_of_buffer(&shape(spec), spec.dtype, buffer));
+    Ok(cx.arrays_of(carried, outputs).into_iter().chain(stacks).collect())
+}
+
+/// Applies `body` to each row of `batches`, and stacks its results. It may close over other arrays.
+pub fn vmap(
+    batches: &[Array],
+    body: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>,
+) -> Result<Vec<Array>> {
+    let len = leading_len("vmap", batches, None)?;
+    let body = trace(&batches.iter().map(row_spec).collect::<Vec<_>>(), body)?;
+    let is_small = body
+        .inputs
+        .iter()
+        .chain(&body.outputs)
+        .all(|spec| spec.size() * len <= crate::MAX_UNROLLED);
+    if !is_small
+        || !(1..=MAX_UNROLLED_BATCH).contains(&len)
+        || body.function.cost().size.saturating_mul(len as u64) > MAX_UNROLLED_NODES
+    {
+        return record(|cx| over_rows(cx, StepKind::Map(1), &body, &[], batches, len));
+    }
+    let instance =
+        |k: usize| body.call(&batches.iter().map(|batch| batch.row(k)).collect::<Vec<_>>());
+    let rows: Vec<Vec<Array>> = (0..len).map(instance).collect::<Result<_>>()?;
+    (0..body.outputs.len())
+        .map(|k| stack(&rows.iter().map(|row| row[k].clone()).collect::<Vec<_>>(), 0))
+        .collect()
+}
+
+/// The type that serves for a value that is one of two, such as a carry before and after a step.
+fn unify(what: &str, first: &Spec, second: &Spec) -> Result<Spec> {
+    if first.shape != second.shape {
+        fail!(Signature, "{what} must keep its shape, but {first} becomes {second}");
+    }
+    let dtype = Dtype::common([first, second].map(|spec| (spec.dtype, spec.weak)));
+    Ok(Spec { shape: first.shape.clone(), dtype, weak: first.weak && second.weak })
+}
+
+fn conform(arrays: &[Array], specs: &[Spec]) -> Result<Vec<Array>> {
+    arrays
+        .iter()
+        .zip(specs)
+        .map(|(array, spec)| Ok(array.astype(spec.dtype)?.with_weak(spec.weak)))
+        .collect()
+}
+
+/// Traces a loop's body until its first results, the carries, have the types that they came with.
+/// A carry widens as it would in a Python loop. Returns the body and the converted starts.
+fn trace_body(
+    starts: &[Array],
+    others: &[Spec],
+    mut body: impl FnMut(Vec<Array>) -> Result<Vec<Array>>,
+) -> Result<(Traced, Vec<Array>)> {
+    let mut carried = specs(starts);
+    loop {
+        let before = carried.clone();
+        let traced = trace(&[&before, others].concat(), |args| {
+            let mut results = body(args)?;
+            if results.len() < before.len() {
+                fail!(
+                    Signature,
+                    "a loop's body must return all {} arrays of its carry",
+                    before.len()
+                );
+            }
+            carried = before
+                .iter()
+                .zip(&results)
+                .map(|(spec, new)| unify("a loop's carry", spec, &new.spec()))
+                .collect::<Result<_>>()?;
+            let rest = results.split_off(before.len());
+            Ok([conform(&results, &carried)?, rest].concat())
+        })?;
+        if carried == before {
+            return Ok((traced, conform(starts, &carried)?));
+        }
+    }
+}
+
+/// Runs `body(carries, rows of xs)` down the rows, or with no `xs` `body(carries, index)`. It returns
+/// the next carries and then any other results. So does `scan`, with the other results stacked.
+pub fn scan(
+    starts: &[Array],
+    xs: &[Array],
+    len: Option<usize>,
+    body: impl FnMut(Vec<Array>) -> Result<Vec<Array>>,
+) -> Result<Vec<Array>> {
+    let len = leading_len("scan", xs, len)?;
+    let index = xs.is_empty().then(|| Spec { weak: true, ..Spec::new(&[], Dtype::I64) });
+    let (body, starts) =
+        trace_body(starts, &xs.iter().map(row_spec).chain(index).collect::<Vec<_>>(), body)?;
+    record(|cx| over_rows(cx, StepKind::For, &body, &starts, xs, len))
+}
+
+fn truth(what: &str, condition: &Array) -> Result<Array> {
+    if condition.size() != 1 {
+        fail!(Value, "the condition of {what} must be one value, not {}", condition.spec());
+    }
+    condition.astype(Dtype::Bool)?.with_shape(&[])
+}
+
+/// Applies `body` while `condition` holds. Needing more than `max_steps` is a failure.
+pub fn while_loop(
+    starts: &[Array],
+    max_steps: Option<usize>,
+    condition: impl FnOnce(Vec<Array>) -> Result<Array>,
+    body: impl FnMut(Vec<Array>) -> Result<Vec<Array>>,
+) -> Result<Vec<Array>> {
+    let (body, starts) = trace_body(starts, &[], body)?;
+    if body.outputs.len() != starts.len() {
+        fail!(Signature, "the body of while_loop must return its carry alone");
+    }
+    let condition = trace(&body.inputs, |args| Ok(vec![truth("while_loop", &condition(args)?)?]))?;
+    record(|cx| {
+        let (starts, tested) = (cx.all_values(&starts)?, condition.captured(cx)?);
+        let scope = Scope::new(cx);
+        scope.bind(cx.step(condition.step(), &[&starts[..], &tested].concat())[0]);
+        let (done, carries) = (scope.val(scope.bind(cx.int(0))), scope.bind_all(&starts));
+        let carries =
+            scope.step(body.step(), &[carries, scope.import_all(&body.captured(cx)?)].concat());
+        let mut again = scope.val(
+            scope.step(condition.step(), &[&carries[..], &scope.import_all(&tested)].concat())[0],
+        );
+        if let Some(limit) = max_steps {
+            again = again.require(done.lt(limit as i64), Fault::StepLimit);
+        }
+        let results = [&[again.id, (done + 1).id], &carries[..]].concat();
+        Ok(cx.arrays_of(&body.outputs, scope.close(StepKind::While, &results).split_off(2)))
+    })
+}
+
+/// The results of `if_true` or of `if_false`. The other is not run, and has no effect on derivatives.
+pub fn cond(
+    condition: &Array,
+    if_true: impl FnOnce() -> Result<Vec<Array>>,
+    if_false: impl FnOnce() -> Result<Vec<Array>>,
+) -> Result<Vec<Array>> {
+    let condition = truth("cond", condition)?;
+    let arms = [trace(&[], |_| if_true())?, trace(&[], |_| if_false())?];
+    if arms[0].outputs.len() != arms[1].outputs.len() {
+        fail!(Signature, "the branches must return the same number of arrays");
+    }
+    let pairs = arms[0].outputs.iter().zip(&arms[1].outputs);
+    let outputs: Vec<Spec> =
+        pairs.map(|(yes, no)| unify("a result of the branches", yes, no)).collect::<Result<_>>()?;
+    let converted = |arm: &Traced| {
+        if arm.outputs == outputs {
+            Ok(arm.clone())
+        } else {
+            trace(&[], |_| conform(&arm.call(&[])?, &outputs))
+        }
+    };
+    let arms = [converted(&arms[0])?, converted(&arms[1])?];
+    record(|cx| {
+        let captured = [arms[0].captured(cx)?, arms[1].captured(cx)?];
+        // An array that both arms use is passed once, so that either may write it in place.
+        let mut operands = captured.concat();
+        operands.sort_unstable();
+        operands.dedup();
+        let body = |k: usize| {
+            let b = Builder::new();
+            b.param(Type::BOOL);
+            let params: Vec<Id> = operands.iter().map(|&id| b.param(cx.ty(id))).collect();
+            let args: Vec<Id> = captured[k]
+                .iter()
+                .map(|id| params[operands.partition_point(|other| other < id)])
+                .collect();
+            b.finish(&b.step(arms[k].step(), &args))
+        };
+        let step = Step { kind: StepKind::Branch, bodies: vec![body(0), body(1)] };
+        Ok(cx.arrays_of(
+            &outputs,
+            cx.step(step, &[&cx.scalars(&condition)?[..], &operands].concat()),
+        ))
+    })
+}

@@ -1,0 +1,129 @@
+//! Formulas applied element by element, and assignment.
+
+use arbelos_ir::{Fault, Node, Result, Val, Write, fail};
+use smallvec::SmallVec;
+
+use crate::layout::{Layout, broadcast_shapes, size};
+use crate::recorder::record;
+use crate::storage::{Ids, Source};
+use crate::{Array, Dtype, MAX_UNROLLED};
+
+type Few<T> = SmallVec<[T; 3]>;
+
+/// Broadcasts `inputs` together and applies `formula`, which returns a value of `dtype`.
+pub(crate) fn elementwise(
+    inputs: &[&Array],
+    dtype: Dtype,
+    formula: impl for<'b> Fn(&[Val<'b>]) -> Val<'b>,
+) -> Result<Array> {
+    let shape = broadcast_shapes(inputs.iter().map(|input| input.shape()))?;
+    let layout =
+        |input: &Array| input.layout.broadcast_to(&shape).expect("the shape is their broadcast");
+    record(|cx| {
+        if size(&shape) > MAX_UNROLLED {
+            let sources: Vec<Source> = inputs
+                .iter()
+                .map(|input| cx.source(&input.view(layout(input))))
+                .collect::<Result<_>>()?;
+            let buffer = cx.tabulate(&shape, dtype, |scope, indices| {
+                formula(
+                    &sources.iter().map(|source| source.read(scope, indices)).collect::<Few<_>>(),
+                )
+            })?;
+            return Ok(cx.array_of_buffer(&shape, dtype, buffer));
+        }
+        let columns: Few<Ids> = inputs
+            .iter()
+            .map(|input| cx.elements(input, layout(input).positions()))
+            .collect::<Result<_>>()?;
+        let element = |k: usize| {
+            formula(&columns.iter().map(|column| cx.val(column[k])).collect::<Few<_>>()).id
+        };
+        let elements: Ids = (0..size(&shape)).map(element).collect();
+        // A failure that is certain is reported now, while the user's line is known.
+        for &element in &elements {
+            if let Node::Check(fault, [_, condition]) = cx.node(element)
+                && matches!(cx.node(condition), Node::Const(..))
+            {
+                return Err(fault.into());
+            }
+        }
+        Ok(cx.array_of_scalars(&shape, dtype, elements))
+    })
+}
+
+/// Converts an element of `array` to `dtype`. A Python integer must fit.
+pub(crate) fn convert<'b>(value: Val<'b>, array: &Array, dtype: Dtype) -> Val<'b> {
+    match dtype.range() {
+        Some((low, high)) if array.weak && array.dtype == Dtype::I64 && dtype != Dtype::I64 => {
+            value.require(value.ge(low) & value.le(high), Fault::Overflow)
+        }
+        _ => dtype.convert(value, array.dtype),
+    }
+}
+
+impl Array {
+    /// This array with another element type; itself if it has that type.
+    pub fn astype(&self, dtype: Dtype) -> Result<Array> {
+        if dtype == self.dtype {
+            return Ok(self.clone().with_weak(false));
+        }
+        elementwise(&[self], dtype, |x| convert(x[0], self, dtype))
+    }
+
+    /// `yes` where this array is true and `no` elsewhere. The other side has no effect on derivatives.
+    pub fn select(&self, yes: &Array, no: &Array) -> Result<Array> {
+        let dtype = Dtype::common([yes, no].map(|array| (array.dtype, array.weak)));
+        elementwise(&[self, yes, no], dtype, |x| {
+            Dtype::Bool
+                .convert(x[0], self.dtype)
+                .select(convert(x[1], yes, dtype), convert(x[2], no, dtype))
+        })
+    }
+
+    /// The same values, with no derivative.
+    pub fn stop_gradient(&self) -> Result<Array> {
+        Ok(elementwise(&[self], self.dtype, |x| x[0].detach())?.with_weak(self.weak))
+    }
+
+    /// `value` as it would be assigned to an array of this type and that shape.
+    pub(crate) fn conform(&self, value: &Array, shape: &[usize]) -> Result<Array> {
+        let mut value = value.astype(self.dtype)?;
+        while value.ndim() > shape.len() && value.shape()[0] == 1 {
+            value = value.row(0);
+        }
+        if shape.is_empty() && value.ndim() > 0 {
+            fail!(Value, "setting an array element with a sequence.");
+        }
+        value.broadcast_to(shape)
+    }
+
+    /// Overwrites this view's elements.
+    pub fn assign(&self, value: &Array) -> Result<()> {
+        // Reading from the storage that a map writes would copy all of it.
+        let value = if value.shares_storage(self) { &value.copy()? } else { value };
+        let value = self.conform(value, self.shape())?;
+        record(|cx| {
+            cx.check_writable(self)?;
+            if self.size() <= MAX_UNROLLED {
+                cx.set_elements(self, self.layout.positions().zip(cx.scalars(&value)?));
+                return Ok(());
+            }
+            let storage = cx.storage(self)?;
+            if cx.ty(storage).fixed_len().is_some_and(|len| self.layout.is_whole(len)) {
+                cx.set_storage(self, cx.buffer(&value)?);
+                return Ok(());
+            }
+            let (source, target): (_, &Layout) = (cx.source(&value)?, &self.layout);
+            let storage = cx.map(&cx.extents(self.shape()), storage, |scope, indices, array| {
+                array.write(
+                    Write::Set,
+                    target.position(scope, indices),
+                    source.read(scope, indices),
+                )
+            });
+            cx.set_storage(self, storage);
+            Ok(())
+        })
+    }
+}

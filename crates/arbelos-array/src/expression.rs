@@ -1,0 +1,113 @@
+//! Looking into traced values: what they depend on, and how they read as formulas.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use arbelos_ir::{Buffer, Id, Node, Op, Result, Value, interpret};
+
+use crate::recorder::Context;
+use crate::{Array, from_values};
+
+/// A formula is cut short beyond this many characters or this depth.
+const MAX_TEXT: usize = 2000;
+const MAX_NESTING: usize = 40;
+
+impl Array {
+    /// Names an argument, for formulas and error messages.
+    pub fn label(&self, name: &str) -> Result<()> {
+        let (name, numbered): (Arc<str>, _) =
+            (name.into(), self.ndim() > 0 && self.spec().is_unrolled());
+        self.trace.visit(|cx| {
+            let labels = cx
+                .values(self)?
+                .into_iter()
+                .enumerate()
+                .map(|(k, id)| (id, (name.clone(), numbered.then_some(k))));
+            cx.recorder.labels.borrow_mut().extend(labels);
+            Ok(())
+        })
+    }
+
+    /// The names of the arguments and symbols that this array depends on.
+    pub fn dependencies(&self) -> Result<BTreeSet<String>> {
+        let mut names = BTreeSet::new();
+        self.trace.visit(|cx| collect_names(cx, &cx.values(self)?, &mut names))?;
+        Ok(names)
+    }
+
+    /// The elements of an array that was computed outside any function, from constants alone.
+    pub fn evaluate(&self) -> Result<Option<Buffer<'static>>> {
+        if !self.trace.is_free() || !self.dependencies()?.is_empty() {
+            return Ok(None);
+        }
+        let f = self.trace.visit(|cx| {
+            let (values, b) = (cx.values(self)?, arbelos_ir::Builder::new());
+            Ok(b.finish(&b.splice(&cx.function(), &Default::default(), &values)))
+        })?;
+        let values: Vec<Value> = interpret(&f, vec![], &|| Ok(()))?;
+        Ok(from_values(&[self.spec()], values).pop())
+    }
+
+    /// A formula for each element of a small array, in row-major order.
+    pub fn formulas(&self) -> Result<Vec<String>> {
+        self.trace.visit(|cx| {
+            let formula = |&id| {
+                let mut text = String::new();
+                write_formula(cx, id, 0, &mut text);
+                text
+            };
+            Ok(if self.spec().is_unrolled() {
+                cx.scalars(self)?.iter().map(formula).collect()
+            } else {
+                vec![]
+            })
+        })
+    }
+}
+
+fn collect_names(cx: &Context, values: &[Id], names: &mut BTreeSet<String>) -> Result<()> {
+    let needed = cx.function().needed(values, |_| false);
+    let labels = cx.recorder.labels.borrow();
+    names.extend(
+        labels.iter().filter(|(id, _)| needed[id.index()]).map(|(_, label)| label.0.to_string()),
+    );
+    let captures = cx.recorder.captures.borrow();
+    for from_one in captures.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
+        let values: Vec<Id> = from_one
+            .iter()
+            .filter(|capture| needed[capture.2.index()])
+            .map(|capture| capture.1)
+            .collect();
+        from_one[0].0.visit(|outer| collect_names(outer, &values, names))?;
+    }
+    Ok(())
+}
+
+fn write_formula(cx: &Context, id: Id, depth: usize, text: &mut String) {
+    if text.len() > MAX_TEXT || depth > MAX_NESTING {
+        return text.push_str("...");
+    }
+    let (open, separator, close) = match (cx.recorder.labels.borrow().get(&id), cx.node(id)) {
+        (Some((name, None)), _) => return text.push_str(name),
+        (Some((name, Some(position))), _) => return drop(write!(text, "{name}_{position}")),
+        (_, Node::Const(element, bits)) => return text.push_str(&element.display(bits)),
+        (_, Node::Op(op, _)) => {
+            match [(Op::Add, "+"), (Op::Sub, "-"), (Op::Mul, "*"), (Op::Div, "/")]
+                .iter()
+                .find(|infix| infix.0 == op)
+            {
+                Some(infix) => ("(".into(), infix.1, ")"),
+                None => (format!("{}(", op.name()), ", ", ")"),
+            }
+        }
+        (_, Node::Load(_)) => (String::new(), "[", "]"),
+        _ => return drop(write!(text, "%{}", id.0)),
+    };
+    text.push_str(&open);
+    for (k, &operand) in cx.function().operands(id).iter().enumerate() {
+        text.push_str(if k > 0 { separator } else { "" });
+        write_formula(cx, operand, depth + 1, text);
+    }
+    text.push_str(close);
+}

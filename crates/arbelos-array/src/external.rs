@@ -1,0 +1,161 @@
+//! The user's own steps: functions with their own derivative, and calls out to other code.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use arbelos_ir::{
+    Buffer, Builder, Derivative, External, Function, Id, Poll, Result, Step, StepKind, Type, Value,
+    fail,
+};
+
+use crate::recorder::record;
+use crate::traced::specs;
+use crate::{Array, Spec, from_values, to_values, trace};
+
+/// A rule may use functions that have rules, its own included. They are traced this deep, which
+/// gives derivatives up to this order.
+const MAX_ORDER: usize = 4;
+
+thread_local! {
+    static RULE_DEPTH: Cell<usize> = const { Cell::new(0) };
+}
+
+/// A step whose bodies are a function and, unless it is too deep inside other rules, its rule.
+struct Custom {
+    /// The operands beyond this many are captured values, which the rule knows nothing of.
+    arguments: usize,
+}
+
+impl External for Custom {
+    fn describe(&self) -> String {
+        format!("custom_jvp {}", self.arguments)
+    }
+
+    fn derivative(&self, bodies: &[Arc<Function>], chosen: &[bool]) -> Result<Derivative> {
+        if chosen[self.arguments..].contains(&true) {
+            fail!(
+                Trace,
+                "a custom_jvp function closes over a value that is being differentiated.\nPass that value as an argument, so that the rule covers it."
+            );
+        }
+        let Some(rule) = bodies.get(1) else {
+            fail!(Trace, "custom_jvp gives derivatives up to order {MAX_ORDER}")
+        };
+        Ok(Derivative::Tangent(rule.clone()))
+    }
+}
+
+/// `function(args)`, differentiated by `rule(args, tangents)`, which returns the results' tangents
+/// and must be linear in its own. Integers have tangents too, which are zero or ignored.
+pub fn custom_jvp(
+    args: &[Array],
+    function: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>,
+    rule: impl FnOnce(Vec<Array>, Vec<Array>) -> Result<Vec<Array>>,
+) -> Result<Vec<Array>> {
+    let f = trace(&specs(args), function)?;
+    let floats = f.inputs.iter().filter(|spec| spec.dtype.is_float()).cloned();
+    let tangent_rule = |mut primals: Vec<Array>| {
+        let mut given = primals.split_off(args.len()).into_iter();
+        let tangent = |arg: &Array| {
+            arg.dtype
+                .is_float()
+                .then(|| given.next())
+                .flatten()
+                .map_or_else(|| Array::full(arg.shape(), arg.dtype, 0.0), Ok)
+        };
+        let found = rule(primals, args.iter().map(tangent).collect::<Result<_>>()?)?;
+        if !found.iter().map(Array::shape).eq(f.outputs.iter().map(|spec| &spec.shape[..])) {
+            fail!(
+                Signature,
+                "the tangents that a custom_jvp rule returns must have the shapes of the function's results"
+            );
+        }
+        found
+            .iter()
+            .zip(&f.outputs)
+            .filter(|(_, spec)| spec.dtype.is_float())
+            .map(|(tangent, spec)| tangent.astype(spec.dtype))
+            .collect()
+    };
+    let depth = RULE_DEPTH.replace(RULE_DEPTH.get() + 1);
+    let rule = (depth < MAX_ORDER)
+        .then(|| trace(&f.inputs.iter().cloned().chain(floats).collect::<Vec<_>>(), tangent_rule));
+    RULE_DEPTH.set(depth);
+    let rule = rule.transpose()?;
+
+    record(|cx| {
+        let arguments = cx.all_values(args)?.len();
+        let mut operands = f.operands(cx, args)?;
+        let own = operands.len();
+        operands
+            .extend(rule.as_ref().map(|rule| rule.captured(cx)).transpose()?.unwrap_or_default());
+        let types: Vec<Type> = operands.iter().map(|&id| cx.ty(id)).collect();
+        let b = Builder::new();
+        let mut bodies = vec![b.finish(&b.step(f.step(), &b.params(&types)[..own]))];
+        if let Some(rule) = rule {
+            let b = Builder::new();
+            let params = b.params(&types);
+            let tangents = types
+                .iter()
+                .enumerate()
+                .filter(|(_, ty)| ty.element.is_float())
+                .map(|(k, &ty)| (k, b.param(ty)));
+            let tangents: Vec<Id> =
+                tangents.filter(|&(k, _)| k < arguments).map(|(_, param)| param).collect();
+            bodies.push(b.finish(
+                &b.step(rule.step(), &[&params[..arguments], &tangents, &params[own..]].concat()),
+            ));
+        }
+        let step = Step { kind: StepKind::External(Arc::new(Custom { arguments })), bodies };
+        Ok(cx.arrays_of(&f.outputs, cx.step(step, &operands)))
+    })
+}
+
+/// Computes arrays from arrays at run time, each as its elements in row-major order.
+pub type Callback = dyn Fn(Vec<Buffer>) -> Result<Vec<Buffer<'static>>> + Send + Sync;
+
+struct CallOut {
+    function: Box<Callback>,
+    inputs: Vec<Spec>,
+    outputs: Vec<Spec>,
+}
+
+impl External for CallOut {
+    fn describe(&self) -> String {
+        "callback".into()
+    }
+
+    fn signature(&self) -> Option<(Vec<Type>, Vec<Type>)> {
+        let types = |specs: &[Spec]| specs.iter().flat_map(Spec::types).collect();
+        Some((types(&self.inputs), types(&self.outputs)))
+    }
+
+    fn run<'a>(
+        &self,
+        _: &[Arc<Function>],
+        operands: Vec<Value<'a>>,
+        _: Poll,
+    ) -> Result<Vec<Value<'a>>> {
+        let results = (self.function)(from_values(&self.inputs, operands))?;
+        let found = results.iter().map(|result| (result.element(), result.len()));
+        if !found.eq(self.outputs.iter().map(|spec| (spec.dtype.element(), spec.size()))) {
+            fail!(Signature, "a callback did not return the arrays that it declared");
+        }
+        Ok(to_values(results))
+    }
+}
+
+/// Calls `function` on the values of `args` whenever the results are needed. It has no derivative.
+pub fn callback(args: &[Array], outputs: &[Spec], function: Box<Callback>) -> Result<Vec<Array>> {
+    outputs.iter().try_for_each(|spec| crate::storage::check_len(&spec.shape).map(drop))?;
+    let external = Arc::new(CallOut { function, inputs: specs(args), outputs: outputs.to_vec() });
+    record(|cx| {
+        Ok(cx.arrays_of(
+            outputs,
+            cx.step(
+                Step { kind: StepKind::External(external), bodies: vec![] },
+                &cx.all_values(args)?,
+            ),
+        ))
+    })
+}

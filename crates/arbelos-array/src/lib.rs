@@ -1,0 +1,49 @@
+//! N-dimensional arrays with NumPy's semantics, whose operations record IR instead of computing.
+//!
+//! An array of up to [`MAX_UNROLLED`] elements is that many scalars, so its constants fold and its
+//! zeros vanish. A larger one is a buffer, and operations on it are maps. Operations are recorded
+//! in the innermost [`trace`] of the current thread, which captures what it reads from outer ones.
+//!
+//! ```
+//! use arbelos_array::{Array, Dtype, Spec, Ufunc, trace};
+//!
+//! let traced = trace(&[Spec::new(&[3], Dtype::F64)], |x| {
+//!     let squares = Ufunc::Multiply.apply(&[&x[0], &x[0]])?;
+//!     Ok(vec![squares.reduce(Ufunc::Add, &[0], false)?])
+//! })?;
+//! assert_eq!(traced.function().op_count(), 5);
+//! # Ok::<(), arbelos_ir::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod array;
+mod control;
+mod derivatives;
+mod dtype;
+mod elementwise;
+mod expression;
+mod external;
+mod index;
+mod join;
+mod layout;
+pub mod linalg;
+mod product;
+mod recorder;
+mod reduce;
+mod storage;
+mod traced;
+mod ufunc;
+mod view;
+
+pub use array::{Array, MAX_UNROLLED, Spec};
+pub use control::{cond, scan, vmap, while_loop};
+pub use derivatives::{jacobian, jvp, value_and_grad, vjp};
+pub use dtype::Dtype;
+pub use external::{Callback, callback, custom_jvp};
+pub use index::Index;
+pub use join::{concatenate, stack};
+pub use layout::{Shape, broadcast_shapes, display_shape};
+pub use product::{matmul, sum_of_products};
+pub use recorder::is_tracing;
+pub use traced::{Traced, from_values, to_values, trace};
+pub use ufunc::Ufunc;

@@ -1,0 +1,93 @@
+//! Sums of products: sums, matrix products and tensor contractions.
+
+use arbelos_ir::{Id, Node, Result, Val, Write, fail};
+
+use crate::layout::{Layout, broadcast_shapes, display_shape, size};
+use crate::recorder::record;
+use crate::storage::{Ids, Source, check_len};
+use crate::{Array, Dtype, MAX_UNROLLED};
+
+/// A product of small arrays is written out if it has up to this many terms.
+const MAX_UNROLLED_TERMS: usize = 8192;
+
+/// Broadcasts the factors together, multiplies them, and sums over the last `summed` axes. In a
+/// product of small arrays, a term with a constant zero factor is left out.
+pub fn sum_of_products(factors: &[Array], summed: usize) -> Result<Array> {
+    let shape = broadcast_shapes(factors.iter().map(Array::shape))?;
+    let Some(kept) = shape.len().checked_sub(summed).filter(|_| !factors.is_empty()) else {
+        fail!(Axis, "cannot sum over {summed} axes of shape {}", display_shape(&shape));
+    };
+    let dtype = Dtype::common(factors.iter().map(|factor| (factor.dtype, false)));
+    let (len, terms) = (check_len(&shape[..kept])?, size(&shape[kept..]));
+    if len == 0 || terms == 0 {
+        return Array::full(&shape[..kept], dtype, 0.0);
+    }
+    let is_small = len <= MAX_UNROLLED
+        && size(&shape) <= MAX_UNROLLED_TERMS
+        && factors.iter().all(|factor| factor.size() <= MAX_UNROLLED);
+    // Long sums of `float32` would lose more digits than NumPy's pairwise ones.
+    let wide = match dtype {
+        Dtype::F32 if is_small => dtype,
+        _ if dtype.is_float() => Dtype::F64,
+        _ => Dtype::I64,
+    };
+    let factors: Vec<Array> =
+        factors.iter().map(|factor| factor.broadcast_to(&shape)).collect::<Result<_>>()?;
+    let total = record(|cx| {
+        if is_small {
+            let columns: Vec<Ids> =
+                factors.iter().map(|factor| cx.scalars(factor)).collect::<Result<_>>()?;
+            let is_zero = |id: Id| matches!(cx.node(id), Node::Const(element, bits) if element.decode(bits) == 0.0);
+            let term = |k: usize| {
+                let kept = columns.len() == 1 || !columns.iter().any(|column| is_zero(column[k]));
+                kept.then(|| {
+                    columns
+                        .iter()
+                        .map(|column| cx.val(column[k]).cast(wide.element()))
+                        .reduce(|a, b| a * b)
+                })?
+            };
+            let sum =
+                |row: usize| (row * terms..(row + 1) * terms).filter_map(term).reduce(|a, b| a + b);
+            let sums =
+                (0..len).map(|row| sum(row).map_or(cx.constant(wide.element(), 0), |sum| sum.id));
+            return Ok(cx.array_of_scalars(&shape[..kept], wide, sums.collect()));
+        }
+        let sources: Vec<Source> =
+            factors.iter().map(|factor| cx.source(factor)).collect::<Result<_>>()?;
+        let buffer =
+            cx.map(&cx.extents(&shape), cx.zeros(wide.element(), len), |scope, indices, sums| {
+                let term = sources.iter().fold(sums.like(1.0), |term: Val, source| {
+                    term * source.read(scope, indices).cast(wide.element())
+                });
+                sums.write(
+                    Write::Add,
+                    Layout::contiguous(&shape[..kept]).position(scope, &indices[..kept]),
+                    term,
+                )
+            });
+        Ok(cx.array_of_buffer(&shape[..kept], wide, buffer))
+    })?;
+    total.astype(dtype)
+}
+
+/// `a @ b`.
+pub fn matmul(a: &Array, b: &Array) -> Result<Array> {
+    if a.ndim() == 0 || b.ndim() == 0 {
+        fail!(Value, "matmul: an operand is a scalar; use `*` instead");
+    }
+    let inner = b.ndim().saturating_sub(2);
+    if a.shape()[a.ndim() - 1] != b.shape()[inner] {
+        fail!(
+            Value,
+            "matmul: shapes {} and {} are not aligned",
+            display_shape(a.shape()),
+            display_shape(b.shape())
+        );
+    }
+    let columns = b.move_axis(inner as isize, -1)?;
+    match a.ndim() > 1 && b.ndim() > 1 {
+        true => sum_of_products(&[a.expand(-2)?, columns.expand(-3)?], 1),
+        false => sum_of_products(&[a.clone(), columns], 1),
+    }
+}

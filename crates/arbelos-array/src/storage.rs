@@ -1,0 +1,211 @@
+//! The elements behind an array and all its views.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arbelos_ir::{Id, Node, Result, Scope, Val, Write, fail};
+use smallvec::SmallVec;
+
+use crate::layout::{Layout, display_shape, size};
+use crate::recorder::Context;
+use crate::{Array, Dtype, Spec};
+
+pub(crate) type Ids = SmallVec<[Id; 4]>;
+
+/// The most elements in one array.
+const MAX_LEN: usize = u32::MAX as usize;
+
+pub(crate) enum Storage {
+    Scalars(Ids),
+    /// An IR array, and the elements that have been assigned one by one since it was made.
+    Buffer(Id, BTreeMap<usize, Id>),
+}
+
+/// An array as a map reads it: one scalar for all elements, or an IR array with a layout.
+pub(crate) struct Source {
+    pub id: Id,
+    pub layout: Layout,
+}
+
+impl Source {
+    /// The element at a position in the storage.
+    pub fn at<'s>(&self, scope: &'s Scope, position: Val<'s>) -> Val<'s> {
+        let source = scope.val(scope.import(self.id));
+        if scope.ty(source.id).is_array() { source.load(position) } else { source }
+    }
+
+    /// The element at these indices.
+    pub fn read<'s>(&self, scope: &'s Scope, indices: &[Val<'s>]) -> Val<'s> {
+        self.at(scope, self.layout.position(scope, indices))
+    }
+}
+
+pub(crate) fn check_len(shape: &[usize]) -> Result<usize> {
+    if shape.iter().fold(1usize, |size, &len| size.saturating_mul(len.max(1))) > MAX_LEN {
+        fail!(Limit, "an array of shape {} has more than {MAX_LEN} elements", display_shape(shape));
+    }
+    Ok(size(shape))
+}
+
+impl Context<'_> {
+    fn store(&self, storage: Storage, shape: &[usize], dtype: Dtype) -> Array {
+        let mut storages = self.recorder.storages.borrow_mut();
+        storages.push(storage);
+        let (trace, slot) = (self.trace.clone(), storages.len() - 1);
+        Array {
+            trace,
+            slot,
+            layout: Layout::contiguous(shape),
+            dtype,
+            weak: false,
+            read_only: false,
+        }
+    }
+
+    pub fn array_of_scalars(&self, shape: &[usize], dtype: Dtype, scalars: Ids) -> Array {
+        self.store(Storage::Scalars(scalars), shape, dtype)
+    }
+
+    pub fn array_of_buffer(&self, shape: &[usize], dtype: Dtype, buffer: Id) -> Array {
+        self.store(Storage::Buffer(buffer, BTreeMap::new()), shape, dtype)
+    }
+
+    /// An array from the next of the values that stand for it in a signature.
+    pub fn array_of(&self, spec: &Spec, values: &mut dyn Iterator<Item = Id>) -> Array {
+        let mut values: Ids = values.take(spec.value_count()).collect();
+        let storage = if spec.is_unrolled() {
+            Storage::Scalars(values)
+        } else {
+            Storage::Buffer(values.remove(0), BTreeMap::new())
+        };
+        Array { weak: spec.weak, ..self.store(storage, &spec.shape, spec.dtype) }
+    }
+
+    /// The values that stand for an array in a signature.
+    pub fn values(&self, array: &Array) -> Result<Ids> {
+        if array.spec().is_unrolled() {
+            self.scalars(array)
+        } else {
+            Ok(Ids::from_elem(self.buffer(array)?, 1))
+        }
+    }
+
+    /// The values of several arrays, one after another.
+    pub fn all_values(&self, arrays: &[Array]) -> Result<Vec<Id>> {
+        let mut all = Vec::new();
+        arrays.iter().try_for_each(|array| self.values(array).map(|values| all.extend(values)))?;
+        Ok(all)
+    }
+
+    /// The elements at these positions of an array's storage.
+    pub fn elements(&self, array: &Array, positions: impl Iterator<Item = usize>) -> Result<Ids> {
+        self.fetch(&array.trace, |cx| {
+            Ok(match &cx.recorder.storages.borrow()[array.slot] {
+                Storage::Scalars(scalars) => positions.map(|position| scalars[position]).collect(),
+                Storage::Buffer(buffer, assigned) => {
+                    let load = |position| cx.load(*buffer, cx.index(position).id);
+                    positions
+                        .map(|position| {
+                            assigned.get(&position).copied().unwrap_or_else(|| load(position))
+                        })
+                        .collect()
+                }
+            })
+        })
+    }
+
+    /// An array's elements in row-major order.
+    pub fn scalars(&self, array: &Array) -> Result<Ids> {
+        self.elements(array, array.layout.positions())
+    }
+
+    /// An array's whole storage as an IR array.
+    pub fn storage(&self, array: &Array) -> Result<Id> {
+        let [buffer] = self.fetch(&array.trace, |cx| {
+            Ok([match &mut cx.recorder.storages.borrow_mut()[array.slot] {
+                Storage::Scalars(scalars) => cx.pack(array.dtype.element(), scalars),
+                Storage::Buffer(buffer, assigned) => {
+                    for (position, value) in std::mem::take(assigned) {
+                        *buffer = cx.write(Write::Set, *buffer, cx.index(position).id, value);
+                    }
+                    *buffer
+                }
+            }])
+        })?;
+        Ok(buffer)
+    }
+
+    pub fn source(&self, array: &Array) -> Result<Source> {
+        let Layout { shape, strides, offset } = &array.layout;
+        let id = match array.size() > 0
+            && shape.iter().zip(strides).all(|(&len, &stride)| len == 1 || stride == 0)
+        {
+            true => self.elements(array, [*offset as usize].into_iter())?[0],
+            false => self.storage(array)?,
+        };
+        let id = if let Node::Fill([_, value]) = self.node(id) { value } else { id };
+        Ok(Source { id, layout: array.layout.clone() })
+    }
+
+    /// An IR array of just this array's elements, in row-major order.
+    pub fn buffer(&self, array: &Array) -> Result<Id> {
+        let storage = self.storage(array)?;
+        if self.ty(storage).fixed_len().is_some_and(|len| array.layout.is_whole(len)) {
+            return Ok(storage);
+        }
+        let source = self.source(array)?;
+        self.tabulate(array.shape(), array.dtype, |scope, indices| source.read(scope, indices))
+    }
+
+    pub fn extents(&self, shape: &[usize]) -> Vec<Id> {
+        shape.iter().map(|&len| self.index(len).id).collect()
+    }
+
+    /// An IR array whose elements are a formula of their indices.
+    pub fn tabulate(
+        &self,
+        shape: &[usize],
+        dtype: Dtype,
+        element: impl for<'s> FnOnce(&'s Scope, &[Val<'s>]) -> Val<'s>,
+    ) -> Result<Id> {
+        let blank = self.zeros(dtype.element(), check_len(shape)?);
+        Ok(self.map(&self.extents(shape), blank, |scope, indices, array| {
+            array.write(
+                Write::Put,
+                Layout::contiguous(shape).position(scope, indices),
+                element(scope, indices),
+            )
+        }))
+    }
+
+    /// Refuses a write that this trace cannot make.
+    pub fn check_writable(&self, array: &Array) -> Result<()> {
+        if array.read_only {
+            fail!(Value, "assignment destination is read-only");
+        }
+        if !Arc::ptr_eq(&array.trace, self.trace) {
+            array.trace.visit(|_| Ok(()))?;
+            fail!(
+                Trace,
+                "a traced function assigns into an array that was made outside it.\n\
+                 Assign into a copy, and return that."
+            );
+        }
+        Ok(())
+    }
+
+    /// Assigns to positions of an array's storage.
+    pub fn set_elements(&self, array: &Array, elements: impl Iterator<Item = (usize, Id)>) {
+        match &mut self.recorder.storages.borrow_mut()[array.slot] {
+            Storage::Scalars(scalars) => {
+                elements.for_each(|(position, value)| scalars[position] = value)
+            }
+            Storage::Buffer(_, assigned) => assigned.extend(elements),
+        }
+    }
+
+    /// Replaces an array's whole storage.
+    pub fn set_storage(&self, array: &Array, buffer: Id) {
+        self.recorder.storages.borrow_mut()[array.slot] = Storage::Buffer(buffer, BTreeMap::new());
+    }
+}

@@ -1,0 +1,143 @@
+//! Tracing a function, and calling the result from another trace.
+
+use std::sync::Arc;
+
+use arbelos_ir::{Buffer, Function, Id, Result, Step, StepKind, Value, fail};
+
+use crate::recorder::{Context, MAX_DEPTH, Open, Trace, record};
+use crate::storage::check_len;
+use crate::{Array, Spec};
+
+/// A function of arrays, as IR. Its parameters are those of its inputs and then its captures.
+#[derive(Clone)]
+pub struct Traced {
+    pub(crate) function: Arc<Function>,
+    pub(crate) inputs: Vec<Spec>,
+    pub(crate) outputs: Vec<Spec>,
+    captures: Vec<(Arc<Trace>, Id)>,
+}
+
+/// Records what `body` does to arrays of the given shapes and types.
+pub fn trace(
+    inputs: &[Spec],
+    body: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>,
+) -> Result<Traced> {
+    inputs.iter().try_for_each(|spec| check_len(&spec.shape).map(drop))?;
+    let _open = Open::new()?;
+    let args = record(|cx| {
+        Ok(inputs
+            .iter()
+            .map(|spec| cx.array_of(spec, &mut spec.types().map(|ty| cx.param(ty))))
+            .collect())
+    })?;
+    let results = body(args)?;
+    record(|cx| {
+        let function = cx.finish(&cx.all_values(&results)?);
+        if function.cost().depth as usize > 2 * MAX_DEPTH {
+            fail!(Limit, "calls and loops nest more than {} deep", 2 * MAX_DEPTH);
+        }
+        let captures =
+            cx.recorder.captures.take().into_iter().map(|(trace, id, _)| (trace, id)).collect();
+        Ok(Traced {
+            function,
+            inputs: inputs.to_vec(),
+            outputs: results.iter().map(Array::spec).collect(),
+            captures,
+        })
+    })
+}
+
+pub(crate) fn specs(arrays: &[Array]) -> Vec<Spec> {
+    arrays.iter().map(Array::spec).collect()
+}
+
+impl Traced {
+    /// The IR.
+    pub fn function(&self) -> &Arc<Function> {
+        &self.function
+    }
+
+    /// The shapes and types of the arguments.
+    pub fn inputs(&self) -> &[Spec] {
+        &self.inputs
+    }
+
+    /// The shapes and types of the results.
+    pub fn outputs(&self) -> &[Spec] {
+        &self.outputs
+    }
+
+    /// Whether it reads nothing from the traces around it, and so is good after they end.
+    pub fn is_closed(&self) -> bool {
+        self.captures.is_empty()
+    }
+
+    /// The captured values, in the current trace.
+    pub(crate) fn captured(&self, cx: &Context) -> Result<Vec<Id>> {
+        self.captures.iter().map(|(trace, id)| Ok(cx.fetch(trace, |_| Ok([*id]))?[0])).collect()
+    }
+
+    /// The operands of a call.
+    pub(crate) fn operands(&self, cx: &Context, args: &[Array]) -> Result<Vec<Id>> {
+        let fits = |(arg, spec): (&Array, &Spec)| {
+            arg.shape() == &spec.shape[..] && arg.dtype == spec.dtype
+        };
+        if args.len() != self.inputs.len() || !args.iter().zip(&self.inputs).all(fits) {
+            fail!(
+                Signature,
+                "the arguments do not have the shapes and types that the function was traced for"
+            );
+        }
+        Ok([cx.all_values(args)?, self.captured(cx)?].concat())
+    }
+
+    pub(crate) fn step(&self) -> Step {
+        Step::new(StepKind::Call, self.function.clone())
+    }
+
+    /// Records a call in the current trace.
+    pub fn call(&self, args: &[Array]) -> Result<Vec<Array>> {
+        record(|cx| {
+            let operands = self.operands(cx, args)?;
+            // Free symbols are there to be read as formulas, which a call would hide.
+            let results = match cx.trace.is_free() {
+                true => cx.inline(&arbelos_ir::simplify(&self.function), &operands),
+                false => cx.step(self.step(), &operands),
+            };
+            Ok(cx.arrays_of(&self.outputs, results))
+        })
+    }
+}
+
+impl Context<'_> {
+    /// Arrays from the values that stand for them in a signature.
+    pub fn arrays_of(&self, specs: &[Spec], values: Vec<Id>) -> Vec<Array> {
+        let mut values = values.into_iter();
+        specs.iter().map(|spec| self.array_of(spec, &mut values)).collect()
+    }
+}
+
+/// Each array's elements, from the run-time values that stand for them in a signature.
+pub fn from_values<'a>(specs: &[Spec], values: Vec<Value<'a>>) -> Vec<Buffer<'a>> {
+    let mut values = values.into_iter();
+    let buffer = |spec: &Spec| match spec.is_unrolled() {
+        true => Some(Buffer::collect(
+            spec.dtype.element(),
+            values.by_ref().take(spec.size()).map(|value| value.bits()),
+        )),
+        false => values.next().map(Value::into_buffer),
+    };
+    specs.iter().filter_map(buffer).collect()
+}
+
+/// The reverse of [`from_values`].
+pub fn to_values(buffers: Vec<Buffer<'_>>) -> Vec<Value<'_>> {
+    let mut values = Vec::new();
+    for buffer in buffers {
+        match buffer.len() <= crate::MAX_UNROLLED {
+            true => values.extend(buffer.iter().map(Value::Scalar)),
+            false => values.push(Value::Array(buffer)),
+        }
+    }
+    values
+}

@@ -1,0 +1,302 @@
+//! Machine code in executable memory, its frame, and the calls between it and Rust.
+
+use std::cell::Cell;
+
+use arbelos_ir::{Buffer, Element, Error, ErrorKind, Fault, Op, Poll, Result};
+use memmap2::{Mmap, MmapMut};
+
+use crate::InstructionSet;
+use crate::linear::{Code, frame};
+
+/// The work between polls.
+const FUEL: u64 = 1 << 21;
+/// A thread keeps a frame of up to this many lines for its next call.
+const MAX_KEPT_LINES: usize = 1 << 18;
+
+/// What an emitter makes.
+pub(crate) struct Emitted {
+    pub bytes: Vec<u8>,
+    pub entry: usize,
+    pub pool: Vec<u64>,
+    /// The bytes of the frame below zero.
+    pub spill_len: usize,
+}
+
+/// How a kernel ends.
+#[derive(Clone, Copy)]
+pub(crate) enum Status {
+    Done,
+    /// A poll failed.
+    Stopped,
+    Failed(Fault),
+}
+
+impl Status {
+    pub fn encode(self) -> u32 {
+        match self {
+            Status::Done => 0,
+            Status::Stopped => 1,
+            Status::Failed(fault) => 2 + fault as u32,
+        }
+    }
+
+    fn decode(status: u64) -> Status {
+        match status {
+            0 => Status::Done,
+            1 => Status::Stopped,
+            fault => Status::Failed(Fault::ALL[fault as usize - 2]),
+        }
+    }
+}
+
+/// What a kernel asks of Rust.
+#[derive(Clone, Copy)]
+pub(crate) enum Callout {
+    Poll,
+    /// An operation on the scratch vectors, into the first.
+    Evaluate {
+        op: Op,
+        element: Element,
+        lanes: usize,
+    },
+}
+
+const ELEMENTS: [Element; 4] = [Element::F64, Element::F32, Element::I64, Element::Bool];
+
+impl Callout {
+    pub fn encode(self) -> u32 {
+        match self {
+            Callout::Poll => 0,
+            Callout::Evaluate { op, element, lanes } => {
+                u32::from_le_bytes([lanes as u8, op as u8, element as u8, 0])
+            }
+        }
+    }
+
+    fn decode(request: u32) -> Callout {
+        match request.to_le_bytes().map(usize::from) {
+            [0, ..] => Callout::Poll,
+            [lanes, op, element, _] => {
+                Callout::Evaluate { op: Op::ALL[op], element: ELEMENTS[element], lanes }
+            }
+        }
+    }
+}
+
+struct Context<'p> {
+    poll: Poll<'p>,
+    error: Option<Error>,
+}
+
+const fn word(offset: i32) -> usize {
+    offset as usize / 8
+}
+
+macro_rules! with_kernel_abi {
+    ($abi:literal) => {
+        type Entry = unsafe extern $abi fn(*mut u64, *const u8) -> u64;
+
+        /// # Safety
+        /// `frame` is that of a kernel that [`Kernel::run`] is running on this thread.
+        unsafe extern $abi fn callout(frame: *mut u64, request: u64) -> u64 {
+            // SAFETY: every frame has a header, and the kernel is waiting for this call.
+            let header = unsafe { std::slice::from_raw_parts_mut(frame, word(frame::WORDS)) };
+            // SAFETY: `run` put the address of its live context there.
+            let context = unsafe { &mut *(header[word(frame::CONTEXT)] as *mut Context) };
+            serve(header, context, Callout::decode(request as u32)).encode().into()
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+with_kernel_abi!("sysv64");
+#[cfg(not(target_arch = "x86_64"))]
+with_kernel_abi!("C");
+
+fn serve(header: &mut [u64], context: &mut Context, request: Callout) -> Status {
+    match request {
+        Callout::Poll => {
+            header[word(frame::FUEL)] = FUEL;
+            context.error = (context.poll)().err();
+            if context.error.is_some() { Status::Stopped } else { Status::Done }
+        }
+        Callout::Evaluate { op, element, lanes } => {
+            for lane in 0..lanes {
+                let operands = frame::SCRATCH.map(|offset| header[word(offset) + lane]);
+                header[word(frame::SCRATCH[0]) + lane] = op.evaluate(element, operands);
+            }
+            Status::Done
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Line([u64; 8]);
+
+thread_local! {
+    static KEPT_FRAME: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
+}
+
+/// The memory in which one thread runs a kernel.
+pub(crate) struct Frame {
+    lines: Vec<Line>,
+    /// The line at offset zero.
+    origin: usize,
+}
+
+impl Frame {
+    /// A frame large enough for each of `kernels`.
+    #[inline]
+    pub fn new<'k>(kernels: impl Iterator<Item = &'k Kernel>) -> Result<Frame> {
+        let (below, above) = kernels.fold((0, 0), |(below, above), kernel| {
+            (kernel.below.max(below), kernel.above.max(above))
+        });
+        let mut lines = KEPT_FRAME.try_with(Cell::take).unwrap_or_default();
+        if lines.len() < below + above {
+            let missing = below + above - lines.len();
+            lines
+                .try_reserve_exact(missing)
+                .map_err(|_| Buffer::out_of_memory(Element::F64, 8 * missing))?;
+            lines.resize(below + above, Line([0; 8]));
+        }
+        lines[below].0[word(frame::FUEL)] = FUEL;
+        Ok(Frame { lines, origin: below })
+    }
+
+    /// The header's word at a [`frame`] offset.
+    #[inline]
+    pub fn header(&mut self, offset: i32) -> &mut u64 {
+        &mut self.lines[self.origin].0[word(offset)]
+    }
+
+    /// The words from [`frame::WORDS`] on.
+    #[inline]
+    pub fn words(&mut self) -> &mut [u64] {
+        let lines = &mut self.lines[self.origin + frame::WORDS as usize / 64..];
+        // SAFETY: a line is eight words with no padding.
+        unsafe { std::slice::from_raw_parts_mut(lines.as_mut_ptr().cast(), 8 * lines.len()) }
+    }
+}
+
+impl Drop for Frame {
+    fn drop(&mut self) {
+        if self.lines.len() <= MAX_KEPT_LINES {
+            let _ = KEPT_FRAME.try_with(|kept| kept.set(std::mem::take(&mut self.lines)));
+        }
+    }
+}
+
+/// Emitted code. Its pages are never writable and executable at once.
+pub(crate) struct Kernel {
+    pages: Mmap,
+    entry: usize,
+    pool: usize,
+    /// The lines of the frame on each side of zero.
+    below: usize,
+    above: usize,
+    pub lanes: usize,
+    _tables: Vec<Buffer<'static>>,
+}
+
+impl Kernel {
+    pub fn new(code: Code, instructions: InstructionSet) -> Result<Kernel> {
+        let emitted = crate::x86::emit(
+            &code,
+            instructions == InstructionSet::Avx512,
+            callout as *const () as usize,
+        );
+        let pool = emitted.bytes.len().next_multiple_of(64);
+        let refused = |cause| {
+            Error::new(ErrorKind::Limit, format!("no executable memory for machine code: {cause}"))
+        };
+        if pool + 8 * emitted.pool.len() > 1 << 30 {
+            return Err(refused(std::io::ErrorKind::FileTooLarge.into()));
+        }
+        let mut pages = MmapMut::map_anon(pool + 8 * emitted.pool.len()).map_err(refused)?;
+        pages[..emitted.bytes.len()].copy_from_slice(&emitted.bytes);
+        pages[pool..]
+            .chunks_mut(8)
+            .zip(&emitted.pool)
+            .for_each(|(bytes, word)| bytes.copy_from_slice(&word.to_le_bytes()));
+        Ok(Kernel {
+            pages: pages.make_exec().map_err(refused)?,
+            entry: emitted.entry,
+            pool,
+            below: emitted.spill_len.div_ceil(64),
+            above: code.frame_len.div_ceil(64),
+            lanes: code.lanes,
+            _tables: code.tables,
+        })
+    }
+
+    /// Runs the kernel. A fault comes with the first lane that had it.
+    ///
+    /// # Safety
+    /// `frame` was made for this kernel and holds its arguments. Each array there is valid for its
+    /// length, and no other thread reads or writes the elements that this run writes.
+    #[inline]
+    pub unsafe fn run(
+        &self,
+        frame: &mut Frame,
+        poll: Poll,
+    ) -> std::result::Result<(), (Error, Option<u32>)> {
+        let mut context = Context { poll, error: None };
+        *frame.header(frame::CONTEXT) = (&raw mut context) as u64;
+        // SAFETY: the emitter put a function of this type at `entry`, for an instruction set that
+        // `Backend::new` found on this processor. It stays within its frame and its arrays, since
+        // lowering proves or checks every index.
+        let status = unsafe {
+            let entry: Entry = std::mem::transmute(self.pages.as_ptr().add(self.entry));
+            entry(
+                frame.lines.as_mut_ptr().add(frame.origin).cast(),
+                self.pages.as_ptr().add(self.pool),
+            )
+        };
+        match Status::decode(status) {
+            Status::Failed(fault) => {
+                Err((fault.into(), Some(frame.header(frame::FAILED).trailing_zeros())))
+            }
+            Status::Done | Status::Stopped => {
+                context.error.map_or(Ok(()), |error| Err((error, None)))
+            }
+        }
+    }
+}
+
+/// An array that a kernel is about to write whole, so that it need not be cleared first.
+pub(crate) struct Blank {
+    element: Element,
+    len: usize,
+    words: Vec<u64>,
+}
+
+impl Blank {
+    pub fn new(element: Element, len: usize) -> Result<Blank> {
+        let (count, mut words) = (Buffer::word_count(element, len), Vec::new());
+        words.try_reserve_exact(count).map_err(|_| Buffer::out_of_memory(element, len))?;
+        // The elements may end inside the last word.
+        words.spare_capacity_mut()[..count].last_mut().map(|last| last.write(0));
+        Ok(Blank { element, len, words })
+    }
+
+    /// The pointer and the length, as a frame holds them.
+    pub fn words(&mut self) -> [u64; 2] {
+        [self.words.as_mut_ptr() as u64, self.len as u64]
+    }
+
+    /// # Safety
+    /// Every element has been written.
+    pub unsafe fn written<'a>(mut self) -> Buffer<'a> {
+        // SAFETY: the capacity is there, and the caller and `new` have set every byte.
+        unsafe { self.words.set_len(Buffer::word_count(self.element, self.len)) };
+        Buffer::from_words(self.element, self.len, self.words)
+    }
+}
+
+/// An array's pointer and length, as a frame holds them. A `written` one is made unshared first.
+pub(crate) fn array_words(array: &mut Buffer, written: bool) -> Result<[u64; 2]> {
+    let pointer =
+        if written { array.bytes_mut()?.as_mut_ptr().cast_const() } else { array.bytes().as_ptr() };
+    Ok([pointer as u64, array.len() as u64])
+}

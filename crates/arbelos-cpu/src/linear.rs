@@ -1,0 +1,177 @@
+//! Linear code: what lowering makes of a kernel, and all that an emitter has to know.
+//!
+//! A value is either *lanes*, one 64-bit word per instance, or a single *number* in a general
+//! register. In lanes a condition is all ones or all zeros, and an `f32` is the low half of its
+//! word. A value defined inside a loop or a conditional block is not used after it; the frame
+//! carries results out.
+
+use arbelos_ir::{Buffer, Element, Fault, Op, Write};
+
+/// The position of an instruction, which names its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct V(pub u32);
+
+/// Byte offsets into a kernel's frame. Spilled registers lie below zero.
+pub(crate) mod frame {
+    /// The work left until the next poll.
+    pub const FUEL: i32 = 0;
+    /// The stack pointer on entry, for leaving from inside a routine.
+    pub const STACK: i32 = 8;
+    /// The caller's context, for polls.
+    pub const CONTEXT: i32 = 16;
+    /// The position on a map's lane axis.
+    pub const POSITION: i32 = 24;
+    /// Where this run stops on that axis.
+    pub const END: i32 = 32;
+    /// One bit for each lane that failed.
+    pub const FAILED: i32 = 40;
+    /// Three vectors for work done lane by lane.
+    pub const SCRATCH: [i32; 3] = [64, 128, 192];
+    /// The arguments and scalar results.
+    pub const WORDS: i32 = 256;
+}
+
+/// Where each lane's element is, relative to the first lane's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Spacing {
+    /// This many bytes apart.
+    Stride(i32),
+    /// At these offsets in bytes.
+    Scattered(V),
+}
+
+/// One element in memory for each lane. Elements are zero-extended and truncated.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Access {
+    /// A pointer, or the frame.
+    pub base: Option<V>,
+    pub offset: i32,
+    pub spacing: Spacing,
+    /// The bytes in an element.
+    pub size: u8,
+    /// The lanes that take part; never none of them.
+    pub mask: Option<V>,
+}
+
+/// A write that waits in the frame until [`Inst::Commit`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pending {
+    pub mode: Write,
+    pub element: Element,
+    /// Where the array's pointer, the lanes' offsets in bytes, and their values are.
+    pub pointer: i32,
+    pub offsets: i32,
+    pub values: i32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Inst {
+    /// Lanes holding `first + step × lane`.
+    Const {
+        first: u64,
+        step: u64,
+    },
+    /// The lanes at this place in the frame, which do not change while the value is in use.
+    Slot(i32),
+    /// The same lanes as another value, free of any slot.
+    Copy(V),
+    /// An operation, by the type of its last operand.
+    Op(Op, Element, [V; 3]),
+    /// A number in every lane.
+    Spread(V),
+    /// Access number `.0`.
+    Load(u32),
+    Store(u32, V),
+    /// Stores all lanes into the frame.
+    Set(i32, V),
+    /// Makes the pending writes, one lane after another.
+    Commit,
+
+    Number(i64),
+    /// The number at this place in the frame, which does not change while the value is in use.
+    Word(i32),
+    /// The frame's address.
+    Frame,
+    /// The first lane, as a number.
+    First(V),
+    /// `a + b × factor`, where a missing `a` is zero.
+    Linear(Option<V>, V, i32),
+    Product(V, V),
+    SetWord(i32, V),
+    /// Adds to a number in the frame.
+    Advance(i32, i32),
+
+    /// Skips to the matching `EndIf` if the condition holds in no lane.
+    If(V),
+    EndIf,
+    Loop,
+    /// Leaves the innermost loop if the condition holds in no lane.
+    While(V),
+    /// Leaves the innermost loop unless the first number is below the second.
+    WhileBelow(V, V),
+    /// Ends a loop's body, having done this much work; polls if the fuel is spent.
+    Repeat(i32),
+    /// Ends the run if the condition holds in any lane.
+    Fail(V, Fault),
+    /// Runs another routine, which may use every register.
+    Call(u32),
+}
+
+impl Inst {
+    /// Whether the value is a number and not lanes.
+    pub fn is_number(&self) -> bool {
+        use Inst::*;
+        matches!(self, Number(_) | Word(_) | Frame | First(_) | Linear(..) | Product(..))
+    }
+
+    /// Whether the instruction only defines a value, and so can go if nothing uses it.
+    pub fn is_pure(&self) -> bool {
+        use Inst::*;
+        self.is_number()
+            || matches!(self, Const { .. } | Slot(_) | Copy(_) | Op(..) | Spread(_) | Load(_))
+    }
+}
+
+/// A lowered kernel.
+#[derive(Default)]
+pub(crate) struct Code {
+    pub lanes: usize,
+    /// A routine calls earlier ones only, and the last is the entry.
+    pub routines: Vec<Vec<Inst>>,
+    pub accesses: Vec<Access>,
+    pub pending: Vec<Pending>,
+    /// The constant arrays whose addresses are in the code.
+    pub tables: Vec<Buffer<'static>>,
+    /// The bytes of the frame above zero.
+    pub frame_len: usize,
+}
+
+impl Code {
+    /// Calls `visit` on each value that an instruction reads.
+    #[inline]
+    pub fn operands(&self, inst: &Inst, mut visit: impl FnMut(V)) {
+        use Inst::*;
+        match *inst {
+            Op(op, _, operands) => operands[..op.arity()].iter().copied().for_each(visit),
+            Load(access) | Store(access, _) => {
+                let access = &self.accesses[access as usize];
+                let offsets = if let Spacing::Scattered(offsets) = access.spacing {
+                    Some(offsets)
+                } else {
+                    None
+                };
+                let value = if let Store(_, value) = *inst { Some(value) } else { None };
+                [access.base, access.mask, offsets, value].into_iter().flatten().for_each(visit);
+            }
+            Copy(v) | Spread(v) | Set(_, v) | First(v) | Linear(None, v, _) | SetWord(_, v) => {
+                visit(v)
+            }
+            If(v) | While(v) | Fail(v, _) => visit(v),
+            Linear(Some(a), b, _) | Product(a, b) | WhileBelow(a, b) => {
+                [a, b].into_iter().for_each(visit)
+            }
+            Const { .. } | Slot(_) | Commit | Number(_) | Word(_) | Frame | Advance(..) => {}
+            EndIf | Loop | Repeat(_) | Call(_) => {}
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! Lowering steps. Lanes that disagree run both ways, each under its mask.
+
+use std::mem::{replace, take};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arbelos_ir::{Element, Function, Node, Op, Step, StepKind};
+
+use super::memory::Region;
+use super::{Integer, Lowered, Lowerer, Lowering, Unfit};
+use crate::linear::{Inst, V};
+
+/// A loop with less work than this in all is not worth a poll.
+const MIN_POLLED_WORK: f64 = 1e4;
+
+/// A callee that is emitted once. Its arguments, results and mask pass through the frame.
+pub(super) struct Routine {
+    number: u32,
+    params: Vec<i32>,
+    results: Vec<i32>,
+    mask: i32,
+}
+
+/// Where a carry or a branch's result is kept while control flows.
+enum Variable {
+    Scalar(i32),
+    Array(Rc<Region>),
+}
+
+type Body<'b> = &'b mut dyn FnMut(&mut Lowerer, Lowered) -> Lowering<()>;
+
+impl Lowerer {
+    pub(super) fn step(&mut self, step: &Step, operands: Vec<Lowered>) -> Lowering<Vec<Lowered>> {
+        match step.kind {
+            StepKind::External(_) => Err(Unfit),
+            StepKind::Call => self.call(&step.bodies[0], operands),
+            StepKind::Branch => self.branch(step, operands),
+            StepKind::For | StepKind::While | StepKind::Map(_) => self.repeat(step, operands),
+        }
+    }
+
+    fn variable(&mut self) -> Lowering<i32> {
+        self.frame.reserve(self.vector_bytes())
+    }
+
+    fn read(&mut self, variable: &Variable) -> Lowered {
+        match variable {
+            Variable::Scalar(slot) => Lowered::Lanes(self.push(Inst::Slot(*slot))),
+            Variable::Array(region) => Lowered::array(region),
+        }
+    }
+
+    /// The value in a slot that is about to be used for something else.
+    fn read_out(&mut self, slot: i32) -> Lowered {
+        let value = self.push(Inst::Slot(slot));
+        Lowered::Lanes(self.push(Inst::Copy(value)))
+    }
+
+    /// Makes a variable that starts as `value`. `slot` is asked for if it is a scalar.
+    fn declare(
+        &mut self,
+        value: Lowered,
+        slot: impl FnOnce(&mut Self) -> Lowering<i32>,
+    ) -> Lowering<Variable> {
+        if let Lowered::Array(_) = value {
+            return Ok(Variable::Array(self.own(value)?.0.clone()));
+        }
+        let (slot, value) = (slot(self)?, self.lanes(&value));
+        self.push(Inst::Set(slot, value));
+        Ok(Variable::Scalar(slot))
+    }
+
+    /// Gives variables new values, all as if at once. With `keep`, inactive lanes keep their scalars.
+    fn assign(&mut self, variables: &[Variable], values: Vec<Lowered>, keep: bool) -> Lowering<()> {
+        let (mut sets, mut moves) = (Vec::new(), Vec::new());
+        for (variable, value) in variables.iter().zip(values) {
+            match *variable {
+                Variable::Array(ref region) => {
+                    moves.push((value.place().0.clone(), region.clone()))
+                }
+                Variable::Scalar(slot) => {
+                    let mut value = self.lanes(&value);
+                    if keep {
+                        value = self.blend(value, |this| this.push(Inst::Slot(slot)));
+                    }
+                    if let Inst::Slot(_) = self.insts[value.0 as usize] {
+                        value = self.push(Inst::Copy(value));
+                    }
+                    sets.push(Inst::Set(slot, value));
+                }
+            }
+        }
+        self.insts.extend(sets);
+        self.settle(moves)
+    }
+
+    fn call(&mut self, callee: &Arc<Function>, operands: Vec<Lowered>) -> Lowering<Vec<Lowered>> {
+        if callee.params().iter().chain(&callee.result_types()).any(|ty| ty.is_array()) {
+            return self.function(callee, operands);
+        }
+        let key = (Arc::as_ptr(callee), self.mask.is_some());
+        if !self.routines.contains_key(&key) {
+            let routine = self.routine(callee)?;
+            self.routines.insert(key, Rc::new(routine));
+        }
+        let routine = self.routines[&key].clone();
+        for (&slot, operand) in routine.params.iter().zip(&operands) {
+            let value = self.lanes(operand);
+            self.push(Inst::Set(slot, value));
+        }
+        self.insts.extend(self.mask.map(|mask| Inst::Set(routine.mask, mask)));
+        self.push(Inst::Call(routine.number));
+        Ok(routine.results.iter().map(|&slot| self.read_out(slot)).collect())
+    }
+
+    fn routine(&mut self, callee: &Function) -> Lowering<Routine> {
+        let params =
+            callee.params().iter().map(|_| self.variable()).collect::<Lowering<Vec<i32>>>()?;
+        let results =
+            callee.results().iter().map(|_| self.variable()).collect::<Lowering<Vec<i32>>>()?;
+        let mask = self.variable()?;
+        // A routine shares no value and no stretch of the frame with its callers.
+        let caller = (
+            take(&mut self.insts),
+            take(&mut self.constants),
+            take(&mut self.known),
+            take(&mut self.frame.free),
+        );
+        let active = self.mask.map(|_| self.push(Inst::Slot(mask)));
+        self.block(active, |this| {
+            let args = params.iter().map(|&slot| this.read(&Variable::Scalar(slot))).collect();
+            let values = this.function(callee, args)?;
+            this.assign(
+                &results.iter().map(|&slot| Variable::Scalar(slot)).collect::<Vec<_>>(),
+                values,
+                false,
+            )
+        })?;
+        self.code.routines.push(replace(&mut self.insts, caller.0));
+        (self.constants, self.known, self.frame.free) = (caller.1, caller.2, caller.3);
+        Ok(Routine { number: self.code.routines.len() as u32 - 1, params, results, mask })
+    }
+
+    fn branch(&mut self, step: &Step, operands: Vec<Lowered>) -> Lowering<Vec<Lowered>> {
+        // Each arm gets the right to an array that nothing else needs: their lanes do not overlap.
+        let args = || -> Vec<Lowered> {
+            let arg = |operand: &Lowered| match operand {
+                Lowered::Array(place) if place.is_owned() => Lowered::array(&place.0),
+                other => other.clone(),
+            };
+            operands.iter().map(arg).collect()
+        };
+        // An arm that computes nothing runs first and unconditionally.
+        let is_idle = |arm: &Function| {
+            arm.ids().all(|id| matches!(arm.node(id), Node::Param(_) | Node::Const(..)))
+        };
+        let first = usize::from(is_idle(&step.bodies[1]));
+        let condition = self.lanes(&operands[0]);
+
+        let mut stretches = Vec::new();
+        let mut declare = |this: &mut Self| -> Lowering<Vec<Variable>> {
+            let mut slot = |this: &mut Self| {
+                stretches.push(this.frame.lend(this.vector_bytes())?);
+                Ok(stretches[stretches.len() - 1].offset)
+            };
+            let results = this.function(&step.bodies[first], args())?;
+            results.into_iter().map(|result| this.declare(result, &mut slot)).collect()
+        };
+        let variables = if is_idle(&step.bodies[first]) {
+            declare(self)?
+        } else {
+            self.when(condition, first == 0, declare)?
+        };
+        self.when(condition, first != 0, |this| {
+            let results = this.function(&step.bodies[1 - first], args())?;
+            this.assign(&variables, results, true)
+        })?;
+        let result = |variable: &Variable| match *variable {
+            Variable::Scalar(slot) => self.read_out(slot),
+            Variable::Array(ref region) => Lowered::array(region),
+        };
+        Ok(variables.iter().map(result).collect())
+    }
+
+    fn when<T>(&mut self, condition: V, holds: bool, body: impl FnOnce(&mut Self) -> T) -> T {
+        let mask = self.narrowed(condition, holds);
+        self.push(Inst::If(mask));
+        let result = self.block(Some(mask), body);
+        self.push(Inst::EndIf);
+        result
+    }
+
+    fn repeat(&mut self, step: &Step, mut operands: Vec<Lowered>) -> Lowering<Vec<Lowered>> {
+        let body = &step.bodies[0];
+        let invariants = operands.split_off(step.carries().end);
+        let starts = operands.split_off(step.axes());
+        let carries = starts
+            .into_iter()
+            .map(|start| self.declare(start, Self::variable))
+            .collect::<Lowering<Vec<_>>>()?;
+        let outer = self.mask;
+        let mut trip = |this: &mut Self, indices: &[Lowered]| {
+            let mut args = indices.to_vec();
+            args.extend(carries.iter().map(|carry| this.read(carry)));
+            args.extend(invariants.iter().cloned());
+            let results = this.function(body, args)?;
+            // A lane that has left the loop keeps its carries. One that never entered needs none.
+            this.assign(&carries, results, this.mask != outer)
+        };
+        if matches!(step.kind, StepKind::While) {
+            self.push(Inst::Loop);
+            let condition = self.read(&carries[0]);
+            let condition = self.lanes(&condition);
+            let mask = self.narrowed(condition, true);
+            self.push(Inst::While(mask));
+            self.block(Some(mask), |this| trip(this, &[]))?;
+            self.push(Inst::Repeat(fuel(body.cost().work)));
+        } else {
+            self.nest(&operands, &mut Vec::new(), body.cost().work, &mut trip)?;
+        }
+        Ok(carries.iter().map(|carry| self.read(carry)).collect())
+    }
+
+    /// One counted loop for each extent that `indices` does not have yet.
+    fn nest(
+        &mut self,
+        extents: &[Lowered],
+        indices: &mut Vec<Lowered>,
+        work: f64,
+        trip: &mut dyn FnMut(&mut Self, &[Lowered]) -> Lowering<()>,
+    ) -> Lowering<()> {
+        let Some((extent, inner)) = extents[indices.len()..].split_first() else {
+            return trip(self, indices);
+        };
+        let count = |extent| {
+            self.form(extent).and_then(Integer::as_constant).map_or(1.0, |count| count as f64)
+        };
+        let inner_work = work * inner.iter().map(count).product::<f64>();
+        self.counted(extent, inner_work, &mut |this, index| {
+            indices.push(index);
+            this.nest(extents, indices, work, trip)?;
+            indices.pop();
+            Ok(())
+        })
+    }
+
+    /// A loop whose body does about `work`. The counter is the same in all lanes.
+    pub(super) fn counted(&mut self, count: &Lowered, work: f64, body: Body) -> Lowering<()> {
+        let uniform = self.form(count).filter(|count| count.stride == 0);
+        let known = uniform.and_then(Integer::as_constant);
+        let limit = match uniform {
+            Some(count) => self.number(count),
+            None => self.lanes(count),
+        };
+        let (slot, zero) = (self.variable()?, self.literal(0));
+        self.insts.extend([Inst::SetWord(slot, zero), Inst::Loop]);
+        self.block(self.mask, |this| {
+            let counter = Integer::counter(this.push(Inst::Word(slot)), known);
+            let mask = match uniform {
+                Some(_) => {
+                    let counter = this.number(counter);
+                    this.push(Inst::WhileBelow(counter, limit));
+                    this.mask
+                }
+                None => {
+                    let counter = this.spread(counter);
+                    let below = this.binary(Op::Lt, Element::I64, counter, limit);
+                    let mask = this.narrowed(below, true);
+                    this.push(Inst::While(mask));
+                    Some(mask)
+                }
+            };
+            let index = this.integer(counter);
+            this.block(mask, |this| body(this, index))
+        })?;
+        let is_short = known.is_some_and(|count| count as f64 * work < MIN_POLLED_WORK);
+        self.insts
+            .extend([Inst::Advance(slot, 1), Inst::Repeat(if is_short { 0 } else { fuel(work) })]);
+        Ok(())
+    }
+}
+
+pub(super) fn fuel(work: f64) -> i32 {
+    work.clamp(1.0, 1e6) as i32
+}

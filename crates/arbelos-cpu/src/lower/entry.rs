@@ -1,0 +1,233 @@
+//! The two kinds of kernel, and how their arguments and results lie in the frame.
+
+use std::rc::Rc;
+
+use arbelos_ir::{Element, Function, Id, Node, Op, Type};
+
+use super::control::fuel;
+use super::memory::{Memory, Region};
+use super::{Integer, Lowered, Lowerer, Lowering, Unfit};
+use crate::linear::{Access, Code, Inst, Spacing, V, frame};
+
+/// The words of a frame: the scalar parameters, a pointer and a length for each array, and then
+/// the scalar results.
+#[derive(Clone, Copy)]
+pub(crate) struct Layout {
+    pub scalars: usize,
+    pub arrays: usize,
+}
+
+impl Layout {
+    pub fn of(params: &[Type]) -> Layout {
+        let arrays = params.iter().filter(|ty| ty.is_array()).count();
+        Layout { scalars: params.len() - arrays, arrays }
+    }
+
+    /// The position of an array's pointer. Its length is next.
+    pub fn array(self, array: usize) -> usize {
+        self.scalars + 2 * array
+    }
+
+    pub fn results(self) -> usize {
+        self.array(self.arrays)
+    }
+}
+
+fn word(position: usize) -> i32 {
+    frame::WORDS + 8 * position as i32
+}
+
+/// Where a point kernel leaves an array result.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Output {
+    /// In this array argument, which the caller must own.
+    InPlace(usize),
+    /// In a further array argument of this element type and length, all of which it writes.
+    Fresh(Element, usize),
+}
+
+impl Lowerer {
+    fn scalar_param(&mut self, element: Element, position: usize) -> Lowered {
+        let value = match element {
+            Element::I64 => {
+                let number = self.push(Inst::Word(word(position)));
+                return self.integer(Integer::number(number));
+            }
+            _ if self.code.lanes == 1 => self.push(Inst::Slot(word(position))),
+            _ => {
+                let access = Access {
+                    base: None,
+                    offset: word(position),
+                    spacing: Spacing::Stride(0),
+                    size: 8,
+                    mask: None,
+                };
+                self.code.accesses.push(access);
+                self.push(Inst::Load(self.code.accesses.len() as u32 - 1))
+            }
+        };
+        Lowered::Lanes(if element == Element::Bool {
+            self.with_constant(Op::Ne, value, 0)
+        } else {
+            value
+        })
+    }
+
+    fn array_param(
+        &mut self,
+        ty: Type,
+        position: usize,
+        memory: impl FnOnce(V) -> Memory,
+    ) -> Rc<Region> {
+        let memory = memory(self.push(Inst::Word(word(position))));
+        let len = match ty.fixed_len() {
+            Some(len) => Integer::constant(len as i64),
+            None => Integer::number(self.push(Inst::Word(word(position + 1)))),
+        };
+        Rc::new(Region { element: ty.element, len, memory })
+    }
+
+    /// The parameters. `memory` gets an array's position among the arrays, and its pointer.
+    fn params(
+        &mut self,
+        types: &[Type],
+        layout: Layout,
+        memory: impl Fn(usize, V) -> Memory,
+    ) -> Vec<Lowered> {
+        let mut arrays = 0;
+        let param =
+            |(k, &ty): (usize, &Type)| {
+                if !ty.is_array() {
+                    return self.scalar_param(ty.element, k - arrays);
+                }
+                arrays += 1;
+                Lowered::array(&self.array_param(ty, layout.array(arrays - 1), |pointer| {
+                    memory(arrays - 1, pointer)
+                }))
+            };
+        types.iter().enumerate().map(param).collect()
+    }
+}
+
+/// The parameter that an array comes from by writes, which is where it is best left.
+fn origin(f: &Function, mut array: Id) -> Option<usize> {
+    loop {
+        array = match f.node(array) {
+            Node::Param(position) => return Some(position as usize),
+            Node::Write(_, [before, ..]) => before,
+            Node::Output(id, k) => {
+                let Node::Step(index) = f.node(id) else { return None };
+                let step = f.step(index);
+                let body = step.bodies.first().filter(|_| !step.is_opaque())?;
+                f.operands(id)[if step.is_loop() {
+                    step.axes() + k as usize
+                } else {
+                    origin(body, body.results()[k as usize])?
+                }]
+            }
+            _ => return None,
+        }
+    }
+}
+
+/// A kernel that runs `f` once, and where it leaves each array result.
+pub(crate) fn point_kernel(f: &Function) -> Lowering<(Code, Vec<Output>)> {
+    let mut layout = Layout::of(f.params());
+    let mut outputs = Vec::new();
+    for &result in f.results().iter().filter(|&&result| f.ty(result).is_array()) {
+        let in_place =
+            origin(f, result).map(|param| Output::InPlace(Layout::of(&f.params()[..param]).arrays));
+        outputs.push(match in_place.filter(|output| !outputs.contains(output)) {
+            Some(output) => output,
+            None => Output::Fresh(f.ty(result).element, f.ty(result).fixed_len().ok_or(Unfit)?),
+        });
+    }
+    let mut fresh = layout.arrays..;
+    layout.arrays += outputs.iter().filter(|output| matches!(output, Output::Fresh(..))).count();
+
+    let mut this = Lowerer::new(1, word(layout.results() + f.results().len()));
+    let memory = |array, pointer| {
+        if outputs.contains(&Output::InPlace(array)) {
+            Memory::Output(pointer)
+        } else {
+            Memory::Input(pointer)
+        }
+    };
+    let args = this.params(f.params(), layout, memory);
+    let regions: Vec<_> = args
+        .iter()
+        .zip(f.params())
+        .filter(|(_, ty)| ty.is_array())
+        .map(|(arg, _)| arg.place().0.clone())
+        .collect();
+    this.insts.reserve(f.node_count() + f.results().len());
+    let results = this.function(f, args)?;
+
+    let mut moves = Vec::new();
+    for (k, (result, ty)) in results.iter().zip(f.result_types()).enumerate() {
+        if ty.is_array() {
+            let target = match (outputs[moves.len()], &mut fresh) {
+                (Output::InPlace(array), _) => regions[array].clone(),
+                (Output::Fresh(..), fresh) => {
+                    this.array_param(ty, layout.array(fresh.next().unwrap_or(0)), Memory::Output)
+                }
+            };
+            moves.push((result.place().0.clone(), target));
+            continue;
+        }
+        let value = this.lanes(result);
+        let value = match ty.element {
+            Element::Bool => this.with_constant(Op::And, value, 1),
+            Element::F32 => this.with_constant(Op::And, value, u32::MAX.into()),
+            _ => value,
+        };
+        this.push(Inst::Set(word(layout.results() + k - moves.len()), value));
+    }
+    this.settle(moves)?;
+    Ok((this.finish(), outputs))
+}
+
+/// A kernel that runs a map's body from [`frame::POSITION`] to [`frame::END`] on `lane_axis`, which
+/// must be a whole number of vectors. `ordered` marks the outputs that lanes may write alike.
+pub(crate) fn map_kernel(
+    body: &Function,
+    extents: &[Option<i64>],
+    lane_axis: usize,
+    ordered: &[bool],
+    lanes: usize,
+) -> Lowering<Code> {
+    let layout = Layout::of(body.params());
+    let mut this = Lowerer::new(lanes, word(layout.results()));
+    let memory = |array: usize, pointer| match ordered.get(array) {
+        None => Memory::Input(pointer),
+        Some(true) if lanes > 1 => Memory::Ordered(word(layout.array(array))),
+        Some(_) => Memory::Output(pointer),
+    };
+    let mut args = this.params(body.params(), layout, memory);
+    let regions: Vec<_> =
+        args[extents.len()..][..ordered.len()].iter().map(|arg| arg.place().0.clone()).collect();
+    let end = this.push(Inst::Word(frame::END));
+    this.push(Inst::Loop);
+    let position = this.push(Inst::Word(frame::POSITION));
+    this.push(Inst::WhileBelow(position, end));
+    for (axis, &extent) in extents.iter().enumerate() {
+        let index = match axis == lane_axis {
+            true => Integer { stride: (lanes > 1).into(), ..Integer::counter(position, extent) },
+            false => Integer::counter(this.push(Inst::Word(word(axis))), extent),
+        };
+        args[axis] = this.integer(index);
+    }
+    let results = this.function(body, args)?;
+    // An output that was copied would be written whole by every instance.
+    if !results.iter().zip(&regions).all(|(result, region)| Rc::ptr_eq(&result.place().0, region)) {
+        return Err(Unfit);
+    }
+    if !this.code.pending.is_empty() {
+        this.push(Inst::Commit);
+    }
+    this.insts.extend([
+        Inst::Advance(frame::POSITION, lanes as i32),
+        Inst::Repeat(fuel(body.cost().work)),
+    ]);
+    Ok(this.finish())
+}

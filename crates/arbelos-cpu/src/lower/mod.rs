@@ -1,0 +1,244 @@
+//! Lowering a kernel to linear code: calls are inlined, elementary functions expanded, arrays given
+//! their places, and control flow put under masks.
+
+mod control;
+mod entry;
+mod integer;
+mod memory;
+
+use std::rc::Rc;
+
+use arbelos_ir::{Element, Function, Node, Op};
+use rustc_hash::FxHashMap;
+
+pub(crate) use entry::{Layout, Output, map_kernel, point_kernel};
+use integer::Integer;
+use memory::{Frame, Place};
+
+use crate::linear::{Code, Inst, V};
+
+/// The function cannot be one kernel, so its steps must be run one by one.
+pub(crate) struct Unfit;
+
+type Lowering<T> = Result<T, Unfit>;
+
+#[derive(Clone, Default)]
+enum Lowered {
+    #[default]
+    Nothing,
+    Lanes(V),
+    /// An integer whose form is known, by its position in `Lowerer::integers`.
+    Integer(u32),
+    /// An array may be written in place when this is the only reference to its place.
+    Array(Rc<Place>),
+}
+
+/// What identifies a number or a spread, so that it is computed once.
+type Key = (Option<V>, V, i64);
+
+struct Lowerer {
+    code: Code,
+    insts: Vec<Inst>,
+    integers: Vec<Integer>,
+    constants: FxHashMap<(u64, u64), V>,
+    /// Address arithmetic that is in scope, and the order in which it came into scope.
+    known: FxHashMap<Key, V>,
+    trail: Vec<Key>,
+    /// The active lanes, of which there is always one at least. `None` is all.
+    mask: Option<V>,
+    frame: Frame,
+    routines: FxHashMap<(*const Function, bool), Rc<control::Routine>>,
+}
+
+impl Lowerer {
+    fn new(lanes: usize, words_end: i32) -> Lowerer {
+        Lowerer {
+            code: Code { lanes, ..Code::default() },
+            insts: Vec::new(),
+            integers: Vec::new(),
+            constants: FxHashMap::default(),
+            known: FxHashMap::default(),
+            trail: Vec::new(),
+            mask: None,
+            frame: Frame::new(words_end),
+            routines: FxHashMap::default(),
+        }
+    }
+
+    fn finish(mut self) -> Code {
+        self.code.routines.push(self.insts);
+        Code { frame_len: self.frame.len(), ..self.code }
+    }
+
+    #[inline]
+    fn push(&mut self, inst: Inst) -> V {
+        self.insts.push(inst);
+        V(self.insts.len() as u32 - 1)
+    }
+
+    /// Pushes `inst`, unless an equal one is in scope.
+    fn once(&mut self, key: Key, inst: Inst) -> V {
+        if let Some(&value) = self.known.get(&key) {
+            return value;
+        }
+        let value = self.push(inst);
+        self.known.insert(key, value);
+        self.trail.push(key);
+        value
+    }
+
+    /// Runs `block` under `mask`, and forgets the values that it defines.
+    fn block<T>(&mut self, mask: Option<V>, block: impl FnOnce(&mut Self) -> T) -> T {
+        let (outer, mark) = (self.mask, self.trail.len());
+        // One lane is either active or not running.
+        self.mask = mask.filter(|_| self.code.lanes > 1);
+        let result = block(self);
+        for key in self.trail.drain(mark..) {
+            self.known.remove(&key);
+        }
+        self.mask = outer;
+        result
+    }
+
+    fn ramp(&mut self, first: u64, step: u64) -> V {
+        let fresh = V(self.insts.len() as u32);
+        let value = *self.constants.entry((first, step)).or_insert(fresh);
+        if value == fresh { self.push(Inst::Const { first, step }) } else { value }
+    }
+
+    fn constant(&mut self, bits: u64) -> V {
+        self.ramp(bits, 0)
+    }
+
+    fn binary(&mut self, op: Op, element: Element, a: V, b: V) -> V {
+        self.push(Inst::Op(op, element, [a, b, a]))
+    }
+
+    fn with_constant(&mut self, op: Op, a: V, bits: u64) -> V {
+        let b = self.constant(bits);
+        self.binary(op, Element::I64, a, b)
+    }
+
+    /// The active lanes in which `condition` is `holds`.
+    fn narrowed(&mut self, condition: V, holds: bool) -> V {
+        let condition =
+            if holds { condition } else { self.with_constant(Op::Xor, condition, u64::MAX) };
+        self.mask.map_or(condition, |mask| self.binary(Op::And, Element::Bool, mask, condition))
+    }
+
+    /// `new` in the active lanes and `old` in the others.
+    fn blend(&mut self, new: V, old: impl FnOnce(&mut Self) -> V) -> V {
+        let Some(mask) = self.mask else { return new };
+        let old = old(self);
+        self.push(Inst::Op(Op::Select, Element::I64, [mask, new, old]))
+    }
+
+    #[inline]
+    fn lanes(&mut self, value: &Lowered) -> V {
+        match value {
+            Lowered::Lanes(value) => *value,
+            Lowered::Integer(index) => self.spread(self.integers[*index as usize]),
+            _ => unreachable!("the verifier admits scalars alone"),
+        }
+    }
+
+    fn function(&mut self, f: &Function, args: Vec<Lowered>) -> Lowering<Vec<Lowered>> {
+        let mut values = args;
+        values.reserve(f.node_count() - values.len());
+        let has_arrays = f.ids().any(|id| f.ty(id).is_array());
+        let last = if has_arrays { f.last_uses() } else { &[] };
+        let release = |values: &mut [Lowered], ids: &[arbelos_ir::Id], reader: u32| {
+            ids.iter()
+                .filter(|id| last.get(id.index()) == Some(&reader))
+                .for_each(|id| values[id.index()] = Lowered::Nothing);
+        };
+        f.ids().take(values.len()).for_each(|id| release(&mut values, &[id], id.0));
+        let mut outputs = Vec::new();
+        for id in f.ids().skip(values.len()) {
+            let element = f.ty(id).element;
+            let value = match f.node(id) {
+                Node::Op(op, operands) => {
+                    let last = f.ty(operands[op.arity() - 1]).element;
+                    self.op(op, last, operands.map(|operand| &values[operand.index()]))?
+                }
+                Node::Const(Element::I64, bits) => self.integer(Integer::constant(bits as i64)),
+                Node::Const(Element::Bool, bits) => {
+                    Lowered::Lanes(self.constant(bits.wrapping_neg()))
+                }
+                Node::Const(_, bits) => Lowered::Lanes(self.constant(bits)),
+                Node::Output(_, position) => std::mem::take(&mut outputs[position as usize]),
+                node => {
+                    let mut operands: Vec<Lowered> =
+                        f.operands(id).iter().map(|id| values[id.index()].clone()).collect();
+                    release(&mut values, f.operands(id), id.0);
+                    match node {
+                        Node::Check(fault, _) => {
+                            let condition = self.lanes(&operands[1]);
+                            let failing = self.narrowed(condition, false);
+                            self.push(Inst::Fail(failing, fault));
+                            operands.swap_remove(0)
+                        }
+                        Node::Table(index) => self.table(f.table(index)),
+                        Node::Fill(_) => self.fill(f.ty(id), &operands[1])?,
+                        Node::Pack(_) => self.pack(element, &operands)?,
+                        Node::Length(_) => self.integer(operands[0].place().len()),
+                        Node::Load(_) => self.load(operands[0].place(), &operands[1]),
+                        Node::Write(mode, _) => {
+                            let place = self.own(std::mem::take(&mut operands[0]))?;
+                            self.write(mode, &place, &operands[1], &operands[2])?;
+                            Lowered::Array(place)
+                        }
+                        Node::Step(index) => {
+                            outputs.clear();
+                            outputs = self.step(f.step(index), operands)?;
+                            Lowered::Nothing
+                        }
+                        _ => unreachable!("parameters come first"),
+                    }
+                }
+            };
+            values.push(value);
+        }
+        Ok(f.results().iter().map(|id| values[id.index()].clone()).collect())
+    }
+
+    #[inline]
+    fn op(&mut self, op: Op, element: Element, operands: [&Lowered; 3]) -> Lowering<Lowered> {
+        if element == Element::I64
+            && let Some(integer) = self.integer_op(op, operands)
+        {
+            return Ok(integer);
+        }
+        if op.is_elementary() {
+            let expansion = op.expansion(element).expect("an elementary function has an expansion");
+            return Ok(self
+                .function(expansion, operands[..op.arity()].iter().copied().cloned().collect())?
+                .remove(0));
+        }
+        let mut x = [self.lanes(operands[0]); 3];
+        (1..op.arity()).for_each(|k| x[k] = self.lanes(operands[k]));
+        let sign = 1 << (8 * element.size() - 1);
+        Ok(Lowered::Lanes(match op {
+            Op::Detach | Op::ToBits | Op::FromBits => x[0],
+            Op::Not => self.with_constant(Op::Xor, x[0], u64::MAX),
+            Op::Abs => self.with_constant(Op::And, x[0], sign - 1),
+            Op::Neg if element.is_float() => self.with_constant(Op::Xor, x[0], sign),
+            Op::Neg => {
+                let zero = self.constant(0);
+                self.binary(Op::Sub, element, zero, x[0])
+            }
+            Op::CopySign => {
+                let (magnitude, sign) = (
+                    self.with_constant(Op::And, x[0], sign - 1),
+                    self.with_constant(Op::And, x[1], sign),
+                );
+                self.binary(Op::Or, Element::I64, magnitude, sign)
+            }
+            Op::Lt | Op::Le | Op::Eq | Op::Ne if element == Element::F32 => {
+                let [a, b] = [x[0], x[1]].map(|x| self.push(Inst::Op(Op::ToF64, element, [x; 3])));
+                self.binary(op, Element::F64, a, b)
+            }
+            _ => self.push(Inst::Op(op, element, x)),
+        }))
+    }
+}

@@ -1,0 +1,207 @@
+//! A map as a kernel: one axis runs across lanes, and chunks of the index space across threads.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arbelos_ir::{Error, External, Function, Id, Node, Poll, Result, Step, Type, Value, fail};
+use arbelos_transform::Footprint;
+
+use crate::kernel::{Blank, Frame, Kernel, array_words};
+use crate::linear::frame;
+use crate::lower::{Layout, map_kernel};
+use crate::{Backend, Values, threads};
+
+/// A map with less work than this is done before another thread would have woken.
+const MIN_THREADED_WORK: f64 = 5e5;
+/// The work in a chunk, so that its rows share the cache and threads end together.
+const CHUNK_WORK: f64 = 1e5;
+
+pub(crate) struct Map {
+    /// The widest kernel first. The last has one lane, unless the extent is sure to leave no tail.
+    kernels: Vec<Kernel>,
+    axes: usize,
+    lane_axis: usize,
+    /// One if the instances must run in order.
+    threads: usize,
+    work: f64,
+    /// For each output, whether the map writes all of it, and so takes no operand for it.
+    covered: Vec<bool>,
+    params: Vec<Type>,
+    results: Vec<Type>,
+}
+
+impl Map {
+    /// Compiles a map of `f`, if its body can be one kernel. Returns the operands that it takes.
+    pub fn new(
+        f: &Function,
+        step: &Step,
+        operands: &[Id],
+        backend: Backend,
+    ) -> Result<Option<(Map, Vec<Id>)>> {
+        let (body, axes, results) = (&step.bodies[0], step.axes(), step.result_types());
+        let footprint = Footprint::of(f, step, operands);
+        let extents: Vec<Option<i64>> =
+            operands[..axes].iter().map(|&extent| f.count(extent)).collect();
+        let extent = |axis: usize| extents[axis].unwrap_or(i64::MAX);
+        let ordered: Vec<bool> =
+            (0..results.len()).map(|output| !footprint.is_disjoint(output)).collect();
+        let is_ordered = ordered.contains(&true);
+
+        let mut lanes = backend.instructions.lanes() as i64;
+        let longest = (0..axes).max_by_key(|&axis| extent(axis)).unwrap_or(0);
+        let fills_lanes = |extent: i64| extent % lanes == 0 || extent >= 8 * lanes;
+        let lane_axis =
+            if is_ordered || fills_lanes(extent(axes - 1)) { axes - 1 } else { longest };
+        if extent(lane_axis) < lanes
+            || (0..results.len()).any(|output| ordered[output] && !footprint.is_flat(output))
+        {
+            lanes = 1;
+        }
+        let has_tail = lanes > 1 && extents[lane_axis].is_none_or(|extent| extent % lanes != 0);
+        let mut kernels = Vec::new();
+        for lanes in [Some(lanes as usize), has_tail.then_some(1)].into_iter().flatten() {
+            let Ok(code) = map_kernel(body, &extents, lane_axis, &ordered, lanes) else {
+                return Ok(None);
+            };
+            kernels.push(Kernel::new(code, backend.instructions)?);
+        }
+
+        let covers = |output: usize| {
+            matches!(f.node(operands[axes + output]), Node::Fill(_))
+                && results[output].fixed_len().is_some_and(|len| footprint.covers(output, len))
+        };
+        let covered: Vec<bool> = (0..results.len()).map(covers).collect();
+        let is_taken = |k: &usize| !(step.carries().contains(k) && covered[k - axes]);
+        let taken: Vec<Id> = (0..operands.len()).filter(is_taken).map(|k| operands[k]).collect();
+        let params = taken.iter().map(|&id| f.ty(id)).collect();
+        let threads = if is_ordered { 1 } else { backend.threads };
+        Ok(Some((
+            Map {
+                kernels,
+                axes,
+                lane_axis,
+                threads,
+                work: body.cost().work + 1.0,
+                covered,
+                params,
+                results,
+            },
+            taken,
+        )))
+    }
+
+    /// Runs pieces of the index space, where `words` are the frame's and `poll` is this thread's.
+    fn run_pieces(
+        &self,
+        space: &Space,
+        words: &[u64],
+        pieces: &mut dyn Iterator<Item = Range<u64>>,
+        poll: Poll,
+    ) -> Result<()> {
+        let mut frame = Frame::new(self.kernels.iter())?;
+        frame.words()[..words.len()].copy_from_slice(words);
+        for piece in pieces.flatten() {
+            // Rows that share cache lines run together: the lane axis is outermost unless it is last.
+            let (mut row, chunk) = match self.lane_axis + 1 == self.axes {
+                true => (piece / space.chunks, piece % space.chunks),
+                false => (piece % space.rows, piece / space.rows),
+            };
+            for axis in (0..self.axes).rev().filter(|&axis| axis != self.lane_axis) {
+                (frame.words()[axis], row) = (row % words[axis], row / words[axis]);
+            }
+            let (mut start, end) =
+                (chunk * space.chunk_len, words[self.lane_axis].min((chunk + 1) * space.chunk_len));
+            for kernel in &self.kernels {
+                let stop = end - (end - start) % kernel.lanes as u64;
+                (*frame.header(frame::POSITION), *frame.header(frame::END)) = (start, stop);
+                if stop > start {
+                    // SAFETY: the frame holds the arguments, whose arrays outlive this call. The
+                    // outputs are ours, and if threads share them the footprint keeps them apart.
+                    unsafe { kernel.run(&mut frame, poll) }
+                        .map_err(|failure| self.locate(failure, &mut frame))?;
+                }
+                start = stop;
+            }
+        }
+        Ok(())
+    }
+
+    fn locate(&self, (error, lane): (Error, Option<u32>), frame: &mut Frame) -> Error {
+        let Some(lane) = lane else { return error };
+        frame.words()[self.lane_axis] = *frame.header(frame::POSITION) + u64::from(lane);
+        Error::new(
+            error.kind(),
+            format!("{error} (in instance {:?} of a map)", &frame.words()[..self.axes]),
+        )
+    }
+}
+
+/// A map's index space, cut into rows and, along the lane axis, chunks.
+struct Space {
+    rows: u64,
+    chunks: u64,
+    chunk_len: u64,
+}
+
+impl External for Map {
+    fn describe(&self) -> String {
+        format!("native_map {}", self.kernels[0].lanes)
+    }
+
+    fn signature(&self) -> Option<(Vec<Type>, Vec<Type>)> {
+        Some((self.params.clone(), self.results.clone()))
+    }
+
+    fn run<'a>(
+        &self,
+        _: &[Arc<Function>],
+        operands: Vec<Value<'a>>,
+        poll: Poll,
+    ) -> Result<Vec<Value<'a>>> {
+        let Values { scalars: mut words, mut arrays } = Values::split(operands);
+        words.reserve(Layout { scalars: 0, arrays: arrays.len() + self.results.len() }.results());
+        let (mut blanks, mut given) = (Vec::new(), arrays.iter_mut());
+        for (ty, &covered) in self.results.iter().zip(&self.covered) {
+            if let Some(len) = ty.fixed_len().filter(|_| covered) {
+                let mut blank = Blank::new(ty.element, len)?;
+                words.extend(blank.words());
+                blanks.push(blank);
+            } else if let Some(array) = given.next() {
+                words.extend(array_words(array, true)?);
+            }
+        }
+        for array in given {
+            words.extend(array_words(array, false)?);
+        }
+
+        let extents = &words[..self.axes];
+        if extents.iter().all(|&extent| extent as i64 > 0) {
+            let Some(instances) =
+                extents.iter().try_fold(1u64, |count, &extent| count.checked_mul(extent))
+            else {
+                fail!(Limit, "a map over {extents:?} has too many instances");
+            };
+            let chunk_len = ((CHUNK_WORK / self.work) as u64)
+                .clamp(1, 4096)
+                .next_multiple_of(self.kernels[0].lanes as u64);
+            let len = extents[self.lane_axis];
+            let space = Space { rows: instances / len, chunks: len.div_ceil(chunk_len), chunk_len };
+            let threads =
+                if instances as f64 * self.work < MIN_THREADED_WORK { 1 } else { self.threads };
+            threads::share(threads, space.rows * space.chunks, poll, &|pieces, poll| {
+                self.run_pieces(&space, &words, pieces, poll)
+            })?;
+        }
+
+        let (mut blanks, mut arrays) = (blanks.into_iter(), arrays.into_iter());
+        // SAFETY: every instance has run, and the footprint shows that they cover these outputs.
+        let result = |&covered: &bool| {
+            if covered {
+                blanks.next().map(|blank| unsafe { blank.written() })
+            } else {
+                arrays.next()
+            }
+        };
+        Ok(self.covered.iter().filter_map(result).map(Value::Array).collect())
+    }
+}

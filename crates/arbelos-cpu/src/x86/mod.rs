@@ -1,0 +1,380 @@
+//! The x86-64 emitter. One lane, four and eight take the same path; only the encodings differ.
+//!
+//! A kernel is `extern "sysv64" fn(frame, pool) -> status`, whatever the system's own convention.
+
+mod access;
+mod arithmetic;
+mod encode;
+#[cfg(test)]
+mod encode_tests;
+
+use rustc_hash::FxHashMap;
+
+use self::encode::*;
+use crate::allocate::{Allocator, Bank, Home, Mover};
+use crate::kernel::{Callout, Emitted, Status};
+use crate::linear::{Code, Inst, V, frame};
+
+/// Vector registers that the allocator leaves alone.
+const SCRATCH: [u8; 2] = [14, 15];
+const CALLEE_SAVED: [u8; 6] = [FRAME, RBP, 12, 13, 14, POOL];
+const CALLER_SAVED: [u8; 6] = [RSI, RDI, 8, 9, 10, 11];
+
+/// The assembler, with what it needs to move whole values.
+struct Output {
+    asm: Assembler,
+    lanes: usize,
+    /// The bytes of a vector register in use.
+    len: u8,
+}
+
+impl Output {
+    fn address(home: Home) -> Operand {
+        match home {
+            Home::Frame(offset) => at(FRAME, offset),
+            Home::Pool(offset) => at(POOL, offset),
+            Home::Nowhere => unreachable!("a live value is in a register or has a home"),
+        }
+    }
+
+    fn load(&mut self, register: u8, from: Operand) {
+        self.asm.vector(if self.lanes == 1 { MOVSD } else { MOVUPD }, self.len, register, 0, from);
+    }
+
+    fn store(&mut self, to: Operand, register: u8) {
+        self.asm.vector(
+            if self.lanes == 1 { MOVSD_STORE } else { MOVUPD_STORE },
+            self.len,
+            register,
+            0,
+            to,
+        );
+    }
+
+    fn copy(&mut self, to: u8, from: u8) {
+        if to != from {
+            self.asm.vector(MOVAPD, self.len, to, 0, from);
+        }
+    }
+
+    fn op(&mut self, opcode: Opcode, first: u8, second: u8, third: impl Into<Operand>) {
+        self.asm.vector(opcode, self.len, first, second, third);
+    }
+
+    fn op_with(
+        &mut self,
+        opcode: Opcode,
+        first: u8,
+        second: u8,
+        third: impl Into<Operand>,
+        immediate: u8,
+    ) {
+        self.op(opcode, first, second, third);
+        self.asm.bytes.push(immediate);
+    }
+
+    /// Whether an instruction on these registers must do without the forms that only VEX has.
+    fn needs_evex(&self, registers: &[u8]) -> bool {
+        self.lanes == 8 || registers.iter().any(|&register| register > 15)
+    }
+
+    /// Puts a bit for each lane of a condition into `rax`, and sets the zero flag if there is none.
+    fn test(&mut self, condition: u8) {
+        if self.needs_evex(&[condition]) {
+            self.op(PMOVQ2M, 1, 0, condition);
+            self.asm.vector(KMOVW_STORE, 16, RAX, 0, 1);
+        } else {
+            self.op(MOVMSKPD, RAX, 0, condition);
+        }
+        self.asm.and_number(RAX, (1 << self.lanes) - 1);
+    }
+}
+
+impl Mover for Output {
+    fn spill(&mut self, bank: Bank, register: u8, offset: i32) {
+        match bank {
+            Bank::Lanes => self.store(at(FRAME, offset), register),
+            Bank::Numbers => self.asm.store(8, at(FRAME, offset), register),
+        }
+    }
+
+    fn reload(&mut self, bank: Bank, register: u8, home: Home) {
+        match bank {
+            Bank::Lanes => self.load(register, Output::address(home)),
+            Bank::Numbers => self.asm.load(8, register, Output::address(home)),
+        }
+    }
+}
+
+/// The constants of a kernel, each a whole vector.
+#[derive(Default)]
+struct Pool {
+    words: Vec<u64>,
+    offsets: FxHashMap<(u64, u64), i32>,
+}
+
+struct Emitter<'c> {
+    code: &'c Code,
+    out: Output,
+    registers: Allocator,
+    pool: Pool,
+    /// Where the code that leaves the kernel, that calls out, and that of each routine starts.
+    exit: usize,
+    callout: usize,
+    routines: Vec<usize>,
+    /// For each open loop its head and its exits, and for each open block its skip.
+    loops: Vec<(usize, Vec<Jump>)>,
+    skips: Vec<Jump>,
+    failures: Vec<(Jump, Status)>,
+}
+
+/// Emits a kernel. `callout` is the address of a [`crate::kernel::callout`].
+pub(crate) fn emit(code: &Code, has_evex: bool, callout: usize) -> Emitted {
+    let size: usize = code.routines.iter().map(Vec::len).sum();
+    let asm = Assembler { bytes: Vec::with_capacity(1024 + 10 * size), has_evex };
+    let out = Output { asm, lanes: code.lanes, len: (8 * code.lanes).max(16) as u8 };
+    let without =
+        |all: u32, fixed: &[u8]| fixed.iter().fold(all, |set, register| set & !(1 << register));
+    let usable = [
+        without(if has_evex { u32::MAX } else { 0xFFFF }, &SCRATCH),
+        without(0xFFFF, &[RAX, RCX, RDX, FRAME, RSP, POOL]),
+    ];
+    let mut emitter = Emitter {
+        code,
+        out,
+        registers: Allocator::new(code, &[], usable, 0),
+        pool: Pool::default(),
+        exit: 0,
+        callout: 0,
+        routines: Vec::new(),
+        loops: Vec::new(),
+        skips: Vec::new(),
+        failures: Vec::new(),
+    };
+    emitter.shared_code(callout);
+    for insts in &code.routines {
+        emitter.registers = Allocator::new(code, insts, usable, emitter.registers.floor);
+        emitter.routine(insts);
+    }
+    let entry = emitter.entry();
+    Emitted {
+        bytes: emitter.out.asm.bytes,
+        entry,
+        pool: emitter.pool.words,
+        spill_len: -emitter.registers.floor as usize,
+    }
+}
+
+impl Emitter<'_> {
+    fn shared_code(&mut self, callout: usize) {
+        let (asm, len) = (&mut self.out.asm, self.out.len);
+        self.exit = asm.bytes.len();
+        asm.load(8, RSP, at(FRAME, frame::STACK));
+        CALLEE_SAVED.iter().rev().for_each(|&register| asm.pop(register));
+        asm.zero_upper();
+        asm.ret();
+
+        // Takes its request in `rax`, answers there, and keeps every allocated register.
+        self.callout = asm.bytes.len();
+        let vectors = 0..if asm.has_evex { 32 } else { 16 };
+        CALLER_SAVED.iter().chain(&[RBP]).for_each(|&register| asm.push(register));
+        asm.load(8, RBP, RSP);
+        asm.add_number(RSP, -32 * 64);
+        asm.and_number(RSP, -64);
+        vectors
+            .clone()
+            .for_each(|k| asm.vector(MOVUPD_STORE, len, k, 0, at(RSP, 64 * i32::from(k))));
+        asm.zero_upper();
+        asm.load(8, RDI, FRAME);
+        asm.load(8, RSI, RAX);
+        asm.number(RAX, callout as i64);
+        asm.call_register(RAX);
+        vectors.for_each(|k| asm.vector(MOVUPD, len, k, 0, at(RSP, 64 * i32::from(k))));
+        asm.load(8, RSP, RBP);
+        CALLER_SAVED.iter().chain(&[RBP]).rev().for_each(|&register| asm.pop(register));
+        asm.ret();
+    }
+
+    fn entry(&mut self) -> usize {
+        let asm = &mut self.out.asm;
+        for (jump, status) in self.failures.drain(..) {
+            asm.land(jump);
+            asm.store(8, at(FRAME, frame::FAILED), RAX);
+            asm.number(RAX, status.encode().into());
+            asm.jump_to(None, self.exit);
+        }
+        let entry = asm.bytes.len();
+        CALLEE_SAVED.iter().for_each(|&register| asm.push(register));
+        asm.load(8, FRAME, RDI);
+        asm.load(8, POOL, RSI);
+        asm.store(8, at(FRAME, frame::STACK), RSP);
+        asm.call(self.routines[self.routines.len() - 1]);
+        asm.number(RAX, Status::Done.encode().into());
+        asm.jump_to(None, self.exit);
+        entry
+    }
+
+    fn routine(&mut self, insts: &[Inst]) {
+        self.routines.push(self.out.asm.bytes.len());
+        for (position, inst) in insts.iter().enumerate() {
+            if self.registers.begin(self.code, position, inst) {
+                self.inst(*inst);
+                self.registers.release();
+            }
+        }
+        self.out.asm.ret();
+    }
+
+    fn constant(&mut self, first: u64, step: u64) -> Home {
+        let Pool { words, offsets } = &mut self.pool;
+        Home::Pool(*offsets.entry((first, step)).or_insert_with(|| {
+            let offset = 8 * words.len() as i32;
+            words.extend(
+                (0..u64::from(self.out.len / 8))
+                    .map(|lane| first.wrapping_add(step.wrapping_mul(lane))),
+            );
+            offset
+        }))
+    }
+
+    #[inline]
+    fn register(&mut self, value: V) -> u8 {
+        self.registers.register(value, &mut self.out)
+    }
+
+    /// The result's register, which may be that of an operand that is not needed again.
+    #[inline]
+    fn result(&mut self) -> u8 {
+        self.registers.release();
+        self.registers.define(&mut self.out)
+    }
+
+    fn call_out(&mut self, request: Callout) {
+        self.out.asm.number(RAX, request.encode().into());
+        self.out.asm.call(self.callout);
+    }
+
+    #[inline]
+    fn inst(&mut self, inst: Inst) {
+        match inst {
+            Inst::Op(op, element, operands) => self.arithmetic(op, element, operands),
+            Inst::Const { first, step } => {
+                let home = self.constant(first, step);
+                self.registers.define_at(home);
+            }
+            Inst::Slot(offset) | Inst::Word(offset) => {
+                self.registers.define_at(Home::Frame(offset))
+            }
+            Inst::Copy(value) => {
+                let (from, to) = (self.register(value), self.result());
+                self.out.copy(to, from);
+            }
+            Inst::Spread(number) => {
+                let (from, to) = (self.register(number), self.result());
+                self.out.asm.vector(MOVQ, 16, to, 0, from);
+                if self.out.lanes > 1 {
+                    self.out.op(BROADCASTSD, to, 0, to);
+                }
+            }
+            Inst::Load(access) => self.load(self.code.accesses[access as usize]),
+            Inst::Store(access, value) => self.store(self.code.accesses[access as usize], value),
+            Inst::Set(offset, value) => {
+                let from = self.register(value);
+                self.out.store(at(FRAME, offset), from);
+            }
+            Inst::Commit => self.commit(),
+
+            Inst::Number(value) => {
+                let to = self.result();
+                self.out.asm.number(to, value);
+            }
+            Inst::Frame => {
+                let to = self.result();
+                self.out.asm.load(8, to, FRAME);
+            }
+            Inst::First(value) => {
+                let (from, to) = (self.register(value), self.result());
+                self.out.asm.vector(MOVQ_STORE, 16, from, 0, to);
+            }
+            Inst::Linear(start, base, factor) => {
+                let (start, base, to) =
+                    (start.map(|start| self.register(start)), self.register(base), self.result());
+                match (start, factor) {
+                    (None, _) => self.out.asm.scale(to, base, factor),
+                    (Some(start), 1 | 2 | 4 | 8) => {
+                        self.out.asm.lea(to, indexed(start, base, factor.ilog2() as u8, 0))
+                    }
+                    (Some(start), _) => {
+                        self.out.asm.scale(RAX, base, factor);
+                        self.out.asm.lea(to, indexed(start, RAX, 0, 0));
+                    }
+                }
+            }
+            Inst::Product(a, b) => {
+                let (a, b, to) = (self.register(a), self.register(b), self.result());
+                self.out.asm.load(8, RAX, a);
+                self.out.asm.multiply(RAX, b);
+                self.out.asm.load(8, to, RAX);
+            }
+            Inst::SetWord(offset, number) => {
+                let from = self.register(number);
+                self.out.asm.store(8, at(FRAME, offset), from);
+            }
+            Inst::Advance(offset, step) => self.out.asm.add_number(at(FRAME, offset), step),
+
+            Inst::If(condition) => {
+                let skip = self.jump_on(condition, Condition::Zero);
+                self.skips.push(skip);
+                self.registers.release();
+                self.registers.enter_block();
+            }
+            Inst::EndIf => {
+                self.registers.leave_block(&mut self.out);
+                self.out.asm.land(self.skips.pop().expect("blocks nest"));
+            }
+            Inst::Loop => {
+                self.registers.flush(&mut self.out);
+                self.loops.push((self.out.asm.bytes.len(), Vec::new()));
+            }
+            Inst::While(condition) => {
+                let exit = self.jump_on(condition, Condition::Zero);
+                self.loops.last_mut().expect("loops nest").1.push(exit);
+            }
+            Inst::WhileBelow(counter, limit) => {
+                let (counter, limit) = (self.register(counter), self.register(limit));
+                self.out.asm.compare(counter, limit);
+                let exit = self.out.asm.jump(Some(Condition::NotLess));
+                self.loops.last_mut().expect("loops nest").1.push(exit);
+            }
+            Inst::Repeat(work) => self.repeat(work),
+            Inst::Fail(condition, fault) => {
+                let jump = self.jump_on(condition, Condition::NotZero);
+                self.failures.push((jump, Status::Failed(fault)));
+            }
+            Inst::Call(routine) => {
+                self.registers.flush(&mut self.out);
+                self.out.asm.call(self.routines[routine as usize]);
+            }
+        }
+    }
+
+    fn jump_on(&mut self, condition: V, lanes: Condition) -> Jump {
+        let condition = self.register(condition);
+        self.out.test(condition);
+        self.out.asm.jump(Some(lanes))
+    }
+
+    fn repeat(&mut self, work: i32) {
+        let (head, exits) = self.loops.pop().expect("loops nest");
+        self.registers.leave_loop(&mut self.out);
+        if work > 0 {
+            self.out.asm.add_number(at(FRAME, frame::FUEL), -work);
+            self.out.asm.jump_to(Some(Condition::NotNegative), head);
+            self.call_out(Callout::Poll);
+            self.out.asm.and(RAX, RAX);
+            self.out.asm.jump_to(Some(Condition::NotZero), self.exit);
+        }
+        self.out.asm.jump_to(None, head);
+        exits.into_iter().for_each(|exit| self.out.asm.land(exit));
+    }
+}

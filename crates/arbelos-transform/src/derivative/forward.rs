@@ -1,0 +1,305 @@
+//! Forward mode, along many directions in one sweep. A node holds only the directions that reach it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arbelos_ir::{
+    Builder, Derivative, External, Function, Id, Node, Result, Step, StepKind, Val, Write,
+};
+use rustc_hash::FxHashMap;
+
+use super::term::{self, Presence, Term, encode};
+
+/// The tangents of one value, sorted by direction.
+pub(super) type Tangents = Vec<(u32, Term)>;
+/// The directions in which a value may have a tangent, sorted.
+type Pattern = Vec<(u32, Presence)>;
+
+/// A step that also computes tangents. Each operand and result is followed by its own.
+struct Derived {
+    step: Step,
+    operands: Vec<Pattern>,
+    results: Vec<Pattern>,
+    /// Keeps the addresses in the key from being reused.
+    _original: Step,
+}
+
+#[derive(Default)]
+pub(super) struct Forward {
+    derived: FxHashMap<(Vec<*const Function>, bool, Vec<Pattern>), Rc<Derived>>,
+}
+
+fn find<T: Copy>(entries: &[(u32, T)], direction: u32) -> Option<T> {
+    entries.binary_search_by_key(&direction, |entry| entry.0).ok().map(|at| entries[at].1)
+}
+
+fn directions<'e, T: 'e>(lists: impl IntoIterator<Item = &'e [(u32, T)]>) -> Vec<u32> {
+    let mut all: Vec<u32> = lists.into_iter().flatten().map(|entry| entry.0).collect();
+    all.sort_unstable();
+    all.dedup();
+    all
+}
+
+fn pattern(b: &Builder, tangents: &[(u32, Term)]) -> Pattern {
+    tangents.iter().map(|&(direction, term)| (direction, Presence::of(b, Some(term)))).collect()
+}
+
+fn either(first: &Pattern, second: &Pattern) -> Pattern {
+    let at = |pattern: &Pattern, direction| find(pattern, direction).unwrap_or(Presence::Never);
+    directions([&first[..], second])
+        .into_iter()
+        .map(|d| (d, at(first, d).either(at(second, d))))
+        .collect()
+}
+
+/// Lists each value followed by its tangents.
+fn interleave(b: &Builder, values: &[Id], tangents: &[Tangents], patterns: &[Pattern]) -> Vec<Id> {
+    let mut list = Vec::new();
+    for ((&value, tangents), pattern) in values.iter().zip(tangents).zip(patterns) {
+        list.push(value);
+        list.extend(
+            pattern.iter().map(|&(direction, presence)| {
+                encode(b, find(tangents, direction), value, presence)
+            }),
+        );
+    }
+    list
+}
+
+/// Undoes [`interleave`]. `next` gives the list's next entry, which has the type of value `k`.
+fn deal(
+    b: &Builder,
+    patterns: &[Pattern],
+    mut next: impl FnMut(usize) -> Id,
+) -> (Vec<Id>, Vec<Tangents>) {
+    let one = |(k, pattern): (usize, &Pattern)| {
+        let value = next(k);
+        let term = |&(direction, presence)| Some((direction, Term::decode(b, next(k), presence)?));
+        (value, pattern.iter().filter_map(term).collect::<Tangents>())
+    };
+    patterns.iter().enumerate().map(one).unzip()
+}
+
+impl Forward {
+    /// Adds `f(args)` to `b`, and returns the results with their tangents.
+    pub fn sweep(
+        &mut self,
+        b: &Builder,
+        f: &Function,
+        args: &[Id],
+        seeds: &[Tangents],
+    ) -> Result<(Vec<Id>, Vec<Tangents>)> {
+        let mut values = args.to_vec();
+        values.resize(f.node_count(), Id(0));
+        // The tangents of node `k` are `terms[ends[k]..ends[k + 1]]`.
+        let (mut terms, mut ends) = (Tangents::new(), vec![0u32]);
+        let (mut fresh, mut scaled, mut outputs) = (Tangents::new(), Tangents::new(), Vec::new());
+        for id in f.ids() {
+            let of = |id: Id| &terms[ends[id.index()] as usize..ends[id.index() + 1] as usize];
+            let at = |values: &[Id], id: Id| values[id.index()];
+            let is_varied = f.operands(id).iter().any(|&operand| !of(operand).is_empty());
+            match f.node(id) {
+                Node::Param(k) => fresh.extend(&seeds[k as usize]),
+                Node::Output(_, k) => fresh.extend(outputs.get(k as usize).into_iter().flatten()),
+                Node::Step(index) if is_varied => {
+                    let operands: Vec<Id> =
+                        f.operands(id).iter().map(|&id| at(&values, id)).collect();
+                    let tangents: Vec<Tangents> =
+                        f.operands(id).iter().map(|&id| of(id).to_vec()).collect();
+                    let results;
+                    (results, outputs) = self.step(b, f.step(index), &operands, &tangents)?;
+                    f.outputs(id).for_each(|(k, output)| values[output.index()] = results[k]);
+                }
+                _ if !is_varied || !f.ty(id).element.is_float() => {
+                    outputs.clear();
+                    b.copy(f, id, &mut values);
+                }
+                Node::Op(op, operands) => {
+                    b.copy(f, id, &mut values);
+                    let x: [Val; 3] = operands.map(|operand| b.val(at(&values, operand)));
+                    for (k, &operand) in
+                        f.operands(id).iter().enumerate().filter(|(_, id)| !of(**id).is_empty())
+                    {
+                        let Some(partial) = op.partial(&x, b.val(at(&values, id)), k) else {
+                            continue;
+                        };
+                        let scale = |&(d, term): &(u32, Term)| {
+                            Some((d, term.scale(b, partial, f.ty(id).element)?))
+                        };
+                        merge(b, &mut fresh, of(operand).iter().filter_map(scale), &mut scaled);
+                    }
+                }
+                _ => {
+                    b.copy(f, id, &mut values);
+                    let operands: Vec<Id> =
+                        f.operands(id).iter().map(|&id| at(&values, id)).collect();
+                    for direction in directions(f.operands(id).iter().map(|&id| of(id))) {
+                        let tangent = |k: usize| find(of(f.operands(id)[k]), direction);
+                        fresh.extend(
+                            movement(b, f, id, &operands, tangent).map(|term| (direction, term)),
+                        );
+                    }
+                }
+            }
+            terms.append(&mut fresh);
+            ends.push(terms.len() as u32);
+        }
+        let result = |id: &Id| {
+            (
+                values[id.index()],
+                terms[ends[id.index()] as usize..ends[id.index() + 1] as usize].to_vec(),
+            )
+        };
+        Ok(f.results().iter().map(result).unzip())
+    }
+
+    fn step(
+        &mut self,
+        b: &Builder,
+        step: &Step,
+        operands: &[Id],
+        tangents: &[Tangents],
+    ) -> Result<(Vec<Id>, Vec<Tangents>)> {
+        if let StepKind::External(external) = &step.kind {
+            return self.external(b, step, &**external, operands, tangents);
+        }
+        let patterns = tangents.iter().map(|tangents| pattern(b, tangents)).collect();
+        let key = (step.bodies.iter().map(Arc::as_ptr).collect(), step.is_loop(), patterns);
+        let derived = match self.derived.get(&key) {
+            Some(derived) => derived.clone(),
+            None => {
+                let derived = Rc::new(self.derive(step, key.2.clone())?);
+                self.derived.entry(key).or_insert(derived).clone()
+            }
+        };
+        let step = Step { kind: step.kind.clone(), bodies: derived.step.bodies.clone() };
+        let mut outputs =
+            b.step(step, &interleave(b, operands, tangents, &derived.operands)).into_iter();
+        Ok(deal(b, &derived.results, |_| outputs.next().expect("one output per tangent")))
+    }
+
+    fn derive(&mut self, step: &Step, mut operands: Vec<Pattern>) -> Result<Derived> {
+        loop {
+            let mut drafts = Vec::new();
+            for body in &step.bodies {
+                let b = Builder::new();
+                let (args, seeds) = deal(&b, &operands, |k| b.param(body.params()[k]));
+                let (results, tangents) = self.sweep(&b, body, &args, &seeds)?;
+                drafts.push((b, results, tangents));
+            }
+            let result = |k: usize| {
+                let patterns = drafts.iter().map(|(b, _, tangents)| pattern(b, &tangents[k]));
+                let start = step.is_loop().then(|| operands[step.axes() + k].clone());
+                patterns
+                    .chain(start)
+                    .reduce(|first, second| either(&first, &second))
+                    .unwrap_or_default()
+            };
+            let results: Vec<Pattern> = (0..drafts[0].1.len()).map(result).collect();
+            // What a trip adds to the carries' tangents, the next trip must be able to take in.
+            if step.is_loop() && operands[step.carries()] != results {
+                operands[step.carries()].clone_from_slice(&results);
+                continue;
+            }
+            let bodies = drafts
+                .iter()
+                .map(|(b, values, tangents)| b.finish(&interleave(b, values, tangents, &results)));
+            let derived = Step { kind: step.kind.clone(), bodies: bodies.collect() };
+            return Ok(Derived { step: derived, operands, results, _original: step.clone() });
+        }
+    }
+
+    fn external(
+        &mut self,
+        b: &Builder,
+        step: &Step,
+        external: &dyn External,
+        operands: &[Id],
+        tangents: &[Tangents],
+    ) -> Result<(Vec<Id>, Vec<Tangents>)> {
+        let chosen: Vec<bool> = tangents.iter().map(|tangents| !tangents.is_empty()).collect();
+        let is_float = |id: Id| b.ty(id).element.is_float();
+        match external.derivative(&step.bodies, &chosen)? {
+            Derivative::Body => self.sweep(b, &step.bodies[0], operands, tangents),
+            Derivative::Tangent(rule) => {
+                let floats = (0..operands.len()).filter(|&k| is_float(operands[k]));
+                let zeros = floats.clone().map(|k| term::plain(b, None, operands[k]));
+                let args: Vec<Id> = operands.iter().copied().chain(zeros).collect();
+                let seeds: Vec<_> = operands
+                    .iter()
+                    .map(|_| vec![])
+                    .chain(floats.map(|k| tangents[k].clone()))
+                    .collect();
+                let mut found = self.sweep(b, &rule, &args, &seeds)?.1.into_iter();
+                let results = b.step(step.clone(), operands);
+                let tangents = results
+                    .iter()
+                    .map(|&id| is_float(id).then(|| found.next()).flatten().unwrap_or_default());
+                Ok((results.clone(), tangents.collect()))
+            }
+            Derivative::Transpose(_) => {
+                let results = b.step(step.clone(), operands);
+                let mut found = vec![Tangents::new(); results.len()];
+                for direction in directions(tangents.iter().map(Vec::as_slice)) {
+                    let arg = |k: usize| {
+                        if chosen[k] {
+                            term::plain(b, find(&tangents[k], direction), operands[k])
+                        } else {
+                            operands[k]
+                        }
+                    };
+                    let outputs =
+                        b.step(step.clone(), &(0..operands.len()).map(arg).collect::<Vec<_>>());
+                    for (found, output) in
+                        found.iter_mut().zip(outputs).filter(|(_, output)| is_float(*output))
+                    {
+                        found.push((direction, Term::given(b, output)));
+                    }
+                }
+                Ok((results, found))
+            }
+        }
+    }
+}
+
+/// Adds sorted `terms` into the sorted `total`, with `spare` as working space.
+fn merge(
+    b: &Builder,
+    total: &mut Tangents,
+    terms: impl Iterator<Item = (u32, Term)>,
+    spare: &mut Tangents,
+) {
+    std::mem::swap(total, spare);
+    let mut earlier = spare.drain(..).peekable();
+    for (direction, term) in terms {
+        total.extend(std::iter::from_fn(|| earlier.next_if(|entry| entry.0 < direction)));
+        let same = earlier.next_if(|entry| entry.0 == direction);
+        total.push((direction, same.map_or(term, |entry| entry.1.plus(b, term))));
+    }
+    total.extend(earlier);
+}
+
+/// The tangent, along one direction, of a node that only moves values.
+fn movement(
+    b: &Builder,
+    f: &Function,
+    id: Id,
+    operands: &[Id],
+    tangent: impl Fn(usize) -> Option<Term>,
+) -> Option<Term> {
+    let encoded = |k: usize| encode(b, tangent(k), operands[k], Presence::Sometimes);
+    let array = match f.node(id) {
+        Node::Check(..) => return tangent(0),
+        Node::Load(_) => {
+            return Term::decode(b, b.load(encoded(0), operands[1]), Presence::Sometimes);
+        }
+        Node::Fill(_) => b.fill(operands[0], encoded(1)),
+        Node::Pack(_) => {
+            b.pack(f.ty(id).element, &(0..operands.len()).map(encoded).collect::<Vec<_>>())
+        }
+        Node::Write(mode, _) if mode != Write::Set && tangent(2).is_none() => encoded(0),
+        Node::Write(mode, _) => b.write(mode, encoded(0), operands[1], encoded(2)),
+        node => unreachable!("{node:?} does not move a float"),
+    };
+    Some(Term::new(array))
+}

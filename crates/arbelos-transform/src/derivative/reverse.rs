@@ -1,0 +1,309 @@
+//! Reverse mode. The cotangent of an array is an accumulator, threaded through whatever adds to it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arbelos_ir::{
+    Builder, Derivative, External, Function, Id, Node, Op, Result, Step, StepKind, Val, Write,
+};
+use rustc_hash::FxHashMap;
+
+use super::reverse_loops::Tape;
+use super::term::{self, ABSENT, Presence, Term, accumulate, encode};
+
+/// A function's own computation, added to a builder with what its reversal needs.
+pub(super) struct Primal<'p> {
+    b: &'p Builder,
+    f: &'p Function,
+    values: Vec<Id>,
+    /// The nodes that may vary with the chosen parameters.
+    active: Vec<bool>,
+    tapes: FxHashMap<Id, Tape>,
+}
+
+impl<'p> Primal<'p> {
+    /// Adds `f(args)` to `b`, taking the nodes in `known` as given.
+    pub fn record(
+        b: &'p Builder,
+        f: &'p Function,
+        args: &[Id],
+        chosen: &[bool],
+        known: &FxHashMap<Id, Id>,
+    ) -> Self {
+        let mut values = args.to_vec();
+        values.resize(f.node_count(), Id(0));
+        let (mut active, mut tapes) = (Vec::with_capacity(f.node_count()), FxHashMap::default());
+        for id in f.ids() {
+            let is_varied = f.operands(id).iter().any(|operand| active[operand.index()]);
+            active.push(match f.node(id) {
+                Node::Param(k) => chosen[k as usize] && f.ty(id).element.is_float(),
+                Node::Step(_) => is_varied,
+                Node::Op(Op::Detach, _) => false,
+                _ => is_varied && f.ty(id).element.is_float(),
+            });
+            match (f.node(id), known.get(&id)) {
+                (_, Some(&value)) => values[id.index()] = value,
+                (Node::Step(index), _)
+                    if is_varied
+                        && matches!(f.step(index).kind, StepKind::For | StepKind::While) =>
+                {
+                    let operands: Vec<Id> =
+                        f.operands(id).iter().map(|id| values[id.index()]).collect();
+                    let (outputs, tape) = Tape::record(b, f.step(index), &operands);
+                    f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
+                    tapes.insert(id, tape);
+                }
+                _ => b.copy(f, id, &mut values),
+            }
+        }
+        Primal { b, f, values, active, tapes }
+    }
+
+    pub fn results(&self) -> Vec<Id> {
+        self.f.results().iter().map(|id| self.values[id.index()]).collect()
+    }
+}
+
+/// A step about to be reversed.
+pub(super) struct Site<'s> {
+    pub b: &'s Builder,
+    pub operands: Vec<Id>,
+    pub active: Vec<bool>,
+    /// The cotangents of the results.
+    pub seeds: Vec<Option<Term>>,
+    /// For array operands, the cotangents so far. The reversal returns them with its own added.
+    pub totals: Vec<Option<Term>>,
+}
+
+/// The reversal of a call or a branch: from operands, seeds and totals to the operands' cotangents.
+struct Adjoint {
+    step: Step,
+    results: Vec<Presence>,
+    /// Keeps the addresses in the key from being reused.
+    _original: Step,
+}
+
+#[derive(Default)]
+pub(super) struct Reverse {
+    adjoints: FxHashMap<(Vec<*const Function>, Vec<bool>, Vec<Presence>), Rc<Adjoint>>,
+}
+
+impl Reverse {
+    /// The cotangents of the parameters, given those of the results. They are added to `totals`,
+    /// which may be empty.
+    pub fn sweep(
+        &mut self,
+        primal: &Primal,
+        seeds: &[Option<Term>],
+        totals: &[Option<Term>],
+    ) -> Result<Vec<Option<Term>>> {
+        let Primal { b, f, values, active, .. } = primal;
+        let at = |id: Id| values[id.index()];
+        let mut terms = totals.to_vec();
+        terms.resize(f.node_count(), None);
+        let add = |terms: &mut [Option<Term>], id: Id, term: Option<Term>| {
+            accumulate(b, &mut terms[id.index()], term.filter(|_| active[id.index()]));
+        };
+        let element = |array: Term, index: Id| {
+            Term::decode(b, b.load(array.value, index), Presence::Sometimes)
+        };
+        f.results().iter().zip(seeds).for_each(|(&result, &seed)| add(&mut terms, result, seed));
+        for id in f.ids().skip(f.params().len()).rev() {
+            match (f.node(id), terms[id.index()]) {
+                (Node::Step(index), _)
+                    if f.outputs(id).any(|(_, output)| terms[output.index()].is_some()) =>
+                {
+                    let (step, operands) = (f.step(index), f.operands(id));
+                    let mut seeds = vec![None; step.result_types().len()];
+                    f.outputs(id).for_each(|(k, output)| seeds[k] = terms[output.index()]);
+                    let total = |(k, id): (usize, &Id)| {
+                        terms[id.index()]
+                            .take_if(|_| f.ty(*id).is_array() && !step.carries().contains(&k))
+                    };
+                    let site = Site {
+                        b,
+                        operands: operands.iter().map(|&id| at(id)).collect(),
+                        active: operands.iter().map(|id| active[id.index()]).collect(),
+                        seeds,
+                        totals: operands.iter().enumerate().map(total).collect(),
+                    };
+                    let found = match &step.kind {
+                        StepKind::Call | StepKind::Branch => self.call(step, &site)?,
+                        StepKind::External(external) => self.external(step, &**external, &site)?,
+                        StepKind::Map(_) => self.map(step, &site)?,
+                        StepKind::For | StepKind::While => self.replay(&primal.tapes[&id], site)?,
+                    };
+                    // An array passed twice gets its total back before anything is added to it.
+                    operands
+                        .iter()
+                        .zip(found)
+                        .for_each(|(&operand, term)| add(&mut terms, operand, term));
+                }
+                (Node::Op(op, operands), Some(term)) => {
+                    let x: [Val; 3] = operands.map(|operand| b.val(at(operand)));
+                    for (k, &operand) in
+                        f.operands(id).iter().enumerate().filter(|(_, id)| active[id.index()])
+                    {
+                        let partial = op.partial(&x, b.val(at(id)), k);
+                        add(
+                            &mut terms,
+                            operand,
+                            partial
+                                .and_then(|partial| term.scale(b, partial, f.ty(operand).element)),
+                        );
+                    }
+                }
+                (Node::Check(_, [value, _]), term) => add(&mut terms, value, term),
+                (Node::Load([array, index]), term @ Some(_)) => {
+                    let total = encode(b, terms[array.index()], at(array), Presence::Sometimes);
+                    let term = encode(b, term, at(id), Presence::Sometimes);
+                    terms[array.index()] =
+                        Some(Term::new(b.write(Write::Add, total, at(index), term)));
+                }
+                (Node::Write(mode, [array, index, value]), Some(mut term)) => {
+                    add(&mut terms, value, element(term, at(index)));
+                    if mode == Write::Set {
+                        term.value = b.write(
+                            mode,
+                            term.value,
+                            at(index),
+                            b.number(f.ty(id).element, ABSENT),
+                        );
+                    }
+                    add(&mut terms, array, Some(term));
+                }
+                (Node::Pack(_), Some(term)) => {
+                    for (k, &scalar) in f.operands(id).iter().enumerate() {
+                        add(&mut terms, scalar, element(term, b.index(k).id));
+                    }
+                }
+                (Node::Fill([len, value]), Some(term)) => {
+                    let start = b.fill(b.int(1), b.number(f.ty(id).element, ABSENT));
+                    let sum = b.map(&[at(len)], start, |scope, index, sum| {
+                        sum.write(
+                            Write::Add,
+                            scope.index(0),
+                            b.val(term.value).within(scope).load(index[0]),
+                        )
+                    });
+                    add(&mut terms, value, element(Term::new(sum), b.int(0)));
+                }
+                _ => {}
+            }
+        }
+        terms.truncate(f.params().len());
+        Ok(terms)
+    }
+
+    fn call(&mut self, step: &Step, site: &Site) -> Result<Vec<Option<Term>>> {
+        let b = site.b;
+        let given = site.seeds.iter().chain(&site.totals);
+        let presences = given.clone().map(|&term| Presence::of(b, term)).collect();
+        let key = (step.bodies.iter().map(Arc::as_ptr).collect(), site.active.clone(), presences);
+        let adjoint = match self.adjoints.get(&key) {
+            Some(adjoint) => adjoint.clone(),
+            None => {
+                let adjoint = Rc::new(self.adjoint(step, &site.active, &key.2)?);
+                self.adjoints.entry(key).or_insert(adjoint).clone()
+            }
+        };
+        let given = given
+            .flatten()
+            .map(|&term| encode(b, Some(term), term.value, Presence::of(b, Some(term))));
+        let operands: Vec<Id> = site.operands.iter().copied().chain(given).collect();
+        let mut outputs = b.step(adjoint.step.clone(), &operands).into_iter();
+        let term = |&presence: &Presence| match presence {
+            Presence::Never => None,
+            _ => Term::decode(b, outputs.next()?, presence),
+        };
+        Ok(adjoint.results.iter().map(term).collect())
+    }
+
+    fn adjoint(&mut self, step: &Step, active: &[bool], given: &[Presence]) -> Result<Adjoint> {
+        let mut drafts = Vec::new();
+        for body in &step.bodies {
+            let b = Builder::new();
+            let args = b.params(body.params());
+            let types = body.result_types().into_iter().chain(body.params().iter().copied());
+            let receive = |(ty, &presence)| {
+                (presence != Presence::Never).then(|| Term::decode(&b, b.param(ty), presence))
+            };
+            let given: Vec<Option<Term>> =
+                types.zip(given).map(receive).map(Option::flatten).collect();
+            let (seeds, totals) = given.split_at(body.results().len());
+            let terms = self.sweep(
+                &Primal::record(&b, body, &args, active, &Default::default()),
+                seeds,
+                totals,
+            )?;
+            drafts.push((b, args, terms));
+        }
+        let presence = |k: usize| {
+            drafts.iter().map(|(b, _, terms)| Presence::of(b, terms[k])).reduce(Presence::either)
+        };
+        let results: Vec<Presence> = (0..active.len()).filter_map(presence).collect();
+        let finish = |(b, args, terms): &(Builder, Vec<Id>, Vec<Option<Term>>)| {
+            let present = (0..args.len()).filter(|&k| results[k] != Presence::Never);
+            b.finish(&present.map(|k| encode(b, terms[k], args[k], results[k])).collect::<Vec<_>>())
+        };
+        let bodies = drafts.iter().map(finish).collect();
+        Ok(Adjoint {
+            step: Step { kind: step.kind.clone(), bodies },
+            results,
+            _original: step.clone(),
+        })
+    }
+
+    fn external(
+        &mut self,
+        step: &Step,
+        external: &dyn External,
+        site: &Site,
+    ) -> Result<Vec<Option<Term>>> {
+        let Site { b, operands, active, seeds, totals } = site;
+        let types = step.result_types();
+        let float_results = (0..types.len()).filter(|&k| types[k].element.is_float());
+        let mut found = totals.clone();
+        match external.derivative(&step.bodies, active)? {
+            Derivative::Body => {
+                return self.sweep(
+                    &Primal::record(b, &step.bodies[0], operands, active, &Default::default()),
+                    seeds,
+                    totals,
+                );
+            }
+            Derivative::Tangent(rule) => {
+                let floats: Vec<usize> =
+                    (0..operands.len()).filter(|&k| b.ty(operands[k]).element.is_float()).collect();
+                let zeros = floats.iter().map(|&k| term::plain(b, None, operands[k]));
+                let args: Vec<Id> = operands.iter().copied().chain(zeros).collect();
+                let chosen: Vec<bool> = operands
+                    .iter()
+                    .map(|_| false)
+                    .chain(floats.iter().map(|&k| active[k]))
+                    .collect();
+                let totals: Vec<_> = operands
+                    .iter()
+                    .map(|_| None)
+                    .chain(floats.iter().map(|&k| totals[k]))
+                    .collect();
+                let seeds: Vec<_> = float_results.map(|k| seeds[k]).collect();
+                let terms = self.sweep(
+                    &Primal::record(b, &rule, &args, &chosen, &Default::default()),
+                    &seeds,
+                    &totals,
+                )?;
+                floats.iter().zip(&terms[operands.len()..]).for_each(|(&k, &term)| found[k] = term);
+            }
+            Derivative::Transpose(transpose) => {
+                let seeds = float_results.map(|k| term::plain(b, seeds[k], b.zero(types[k])));
+                let outputs = b
+                    .inline(&transpose, &operands.iter().copied().chain(seeds).collect::<Vec<_>>());
+                for (k, output) in (0..operands.len()).filter(|&k| active[k]).zip(outputs) {
+                    accumulate(b, &mut found[k], Some(Term::given(b, output)));
+                }
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,62 @@
+//! Transforms from IR to IR: derivatives, fusion, and the reshaping of maps for parallel runs.
+//!
+//! ```
+//! use arbelos_ir::{Builder, Element, Type, Value, interpret};
+//! use arbelos_transform::pull_back;
+//!
+//! let b = Builder::new();
+//! let x = b.val(b.param(Type::scalar(Element::F64)));
+//! let cube = b.finish(&[(x * x * x).id]);
+//!
+//! let b = Builder::new();
+//! let args = b.params(cube.params());
+//! let one = b.number(Element::F64, 1.0);
+//! let (_, gradient) = pull_back(&b, &cube, &args, &[true], &[Some(one)])?;
+//! let slope = interpret(&b.finish(&gradient), vec![Value::from(2.0)], &|| Ok(()))?;
+//! assert_eq!(slope[0].bits(), 12f64.to_bits());
+//! # Ok::<(), arbelos_ir::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod affine;
+mod derivative;
+mod footprint;
+mod fuse;
+mod nests;
+mod rewrite;
+mod sums;
+
+use std::sync::Arc;
+
+use arbelos_ir::{Function, Step, StepKind, simplify};
+
+pub use derivative::{Matrix, jacobian, pull_back, push_forward};
+pub use footprint::Footprint;
+
+/// Inlines, fuses and simplifies, keeping every derivative rule.
+pub fn optimise(f: &Arc<Function>) -> Arc<Function> {
+    let f = simplify(f);
+    if rewrite::has_step(&f, |step| matches!(step.kind, StepKind::Map(_))) {
+        simplify(&fuse::fuse(&f))
+    } else {
+        f
+    }
+}
+
+/// The program that every back end runs. Its sums have their final order, so back ends agree to
+/// the bit without knowing of each other. It can no longer be differentiated.
+pub fn prepare(f: &Arc<Function>) -> Arc<Function> {
+    let has_rule = |step: &Step| matches!(step.kind, StepKind::External(_)) && !step.is_opaque();
+    let mut f = f.clone();
+    if rewrite::has_step(&f, has_rule) {
+        f = rewrite::steps(&f, |b, step, operands| match has_rule(&step) {
+            true => b.step(Step::new(StepKind::Call, step.bodies[0].clone()), operands),
+            false => b.step(step, operands),
+        });
+    }
+    f = optimise(&f);
+    if rewrite::has_step(&f, |step| matches!(step.kind, StepKind::Map(_))) {
+        f = rewrite::steps(&rewrite::steps(&f, sums::separate), nests::merge);
+    }
+    f
+}
