@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arbelos_ir::{Buffer, Node, Result, Type, fail};
+use arbelos_ir::{Buffer, Id, Node, Result, Type, fail};
 use rustc_hash::FxBuildHasher;
 
 use crate::Dtype;
@@ -72,6 +72,8 @@ pub struct Array {
     pub(crate) trace: Arc<Trace>,
     pub(crate) slot: usize,
     pub(crate) layout: Layout,
+    /// For a view through a traced index: a value of that trace, which adds to every position.
+    pub(crate) shift: Option<(Arc<Trace>, Id)>,
     pub(crate) dtype: Dtype,
     pub(crate) weak: bool,
     pub(crate) read_only: bool,
@@ -201,6 +203,11 @@ impl Array {
         Spec { shape: self.layout.shape.clone(), dtype: self.dtype, weak: self.weak }
     }
 
+    /// Whether the elements lie side by side in their storage, in row-major order.
+    pub fn is_contiguous(&self) -> bool {
+        Layout { offset: 0, ..self.layout.clone() }.is_whole(self.size())
+    }
+
     /// Whether a write to one of the two might change the other.
     pub fn shares_storage(&self, other: &Array) -> bool {
         Arc::ptr_eq(&self.trace, &other.trace) && self.slot == other.slot
@@ -220,7 +227,7 @@ impl Array {
                     |&id| if let Node::Const(_, bits) = cx.node(id) { Some(bits) } else { None };
                 return Ok(cx.scalars(self)?.iter().map(bits).collect());
             }
-            let Node::Table(table) = cx.node(cx.storage(self)?) else { return Ok(None) };
+            let (Node::Table(table), None) = (cx.node(cx.storage(self)?), &self.shift) else { return Ok(None) };
             Ok(self
                 .layout
                 .positions()

@@ -40,13 +40,13 @@ fn read_row(scope: &Scope, source: &Source, spec: &Spec, index: Val) -> Vec<Id> 
             .collect();
     }
     let extents: Vec<Id> = spec.shape.iter().map(|&len| scope.index(len).id).collect();
-    let source = Source { id: scope.import(source.id), layout: row };
+    let source = source.within(scope);
     vec![scope.map(
         &extents,
         scope.zeros(spec.dtype.element(), spec.size()),
         |inner, indices, copy| {
             let element =
-                source.at(inner, start.within(inner) + source.layout.position(inner, indices));
+                source.at(inner, start.within(inner) + row.position(inner, indices));
             copy.write(
                 Write::Put,
                 Layout::contiguous(&spec.shape).position(inner, indices),

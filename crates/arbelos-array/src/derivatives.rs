@@ -77,14 +77,13 @@ fn reverse(
     Ok((cx.arrays_of(&f.outputs, results), cx.arrays_of(&strong(&f.inputs), gradient)))
 }
 
-/// The gradient of `body`'s results weighted by `cotangents`, one array for each argument.
+/// The gradient of `body`'s results weighted by `cotangents`, one array for each argument. The
+/// cotangents are asked for once `body` has run.
 pub fn vjp(
     args: &[Array],
-    cotangents: &[Array],
-    body: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>,
-) -> Result<Vec<Array>> {
+    cotangents: impl FnOnce() -> Result<Vec<Array>>, body: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>, ) -> Result<Vec<Array>> {
     let (f, args) = trace_real(args, body)?;
-    let cotangents = matching("cotangent", cotangents, &f.outputs)?;
+    let cotangents = matching("cotangent", &cotangents()?, &f.outputs)?;
     record(|cx| Ok(reverse(cx, &f, &args, &cotangents)?.1))
 }
 

@@ -3,7 +3,7 @@
 use arbelos_ir::{Fault, Node, Result, Val, Write, fail};
 use smallvec::SmallVec;
 
-use crate::layout::{Layout, broadcast_shapes, size};
+use crate::layout::{broadcast_shapes, size};
 use crate::recorder::record;
 use crate::storage::{Ids, Source};
 use crate::{Array, Dtype, MAX_UNROLLED};
@@ -106,19 +106,18 @@ impl Array {
         record(|cx| {
             cx.check_writable(self)?;
             if self.size() <= MAX_UNROLLED {
-                cx.set_elements(self, self.layout.positions().zip(cx.scalars(&value)?));
-                return Ok(());
+                return cx.set_elements(self, self.layout.positions().zip(cx.scalars(&value)?));
             }
             let storage = cx.storage(self)?;
-            if cx.ty(storage).fixed_len().is_some_and(|len| self.layout.is_whole(len)) {
+            if cx.is_whole(self, storage) {
                 cx.set_storage(self, cx.buffer(&value)?);
                 return Ok(());
             }
-            let (source, target): (_, &Layout) = (cx.source(&value)?, &self.layout);
+            let (source, shift) = (cx.source(&value)?, cx.val(cx.shift(self)?.unwrap_or(cx.int(0))));
             let storage = cx.map(&cx.extents(self.shape()), storage, |scope, indices, array| {
                 array.write(
                     Write::Set,
-                    target.position(scope, indices),
+                    self.layout.position(scope, indices) + shift.within(scope),
                     source.read(scope, indices),
                 )
             });

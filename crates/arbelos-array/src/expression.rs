@@ -1,7 +1,7 @@
 //! Looking into traced values: what they depend on, and how they read as formulas.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
+
 use std::sync::Arc;
 
 use arbelos_ir::{Buffer, Id, Node, Op, Result, Value, interpret};
@@ -90,7 +90,7 @@ fn write_formula(cx: &Context, id: Id, depth: usize, text: &mut String) {
     }
     let (open, separator, close) = match (cx.recorder.labels.borrow().get(&id), cx.node(id)) {
         (Some((name, None)), _) => return text.push_str(name),
-        (Some((name, Some(position))), _) => return drop(write!(text, "{name}_{position}")),
+        (Some((name, Some(position))), _) => return text.push_str(&format!("{name}_{position}")),
         (_, Node::Const(element, bits)) => return text.push_str(&element.display(bits)),
         (_, Node::Op(op, _)) => {
             match [(Op::Add, "+"), (Op::Sub, "-"), (Op::Mul, "*"), (Op::Div, "/")]
@@ -102,7 +102,7 @@ fn write_formula(cx: &Context, id: Id, depth: usize, text: &mut String) {
             }
         }
         (_, Node::Load(_)) => (String::new(), "[", "]"),
-        _ => return drop(write!(text, "%{}", id.0)),
+        _ => return text.push_str(&format!("%{}", id.0)),
     };
     text.push_str(&open);
     for (k, &operand) in cx.function().operands(id).iter().enumerate() {

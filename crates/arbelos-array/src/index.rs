@@ -175,9 +175,22 @@ impl Array {
         let padded = |array: &Array, trailing: usize| {
             array.with_shape(&[array.shape(), &vec![1; trailing]].concat())
         };
-        let mut total = Array::int(layout.offset)?;
+        let mut total = record(|cx| {
+            let shift = cx.val(cx.shift(self)?.unwrap_or(cx.int(0))) + layout.offset;
+            Ok(cx.array_of_scalars(&[], Dtype::I64, Ids::from_elem(shift.id, 1)))
+        })?;
         for offset in &offsets {
-            total = Ufunc::Add.apply(&[&total, &padded(offset, after)?])?;
+            total = Ufunc::Add.apply(&[&total, &padded(offset, after)?])?; }
+        if picked.is_empty() {
+            return record(|cx| {
+                let (position, view) = (cx.scalars(&total)?[0], self.view(layout));
+                let offset = cx.count(position);
+                let shift = offset.is_none().then(|| (cx.trace.clone(), position));
+                // The layout keeps an offset at which no position is negative.
+                let offset = offset.unwrap_or(view.layout.offset);
+                let shift = shift.map(|(trace, id)| (trace, (cx.val(id) - offset).id));
+                Ok(Selection::View(Array { shift, layout: Layout { offset, ..view.layout }, ..view }))
+            });
         }
         for (axis, (&len, &stride)) in layout.shape.iter().zip(&layout.strides).enumerate() {
             let trailing =
@@ -191,7 +204,7 @@ impl Array {
         Ok(Selection::Scattered(total))
     }
 
-    /// `self[indices]`: a view, or a copy if any index is an array.
+    /// `self[indices]`: a view, or a copy if any index is a mask or has axes.
     pub fn get(&self, indices: &[Index]) -> Result<Array> {
         let positions = match self.selection(indices)? {
             Selection::View(view) => return Ok(view),
@@ -201,9 +214,7 @@ impl Array {
             positions.shape(),
             (positions.size() <= MAX_UNROLLED).then(|| positions.known()).transpose()?.flatten(),
         );
-        let picked = record(|cx| {
-            if let Some(known) = known {
-                return Ok(cx.array_of_scalars(
+        record(|cx| { if let Some(known) = known { return Ok(cx.array_of_scalars(
                     shape,
                     self.dtype,
                     cx.elements(self, known.iter().map(|bits| bits as usize))?,
@@ -223,10 +234,7 @@ impl Array {
                 cx.val(storage).within(scope).load(source.read(scope, indices))
             })?;
             Ok(cx.array_of_buffer(shape, self.dtype, buffer))
-        })?;
-        // NumPy gives a view for a plain integer. A write through this copy would be lost, so it is refused.
-        let is_plain = |index: &Index| !matches!(index, Index::Array(array) if array.ndim() > 0 || array.dtype == Dtype::Bool);
-        Ok(Array { read_only: indices.iter().all(is_plain) && picked.ndim() > 0, ..picked })
+        })
     }
 
     /// `self[indices] = value`. Where an index repeats, the last value stays.
@@ -313,7 +321,7 @@ impl Array {
                             + cx.val(value))
                         .id;
                     }
-                    cx.set_elements(self, [(position, value)].into_iter());
+                    cx.set_elements(self, [(position, value)].into_iter())?;
                 }
                 return Ok(());
             }

@@ -30,11 +30,13 @@ pub mod linalg;
 mod product;
 mod recorder;
 mod reduce;
+mod sort;
 mod storage;
 mod traced;
 mod ufunc;
 mod view;
 
+pub use arbelos_transform::optimise;
 pub use array::{Array, MAX_UNROLLED, Spec};
 pub use control::{cond, scan, vmap, while_loop};
 pub use derivatives::{jacobian, jvp, value_and_grad, vjp};

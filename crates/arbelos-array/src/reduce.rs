@@ -4,7 +4,7 @@ use arbelos_ir::{Result, Scope, StepKind, Val, Write, fail};
 
 use crate::layout::{self, Layout, Shape, size};
 use crate::recorder::record;
-use crate::storage::{Ids, Source, check_len};
+use crate::storage::{Ids, check_len};
 use crate::{Array, Dtype, MAX_UNROLLED, Ufunc, concatenate, sum_of_products};
 
 /// A long reduction with few results is cut into runs of this many elements...
@@ -135,7 +135,7 @@ impl Array {
                     let total = steps.val(steps.bind(first.id));
                     let kept = running
                         .then(|| steps.val(steps.bind(results.write(Write::Put, to, first).id)));
-                    let inner = Source { id: row.import(source.id), layout: source.layout.clone() };
+                    let inner = source.within(row);
                     let next =
                         inner.at(&steps, from.within(&steps) + step * source.layout.strides[last]);
                     let total: Val = dtype.wrap(ufunc.formula(&[total, next]));

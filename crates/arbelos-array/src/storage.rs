@@ -25,13 +25,22 @@ pub(crate) enum Storage {
 pub(crate) struct Source {
     pub id: Id,
     pub layout: Layout,
+    shift: Option<Id>,
 }
 
 impl Source {
+    /// This source, for reading from a scope inside `scope`.
+    pub fn within(&self, scope: &Scope) -> Source {
+        let shift = self.shift.map(|shift| scope.import(shift));
+        Source { id: scope.import(self.id), layout: self.layout.clone(), shift }
+    }
+
+
     /// The element at a position in the storage.
     pub fn at<'s>(&self, scope: &'s Scope, position: Val<'s>) -> Val<'s> {
         let source = scope.val(scope.import(self.id));
-        if scope.ty(source.id).is_array() { source.load(position) } else { source }
+        if !scope.ty(source.id).is_array() { return source; }
+source.load(self.shift.map_or(position, |shift| position + scope.val(scope.import(shift))))
     }
 
     /// The element at these indices.
@@ -55,8 +64,7 @@ impl Context<'_> {
         Array {
             trace,
             slot,
-            layout: Layout::contiguous(shape),
-            dtype,
+            layout: Layout::contiguous(shape), shift: None, dtype,
             weak: false,
             read_only: false,
         }
@@ -97,8 +105,18 @@ impl Context<'_> {
         Ok(all)
     }
 
-    /// The elements at these positions of an array's storage.
+    /// What a traced index adds to an array's positions.
+    pub fn shift(&self, array: &Array) -> Result<Option<Id>> {
+        let fetch = |(trace, id): &(_, Id)| Ok(self.fetch(trace, |_| Ok([*id]))?[0]);
+        array.shift.as_ref().map(fetch).transpose()
+    }
+
+    /// The elements at these positions of an array's layout.
     pub fn elements(&self, array: &Array, positions: impl Iterator<Item = usize>) -> Result<Ids> {
+        if let Some(shift) = self.shift(array)? {
+            let (storage, shift) = (self.val(self.storage(array)?), self.val(shift));
+            return Ok(positions.map(|position| storage.load(shift + position as i64).id).collect());
+        }
         self.fetch(&array.trace, |cx| {
             Ok(match &cx.recorder.storages.borrow()[array.slot] {
                 Storage::Scalars(scalars) => positions.map(|position| scalars[position]).collect(),
@@ -143,14 +161,20 @@ impl Context<'_> {
             true => self.elements(array, [*offset as usize].into_iter())?[0],
             false => self.storage(array)?,
         };
-        let id = if let Node::Fill([_, value]) = self.node(id) { value } else { id };
-        Ok(Source { id, layout: array.layout.clone() })
+        let shift = self.shift(array)?;
+let id = if let (Node::Fill([_, value]), None) = (self.node(id), shift) { value } else { id };
+Ok(Source { id, layout: array.layout.clone(), shift })
+    }
+
+    /// Whether an array's elements are all those of its `storage`, in order.
+    pub fn is_whole(&self, array: &Array, storage: Id) -> bool {
+        array.shift.is_none() && self.ty(storage).fixed_len().is_some_and(|len| array.layout.is_whole(len))
     }
 
     /// An IR array of just this array's elements, in row-major order.
     pub fn buffer(&self, array: &Array) -> Result<Id> {
         let storage = self.storage(array)?;
-        if self.ty(storage).fixed_len().is_some_and(|len| array.layout.is_whole(len)) {
+        if self.is_whole(array, storage) {
             return Ok(storage);
         }
         let source = self.source(array)?;
@@ -194,14 +218,19 @@ impl Context<'_> {
         Ok(())
     }
 
-    /// Assigns to positions of an array's storage.
-    pub fn set_elements(&self, array: &Array, elements: impl Iterator<Item = (usize, Id)>) {
+    /// Assigns to positions of an array's layout.
+    pub fn set_elements(&self, array: &Array, elements: impl Iterator<Item = (usize, Id)>) -> Result<()> {
+        if let Some(shift) = self.shift(array)? {
+            let write = |storage, (position, value)| self.write(Write::Set, storage, (self.val(shift) + position as i64).id, value);
+            self.set_storage(array, elements.fold(self.storage(array)?, write));
+            return Ok(());
+        }
         match &mut self.recorder.storages.borrow_mut()[array.slot] {
             Storage::Scalars(scalars) => {
                 elements.for_each(|(position, value)| scalars[position] = value)
             }
-            Storage::Buffer(_, assigned) => assigned.extend(elements),
-        }
+            Storage::Buffer(_, assigned) => assigned.extend(elements), }
+Ok(())
     }
 
     /// Replaces an array's whole storage.

@@ -45,6 +45,17 @@ pub struct Values<'a> {
 }
 
 impl<'a> Values<'a> {
+    /// Adds an array, as one scalar per element if it has up to `max_unrolled` of them.
+    #[inline]
+    pub fn push(&mut self, array: Buffer<'a>, max_unrolled: usize) {
+        match (array.len() <= max_unrolled, array.element().size()) {
+            (true, 8) => self.scalars.extend(array.bytes().as_chunks().0.iter().copied().map(u64::from_ne_bytes)),
+            (true, _) => self.scalars.extend(array.iter()),
+            (false, _) => self.arrays.push(array),
+        }
+    }
+
+
     fn split(values: Vec<Value<'a>>) -> Self {
         let mut split = Values::default();
         for value in values {

@@ -1,0 +1,55 @@
+//! `arbelos._core`: the part of the Python package that is on the path of every call or operation.
+//!
+//! A cached call stays here from end to end: `dispatch` walks the arguments (`tree`, `key`), finds
+//! a `program`, runs it, and builds NumPy arrays (`ndarray`). While tracing, `traced` and `operand`
+//! turn Python's operators into the array layer's. NumPy's signatures are left to Python.
+
+mod dispatch;
+mod errors;
+mod key;
+mod ndarray;
+mod operand;
+mod primitives;
+mod program;
+mod traced;
+mod transforms;
+mod tree;
+
+use pyo3::prelude::*;
+
+/// An attribute of a Python module, imported on first use.
+macro_rules! python {
+    ($py:expr, $module:literal, $name:literal) => {{
+        static ITEM: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
+        ITEM.import($py, $module, $name)
+    }};
+}
+use python;
+
+type Object<'py> = Bound<'py, PyAny>;
+
+#[pymodule]
+mod _core {
+    #[pymodule_export]
+    use crate::dispatch::Dispatcher;
+    #[pymodule_export]
+    use crate::primitives::{
+        accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, concatenate, copy,
+        dependencies, diagonal, formulas, full, is_contiguous, is_tracing, is_weak, known, label, matmul, permute,
+        reduce, reshape, select, shares_storage, sort, stop_gradient, sum_of_products, symbol,
+        ufunc_names, windows, with_weak,
+    };
+    #[pymodule_export]
+    use crate::program::{Program, backends};
+    #[pymodule_export]
+    use crate::traced::TracedArray;
+    #[pymodule_export]
+    use crate::transforms::{
+        callback, cond, custom_jvp, jacobian, jvp, scan, value_and_grad, vjp, vmap, while_loop,
+    };
+    #[pymodule_export]
+    use crate::tree::{TreeDef, flatten, register_fields, register_node};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,228 @@
+//! Reading NumPy arrays and Python numbers, and making NumPy arrays.
+
+use std::ffi::c_int;
+use std::ptr::null_mut;
+
+use arbelos_array::{Dtype, Spec};
+use arbelos_ir::{Buffer, Element, ErrorKind};
+use numpy::npyffi::{self, NPY_TYPES, PY_ARRAY_API};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyFloat, PyInt};
+
+use crate::errors::{Outcome, raise};
+use crate::{Object, python};
+
+/// Each type with NumPy's kind, size and number for it.
+const TYPES: [(Dtype, u8, usize, NPY_TYPES); 10] = {
+    use NPY_TYPES::*;
+    let int64 = if size_of::<std::ffi::c_long>() == 8 { NPY_LONG } else { NPY_LONGLONG };
+    [
+        (Dtype::F64, b'f', 8, NPY_DOUBLE),
+        (Dtype::I64, b'i', 8, int64),
+        (Dtype::F32, b'f', 4, NPY_FLOAT),
+        (Dtype::Bool, b'b', 1, NPY_BOOL),
+        (Dtype::I32, b'i', 4, NPY_INT),
+        (Dtype::U32, b'u', 4, NPY_UINT),
+        (Dtype::I16, b'i', 2, NPY_SHORT),
+        (Dtype::U16, b'u', 2, NPY_USHORT),
+        (Dtype::I8, b'i', 1, NPY_BYTE),
+        (Dtype::U8, b'u', 1, NPY_UBYTE),
+    ]
+};
+
+fn type_number(dtype: Dtype) -> c_int {
+    TYPES.iter().find(|entry| entry.0 == dtype).map_or(-1, |entry| entry.3 as c_int)
+}
+
+/// The type that holds `dtype` at run time.
+fn storage(dtype: Dtype) -> Dtype {
+    if dtype.element() == Element::I64 { Dtype::I64 } else { dtype }
+}
+
+pub(crate) fn descriptor(py: Python<'_>, dtype: Dtype) -> Bound<'_, PyArrayDescr> {
+    // SAFETY: NumPy returns a new reference to the descriptor of a built-in type.
+    unsafe {
+        let descriptor = PY_ARRAY_API.PyArray_DescrFromType(py, type_number(dtype));
+        Bound::from_owned_ptr(py, descriptor.cast()).cast_into_unchecked()
+    }
+}
+
+pub(crate) fn dtype_of(descriptor: &Bound<PyArrayDescr>) -> Outcome<Dtype> {
+    let (kind, size) = (descriptor.kind(), descriptor.itemsize());
+    match TYPES.iter().find(|entry| (entry.1, entry.2) == (kind, size)) {
+        Some(entry) => Ok(entry.0),
+        None if kind == b'c' => raise(
+            ErrorKind::Trace,
+            "complex numbers are not supported.\nKeep the real and imaginary parts in separate arrays.",
+        ),
+        None => raise(
+            ErrorKind::Trace,
+            format!("the dtype {descriptor} is not supported.\nConvert to float64, float32, int64 or bool."),
+        ),
+    }
+}
+
+/// Numbers that are there now.
+pub(crate) struct Concrete<'py> {
+    pub dtype: Dtype,
+    pub form: Form,
+    data: Data<'py>,
+}
+
+enum Data<'py> {
+    Bits(u64),
+    /// In C order, and of the type that holds `dtype`.
+    Array(Bound<'py, PyUntypedArray>),
+}
+
+/// The kinds of value that NumPy treats differently.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    /// A Python number, which takes the type of the array beside it.
+    Weak,
+    /// A NumPy scalar, which `+=` replaces.
+    Scalar,
+    /// An array, which `+=` changes.
+    Array,
+}
+
+impl<'py> Concrete<'py> {
+    /// A Python number, or an array of exactly NumPy's class that holds no objects.
+    #[inline]
+    pub fn plain(value: &Object<'py>) -> Outcome<Option<Self>> {
+        let weak = |dtype, bits| Ok(Some(Concrete { dtype, form: Form::Weak, data: Data::Bits(bits) }));
+        if let Ok(number) = value.cast_exact::<PyFloat>() {
+            weak(Dtype::F64, number.value().to_bits())
+        } else if let Ok(array) = value.cast_exact::<PyUntypedArray>() {
+            Self::array(array, Form::Array)
+        } else if value.is_exact_instance_of::<PyInt>() {
+            match value.extract::<i64>() {
+                Ok(number) => weak(Dtype::I64, number as u64),
+                Err(_) => raise(ErrorKind::Overflow, "a Python integer is too large for int64"),
+            }
+        } else if let Ok(truth) = value.cast_exact::<PyBool>() {
+            weak(Dtype::Bool, truth.is_true().into())
+        } else if value.get_type().is(python!(value.py(), "numpy", "float64")?) {
+            let data = Data::Bits(value.extract::<f64>()?.to_bits());
+            Ok(Some(Concrete { dtype: Dtype::F64, form: Form::Scalar, data }))
+        } else if value.is_instance(python!(value.py(), "numpy", "generic")?)? {
+            let array = python!(value.py(), "numpy", "asarray")?.call1((value,))?;
+            Self::array(array.cast().map_err(PyErr::from)?, Form::Scalar)
+        } else {
+            Ok(None)
+        }
+    }
+
+    #[inline]
+    fn array(array: &Bound<'py, PyUntypedArray>, form: Form) -> Outcome<Option<Self>> {
+        let given = array.dtype();
+        if given.kind() == b'O' {
+            return Ok(None);
+        }
+        let dtype = dtype_of(&given)?;
+        let is_ready = array.is_c_contiguous() && given.is_native_byteorder() != Some(false);
+        let array = match is_ready && storage(dtype) == dtype {
+            true => array.clone(),
+            false => python!(array.py(), "numpy", "asarray")?
+                .call1((array, descriptor(array.py(), storage(dtype)), "C"))?
+                .cast_into()
+                .map_err(PyErr::from)?,
+        };
+        Ok(Some(Concrete { dtype, form, data: Data::Array(array) }))
+    }
+
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        match &self.data {
+            Data::Bits(_) => &[],
+            Data::Array(array) => array.shape(),
+        }
+    }
+
+    /// The elements, without a copy.
+    #[inline]
+    pub fn buffer(&self) -> Buffer<'_> {
+        let element = self.dtype.element();
+        let bytes = match &self.data {
+            Data::Bits(bits) if element == Element::Bool => &[0, 1][*bits as usize..][..1],
+            Data::Bits(bits) => bytemuck::bytes_of(bits),
+            Data::Array(array) if array.is_empty() => &[],
+            // SAFETY: the array is contiguous, and our reference keeps its memory from being freed.
+            Data::Array(array) => unsafe {
+                let data = (*array.as_array_ptr()).fields.data;
+                std::slice::from_raw_parts(data.cast(), array.len() * element.size())
+            },
+        };
+        Buffer::borrowed(element, bytes)
+    }
+}
+
+/// A new array over `data`, or over memory of its own that is still to be written.
+///
+/// # Safety
+/// `data` is null, or holds the elements for as long as the array lives.
+#[inline]
+unsafe fn new_array<'py>(py: Python<'py>, spec: &Spec, data: *mut u8) -> PyResult<Bound<'py, PyUntypedArray>> {
+    let flags = if data.is_null() { 0 } else { npyffi::NPY_ARRAY_WRITEABLE };
+    // SAFETY: NumPy takes the descriptor's reference, and only reads the lengths, which fit `isize`.
+    unsafe {
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            npyffi::get_type_object(py, npyffi::NpyTypes::PyArray_Type),
+            descriptor(py, storage(spec.dtype)).into_dtype_ptr(),
+            spec.shape.len() as c_int,
+            spec.shape.as_ptr().cast_mut().cast(),
+            null_mut(),
+            data.cast(),
+            flags,
+            null_mut(),
+        );
+        Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
+    }
+}
+
+#[inline]
+fn narrowed<'py>(array: Bound<'py, PyUntypedArray>, dtype: Dtype) -> Outcome<Object<'py>> {
+    if storage(dtype) == dtype {
+        return Ok(array.into_any());
+    }
+    Ok(array.call_method1("astype", (descriptor(array.py(), dtype),))?)
+}
+
+/// An array of these scalars, of which there is one for each element.
+#[inline]
+pub(crate) fn from_scalars<'py>(py: Python<'py>, spec: &Spec, scalars: &[u64]) -> Outcome<Object<'py>> {
+    // SAFETY: NumPy allocates the elements, aligned, and nothing else can see them yet.
+    let array = unsafe {
+        let array = new_array(py, spec, null_mut())?;
+        let data = (*array.as_array_ptr()).fields.data;
+        let scalars = scalars[..spec.size()].iter().enumerate();
+        match spec.dtype.element().size() {
+            8 => scalars.for_each(|(k, &bits)| data.cast::<u64>().add(k).write(bits)),
+            4 => scalars.for_each(|(k, &bits)| data.cast::<u32>().add(k).write(bits as u32)),
+            _ => scalars.for_each(|(k, &bits)| data.cast::<u8>().add(k).write(bits as u8)),
+        }
+        array
+    };
+    narrowed(array, spec.dtype)
+}
+
+/// The memory of a large result.
+#[pyclass(frozen, module = "arbelos._core")]
+struct Memory(#[expect(dead_code, reason = "NumPy reads it")] Buffer<'static>);
+
+/// An array that takes over a buffer's memory, or a copy of it if anything else can see it.
+pub(crate) fn from_buffer<'py>(py: Python<'py>, spec: &Spec, buffer: Buffer) -> Outcome<Object<'py>> {
+    assert_eq!((buffer.element(), buffer.len()), (spec.dtype.element(), spec.size()));
+    let mut buffer = buffer.into_owned()?;
+    let data = buffer.bytes_mut()?.as_mut_ptr();
+    let memory = Bound::new(py, Memory(buffer))?;
+    // SAFETY: `memory` owns the elements, never touches them, and becomes the array's base.
+    let array = unsafe {
+        let array = new_array(py, spec, data)?;
+        PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), memory.into_ptr());
+        array
+    };
+    narrowed(array, spec.dtype)
+}

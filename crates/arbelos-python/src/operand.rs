@@ -1,0 +1,155 @@
+//! Python values as operands and indices of the array layer.
+
+use arbelos_array::{Array, Dtype, Index};
+use arbelos_ir::ErrorKind;
+use numpy::PyArrayDescr;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyInt, PySlice, PyTuple};
+use smallvec::SmallVec;
+
+use crate::errors::{Outcome, raise};
+use crate::ndarray::{Concrete, Form, dtype_of};
+use crate::traced::TracedArray;
+use crate::{Object, python};
+
+/// Numbers, traced or not.
+pub(crate) enum Leaf<'py> {
+    Concrete(Concrete<'py>),
+    Traced(Bound<'py, TracedArray>),
+}
+
+impl<'py> Leaf<'py> {
+    /// The numbers in a value that needs no conversion.
+    #[inline]
+    pub fn plain(value: &Object<'py>) -> Outcome<Option<Self>> {
+        match value.cast_exact::<TracedArray>() {
+            Ok(traced) => Ok(Some(Leaf::Traced(traced.clone()))),
+            Err(_) => Ok(Concrete::plain(value)?.map(Leaf::Concrete)),
+        }
+    }
+
+    /// The numbers in anything that NumPy would make an array of.
+    pub fn of(value: &Object<'py>) -> Outcome<Self> {
+        if let Some(leaf) = Leaf::plain(value)? {
+            return Ok(leaf);
+        }
+        let converted = python!(value.py(), "arbelos._conversion", "numbers")?.call1((value,))?;
+        Leaf::plain(&converted)?.map_or_else(|| raise(ErrorKind::Type, "expected numbers"), Ok)
+    }
+
+    #[inline]
+    pub fn describe(&self) -> (&[usize], Dtype, Form) {
+        match self {
+            Leaf::Concrete(concrete) => (concrete.shape(), concrete.dtype, concrete.form),
+            Leaf::Traced(traced) => {
+                let traced = traced.get();
+                (traced.array.shape(), traced.array.dtype(), traced.form())
+            }
+        }
+    }
+
+    pub fn array(&self) -> Outcome<Array> {
+        match self {
+            Leaf::Traced(traced) => Ok(traced.get().array.clone()),
+            Leaf::Concrete(concrete) => {
+                let array = Array::constant(concrete.shape(), concrete.dtype, concrete.buffer())?;
+                Ok(array.with_weak(concrete.form == Form::Weak))
+            }
+        }
+    }
+}
+
+pub(crate) fn operand(value: &Object) -> Outcome<Array> {
+    Leaf::of(value)?.array()
+}
+
+/// The operands of one function. Beside a float, a Python integer may have any size.
+pub(crate) fn operands(values: &[Object]) -> Outcome<SmallVec<[Array; 2]>> {
+    let is_float = |value| operand(value).is_ok_and(|array| array.dtype().is_float());
+    let convert = |value: &Object| match operand(value) {
+        Err(_) if value.is_exact_instance_of::<PyInt>() && values.iter().any(is_float) => {
+            Ok(Array::float(value.extract()?)?)
+        }
+        outcome => outcome,
+    };
+    values.iter().map(convert).collect()
+}
+
+/// An argument that may be anything with numbers in it.
+pub(crate) struct Operand(pub Array);
+
+impl<'py> FromPyObject<'_, 'py> for Operand {
+    type Error = PyErr;
+    fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Operand> {
+        Ok(Operand(operand(&value)?))
+    }
+}
+
+pub(crate) fn arrays(operands: Vec<Operand>) -> Vec<Array> {
+    operands.into_iter().map(|operand| operand.0).collect()
+}
+
+/// An argument that may be anything that `np.dtype` takes.
+pub(crate) struct DtypeLike(pub Dtype);
+
+impl<'py> FromPyObject<'_, 'py> for DtypeLike {
+    type Error = PyErr;
+    fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<DtypeLike> {
+        let descriptor = python!(value.py(), "numpy", "dtype")?.call1((value,))?;
+        Ok(DtypeLike(dtype_of(descriptor.cast::<PyArrayDescr>()?)?))
+    }
+}
+
+/// What stands between square brackets.
+pub(crate) struct Subscript {
+    pub indices: SmallVec<[Index; 3]>,
+    /// Whether it has an array, even of no axes, so that NumPy would copy.
+    pub copies: bool,
+}
+
+impl Subscript {
+    pub fn new(key: &Object) -> Outcome<Subscript> {
+        let mut subscript = Subscript { indices: SmallVec::new(), copies: false };
+        match key.cast::<PyTuple>() {
+            Ok(entries) => entries.iter().try_for_each(|entry| subscript.push(&entry))?,
+            Err(_) => subscript.push(key)?,
+        }
+        Ok(subscript)
+    }
+
+    fn push(&mut self, entry: &Object) -> Outcome<()> {
+        let py = entry.py();
+        let index = if entry.is_instance_of::<PyInt>() && !entry.is_instance_of::<PyBool>() {
+            Index::At(saturated(entry)?)
+        } else if entry.is_instance_of::<PySlice>() {
+            let names = [pyo3::intern!(py, "start"), pyo3::intern!(py, "stop"), pyo3::intern!(py, "step")];
+            let [start, stop, step] = names.map(|name| {
+                let bound = entry.getattr(name)?;
+                (!bound.is_none()).then(|| saturated(&bound)).transpose()
+            });
+            Index::Slice(start?, stop?, step?)
+        } else if entry.is_none() {
+            Index::NewAxis
+        } else if entry.is(py.Ellipsis()) {
+            Index::Ellipsis
+        } else {
+            let leaf = match entry.is_exact_instance_of::<TracedArray>() {
+                true => Leaf::of(entry)?,
+                false => Leaf::of(&python!(py, "arbelos._conversion", "positions")?.call1((entry,))?)?,
+            };
+            self.copies |= leaf.describe() == (&[], leaf.describe().1, Form::Array);
+            Index::Array(leaf.array()?)
+        };
+        self.indices.push(index);
+        Ok(())
+    }
+}
+
+/// An integer, cut to a size that is beyond every array and overflows nothing.
+fn saturated(value: &Object) -> Outcome<i64> {
+    const FAR: i64 = 1 << 62;
+    match value.extract::<i64>() {
+        Err(_) if value.is_instance_of::<PyInt>() => Ok(if value.gt(0)? { FAR } else { -FAR }),
+        number => Ok(number?.clamp(-FAR, FAR)),
+    }
+}

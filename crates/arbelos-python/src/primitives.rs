@@ -1,0 +1,186 @@
+//! The array layer's operations, from which `arbelos._numpy` builds NumPy's functions.
+
+use arbelos_array::{Array, Spec, Ufunc};
+use arbelos_ir::ErrorKind;
+use pyo3::prelude::*;
+
+use crate::Object;
+use crate::errors::{Outcome, raise};
+use crate::ndarray::{Form, from_buffer};
+use crate::operand::{DtypeLike, Leaf, Operand, Subscript, arrays};
+use crate::traced::{self, TracedArray, ufunc_named};
+
+type Made = Outcome<TracedArray>;
+
+fn ufunc(name: &Object) -> Outcome<Ufunc> {
+    ufunc_named(name)?.map_or_else(|| raise(ErrorKind::Value, format!("no ufunc {name}")), Ok)
+}
+
+/// A view. That of a scalar is a copy, so that a write to it leaves the scalar alone.
+fn view(value: &Object, make: impl FnOnce(Array) -> arbelos_ir::Result<Array>) -> Made {
+    let leaf = Leaf::of(value)?;
+    let array = if leaf.describe().2 == Form::Array { leaf.array()? } else { leaf.array()?.copy()? };
+    Ok(TracedArray::array(make(array)?))
+}
+
+#[pyfunction]
+pub(crate) fn is_tracing() -> bool {
+    arbelos_array::is_tracing()
+}
+
+#[pyfunction]
+pub(crate) fn ufunc_names() -> Vec<&'static str> {
+    Ufunc::ALL.iter().map(|ufunc| ufunc.name()).collect()
+}
+
+#[pyfunction]
+pub(crate) fn as_traced<'py>(value: &Object<'py>) -> Outcome<Bound<'py, TracedArray>> {
+    match Leaf::of(value)? {
+        Leaf::Traced(traced) => Ok(traced),
+        leaf if leaf.describe().2 == Form::Array => Ok(Bound::new(value.py(), TracedArray::array(leaf.array()?))?),
+        leaf => Ok(Bound::new(value.py(), TracedArray::value(leaf.array()?))?),
+    }
+}
+
+#[pyfunction]
+pub(crate) fn symbol(name: &str, shape: Vec<usize>, dtype: DtypeLike) -> Made {
+    Ok(TracedArray::value(Array::symbol(name, &Spec::new(&shape, dtype.0))?))
+}
+
+#[pyfunction]
+pub(crate) fn full(shape: Vec<usize>, dtype: DtypeLike, value: f64) -> Made {
+    Ok(TracedArray::array(Array::full(&shape, dtype.0, value)?))
+}
+
+#[pyfunction]
+pub(crate) fn arange(len: usize) -> Made {
+    Ok(TracedArray::array(Array::arange(len)?))
+}
+
+#[pyfunction]
+pub(crate) fn copy(x: Operand) -> Made {
+    Ok(TracedArray::array(x.0.copy()?))
+}
+
+#[pyfunction]
+pub(crate) fn astype(x: Operand, dtype: DtypeLike) -> Made {
+    Ok(TracedArray::value(x.0.astype(dtype.0)?))
+}
+
+#[pyfunction]
+pub(crate) fn is_weak(x: &Object) -> Outcome<bool> {
+    Ok(Leaf::of(x)?.describe().2 == Form::Weak)
+}
+
+#[pyfunction]
+pub(crate) fn is_contiguous(x: Operand) -> bool {
+    x.0.is_contiguous()
+}
+
+#[pyfunction]
+pub(crate) fn with_weak(x: Operand, weak: bool) -> TracedArray {
+    TracedArray::value(x.0.with_weak(weak))
+}
+
+#[pyfunction]
+pub(crate) fn reshape(x: &Object, shape: Vec<isize>) -> Made {
+    view(x, |x| x.reshape(&shape))
+}
+
+#[pyfunction]
+pub(crate) fn permute(x: &Object, axes: Vec<isize>) -> Made {
+    view(x, |x| x.permute(&axes))
+}
+
+#[pyfunction]
+pub(crate) fn broadcast_to(x: &Object, shape: Vec<usize>) -> Made {
+    view(x, |x| x.broadcast_to(&shape))
+}
+
+#[pyfunction]
+pub(crate) fn diagonal(x: &Object, offset: isize, first: isize, second: isize) -> Made {
+    view(x, |x| x.diagonal(offset, first, second))
+}
+
+#[pyfunction]
+pub(crate) fn windows(x: &Object, len: usize, axis: isize) -> Made {
+    view(x, |x| x.windows(len, axis))
+}
+
+#[pyfunction]
+pub(crate) fn shares_storage(a: Operand, b: Operand) -> bool {
+    a.0.shares_storage(&b.0)
+}
+
+#[pyfunction]
+pub(crate) fn apply(name: &Object, operands: Vec<Object>) -> Made {
+    traced::apply(ufunc(name)?, &operands)
+}
+
+#[pyfunction]
+pub(crate) fn reduce(name: &Object, x: Operand, axes: Vec<isize>, keepdims: bool) -> Made {
+    Ok(TracedArray::value(x.0.reduce(ufunc(name)?, &axes, keepdims)?))
+}
+
+#[pyfunction]
+pub(crate) fn accumulate(name: &Object, x: Operand, axis: isize) -> Made {
+    Ok(TracedArray::value(x.0.accumulate(ufunc(name)?, axis)?))
+}
+
+#[pyfunction]
+pub(crate) fn add_at(x: Operand, key: &Object, value: Operand) -> Outcome<()> {
+    Ok(x.0.add_at(&Subscript::new(key)?.indices, &value.0)?)
+}
+
+#[pyfunction]
+pub(crate) fn select(condition: Operand, yes: Operand, no: Operand) -> Made {
+    Ok(TracedArray::array(condition.0.select(&yes.0, &no.0)?))
+}
+
+#[pyfunction]
+pub(crate) fn stop_gradient(x: Operand) -> Made {
+    Ok(TracedArray::value(x.0.stop_gradient()?))
+}
+
+#[pyfunction]
+pub(crate) fn concatenate(parts: Vec<Operand>, axis: isize) -> Made {
+    Ok(TracedArray::value(arbelos_array::concatenate(&arrays(parts), axis)?))
+}
+
+#[pyfunction]
+pub(crate) fn matmul(a: Operand, b: Operand) -> Made {
+    Ok(TracedArray::value(arbelos_array::matmul(&a.0, &b.0)?))
+}
+
+#[pyfunction]
+pub(crate) fn sum_of_products(factors: Vec<Operand>, summed: usize) -> Made {
+    Ok(TracedArray::value(arbelos_array::sum_of_products(&arrays(factors), summed)?))
+}
+
+#[pyfunction]
+pub(crate) fn sort(x: Operand, axis: isize) -> Outcome<(TracedArray, TracedArray)> {
+    let (sorted, order) = x.0.sort(axis)?;
+    Ok((TracedArray::value(sorted), TracedArray::value(order)))
+}
+
+/// The values of an array that depends on no argument or symbol, if they can be told.
+#[pyfunction]
+pub(crate) fn known(py: Python<'_>, x: Operand) -> Outcome<Option<Object<'_>>> {
+    let known = x.0.known()?.map_or_else(|| x.0.evaluate(), |known| Ok(Some(known)))?;
+    known.map(|buffer| from_buffer(py, &x.0.spec(), buffer)).transpose()
+}
+
+#[pyfunction]
+pub(crate) fn label(x: Operand, name: &str) -> Outcome<()> {
+    Ok(x.0.label(name)?)
+}
+
+#[pyfunction]
+pub(crate) fn dependencies(x: Operand) -> Outcome<Vec<String>> {
+    Ok(x.0.dependencies()?.into_iter().collect())
+}
+
+#[pyfunction]
+pub(crate) fn formulas(x: Operand) -> Outcome<Vec<String>> {
+    Ok(x.0.formulas()?)
+}

@@ -1,0 +1,156 @@
+//! One specialisation of a function: its trace, and its machine code once it has run.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use arbelos_array::{Array, Spec, Traced, trace};
+use arbelos_cpu::{Backend, Executable, InstructionSet, Values};
+use arbelos_ir::Result;
+use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::Object;
+use crate::errors::{Outcome, carry};
+use crate::ndarray::{Form, from_buffer, from_scalars};
+use crate::operand::Leaf;
+use crate::traced::TracedArray;
+use crate::tree::TreeDef;
+
+/// A call with more work than this, some tens of microseconds, lets other threads run.
+const MIN_DETACHED_WORK: f64 = 1e5;
+/// Looking for Ctrl-C takes the GIL, and so may wait for another thread.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+
+thread_local! {
+    static SCALARS: Cell<Vec<u64>> = const { Cell::new(Vec::new()) };
+}
+
+/// The names of the back ends that this processor can run.
+#[pyfunction]
+pub(crate) fn backends() -> Vec<&'static str> {
+    InstructionSet::available().into_iter().map(InstructionSet::name).collect()
+}
+
+#[pyclass(frozen, module = "arbelos._core")]
+pub(crate) struct Program {
+    traced: Traced,
+    results: Py<TreeDef>,
+    /// For each result, whether it is an array and not a scalar.
+    mutable: Vec<bool>,
+    executable: OnceLock<Executable>,
+}
+
+#[pymethods]
+impl Program {
+    /// Traces `body`, which takes stand-ins for `leaves` and returns flattened results.
+    #[new]
+    fn new(leaves: Vec<Object>, body: &Object) -> Outcome<Program> {
+        let leaves: Vec<Leaf> = leaves.iter().map(Leaf::of).collect::<Outcome<_>>()?;
+        let spec = |(shape, dtype, form)| Spec { weak: form == Form::Weak, ..Spec::new(shape, dtype) };
+        let specs: Vec<Spec> = leaves.iter().map(|leaf| spec(leaf.describe())).collect();
+        let mut returned = None;
+        let traced = trace(&specs, |args| {
+            let stand_in = |(array, leaf): (Array, &Leaf)| match leaf.describe().2 {
+                Form::Array => TracedArray::array(array),
+                _ => TracedArray::value(array),
+            };
+            let args: Vec<TracedArray> = args.into_iter().zip(&leaves).map(stand_in).collect();
+            carry(|| {
+                let (results, structure): (Vec<Object>, Py<TreeDef>) = body.call1((args,))?.extract()?;
+                let results: Vec<Leaf> = results.iter().map(Leaf::of).collect::<Outcome<_>>()?;
+                returned = Some((structure, results.iter().map(|leaf| leaf.describe().2 == Form::Array).collect()));
+                results.iter().map(Leaf::array).collect()
+            })
+        })?;
+        let (results, mutable) = returned.expect("the body has run");
+        Ok(Program { traced, results, mutable, executable: OnceLock::new() })
+    }
+
+    /// Whether it reads no traced value but its arguments.
+    #[getter]
+    pub fn is_closed(&self) -> bool {
+        self.traced.is_closed()
+    }
+
+    /// The optimised IR as text, and its arithmetic operations.
+    fn describe(&self) -> (String, u64) {
+        let function = arbelos_array::optimise(self.traced.function());
+        (function.to_string(), function.op_count())
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> std::result::Result<(), PyTraverseError> {
+        visit.call(&self.results)
+    }
+}
+
+impl Program {
+    /// Runs the program, or records a call of it. The leaves are like those it was traced for.
+    #[inline]
+    pub fn call<'py>(&self, py: Python<'py>, leaves: &[Leaf<'py>]) -> Outcome<Object<'py>> {
+        if !self.is_closed() || leaves.iter().any(|leaf| matches!(leaf, Leaf::Traced(_))) {
+            return self.record(py, leaves);
+        }
+        let mut values = Values { scalars: SCALARS.take(), arrays: Vec::new() };
+        values.scalars.clear();
+        for leaf in leaves {
+            let Leaf::Concrete(concrete) = leaf else { continue };
+            values.push(concrete.buffer(), arbelos_array::MAX_UNROLLED);
+        }
+        self.run(py, &mut values)?;
+
+        let (mut scalars, mut arrays) = (&values.scalars[..], values.arrays.into_iter());
+        let mut specs = self.traced.outputs().iter();
+        let results = self.results.get().build(py, || {
+            let spec = specs.next().expect("each leaf is a result");
+            if !spec.is_unrolled() {
+                return from_buffer(py, spec, arrays.next().expect("each large result is an array"));
+            }
+            let own;
+            (own, scalars) = scalars.split_at(spec.size());
+            from_scalars(py, spec, own)
+        });
+        SCALARS.set(values.scalars);
+        results
+    }
+
+    #[inline]
+    fn run(&self, py: Python, values: &mut Values) -> Result<()> {
+        let executable = match self.executable.get() {
+            Some(executable) => executable,
+            None => {
+                let backend = Backend::from_environment()?;
+                let made = py.detach(|| Executable::new(self.traced.function(), backend))?;
+                self.executable.get_or_init(|| made)
+            }
+        };
+        let mut run = || {
+            let next = Cell::new(None);
+            executable.run(values, &|| {
+                let now = Instant::now();
+                if next.get().is_some_and(|next| now < next) {
+                    return Ok(());
+                }
+                match next.replace(Some(now + SIGNAL_INTERVAL)) {
+                    Some(_) => Python::attach(|py| carry(|| Ok(py.check_signals()?))),
+                    None => Ok(()),
+                }
+            })
+        };
+        if executable.work() < MIN_DETACHED_WORK { run() } else { py.detach(run) }
+    }
+
+    #[cold]
+    fn record<'py>(&self, py: Python<'py>, leaves: &[Leaf<'py>]) -> Outcome<Object<'py>> {
+        let args: Vec<Array> = leaves.iter().map(Leaf::array).collect::<Outcome<_>>()?;
+        let mut results = self.traced.call(&args)?.into_iter().zip(&self.mutable);
+        self.results.get().build(py, || {
+            let (array, &mutable) = results.next().expect("each leaf is a result");
+            if let Some(known) = array.evaluate()? {
+                return from_buffer(py, &array.spec(), known);
+            }
+            let wrap = if mutable { TracedArray::array } else { TracedArray::value };
+            Ok(Bound::new(py, wrap(array))?.into_any())
+        })
+    }
+}

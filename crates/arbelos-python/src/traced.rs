@@ -1,0 +1,223 @@
+//! The traced array of Python, with its operators. Its methods are added by `arbelos._methods`.
+
+#![allow(unsafe_op_in_unsafe_fn, reason = "PyO3 generates such calls for operators made by a macro")]
+
+use arbelos_array::{Array, Index, Ufunc, matmul};
+use arbelos_ir::ErrorKind;
+use numpy::PyArrayDescr;
+use pyo3::prelude::*;
+use pyo3::pyclass::CompareOp;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyTuple};
+use smallvec::SmallVec;
+
+use crate::errors::{Outcome, raise};
+use crate::ndarray::{Form, descriptor};
+use crate::operand::{Subscript, operand, operands};
+use crate::{Object, python};
+
+/// An array whose values are not known yet. Operations on it are recorded.
+#[pyclass(frozen, mapping, module = "arbelos")]
+pub(crate) struct TracedArray {
+    pub array: Array,
+    is_scalar: bool,
+}
+
+impl TracedArray {
+    /// The result of a computation, which NumPy gives as a scalar if it has no axes.
+    pub fn value(array: Array) -> TracedArray {
+        TracedArray { is_scalar: array.ndim() == 0, array }
+    }
+
+    /// An array that can be changed in place.
+    pub fn array(array: Array) -> TracedArray {
+        TracedArray { is_scalar: array.is_weak(), array }
+    }
+
+    pub fn form(&self) -> Form {
+        match (self.array.is_weak(), self.is_scalar) {
+            (true, _) => Form::Weak,
+            (_, true) => Form::Scalar,
+            _ => Form::Array,
+        }
+    }
+}
+
+pub(crate) fn ufunc_named(name: &Object) -> Outcome<Option<Ufunc>> {
+    static POSITIONS: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    let py = name.py();
+    let positions = POSITIONS.get_or_try_init(py, || {
+        let positions = PyDict::new(py);
+        let mut all = Ufunc::ALL.iter().enumerate();
+        all.try_for_each(|(k, ufunc)| positions.set_item(ufunc.name(), k))?;
+        PyResult::Ok(positions.unbind())
+    })?;
+    let position = positions.bind(py).get_item(name)?;
+    position.map(|position| Ok(Ufunc::ALL[position.extract::<usize>()?])).transpose()
+}
+
+pub(crate) fn apply(ufunc: Ufunc, values: &[Object]) -> Outcome<TracedArray> {
+    let operands = operands(values)?;
+    Ok(TracedArray::value(ufunc.apply(&operands.iter().collect::<SmallVec<[_; 2]>>())?))
+}
+
+/// Whether `other` asks NumPy's operators to leave the operation to it.
+fn is_aloof(other: &Object) -> Outcome<bool> {
+    let is_numbers = other.is_exact_instance_of::<TracedArray>()
+        || other.is_instance_of::<pyo3::types::PyFloat>()
+        || other.is_instance_of::<pyo3::types::PyInt>()
+        || other.is_instance_of::<numpy::PyUntypedArray>();
+    Ok(!is_numbers && python!(other.py(), "arbelos._conversion", "is_aloof")?.call1((other,))?.is_truthy()?)
+}
+
+/// `left op right`, where `None` stands for `@`.
+fn operate<'py>(ufunc: Option<Ufunc>, left: &Object<'py>, right: &Object<'py>) -> Outcome<Object<'py>> {
+    let py = left.py();
+    if is_aloof(left)? || is_aloof(right)? {
+        return Ok(py.NotImplemented().into_bound(py));
+    }
+    let x = operands(&[left.clone(), right.clone()])?;
+    let result = match ufunc {
+        Some(ufunc) => ufunc.operate(&[&x[0], &x[1]])?,
+        None => matmul(&x[0], &x[1])?,
+    };
+    Ok(Bound::new(py, TracedArray::value(result))?.into_any())
+}
+
+macro_rules! methods {
+    ($($plain:ident $reflected:ident $ufunc:expr;)* => $($rest:tt)*) => {
+        #[pymethods]
+        impl TracedArray {
+            $(fn $plain<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> Outcome<Object<'py>> {
+                operate($ufunc, this, other)
+            }
+
+            fn $reflected<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> Outcome<Object<'py>> {
+                operate($ufunc, other, this)
+            })*
+
+            $($rest)*
+        }
+    };
+}
+
+methods! {
+    __add__ __radd__ Some(Ufunc::Add);
+    __sub__ __rsub__ Some(Ufunc::Subtract);
+    __mul__ __rmul__ Some(Ufunc::Multiply);
+    __truediv__ __rtruediv__ Some(Ufunc::Divide);
+    __floordiv__ __rfloordiv__ Some(Ufunc::FloorDivide);
+    __mod__ __rmod__ Some(Ufunc::Remainder);
+    __and__ __rand__ Some(Ufunc::BitwiseAnd);
+    __or__ __ror__ Some(Ufunc::BitwiseOr);
+    __xor__ __rxor__ Some(Ufunc::BitwiseXor);
+    __lshift__ __rlshift__ Some(Ufunc::LeftShift);
+    __rshift__ __rrshift__ Some(Ufunc::RightShift);
+    __matmul__ __rmatmul__ None;
+    =>
+    fn __pow__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, modulus: &Object) -> Outcome<Object<'py>> {
+        if !modulus.is_none() {
+            return raise(ErrorKind::Type, "pow() of an array takes no modulus");
+        }
+        operate(Some(Ufunc::Power), this, other)
+    }
+
+    fn __rpow__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, _modulus: &Object) -> Outcome<Object<'py>> {
+        operate(Some(Ufunc::Power), other, this)
+    }
+
+    fn __richcmp__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, op: CompareOp) -> Outcome<Object<'py>> {
+        let ufunc = match op {
+            CompareOp::Lt => Ufunc::Less,
+            CompareOp::Le => Ufunc::LessEqual,
+            CompareOp::Eq => Ufunc::Equal,
+            CompareOp::Ne => Ufunc::NotEqual,
+            CompareOp::Gt => Ufunc::Greater,
+            CompareOp::Ge => Ufunc::GreaterEqual,
+        };
+        operate(Some(ufunc), this, other)
+    }
+
+    fn __neg__(&self) -> Outcome<Self> {
+        Ok(Self::value(Ufunc::Negative.operate(&[&self.array])?))
+    }
+
+    fn __pos__(&self) -> Outcome<Self> {
+        Ok(Self::value(Ufunc::Positive.operate(&[&self.array])?))
+    }
+
+    fn __abs__(&self) -> Outcome<Self> {
+        Ok(Self::value(Ufunc::Absolute.operate(&[&self.array])?))
+    }
+
+    fn __invert__(&self) -> Outcome<Self> {
+        Ok(Self::value(Ufunc::Invert.operate(&[&self.array])?))
+    }
+
+    fn __getitem__(&self, key: &Object) -> Outcome<Self> {
+        let Subscript { indices, copies } = Subscript::new(key)?;
+        let picked = self.array.get(&indices)?;
+        let is_scalar = picked.ndim() == 0 && !indices.iter().any(|index| matches!(index, Index::Ellipsis));
+        let array = if is_scalar || copies || self.is_scalar { picked.copy()? } else { picked };
+        Ok(TracedArray { array, is_scalar })
+    }
+
+    fn __setitem__(&self, key: &Object, value: &Object) -> Outcome<()> {
+        if self.is_scalar {
+            return raise(ErrorKind::Type, "a scalar does not support item assignment");
+        }
+        Ok(self.array.set(&Subscript::new(key)?.indices, &operand(value)?)?)
+    }
+
+    fn __len__(&self) -> Outcome<usize> {
+        self.array.shape().first().map_or_else(|| raise(ErrorKind::Type, "len() of unsized object"), |&len| Ok(len))
+    }
+
+    #[pyo3(signature = (ufunc, method, *inputs, **options))]
+    fn __array_ufunc__<'py>(
+        &self,
+        ufunc: &Object<'py>,
+        method: &str,
+        inputs: &Bound<'py, PyTuple>,
+        options: Option<&Bound<'py, PyDict>>,
+    ) -> Outcome<Object<'py>> {
+        let py = ufunc.py();
+        if method == "__call__"
+            && options.is_none_or(|options| options.is_empty())
+            && let Some(ufunc) = ufunc_named(&ufunc.getattr(pyo3::intern!(py, "__name__"))?)?
+        {
+            let inputs: SmallVec<[Object; 2]> = inputs.iter().collect();
+            return Ok(Bound::new(py, apply(ufunc, &inputs)?)?.into_any());
+        }
+        Ok(python!(py, "arbelos._numpy.ufuncs", "dispatch")?.call((ufunc, method, inputs), options)?)
+    }
+
+    /// The length of each axis.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.array.shape())
+    }
+
+    /// The number of axes.
+    #[getter]
+    fn ndim(&self) -> usize {
+        self.array.ndim()
+    }
+
+    /// The number of elements.
+    #[getter]
+    fn size(&self) -> usize {
+        self.array.size()
+    }
+
+    /// The type of the elements.
+    #[getter]
+    fn dtype<'py>(&self, py: Python<'py>) -> Bound<'py, PyArrayDescr> {
+        descriptor(py, self.array.dtype())
+    }
+
+    #[getter]
+    fn _is_scalar(&self) -> bool {
+        self.is_scalar
+    }
+}

@@ -1,0 +1,96 @@
+//! Transforms and control flow over flat lists of arrays. Trees are left to Python.
+
+use arbelos_array::{Array, Spec};
+use arbelos_ir::{Buffer, Result};
+use pyo3::prelude::*;
+
+use crate::Object;
+use crate::errors::{Outcome, carry};
+use crate::ndarray::from_buffer;
+use crate::operand::{DtypeLike, Leaf, Operand, arrays, operand};
+use crate::traced::TracedArray;
+
+type Many = Outcome<Vec<TracedArray>>;
+
+fn values(arrays: Vec<Array>) -> Vec<TracedArray> {
+    arrays.into_iter().map(TracedArray::value).collect()
+}
+
+/// Calls a Python function from a list of arrays to a list of arrays.
+fn many(body: &Object, args: Vec<Array>) -> Result<Vec<Array>> {
+    carry(|| Ok(arrays(body.call1((values(args),))?.extract()?)))
+}
+
+/// Calls a Python function from a list of arrays to one array.
+fn one(body: &Object, args: Vec<Array>) -> Result<Array> {
+    carry(|| operand(&body.call1((values(args),))?))
+}
+
+#[pyfunction]
+pub(crate) fn jvp(args: Vec<Operand>, tangents: Vec<Operand>, body: &Object) -> Many {
+    Ok(values(arbelos_array::jvp(&arrays(args), &arrays(tangents), |args| many(body, args))?))
+}
+
+/// `cotangents` is called once `body` has been traced, when the results' structure is known.
+#[pyfunction]
+pub(crate) fn vjp(args: Vec<Operand>, cotangents: &Object, body: &Object) -> Many {
+    let cotangents = || many(cotangents, vec![]);
+    Ok(values(arbelos_array::vjp(&arrays(args), cotangents, |args| many(body, args))?))
+}
+
+#[pyfunction]
+pub(crate) fn value_and_grad(args: Vec<Operand>, body: &Object) -> Outcome<(TracedArray, Vec<TracedArray>)> {
+    let (value, gradient) = arbelos_array::value_and_grad(&arrays(args), |args| one(body, args))?;
+    Ok((TracedArray::value(value), values(gradient)))
+}
+
+#[pyfunction]
+pub(crate) fn jacobian(x: Operand, symmetric: bool, body: &Object) -> Outcome<TracedArray> {
+    Ok(TracedArray::value(arbelos_array::jacobian(&x.0, symmetric, |x| one(body, vec![x]))?))
+}
+
+#[pyfunction]
+pub(crate) fn vmap(batches: Vec<Operand>, body: &Object) -> Many {
+    Ok(values(arbelos_array::vmap(&arrays(batches), |args| many(body, args))?))
+}
+
+#[pyfunction]
+pub(crate) fn scan(starts: Vec<Operand>, xs: Vec<Operand>, len: Option<usize>, body: &Object) -> Many {
+    Ok(values(arbelos_array::scan(&arrays(starts), &arrays(xs), len, |args| many(body, args))?))
+}
+
+#[pyfunction]
+pub(crate) fn while_loop(starts: Vec<Operand>, max_steps: Option<usize>, condition: &Object, body: &Object) -> Many {
+    let (condition, body) = (|args| one(condition, args), |args| many(body, args));
+    Ok(values(arbelos_array::while_loop(&arrays(starts), max_steps, condition, body)?))
+}
+
+#[pyfunction]
+pub(crate) fn cond(condition: Operand, if_true: &Object, if_false: &Object) -> Many {
+    Ok(values(arbelos_array::cond(&condition.0, || many(if_true, vec![]), || many(if_false, vec![]))?))
+}
+
+/// `rule` takes the arguments and then their tangents, in one list.
+#[pyfunction]
+pub(crate) fn custom_jvp(args: Vec<Operand>, function: &Object, rule: &Object) -> Many {
+    let rule = |args, tangents| many(rule, [args, tangents].concat());
+    Ok(values(arbelos_array::custom_jvp(&arrays(args), |args| many(function, args), rule)?))
+}
+
+#[pyfunction]
+pub(crate) fn callback(args: Vec<Operand>, outputs: Vec<(Vec<usize>, DtypeLike)>, function: Py<PyAny>) -> Many {
+    let args = arrays(args);
+    let inputs: Vec<Spec> = args.iter().map(Array::spec).collect();
+    let outputs: Vec<Spec> = outputs.iter().map(|(shape, dtype)| Spec::new(shape, dtype.0)).collect();
+    let call = move |py: Python, buffers: Vec<Buffer>| {
+        let args = inputs.iter().zip(buffers).map(|(spec, buffer)| from_buffer(py, spec, buffer));
+        let results: Vec<Object> = function.bind(py).call1((args.collect::<Outcome<Vec<_>>>()?,))?.extract()?;
+        let copy = |result: &Object| match Leaf::of(result)? {
+            Leaf::Concrete(concrete) => Ok(Some(concrete.buffer().into_owned()?)),
+            Leaf::Traced(_) => Ok(None),
+        };
+        results.iter().filter_map(|result| copy(result).transpose()).collect()
+    };
+    let call = Box::new(move |buffers: Vec<Buffer>| Python::attach(|py| carry(|| call(py, buffers))));
+    Ok(values(arbelos_array::callback(&args, &outputs, call)?))
+}

@@ -1,0 +1,46 @@
+"""A compiler for numerical models: NumPy in, exact derivatives and native code out."""
+
+from typing import TYPE_CHECKING, Any
+
+from . import _core, _methods, error, tree
+from ._batching import vmap
+from ._control import cond, scan, switch, while_loop
+from ._core import TracedArray
+from ._creation import array, eye, ones, ones_like, sym, sym_like, zeros, zeros_like
+from ._derivatives import grad, hess, jac, jvp, value_and_grad, vjp
+from ._extension import callback, custom_jvp, stop_gradient
+from ._function import Function, Lowered, compile
+from ._interpolant import interpolant
+from ._struct import field, struct
+from .error import (
+    CodegenError,
+    DeviceError,
+    Error,
+    LimitError,
+    ShapeDtypeError,
+    SolverError,
+    TraceError,
+)
+
+if TYPE_CHECKING:
+    from ._config import StructConfig, UnionConfig
+
+__version__: str = _core.VERSION
+
+__all__ = [
+    "CodegenError", "DeviceError", "Error", "Function", "LimitError", "Lowered", "ShapeDtypeError",
+    "SolverError", "StructConfig", "TraceError", "TracedArray", "UnionConfig", "array", "callback",
+    "compile", "cond", "custom_jvp", "error", "eye", "field", "grad", "hess", "interpolant", "jac",
+    "jvp", "ones", "ones_like", "scan", "stop_gradient", "struct", "switch", "sym", "sym_like",
+    "tree", "value_and_grad", "vjp", "vmap", "while_loop", "zeros", "zeros_like",
+]  # fmt: skip
+
+_methods.install()
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # These import pydantic, which takes longer than all the rest.
+        if name in ("StructConfig", "UnionConfig"):
+            return getattr(tree, name)
+        raise AttributeError(f"module 'arbelos' has no attribute {name!r}")

@@ -1,0 +1,96 @@
+"""The user's own steps: derivative rules, and calls back into Python."""
+
+from typing import Any
+
+import numpy as np
+
+from . import _core, tree
+from ._conversion import has_traced, is_numbers
+from ._function import Function, caching, leaves_of, name_of, staged
+from ._parameters import Parameters
+from ._types import Array, Func, Names, Numbers, Tree
+from .error import ShapeDtypeError
+
+
+def stop_gradient(x: Tree) -> Tree:
+    """The same values, with no derivative."""
+
+    def stop(leaf: Array) -> Array:
+        if not has_traced(leaf):
+            return leaf
+        return _core.stop_gradient(leaf)
+
+    return tree.map(stop, x)
+
+
+def custom_jvp(
+    func: Func,
+    rule: Func,
+    name: str | None = None,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+) -> Function:
+    """`func`, differentiated by `rule(primals, tangents) -> (out, tangent_out)`.
+
+    The rule gets one entry for each positional argument, with `None` as the tangent of a static
+    one, and must be linear in the tangents. Reverse mode and higher orders follow from it.
+    """
+    parameters = Parameters.of(func, static_argnums, static_argnames)
+
+    def custom(*args: Any, **kwargs: Any) -> Tree:
+        bound = parameters.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        args, kwargs = bound.args, bound.kwargs
+        traced, merge = parameters.partition(args, {})
+        traced = {k: x for k, x in traced.items() if all(map(is_numbers, tree.leaves(x)))}
+        leaves, structure = _core.flatten(traced)
+        results: list[_core.TreeDef] = []
+
+        def primal(leaves: list[Array]) -> list[Array]:
+            result = func(*merge(structure.unflatten(leaves))[0], **kwargs)
+            outputs, result_structure = leaves_of(result, "the result")
+            results.append(result_structure)
+            return outputs
+
+        def tangent(both: list[Array]) -> list[Array]:
+            primals = merge(structure.unflatten(both[: len(leaves)]))[0]
+            tangents = structure.unflatten(both[len(leaves) :])
+            outer, caching.suspended = caching.suspended, True
+            try:
+                result = rule(primals, tuple(tangents.get(k) for k in range(len(args))))
+            finally:
+                caching.suspended = outer
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise ShapeDtypeError("a custom_jvp rule must return a pair: (out, tangent_out)")
+            return results[0].flatten_up_to(result[1])
+
+        outputs = _core.custom_jvp(leaves, primal, tangent)
+        return results[0].unflatten(outputs)
+
+    return Function(custom, parameters, name or name_of(func))
+
+
+def callback(func: Func, result_shape_dtypes: Tree, *args: Tree) -> Tree:
+    """Calls `func(*args)` on NumPy arrays whenever the compiled code needs its result.
+
+    `result_shape_dtypes` is a tree like that result, whose leaves give shapes and dtypes. A call
+    whose result is not used is left out. To be differentiated it needs a `custom_jvp`.
+    """
+    leaves, structure = leaves_of(args, "an argument of a callback")
+    templates, result_structure = _core.flatten(result_shape_dtypes)
+    templates = [each if hasattr(each, "dtype") else np.asarray(each) for each in templates]
+    outputs = [(tuple(each.shape), np.dtype(each.dtype)) for each in templates]
+    name = name_of(func)
+
+    def call(arrays: list[Array]) -> list[Array]:
+        result = func(*structure.unflatten(arrays))
+        results = [np.asarray(each) for each in result_structure.flatten_up_to(result)]
+        for found, (shape, dtype) in zip(results, outputs, strict=True):
+            if found.shape != shape or not np.can_cast(found.dtype, dtype, "same_kind"):
+                raise ShapeDtypeError(
+                    f"the callback {name} returned {found.dtype} of shape {found.shape}, "
+                    f"but {dtype} of shape {shape} was declared"
+                )
+        return [found.astype(dtype) for found, (_, dtype) in zip(results, outputs, strict=True)]
+
+    return staged(lambda: result_structure.unflatten(_core.callback(leaves, outputs, call)))

@@ -1,0 +1,193 @@
+"""The methods of a traced array, most of which are NumPy's functions of the same name."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from . import _core, _numpy
+from ._conversion import store, to_numpy
+from ._core import TracedArray
+from ._refusals import needs_value, refusal
+from ._types import Array, Dtype, Func
+from .error import TraceError
+
+_FUNCTIONS = """all any argmax argmin argsort choose clip compress conj conjugate copy cumprod cumsum
+    diagonal dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes
+    take trace var"""
+# On an object array, NumPy calls these as methods of each element.
+_UFUNCS = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt cos cosh deg2rad degrees exp
+    exp2 expm1 fabs fmod hypot log log10 log1p log2 logical_xor rad2deg radians rint sin sinh sqrt
+    tan tanh"""
+_IN_PLACE = "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul"
+
+
+def _value(x: TracedArray, what: str, advice: str) -> Any:
+    known = _core.known(x)
+    if known is None:
+        raise needs_value(what, x, advice)
+    return known
+
+
+def _number(x: TracedArray) -> Any:
+    return _value(
+        x,
+        "a Python number is needed here, but this value is traced.",
+        "Use NumPy's functions in place of float(), int() and math. To store it in an array, make"
+        " that with like=, as in np.zeros(3, like=x).",
+    )
+
+
+def _packed(args: tuple[Any, ...]) -> Any:
+    return args[0] if len(args) == 1 else args
+
+
+class _Methods:
+    __array__ = to_numpy
+    T = property(np.transpose)
+    mT = property(np.matrix_transpose)
+    real = property(np.real)
+    imag = property(np.imag)
+    itemsize = property(lambda x: x.dtype.itemsize)
+    nbytes = property(lambda x: x.dtype.itemsize * x.size)
+
+    def __array_function__(self, func: Func, types: Any, args: Any, kwargs: Any) -> Any:
+        return _numpy.dispatch(func, args, kwargs)
+
+    def __bool__(self: Array) -> bool:
+        if self.size != 1:
+            raise ValueError(
+                "The truth value of an array with more than one element, or none, is ambiguous."
+                " Use np.where, or ab.cond with a.any() or a.all()."
+            )
+        what = "`if`, `while`, `and`, `or`, min() and max() need a value now, but this condition"
+        advice = "Use np.where, np.maximum, `&`, ab.cond or ab.while_loop."
+        return bool(_value(self, f"{what} is traced.", advice))
+
+    def __float__(self: Array) -> float:
+        return float(_number(self))
+
+    def __int__(self: Array) -> int:
+        return int(_number(self))
+
+    def __complex__(self: Array) -> complex:
+        return complex(_number(self))
+
+    def __index__(self: Array) -> int:
+        return operator.index(
+            _value(
+                self,
+                "a Python integer is needed here, but this value is traced.",
+                "To index a table, write ab.array(table)[i]; to slice, x[i + np.arange(n)]; to"
+                " loop, use ab.while_loop. A shape cannot be traced.",
+            )
+        )
+
+    def item(self: Array, *args: Any) -> Any:
+        return _number(self).item(*args)
+
+    def __round__(self: Array, digits: int | None = None) -> Array:
+        rounded = np.round(self, digits or 0)
+        weak = _core.is_weak(self) or digits is None
+        return _core.with_weak(rounded.astype(int) if digits is None else rounded, weak)
+
+    def __divmod__(self: Array, other: Array) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __rdivmod__(self: Array, other: Array) -> tuple[Array, Array]:
+        return other // self, other % self
+
+    def __iter__(self: Array) -> Iterator[Array]:
+        if self.ndim == 0:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(len(self)))
+
+    def __reversed__(self: Array) -> Iterator[Array]:
+        return iter(self[::-1])
+
+    def __contains__(self: Array, value: Array) -> bool:
+        return bool(np.any(self == value))
+
+    def __copy__(self: Array) -> Array:
+        return self if self._is_scalar else _core.copy(self)
+
+    def __deepcopy__(self: Array, memo: Any) -> Array:
+        return self.__copy__()
+
+    def __str__(self: Array) -> str:
+        try:
+            formulas = _core.formulas(self)
+        except TraceError:
+            formulas = []
+        if len(formulas) != self.size:
+            return f"<traced {self.dtype} of shape {self.shape}>"
+        table = np.array(formulas, object).reshape(self.shape)
+        return np.array2string(table, separator=", ", formatter={"all": str})
+
+    def __repr__(self: Array) -> str:
+        return f"TracedArray({self}, dtype={self.dtype})"
+
+    def __format__(self: Array, spec: str) -> str:
+        return str(self)
+
+    def __getattr__(self: Array, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"a traced array has no attribute {name!r}")
+        raise _Unsupported(*refusal(f"ndarray.{name} is not supported on a traced array.").args)
+
+    def astype(self: Array, dtype: Dtype, *, casting: Any = "unsafe", copy: bool = True) -> Array:
+        if not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(f"Cannot cast {self.dtype} to {np.dtype(dtype)} ({casting!r})")
+        converted = _core.astype(self, dtype)
+        return converted if self._is_scalar or not copy else _core.copy(converted)
+
+    def reshape(self: Array, *shape: Any, **options: Any) -> Array:
+        return np.reshape(self, _packed(shape), **options)
+
+    def transpose(self: Array, *axes: Any) -> Array:
+        return np.transpose(self, _packed(axes) if axes else None)
+
+    def flatten(self: Array, order: Any = "C") -> Array:
+        return _core.copy(np.ravel(self, order))
+
+    def fill(self: Array, value: Array) -> None:
+        self[...] = value
+
+    def sort(self: Array, *args: Any, **options: Any) -> None:
+        self[...] = np.sort(self, *args, **options)
+
+    def tolist(self: Array) -> Any:
+        return [row.tolist() for row in self] if self.ndim else _core.with_weak(self[()], True)
+
+
+class _Unsupported(TraceError, AttributeError):
+    """`hasattr` must go on working."""
+
+
+def _in_place(name: str) -> Func:
+    operation = getattr(operator, f"__{name}__")
+
+    def method(self: Array, other: Array) -> Array:
+        result = operation(self, other)
+        return result if self._is_scalar else store(self, result)
+
+    return method
+
+
+def _forwarded(func: Func) -> Func:
+    return lambda self, *args, **kwargs: func(self, *args, **kwargs)
+
+
+def install() -> None:
+    """Adds the methods to the native class."""
+    own = ("__module__", "__dict__", "__weakref__", "__doc__", "__firstlineno__")
+    methods = {name: each for name, each in vars(_Methods).items() if name not in own}
+    for name in (_FUNCTIONS + " " + _UFUNCS).split():
+        methods[name] = _forwarded(getattr(np, name))
+    methods["compress"] = lambda self, condition, axis=None: np.compress(condition, self, axis)
+    for name in ("floor", "ceil", "trunc"):
+        methods[f"__{name}__"] = _forwarded(getattr(np, name))
+    methods |= {f"__i{name}__": _in_place(name) for name in _IN_PLACE.split()}
+    for name, method in methods.items():
+        setattr(TracedArray, name, method)

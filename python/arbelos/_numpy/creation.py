@@ -1,0 +1,204 @@
+"""New arrays. NumPy comes here when it is given `like=`, or a traced prototype."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._conversion import constant, numbers
+from .._core import as_traced
+from .._types import Array, Dtype, Shape
+from .table import implements
+
+
+def lengths(shape: Shape) -> list[int]:
+    shape = constant("a shape", shape)
+    lens = [operator.index(n) for n in (shape if np.iterable(shape) else [shape])]  # type: ignore
+    if any(n < 0 for n in lens):
+        raise ValueError("negative dimensions are not allowed")
+    return lens
+
+
+@implements("array")
+def array(
+    object: Array,
+    dtype: Dtype = None,
+    *,
+    copy: bool | None = True,
+    order: Any = None,
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Array:
+    x = as_traced(numbers(object))
+    if dtype is not None and x.dtype != dtype:
+        x, copy = _core.astype(x, dtype), True
+    x = _core.copy(x) if copy or x._is_scalar else x
+    return x.reshape((1,) * (ndmin - x.ndim) + x.shape) if ndmin > x.ndim else x
+
+
+@implements("asarray", "asanyarray")
+def asarray(a: Array, dtype: Dtype = None, order: Any = None, *, copy: bool | None = None) -> Array:
+    return array(a, dtype, copy=copy)
+
+
+@implements("ascontiguousarray")
+def ascontiguousarray(a: Array, dtype: Dtype = None) -> Array:
+    return array(a, dtype, copy=not _core.is_contiguous(a), ndmin=1)
+
+
+@implements("zeros", "empty")
+def zeros(shape: Shape, dtype: Dtype = None, order: Any = None, *, device: Any = None) -> Array:
+    return _core.full(lengths(shape), dtype, 0.0)
+
+
+@implements("ones")
+def ones(shape: Shape, dtype: Dtype = None, order: Any = None, *, device: Any = None) -> Array:
+    return _core.full(lengths(shape), dtype, 1.0)
+
+
+@implements("full")
+def full(
+    shape: Shape, fill_value: Array, dtype: Dtype = None, order: Any = None, *, device: Any = None
+) -> Array:
+    result = zeros(shape, as_traced(fill_value).dtype if dtype is None else dtype)
+    result[...] = fill_value
+    return result
+
+
+def _like(a: Array, dtype: Dtype, shape: Shape | None) -> dict[str, Any]:
+    a = numbers(a)
+    return {"shape": a.shape if shape is None else shape, "dtype": a.dtype if dtype is None else dtype}
+
+
+@implements("zeros_like", "empty_like")
+def zeros_like(
+    a: Array, dtype: Dtype = None, order: Any = None, subok: bool = True, shape: Shape | None = None
+) -> Array:
+    return zeros(**_like(a, dtype, shape))
+
+
+@implements("ones_like")
+def ones_like(
+    a: Array, dtype: Dtype = None, order: Any = None, subok: bool = True, shape: Shape | None = None
+) -> Array:
+    return ones(**_like(a, dtype, shape))
+
+
+@implements("full_like")
+def full_like(a: Array, fill_value: Array, dtype: Dtype = None, *, shape: Shape | None = None) -> Array:
+    return full(fill_value=fill_value, **_like(a, dtype, shape))
+
+
+def _offsets(rows: int, columns: int | None) -> Array:
+    """For each element of a matrix, the diagonal that it is on."""
+    rows, columns = lengths((rows, rows if columns is None else columns))
+    return _core.arange(columns) - _core.arange(rows)[:, None]
+
+
+@implements("eye")
+def eye(
+    N: int, M: int | None = None, k: int = 0, dtype: Dtype = None, order: Any = None, device: Any = None
+) -> Array:
+    return (_offsets(N, M) == k).astype(dtype)
+
+
+@implements("tri")
+def tri(N: int, M: int | None = None, k: int = 0, dtype: Dtype = None) -> Array:
+    return (_offsets(N, M) <= k).astype(dtype)
+
+
+implements("identity")(lambda n, dtype=None: eye(n, dtype=dtype))
+implements("diagflat")(lambda v, k=0: diag(v.reshape(-1), k))
+
+
+@implements("tril")
+def tril(m: Array, k: int = 0) -> Array:
+    return np.where(_offsets(m.shape[-2:][0], m.shape[-1]) <= k, m, m.dtype.type(0))
+
+
+@implements("triu")
+def triu(m: Array, k: int = 0) -> Array:
+    return np.where(_offsets(m.shape[-2:][0], m.shape[-1]) >= k, m, m.dtype.type(0))
+
+
+@implements("diag")
+def diag(v: Array, k: int = 0) -> Array:
+    if v.ndim == 2:
+        return np.diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError("Input must be 1- or 2-d.")
+    n = len(v) + abs(k)
+    result = zeros((n, n), v.dtype)
+    result.reshape(-1)[k if k >= 0 else -k * n :: n + 1][: len(v)] = v
+    return result
+
+
+@implements("fill_diagonal")
+def fill_diagonal(a: Array, val: Array) -> None:
+    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+        raise ValueError("array must be at least 2-d, and beyond that have axes of equal length")
+    positions = np.arange(min(a.shape))
+    a[(positions,) * a.ndim] = np.resize(as_traced(val), len(positions))
+
+
+@implements("arange")
+def arange(*args: Any, dtype: Dtype = None, **kwargs: Any) -> Array:
+    bounds = [constant("the range of np.arange", each) for each in args]
+    return as_traced(np.arange(*bounds, dtype=dtype, **kwargs))
+
+
+@implements("linspace")
+def linspace(
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Dtype = None,
+    axis: int = 0,
+) -> Array:
+    (num,), start, stop = lengths(num), as_traced(start), as_traced(stop)
+    real = np.result_type(start, stop, 1.0)
+    start, stop = start.astype(real), stop.astype(real)
+    span, steps = stop - start, num - 1 if endpoint else num
+    step = span / steps if steps > 0 else np.nan
+    counts = _core.arange(num).astype(real).reshape(num, *[1] * span.ndim)
+    points = counts * (step if steps > 0 else span) + start
+    if endpoint and num > 1:
+        points = np.where(_core.arange(num).reshape(counts.shape) == steps, stop, points)
+    if dtype is not None:
+        points = (np.floor(points) if np.dtype(dtype).kind in "iu" else points).astype(dtype)
+    points = np.moveaxis(points, 0, axis)
+    return (points, step) if retstep else points
+
+
+@implements("logspace")
+def logspace(start: Array, stop: Array, num: int = 50, endpoint: bool = True, base: float = 10.0) -> Array:
+    if np.ndim(base):
+        raise ValueError("the base of a traced logspace must be a scalar")
+    return np.power(base, linspace(start, stop, num, endpoint))
+
+
+@implements("meshgrid")
+def meshgrid(
+    *xi: Array, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Array, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    grids = tuple(
+        as_traced(x).reshape([-1 if k == axis else 1 for k in range(len(xi))])
+        for x, axis in zip(xi, axes, strict=True)
+    )
+    grids = grids if sparse else np.broadcast_arrays(*grids)
+    return tuple(map(_core.copy, grids)) if copy else grids
+
+
+@implements("vander")
+def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
+    if x.ndim != 1:
+        raise ValueError("x must be a one-dimensional array or sequence.")
+    powers = ones((len(x), len(x) if N is None else N), np.promote_types(x.dtype, int))
+    powers[:, 1:] = x[:, None]
+    return np.cumprod(powers, axis=1)[:, :: 1 if increasing else -1]

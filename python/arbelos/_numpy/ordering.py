@@ -1,0 +1,128 @@
+"""Sorting, searching, and picking by position."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._conversion import constant
+from .._core import as_traced
+from .._types import Array, Axes
+from .shapes import along, axes_of, flat_or_axis
+from .table import implements
+
+# In a table up to this long, comparing with every entry beats bisection.
+MAX_SCANNED = 8
+
+
+@implements("sort")
+def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    return _core.sort(a if axis is not None else a.reshape(-1), axis or 0)[0]
+
+
+@implements("argsort")
+def argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    return _core.sort(*flat_or_axis(a, axis))[1]
+
+
+@implements("searchsorted")
+def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -> Array:
+    table, v = as_traced(a), _core.copy(v)
+    if table.ndim != 1 or side not in ("left", "right"):
+        raise ValueError("searchsorted needs a 1-d array, and a side of 'left' or 'right'")
+    table = table if sorter is None else table[sorter]
+
+    def is_passed(entry: Array) -> Array:
+        # A NaN sorts last.
+        return (entry <= v) | (v != v) if side == "right" else ~(entry >= v) & (entry == entry)
+
+    count, left = np.zeros_like(v, np.int64)[()], len(table)
+    while left > MAX_SCANNED or 1 < left < len(table):
+        half = left // 2
+        count, left = np.where(is_passed(table[half:][count]), count + half, count)[()], left - half
+    return sum((is_passed(table[k:][count if left < len(table) else 0]) for k in range(left)), count)
+
+
+@implements("digitize")
+def digitize(x: Array, bins: Array, right: bool = False) -> Array:
+    edges, side = np.asarray(constant("the bins of np.digitize", bins)), "left" if right else "right"
+    np.digitize(0, edges)  # raises unless the bins are in order
+    if len(edges) and edges[0] > edges[-1]:
+        return len(edges) - searchsorted(edges[::-1], x, side)
+    return searchsorted(edges, x, side)
+
+
+def _kept_in_range(indices: Array, n: int, mode: str) -> Array:
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    indices = _core.copy(indices)
+    indices = indices.astype(int) if indices.dtype == bool or not indices.size else indices
+    return indices % n if mode == "wrap" else np.clip(indices, 0, n - 1) if mode == "clip" else indices
+
+
+@implements("take")
+def take(a: Array, indices: Array, axis: int | None = None, *, mode: str = "raise") -> Array:
+    a, axis = flat_or_axis(a, axis)
+    return _core.copy(a[along(axis, _kept_in_range(indices, a.shape[axis], mode))])[()]
+
+
+@implements("compress")
+def compress(condition: Array, a: Array, axis: int | None = None) -> Array:
+    return take(a, np.flatnonzero(constant("the condition of np.compress", condition)), axis)
+
+
+def _along_axis(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    if np.ndim(indices) != x.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    grids = [_core.arange(n).reshape(-1, *[1] * (x.ndim - k - 1)) for k, n in enumerate(x.shape)]
+    return (*grids[:axis], indices, *grids[axis + 1 :])
+
+
+@implements("take_along_axis")
+def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
+    arr, axis = flat_or_axis(arr, axis)
+    return arr[_along_axis(arr, indices, axis)]
+
+
+@implements("put_along_axis")
+def put_along_axis(arr: Array, indices: Array, values: Array, axis: int | None) -> None:
+    updated, axis = flat_or_axis(_core.copy(arr), axis)
+    updated[_along_axis(updated, indices, axis)] = values
+    arr[...] = updated.reshape(arr.shape)
+
+
+@implements("choose")
+def choose(a: Array, choices: Sequence[Array], *, mode: str = "raise") -> Array:
+    index, *options = np.broadcast_arrays(as_traced(a), *choices)
+    index = _kept_in_range(index, len(options), mode)
+    # A negative choice is an error, and does not count from the end.
+    index = np.where(index < 0, len(options), index)
+    dtype = np.result_type(*map(as_traced, choices))
+    return take_along_axis(np.stack(options).astype(dtype), index[None], 0)[0]
+
+
+@implements("quantile")
+def quantile(a: Array, q: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    a, is_weak, levels = as_traced(a), _core.is_weak(q), np.asarray(constant("q", q), float)
+    if not np.all((levels >= 0) & (levels <= 1)):
+        raise ValueError("Quantiles must be in the range [0, 1]")
+    axes = axes_of(a, axis)
+    kept = [n for k, n in enumerate(a.shape) if k not in axes]
+    rows = np.sort(np.moveaxis(a, axes, range(len(axes))).reshape(-1, *kept), 0)
+    rows = rows if rows.dtype.kind == "f" and is_weak else rows.astype(float)
+    places = levels * (len(rows) - 1)
+    below, above = np.floor(places).astype(int), np.ceil(places).astype(int)
+    weight = (places - below).reshape(levels.shape + (1,) * len(kept)).astype(rows.dtype)
+    result = np.where(weight == 0, rows[below], rows[below] * (1 - weight) + rows[above] * weight)
+    result = np.where(np.isnan(rows[-1]), rows[-1], result)
+    return np.expand_dims(result, [k + levels.ndim for k in axes]) if keepdims else result[()]
+
+
+@implements("percentile")
+def percentile(a: Array, q: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    q = constant("q", q)
+    return quantile(a, q / 100 if np.ndim(q) == 0 else np.divide(q, 100), axis, keepdims=keepdims)
+
+
+implements("median")(lambda a, axis=None, *, keepdims=False: quantile(a, 0.5, axis, keepdims=keepdims))

@@ -1,0 +1,159 @@
+"""Products and contractions."""
+
+import collections
+import functools
+import itertools
+import math
+import string
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from .. import _core
+from .._core import as_traced
+from .._types import Array, Dtype
+from .shapes import typed
+from .table import implements, unsupported
+
+# An array with a label for each axis.
+Labelled = tuple[Array, list[Hashable]]
+
+
+@implements("linalg.vecdot")
+def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
+    a, b = (np.moveaxis(as_traced(x), axis, -1) for x in (x1, x2))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"shapes {np.shape(x1)} and {np.shape(x2)} are not aligned")
+    return _core.sum_of_products([a, b], 1)
+
+
+@implements("tensordot", "linalg.tensordot")
+def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
+    a, b = as_traced(a), as_traced(b)
+    left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
+    shared = [a.shape[k] for k in left]
+    if shared != [b.shape[k] for k in right]:
+        raise ValueError(f"shape-mismatch for sum: {a.shape} and {b.shape} are not aligned")
+    a = np.moveaxis(a, left, range(-len(left), 0))
+    b = np.moveaxis(b, right, range(len(right)))
+    rows, columns, terms = a.shape[: a.ndim - len(left)], b.shape[len(right) :], math.prod(shared)
+    product = a.reshape(math.prod(rows), terms) @ b.reshape(terms, math.prod(columns))
+    return product.reshape(rows + columns)
+
+
+@implements("dot")
+def dot(a: Array, b: Array) -> Array:
+    a, b = _core.copy(a) if np.ndim(a) == 0 else as_traced(a), as_traced(b)
+    if a.ndim == 0 or b.ndim == 0:
+        return a * _core.copy(b)
+    return a @ b if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+
+
+@implements("inner")
+def inner(a: Array, b: Array, /) -> Array:
+    return dot(a, b) if 0 in (np.ndim(a), np.ndim(b)) else tensordot(a, b, (-1, -1))[()]
+
+
+implements("vdot")(lambda a, b, /: _core.matmul(_core.reshape(a, [-1]), _core.reshape(b, [-1])))
+implements("outer", "linalg.outer")(lambda a, b: _core.reshape(a, [-1, 1]) * _core.reshape(b, [-1]))
+implements("linalg.matmul")(lambda x1, x2, /: _core.matmul(x1, x2))
+implements("linalg.multi_dot")(lambda arrays: functools.reduce(dot, arrays))
+implements("linalg.trace")(lambda x, /, *, offset=0, dtype=None: trace(x, offset, -2, -1, dtype))
+
+
+@implements("trace")
+def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Dtype = None) -> Array:
+    return np.sum(_core.diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@implements("kron")
+def kron(a: Array, b: Array) -> Array:
+    a, b = _core.copy(a), _core.copy(b)
+    pairs = [*itertools.zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1)][::-1]
+    outer = a.reshape([n for pair in pairs for n in (pair[0], 1)])
+    product = outer * b.reshape([n for pair in pairs for n in (1, pair[1])])
+    return product.reshape([m * n for m, n in pairs])
+
+
+@implements("cross", "linalg.cross")
+def cross(
+    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis, axis, axis)
+    u, v = [*np.moveaxis(as_traced(a), axisa, 0)], [*np.moveaxis(as_traced(b), axisb, 0)]
+    if len(u) not in (2, 3) or len(v) not in (2, 3):
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    if len(u) == len(v) == 2:
+        return u[0] * v[1] - u[1] * v[0]
+    u, v = [*u, np.zeros_like(u[0])], [*v, np.zeros_like(v[0])]
+    return np.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
+
+
+def _labels(term: str, ndim: int) -> list[Hashable]:
+    """A letter for each axis, or for those under `...` their place from its end."""
+    before, dots, after = term.partition("...")
+    spare = ndim - len(before + after)
+    if not set(before + after) <= set(string.ascii_letters) or spare < 0 or (spare and not dots):
+        raise ValueError(f"the einsum subscripts {term!r} do not fit an operand of {ndim} axes")
+    return [*before, *range(-spare, 0), *after]
+
+
+def _without_repeats(x: Array, labels: list[Hashable]) -> Labelled:
+    for first, second in itertools.combinations(range(len(labels)), 2):
+        if labels[first] == labels[second]:
+            if x.shape[first] != x.shape[second]:
+                raise ValueError(f"the axes with the einsum subscript {labels[first]!r} differ")
+            rest = [label for k, label in enumerate(labels) if k not in (first, second)]
+            return _without_repeats(_core.diagonal(x, 0, first, second), [*rest, labels[first]])
+    return x, labels
+
+
+def _contract(terms: Sequence[Labelled], kept: list[Hashable]) -> Array:
+    """Multiplies one or two arrays, and sums over all labels but those `kept`."""
+    summed = [*dict.fromkeys(label for _, labels in terms for label in labels if label not in kept)]
+
+    def aligned(x: Array, labels: list[Hashable]) -> Array:
+        x = x.transpose([labels.index(label) for label in kept + summed if label in labels])
+        return x[tuple(slice(None) if label in labels else None for label in kept + summed)]
+
+    if len(terms) == 1 and not summed:
+        return aligned(*terms[0])
+    return _core.sum_of_products([aligned(*term) for term in terms], len(summed))
+
+
+@implements("einsum")
+def einsum(subscripts: str, /, *operands: Array, optimize: Any = False, dtype: Dtype = None) -> Array:
+    if not isinstance(subscripts, str):
+        raise unsupported("np.einsum with lists in place of a string of subscripts")
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    arrays = [typed(_core.astype(x, as_traced(x).dtype), dtype) for x in operands]
+    if inputs.count(",") + 1 != len(arrays):
+        raise ValueError(f"the einsum subscripts {subscripts!r} do not fit {len(arrays)} operands")
+    common = np.result_type(*arrays)
+    terms = [
+        (typed(x, common), _labels(term, x.ndim))
+        for x, term in zip(arrays, inputs.split(","), strict=True)
+    ]
+    counts = collections.Counter(label for _, labels in terms for label in labels)
+    if not arrow:
+        output = "..." + "".join(sorted(k for k, n in counts.items() if isinstance(k, str) and n == 1))
+    spread = sum(isinstance(label, int) for label in counts)
+    kept = _labels(output, len(output.replace("...", "")) + spread)
+    if len(set(kept)) < len(kept) or not set(kept) <= counts.keys():
+        raise ValueError(f"each subscript of the einsum output {output!r} must be a different input's")
+    terms = [_without_repeats(*term) for term in terms]
+
+    def cost(pair: tuple[int, int]) -> int:
+        sizes = {label: n for k in pair for label, n in zip(terms[k][1], terms[k][0].shape, strict=True)}
+        return math.prod(sizes.values())
+
+    while len(terms) > 2:
+        first, second = min(itertools.combinations(range(len(terms)), 2), key=cost)
+        pair = [terms.pop(second), terms.pop(first)][::-1]
+        needed = {*kept, *(label for _, labels in terms for label in labels)}
+        labels = [label for label in dict.fromkeys(pair[0][1] + pair[1][1]) if label in needed]
+        terms.insert(first, (_contract(pair, labels), labels))
+    return _contract(terms, kept)

@@ -1,0 +1,197 @@
+"""Reductions, running reductions and statistics."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._core import as_traced
+from .._types import Array, Axes, Dtype, Func
+from .shapes import along, axes_of, flat_or_axis, typed
+from .table import implements
+
+
+def reduce(
+    ufunc: np.ufunc,
+    a: Array,
+    axis: Axes = 0,
+    dtype: Dtype = None,
+    *,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
+    x, name = typed(a, dtype), ufunc.__name__
+    axes = () if x.ndim == 0 and axis in (0, -1) else axes_of(x, axis)
+    if where is not True:
+        if ufunc.identity is None and initial is None:
+            raise ValueError(f"{name} has no identity, so to use a where mask give 'initial'")
+        neutral = initial if ufunc.identity is None else np.array(ufunc.identity)
+        x = np.where(_core.broadcast_to(where, x.shape), x, _core.astype(neutral, x.dtype))
+    if initial is None:
+        return typed(_core.reduce(name, x, axes, keepdims), dtype)
+    # The initial value stands first in one row of all that is reduced.
+    kept = [k for k in range(x.ndim) if k not in axes]
+    rows = x.transpose(kept + [*axes]).reshape(*(x.shape[k] for k in kept), math.prod(x.shape[k] for k in axes))
+    wide = _core.reduce(name, _core.full([1], x.dtype, 0.0), [0], False).dtype
+    first = _core.broadcast_to(_core.astype(initial, wide), (*rows.shape[:-1], 1))
+    result = typed(_core.reduce(name, _core.concatenate([first, rows], -1), [-1], False), dtype)
+    return np.expand_dims(result, axes) if keepdims else result
+
+
+def accumulate(ufunc: np.ufunc, a: Array, axis: int = 0, dtype: Dtype = None) -> Array:
+    return typed(_core.accumulate(ufunc.__name__, typed(a, dtype), axis), dtype)
+
+
+def _reduction(ufunc: np.ufunc) -> Func:
+    def reduction(
+        a: Array,
+        axis: Axes = None,
+        dtype: Dtype = None,
+        *,
+        keepdims: bool = False,
+        initial: Array = None,
+        where: Array = True,
+    ) -> Array:
+        return reduce(ufunc, a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+
+    return reduction
+
+
+def _without_nans(ufunc: np.ufunc) -> Func:
+    def reduction(a: Array, *args: Any, **options: Any) -> Array:
+        kept = np.where(np.isnan(a), a.dtype.type(ufunc.identity), a)
+        return _reduction(ufunc)(kept, *args, **options)
+
+    return reduction
+
+
+def _running(ufunc: np.ufunc) -> Func:
+    def running(
+        a: Array, axis: int | None = None, dtype: Dtype = None, *, include_initial: bool = False
+    ) -> Array:
+        a, axis = flat_or_axis(a, axis)
+        result = accumulate(ufunc, a, axis, dtype)
+        widths = [(int(k == axis), 0) for k in range(a.ndim)]
+        return np.pad(result, widths, constant_values=ufunc.identity) if include_initial else result
+
+    return running
+
+
+implements("sum")(_reduction(np.add))
+implements("prod")(_reduction(np.multiply))
+implements("max", "amax")(_reduction(np.maximum))
+implements("min", "amin")(_reduction(np.minimum))
+implements("any")(_reduction(np.logical_or))
+implements("all")(_reduction(np.logical_and))
+implements("nansum")(_without_nans(np.add))
+implements("nanprod")(_without_nans(np.multiply))
+implements("nanmax")(_reduction(np.fmax))
+implements("nanmin")(_reduction(np.fmin))
+implements("cumsum", "cumulative_sum")(_running(np.add))
+implements("cumprod", "cumulative_prod")(_running(np.multiply))
+
+
+@implements("ptp")
+def ptp(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+@implements("count_nonzero")
+def count_nonzero(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    return np.sum(a.astype(bool), axis, keepdims=keepdims)
+
+
+def _real(a: Array, dtype: Dtype) -> Array:
+    return typed(a, float if dtype is None and as_traced(a).dtype.kind != "f" else dtype)
+
+
+def _count(x: Array, axis: Axes, keepdims: bool, where: Array) -> Array:
+    if where is True:
+        return math.prod(x.shape[k] for k in axes_of(x, axis))
+    return np.sum(_core.broadcast_to(where, x.shape), axis, keepdims=keepdims).astype(x.dtype)
+
+
+@implements("mean")
+def mean(
+    a: Array, axis: Axes = None, dtype: Dtype = None, *, keepdims: bool = False, where: Array = True
+) -> Array:
+    x = _real(a, dtype)
+    total = np.sum(x, axis, keepdims=keepdims, where=where)
+    return typed(total / _count(x, axis, keepdims, where), dtype)
+
+
+@implements("nanmean")
+def nanmean(a: Array, axis: Axes = None, dtype: Dtype = None, *, keepdims: bool = False) -> Array:
+    return mean(a, axis, dtype, keepdims=keepdims, where=~np.isnan(a))
+
+
+@implements("var")
+def var(
+    a: Array,
+    axis: Axes = None,
+    dtype: Dtype = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Array = True,
+    correction: float | None = None,
+) -> Array:
+    x = _real(a, dtype)
+    squares = np.square(x - mean(x, axis, keepdims=True, where=where))
+    total = np.sum(squares, axis, keepdims=keepdims, where=where)
+    freedom = _count(x, axis, keepdims, where) - (ddof if correction is None else correction)
+    return total / np.maximum(_core.astype(freedom, total.dtype), 0)
+
+
+@implements("std")
+def std(a: Array, axis: Axes = None, dtype: Dtype = None, **options: Any) -> Array:
+    return np.sqrt(np.var(a, axis, dtype, **options))
+
+
+@implements("average")
+def average(
+    a: Array, axis: Axes = None, weights: Array = None, returned: bool = False, *, keepdims: bool = False
+) -> Array:
+    x = _real(a, None)
+    w = np.ones_like(x) if weights is None else as_traced(weights)
+    if w.shape != x.shape:
+        if axis is None:
+            raise TypeError("Axis must be specified when shapes of a and weights differ.")
+        axes = axes_of(x, axis)
+        if w.shape != tuple(x.shape[k] for k in axes):
+            raise ValueError("Shape of weights must be consistent with shape of a along the axis.")
+        w = np.moveaxis(w.reshape(w.shape + (1,) * (x.ndim - w.ndim)), range(w.ndim), axes)
+    terms = x * w
+    scale = np.sum(np.broadcast_to(w, x.shape), axis, terms.dtype, keepdims=keepdims)
+    result = np.sum(terms, axis, keepdims=keepdims) / scale
+    return (result, scale) if returned else result
+
+
+@implements("cov")
+def cov(m: Array, y: Array = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Array:
+    given = [_core.astype(x, float) for x in (m, y) if x is not None]
+    if any(x.ndim > 2 for x in given):
+        raise ValueError("m or y has more than 2 dimensions")
+    rows = np.vstack([x if rowvar else x.T for x in given])
+    rows = rows - mean(rows, 1, keepdims=True)
+    freedom = rows.shape[1] - ((0 if bias else 1) if ddof is None else ddof)
+    return np.squeeze(rows @ rows.T / max(freedom, 0))
+
+
+def _first_extreme(ufunc: np.ufunc) -> Func:
+    def position(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        x, each = flat_or_axis(a, axis)
+        is_extreme = (x == reduce(ufunc, x, each, keepdims=True)) | np.isnan(x)
+        positions = _core.arange(x.shape[each]).reshape(-1, *[1] * (x.ndim - each - 1))
+        found = np.min(np.where(is_extreme, positions, x.shape[each]), each)
+        if not keepdims:
+            return found
+        return found.reshape([1] * a.ndim) if axis is None else found[along(each, None)]
+
+    return position
+
+
+implements("argmax")(_first_extreme(np.maximum))
+implements("argmin")(_first_extreme(np.minimum))

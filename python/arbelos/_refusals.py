@@ -1,0 +1,132 @@
+"""Errors that say what happened, on which of the user's lines, and what to do."""
+
+import linecache
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+import numpy as np
+
+from . import _core
+from .error import Error, LimitError, ShapeDtypeError, SolverError, TraceError
+
+LIKE = "Build arrays of traced values with np.array([...], like=x), where x is traced."
+
+_NATIVE: dict[str, Callable[[str], Exception]] = {
+    "Value": ValueError,
+    "Type": TypeError,
+    "Index": IndexError,
+    "Axis": np.exceptions.AxisError,
+    "Signature": ShapeDtypeError,
+    "LinAlg": np.linalg.LinAlgError,
+    "Solver": SolverError,
+    "Overflow": OverflowError,
+    "ZeroDivision": ZeroDivisionError,
+    "Limit": LimitError,
+}
+
+
+class _Suspicion(threading.local):
+    """What has happened in this thread's trace that would explain a later error from NumPy."""
+
+    # The user's frame and instruction, and the message to give if that instruction fails.
+    place: tuple[int, int] | None = None
+    message = ""
+    made_objects = False
+
+
+_suspicion = _Suspicion()
+
+
+def _is_users(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package not in ("arbelos", "numpy", "scipy", "contextlib")
+
+
+def _users_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and not _is_users(frame):
+        frame = frame.f_back
+    return frame
+
+
+def _located(message: str, frame: FrameType | None, line: int) -> TraceError:
+    if frame is None:
+        return TraceError(message)
+    path = frame.f_code.co_filename
+    source = linecache.getline(path, line, frame.f_globals).strip()
+    what, _, advice = message.partition("\n")
+    return TraceError(f"{what}\n  {os.path.basename(path)}:{line}: {source}\n{advice}".rstrip())
+
+
+def refusal(message: str) -> TraceError:
+    """An error with the user's current line between the first line of `message` and the rest."""
+    frame = _users_frame()
+    return _located(message, frame, frame.f_lineno if frame else 0)
+
+
+def native_error(kind: str, message: str) -> Exception:
+    """The exception for an error of the Rust crates."""
+    return refusal(message) if kind == "Trace" else _NATIVE.get(kind, Error)(message)
+
+
+def suspect(message: str, *, makes_objects: bool = False) -> None:
+    """Has `message` replace the error, if the instruction that the user is at should fail."""
+    frame = _users_frame()
+    place = (id(frame), frame.f_lasti) if frame else None
+    if place != _suspicion.place or not makes_objects:
+        _suspicion.place, _suspicion.message = place, message
+    _suspicion.made_objects |= makes_objects
+
+
+def needs_value(what: str, value: _core.TracedArray, advice: str) -> TraceError:
+    """The error for code that needs the numbers in a traced array."""
+    names = [f"`{name}`" for name in _core.dependencies(value) if name.isidentifier()]
+    if len(names) == 1:
+        advice = f"It depends on the argument {names[0]}. {advice}"
+        advice += f" If it seldom changes, list {names[0]} in static_argnames."
+    elif names:
+        advice = f"It depends on the arguments {', '.join(names)}. {advice}"
+    message = f"{what}\n{advice}" + (f"\n{LIKE}" if _suspicion.made_objects else "")
+    suspect(message)
+    return refusal(message)
+
+
+def _explanation(error: Exception) -> TraceError | None:
+    entries, entry = [], error.__traceback__
+    while entry:
+        entries.append(entry)
+        entry = entry.tb_next
+    # An error that we raised, or a ragged list, needs no other explanation.
+    is_ours = str(entries[-1].tb_frame.f_globals.get("__name__")).startswith("arbelos")
+    if is_ours or "inhomogeneous" in str(error):
+        return None
+    for entry in entries:
+        if (id(entry.tb_frame), entry.tb_lasti) == _suspicion.place:
+            return _located(_suspicion.message, entry.tb_frame, entry.tb_lineno)
+    signs = ("dtype('O')", "object arrays", "input types", "TracedArray", "only integers", "used as")
+    if _suspicion.made_objects and any(sign in str(error) for sign in signs):
+        frames = traceback.walk_tb(error.__traceback__)
+        frame, line = next((each for each in reversed([*frames]) if _is_users(each[0])), (None, 0))
+        return _located(f"NumPy cannot do this with an object array.\n{LIKE}", frame, line)
+    return None
+
+
+@contextmanager
+def boundary() -> Iterator[None]:
+    """Surrounds a trace. NumPy replaces some of our errors with its own; this puts them back."""
+    outer = vars(_suspicion).copy()
+    try:
+        yield
+    except (TypeError, ValueError, IndexError, AttributeError) as error:
+        explanation = None if isinstance(error, Error) else _explanation(error)
+        if explanation is None:
+            raise
+        raise explanation from error
+    finally:
+        vars(_suspicion).clear()
+        vars(_suspicion).update(outer)

@@ -1,0 +1,49 @@
+"""Static values, as keys that are equal only where one trace serves for both."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ._core import TracedArray
+from ._refusals import refusal
+
+MAX_DEPTH = 100
+
+
+def freeze(value: Any, depth: int = 0) -> Hashable:
+    """A snapshot of `value` that tells 1 from 1.0 and 0.0 from -0.0, at any depth."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"a static value nests more than {MAX_DEPTH} deep, or contains itself")
+
+    def each(items: Any) -> tuple[Hashable, ...]:
+        return tuple(freeze(item, depth + 1) for item in items)
+
+    contents: Hashable
+    if isinstance(value, TracedArray):
+        raise refusal(
+            "a static argument or field is given a traced value.\n"
+            "Make it static in the calling function too, or do not make it static here."
+        )
+    if isinstance(value, np.ndarray | np.generic | float | complex):
+        array = np.asarray(value)
+        data = each(array.flat) if array.dtype == object else array.tobytes()
+        contents = (array.dtype, array.shape, data)
+    elif isinstance(value, tuple | list):
+        contents = each(value)
+    elif isinstance(value, dict):
+        contents = each(value.items())
+    elif isinstance(value, set | frozenset):
+        contents = frozenset(each(value))
+    elif isinstance(value, slice):
+        contents = each((value.start, value.stop, value.step))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        contents = each(getattr(value, field.name) for field in dataclasses.fields(value))
+    elif hasattr(type(value), "__pydantic_fields__"):
+        contents = each(value)
+    elif isinstance(value, Hashable):
+        contents = value
+    else:
+        raise TypeError(f"a static value must be hashable, and a {type(value).__name__} is not")
+    return type(value), contents

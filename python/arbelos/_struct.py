@@ -1,0 +1,57 @@
+"""Frozen dataclasses that are trees."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, dataclass_transform, overload
+
+from . import _core
+
+T = TypeVar("T")
+
+# The native module builds a struct from these two.
+allocate = object.__new__
+
+
+def restore(value: Any) -> None:
+    """Gives a rebuilt struct the attributes beside its fields that `__post_init__` sets."""
+    scratch = copy.copy(value)
+    scratch.__post_init__()
+    vars(value).update(vars(scratch) | vars(value))
+
+
+def field(static: bool = False, *, metadata: Mapping[str, Any] | None = None, **kwargs: Any) -> Any:
+    """A field of a struct. A static one is part of the structure, and is never traced."""
+    return dataclasses.field(metadata={**(metadata or {}), "static": static}, **kwargs)
+
+
+def replace(obj: T, /, **changes: Any) -> T:
+    """A copy of a struct with some fields changed."""
+    return dataclasses.replace(obj, **changes)  # type: ignore[type-var]
+
+
+def is_struct(obj: Any) -> bool:
+    """Whether `obj` is a struct class or an instance of one."""
+    return "_arbelos_struct" in vars(obj if isinstance(obj, type) else type(obj))
+
+
+@overload
+def struct(cls: type[T], **kwargs: Any) -> type[T]: ...
+@overload
+def struct(cls: None = None, **kwargs: Any) -> Callable[[type[T]], type[T]]: ...
+@dataclass_transform(field_specifiers=(field, dataclasses.field), frozen_default=True)
+def struct(cls: Any = None, **kwargs: Any) -> Any:
+    """Makes a class a frozen dataclass, and a node of trees. `kwargs` go to `dataclass`."""
+    if cls is None:
+        return lambda cls: struct(cls, **kwargs)
+    if is_struct(cls):
+        return cls
+    if "__dataclass_fields__" not in vars(cls):
+        cls = dataclasses.dataclass(cls, **{"frozen": True, **kwargs})
+    fields = dataclasses.fields(cls)
+    statics = [each.name for each in fields if each.metadata.get("static")]
+    _core.register_fields(cls, [each.name for each in fields if each.name not in statics], statics)
+    cls._arbelos_struct = True
+    if not hasattr(cls, "replace"):
+        cls.replace = replace
+    return cls

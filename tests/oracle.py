@@ -1,0 +1,53 @@
+"""Comparisons with NumPy and with finite differences."""
+
+import copy
+import warnings
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+import arbelos as ab
+
+
+def assert_same(got, want, rtol=None):
+    """The same structure, shapes and dtypes, and the same values up to rounding."""
+    got, structure = ab.tree.flatten(got)
+    want, expected = ab.tree.flatten(want)
+    assert structure == expected
+    for found, wanted in zip(got, map(np.asarray, want), strict=True):
+        assert isinstance(found, np.ndarray)
+        if wanted.dtype.kind != "f":
+            assert_array_equal(found, wanted, strict=True)
+            continue
+        tolerance = rtol or (1e-11 if wanted.dtype == np.float64 else 1e-4)
+        scale = np.max(np.abs(wanted), where=np.isfinite(wanted), initial=0)
+        assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+        assert_allclose(found, wanted, rtol=tolerance, atol=tolerance * min(float(scale), 1e3))
+
+
+def in_numpy(func, *args):
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return func(*copy.deepcopy(args))
+
+
+def assert_as_numpy(func, *args, rtol=None):
+    assert_same(ab.compile(func)(*args), in_numpy(func, *args), rtol)
+
+
+def assert_differentiable(func, *args, rtol=1e-5):
+    """Forward mode agrees with a central difference of NumPy's values, and reverse with forward."""
+    rng = np.random.default_rng(0)
+    x, unravel = ab.tree.ravel(args)
+
+    def flat(x):
+        leaves = [leaf for leaf in ab.tree.leaves(func(*unravel(x))) if np.result_type(leaf) in (float, object)]
+        return ab.tree.ravel(leaves)[0]
+
+    v, h = rng.normal(size=x.size), 1e-7
+    difference = (in_numpy(flat, x + h * v) - in_numpy(flat, x - h * v)) / (2 * h)
+    tangent = ab.jvp(flat)(x, v)
+    scale = 1 + np.max(np.abs(difference), initial=0) + np.max(np.abs(in_numpy(flat, x)), initial=0)
+    assert_allclose(tangent, difference, rtol=rtol, atol=rtol * scale)
+    w = rng.normal(size=tangent.size)
+    assert_allclose(ab.vjp(flat)(x, w) @ v, w @ tangent, rtol=1e-9, atol=1e-9 * scale)
