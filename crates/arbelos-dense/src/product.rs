@@ -1,0 +1,75 @@
+//! Matrix products, in tiles small enough to poll between.
+
+use faer::linalg::matmul::matmul;
+use faer::prelude::ReborrowMut;
+use faer::traits::RealField;
+use faer::{Accum, MatMut, MatRef, Par};
+
+use crate::{Poll, Result};
+
+/// The most rows, columns and terms in one tile.
+const TILE: usize = 1024;
+/// A tile with fewer multiplications than this is not worth a poll.
+const MIN_POLLED: usize = 1 << 18;
+
+/// One side of a product.
+#[derive(Clone, Copy)]
+pub struct Factor<'a, T> {
+    /// The elements.
+    pub data: &'a [T],
+    /// Whether they are those of the factor's transpose.
+    pub transposed: bool,
+}
+
+impl<'a, T> Factor<'a, T> {
+    fn view(self, rows: usize, columns: usize) -> MatRef<'a, T> {
+        match self.transposed {
+            true => MatRef::from_column_major_slice(self.data, rows, columns),
+            false => MatRef::from_row_major_slice(self.data, rows, columns),
+        }
+    }
+}
+
+/// `total += weight * a * b`.
+pub(crate) fn add_product<T: RealField + Copy>(
+    mut total: MatMut<T>,
+    weight: T,
+    a: MatRef<T>,
+    b: MatRef<T>,
+    poll: Poll,
+) -> Result {
+    let tiles = |len: usize| (0..len).step_by(TILE).map(move |start| (start, TILE.min(len - start)));
+    for (i, rows) in tiles(a.nrows()) {
+        for (j, columns) in tiles(b.ncols()) {
+            for (k, terms) in tiles(a.ncols()) {
+                if rows * columns * terms >= MIN_POLLED {
+                    poll()?;
+                }
+                let tile = total.rb_mut().submatrix_mut(i, j, rows, columns);
+                let (a, b) = (a.submatrix(i, k, rows, terms), b.submatrix(k, j, terms, columns));
+                matmul(tile, Accum::Add, a, b, weight, Par::Seq);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Adds to `total` the product of `a`, which is `m` by `k`, and `b`, which is `k` by `n`.
+pub fn product_f64(
+    [a, b]: [Factor<f64>; 2],
+    [m, k, n]: [usize; 3],
+    total: &mut [f64],
+    poll: Poll,
+) -> Result {
+    add_product(MatMut::from_row_major_slice_mut(total, m, n), 1.0, a.view(m, k), b.view(k, n), poll)
+}
+
+/// As [`product_f64`], in single precision.
+pub fn product_f32(
+    [a, b]: [Factor<f32>; 2],
+    [m, k, n]: [usize; 3],
+    total: &mut [f32],
+    poll: Poll,
+) -> Result {
+    add_product(MatMut::from_row_major_slice_mut(total, m, n), 1.0, a.view(m, k), b.view(k, n), poll)
+}
