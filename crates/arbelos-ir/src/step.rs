@@ -88,9 +88,10 @@ pub enum Derivative {
     /// Through this function, from the operands and then one tangent per float operand to one
     /// tangent per float result. It is linear in the tangents, so reverse mode follows from it.
     Tangent(Arc<Function>),
-    /// The step is linear in the chosen operands and this function is its transpose, from the
-    /// operands and then one cotangent per float result to one per chosen operand.
-    Transpose(Arc<Function>),
+    /// The step is linear in these operands together, which include all the chosen ones. The
+    /// function is its transpose, from the operands and then one cotangent per float result to one
+    /// per linear operand.
+    Transpose(std::ops::Range<usize>, Arc<Function>),
 }
 
 /// A kind of step that this crate does not know. Its child programs are the step's bodies.

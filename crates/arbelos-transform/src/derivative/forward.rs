@@ -237,12 +237,12 @@ impl Forward {
                     .map(|&id| is_float(id).then(|| found.next()).flatten().unwrap_or_default());
                 Ok((results.clone(), tangents.collect()))
             }
-            Derivative::Transpose(_) => {
+            Derivative::Transpose(linear, _) => {
                 let results = b.step(step.clone(), operands);
                 let mut found = vec![Tangents::new(); results.len()];
                 for direction in directions(tangents.iter().map(Vec::as_slice)) {
                     let arg = |k: usize| {
-                        if chosen[k] {
+                        if linear.contains(&k) {
                             term::plain(b, find(&tangents[k], direction), operands[k])
                         } else {
                             operands[k]

@@ -295,11 +295,11 @@ impl Reverse {
                 )?;
                 floats.iter().zip(&terms[operands.len()..]).for_each(|(&k, &term)| found[k] = term);
             }
-            Derivative::Transpose(transpose) => {
+            Derivative::Transpose(linear, transpose) => {
                 let seeds = float_results.map(|k| term::plain(b, seeds[k], b.zero(types[k])));
                 let outputs = b
                     .inline(&transpose, &operands.iter().copied().chain(seeds).collect::<Vec<_>>());
-                for (k, output) in (0..operands.len()).filter(|&k| active[k]).zip(outputs) {
+                for (k, output) in linear.zip(outputs).filter(|&(k, _)| active[k]) {
                     accumulate(b, &mut found[k], Some(Term::given(b, output)));
                 }
             }
