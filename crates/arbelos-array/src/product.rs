@@ -2,13 +2,18 @@
 
 use arbelos_ir::{Id, Node, Result, Val, Write, fail};
 
-use crate::layout::{Layout, broadcast_shapes, display_shape, size};
+use crate::layout::{Layout, Shape, broadcast_shapes, display_shape, size};
+use crate::linalg::multiply;
 use crate::recorder::record;
 use crate::storage::{Ids, Source, check_len};
 use crate::{Array, Dtype, MAX_UNROLLED};
 
 /// A product of small arrays is written out if it has up to this many terms.
 const MAX_UNROLLED_TERMS: usize = 8192;
+/// A matrix product goes to `faer` if it has this many rows, columns and terms in each sum...
+const MIN_DENSE_SIDE: usize = 8;
+/// ...and this many terms in all.
+const MIN_DENSE_TERMS: usize = 32 * 32 * 32;
 
 /// Broadcasts the factors together, multiplies them, and sums over the last `summed` axes. In a
 /// product of small arrays, a term with a constant zero factor is left out.
@@ -33,6 +38,12 @@ pub fn sum_of_products(factors: &[Array], summed: usize) -> Result<Array> {
     };
     let factors: Vec<Array> =
         factors.iter().map(|factor| factor.broadcast_to(&shape)).collect::<Result<_>>()?;
+    if let [a, b] = &factors[..]
+        && dtype.is_float()
+        && let Some(product) = as_matrix_product(a, b, kept, dtype)?
+    {
+        return Ok(product);
+    }
     let total = record(|cx| {
         if is_small {
             let columns: Vec<Ids> =
@@ -69,6 +80,41 @@ pub fn sum_of_products(factors: &[Array], summed: usize) -> Result<Array> {
         Ok(cx.array_of_buffer(&shape[..kept], wide, buffer))
     })?;
     total.astype(dtype)
+}
+
+/// The sum of products of two broadcast factors as a product of matrices on `faer`, if it is one in
+/// which each element is used often enough to repay packing it.
+fn as_matrix_product(a: &Array, b: &Array, kept: usize, dtype: Dtype) -> Result<Option<Array>> {
+    let shape = a.shape();
+    let repeats = |factor: &Array, axis: usize| shape[axis] > 1 && factor.layout.strides[axis] == 0;
+    let group = |in_a: bool, in_b: bool| -> Shape {
+        (0..kept).filter(|&axis| repeats(a, axis) != in_a && repeats(b, axis) != in_b).collect()
+    };
+    let (stacked, rows, columns) = (group(true, true), group(true, false), group(false, true));
+    let summed: Shape = (kept..shape.len()).collect();
+    let lens = |axes: &[usize]| -> Shape { axes.iter().map(|&axis| shape[axis]).collect() };
+    let sides = [&rows, &summed, &columns].map(|axes| size(&lens(axes)));
+    if sides.iter().any(|&side| side < MIN_DENSE_SIDE)
+        || size(&sides) < MIN_DENSE_TERMS
+        || !group(false, false).is_empty()
+        || summed.iter().any(|&axis| repeats(a, axis) || repeats(b, axis))
+    {
+        return Ok(None);
+    }
+    // Axes of length one count as stacked, and need no loop.
+    let stack: Shape = lens(&stacked).into_iter().filter(|&len| len > 1).collect();
+    let matrices = |factor: &Array, repeated: &[usize], down: &[usize], across: &[usize]| {
+        let once = repeated.iter().fold(factor.clone(), |factor, &axis| factor.narrow(axis, 0, 1));
+        once.with_axes(&[repeated, &stacked, down, across].concat())
+            .with_shape(&[&stack[..], &[size(&lens(down)), size(&lens(across))]].concat())?
+            .astype(dtype)
+    };
+    let left = matrices(a, &columns, &rows, &summed)?;
+    let product = multiply(&left, &matrices(b, &rows, &summed, &columns)?)?;
+    let order = [&stacked[..], &rows, &columns].concat();
+    let mut back: Shape = (0..kept).collect();
+    back.sort_unstable_by_key(|&position| order[position]);
+    Ok(Some(product.with_shape(&lens(&order))?.with_axes(&back)))
 }
 
 /// `a @ b`.

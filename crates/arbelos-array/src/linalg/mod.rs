@@ -1,1 +1,41 @@
-//! Linear algebra.
+//! `np.linalg`, on stacks of matrices. As in NumPy, `float32` is computed in `float64` and rounded.
+//!
+//! Each function checks its arguments and runs over the stack (`stack`). On one matrix it records
+//! routines (`routine`), which are external steps. For a small matrix a routine has a body of scalar
+//! IR (`kernel`), and for a large one it is opaque and runs on `faer` (`dense`).
+//!
+//! A factorisation has no derivative by itself. Its results pass through a second step, which
+//! changes nothing and has the rule. The rule gets the factors as operands, so no derivative of any
+//! order factorises again, and none sees the pivoting or the iteration.
+
+mod dense;
+mod determinant;
+mod kernel;
+mod least_squares;
+mod matrix;
+mod multiply;
+mod routine;
+mod solve;
+mod spectral;
+mod stack;
+mod triangular;
+
+use arbelos_ir::Result;
+
+pub use determinant::{det, slogdet};
+pub use least_squares::{lstsq, pinv};
+pub(crate) use multiply::multiply;
+pub use solve::{inv, solve};
+pub use spectral::{eigh, eigvalsh, svd, svdvals};
+pub use triangular::{cholesky, qr};
+
+use crate::elementwise::elementwise;
+use crate::{Array, Ufunc};
+
+/// The Euclidean norm over `axes`. Its derivatives at zero are zero.
+pub fn norm(x: &Array, axes: &[isize], keepdims: bool) -> Result<Array> {
+    let x = x.astype(stack::result_type(&[x]))?;
+    let squares = elementwise(&[&x], x.dtype, |x| x[0] * x[0])?;
+    let total = squares.reduce(Ufunc::Add, axes, keepdims)?;
+    elementwise(&[&total], x.dtype, |x| x[0].eq(0.0).select(x[0].like(0.0), x[0].sqrt()))
+}

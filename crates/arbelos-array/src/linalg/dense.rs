@@ -1,0 +1,113 @@
+//! Running a routine on large matrices.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+
+use arbelos_dense::{self as dense, Factor, Failure};
+use arbelos_ir::{Buffer, Element, Error, ErrorKind, Fault, Poll, Result};
+use bytemuck::{Pod, cast_slice_mut};
+
+use super::routine::Routine;
+use crate::Spec;
+
+/// A buffer's elements. The caller's memory is copied if it is not aligned.
+fn elements<'a, T: Pod>(buffer: &'a Buffer) -> Cow<'a, [T]> {
+    let bytes = buffer.bytes();
+    bytemuck::try_cast_slice(bytes)
+        .map_or_else(|_| Cow::Owned(bytemuck::pod_collect_to_vec(bytes)), Cow::Borrowed)
+}
+
+pub(super) fn run(
+    routine: Routine,
+    inputs: &[Spec],
+    outputs: &[Spec],
+    args: &[Buffer],
+    poll: Poll,
+) -> Result<Vec<Buffer<'static>>> {
+    if let Routine::Solve(system) = routine
+        && system.must_be_regular
+    {
+        let (factors, n) = (elements::<f64>(&args[1]), inputs[0].shape[0]);
+        if factors.iter().step_by(n + 1).any(|&pivot| pivot == 0.0) {
+            return Err(Fault::Singular.into());
+        }
+    }
+    let blank = |spec: &Spec| Buffer::filled(spec.dtype.element(), spec.size(), 0);
+    let mut results = outputs.iter().map(blank).collect::<Result<Vec<_>>>()?;
+    let mut targets = results.iter_mut().map(Buffer::bytes_mut).collect::<Result<Vec<_>>>()?;
+    let reason = Cell::new(None);
+    let watch = || {
+        poll().map_err(|error| {
+            reason.set(Some(error));
+            Failure::Stopped
+        })
+    };
+    match compute(routine, inputs, args, &mut targets, &watch) {
+        Ok(()) => Ok(results),
+        Err(Failure::Indefinite) => Err(Fault::Indefinite.into()),
+        Err(Failure::Unconverged) => Err(Fault::Unconverged.into()),
+        Err(Failure::Memory | Failure::Stopped) => Err(reason.take().unwrap_or_else(|| {
+            Error::new(ErrorKind::Limit, format!("no memory to work on a matrix, {}", inputs[0]))
+        })),
+    }
+}
+
+fn compute(
+    routine: Routine,
+    inputs: &[Spec],
+    args: &[Buffer],
+    targets: &mut [&mut [u8]],
+    poll: dense::Poll,
+) -> dense::Result {
+    let (m, n) = (inputs[0].shape[0], inputs[0].shape[1]);
+    let a = || elements::<f64>(&args[0]);
+    match (routine, targets) {
+        (Routine::Lu, [factors, pivots, sign]) => {
+            let pivots = cast_slice_mut(pivots);
+            dense::lu(&a(), cast_slice_mut(factors), pivots, poll)?;
+            let exchanges = pivots.iter().filter(|&&below| below != 0).count();
+            cast_slice_mut(sign)[0] = [1f64, -1.0][exchanges % 2];
+            Ok(())
+        }
+        (Routine::Cholesky, [l]) => dense::cholesky(&a(), n, cast_slice_mut(l), poll),
+        (Routine::Qr(_), [q, r]) => dense::qr(&a(), [m, n], cast_slice_mut(q), cast_slice_mut(r), poll),
+        (Routine::Eigenvalues, [w]) => dense::eigh(&a(), cast_slice_mut(w), None, poll),
+        (Routine::Eigh, [w, v]) => dense::eigh(&a(), cast_slice_mut(w), Some(cast_slice_mut(v)), poll),
+        (Routine::SingularValues, [s]) => dense::svd(&a(), cast_slice_mut(s), None, poll),
+        (Routine::Svd(_), [u, s, v]) => {
+            dense::svd(&a(), cast_slice_mut(s), Some([cast_slice_mut(u), cast_slice_mut(v)]), poll)
+        }
+        (Routine::Solve(system), [x]) => {
+            x.copy_from_slice(args[args.len() - 1].bytes());
+            let x = cast_slice_mut(x);
+            match args {
+                [_, factors, pivots, _] => {
+                    dense::solve_lu(&elements(factors), &elements(pivots), system.transposed, x, poll)
+                }
+                _ => dense::solve_lower(&a(), n, system.transposed, x, poll),
+            }
+        }
+        (Routine::Product(flipped), [total]) => {
+            let [rows, terms] = if flipped[0] { [n, m] } else { [m, n] };
+            let sizes = [rows, terms, args[1].len() / terms];
+            match args[0].element() {
+                Element::F32 => multiply(dense::product_f32, args, flipped, sizes, total, poll),
+                _ => multiply(dense::product_f64, args, flipped, sizes, total, poll),
+            }
+        }
+        _ => unreachable!("an opaque routine gets one target for each of its outputs"),
+    }
+}
+
+fn multiply<T: Pod>(
+    product: impl Fn([Factor<T>; 2], [usize; 3], &mut [T], dense::Poll) -> dense::Result,
+    args: &[Buffer],
+    flipped: [bool; 2],
+    sizes: [usize; 3],
+    total: &mut [u8],
+    poll: dense::Poll,
+) -> dense::Result {
+    let data = [0, 1].map(|k| elements::<T>(&args[k]));
+    let factors = [0, 1].map(|k| Factor { data: &data[k], transposed: flipped[k] });
+    product(factors, sizes, cast_slice_mut(total), poll)
+}

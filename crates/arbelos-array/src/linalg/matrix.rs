@@ -1,0 +1,76 @@
+//! The algebra of single `float64` matrices, in which derivative rules are written.
+
+use arbelos_ir::{Result, Val};
+
+use crate::elementwise::elementwise;
+use crate::{Array, Dtype, Ufunc, matmul, sum_of_products};
+
+/// A formula of the elements of arrays that broadcast together.
+pub(super) fn formula(
+    inputs: &[&Array],
+    formula: impl for<'b> Fn(&[Val<'b>]) -> Val<'b>,
+) -> Result<Array> {
+    elementwise(inputs, Dtype::F64, formula)
+}
+
+/// As [`formula`], for a matrix of the given shape, with each entry's row and column.
+pub(super) fn entries(
+    shape: &[usize],
+    inputs: &[&Array],
+    entry: impl for<'b> Fn(Val<'b>, Val<'b>, &[Val<'b>]) -> Val<'b>,
+) -> Result<Array> {
+    let (rows, columns) = (column(&Array::arange(shape[0])?)?, Array::arange(shape[1])?);
+    formula(&[&[&rows, &columns], inputs].concat(), |x| entry(x[0], x[1], &x[2..]))
+}
+
+/// A vector that varies down the rows of what it is broadcast with.
+pub(super) fn column(vector: &Array) -> Result<Array> {
+    vector.expand(1)
+}
+
+pub(super) fn zeros(shape: &[usize]) -> Result<Array> {
+    Array::full(shape, Dtype::F64, 0.0)
+}
+
+pub(super) fn eye(rows: usize, columns: usize) -> Result<Array> {
+    entries(&[rows, columns], &[], |i, j, _| i.eq(j).cast(Dtype::F64.element()))
+}
+
+pub(super) fn plus(a: &Array, b: &Array) -> Result<Array> {
+    Ufunc::Add.apply(&[a, b])
+}
+
+pub(super) fn minus(a: &Array, b: &Array) -> Result<Array> {
+    Ufunc::Subtract.apply(&[a, b])
+}
+
+/// The elementwise product.
+pub(super) fn times(a: &Array, b: &Array) -> Result<Array> {
+    Ufunc::Multiply.apply(&[a, b])
+}
+
+/// `left @ middle @ right.T`.
+pub(super) fn compose(left: &Array, middle: &Array, right: &Array) -> Result<Array> {
+    matmul(&matmul(left, middle)?, &right.transpose())
+}
+
+/// The inner product of each column of `a` with the same column of `b`.
+pub(super) fn column_products(a: &Array, b: &Array) -> Result<Array> {
+    sum_of_products(&[a.transpose(), b.transpose()], 1)
+}
+
+/// The symmetric matrix that has the lower triangle of `a`.
+pub(super) fn mirrored(a: &Array) -> Result<Array> {
+    entries(a.shape(), &[a, &a.transpose()], |i, j, x| i.ge(j).select(x[0], x[1]))
+}
+
+/// The tangent of a basis of `width` columns, of which only the first are determined by the matrix
+/// that has the tangent `da`. The rest get NaN, which reaches a gradient only if they are used.
+pub(super) fn with_undefined_columns(defined: Array, width: usize, da: &Array) -> Result<Array> {
+    let (rows, extra) = (defined.shape()[0], width - defined.shape()[1]);
+    if extra == 0 {
+        return Ok(defined);
+    }
+    let undefined = formula(&[&da.reduce(Ufunc::Add, &[0, 1], false)?], |x| x[0] * f64::NAN)?;
+    crate::concatenate(&[defined, undefined.broadcast_to(&[rows, extra])?], 1)
+}

@@ -1,0 +1,42 @@
+//! Products of large matrices.
+
+use arbelos_ir::Result;
+
+use super::matrix::plus;
+use super::routine::Routine;
+use super::stack::over_leading_axes;
+use crate::Array;
+
+/// `a @ b` on `faer`, for stacks of one float type whose matrices fit together and are not empty.
+pub(crate) fn multiply(a: &Array, b: &Array) -> Result<Array> {
+    let each = |pair: &[Array]| Ok(vec![product(&pair[0], &pair[1])?]);
+    Ok(over_leading_axes(&[a.clone(), b.clone()], &each)?.remove(0))
+}
+
+fn flip(a: &Array, flipped: bool) -> Array {
+    if flipped { a.transpose() } else { a.clone() }
+}
+
+fn product(a: &Array, b: &Array) -> Result<Array> {
+    // A transposed view is passed as the matrix behind it, which saves a copy.
+    let flipped = [a, b].map(|factor| factor.layout.strides[0] == 1);
+    let [total] = Routine::Product(flipped).apply(&[&flip(a, flipped[0]), &flip(b, flipped[1])])?;
+    Ok(total)
+}
+
+pub(super) fn tangent(flipped: [bool; 2], args: &[Array], tangents: &[Array]) -> Result<Array> {
+    let [first] = Routine::Product(flipped).apply(&[&tangents[0], &args[1]])?;
+    let [second] = Routine::Product(flipped).apply(&[&args[0], &tangents[1]])?;
+    plus(&first, &second)
+}
+
+/// The cotangent of one of the two arguments, given that of the product.
+pub(super) fn cotangent(flipped: [bool; 2], args: &[Array], arg: usize, total: &Array) -> Result<Array> {
+    let other = flip(&args[1 - arg], flipped[1 - arg]);
+    match (arg, flipped[arg]) {
+        (0, false) => product(total, &other.transpose()),
+        (0, true) => product(&other, &total.transpose()),
+        (_, false) => product(&other.transpose(), total),
+        (_, true) => product(&total.transpose(), &other),
+    }
+}

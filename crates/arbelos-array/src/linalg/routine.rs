@@ -1,0 +1,285 @@
+//! The external steps that linear algebra records, each made once for its operands' shapes.
+
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+
+use arbelos_ir::{
+    Builder, Derivative, External, Function, Poll, Result, Step, StepKind, Type, Value,
+};
+use arbelos_transform::optimise;
+use rustc_hash::FxHashMap;
+
+use super::solve::System;
+use super::{dense, determinant, kernel, least_squares, multiply, spectral, triangular};
+use crate::recorder::record;
+use crate::traced::specs;
+use crate::{Array, Dtype, Spec, from_values, to_values, trace};
+
+/// A matrix with up to this many rows and columns is factorised by scalar code in the kernel.
+pub(super) const MAX_SMALL: usize = 16;
+/// The cache starts again at this many steps.
+const MAX_CACHED: usize = 4096;
+
+/// A step on single matrices, none of them empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Routine {
+    /// From `a` to its factors, which have U's diagonal, its pivots, and their sign.
+    Lu,
+    /// From `a` to `l`.
+    Cholesky,
+    /// From `a` to `q`, with this many columns, and `r`.
+    Qr(usize),
+    /// From `a` to its eigenvalues.
+    Eigenvalues,
+    /// From `a` to its eigenvalues and eigenvectors.
+    Eigh,
+    /// From an `a` that is not wide to its singular values.
+    SingularValues,
+    /// From an `a` that is not wide to `u`, with this many columns, `s` and `v`.
+    Svd(usize),
+    /// From `a`, its factors and pivots unless it is triangular, and `b`, to `x`.
+    Solve(System),
+    /// From two matrices, or the transposes of the marked ones, to their product.
+    Product([bool; 2]),
+    /// From `a` and results that are known to the same results, now with their derivative in `a`.
+    Known(Rule),
+}
+
+/// What the operands after `a` are. Those after a semicolon serve the rule and are not results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Rule {
+    /// A more accurate value of `a` itself.
+    Same,
+    /// The determinant; the factors and pivots.
+    Det,
+    /// The matrix of cofactors.
+    Cofactors,
+    /// The logarithm of the determinant's magnitude; the factors and pivots.
+    LogDet,
+    /// `l`.
+    Cholesky,
+    /// `q` and `r`.
+    Qr,
+    /// The eigenvalues and eigenvectors.
+    Eigh,
+    /// `u`, `s` and `v`.
+    Svd,
+    /// The pseudo-inverse; `u`, `s`, `v`, and whether each singular value is kept.
+    Pinv,
+}
+
+impl Rule {
+    /// The positions of the results among the operands.
+    fn results(self) -> Range<usize> {
+        match self {
+            Rule::Svd => 1..4,
+            Rule::Qr | Rule::Eigh => 1..3,
+            _ => 1..2,
+        }
+    }
+}
+
+type Cache = FxHashMap<(Routine, Vec<Spec>), (Arc<Instance>, Vec<Arc<Function>>)>;
+
+impl Routine {
+    /// Records this routine and returns its `N` results.
+    pub fn apply<const N: usize>(self, args: &[&Array]) -> Result<[Array; N]> {
+        let args: Vec<Array> = args.iter().map(|&arg| arg.clone().with_weak(false)).collect();
+        let results = self.record(&args)?;
+        Ok(std::array::from_fn(|k| results[k].clone()))
+    }
+
+    fn record(self, args: &[Array]) -> Result<Vec<Array>> {
+        // Equal steps must be one object for the builder to share them.
+        static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+        let (instance, bodies) = {
+            let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+            if cache.len() >= MAX_CACHED {
+                cache.clear();
+            }
+            let make = |(_, inputs): &(Routine, Vec<Spec>)| {
+                let instance = Instance::new(self, inputs.clone());
+                let bodies = instance.body().into_iter().collect();
+                (Arc::new(instance), bodies)
+            };
+            cache.entry((self, specs(args))).or_insert_with_key(make).clone()
+        };
+        for output in &instance.outputs {
+            crate::storage::check_len(&output.shape)?;
+        }
+        let step = Step { kind: StepKind::External(instance.clone()), bodies };
+        record(|cx| Ok(cx.arrays_of(&instance.outputs, cx.step(step, &cx.all_values(args)?))))
+    }
+
+    fn outputs(self, inputs: &[Spec]) -> Vec<Spec> {
+        let real = |shape: &[usize]| Spec::new(shape, Dtype::F64);
+        let [m, n] = inputs[0].shape.first_chunk().copied().unwrap_or_default();
+        match self {
+            Routine::Lu if n <= MAX_SMALL => {
+                vec![real(&[n, n]), Spec::new(&[n * (n - 1) / 2], Dtype::Bool), real(&[])]
+            }
+            Routine::Lu => vec![real(&[n, n]), Spec::new(&[n], Dtype::I64), real(&[])],
+            Routine::Cholesky => vec![real(&[n, n])],
+            Routine::Qr(kept) => vec![real(&[m, kept]), real(&[kept, n])],
+            Routine::Eigenvalues | Routine::SingularValues => vec![real(&[n])],
+            Routine::Eigh => vec![real(&[n]), real(&[n, n])],
+            Routine::Svd(kept) => vec![real(&[m, kept]), real(&[n]), real(&[n, n])],
+            Routine::Solve(_) => inputs[inputs.len() - 1..].to_vec(),
+            Routine::Product([first, second]) => {
+                let (rows, columns) = (usize::from(first), usize::from(!second));
+                let shape = [inputs[0].shape[rows], inputs[1].shape[columns]];
+                vec![Spec::new(&shape, inputs[0].dtype)]
+            }
+            Routine::Known(rule) => inputs[rule.results()].to_vec(),
+        }
+    }
+
+    /// The tangents of the float results, given those of the float operands.
+    fn tangents(self, args: &[Array], tangents: &[Array]) -> Result<Vec<Array>> {
+        let (results, da) = (self.record(args)?, &tangents[0]);
+        let rule = match self {
+            Routine::Solve(system) => return Ok(vec![system.tangent(args, &results[0], tangents)?]),
+            Routine::Product(flipped) => return Ok(vec![multiply::tangent(flipped, args, tangents)?]),
+            Routine::Known(rule) => rule,
+            _ => {
+                let floats = results.iter().filter(|result| result.dtype.is_float());
+                return floats.map(|result| Array::full(result.shape(), Dtype::F64, 0.0)).collect();
+            }
+        };
+        Ok(match rule {
+            Rule::Same => vec![da.clone()],
+            Rule::Det => vec![determinant::det_tangent(args, da)?],
+            Rule::Cofactors => vec![determinant::cofactors_tangent(&args[0], da)?],
+            Rule::LogDet => vec![determinant::log_tangent(args, da)?],
+            Rule::Cholesky => vec![triangular::cholesky_tangent(&results[0], da)?],
+            Rule::Qr => triangular::qr_tangents(&results[0], &results[1], da)?,
+            Rule::Eigh => spectral::eigh_tangents(&results[0], &results[1], da)?,
+            Rule::Svd => spectral::svd_tangents(&results[0], &results[1], &results[2], da)?,
+            Rule::Pinv => vec![least_squares::pinv_tangent(args, &results[0], da)?],
+        })
+    }
+}
+
+/// A routine for operands of given shapes. Its rules are traced when first asked for, because each
+/// records routines that have rules of their own.
+struct Instance {
+    routine: Routine,
+    inputs: Vec<Spec>,
+    outputs: Vec<Spec>,
+    tangent: OnceLock<Arc<Function>>,
+    /// One for each of the last two arguments.
+    transposes: [OnceLock<Arc<Function>>; 2],
+}
+
+fn types(specs: &[Spec]) -> Vec<Type> {
+    specs.iter().flat_map(Spec::types).collect()
+}
+
+impl Instance {
+    fn new(routine: Routine, inputs: Vec<Spec>) -> Instance {
+        let outputs = routine.outputs(&inputs);
+        Instance { routine, inputs, outputs, tangent: OnceLock::new(), transposes: Default::default() }
+    }
+
+    /// The positions among the step's operands of the values that stand for some arguments.
+    fn operands(&self, args: Range<usize>) -> Range<usize> {
+        let before = |end: usize| self.inputs[..end].iter().map(Spec::value_count).sum();
+        before(args.start)..before(args.end)
+    }
+
+    fn is_opaque(&self) -> bool {
+        match self.routine {
+            Routine::Known(_) => false,
+            Routine::Product(_) => true,
+            _ => !is_small(&self.inputs[0].shape),
+        }
+    }
+
+    fn body(&self) -> Option<Arc<Function>> {
+        if self.is_opaque() {
+            return None;
+        }
+        let b = Builder::new();
+        let params = b.params(&types(&self.inputs));
+        if let Routine::Known(rule) = self.routine {
+            return Some(b.finish(&params[self.operands(rule.results())]));
+        }
+        let arg = |k: usize| params[self.operands(k..k + 1)].iter().map(|&id| b.val(id)).collect();
+        let args: Vec<_> = (0..self.inputs.len()).map(arg).collect();
+        let results = kernel::build(self.routine, self.inputs[0].shape[0], &args);
+        Some(b.finish(&results.iter().map(|result| result.id).collect::<Vec<_>>()))
+    }
+
+    /// A function of the arguments and then of arrays like the floats among `directions`.
+    fn rule(
+        &self,
+        cached: &OnceLock<Arc<Function>>,
+        directions: &[Spec],
+        rule: impl FnOnce(&[Array], &[Array]) -> Result<Vec<Array>>,
+    ) -> Result<Arc<Function>> {
+        if let Some(function) = cached.get() {
+            return Ok(function.clone());
+        }
+        let floats = directions.iter().filter(|spec| spec.dtype.is_float());
+        let inputs: Vec<Spec> = self.inputs.iter().chain(floats).cloned().collect();
+        let traced = trace(&inputs, |all| {
+            let (args, directions) = all.split_at(self.inputs.len());
+            rule(args, directions)
+        })?;
+        Ok(cached.get_or_init(|| optimise(traced.function())).clone())
+    }
+}
+
+pub(super) fn is_small(shape: &[usize]) -> bool {
+    shape.iter().all(|&len| len <= MAX_SMALL)
+}
+
+impl External for Instance {
+    fn describe(&self) -> String {
+        let shapes = self.inputs.iter().map(|spec| format!(" {}{:?}", spec.dtype, spec.shape));
+        format!("linalg {:?}{}", self.routine, shapes.collect::<String>())
+    }
+
+    fn signature(&self) -> Option<(Vec<Type>, Vec<Type>)> {
+        self.is_opaque().then(|| (types(&self.inputs), types(&self.outputs)))
+    }
+
+    fn run<'a>(
+        &self,
+        bodies: &[Arc<Function>],
+        operands: Vec<Value<'a>>,
+        poll: Poll,
+    ) -> Result<Vec<Value<'a>>> {
+        if let Some(body) = bodies.first() {
+            return arbelos_ir::interpret(body, operands, poll);
+        }
+        let args = from_values(&self.inputs, operands);
+        Ok(to_values(dense::run(self.routine, &self.inputs, &self.outputs, &args, poll)?))
+    }
+
+    fn derivative(&self, _: &[Arc<Function>], chosen: &[bool]) -> Result<Derivative> {
+        let count = self.inputs.len();
+        let linear_args = match self.routine {
+            Routine::Solve(_) => count - 1..count,
+            Routine::Product(_) => 0..2,
+            _ => 0..0,
+        };
+        for arg in linear_args {
+            let linear = self.operands(arg..arg + 1);
+            if (0..chosen.len()).any(|k| chosen[k] && !linear.contains(&k)) {
+                continue;
+            }
+            let cached = &self.transposes[count - 1 - arg];
+            let transpose = self.rule(cached, &self.outputs, |args, cotangents| {
+                Ok(vec![match self.routine {
+                    Routine::Product(flipped) => multiply::cotangent(flipped, args, arg, &cotangents[0])?,
+                    Routine::Solve(system) => system.transpose().solve(&args[..arg], &cotangents[0])?,
+                    _ => unreachable!("no other routine has a linear argument"),
+                }])
+            })?;
+            return Ok(Derivative::Transpose(linear, transpose));
+        }
+        let rule = |args: &[Array], tangents: &[Array]| self.routine.tangents(args, tangents);
+        Ok(Derivative::Tangent(self.rule(&self.tangent, &self.inputs, rule)?))
+    }
+}

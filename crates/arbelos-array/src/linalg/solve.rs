@@ -1,0 +1,73 @@
+//! Linear systems and inverses.
+
+use arbelos_ir::{Result, fail};
+
+use super::matrix::{column, eye, minus};
+use super::routine::{Routine, is_small};
+use super::stack::{each, order};
+use crate::layout::display_shape;
+use crate::{Array, MAX_UNROLLED, matmul, vmap};
+
+/// The `x` for which `a @ x` is `b`, which is a vector only if it has one axis.
+pub fn solve(a: &Array, b: &Array) -> Result<Array> {
+    let n = order(a)?;
+    if b.ndim() == 0 || b.shape()[b.ndim().saturating_sub(2)] != n {
+        let (a, b) = (display_shape(a.shape()), display_shape(b.shape()));
+        fail!(Value, "solve: shapes {a} and {b} do not fit; b must be ({n},) or (..., {n}, k)");
+    }
+    if b.ndim() == 1 {
+        let x = solve(a, &column(b)?)?;
+        return x.with_shape(&x.shape()[..x.ndim() - 1]);
+    }
+    let [x] = each([a, b], |[a, b]| Ok([solve_one(a, b)?]))?;
+    Ok(x)
+}
+
+/// The inverse.
+pub fn inv(a: &Array) -> Result<Array> {
+    let n = order(a)?;
+    let [inverse] = each([a], |[a]| Ok([solve_one(a, &eye(n, n)?)?]))?;
+    Ok(inverse)
+}
+
+fn solve_one(a: &Array, b: &Array) -> Result<Array> {
+    if b.size() == 0 {
+        return b.copy();
+    }
+    let [factors, pivots, _] = Routine::Lu.apply(&[a])?;
+    System { must_be_regular: true, ..System::PLAIN }.solve(&[a.clone(), factors, pivots], b)
+}
+
+/// Which system a solve is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct System {
+    pub transposed: bool,
+    /// Whether a zero pivot of LU factors is a failure. Otherwise it gives infinities and NaNs.
+    pub must_be_regular: bool,
+}
+
+impl System {
+    pub const PLAIN: System = System { transposed: false, must_be_regular: false };
+
+    pub fn transpose(self) -> System {
+        System { transposed: !self.transposed, ..self }
+    }
+
+    /// Solves with `matrix`, which is a lower triangular one, or any with its factors and pivots.
+    pub fn solve(self, matrix: &[Array], b: &Array) -> Result<Array> {
+        if is_small(matrix[0].shape()) && b.size() > MAX_UNROLLED {
+            let side = |b: Vec<Array>| {
+                Ok(vec![self.solve(matrix, &column(&b[0])?)?.with_shape(b[0].shape())?])
+            };
+            return Ok(vmap(&[b.transpose()], side)?[0].transpose());
+        }
+        let [x] = Routine::Solve(self).apply(&matrix.iter().chain([b]).collect::<Vec<_>>())?;
+        Ok(x)
+    }
+
+    pub fn tangent(self, args: &[Array], x: &Array, tangents: &[Array]) -> Result<Array> {
+        let da = if self.transposed { tangents[0].transpose() } else { tangents[0].clone() };
+        let db = &tangents[tangents.len() - 1];
+        self.solve(&args[..args.len() - 1], &minus(db, &matmul(&da, x)?)?)
+    }
+}
