@@ -41,7 +41,11 @@ def assert_differentiable(func, *args, rtol=1e-5):
     x, unravel = ab.tree.ravel(args)
 
     def flat(x):
-        leaves = [leaf for leaf in ab.tree.leaves(func(*unravel(x))) if np.result_type(leaf) in (float, object)]
+        leaves = [
+            leaf
+            for leaf in ab.tree.leaves(func(*unravel(x)))
+            if np.result_type(leaf) in (float, object)
+        ]
         return ab.tree.ravel(leaves)[0]
 
     v, h = rng.normal(size=x.size), 1e-7

@@ -75,7 +75,9 @@ def vmap(
             for row in rows:
                 _core.label(row, _MAPPED)
             given = copied(dict(enumerate(leaves))) | dict(zip(moved, rows, strict=True))
-            args, kwargs = merge(dict(zip(traced, structure.unflatten(given.values()), strict=True)))
+            args, kwargs = merge(
+                dict(zip(traced, structure.unflatten(given.values()), strict=True))
+            )
             result = func(*args, **kwargs)
             outputs, result_structure = leaves_of(result, "the result")
             placed = _axis_per_leaf("out_axes", out_axes, result)

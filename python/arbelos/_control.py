@@ -16,7 +16,9 @@ from .error import ShapeDtypeError
 def _carry_leaves(structure: _core.TreeDef, carry: Tree) -> list[Array]:
     leaves, found = leaves_of(carry, "a loop's carry")
     if found != structure:
-        raise ShapeDtypeError(f"a loop's carry must keep its structure, but {structure} becomes {found}")
+        raise ShapeDtypeError(
+            f"a loop's carry must keep its structure, but {structure} becomes {found}"
+        )
     return leaves
 
 
@@ -46,7 +48,9 @@ def scan(func: Func, init_carry: Tree, xs: Tree = None, length: int | None = Non
 
     def run() -> Tree:
         results = _core.scan(starts, rows, _count("length", length), body)
-        return carried.unflatten(results[: len(starts)]), stacked[-1].unflatten(results[len(starts) :])
+        return carried.unflatten(results[: len(starts)]), stacked[-1].unflatten(
+            results[len(starts) :]
+        )
 
     return staged(run)
 

@@ -128,7 +128,9 @@ def to_numpy(x: TracedArray, dtype: Dtype = None, copy: bool | None = None) -> A
 def store(target: Array, value: Array, casting: Any = "same_kind") -> Array:
     """Writes a result into an `out=` argument."""
     if np.broadcast_shapes(np.shape(value), target.shape) != target.shape:
-        raise ValueError(f"a result of shape {value.shape} does not fit an output of {target.shape}")
+        raise ValueError(
+            f"a result of shape {value.shape} does not fit an output of {target.shape}"
+        )
     if not np.can_cast(value.dtype, target.dtype, casting):
         raise TypeError(f"Cannot cast output from {value.dtype} to {target.dtype} ({casting!r})")
     target[...] = value

@@ -37,7 +37,9 @@ def array(x: Any, dtype: Dtype = None) -> Array:
     return np.array(x, dtype)
 
 
-def zeros(shape: Shape, dtype: Dtype = float, sparse: bool = True, kind: str | None = None) -> Array:
+def zeros(
+    shape: Shape, dtype: Dtype = float, sparse: bool = True, kind: str | None = None
+) -> Array:
     """A traced array of zeros, which traced values can be assigned into."""
     return creation.zeros(shape, dtype)
 
@@ -47,7 +49,9 @@ def ones(shape: Shape, dtype: Dtype = float, kind: str | None = None) -> Array:
     return creation.ones(shape, dtype)
 
 
-def zeros_like(x: Array, dtype: Dtype = None, sparse: bool = True, kind: str | None = None) -> Array:
+def zeros_like(
+    x: Array, dtype: Dtype = None, sparse: bool = True, kind: str | None = None
+) -> Array:
     """A traced array of zeros with the shape and dtype of `x`."""
     return creation.zeros_like(x, dtype)
 

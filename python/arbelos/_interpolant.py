@@ -76,7 +76,9 @@ def interpolant(
             points, table = points[::-1], np.flip(table, axis)
         if not (np.all(np.diff(points) > 0) and np.all(np.isfinite(points))):
             raise ValueError(f"axis {axis} of the grid must be finite, and strictly rise or fall")
-        own, table = (np.pad(points, 1, "edge"), table) if degree == 1 else _fit(points, table, axis)
+        own, table = (
+            (np.pad(points, 1, "edge"), table) if degree == 1 else _fit(points, table, axis)
+        )
         knots.append(own)
     signature = inspect.Signature(
         [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in names]

@@ -35,11 +35,15 @@ class Parameters:
                 signature = inspect.signature(func)
             except ValueError:
                 signature = _ANYTHING
-            base = Parameters(signature, has_receiver=[*signature.parameters][:1] in (["self"], ["cls"]))
+            base = Parameters(
+                signature, has_receiver=[*signature.parameters][:1] in (["self"], ["cls"])
+            )
         names = {argnames} if isinstance(argnames, str) else set(argnames or ())
         if not base.has(Parameter.VAR_KEYWORD):
             for name in names - base.signature.parameters.keys():
-                raise ValueError(f"static_argnames has {name!r}, but the parameters are {base.names}")
+                raise ValueError(
+                    f"static_argnames has {name!r}, but the parameters are {base.names}"
+                )
         positions = set(base.positions("static_argnums", argnums))
         positions |= {k for k, each in enumerate(base.positional) if each.name in names}
         names |= {each.name for k, each in enumerate(base.positional) if k in positions}

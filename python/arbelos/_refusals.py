@@ -108,7 +108,14 @@ def _explanation(error: Exception) -> TraceError | None:
     for entry in entries:
         if (id(entry.tb_frame), entry.tb_lasti) == _suspicion.place:
             return _located(_suspicion.message, entry.tb_frame, entry.tb_lineno)
-    signs = ("dtype('O')", "object arrays", "input types", "TracedArray", "only integers", "used as")
+    signs = (
+        "dtype('O')",
+        "object arrays",
+        "input types",
+        "TracedArray",
+        "only integers",
+        "used as",
+    )
     if _suspicion.made_objects and any(sign in str(error) for sign in signs):
         frames = traceback.walk_tb(error.__traceback__)
         frame, line = next((each for each in reversed([*frames]) if _is_users(each[0])), (None, 0))

@@ -227,7 +227,9 @@ impl Array {
                     |&id| if let Node::Const(_, bits) = cx.node(id) { Some(bits) } else { None };
                 return Ok(cx.scalars(self)?.iter().map(bits).collect());
             }
-            let (Node::Table(table), None) = (cx.node(cx.storage(self)?), &self.shift) else { return Ok(None) };
+            let (Node::Table(table), None) = (cx.node(cx.storage(self)?), &self.shift) else {
+                return Ok(None);
+            };
             Ok(self
                 .layout
                 .positions()

@@ -45,8 +45,7 @@ fn read_row(scope: &Scope, source: &Source, spec: &Spec, index: Val) -> Vec<Id> 
         &extents,
         scope.zeros(spec.dtype.element(), spec.size()),
         |inner, indices, copy| {
-            let element =
-                source.at(inner, start.within(inner) + row.position(inner, indices));
+            let element = source.at(inner, start.within(inner) + row.position(inner, indices));
             copy.write(
                 Write::Put,
                 Layout::contiguous(&spec.shape).position(inner, indices),

@@ -81,7 +81,9 @@ fn reverse(
 /// cotangents are asked for once `body` has run.
 pub fn vjp(
     args: &[Array],
-    cotangents: impl FnOnce() -> Result<Vec<Array>>, body: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>, ) -> Result<Vec<Array>> {
+    cotangents: impl FnOnce() -> Result<Vec<Array>>,
+    body: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>,
+) -> Result<Vec<Array>> {
     let (f, args) = trace_real(args, body)?;
     let cotangents = matching("cotangent", &cotangents()?, &f.outputs)?;
     record(|cx| Ok(reverse(cx, &f, &args, &cotangents)?.1))

@@ -113,7 +113,8 @@ impl Array {
                 cx.set_storage(self, cx.buffer(&value)?);
                 return Ok(());
             }
-            let (source, shift) = (cx.source(&value)?, cx.val(cx.shift(self)?.unwrap_or(cx.int(0))));
+            let (source, shift) =
+                (cx.source(&value)?, cx.val(cx.shift(self)?.unwrap_or(cx.int(0))));
             let storage = cx.map(&cx.extents(self.shape()), storage, |scope, indices, array| {
                 array.write(
                     Write::Set,

@@ -180,7 +180,8 @@ impl Array {
             Ok(cx.array_of_scalars(&[], Dtype::I64, Ids::from_elem(shift.id, 1)))
         })?;
         for offset in &offsets {
-            total = Ufunc::Add.apply(&[&total, &padded(offset, after)?])?; }
+            total = Ufunc::Add.apply(&[&total, &padded(offset, after)?])?;
+        }
         if picked.is_empty() {
             return record(|cx| {
                 let (position, view) = (cx.scalars(&total)?[0], self.view(layout));
@@ -189,7 +190,11 @@ impl Array {
                 // The layout keeps an offset at which no position is negative.
                 let offset = offset.unwrap_or(view.layout.offset);
                 let shift = shift.map(|(trace, id)| (trace, (cx.val(id) - offset).id));
-                Ok(Selection::View(Array { shift, layout: Layout { offset, ..view.layout }, ..view }))
+                Ok(Selection::View(Array {
+                    shift,
+                    layout: Layout { offset, ..view.layout },
+                    ..view
+                }))
             });
         }
         for (axis, (&len, &stride)) in layout.shape.iter().zip(&layout.strides).enumerate() {
@@ -214,7 +219,9 @@ impl Array {
             positions.shape(),
             (positions.size() <= MAX_UNROLLED).then(|| positions.known()).transpose()?.flatten(),
         );
-        record(|cx| { if let Some(known) = known { return Ok(cx.array_of_scalars(
+        record(|cx| {
+            if let Some(known) = known {
+                return Ok(cx.array_of_scalars(
                     shape,
                     self.dtype,
                     cx.elements(self, known.iter().map(|bits| bits as usize))?,

@@ -35,12 +35,13 @@ impl Source {
         Source { id: scope.import(self.id), layout: self.layout.clone(), shift }
     }
 
-
     /// The element at a position in the storage.
     pub fn at<'s>(&self, scope: &'s Scope, position: Val<'s>) -> Val<'s> {
         let source = scope.val(scope.import(self.id));
-        if !scope.ty(source.id).is_array() { return source; }
-source.load(self.shift.map_or(position, |shift| position + scope.val(scope.import(shift))))
+        if !scope.ty(source.id).is_array() {
+            return source;
+        }
+        source.load(self.shift.map_or(position, |shift| position + scope.val(scope.import(shift))))
     }
 
     /// The element at these indices.
@@ -64,7 +65,9 @@ impl Context<'_> {
         Array {
             trace,
             slot,
-            layout: Layout::contiguous(shape), shift: None, dtype,
+            layout: Layout::contiguous(shape),
+            shift: None,
+            dtype,
             weak: false,
             read_only: false,
         }
@@ -115,7 +118,9 @@ impl Context<'_> {
     pub fn elements(&self, array: &Array, positions: impl Iterator<Item = usize>) -> Result<Ids> {
         if let Some(shift) = self.shift(array)? {
             let (storage, shift) = (self.val(self.storage(array)?), self.val(shift));
-            return Ok(positions.map(|position| storage.load(shift + position as i64).id).collect());
+            return Ok(positions
+                .map(|position| storage.load(shift + position as i64).id)
+                .collect());
         }
         self.fetch(&array.trace, |cx| {
             Ok(match &cx.recorder.storages.borrow()[array.slot] {
@@ -162,13 +167,15 @@ impl Context<'_> {
             false => self.storage(array)?,
         };
         let shift = self.shift(array)?;
-let id = if let (Node::Fill([_, value]), None) = (self.node(id), shift) { value } else { id };
-Ok(Source { id, layout: array.layout.clone(), shift })
+        let id =
+            if let (Node::Fill([_, value]), None) = (self.node(id), shift) { value } else { id };
+        Ok(Source { id, layout: array.layout.clone(), shift })
     }
 
     /// Whether an array's elements are all those of its `storage`, in order.
     pub fn is_whole(&self, array: &Array, storage: Id) -> bool {
-        array.shift.is_none() && self.ty(storage).fixed_len().is_some_and(|len| array.layout.is_whole(len))
+        array.shift.is_none()
+            && self.ty(storage).fixed_len().is_some_and(|len| array.layout.is_whole(len))
     }
 
     /// An IR array of just this array's elements, in row-major order.
@@ -219,9 +226,15 @@ Ok(Source { id, layout: array.layout.clone(), shift })
     }
 
     /// Assigns to positions of an array's layout.
-    pub fn set_elements(&self, array: &Array, elements: impl Iterator<Item = (usize, Id)>) -> Result<()> {
+    pub fn set_elements(
+        &self,
+        array: &Array,
+        elements: impl Iterator<Item = (usize, Id)>,
+    ) -> Result<()> {
         if let Some(shift) = self.shift(array)? {
-            let write = |storage, (position, value)| self.write(Write::Set, storage, (self.val(shift) + position as i64).id, value);
+            let write = |storage, (position, value)| {
+                self.write(Write::Set, storage, (self.val(shift) + position as i64).id, value)
+            };
             self.set_storage(array, elements.fold(self.storage(array)?, write));
             return Ok(());
         }
@@ -229,8 +242,9 @@ Ok(Source { id, layout: array.layout.clone(), shift })
             Storage::Scalars(scalars) => {
                 elements.for_each(|(position, value)| scalars[position] = value)
             }
-            Storage::Buffer(_, assigned) => assigned.extend(elements), }
-Ok(())
+            Storage::Buffer(_, assigned) => assigned.extend(elements),
+        }
+        Ok(())
     }
 
     /// Replaces an array's whole storage.

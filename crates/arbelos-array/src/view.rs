@@ -11,7 +11,9 @@ impl Array {
         Array {
             trace: self.trace.clone(),
             slot: self.slot,
-            layout, shift: self.shift.clone(), dtype: self.dtype,
+            layout,
+            shift: self.shift.clone(),
+            dtype: self.dtype,
             weak: false,
             read_only: self.read_only,
         }

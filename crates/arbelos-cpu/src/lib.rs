@@ -49,12 +49,13 @@ impl<'a> Values<'a> {
     #[inline]
     pub fn push(&mut self, array: Buffer<'a>, max_unrolled: usize) {
         match (array.len() <= max_unrolled, array.element().size()) {
-            (true, 8) => self.scalars.extend(array.bytes().as_chunks().0.iter().copied().map(u64::from_ne_bytes)),
+            (true, 8) => self
+                .scalars
+                .extend(array.bytes().as_chunks().0.iter().copied().map(u64::from_ne_bytes)),
             (true, _) => self.scalars.extend(array.iter()),
             (false, _) => self.arrays.push(array),
         }
     }
-
 
     fn split(values: Vec<Value<'a>>) -> Self {
         let mut split = Values::default();

@@ -69,8 +69,9 @@ fn exchange(mut a: MatMut<f64>, pivots: &[i64]) {
 fn eliminate_panel(mut a: MatMut<f64>, pivots: &mut [i64]) {
     for k in 0..a.ncols() {
         let candidates = &column(a.rb_mut(), k)[k..];
-        let larger =
-            |best: usize, i: usize| if candidates[i].abs() > candidates[best].abs() { i } else { best };
+        let larger = |best: usize, i: usize| {
+            if candidates[i].abs() > candidates[best].abs() { i } else { best }
+        };
         pivots[k] = (1..candidates.len()).fold(0, larger) as i64;
         exchange(a.rb_mut().get_mut(k.., ..), &pivots[k..=k]);
         let (done, mut rest) = a.rb_mut().get_mut(k.., k..).split_at_col_mut(1);

@@ -51,9 +51,11 @@ impl Reflections {
                 let along = weight * dot(v, x);
                 x.iter_mut().zip(v).for_each(|(x, v)| *x -= along * v);
             }
-            let overlaps: Vec<f64> = (0..k).map(|j| dot(&vectors.col_as_slice(j)[k..], v)).collect();
+            let overlaps: Vec<f64> =
+                (0..k).map(|j| dot(&vectors.col_as_slice(j)[k..], v)).collect();
             for i in 0..k {
-                weights[(i, k)] = -weight * (i..k).map(|j| weights[(i, j)] * overlaps[j]).sum::<f64>();
+                weights[(i, k)] =
+                    -weight * (i..k).map(|j| weights[(i, j)] * overlaps[j]).sum::<f64>();
             }
             weights[(k, k)] = weight;
         }

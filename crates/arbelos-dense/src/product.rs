@@ -38,7 +38,8 @@ pub(crate) fn add_product<T: RealField + Copy>(
     b: MatRef<T>,
     poll: Poll,
 ) -> Result {
-    let tiles = |len: usize| (0..len).step_by(TILE).map(move |start| (start, TILE.min(len - start)));
+    let tiles =
+        |len: usize| (0..len).step_by(TILE).map(move |start| (start, TILE.min(len - start)));
     for (i, rows) in tiles(a.nrows()) {
         for (j, columns) in tiles(b.ncols()) {
             for (k, terms) in tiles(a.ncols()) {
@@ -61,7 +62,13 @@ pub fn product_f64(
     total: &mut [f64],
     poll: Poll,
 ) -> Result {
-    add_product(MatMut::from_row_major_slice_mut(total, m, n), 1.0, a.view(m, k), b.view(k, n), poll)
+    add_product(
+        MatMut::from_row_major_slice_mut(total, m, n),
+        1.0,
+        a.view(m, k),
+        b.view(k, n),
+        poll,
+    )
 }
 
 /// As [`product_f64`], in single precision.
@@ -71,5 +78,11 @@ pub fn product_f32(
     total: &mut [f32],
     poll: Poll,
 ) -> Result {
-    add_product(MatMut::from_row_major_slice_mut(total, m, n), 1.0, a.view(m, k), b.view(k, n), poll)
+    add_product(
+        MatMut::from_row_major_slice_mut(total, m, n),
+        1.0,
+        a.view(m, k),
+        b.view(k, n),
+        poll,
+    )
 }

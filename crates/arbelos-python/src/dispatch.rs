@@ -49,7 +49,12 @@ impl<'py> Arguments<'py> {
         }
         let leaf = match Leaf::plain(value)? {
             Some(leaf) => leaf,
-            None if python!(value.py(), "arbelos._conversion", "is_numbers")?.call1((value,))?.is_truthy()? => Leaf::of(value)?,
+            None if python!(value.py(), "arbelos._conversion", "is_numbers")?
+                .call1((value,))?
+                .is_truthy()? =>
+            {
+                Leaf::of(value)?
+            }
             None => return Ok(false),
         };
         let (shape, dtype, form) = leaf.describe();
@@ -63,7 +68,11 @@ impl<'py> Arguments<'py> {
 
 impl Dispatcher {
     /// Moves keyword arguments to their positions, so that either way of calling has one trace.
-    fn normalise<'py>(&self, args: &mut Children<'py>, kwargs: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyDict>> {
+    fn normalise<'py>(
+        &self,
+        args: &mut Children<'py>,
+        kwargs: &Bound<'py, PyDict>,
+    ) -> PyResult<Bound<'py, PyDict>> {
         let rest = kwargs.copy()?;
         while let Some(Some(keyword)) = self.keywords.get(args.len())
             && let Some(value) = rest.get_item(keyword)?
@@ -93,7 +102,8 @@ impl Dispatcher {
                 parts.key.value(arg)?;
             } else if !parts.add(arg, 0)? {
                 let is_receiver = position == 0 && own.has_receiver;
-                is_bound |= is_receiver && matches!(Node::open(arg, &mut Children::new(), 0)?, Node::Leaf);
+                is_bound |=
+                    is_receiver && matches!(Node::open(arg, &mut Children::new(), 0)?, Node::Leaf);
                 complete &= is_bound && position == 0;
                 parts.key.number(STATIC + 8);
                 parts.key.address(arg);
@@ -102,7 +112,11 @@ impl Dispatcher {
         for (name, arg) in kwargs.iter().flatten() {
             parts.key.number(STATIC + 16);
             parts.key.value(&name)?;
-            match own.static_keywords.iter().any(|keyword| name.cast::<PyString>().is_ok_and(|name| name == keyword.as_str())) {
+            match own
+                .static_keywords
+                .iter()
+                .any(|keyword| name.cast::<PyString>().is_ok_and(|name| name == keyword.as_str()))
+            {
                 true => parts.key.value(&arg)?,
                 false => complete &= parts.add(&arg, 0)?,
             }
@@ -111,7 +125,8 @@ impl Dispatcher {
         let program = match own.programs.bind(py).get_item(&key)? {
             Some(program) => program,
             None => {
-                let (args, kwargs) = (PyTuple::new(py, args)?, kwargs.unwrap_or_else(|| PyDict::new(py)));
+                let (args, kwargs) =
+                    (PyTuple::new(py, args)?, kwargs.unwrap_or_else(|| PyDict::new(py)));
                 this.call_method1("_specialise", (key, args, kwargs, is_bound))?
             }
         };
@@ -137,13 +152,21 @@ impl Dispatcher {
     }
 
     #[pyo3(signature = (*args, **kwargs))]
-    fn __call__<'py>(this: &Bound<'py, Self>, args: &Bound<'py, PyTuple>, kwargs: Option<&Bound<'py, PyDict>>) -> Outcome<Object<'py>> {
+    fn __call__<'py>(
+        this: &Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> Outcome<Object<'py>> {
         let mut parts = Arguments::default();
         Dispatcher::find(this, args, kwargs, &mut parts)?.get().call(this.py(), &parts.leaves)
     }
 
     #[pyo3(signature = (*args, **kwargs))]
-    fn _program<'py>(this: &Bound<'py, Self>, args: &Bound<'py, PyTuple>, kwargs: Option<&Bound<'py, PyDict>>) -> Outcome<Bound<'py, Program>> {
+    fn _program<'py>(
+        this: &Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> Outcome<Bound<'py, Program>> {
         Dispatcher::find(this, args, kwargs, &mut Arguments::default())
     }
 

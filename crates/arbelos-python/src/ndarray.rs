@@ -58,7 +58,9 @@ pub(crate) fn dtype_of(descriptor: &Bound<PyArrayDescr>) -> Outcome<Dtype> {
         ),
         None => raise(
             ErrorKind::Trace,
-            format!("the dtype {descriptor} is not supported.\nConvert to float64, float32, int64 or bool."),
+            format!(
+                "the dtype {descriptor} is not supported.\nConvert to float64, float32, int64 or bool."
+            ),
         ),
     }
 }
@@ -91,7 +93,8 @@ impl<'py> Concrete<'py> {
     /// A Python number, or an array of exactly NumPy's class that holds no objects.
     #[inline]
     pub fn plain(value: &Object<'py>) -> Outcome<Option<Self>> {
-        let weak = |dtype, bits| Ok(Some(Concrete { dtype, form: Form::Weak, data: Data::Bits(bits) }));
+        let weak =
+            |dtype, bits| Ok(Some(Concrete { dtype, form: Form::Weak, data: Data::Bits(bits) }));
         if let Ok(number) = value.cast_exact::<PyFloat>() {
             weak(Dtype::F64, number.value().to_bits())
         } else if let Ok(array) = value.cast_exact::<PyUntypedArray>() {
@@ -163,7 +166,11 @@ impl<'py> Concrete<'py> {
 /// # Safety
 /// `data` is null, or holds the elements for as long as the array lives.
 #[inline]
-unsafe fn new_array<'py>(py: Python<'py>, spec: &Spec, data: *mut u8) -> PyResult<Bound<'py, PyUntypedArray>> {
+unsafe fn new_array<'py>(
+    py: Python<'py>,
+    spec: &Spec,
+    data: *mut u8,
+) -> PyResult<Bound<'py, PyUntypedArray>> {
     let flags = if data.is_null() { 0 } else { npyffi::NPY_ARRAY_WRITEABLE };
     // SAFETY: NumPy takes the descriptor's reference, and only reads the lengths, which fit `isize`.
     unsafe {
@@ -192,7 +199,11 @@ fn narrowed<'py>(array: Bound<'py, PyUntypedArray>, dtype: Dtype) -> Outcome<Obj
 
 /// An array of these scalars, of which there is one for each element.
 #[inline]
-pub(crate) fn from_scalars<'py>(py: Python<'py>, spec: &Spec, scalars: &[u64]) -> Outcome<Object<'py>> {
+pub(crate) fn from_scalars<'py>(
+    py: Python<'py>,
+    spec: &Spec,
+    scalars: &[u64],
+) -> Outcome<Object<'py>> {
     // SAFETY: NumPy allocates the elements, aligned, and nothing else can see them yet.
     let array = unsafe {
         let array = new_array(py, spec, null_mut())?;
@@ -213,7 +224,11 @@ pub(crate) fn from_scalars<'py>(py: Python<'py>, spec: &Spec, scalars: &[u64]) -
 struct Memory(#[expect(dead_code, reason = "NumPy reads it")] Buffer<'static>);
 
 /// An array that takes over a buffer's memory, or a copy of it if anything else can see it.
-pub(crate) fn from_buffer<'py>(py: Python<'py>, spec: &Spec, buffer: Buffer) -> Outcome<Object<'py>> {
+pub(crate) fn from_buffer<'py>(
+    py: Python<'py>,
+    spec: &Spec,
+    buffer: Buffer,
+) -> Outcome<Object<'py>> {
     assert_eq!((buffer.element(), buffer.len()), (spec.dtype.element(), spec.size()));
     let mut buffer = buffer.into_owned()?;
     let data = buffer.bytes_mut()?.as_mut_ptr();

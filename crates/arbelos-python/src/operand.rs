@@ -122,7 +122,8 @@ impl Subscript {
         let index = if entry.is_instance_of::<PyInt>() && !entry.is_instance_of::<PyBool>() {
             Index::At(saturated(entry)?)
         } else if entry.is_instance_of::<PySlice>() {
-            let names = [pyo3::intern!(py, "start"), pyo3::intern!(py, "stop"), pyo3::intern!(py, "step")];
+            let names =
+                [pyo3::intern!(py, "start"), pyo3::intern!(py, "stop"), pyo3::intern!(py, "step")];
             let [start, stop, step] = names.map(|name| {
                 let bound = entry.getattr(name)?;
                 (!bound.is_none()).then(|| saturated(&bound)).transpose()
@@ -135,7 +136,9 @@ impl Subscript {
         } else {
             let leaf = match entry.is_exact_instance_of::<TracedArray>() {
                 true => Leaf::of(entry)?,
-                false => Leaf::of(&python!(py, "arbelos._conversion", "positions")?.call1((entry,))?)?,
+                false => {
+                    Leaf::of(&python!(py, "arbelos._conversion", "positions")?.call1((entry,))?)?
+                }
             };
             self.copies |= leaf.describe() == (&[], leaf.describe().1, Form::Array);
             Index::Array(leaf.array()?)

@@ -19,7 +19,8 @@ fn ufunc(name: &Object) -> Outcome<Ufunc> {
 /// A view. That of a scalar is a copy, so that a write to it leaves the scalar alone.
 fn view(value: &Object, make: impl FnOnce(Array) -> arbelos_ir::Result<Array>) -> Made {
     let leaf = Leaf::of(value)?;
-    let array = if leaf.describe().2 == Form::Array { leaf.array()? } else { leaf.array()?.copy()? };
+    let array =
+        if leaf.describe().2 == Form::Array { leaf.array()? } else { leaf.array()?.copy()? };
     Ok(TracedArray::array(make(array)?))
 }
 
@@ -37,7 +38,9 @@ pub(crate) fn ufunc_names() -> Vec<&'static str> {
 pub(crate) fn as_traced<'py>(value: &Object<'py>) -> Outcome<Bound<'py, TracedArray>> {
     match Leaf::of(value)? {
         Leaf::Traced(traced) => Ok(traced),
-        leaf if leaf.describe().2 == Form::Array => Ok(Bound::new(value.py(), TracedArray::array(leaf.array()?))?),
+        leaf if leaf.describe().2 == Form::Array => {
+            Ok(Bound::new(value.py(), TracedArray::array(leaf.array()?))?)
+        }
         leaf => Ok(Bound::new(value.py(), TracedArray::value(leaf.array()?))?),
     }
 }

@@ -47,7 +47,8 @@ impl Program {
     #[new]
     fn new(leaves: Vec<Object>, body: &Object) -> Outcome<Program> {
         let leaves: Vec<Leaf> = leaves.iter().map(Leaf::of).collect::<Outcome<_>>()?;
-        let spec = |(shape, dtype, form)| Spec { weak: form == Form::Weak, ..Spec::new(shape, dtype) };
+        let spec =
+            |(shape, dtype, form)| Spec { weak: form == Form::Weak, ..Spec::new(shape, dtype) };
         let specs: Vec<Spec> = leaves.iter().map(|leaf| spec(leaf.describe())).collect();
         let mut returned = None;
         let traced = trace(&specs, |args| {
@@ -57,9 +58,13 @@ impl Program {
             };
             let args: Vec<TracedArray> = args.into_iter().zip(&leaves).map(stand_in).collect();
             carry(|| {
-                let (results, structure): (Vec<Object>, Py<TreeDef>) = body.call1((args,))?.extract()?;
+                let (results, structure): (Vec<Object>, Py<TreeDef>) =
+                    body.call1((args,))?.extract()?;
                 let results: Vec<Leaf> = results.iter().map(Leaf::of).collect::<Outcome<_>>()?;
-                returned = Some((structure, results.iter().map(|leaf| leaf.describe().2 == Form::Array).collect()));
+                returned = Some((
+                    structure,
+                    results.iter().map(|leaf| leaf.describe().2 == Form::Array).collect(),
+                ));
                 results.iter().map(Leaf::array).collect()
             })
         })?;
@@ -104,7 +109,11 @@ impl Program {
         let results = self.results.get().build(py, || {
             let spec = specs.next().expect("each leaf is a result");
             if !spec.is_unrolled() {
-                return from_buffer(py, spec, arrays.next().expect("each large result is an array"));
+                return from_buffer(
+                    py,
+                    spec,
+                    arrays.next().expect("each large result is an array"),
+                );
             }
             let own;
             (own, scalars) = scalars.split_at(spec.size());

@@ -1,6 +1,9 @@
 //! The traced array of Python, with its operators. Its methods are added by `arbelos._methods`.
 
-#![allow(unsafe_op_in_unsafe_fn, reason = "PyO3 generates such calls for operators made by a macro")]
+#![allow(
+    unsafe_op_in_unsafe_fn,
+    reason = "PyO3 generates such calls for operators made by a macro"
+)]
 
 use arbelos_array::{Array, Index, Ufunc, matmul};
 use arbelos_ir::ErrorKind;
@@ -67,11 +70,16 @@ fn is_aloof(other: &Object) -> Outcome<bool> {
         || other.is_instance_of::<pyo3::types::PyFloat>()
         || other.is_instance_of::<pyo3::types::PyInt>()
         || other.is_instance_of::<numpy::PyUntypedArray>();
-    Ok(!is_numbers && python!(other.py(), "arbelos._conversion", "is_aloof")?.call1((other,))?.is_truthy()?)
+    Ok(!is_numbers
+        && python!(other.py(), "arbelos._conversion", "is_aloof")?.call1((other,))?.is_truthy()?)
 }
 
 /// `left op right`, where `None` stands for `@`.
-fn operate<'py>(ufunc: Option<Ufunc>, left: &Object<'py>, right: &Object<'py>) -> Outcome<Object<'py>> {
+fn operate<'py>(
+    ufunc: Option<Ufunc>,
+    left: &Object<'py>,
+    right: &Object<'py>,
+) -> Outcome<Object<'py>> {
     let py = left.py();
     if is_aloof(left)? || is_aloof(right)? {
         return Ok(py.NotImplemented().into_bound(py));

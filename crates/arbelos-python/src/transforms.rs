@@ -39,7 +39,10 @@ pub(crate) fn vjp(args: Vec<Operand>, cotangents: &Object, body: &Object) -> Man
 }
 
 #[pyfunction]
-pub(crate) fn value_and_grad(args: Vec<Operand>, body: &Object) -> Outcome<(TracedArray, Vec<TracedArray>)> {
+pub(crate) fn value_and_grad(
+    args: Vec<Operand>,
+    body: &Object,
+) -> Outcome<(TracedArray, Vec<TracedArray>)> {
     let (value, gradient) = arbelos_array::value_and_grad(&arrays(args), |args| one(body, args))?;
     Ok((TracedArray::value(value), values(gradient)))
 }
@@ -55,19 +58,33 @@ pub(crate) fn vmap(batches: Vec<Operand>, body: &Object) -> Many {
 }
 
 #[pyfunction]
-pub(crate) fn scan(starts: Vec<Operand>, xs: Vec<Operand>, len: Option<usize>, body: &Object) -> Many {
+pub(crate) fn scan(
+    starts: Vec<Operand>,
+    xs: Vec<Operand>,
+    len: Option<usize>,
+    body: &Object,
+) -> Many {
     Ok(values(arbelos_array::scan(&arrays(starts), &arrays(xs), len, |args| many(body, args))?))
 }
 
 #[pyfunction]
-pub(crate) fn while_loop(starts: Vec<Operand>, max_steps: Option<usize>, condition: &Object, body: &Object) -> Many {
+pub(crate) fn while_loop(
+    starts: Vec<Operand>,
+    max_steps: Option<usize>,
+    condition: &Object,
+    body: &Object,
+) -> Many {
     let (condition, body) = (|args| one(condition, args), |args| many(body, args));
     Ok(values(arbelos_array::while_loop(&arrays(starts), max_steps, condition, body)?))
 }
 
 #[pyfunction]
 pub(crate) fn cond(condition: Operand, if_true: &Object, if_false: &Object) -> Many {
-    Ok(values(arbelos_array::cond(&condition.0, || many(if_true, vec![]), || many(if_false, vec![]))?))
+    Ok(values(arbelos_array::cond(
+        &condition.0,
+        || many(if_true, vec![]),
+        || many(if_false, vec![]),
+    )?))
 }
 
 /// `rule` takes the arguments and then their tangents, in one list.
@@ -78,19 +95,26 @@ pub(crate) fn custom_jvp(args: Vec<Operand>, function: &Object, rule: &Object) -
 }
 
 #[pyfunction]
-pub(crate) fn callback(args: Vec<Operand>, outputs: Vec<(Vec<usize>, DtypeLike)>, function: Py<PyAny>) -> Many {
+pub(crate) fn callback(
+    args: Vec<Operand>,
+    outputs: Vec<(Vec<usize>, DtypeLike)>,
+    function: Py<PyAny>,
+) -> Many {
     let args = arrays(args);
     let inputs: Vec<Spec> = args.iter().map(Array::spec).collect();
-    let outputs: Vec<Spec> = outputs.iter().map(|(shape, dtype)| Spec::new(shape, dtype.0)).collect();
+    let outputs: Vec<Spec> =
+        outputs.iter().map(|(shape, dtype)| Spec::new(shape, dtype.0)).collect();
     let call = move |py: Python, buffers: Vec<Buffer>| {
         let args = inputs.iter().zip(buffers).map(|(spec, buffer)| from_buffer(py, spec, buffer));
-        let results: Vec<Object> = function.bind(py).call1((args.collect::<Outcome<Vec<_>>>()?,))?.extract()?;
+        let results: Vec<Object> =
+            function.bind(py).call1((args.collect::<Outcome<Vec<_>>>()?,))?.extract()?;
         let copy = |result: &Object| match Leaf::of(result)? {
             Leaf::Concrete(concrete) => Ok(Some(concrete.buffer().into_owned()?)),
             Leaf::Traced(_) => Ok(None),
         };
         results.iter().filter_map(|result| copy(result).transpose()).collect()
     };
-    let call = Box::new(move |buffers: Vec<Buffer>| Python::attach(|py| carry(|| call(py, buffers))));
+    let call =
+        Box::new(move |buffers: Vec<Buffer>| Python::attach(|py| carry(|| call(py, buffers))));
     Ok(values(arbelos_array::callback(&args, &outputs, call)?))
 }

@@ -23,8 +23,15 @@ pub(crate) struct Registration {
 
 enum Method {
     /// A struct: its children are the attributes `data`, and its other fields are `statics`.
-    Fields { data: Vec<Py<PyString>>, statics: Vec<Py<PyString>>, has_post_init: bool },
-    Functions { to_iter: Py<PyAny>, from_iter: Py<PyAny> },
+    Fields {
+        data: Vec<Py<PyString>>,
+        statics: Vec<Py<PyString>>,
+        has_post_init: bool,
+    },
+    Functions {
+        to_iter: Py<PyAny>,
+        from_iter: Py<PyAny>,
+    },
 }
 
 fn registry(py: Python<'_>) -> &Bound<'_, PyDict> {
@@ -41,15 +48,25 @@ fn register(class: Bound<PyType>, method: Method) -> Outcome<()> {
 }
 
 #[pyfunction]
-pub(crate) fn register_fields(class: Bound<PyType>, data: Vec<String>, statics: Vec<String>) -> Outcome<()> {
-    let intern = |names: Vec<String>| names.iter().map(|name| PyString::intern(class.py(), name).unbind()).collect();
+pub(crate) fn register_fields(
+    class: Bound<PyType>,
+    data: Vec<String>,
+    statics: Vec<String>,
+) -> Outcome<()> {
+    let intern = |names: Vec<String>| {
+        names.iter().map(|name| PyString::intern(class.py(), name).unbind()).collect()
+    };
     let has_post_init = class.hasattr("__post_init__")?;
     let method = Method::Fields { data: intern(data), statics: intern(statics), has_post_init };
     register(class, method)
 }
 
 #[pyfunction]
-pub(crate) fn register_node(class: Bound<PyType>, to_iter: Py<PyAny>, from_iter: Py<PyAny>) -> Outcome<()> {
+pub(crate) fn register_node(
+    class: Bound<PyType>,
+    to_iter: Py<PyAny>,
+    from_iter: Py<PyAny>,
+) -> Outcome<()> {
     register(class, Method::Functions { to_iter, from_iter })
 }
 
@@ -71,13 +88,22 @@ pub(crate) type Children<'py> = SmallVec<[Object<'py>; 8]>;
 impl Node {
     /// Takes one container apart, into `children`.
     #[inline]
-    pub fn open<'py>(value: &Object<'py>, children: &mut Children<'py>, depth: usize) -> Outcome<Node> {
+    pub fn open<'py>(
+        value: &Object<'py>,
+        children: &mut Children<'py>,
+        depth: usize,
+    ) -> Outcome<Node> {
         let py = value.py();
-        if value.is_exact_instance_of::<PyFloat>() || value.is_exact_instance_of::<numpy::PyUntypedArray>() {
+        if value.is_exact_instance_of::<PyFloat>()
+            || value.is_exact_instance_of::<numpy::PyUntypedArray>()
+        {
             return Ok(Node::Leaf);
         }
         if depth > MAX_DEPTH {
-            return raise(ErrorKind::Value, format!("a tree nests more than {MAX_DEPTH} deep, or contains itself"));
+            return raise(
+                ErrorKind::Value,
+                format!("a tree nests more than {MAX_DEPTH} deep, or contains itself"),
+            );
         }
         Ok(if let Ok(items) = value.cast_exact::<PyTuple>() {
             children.extend(items);
@@ -89,7 +115,10 @@ impl Node {
             let keys = dict.keys();
             let own_order = keys.to_tuple().unbind();
             if keys.sort().is_err() {
-                return raise(ErrorKind::Type, format!("the keys of a dict in a tree must be sortable, unlike {keys}"));
+                return raise(
+                    ErrorKind::Type,
+                    format!("the keys of a dict in a tree must be sortable, unlike {keys}"),
+                );
             }
             for key in &keys {
                 children.push(value.get_item(key)?);
@@ -120,14 +149,17 @@ impl Node {
                 for name in data {
                     children.push(value.getattr(name)?);
                 }
-                let fixed = statics.iter().map(|name| value.getattr(name)).collect::<PyResult<Vec<_>>>()?;
+                let fixed =
+                    statics.iter().map(|name| value.getattr(name)).collect::<PyResult<Vec<_>>>()?;
                 let restores = *has_post_init
-                    && value.getattr("__dict__").and_then(|all| all.len()).unwrap_or(0) > data.len() + statics.len();
+                    && value.getattr("__dict__").and_then(|all| all.len()).unwrap_or(0)
+                        > data.len() + statics.len();
                 let fixed = (!fixed.is_empty()).then(|| PyTuple::new(py, fixed)).transpose()?;
                 (fixed.map(|fixed| fixed.into_any().unbind()), restores)
             }
             Method::Functions { to_iter, .. } => {
-                let (items, fixed): (Object, Py<PyAny>) = to_iter.bind(py).call1((value,))?.extract()?;
+                let (items, fixed): (Object, Py<PyAny>) =
+                    to_iter.bind(py).call1((value,))?.extract()?;
                 for item in items.try_iter()? {
                     children.push(item?);
                 }
@@ -139,7 +171,13 @@ impl Node {
 
     /// Adds this node to a key. With `ordered`, dicts that list their keys differently differ.
     #[inline]
-    pub fn identify<'py>(&self, py: Python<'py>, arity: usize, ordered: bool, key: &mut Key<'py>) -> Outcome<()> {
+    pub fn identify<'py>(
+        &self,
+        py: Python<'py>,
+        arity: usize,
+        ordered: bool,
+        key: &mut Key<'py>,
+    ) -> Outcome<()> {
         let mut tag = |tag: u64| key.number(tag + 8 * arity as u64);
         match self {
             Node::Leaf => tag(0),
@@ -163,22 +201,37 @@ impl Node {
         Ok(())
     }
 
-    fn close<'py>(&self, py: Python<'py>, children: impl ExactSizeIterator<Item = Object<'py>>) -> PyResult<Object<'py>> {
+    fn close<'py>(
+        &self,
+        py: Python<'py>,
+        children: impl ExactSizeIterator<Item = Object<'py>>,
+    ) -> PyResult<Object<'py>> {
         match self {
             Node::Leaf | Node::None => Ok(py.None().into_bound(py)),
             Node::Tuple => Ok(PyTuple::new(py, children)?.into_any()),
             Node::List => Ok(PyList::new(py, children)?.into_any()),
-            Node::NamedTuple(class) => class.bind(py).call_method1("_make", (PyTuple::new(py, children)?,)),
+            Node::NamedTuple(class) => {
+                class.bind(py).call_method1("_make", (PyTuple::new(py, children)?,))
+            }
             Node::Dict(sorted, own) => {
                 let dict = PyDict::new(py);
                 own.bind(py).iter().try_for_each(|key| dict.set_item(key, py.None()))?;
-                sorted.bind(py).iter().zip(children).try_for_each(|(key, child)| dict.set_item(key, child))?;
+                sorted
+                    .bind(py)
+                    .iter()
+                    .zip(children)
+                    .try_for_each(|(key, child)| dict.set_item(key, child))?;
                 Ok(dict.into_any())
             }
             Node::Registered(registration, fixed, restores) => match &registration.get().method {
-                Method::Functions { from_iter, .. } => from_iter.bind(py).call1((fixed, PyTuple::new(py, children)?)),
+                Method::Functions { from_iter, .. } => {
+                    from_iter.bind(py).call1((fixed, PyTuple::new(py, children)?))
+                }
                 Method::Fields { data, statics, .. } => {
-                    let fixed = fixed.iter().filter_map(|fixed| fixed.bind(py).cast::<PyTuple>().ok()).flatten();
+                    let fixed = fixed
+                        .iter()
+                        .filter_map(|fixed| fixed.bind(py).cast::<PyTuple>().ok())
+                        .flatten();
                     let fields = data.iter().zip(children).chain(statics.iter().zip(fixed));
                     let value = assemble(registration.get().class.bind(py), fields)?;
                     if *restores {
@@ -200,7 +253,9 @@ fn assemble<'a, 'py>(
     let value = python!(py, "arbelos._struct", "allocate")?.call1((class,))?;
     for (name, field) in fields {
         // SAFETY: all three are live objects. This is `object.__setattr__`, which a frozen class needs.
-        if unsafe { ffi::PyObject_GenericSetAttr(value.as_ptr(), name.as_ptr(), field.as_ptr()) } < 0 {
+        if unsafe { ffi::PyObject_GenericSetAttr(value.as_ptr(), name.as_ptr(), field.as_ptr()) }
+            < 0
+        {
             return Err(PyErr::fetch(py));
         }
     }
@@ -220,9 +275,17 @@ pub(crate) struct TreeDef {
 /// The leaves of a tree, and its structure.
 #[pyfunction]
 #[pyo3(signature = (tree, is_leaf=None))]
-pub(crate) fn flatten<'py>(tree: &Object<'py>, is_leaf: Option<&Object<'py>>) -> Outcome<(Vec<Object<'py>>, TreeDef)> {
+pub(crate) fn flatten<'py>(
+    tree: &Object<'py>,
+    is_leaf: Option<&Object<'py>>,
+) -> Outcome<(Vec<Object<'py>>, TreeDef)> {
     type Parts<'py> = (Vec<Object<'py>>, Vec<(Node, usize)>);
-    fn visit<'py>(value: &Object<'py>, is_leaf: Option<&Object<'py>>, depth: usize, parts: &mut Parts<'py>) -> Outcome<()> {
+    fn visit<'py>(
+        value: &Object<'py>,
+        is_leaf: Option<&Object<'py>>,
+        depth: usize,
+        parts: &mut Parts<'py>,
+    ) -> Outcome<()> {
         let mut children = Children::new();
         let node = match is_leaf {
             Some(is_leaf) if is_leaf.call1((value,))?.is_truthy()? => Node::Leaf,
@@ -243,7 +306,11 @@ pub(crate) fn flatten<'py>(tree: &Object<'py>, is_leaf: Option<&Object<'py>>) ->
 impl TreeDef {
     /// The tree whose leaves `next` gives in order.
     #[inline]
-    pub fn build<'py>(&self, py: Python<'py>, mut next: impl FnMut() -> Outcome<Object<'py>>) -> Outcome<Object<'py>> {
+    pub fn build<'py>(
+        &self,
+        py: Python<'py>,
+        mut next: impl FnMut() -> Outcome<Object<'py>>,
+    ) -> Outcome<Object<'py>> {
         if let [(Node::Leaf, _)] = self.nodes[..] {
             return next();
         }
@@ -271,7 +338,10 @@ impl TreeDef {
     fn unflatten<'py>(&self, leaves: &Object<'py>) -> Outcome<Object<'py>> {
         let (py, mut all) = (leaves.py(), leaves.try_iter()?.collect::<PyResult<Vec<_>>>()?);
         if all.len() != self.num_leaves {
-            return raise(ErrorKind::Value, format!("the tree has {} leaves, not {}", self.num_leaves, all.len()));
+            return raise(
+                ErrorKind::Value,
+                format!("the tree has {} leaves, not {}", self.num_leaves, all.len()),
+            );
         }
         all.reverse();
         self.build(py, || Ok(all.pop().expect("the leaves were counted")))
@@ -290,7 +360,10 @@ impl TreeDef {
             let found = (Node::open(&value, &mut children, 0)?, children.len());
             if TreeDef::key(py, &[found])?.ne(TreeDef::key(py, std::slice::from_ref(expected))?)? {
                 let (own, other) = (self.__repr__(py)?, flatten(tree, None)?.1.__repr__(py)?);
-                return raise(ErrorKind::Signature, format!("trees must have the same structure, unlike {own} and {other}"));
+                return raise(
+                    ErrorKind::Signature,
+                    format!("trees must have the same structure, unlike {own} and {other}"),
+                );
             }
             pending.extend(children);
         }
@@ -313,11 +386,19 @@ impl TreeDef {
             let text = match node {
                 Node::Leaf => "*".into(),
                 Node::None => "None".into(),
-                Node::Tuple => format!("({}{})", parts.join(", "), if *arity == 1 { "," } else { "" }),
+                Node::Tuple => {
+                    format!("({}{})", parts.join(", "), if *arity == 1 { "," } else { "" })
+                }
                 Node::List => format!("[{}]", parts.join(", ")),
-                Node::NamedTuple(class) => format!("{}({})", class.getattr(py, "__name__")?, parts.join(", ")),
+                Node::NamedTuple(class) => {
+                    format!("{}({})", class.getattr(py, "__name__")?, parts.join(", "))
+                }
                 Node::Dict(keys, _) => {
-                    let entries = keys.bind(py).iter().zip(parts).map(|(key, part)| format!("{key:?}: {part}"));
+                    let entries = keys
+                        .bind(py)
+                        .iter()
+                        .zip(parts)
+                        .map(|(key, part)| format!("{key:?}: {part}"));
                     format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
                 }
                 Node::Registered(registration, fixed, _) => {

@@ -13,7 +13,9 @@ from .table import implements
 
 
 @implements("diff")
-def diff(a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None) -> Array:
+def diff(
+    a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None
+) -> Array:
     if n < 0 or np.ndim(a) == 0:
         raise ValueError("diff requires an order of 0 or more, and input of at least one dimension")
     if n == 0:
@@ -24,7 +26,9 @@ def diff(a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Ar
         return np.moveaxis(part, axis, 0) if part.ndim else np.broadcast_to(part, (1, *x.shape[1:]))
 
     if prepend is not None or append is not None:
-        x = np.concatenate([end(as_traced(part)) for part in (prepend, a, append) if part is not None])
+        x = np.concatenate(
+            [end(as_traced(part)) for part in (prepend, a, append) if part is not None]
+        )
     for _ in range(n):
         x = x[1:] != x[:-1] if x.dtype == bool else x[1:] - x[:-1]
     return np.moveaxis(x, 0, axis)
@@ -61,7 +65,9 @@ def gradient(f: Array, *varargs: Array, axis: Axes = None, edge_order: int = 1) 
     f = as_traced(f)
     f, axes = f if f.dtype.kind == "f" else f.astype(float), axes_of(f, axis)
     spacings = varargs or (1.0,)
-    spacings = spacings * len(axes) if len(spacings) == 1 and np.ndim(spacings[0]) == 0 else spacings
+    spacings = (
+        spacings * len(axes) if len(spacings) == 1 and np.ndim(spacings[0]) == 0 else spacings
+    )
     if len(spacings) != len(axes):
         raise TypeError("invalid number of arguments")
     if edge_order not in (1, 2):
@@ -98,7 +104,9 @@ def _overhang(a: Array, kernel: Array) -> Array:
 def convolve(a: Array, v: Array, mode: str = "full") -> Array:
     a, v = sorted((at_least(1, a), at_least(1, v)), key=len, reverse=True)
     if a.ndim != 1 or v.ndim != 1 or not len(v) or mode not in ("full", "same", "valid"):
-        raise ValueError("convolve needs two 1-d arrays with elements, and 'full', 'same' or 'valid'")
+        raise ValueError(
+            "convolve needs two 1-d arrays with elements, and 'full', 'same' or 'valid'"
+        )
     valid = _core.sum_of_products([_core.windows(a, len(v), 0), v[::-1]], 1)
     if mode == "valid" or len(v) == 1:
         return valid

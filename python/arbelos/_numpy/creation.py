@@ -68,7 +68,10 @@ def full(
 
 def _like(a: Array, dtype: Dtype, shape: Shape | None) -> dict[str, Any]:
     a = numbers(a)
-    return {"shape": a.shape if shape is None else shape, "dtype": a.dtype if dtype is None else dtype}
+    return {
+        "shape": a.shape if shape is None else shape,
+        "dtype": a.dtype if dtype is None else dtype,
+    }
 
 
 @implements("zeros_like", "empty_like")
@@ -86,7 +89,9 @@ def ones_like(
 
 
 @implements("full_like")
-def full_like(a: Array, fill_value: Array, dtype: Dtype = None, *, shape: Shape | None = None) -> Array:
+def full_like(
+    a: Array, fill_value: Array, dtype: Dtype = None, *, shape: Shape | None = None
+) -> Array:
     return full(fill_value=fill_value, **_like(a, dtype, shape))
 
 
@@ -98,7 +103,12 @@ def _offsets(rows: int, columns: int | None) -> Array:
 
 @implements("eye")
 def eye(
-    N: int, M: int | None = None, k: int = 0, dtype: Dtype = None, order: Any = None, device: Any = None
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: Dtype = None,
+    order: Any = None,
+    device: Any = None,
 ) -> Array:
     return (_offsets(N, M) == k).astype(dtype)
 
@@ -174,7 +184,9 @@ def linspace(
 
 
 @implements("logspace")
-def logspace(start: Array, stop: Array, num: int = 50, endpoint: bool = True, base: float = 10.0) -> Array:
+def logspace(
+    start: Array, stop: Array, num: int = 50, endpoint: bool = True, base: float = 10.0
+) -> Array:
     if np.ndim(base):
         raise ValueError("the base of a traced logspace must be a scalar")
     return np.power(base, linspace(start, stop, num, endpoint))

@@ -59,7 +59,11 @@ def clip(
 @implements("round", "around")
 def round_(a: Array, decimals: int = 0) -> Array:
     if a.dtype.kind != "f":
-        return _core.copy(a)[()] if decimals >= 0 else round_(a.astype(float), decimals).astype(a.dtype)
+        return (
+            _core.copy(a)[()]
+            if decimals >= 0
+            else round_(a.astype(float), decimals).astype(a.dtype)
+        )
     scale = 10.0 ** abs(decimals)
     return np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale
 
@@ -94,7 +98,9 @@ def nan_to_num(
 
 
 @implements("isclose")
-def isclose(a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False) -> Array:
+def isclose(
+    a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False
+) -> Array:
     a, b = as_traced(a), as_traced(b)
     b = b if b.dtype.kind == "f" else b * 1.0
     close = (np.abs(a - b) <= atol + rtol * np.abs(b)) & np.isfinite(b) | np.equal(a, b)
@@ -102,7 +108,9 @@ def isclose(a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_na
 
 
 @implements("allclose")
-def allclose(a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False) -> Array:
+def allclose(
+    a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False
+) -> Array:
     return np.all(isclose(a, b, rtol, atol, equal_nan))
 
 

@@ -25,7 +25,9 @@ def concatenate(
     parts = [*arrays]
     if axis is None:
         common = np.result_type(*map(as_traced, parts)) if dtype is None else None
-        parts = [_core.reshape(x if common is None else _core.astype(x, common), [-1]) for x in parts]
+        parts = [
+            _core.reshape(x if common is None else _core.astype(x, common), [-1]) for x in parts
+        ]
     if dtype is not None:
         parts = [as_traced(x).astype(dtype, casting=casting) for x in parts]
     return _core.concatenate(parts, axis or 0)
@@ -86,13 +88,18 @@ def block(arrays: Any) -> Array:
 
 @implements("array_split")
 def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    cuts, axis = constant("the places of a split", indices_or_sections), normalize_axis_index(axis, ary.ndim)
+    cuts, axis = (
+        constant("the places of a split", indices_or_sections),
+        normalize_axis_index(axis, ary.ndim),
+    )
     if np.ndim(cuts) == 0:
         if cuts <= 0:
             raise ValueError("number sections must be larger than 0.")
         each, spare = divmod(ary.shape[axis], int(cuts))
         cuts = [k * each + min(k, spare) for k in range(1, int(cuts))]
-    return [as_traced(ary)[along(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, None])]
+    return [
+        as_traced(ary)[along(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, None])
+    ]
 
 
 @implements("split")
@@ -103,7 +110,9 @@ def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     return parts
 
 
-implements("hsplit")(lambda ary, indices_or_sections: split(ary, indices_or_sections, int(ary.ndim > 1)))
+implements("hsplit")(
+    lambda ary, indices_or_sections: split(ary, indices_or_sections, int(ary.ndim > 1))
+)
 implements("dsplit")(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
 
 
@@ -169,7 +178,9 @@ def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arra
     # NumPy arranges the positions, and the elements follow.
     (arr, axis), values = flat_or_axis(arr, axis), as_traced(values)
     own, new = np.split(np.arange(arr.size + values.size), [arr.size])
-    order = np.insert(own.reshape(arr.shape), constant("an index", obj), new.reshape(values.shape), axis)
+    order = np.insert(
+        own.reshape(arr.shape), constant("an index", obj), new.reshape(values.shape), axis
+    )
     return concatenate([arr, values.astype(arr.dtype)], None)[order]
 
 
@@ -183,7 +194,9 @@ def _beyond(mode: str, positions: Array, n: int) -> Array:
 
 
 @implements("pad")
-def pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Array = 0) -> Array:
+def pad(
+    array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Array = 0
+) -> Array:
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         raise unsupported(f"np.pad with mode={mode!r}")
     widths = np.broadcast_to(constant("pad_width", pad_width), (array.ndim, 2))

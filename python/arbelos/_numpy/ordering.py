@@ -41,12 +41,17 @@ def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -
     while left > MAX_SCANNED or 1 < left < len(table):
         half = left // 2
         count, left = np.where(is_passed(table[half:][count]), count + half, count)[()], left - half
-    return sum((is_passed(table[k:][count if left < len(table) else 0]) for k in range(left)), count)
+    return sum(
+        (is_passed(table[k:][count if left < len(table) else 0]) for k in range(left)), count
+    )
 
 
 @implements("digitize")
 def digitize(x: Array, bins: Array, right: bool = False) -> Array:
-    edges, side = np.asarray(constant("the bins of np.digitize", bins)), "left" if right else "right"
+    edges, side = (
+        np.asarray(constant("the bins of np.digitize", bins)),
+        "left" if right else "right",
+    )
     np.digitize(0, edges)  # raises unless the bins are in order
     if len(edges) and edges[0] > edges[-1]:
         return len(edges) - searchsorted(edges[::-1], x, side)
@@ -58,7 +63,9 @@ def _kept_in_range(indices: Array, n: int, mode: str) -> Array:
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     indices = _core.copy(indices)
     indices = indices.astype(int) if indices.dtype == bool or not indices.size else indices
-    return indices % n if mode == "wrap" else np.clip(indices, 0, n - 1) if mode == "clip" else indices
+    return (
+        indices % n if mode == "wrap" else np.clip(indices, 0, n - 1) if mode == "clip" else indices
+    )
 
 
 @implements("take")
@@ -125,4 +132,6 @@ def percentile(a: Array, q: Array, axis: Axes = None, *, keepdims: bool = False)
     return quantile(a, q / 100 if np.ndim(q) == 0 else np.divide(q, 100), axis, keepdims=keepdims)
 
 
-implements("median")(lambda a, axis=None, *, keepdims=False: quantile(a, 0.5, axis, keepdims=keepdims))
+implements("median")(
+    lambda a, axis=None, *, keepdims=False: quantile(a, 0.5, axis, keepdims=keepdims)
+)

@@ -125,7 +125,9 @@ def _contract(terms: Sequence[Labelled], kept: list[Hashable]) -> Array:
 
 
 @implements("einsum")
-def einsum(subscripts: str, /, *operands: Array, optimize: Any = False, dtype: Dtype = None) -> Array:
+def einsum(
+    subscripts: str, /, *operands: Array, optimize: Any = False, dtype: Dtype = None
+) -> Array:
     if not isinstance(subscripts, str):
         raise unsupported("np.einsum with lists in place of a string of subscripts")
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
@@ -139,15 +141,21 @@ def einsum(subscripts: str, /, *operands: Array, optimize: Any = False, dtype: D
     ]
     counts = collections.Counter(label for _, labels in terms for label in labels)
     if not arrow:
-        output = "..." + "".join(sorted(k for k, n in counts.items() if isinstance(k, str) and n == 1))
+        output = "..." + "".join(
+            sorted(k for k, n in counts.items() if isinstance(k, str) and n == 1)
+        )
     spread = sum(isinstance(label, int) for label in counts)
     kept = _labels(output, len(output.replace("...", "")) + spread)
     if len(set(kept)) < len(kept) or not set(kept) <= counts.keys():
-        raise ValueError(f"each subscript of the einsum output {output!r} must be a different input's")
+        raise ValueError(
+            f"each subscript of the einsum output {output!r} must be a different input's"
+        )
     terms = [_without_repeats(*term) for term in terms]
 
     def cost(pair: tuple[int, int]) -> int:
-        sizes = {label: n for k in pair for label, n in zip(terms[k][1], terms[k][0].shape, strict=True)}
+        sizes = {
+            label: n for k in pair for label, n in zip(terms[k][1], terms[k][0].shape, strict=True)
+        }
         return math.prod(sizes.values())
 
     while len(terms) > 2:

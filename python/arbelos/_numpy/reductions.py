@@ -33,7 +33,9 @@ def reduce(
         return typed(_core.reduce(name, x, axes, keepdims), dtype)
     # The initial value stands first in one row of all that is reduced.
     kept = [k for k in range(x.ndim) if k not in axes]
-    rows = x.transpose(kept + [*axes]).reshape(*(x.shape[k] for k in kept), math.prod(x.shape[k] for k in axes))
+    rows = x.transpose(kept + [*axes]).reshape(
+        *(x.shape[k] for k in kept), math.prod(x.shape[k] for k in axes)
+    )
     wide = _core.reduce(name, _core.full([1], x.dtype, 0.0), [0], False).dtype
     first = _core.broadcast_to(_core.astype(initial, wide), (*rows.shape[:-1], 1))
     result = typed(_core.reduce(name, _core.concatenate([first, rows], -1), [-1], False), dtype)
@@ -152,7 +154,12 @@ def std(a: Array, axis: Axes = None, dtype: Dtype = None, **options: Any) -> Arr
 
 @implements("average")
 def average(
-    a: Array, axis: Axes = None, weights: Array = None, returned: bool = False, *, keepdims: bool = False
+    a: Array,
+    axis: Axes = None,
+    weights: Array = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
 ) -> Array:
     x = _real(a, None)
     w = np.ones_like(x) if weights is None else as_traced(weights)
@@ -170,7 +177,9 @@ def average(
 
 
 @implements("cov")
-def cov(m: Array, y: Array = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Array:
+def cov(
+    m: Array, y: Array = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
+) -> Array:
     given = [_core.astype(x, float) for x in (m, y) if x is not None]
     if any(x.ndim > 2 for x in given):
         raise ValueError("m or y has more than 2 dimensions")

@@ -67,7 +67,11 @@ def copyto(dst: Array, src: Array, casting: Any = "same_kind", where: Array = Tr
 
 @implements("reshape")
 def reshape(a: Array, /, shape: Shape, order: str = "C", *, copy: bool | None = None) -> Array:
-    lens = [int(n) for n in np.ravel(constant("a shape", shape)).astype(int, casting="same_kind")] if np.size(shape) else []
+    lens = (
+        [int(n) for n in np.ravel(constant("a shape", shape)).astype(int, casting="same_kind")]
+        if np.size(shape)
+        else []
+    )
     if order == "F":
         view = _core.reshape(transpose(a), lens[::-1]).T
     elif order in ("C", None) or a.ndim <= 1:
@@ -182,7 +186,9 @@ def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
 
 @implements("lib.stride_tricks.sliding_window_view")
 def sliding_window_view(x: Array, window_shape: Shape, axis: Axes = None) -> Array:
-    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    axes = (
+        range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    )
     for length, each in zip(lengths(window_shape), axes, strict=True):
         x = _core.windows(x, length, each)
     return x

@@ -86,7 +86,9 @@ def _call(
         raise unsupported(f"np.{name} with {', '.join(options)}")
     if dtype is not None and not all(types.endswith("?") or "O" in types for types in ufunc.types):
         inputs = tuple(
-            _core.astype(x, dtype) if _core.is_weak(x) else as_traced(x).astype(dtype, casting=casting)
+            _core.astype(x, dtype)
+            if _core.is_weak(x)
+            else as_traced(x).astype(dtype, casting=casting)
             for x in inputs
         )
     result = _core.apply(name, inputs) if name in NATIVE else COMPOSED[name](*inputs, **options)
@@ -124,7 +126,9 @@ def _at(ufunc: np.ufunc, target: Array, index: Any, *values: Array) -> None:
         target[...] = _core.scan([target.flatten()], rows, None, update)[0].reshape(target.shape)
 
 
-def _reduceat(ufunc: np.ufunc, x: Array, starts: Array, axis: int = 0, dtype: Dtype = None) -> Array:
+def _reduceat(
+    ufunc: np.ufunc, x: Array, starts: Array, axis: int = 0, dtype: Dtype = None
+) -> Array:
     x, starts = np.moveaxis(as_traced(x), axis, 0), [*constant("the indices of reduceat", starts)]
     if not all(0 <= start < len(x) for start in starts):
         raise IndexError(f"an index of reduceat is out of bounds for size {len(x)}")

@@ -70,9 +70,13 @@ fn compute(
             Ok(())
         }
         (Routine::Cholesky, [l]) => dense::cholesky(&a(), n, cast_slice_mut(l), poll),
-        (Routine::Qr(_), [q, r]) => dense::qr(&a(), [m, n], cast_slice_mut(q), cast_slice_mut(r), poll),
+        (Routine::Qr(_), [q, r]) => {
+            dense::qr(&a(), [m, n], cast_slice_mut(q), cast_slice_mut(r), poll)
+        }
         (Routine::Eigenvalues, [w]) => dense::eigh(&a(), cast_slice_mut(w), None, poll),
-        (Routine::Eigh, [w, v]) => dense::eigh(&a(), cast_slice_mut(w), Some(cast_slice_mut(v)), poll),
+        (Routine::Eigh, [w, v]) => {
+            dense::eigh(&a(), cast_slice_mut(w), Some(cast_slice_mut(v)), poll)
+        }
         (Routine::SingularValues, [s]) => dense::svd(&a(), cast_slice_mut(s), None, poll),
         (Routine::Svd(_), [u, s, v]) => {
             dense::svd(&a(), cast_slice_mut(s), Some([cast_slice_mut(u), cast_slice_mut(v)]), poll)
@@ -81,9 +85,13 @@ fn compute(
             x.copy_from_slice(args[args.len() - 1].bytes());
             let x = cast_slice_mut(x);
             match args {
-                [_, factors, pivots, _] => {
-                    dense::solve_lu(&elements(factors), &elements(pivots), system.transposed, x, poll)
-                }
+                [_, factors, pivots, _] => dense::solve_lu(
+                    &elements(factors),
+                    &elements(pivots),
+                    system.transposed,
+                    x,
+                    poll,
+                ),
                 _ => dense::solve_lower(&a(), n, system.transposed, x, poll),
             }
         }

@@ -107,7 +107,8 @@ pub(super) fn det_tangent(args: &[Array], da: &Array) -> Result<Array> {
         let [u, s, v] = oriented_svd(&fixed[0])?;
         Ok(vec![matmul(&times(&u, &products_of_others(&s)?)?, &v.transpose())?])
     };
-    let found = cond(&is_singular, by_svd, || Ok(vec![times(&args[1], &inverse_transpose(&fixed)?)?]))?;
+    let found =
+        cond(&is_singular, by_svd, || Ok(vec![times(&args[1], &inverse_transpose(&fixed)?)?]))?;
     let [cofactors] = Routine::Known(Rule::Cofactors).apply(&[&args[0], &found[0]])?;
     sum_of_products(&[cofactors, da.clone()], 2)
 }
@@ -117,7 +118,8 @@ pub(super) fn cofactors_tangent(a: &Array, da: &Array) -> Result<Array> {
     let [u, s, v] = oriented_svd(a)?;
     let turned = compose(&u.transpose(), da, &v.transpose())?;
     // Entry `i, j` is the product of all singular values but those two.
-    let weights = products_of_others(&entries(a.shape(), &[&s], |i, j, x| i.ne(j).select(x[0], 1.0))?)?;
+    let weights =
+        products_of_others(&entries(a.shape(), &[&s], |i, j, x| i.ne(j).select(x[0], 1.0))?)?;
     let weights = entries(a.shape(), &[&weights], |i, j, x| i.ne(j).select(x[0], 0.0))?;
     let diagonal = matmul(&weights, &turned.diagonal(0, 0, 1)?)?;
     let inner = entries(a.shape(), &[&diagonal, &weights, &turned.transpose()], |i, j, x| {
@@ -140,7 +142,8 @@ fn products_of_others(x: &Array) -> Result<Array> {
     let reversed = |x: &Array| x.get(&[Index::Ellipsis, Index::Slice(None, None, Some(-1))]);
     let before = |x: &Array| {
         let ones = Array::full(x.narrow(last, 0, 1).shape(), Dtype::F64, 1.0)?;
-        concatenate(&[ones, x.narrow(last, 0, x.shape()[last] - 1)], -1)?.accumulate(Ufunc::Multiply, -1)
+        concatenate(&[ones, x.narrow(last, 0, x.shape()[last] - 1)], -1)?
+            .accumulate(Ufunc::Multiply, -1)
     };
     times(&before(x)?, &reversed(&before(&reversed(x)?)?)?)
 }

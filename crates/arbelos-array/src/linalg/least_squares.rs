@@ -35,13 +35,18 @@ pub fn lstsq(a: &Array, b: &Array, rcond: f64) -> Result<(Array, Array, Array)> 
     let rcond = if rcond > 0.0 && rcond < 1.0 { rcond } else { f64::EPSILON / 2.0 };
     let results = each([a, b], |[a, b]| {
         if a.size() == 0 {
-            return Ok([zeros(&[n, b.shape()[1]])?, Array::full(&[], Dtype::I32, 0.0)?, zeros(&[0])?]);
+            return Ok([
+                zeros(&[n, b.shape()[1]])?,
+                Array::full(&[], Dtype::I32, 0.0)?,
+                zeros(&[0])?,
+            ]);
         }
         let Inverse { matrix, u, s, v, kept } = Inverse::new(a, rcond)?;
         // Applying the factors in turn leaves a smaller residual than applying their product, but
         // only the product has a derivative at repeated singular values.
         let along = times(&matmul(&u.transpose(), b)?, &column(&reciprocals(&s, &kept)?)?)?;
-        let [x] = Routine::Known(Rule::Same).apply(&[&matmul(&matrix, b)?, &matmul(&v, &along)?])?;
+        let [x] =
+            Routine::Known(Rule::Same).apply(&[&matmul(&matrix, b)?, &matmul(&v, &along)?])?;
         Ok([x, kept.reduce(Ufunc::Add, &[0], false)?.astype(Dtype::I32)?, s])
     })?;
     Ok(results.into())

@@ -31,7 +31,12 @@ pub(super) fn tangent(flipped: [bool; 2], args: &[Array], tangents: &[Array]) ->
 }
 
 /// The cotangent of one of the two arguments, given that of the product.
-pub(super) fn cotangent(flipped: [bool; 2], args: &[Array], arg: usize, total: &Array) -> Result<Array> {
+pub(super) fn cotangent(
+    flipped: [bool; 2],
+    args: &[Array],
+    arg: usize,
+    total: &Array,
+) -> Result<Array> {
     let other = flip(&args[1 - arg], flipped[1 - arg]);
     match (arg, flipped[arg]) {
         (0, false) => product(total, &other.transpose()),

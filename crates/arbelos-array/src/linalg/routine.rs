@@ -138,8 +138,12 @@ impl Routine {
     fn tangents(self, args: &[Array], tangents: &[Array]) -> Result<Vec<Array>> {
         let (results, da) = (self.record(args)?, &tangents[0]);
         let rule = match self {
-            Routine::Solve(system) => return Ok(vec![system.tangent(args, &results[0], tangents)?]),
-            Routine::Product(flipped) => return Ok(vec![multiply::tangent(flipped, args, tangents)?]),
+            Routine::Solve(system) => {
+                return Ok(vec![system.tangent(args, &results[0], tangents)?]);
+            }
+            Routine::Product(flipped) => {
+                return Ok(vec![multiply::tangent(flipped, args, tangents)?]);
+            }
             Routine::Known(rule) => rule,
             _ => {
                 let floats = results.iter().filter(|result| result.dtype.is_float());
@@ -178,7 +182,13 @@ fn types(specs: &[Spec]) -> Vec<Type> {
 impl Instance {
     fn new(routine: Routine, inputs: Vec<Spec>) -> Instance {
         let outputs = routine.outputs(&inputs);
-        Instance { routine, inputs, outputs, tangent: OnceLock::new(), transposes: Default::default() }
+        Instance {
+            routine,
+            inputs,
+            outputs,
+            tangent: OnceLock::new(),
+            transposes: Default::default(),
+        }
     }
 
     /// The positions among the step's operands of the values that stand for some arguments.
@@ -272,8 +282,12 @@ impl External for Instance {
             let cached = &self.transposes[count - 1 - arg];
             let transpose = self.rule(cached, &self.outputs, |args, cotangents| {
                 Ok(vec![match self.routine {
-                    Routine::Product(flipped) => multiply::cotangent(flipped, args, arg, &cotangents[0])?,
-                    Routine::Solve(system) => system.transpose().solve(&args[..arg], &cotangents[0])?,
+                    Routine::Product(flipped) => {
+                        multiply::cotangent(flipped, args, arg, &cotangents[0])?
+                    }
+                    Routine::Solve(system) => {
+                        system.transpose().solve(&args[..arg], &cotangents[0])?
+                    }
                     _ => unreachable!("no other routine has a linear argument"),
                 }])
             })?;

@@ -50,7 +50,8 @@ pub fn svd(a: &Array, full_matrices: bool) -> Result<(Array, Array, Array)> {
 /// The singular values of [`svd`] alone.
 pub fn svdvals(a: &Array) -> Result<Array> {
     let [m, n] = dimensions(a)?;
-    let [values] = each([a], |[a]| Ok([singular_triples(&upright(a), m.min(n), true)?[1].clone()]))?;
+    let [values] =
+        each([a], |[a]| Ok([singular_triples(&upright(a), m.min(n), true)?[1].clone()]))?;
     Ok(values)
 }
 

@@ -8,7 +8,11 @@ use crate::{Array, Dtype, vmap};
 /// The rows and columns of each matrix.
 pub(super) fn dimensions(a: &Array) -> Result<[usize; 2]> {
     let Some(&dimensions) = a.shape().last_chunk() else {
-        fail!(LinAlg, "{}-dimensional array given. Array must be at least two-dimensional", a.ndim());
+        fail!(
+            LinAlg,
+            "{}-dimensional array given. Array must be at least two-dimensional",
+            a.ndim()
+        );
     };
     Ok(dimensions)
 }

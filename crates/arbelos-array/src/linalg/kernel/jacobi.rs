@@ -49,7 +49,8 @@ fn converge<'b>(state: State<'b>, sweep: Body) -> (State<'b>, Val<'b>) {
     let next = sweep(carry(&scope, &state));
     let again = next[state.len()] & sweeps.lt(MAX_SWEEPS);
     let results = ids(&[&[again, sweeps], &next[..state.len()]].concat());
-    let last: State = scope.close(StepKind::While, &results).into_iter().map(|id| b.val(id)).collect();
+    let last: State =
+        scope.close(StepKind::While, &results).into_iter().map(|id| b.val(id)).collect();
     (last[2..].to_vec(), is_finite & last[1].lt(MAX_SWEEPS))
 }
 
@@ -161,7 +162,8 @@ pub(super) fn eigh<'b>(a: &Lines<'b>) -> (Vec<Val<'b>>, Lines<'b>) {
     let (tournament, (scale, reciprocal)) = (Tournament { n }, magnitude(&lower));
     let start = [scaled(&lower, reciprocal), identity(scale, n, n).concat()].concat();
     let (state, converged) = converge(start, &|state| {
-        let mut state = repeat(tournament.ring(), n, state, &|state| two_sided_round(state, tournament));
+        let mut state =
+            repeat(tournament.ring(), n, state, &|state| two_sided_round(state, tournament));
         let a = unpack(&state, n).0;
         let pairs = (0..n).flat_map(|q| (0..q).map(move |p| [p, q]));
         let coupled = pairs.map(|pair| is_coupled(block(&a, pair), EIGEN_TOLERANCE));
@@ -214,8 +216,10 @@ pub(super) fn svd<'b>(columns: &Lines<'b>, kept: usize) -> (Lines<'b>, Vec<Val<'
     };
     let sorted = sort(state.chunks(m + n).map(keyed).collect());
     // Reflections give an orthonormal basis even where the columns are zero or mere rounding error.
-    let (mut left, r) = householder::qr(sorted.iter().map(|line| line[1..=m].to_vec()).collect(), kept);
+    let (mut left, r) =
+        householder::qr(sorted.iter().map(|line| line[1..=m].to_vec()).collect(), kept);
     (0..n).for_each(|k| left[k] = scaled(&left[k], scale.like(1.0).copysign(r[k][k])));
-    let (values, right) = sorted.iter().map(|line| (-line[0] * scale, line[1 + m..].to_vec())).unzip();
+    let (values, right) =
+        sorted.iter().map(|line| (-line[0] * scale, line[1 + m..].to_vec())).unzip();
     (left, values, right)
 }

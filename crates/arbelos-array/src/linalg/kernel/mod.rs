@@ -21,7 +21,9 @@ pub(super) fn build<'b>(routine: Routine, m: usize, args: &[Vec<Val<'b>>]) -> Ve
         (Routine::Solve(system), [_, factors, swaps, b]) => {
             elimination::solve_lu(system, split(factors, m), swaps, split(b, m)).concat()
         }
-        (Routine::Solve(system), [_, b]) => elimination::solve_lower(system, &a, split(b, m)).concat(),
+        (Routine::Solve(system), [_, b]) => {
+            elimination::solve_lower(system, &a, split(b, m)).concat()
+        }
         (Routine::Qr(kept), _) => {
             let (q, r) = householder::qr(transposed(&a), kept);
             [transposed(&q).concat(), transposed(&r)[..kept].concat()].concat()
@@ -52,7 +54,10 @@ fn identity(any: Val<'_>, len: usize, count: usize) -> Lines<'_> {
 }
 
 /// Combines values in pairs, which keeps the chain of dependent operations short.
-fn combine<'b>(values: impl Iterator<Item = Val<'b>>, with: fn(Val<'b>, Val<'b>) -> Val<'b>) -> Val<'b> {
+fn combine<'b>(
+    values: impl Iterator<Item = Val<'b>>,
+    with: fn(Val<'b>, Val<'b>) -> Val<'b>,
+) -> Val<'b> {
     let mut values: Vec<Val> = values.collect();
     while values.len() > 1 {
         values = values.chunks(2).filter_map(|pair| pair.iter().copied().reduce(with)).collect();
@@ -82,6 +87,7 @@ fn scaled<'b>(values: &[Val<'b>], factor: Val<'b>) -> Vec<Val<'b>> {
 fn exchange<'b>(lines: &mut Lines<'b>, [p, q]: [usize; 2], from: usize, condition: Val<'b>) {
     for k in from..lines[p].len() {
         let (first, second) = (lines[p][k], lines[q][k]);
-        (lines[p][k], lines[q][k]) = (condition.select(second, first), condition.select(first, second));
+        (lines[p][k], lines[q][k]) =
+            (condition.select(second, first), condition.select(first, second));
     }
 }
