@@ -95,6 +95,17 @@ np.trapezoid(v), np.trapezoid(A, w, axis=0), np.trapezoid(A, B), np.trapezoid(T,
 np.interp(A, np.sort(v), w), np.interp(v, [-1, 0, 1], [2, 0, 5], -7, 7), np.interp(v[0], [0.0], [3.0])
 np.interp(9 * v, [0, 3, 1], [1, 2, 4], period=4), np.unwrap(4 * v), np.unwrap(A, axis=0, period=1)
 np.polyval([1, 2, 3], v), np.polyval(w[:4], A), np.polyval(w[:3], 2), np.polynomial.polynomial.polyval(v, [1, 2, 3])
+np.linalg.solve(A, v), np.linalg.solve(A, B), np.linalg.inv(A), np.linalg.solve(np.stack([A, B]), T[0].T)
+np.linalg.det(A / n**0.5), np.linalg.slogdet(A), np.linalg.det(T[..., :3]), np.linalg.slogdet(T[..., :3]).logabsdet
+np.linalg.cholesky(A @ A.T + np.eye(n)), np.linalg.cholesky(T @ T.mT + np.triu(T[..., :3]) / 9, upper=True)
+np.linalg.qr(A), np.linalg.qr(T), np.linalg.qr(T.mT), np.linalg.qr(T, "complete"), np.linalg.qr(T.mT, "r")
+np.linalg.eigvalsh(A), np.linalg.eigh(A, "U").eigenvalues, np.linalg.eigh(T[..., :3]).eigenvectors ** 2
+np.linalg.svdvals(A), np.linalg.svd(T, compute_uv=False), [x**2 for x in np.linalg.svd(T, full_matrices=False)]
+np.linalg.pinv(T), np.linalg.pinv(T[0].T), np.linalg.lstsq(T[0].T, v), np.linalg.lstsq(T[0], A[:3, :2])
+np.linalg.matrix_rank(T), np.linalg.matrix_rank(A, 1.0), np.linalg.matrix_rank(v), np.linalg.cond(T), np.linalg.cond(T, -2)
+[np.linalg.matrix_power(np.eye(n) + A / n, k) for k in (0, 1, 5, -2)], np.linalg.matrix_power(T[..., :3], 3)
+np.linalg.norm(T), [np.linalg.norm(v, p) for p in (0, 1, 2, 3, -1, np.inf, -np.inf)], np.linalg.norm(A, axis=1, keepdims=True)
+[np.linalg.norm(T, p, (2, 1)) for p in ("fro", "nuc", 1, -1, 2, -2, np.inf)], np.linalg.vector_norm(T, ord=1), np.linalg.matrix_norm(T)
 divmod(v, 0.3), np.divmod(v, w), np.modf(3 * v), np.frexp(v), np.ldexp(v, 3), abs(v), +v, 2**v, v**2
 np.add(v, w, dtype=np.float32), np.add(v, 1, out=w.copy(), where=v > 0), np.sum(A, 0, out=w.copy())
 """.strip().splitlines()

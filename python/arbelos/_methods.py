@@ -137,7 +137,7 @@ class _Methods:
         raise _Unsupported(*refusal(f"ndarray.{name} is not supported on a traced array.").args)
 
     def astype(self: Array, dtype: Dtype, *, casting: Any = "unsafe", copy: bool = True) -> Array:
-        if not np.can_cast(self.dtype, dtype, casting):
+        if not np.can_cast(self.dtype, np.dtype(dtype), casting):
             raise TypeError(f"Cannot cast {self.dtype} to {np.dtype(dtype)} ({casting!r})")
         converted = _core.astype(self, dtype)
         return converted if self._is_scalar or not copy else _core.copy(converted)

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, External, Function, Id, Node, Result, Step, StepKind};
+use arbelos_ir::{Builder, External, Function, Id, Node, Result, Scope, Step, StepKind};
 use rustc_hash::FxHashMap;
 
 use crate::map::Map;
@@ -64,6 +64,24 @@ struct Scheduler {
 
 fn native(kernel: impl External + 'static) -> Step {
     Step { kind: StepKind::External(Arc::new(kernel)), bodies: vec![] }
+}
+
+/// A map as one loop for each axis from `axis` on. With kernels in its body it is no map any more,
+/// because nothing shows that they only write its outputs.
+fn in_order(b: &Builder, body: &Function, axes: usize, operands: &[Id], axis: usize) -> Vec<Id> {
+    if axis == axes {
+        return b.inline(body, operands);
+    }
+    let (scope, carries) = (Scope::new(b), axes..axes + body.results().len());
+    let (index, carried) = (scope.bind(operands[axis]), scope.bind_all(&operands[carries.clone()]));
+    let before = [
+        scope.import_all(&operands[..axis]),
+        vec![index],
+        scope.import_all(&operands[axis + 1..axes]),
+    ];
+    let args = [before.concat(), carried, scope.import_all(&operands[carries.end..])].concat();
+    let results = in_order(&scope, body, axes, &args, axis + 1);
+    scope.close(StepKind::For, &results)
 }
 
 fn is_large_map(f: &Function, id: Id, step: &Step) -> bool {
@@ -219,16 +237,17 @@ impl Scheduler {
         } else {
             None
         };
-        let (step, operands) = match map {
-            Some((map, operands)) => (native(map), operands),
-            None => {
-                let bodies =
-                    step.bodies.iter().map(|body| self.function(body)).collect::<Result<_>>()?;
-                (Step { kind: step.kind.clone(), bodies }, operands.to_vec())
+        let copied = |ids: &[Id]| ids.iter().map(|id| values[id.index()]).collect::<Vec<_>>();
+        let outputs = if let Some((map, operands)) = map {
+            b.step(native(map), &copied(&operands))
+        } else {
+            let bodies: Vec<_> =
+                step.bodies.iter().map(|body| self.function(body)).collect::<Result<_>>()?;
+            match step.kind {
+                StepKind::Map(axes) => in_order(b, &bodies[0], axes, &copied(operands), 0),
+                _ => b.step(Step { kind: step.kind.clone(), bodies }, &copied(operands)),
             }
         };
-        let outputs =
-            b.step(step, &operands.iter().map(|id| values[id.index()]).collect::<Vec<_>>());
         f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
         Ok(())
     }

@@ -7,6 +7,7 @@
 mod dispatch;
 mod errors;
 mod key;
+mod linalg;
 mod ndarray;
 mod operand;
 mod primitives;
@@ -32,6 +33,10 @@ type Object<'py> = Bound<'py, PyAny>;
 mod _core {
     #[pymodule_export]
     use crate::dispatch::Dispatcher;
+    #[pymodule_export]
+    use crate::linalg::{
+        cholesky, det, eigh, eigvalsh, inv, lstsq, norm, pinv, qr, slogdet, solve, svd, svdvals,
+    };
     #[pymodule_export]
     use crate::primitives::{
         accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, concatenate, copy,

@@ -12,7 +12,7 @@ use crate::traced::TracedArray;
 
 type Many = Outcome<Vec<TracedArray>>;
 
-fn values(arrays: Vec<Array>) -> Vec<TracedArray> {
+pub(crate) fn values(arrays: Vec<Array>) -> Vec<TracedArray> {
     arrays.into_iter().map(TracedArray::value).collect()
 }
 

@@ -1,0 +1,184 @@
+//! The functions of tensors: elementwise, shapes, reductions and linear algebra.
+
+use arbelos_array::{Array as Traced, Dtype, Ufunc, linalg};
+use arbelos_ir::Result;
+
+use crate::Tensor;
+use crate::tensor::{located, unwrap, wrap};
+
+macro_rules! methods {
+    (unary: $($unary:ident $unary_ufunc:ident),*;
+     binary: $($binary:ident $binary_ufunc:ident),*;
+     reductions: $($all:ident $along:ident $reducer:ident $what:literal),*;
+     matrices: $($matrix:ident $matrix_doc:literal),*) => {
+        $(#[doc = concat!("`", stringify!($unary), "` of each element.")]
+        #[track_caller]
+        pub fn $unary(&self) -> Tensor {
+            Tensor::apply(Ufunc::$unary_ufunc, [self])
+        })*
+
+        $(#[doc = concat!("`", stringify!($binary), "` of each pair of elements.")]
+        #[track_caller]
+        pub fn $binary(&self, other: impl Into<Tensor>) -> Tensor {
+            Tensor::apply(Ufunc::$binary_ufunc, [self, &other.into()])
+        })*
+
+        $(#[doc = concat!($what, " of all elements.")]
+        #[track_caller]
+        pub fn $all(&self) -> Tensor {
+            self.then(|x| x.reduce(Ufunc::$reducer, &all_axes(x), false))
+        }
+
+        #[doc = concat!($what, " along an axis.")]
+        #[track_caller]
+        pub fn $along(&self, axis: isize) -> Tensor {
+            self.then(|x| x.reduce(Ufunc::$reducer, &[axis], false))
+        })*
+
+        $(#[doc = $matrix_doc]
+        #[track_caller]
+        pub fn $matrix(&self) -> Tensor {
+            self.then(linalg::$matrix)
+        })*
+    };
+}
+
+fn all_axes(x: &Traced) -> Vec<isize> {
+    (0..x.ndim() as isize).collect()
+}
+
+impl Tensor {
+    methods! {
+        unary: abs Absolute, sign Sign, square Square, sqrt Sqrt, cbrt Cbrt, exp Exp, exp2 Exp2,
+            exp_m1 Expm1, ln Log, log2 Log2, log10 Log10, ln_1p Log1p, sin Sin, cos Cos, tan Tan,
+            asin Arcsin, acos Arccos, atan Arctan, sinh Sinh, cosh Cosh, tanh Tanh, asinh Arcsinh,
+            acosh Arccosh, atanh Arctanh, erf Erf, erfc Erfc, ln_gamma Gammaln, expit Expit,
+            floor Floor, ceil Ceil, trunc Trunc, round_ties_even Rint, is_nan IsNan,
+            is_finite IsFinite;
+        binary: pow Power, atan2 Arctan2, hypot Hypot, copysign Copysign, maximum Maximum,
+            minimum Minimum, floor_divide FloorDivide, remainder Remainder, less Less,
+            less_equal LessEqual, greater Greater, greater_equal GreaterEqual, equal Equal,
+            not_equal NotEqual;
+        reductions: sum sum_along Add "The sum", product product_along Multiply "The product",
+            max max_along Maximum "The largest", min min_along Minimum "The smallest",
+            any any_along LogicalOr "The logical or", all all_along LogicalAnd "The logical and";
+        matrices: inv "The inverse of each matrix.", det "The determinant of each matrix.",
+            cholesky "The lower Cholesky factor of each matrix."
+    }
+
+    /// `yes` where this tensor is true and `no` elsewhere. The other has no effect on derivatives.
+    #[track_caller]
+    pub fn select(&self, yes: impl Into<Tensor>, no: impl Into<Tensor>) -> Tensor {
+        Tensor(Tensor::derive([self, &yes.into(), &no.into()], |[x, yes, no]| x.select(yes, no)))
+    }
+
+    /// Each element, kept between two bounds.
+    #[track_caller]
+    pub fn clamp(&self, low: impl Into<Tensor>, high: impl Into<Tensor>) -> Tensor {
+        self.maximum(low).minimum(high)
+    }
+
+    /// The elements, converted to another type.
+    #[track_caller]
+    pub fn cast(&self, dtype: Dtype) -> Tensor {
+        self.then(|x| x.astype(dtype))
+    }
+
+    /// The same values, with no derivative.
+    #[track_caller]
+    pub fn stop_gradient(&self) -> Tensor {
+        self.then(Traced::stop_gradient)
+    }
+
+    /// The same elements in another shape, where one length may be -1.
+    #[track_caller]
+    pub fn reshape(&self, shape: &[isize]) -> Tensor {
+        self.then(|x| x.reshape(shape))
+    }
+
+    /// The axes in reverse order.
+    #[track_caller]
+    pub fn t(&self) -> Tensor {
+        self.then(|x| Ok(x.transpose()))
+    }
+
+    /// The axes in the given order.
+    #[track_caller]
+    pub fn permute(&self, axes: &[isize]) -> Tensor {
+        self.then(|x| x.permute(axes))
+    }
+
+    /// The elements, repeated to fill a shape.
+    #[track_caller]
+    pub fn broadcast_to(&self, shape: &[usize]) -> Tensor {
+        self.then(|x| x.broadcast_to(shape))
+    }
+
+    /// Tensors of one shape, side by side along a new axis.
+    #[track_caller]
+    pub fn stack(parts: &[Tensor], axis: isize) -> Tensor {
+        Tensor::join(parts, axis, arbelos_array::stack)
+    }
+
+    /// Tensors one after another along an axis that they have.
+    #[track_caller]
+    pub fn concatenate(parts: &[Tensor], axis: isize) -> Tensor {
+        Tensor::join(parts, axis, arbelos_array::concatenate)
+    }
+
+    #[track_caller]
+    fn join(parts: &[Tensor], axis: isize, join: fn(&[Traced], isize) -> Result<Traced>) -> Tensor {
+        match unwrap(parts) {
+            Ok(parts) => Tensor(located(join(&parts, axis))),
+            Err(error) => Tensor(Err(error)),
+        }
+    }
+
+    /// The running sum along an axis.
+    #[track_caller]
+    pub fn cumsum(&self, axis: isize) -> Tensor {
+        self.then(|x| x.accumulate(Ufunc::Add, axis))
+    }
+
+    /// The elements in ascending order along an axis, and the positions that they came from.
+    #[track_caller]
+    pub fn sort(&self, axis: isize) -> [Tensor; 2] {
+        wrap(Tensor::derive([self], |[x]| x.sort(axis).map(<[Traced; 2]>::from)))
+    }
+
+    /// The Euclidean norm of all elements. Its derivative at zero is zero.
+    #[track_caller]
+    pub fn norm(&self) -> Tensor {
+        self.then(|x| linalg::norm(x, &all_axes(x), false))
+    }
+
+    /// The product of matrices, or of stacks of them, or with vectors.
+    #[track_caller]
+    pub fn matmul(&self, other: impl Into<Tensor>) -> Tensor {
+        Tensor(Tensor::derive([self, &other.into()], |[a, b]| arbelos_array::matmul(a, b)))
+    }
+
+    /// The `x` for which `self.matmul(x)` is `b`. A singular matrix is an error of the call.
+    #[track_caller]
+    pub fn solve(&self, b: impl Into<Tensor>) -> Tensor {
+        Tensor(Tensor::derive([self, &b.into()], |[a, b]| linalg::solve(a, b)))
+    }
+
+    /// The reduced factors `q` and `r`.
+    #[track_caller]
+    pub fn qr(&self) -> [Tensor; 2] {
+        wrap(Tensor::derive([self], |[a]| linalg::qr(a, false).map(<[Traced; 2]>::from)))
+    }
+
+    /// The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns.
+    #[track_caller]
+    pub fn eigh(&self) -> [Tensor; 2] {
+        wrap(Tensor::derive([self], |[a]| linalg::eigh(a).map(<[Traced; 2]>::from)))
+    }
+
+    /// The reduced factors `u`, `s` and `vh`.
+    #[track_caller]
+    pub fn svd(&self) -> [Tensor; 3] {
+        wrap(Tensor::derive([self], |[a]| linalg::svd(a, false).map(<[Traced; 3]>::from)))
+    }
+}

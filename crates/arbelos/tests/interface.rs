@@ -1,0 +1,139 @@
+//! The Rust interface, against closed forms.
+
+use arbelos::{
+    Array, Backend, Dtype, ErrorKind, InstructionSet, NewAxis, Result, Tensor, compile, cond, grad,
+    hess, jac, jvp, scan, value_and_grad, vjp, vmap, while_loop,
+};
+
+#[track_caller]
+fn assert_near(found: &Array, shape: &[usize], expected: &[f64]) {
+    assert_eq!(found.shape(), shape);
+    for (found, expected) in found.to_vec::<f64>().unwrap().iter().zip(expected) {
+        assert!((found - expected).abs() <= 1e-13 * (1.0 + expected.abs()), "{found} {expected}");
+    }
+}
+
+fn rosenbrock(x: &Tensor) -> Tensor {
+    (100.0 * (x.at(1..) - x.at(..-1).square()).square() + (1.0 - x.at(..-1)).square()).sum()
+}
+
+#[test]
+fn rosenbrock_has_its_textbook_derivatives() -> Result<()> {
+    let all = compile(|[x]| {
+        let [value, gradient] = value_and_grad(rosenbrock)(&x);
+        [value, gradient, hess(rosenbrock)(&x)]
+    });
+    let [value, gradient, hessian] = all.call([[-1.2, 1.0].into()])?;
+    assert_near(&value, &[], &[24.2]);
+    assert_near(&gradient, &[2], &[-215.6, -88.0]);
+    assert_near(&hessian, &[2, 2], &[1330.0, 480.0, 480.0, 200.0]);
+    Ok(())
+}
+
+#[test]
+fn products_with_a_jacobian_agree_with_the_matrix() -> Result<()> {
+    let polar = |p: &Tensor| p.at(0) * Tensor::stack(&[p.at(1).cos(), p.at(1).sin()], 0);
+    let all = compile(|[p, v]| [jac(polar)(&p), jvp(polar)(&p, &v), vjp(polar)(&p, &v)]);
+    let [matrix, right, left] = all.call([[2.0, 0.5].into(), [1.0, 3.0].into()])?;
+    let (sin, cos) = 0.5f64.sin_cos();
+    assert_near(&matrix, &[2, 2], &[cos, -2.0 * sin, sin, 2.0 * cos]);
+    assert_near(&right, &[2], &[cos - 6.0 * sin, sin + 6.0 * cos]);
+    assert_near(&left, &[2], &[cos + 3.0 * sin, 6.0 * cos - 2.0 * sin]);
+    Ok(())
+}
+
+#[test]
+fn newtons_square_root_has_its_derivative_in_a_batch_on_every_back_end() -> Result<()> {
+    let root = |a: &Tensor| {
+        let is_off = |x: Tensor| (x.square() - a).abs().greater(1e-15 * a);
+        while_loop(a.clone(), Some(99), is_off, |x| 0.5 * (&x + a / &x))
+    };
+    let squares: Vec<f64> = (2..1003).map(f64::from).collect();
+    let slopes: Vec<f64> = squares.iter().map(|a| 0.5 / a.sqrt()).collect();
+    for instructions in InstructionSet::available() {
+        let f = compile(|[a]| vmap([a], |[a]| grad(root)(&a))).on(Backend::new(instructions, 2)?);
+        assert_near(&f.call([squares.clone().into()])?, &[1001], &slopes);
+    }
+    Ok(())
+}
+
+#[test]
+fn scan_returns_its_last_carry_and_its_outputs() -> Result<()> {
+    let f = compile(|[xs]| {
+        let (total, before): (Tensor, Tensor) =
+            scan(Tensor::from(0.0), xs, |sum, x| (&sum + x, sum));
+        [total, before]
+    });
+    let [total, before] = f.call([[1.0, 2.0, 4.0].into()])?;
+    assert_near(&total, &[], &[7.0]);
+    assert_near(&before, &[3], &[0.0, 1.0, 3.0]);
+    Ok(())
+}
+
+#[test]
+fn a_branch_not_taken_has_no_effect_on_the_gradient() -> Result<()> {
+    let f = compile(|[x]| grad(|x| cond(&x.greater(0.0), || x.sqrt(), || 3.0 * x))(&x));
+    assert_eq!(f.call([(-1.0).into()])?.item::<f64>()?, 3.0);
+    assert_eq!(f.call([4.0.into()])?.item::<f64>()?, 0.25);
+    Ok(())
+}
+
+#[test]
+fn subscripts_follow_numpy_and_change_nothing_in_place() -> Result<()> {
+    let f = compile(|[m, k]| {
+        [m.with((0, 1..), 9.0), m.at((.., -1)), m.at((&k, NewAxis)), m.t().at(0usize), m]
+    });
+    let m = [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]];
+    let [changed, last, row, first, same] = f.call([m.into(), 1i64.into()])?;
+    assert_near(&changed, &[2, 3], &[1.0, 9.0, 9.0, 4.0, 5.0, 6.0]);
+    assert_near(&last, &[2], &[3.0, 6.0]);
+    assert_near(&row, &[1, 3], &m[1]);
+    assert_near(&first, &[2], &[1.0, 4.0]);
+    assert_near(&same, &[2, 3], m.as_flattened());
+    let error = f.call([m.into(), 2i64.into()]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Index);
+    Ok(())
+}
+
+#[test]
+fn a_literal_takes_the_type_beside_it() -> Result<()> {
+    let found = compile(|[x]| 0.1 * x + 1).call([[1f32, 2.0].into()])?;
+    assert_eq!((found.dtype(), found.to_vec::<f32>()?), (Dtype::F32, vec![1.1, 1.2]));
+    assert_eq!(found.to_vec::<f64>().unwrap_err().kind(), ErrorKind::Type);
+    Ok(())
+}
+
+#[test]
+fn the_first_mistake_is_returned_with_its_line() {
+    let (f, line) = (compile(|[x, y]| grad(|x| (x + &y).sin().at(7).sum())(&x)), line!());
+    let error = f.call([[1.0, 2.0].into(), [1.0, 2.0, 3.0].into()]).unwrap_err();
+    let message = error.to_string();
+    assert!(message.contains("shapes (2,) (3,)"), "{message}");
+    assert!(message.contains(&format!("interface.rs:{line}:")), "{message}");
+}
+
+#[test]
+fn a_singular_matrix_is_an_error_of_the_call() -> Result<()> {
+    let solve = compile(|[a]| a.solve([1.0, 2.0]));
+    assert_near(&solve.call([[[0.0, 2.0], [4.0, 0.0]].into()])?, &[2], &[0.5, 0.5]);
+    let error = solve.call([[[1.0, 2.0], [2.0, 4.0]].into()]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::LinAlg);
+    Ok(())
+}
+
+#[test]
+fn a_lowered_function_refuses_other_shapes_and_is_shared_by_threads() -> Result<()> {
+    let f = compile(|[x]| x.square().sum());
+    let lowered = f.lower(&[[0.0; 3].into()])?;
+    assert_eq!(lowered.op_count(), 5);
+    assert_eq!(lowered.call([[0.0; 2].into()]).unwrap_err().kind(), ErrorKind::Signature);
+    std::thread::scope(|scope| {
+        for len in [2, 3, 500, 500] {
+            let f = &f;
+            scope.spawn(move || {
+                assert_near(&f.call([vec![2.0; len].into()]).unwrap(), &[], &[4.0 * len as f64])
+            });
+        }
+    });
+    Ok(())
+}
