@@ -3,10 +3,9 @@
 import copy
 import warnings
 
+import arbelos as ab
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
-
-import arbelos as ab
 
 
 def assert_same(got, want, rtol=None):

@@ -2,12 +2,11 @@
 
 # ruff: noqa: E501
 
+import arbelos as ab
 import numpy as np
 import pytest
-from oracle import assert_as_numpy, assert_differentiable
-
-import arbelos as ab
 from arbelos._numpy import FUNCTIONS
+from oracle import assert_as_numpy, assert_differentiable
 
 # `v` and `w` have shape (n,), `A` and `B` (n, n), and `T` (2, 3, n).
 CASES = """
@@ -97,7 +96,7 @@ np.interp(9 * v, [0, 3, 1], [1, 2, 4], period=4), np.unwrap(4 * v), np.unwrap(A,
 np.polyval([1, 2, 3], v), np.polyval(w[:4], A), np.polyval(w[:3], 2), np.polynomial.polynomial.polyval(v, [1, 2, 3])
 np.linalg.solve(A, v), np.linalg.solve(A, B), np.linalg.inv(A), np.linalg.solve(np.stack([A, B]), T[0].T)
 np.linalg.det(A / n**0.5), np.linalg.slogdet(A), np.linalg.det(T[..., :3]), np.linalg.slogdet(T[..., :3]).logabsdet
-np.linalg.cholesky(A @ A.T + np.eye(n)), np.linalg.cholesky(T @ T.mT + np.triu(T[..., :3]) / 9, upper=True)
+np.linalg.cholesky(A @ A.T + np.eye(n)), np.linalg.cholesky(T @ T.mT + np.eye(3) + np.triu(T[..., :3]) / 9, upper=True)
 np.linalg.qr(A), np.linalg.qr(T), np.linalg.qr(T.mT), np.linalg.qr(T, "complete"), np.linalg.qr(T.mT, "r")
 np.linalg.eigvalsh(A), np.linalg.eigh(A, "U").eigenvalues, np.linalg.eigh(T[..., :3]).eigenvectors ** 2
 np.linalg.svdvals(A), np.linalg.svd(T, compute_uv=False), [x**2 for x in np.linalg.svd(T, full_matrices=False)]

@@ -31,7 +31,7 @@ def _axis_per_leaf(what: str, axes: Tree, tree: Tree) -> list[int | None]:
 
 
 def _axes_of_arguments(in_axes: Tree, count: int, places: list[int | str]) -> list[Tree]:
-    """The axes of the traced arguments. Those given by keyword alone are mapped over their first."""
+    """The axes of the traced arguments. Those given by keyword alone map their first."""
     if not isinstance(in_axes, tuple | list):
         return [in_axes if isinstance(place, int) else 0 for place in places]
     positions = [place for place in places if isinstance(place, int)]

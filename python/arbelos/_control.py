@@ -31,7 +31,7 @@ def _count(what: str, count: int | None) -> int | None:
 def scan(func: Func, init_carry: Tree, xs: Tree = None, length: int | None = None) -> Any:
     """Runs `func(carry, x) -> (carry, y)` down the first axis of `xs`. Returns `(carry, ys)`.
 
-    With `length` in place of `xs`, `x` is the index. The body is compiled once, whatever the length.
+    With `length` in place of `xs`, `x` is the index. The body is compiled once, for any length.
     """
     starts, carried = leaves_of(init_carry, "a loop's carry")
     rows, row_structure = leaves_of(xs, "xs")

@@ -13,9 +13,9 @@ from ._refusals import needs_value, refusal
 from ._types import Array, Dtype, Func
 from .error import TraceError
 
-_FUNCTIONS = """all any argmax argmin argsort choose clip compress conj conjugate copy cumprod cumsum
-    diagonal dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes
-    take trace var"""
+_FUNCTIONS = """all any argmax argmin argsort choose clip compress conj conjugate copy cumprod
+    cumsum diagonal dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum
+    swapaxes take trace var"""
 # On an object array, NumPy calls these as methods of each element.
 _UFUNCS = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt cos cosh deg2rad degrees exp
     exp2 expm1 fabs fmod hypot log log10 log1p log2 logical_xor rad2deg radians rint sin sinh sqrt
@@ -104,7 +104,7 @@ class _Methods:
         return map(self.__getitem__, range(len(self)))
 
     def __reversed__(self: Array) -> Iterator[Array]:
-        return iter(self[::-1])
+        return map(self.__getitem__, reversed(range(len(self))))
 
     def __contains__(self: Array, value: Array) -> bool:
         return bool(np.any(self == value))

@@ -46,4 +46,5 @@ def freeze(value: Any, depth: int = 0) -> Hashable:
         contents = value
     else:
         raise TypeError(f"a static value must be hashable, and a {type(value).__name__} is not")
-    return type(value), contents
+    kind: type = type(value)
+    return kind, contents

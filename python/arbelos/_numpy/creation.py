@@ -14,7 +14,7 @@ from .table import implements
 
 def lengths(shape: Shape) -> list[int]:
     shape = constant("a shape", shape)
-    lens = [operator.index(n) for n in (shape if np.iterable(shape) else [shape])]  # type: ignore
+    lens = [operator.index(n) for n in (shape if np.iterable(shape) else [shape])]
     if any(n < 0 for n in lens):
         raise ValueError("negative dimensions are not allowed")
     return lens
@@ -119,7 +119,6 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: Dtype = None) -> Array:
 
 
 implements("identity")(lambda n, dtype=None: eye(n, dtype=dtype))
-implements("diagflat")(lambda v, k=0: diag(v.reshape(-1), k))
 
 
 @implements("tril")
@@ -214,3 +213,6 @@ def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     powers = ones((len(x), len(x) if N is None else N), np.promote_types(x.dtype, int))
     powers[:, 1:] = x[:, None]
     return np.cumprod(powers, axis=1)[:, :: 1 if increasing else -1]
+
+
+implements("diagflat")(lambda v, k=0: diag(v.reshape(-1), k))

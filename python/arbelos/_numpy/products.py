@@ -61,7 +61,6 @@ implements("vdot")(lambda a, b, /: _core.matmul(_core.reshape(a, [-1]), _core.re
 implements("outer", "linalg.outer")(lambda a, b: _core.reshape(a, [-1, 1]) * _core.reshape(b, [-1]))
 implements("linalg.matmul")(lambda x1, x2, /: _core.matmul(x1, x2))
 implements("linalg.multi_dot")(lambda arrays: functools.reduce(dot, arrays))
-implements("linalg.trace")(lambda x, /, *, offset=0, dtype=None: trace(x, offset, -2, -1, dtype))
 
 
 @implements("trace")
@@ -165,3 +164,6 @@ def einsum(
         labels = [label for label in dict.fromkeys(pair[0][1] + pair[1][1]) if label in needed]
         terms.insert(first, (_contract(pair, labels), labels))
     return _contract(terms, kept)
+
+
+implements("linalg.trace")(lambda x, /, *, offset=0, dtype=None: trace(x, offset, -2, -1, dtype))

@@ -42,11 +42,6 @@ implements("isrealobj")(lambda x: True)
 implements("astype")(lambda x, dtype, /, *, copy=True: x.astype(dtype, copy=copy))
 implements("copy")(lambda a, order="K", subok=False: _core.copy(a))
 implements("may_share_memory")(lambda a, b, /: _core.shares_storage(a, b))
-implements("fliplr")(lambda m: flip(m, 1))
-implements("flipud")(lambda m: flip(m, 0))
-implements("matrix_transpose", "linalg.matrix_transpose")(lambda x, /: swapaxes(x, -1, -2))
-implements("linalg.diagonal")(lambda x, /, *, offset=0: diagonal(x, offset, -2, -1))
-implements("unstack")(lambda x, /, *, axis=0: tuple(moveaxis(x, axis, 0)))
 
 
 @implements("result_type")
@@ -197,3 +192,10 @@ def sliding_window_view(x: Array, window_shape: Shape, axis: Axes = None) -> Arr
 def typed(x: Array, dtype: Dtype) -> Array:
     """`x` converted to `dtype`, unless that is `None`."""
     return as_traced(x) if dtype is None else _core.astype(x, dtype)
+
+
+implements("fliplr")(lambda m: flip(m, 1))
+implements("flipud")(lambda m: flip(m, 0))
+implements("matrix_transpose", "linalg.matrix_transpose")(lambda x, /: swapaxes(x, -1, -2))
+implements("linalg.diagonal")(lambda x, /, *, offset=0: diagonal(x, offset, -2, -1))
+implements("unstack")(lambda x, /, *, axis=0: tuple(moveaxis(x, axis, 0)))

@@ -1,4 +1,4 @@
-"""Ufuncs with options or methods, and those that are built from others. Plain calls stay in Rust."""
+"""Ufuncs with options or methods, and those built from others. Plain calls stay in Rust."""
 
 import functools
 from typing import Any
