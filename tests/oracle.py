@@ -7,6 +7,9 @@ import arbelos as ab
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
+# An array that becomes scalars, and one that becomes maps.
+SIZES = [3, 300]
+
 
 def assert_same(got, want, rtol=None):
     """The same structure, shapes and dtypes, and the same values up to rounding."""
@@ -32,6 +35,13 @@ def in_numpy(func, *args):
 
 def assert_as_numpy(func, *args, rtol=None):
     assert_same(ab.compile(func)(*args), in_numpy(func, *args), rtol)
+
+
+def difference(func, x, h=1e-5):
+    """The Jacobian by central differences."""
+    steps = h * np.eye(np.size(x)).reshape(-1, *np.shape(x))
+    columns = np.stack([(func(x + step) - func(x - step)) / (2 * h) for step in steps], -1)
+    return columns.reshape(columns.shape[:-1] + np.shape(x))
 
 
 def assert_differentiable(func, *args, rtol=1e-5):

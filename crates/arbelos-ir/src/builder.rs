@@ -1,7 +1,7 @@
 //! Building functions, with constants folded and equal nodes shared as they are made.
 
 use std::cell::{Ref, RefCell};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rustc_hash::FxHashMap;
 
@@ -351,10 +351,16 @@ impl Builder {
     }
 
     /// The function that returns `results`.
+    ///
+    /// # Panics
+    /// If it is not valid, in a debug build or where `ARBELOS_VERIFY` is set. That is how the tests
+    /// run the verifier after every pass.
     pub fn finish(&self, results: &[Id]) -> Arc<Function> {
         let function = self.function().compact(results);
-        #[cfg(debug_assertions)]
-        if let Err(error) = crate::verify::verify_locally(&function) {
+        static VERIFIES: LazyLock<bool> = LazyLock::new(|| {
+            cfg!(debug_assertions) || std::env::var_os("ARBELOS_VERIFY").is_some()
+        });
+        if *VERIFIES && let Err(error) = crate::verify::verify_locally(&function) {
             panic!("{error}\n{function}");
         }
         Arc::new(function)

@@ -1,0 +1,36 @@
+# Every target sets up what it needs, in .venv. It takes Rust, Python 3.11 or later, and a C linker.
+
+PYTHON ?= python3
+BIN := .venv/bin
+DEVELOP := VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --release --locked
+
+.PHONY: demo test lint bench wheel develop
+
+demo: develop
+	$(BIN)/python examples/quadrotor.py
+
+test: develop
+	cargo test --workspace --locked --exclude arbelos-python
+	cargo run --locked --quiet --example cart_pole
+	ARBELOS_VERIFY=1 $(BIN)/pytest -q
+
+lint: develop
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+
+bench: $(BIN)/maturin
+	$(DEVELOP) --extras dev,bench
+	$(BIN)/python benchmarks/run.py
+
+wheel: $(BIN)/maturin
+	$(BIN)/maturin build --release --locked --interpreter $(BIN)/python --out dist
+
+develop: $(BIN)/maturin
+	$(DEVELOP) --extras dev
+
+$(BIN)/maturin:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "maturin>=1.9,<2"

@@ -1,0 +1,69 @@
+//! One suite for every back end: each must give the reference interpreter's results, to the bit.
+
+mod depth;
+mod faults;
+mod interface;
+mod programs;
+#[path = "../../../arbelos-ir/tests/random/mod.rs"]
+mod random;
+mod shapes;
+
+use std::sync::Arc;
+
+use arbelos_cpu::{Backend, Executable, InstructionSet, Values};
+use arbelos_ir::{Element, Function, Poll, Result, Value, verify};
+use arbelos_transform::prepare;
+use random::values::{array, assert_identical, run};
+
+fn backends() -> impl Iterator<Item = Backend> {
+    let with_threads = |set| [1, 3].map(|threads| Backend::new(set, threads).unwrap());
+    InstructionSet::available().into_iter().flat_map(with_threads)
+}
+
+fn execute<'a>(
+    f: &Arc<Function>,
+    backend: Backend,
+    args: &[Value<'a>],
+    poll: Poll,
+) -> Result<Vec<Value<'a>>> {
+    let mut values = Values::default();
+    for arg in args {
+        match arg {
+            Value::Scalar(bits) => values.scalars.push(*bits),
+            Value::Array(buffer) => values.arrays.push(buffer.clone()),
+        }
+    }
+    Executable::new(f, backend).expect("a verified function compiles").run(&mut values, poll)?;
+    let mut scalars = values.scalars.into_iter().map(Value::Scalar);
+    let mut arrays = values.arrays.into_iter().map(Value::Array);
+    let next = |ty: arbelos_ir::Type| if ty.is_array() { arrays.next() } else { scalars.next() };
+    Ok(f.result_types().into_iter().map(next).map(Option::unwrap).collect())
+}
+
+/// Demands the interpreter's results, or its kind of error, from every back end, and returns them.
+#[track_caller]
+fn conform<'a>(f: &Arc<Function>, args: &[Value<'a>], context: &str) -> Result<Vec<Value<'a>>> {
+    // Preparation fixes the order of sums, so the prepared program is the one with defined bits.
+    let prepared = prepare(f);
+    verify(&prepared).unwrap_or_else(|error| panic!("{context}: {error}"));
+    let expected = run(&prepared, args);
+    for backend in backends() {
+        let context = format!("{context} on {backend:?}");
+        match (execute(f, backend, args, &|| Ok(())), &expected) {
+            (Ok(found), Ok(expected)) => {
+                assert_identical(&f.result_types(), &found, expected, &context)
+            }
+            (found, expected) => assert_eq!(
+                found.err().map(|error| error.kind()),
+                expected.as_ref().err().map(|error| error.kind()),
+                "{context}"
+            ),
+        }
+    }
+    expected
+}
+
+/// The numbers `0..len` in the given type.
+fn ramp(element: Element, len: usize) -> Value<'static> {
+    array(element, (0..len).map(|k| element.encode(k as f64)))
+}

@@ -1,0 +1,53 @@
+"""The examples run, and pass their own checks."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+NIST = Path(os.environ.get("ARBELOS_NIST_DIR", ROOT.parent / "shared" / "data" / "nist"))
+
+
+def run(example, *args):
+    command = [sys.executable, ROOT / "examples" / example, *args]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_the_quadrotor_flies_home(tmp_path):
+    done = run("quadrotor.py", "--plot", tmp_path / "plot.png")
+    assert done.returncode == 0, done.stderr
+    assert "10,000 flights" in done.stdout
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def problem_file(path, model):
+    x = np.linspace(0, 5, 30)
+    data = "\n".join(f"{y:.17e} {x:.17e}" for x, y in zip(x, 3 * np.exp(-x / 2), strict=True))
+    path.write_text(
+        f"Model:\n y = {model} + e\n b1 = 1 2 3.0 0\n b2 = 1 2 0.5 0\nData: y x\n{data}"
+    )
+    return path
+
+
+def test_a_fit_finds_the_parameters_that_made_the_data(tmp_path):
+    path = problem_file(tmp_path / "decay.dat", "b1*exp[-b2*x]")
+    done = run("nist_fit.py", path, "--plot", tmp_path / "plot.png")
+    assert done.returncode == 0, done.stderr
+    assert "to 11.0 digits" in done.stdout
+
+
+def test_a_model_that_is_no_formula_is_refused(tmp_path):
+    done = run("nist_fit.py", problem_file(tmp_path / "bad.dat", "print(b1)"))
+    assert done.returncode == 1
+    assert "not understood: print" in done.stderr
+
+
+@pytest.mark.parametrize("path", sorted(NIST.glob("*.dat")), ids=lambda path: path.stem)
+def test_nist_problems_reach_six_certified_digits_from_both_starts(path):
+    problem = runpy.run_path(ROOT / "examples" / "nist_fit.py")["Problem"].read(path)
+    assert min(map(problem.digits, problem.fit())) >= 6
