@@ -1,4 +1,4 @@
-"""Tracing, differentiating and emitting. Each measurement is in a new process, after its imports."""
+"""Tracing, differentiating and emitting, each time in a new process and after its imports."""
 
 import json
 import resource

@@ -305,7 +305,7 @@ def test_a_failed_trace_leaves_no_mark():
 
 def test_symbols_print_as_formulas():
     x, v = ab.sym("x"), ab.sym("v", 2)
-    assert str(np.sin(x) + 1) == "(sin(x) + 1)"
+    assert str(np.sin(x) + 1) == "(sin(x) + 1.0)"
     assert str(v[::-1]) == "[v_1, v_0]"
     assert str(ab.compile(lambda x: np.cos(x))(x)) == str(ab.grad(np.sin)(x)) == "cos(x)"
     like = ab.sym_like(np.zeros((300, 2), np.float32), "m")

@@ -33,6 +33,10 @@ def weights(x):
     return np.cos(np.arange(x.size)).reshape(x.shape)
 
 
+def twice(f, x):
+    return ab.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, f(c[1]) / 2), (0, x))[1]
+
+
 # Each turns a function from vectors to vectors into another, with Arbelos and without.
 LAYERS = {
     "compile": (ab.compile, lambda f: f),
@@ -61,9 +65,7 @@ LAYERS = {
         lambda f: lambda x: f(f(x) / 2) / 2,
     ),
     "while": (
-        lambda f: (
-            lambda x: ab.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, f(c[1]) / 2), (0, x))[1]
-        ),
+        lambda f: lambda x: twice(f, x),
         lambda f: lambda x: f(f(x) / 2) / 2,
     ),
     "cond": (
@@ -78,7 +80,7 @@ def field(x):
 
 
 @pytest.mark.parametrize("n", [3, 260])
-@pytest.mark.parametrize(("outer", "inner"), itertools.product(LAYERS, repeat=2))
+@pytest.mark.parametrize(("outer", "inner"), [*itertools.product(LAYERS, repeat=2)])
 def test_any_transform_of_any_other_is_what_it_stands_for(outer, inner, n):
     x, func = np.random.default_rng(0).uniform(-1, 1, n), ab.compile(LAYERS[inner][0](field))
     assert_same(ab.compile(LAYERS[outer][0](func))(x), LAYERS[outer][1](func)(x), 1e-6)

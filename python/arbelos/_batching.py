@@ -12,9 +12,6 @@ from ._parameters import Parameters
 from ._types import Array, Func, Names, Numbers, Tree
 from .error import ShapeDtypeError
 
-# The label of the mapped values. No argument can have this name.
-_MAPPED = "<mapped>"
-
 
 def _axis_per_leaf(what: str, axes: Tree, tree: Tree) -> list[int | None]:
     """Spreads `axes`, whose structure is that of the top of `tree`, over its leaves."""
@@ -70,10 +67,12 @@ def vmap(
         if any(np.ndim(leaves[k]) == 0 for k in moved):
             raise ValueError("vmap cannot run over a scalar. Give None for it in in_axes.")
         results: list[tuple[_core.TreeDef, list[int | None]]] = []
+        # The label of the mapped values, which no argument and no other open map has.
+        label = f"<mapped {id(results)}>"
 
         def body(rows: list[Array]) -> list[Array]:
             for row in rows:
-                _core.label(row, _MAPPED)
+                _core.label(row, label)
             given = copied(dict(enumerate(leaves))) | dict(zip(moved, rows, strict=True))
             args, kwargs = merge(
                 dict(zip(traced, structure.unflatten(given.values()), strict=True))
@@ -82,7 +81,7 @@ def vmap(
             outputs, result_structure = leaves_of(result, "the result")
             placed = _axis_per_leaf("out_axes", out_axes, result)
             for output, axis in zip(outputs, placed, strict=True):
-                if axis is None and _MAPPED in _core.dependencies(output):
+                if axis is None and label in _core.dependencies(output):
                     raise ValueError("out_axes is None for a result that varies between instances")
             results.append((result_structure, placed))
             return outputs

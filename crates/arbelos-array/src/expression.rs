@@ -93,7 +93,7 @@ fn write_formula(cx: &Context, id: Id, depth: usize, text: &mut String) {
         (Some((name, Some(position))), _) => return text.push_str(&format!("{name}_{position}")),
         (_, Node::Const(element, bits)) => return text.push_str(&element.display(bits)),
         (_, Node::Op(op, _)) => {
-            match [(Op::Add, "+"), (Op::Sub, "-"), (Op::Mul, "*"), (Op::Div, "/")]
+            match [(Op::Add, " + "), (Op::Sub, " - "), (Op::Mul, " * "), (Op::Div, " / ")]
                 .iter()
                 .find(|infix| infix.0 == op)
             {

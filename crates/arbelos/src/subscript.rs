@@ -26,14 +26,6 @@ pub trait Subscript: Entries {}
 impl<T: Entries> Subscript for T {}
 
 macro_rules! entries {
-    ($($type:ty: |$entry:pat_param| $index:expr;)*) => {$(
-        impl Entries for $type {
-            fn entries(self) -> Result<Vec<Index>> {
-                let $entry = self;
-                Ok(vec![$index])
-            }
-        }
-    )*};
     (integers $($type:ty),*) => {$(
         entries! {
             $type: |position| Index::At(wide(position));
@@ -46,6 +38,14 @@ macro_rules! entries {
         impl<$($name: Entries),*> Entries for ($($name,)*) {
             fn entries(self) -> Result<Vec<Index>> {
                 Ok([$(self.$position.entries()?),*].concat())
+            }
+        }
+    )*};
+    ($($type:ty: |$entry:pat_param| $index:expr;)*) => {$(
+        impl Entries for $type {
+            fn entries(self) -> Result<Vec<Index>> {
+                let $entry = self;
+                Ok(vec![$index])
             }
         }
     )*};

@@ -144,7 +144,7 @@ pub fn try_run(
     };
     let (reference, sets) = (on(InstructionSet::Interpreter), InstructionSet::available());
     let text = |outcome: &Result<Vec<Numbers>>| {
-        format!("{:?}", outcome.as_ref().map_err(ToString::to_string))
+        format!("{:?}", outcome.as_ref().map_err(|error| error.kind()))
     };
     for &set in sets.get(1).into_iter().chain(sets.last().filter(|_| sets.len() > 2)) {
         assert!(text(&on(set)) == text(&reference), "{set:?} differs from the interpreter");

@@ -90,8 +90,10 @@ impl Lowerer {
                 }
             }
         }
+        // The arrays go first, because the mask that they move under may be one of the scalars.
+        self.settle(moves)?;
         self.insts.extend(sets);
-        self.settle(moves)
+        Ok(())
     }
 
     fn call(&mut self, callee: &Arc<Function>, operands: Vec<Lowered>) -> Lowering<Vec<Lowered>> {

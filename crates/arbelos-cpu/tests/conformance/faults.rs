@@ -72,9 +72,7 @@ fn failure(f: &Arc<Function>, args: &[Value], context: &str) -> Option<ErrorKind
 fn an_index_out_of_range_fails_in_active_lanes_alone() {
     let attempts: [(&str, Attempt); 2] = [
         ("load", &|[data, index, _]| data.load(index)),
-        ("write", &|[data, index, at]| {
-            data.write(Write::Set, index, data.like(1.0)).load(at & 3)
-        }),
+        ("write", &|[data, index, at]| data.write(Write::Set, index, data.like(1.0)).load(at & 3)),
     ];
     // Times the size of an element, the last two wrap round to an offset in range.
     let cases = [(-1, 0), (BOUND as i64, 501), (1 << 40, 6), (1 << 61, LEN - 1), (i64::MIN, 3)];

@@ -28,7 +28,11 @@ fn assert_poll_stops(f: &Arc<Function>, args: &[Value]) {
             if polls.get() < 3 { Ok(()) } else { Err(Error::new(ErrorKind::Solver, "enough")) }
         };
         let error = execute(f, backend, args, &poll).unwrap_err();
-        assert_eq!((error.kind(), &*error.to_string()), (ErrorKind::Solver, "enough"), "{backend:?}");
+        assert_eq!(
+            (error.kind(), &*error.to_string()),
+            (ErrorKind::Solver, "enough"),
+            "{backend:?}"
+        );
     }
 }
 

@@ -13,7 +13,9 @@ use crate::random::{Domain, Generator, apply, seeds, signatures};
 #[test]
 fn every_operation_agrees_on_all_pairs_of_special_values() {
     let mut rng = Rng::with_seed(0);
-    for (op, elements) in Op::ALL.iter().flat_map(|&op| signatures(op).into_iter().map(move |e| (op, e))) {
+    for (op, elements) in
+        Op::ALL.iter().flat_map(|&op| signatures(op).into_iter().map(move |e| (op, e)))
+    {
         let len = 1401;
         let b = Builder::new();
         let columns: Vec<Id> = elements.iter().map(|&e| b.param(Type::array(e, len))).collect();

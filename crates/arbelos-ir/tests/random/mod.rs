@@ -108,7 +108,9 @@ impl Generator {
             Domain::Wild => ELEMENTS,
             Domain::Smooth => [Element::F64, Element::F64, Element::I64, Element::Bool],
         };
-        b.params(&[elements.map(|each| Type::array(each, len)), elements.map(Type::scalar)].concat())
+        b.params(
+            &[elements.map(|each| Type::array(each, len)), elements.map(Type::scalar)].concat(),
+        )
     }
 
     fn element(&mut self) -> Element {
@@ -190,7 +192,8 @@ impl Generator {
         let ops = if self.rng.u8(..3) == 0 { Op::ALL } else { &frequent };
         let op = *self.rng.choice(ops).unwrap();
         let elements = self.rng.choice(signatures(op)).unwrap();
-        let operands: Vec<Id> = elements.iter().map(|&each| self.scalar(b, pool, each).id).collect();
+        let operands: Vec<Id> =
+            elements.iter().map(|&each| self.scalar(b, pool, each).id).collect();
         apply(b, op, &operands)
     }
 

@@ -73,7 +73,7 @@ impl Generator {
             let mut params: Vec<Type> = (0..4).map(|_| Type::scalar(self.element())).collect();
             params.push(Type::INDEX);
             params.extend((self.rng.u8(..4) == 0).then(|| Type::array(self.element(), 3)));
-            let callee = self.body(&params, &params, 24);
+            let callee = self.body(&params, &params, 60);
             self.callees.push(callee);
         }
         // A callee from further out would nest too deep.
