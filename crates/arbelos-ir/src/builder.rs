@@ -273,8 +273,7 @@ impl Builder {
         let first = nodes.next()?;
         match first {
             _ if nodes.any(|node| node != first) => None,
-            // An array that went both into the step and past it would have two readers.
-            Node::Param(k) if self.ty(operands[k as usize]).is_array() => None,
+
             Node::Param(k) if !step.is_loop() || k as usize == step.axes() + position => {
                 Some(operands[k as usize])
             }

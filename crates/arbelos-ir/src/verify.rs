@@ -132,13 +132,40 @@ fn check_step(step: &Step, operands: &[Type]) -> std::result::Result<(), &'stati
     Ok(())
 }
 
+/// How often each array is read. A step does not read an operand that it only hands on to a result
+/// that nothing takes; simplification removes those.
+fn readers(f: &Function) -> Vec<u32> {
+    let mut counts = vec![0u32; f.node_count()];
+    for id in f.ids().filter(|&id| !matches!(f.node(id), Node::Length(_))) {
+        let mut is_read = vec![true; f.operands(id).len()];
+        if let Node::Step(index) = f.node(id)
+            && !matches!(f.step(index).kind, StepKind::External(_))
+            && f.operands(id).iter().any(|&id| f.ty(id).is_array())
+        {
+            let step = f.step(index);
+            is_read.fill(false);
+            for body in &step.bodies {
+                let mut inner = readers(body);
+                for (k, result) in body.results.iter().enumerate() {
+                    let stays = !step.is_loop() || result.index() == step.axes() + k;
+                    inner[result.index()] -=
+                        u32::from(stays && f.outputs(id).all(|(taken, _)| taken != k));
+                }
+                is_read.iter_mut().zip(inner).for_each(|(is_read, count)| *is_read |= count > 0);
+            }
+        }
+        f.operands(id)
+            .iter()
+            .zip(is_read)
+            .for_each(|(operand, is_read)| counts[operand.index()] += u32::from(is_read));
+    }
+    f.results.iter().for_each(|result| counts[result.index()] += 1);
+    counts
+}
+
 /// For each result, the array parameter that becomes it by writes alone, read by nothing on the way.
 fn written_through(f: &Function) -> Vec<Option<usize>> {
-    let mut readers = vec![0u32; f.node_count()];
-    for id in f.ids().filter(|&id| !matches!(f.node(id), Node::Length(_))) {
-        f.operands(id).iter().for_each(|operand| readers[operand.index()] += 1);
-    }
-    f.results.iter().for_each(|result| readers[result.index()] += 1);
+    let readers = readers(f);
     let mut origins: Vec<Option<usize>> = vec![None; f.node_count()];
     for id in f.ids() {
         match f.node(id) {

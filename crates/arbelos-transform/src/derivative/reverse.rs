@@ -127,6 +127,7 @@ impl Reverse {
                         seeds,
                         totals: operands.iter().enumerate().map(total).collect(),
                     };
+                    let had_total: Vec<bool> = site.totals.iter().map(Option::is_some).collect();
                     let found = match &step.kind {
                         StepKind::Call | StepKind::Branch => self.call(step, &site)?,
                         StepKind::External(external) => self.external(step, &**external, &site)?,
@@ -134,10 +135,11 @@ impl Reverse {
                         StepKind::For | StepKind::While => self.replay(&primal.tapes[&id], site)?,
                     };
                     // An array passed twice gets its total back before anything is added to it.
-                    operands
-                        .iter()
-                        .zip(found)
-                        .for_each(|(&operand, term)| add(&mut terms, operand, term));
+                    for first in [true, false] {
+                        for k in (0..operands.len()).filter(|&k| had_total[k] == first) {
+                            add(&mut terms, operands[k], found[k]);
+                        }
+                    }
                 }
                 (Node::Op(op, operands), Some(term)) => {
                     let x: [Val; 3] = operands.map(|operand| b.val(at(operand)));

@@ -156,13 +156,9 @@ impl Totals {
         for &(k, array, _) in self.places.iter().filter(|place| place.2.is_none()) {
             totals[k] = Some(Term::new(carried[array]));
         }
-        let mut terms = reverse.sweep(primal, seeds, &totals)?;
+        let terms = reverse.sweep(primal, seeds, &totals)?;
         for &(k, array, slot) in &self.places {
             let Some(term) = terms[k] else { continue };
-            if term.value == carried[array] {
-                terms[k] = None;
-                continue;
-            }
             let value = encode(scope, Some(term), term.value, Presence::Sometimes);
             carried[array] = slot.map_or(value, |slot| {
                 scope.write(Write::Add, carried[array], scope.index(slot).id, value)
@@ -174,8 +170,8 @@ impl Totals {
     /// The operands' cotangents, from the accumulators after the loop and the `terms` of a trip.
     fn finish(&self, site: &Site, outputs: &[Id], terms: &[Option<Term>]) -> Vec<Option<Term>> {
         let mut found = site.totals.clone();
-        for &(k, array, slot) in &self.places {
-            if terms[k].is_some() || site.totals[k].is_some() {
+        for &(k, array, slot) in self.places.iter().filter(|place| terms[place.0].is_some()) {
+            if outputs[array] != self.starts[array] {
                 let value = slot.map_or(outputs[array], |slot| {
                     site.b.load(outputs[array], site.b.index(slot).id)
                 });
