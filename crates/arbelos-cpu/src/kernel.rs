@@ -280,6 +280,20 @@ impl Blank {
         Ok(Blank { element, len, words })
     }
 
+    /// Writes the same scalar to these elements.
+    pub fn fill(&mut self, range: std::ops::Range<usize>, bits: u64) {
+        assert!(range.start <= range.end && range.end <= self.len);
+        let start = self.words.as_mut_ptr();
+        // SAFETY: the range is within the capacity, which is aligned for any element.
+        unsafe {
+            match self.element.size() {
+                8 => range.for_each(|k| start.add(k).write(bits)),
+                4 => range.for_each(|k| start.cast::<u32>().add(k).write(bits as u32)),
+                _ => range.for_each(|k| start.cast::<u8>().add(k).write(bits as u8)),
+            }
+        }
+    }
+
     /// The pointer and the length, as a frame holds them.
     pub fn words(&mut self) -> [u64; 2] {
         [self.words.as_mut_ptr() as u64, self.len as u64]

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arbelos_ir::{Error, External, Function, Id, Node, Poll, Result, Step, Type, Value, fail};
-use arbelos_transform::Footprint;
+use arbelos_transform::{Block, Footprint};
 
 use crate::kernel::{Blank, Frame, Kernel, array_words};
 use crate::linear::frame;
@@ -24,8 +24,9 @@ pub(crate) struct Map {
     /// One if the instances must run in order.
     threads: usize,
     work: f64,
-    /// For each output, whether the map writes all of it, and so takes no operand for it.
-    covered: Vec<bool>,
+    /// The outputs that the map makes itself, each with the block that it writes and the bits of the
+    /// other elements. It takes no operand for these.
+    fresh: Vec<Option<(Block, u64)>>,
     params: Vec<Type>,
     results: Vec<Type>,
 }
@@ -66,12 +67,13 @@ impl Map {
             kernels.push(Kernel::new(code, backend.instructions)?);
         }
 
-        let covers = |output: usize| {
-            matches!(f.node(operands[axes + output]), Node::Fill(_))
-                && results[output].fixed_len().is_some_and(|len| footprint.covers(output, len))
+        let fresh = |output: usize| {
+            let Node::Fill([_, value]) = f.node(operands[axes + output]) else { return None };
+            let Node::Const(_, bits) = f.node(value) else { return None };
+            Some((footprint.block(output, results[output].fixed_len()?)?, bits))
         };
-        let covered: Vec<bool> = (0..results.len()).map(covers).collect();
-        let is_taken = |k: &usize| !(step.carries().contains(k) && covered[k - axes]);
+        let fresh: Vec<_> = (0..results.len()).map(fresh).collect();
+        let is_taken = |k: &usize| !(step.carries().contains(k) && fresh[k - axes].is_some());
         let taken: Vec<Id> = (0..operands.len()).filter(is_taken).map(|k| operands[k]).collect();
         let params = taken.iter().map(|&id| f.ty(id)).collect();
         let threads = if is_ordered { 1 } else { backend.threads };
@@ -82,7 +84,7 @@ impl Map {
                 lane_axis,
                 threads,
                 work: body.cost().work + 1.0,
-                covered,
+                fresh,
                 params,
                 results,
             },
@@ -161,9 +163,10 @@ impl External for Map {
         let Values { scalars: mut words, mut arrays } = Values::split(operands);
         words.reserve(Layout { scalars: 0, arrays: arrays.len() + self.results.len() }.results());
         let (mut blanks, mut given) = (Vec::new(), arrays.iter_mut());
-        for (ty, &covered) in self.results.iter().zip(&self.covered) {
-            if let Some(len) = ty.fixed_len().filter(|_| covered) {
+        for (ty, fresh) in self.results.iter().zip(&self.fresh) {
+            if let (Some(len), Some((block, bits))) = (ty.fixed_len(), fresh) {
                 let mut blank = Blank::new(ty.element, len)?;
+                block.gaps(len).for_each(|gap| blank.fill(gap, *bits));
                 words.extend(blank.words());
                 blanks.push(blank);
             } else if let Some(array) = given.next() {
@@ -194,14 +197,11 @@ impl External for Map {
         }
 
         let (mut blanks, mut arrays) = (blanks.into_iter(), arrays.into_iter());
-        // SAFETY: every instance has run, and the footprint shows that they cover these outputs.
-        let result = |&covered: &bool| {
-            if covered {
-                blanks.next().map(|blank| unsafe { blank.written() })
-            } else {
-                arrays.next()
-            }
+        let result = |fresh: &Option<_>| match fresh {
+            // SAFETY: every instance has run, so the block is written, and its gaps were filled.
+            Some(_) => blanks.next().map(|blank| unsafe { blank.written() }),
+            None => arrays.next(),
         };
-        Ok(self.covered.iter().filter_map(result).map(Value::Array).collect())
+        Ok(self.fresh.iter().filter_map(result).map(Value::Array).collect())
     }
 }

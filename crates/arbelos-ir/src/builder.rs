@@ -11,6 +11,8 @@ use crate::{
     Buffer, Element, Extent, Fault, Function, Id, Node, Op, Step, StepKind, Type, Val, Write,
 };
 
+const MAX_WRITES_SEEN_THROUGH: usize = 16;
+
 /// The function under construction, and the means to find a node in it.
 #[derive(Default)]
 pub(crate) struct Graph {
@@ -57,6 +59,29 @@ impl Graph {
 
     pub(crate) fn constant(&mut self, element: Element, bits: u64) -> Id {
         self.share_by_hash(Node::Const(element, bits), Type::scalar(element))
+    }
+
+    /// An element at a position in range, if it is known without a load. An older array is never
+    /// loaded from, since the write after it could then not be in place.
+    fn element(&mut self, array: Id, position: usize, writes: usize) -> Option<Id> {
+        let f = &self.function;
+        match f.node(array) {
+            Node::Table(table) => {
+                Some(self.constant(f.ty(array).element, f.table(table).get(position)?))
+            }
+            Node::Pack(_) => Some(f.operands(array)[position]),
+            Node::Fill([_, value]) => Some(value),
+            Node::Write(mode, [before, index, value]) => {
+                let written = Some(f.count(index)? as usize)
+                    .filter(|&at| Some(at) < f.ty(array).fixed_len())?;
+                if written == position && mode != Write::Add {
+                    return Some(value);
+                }
+                let old = self.element(before, position, writes.checked_sub(1)?)?;
+                Some(if written == position { self.op(Op::Add, &[old, value]) } else { old })
+            }
+            _ => None,
+        }
     }
 
     pub(crate) fn op(&mut self, op: Op, operands: &[Id]) -> Id {
@@ -215,19 +240,14 @@ impl Builder {
     /// One element of an array.
     pub fn load(&self, array: Id, index: Id) -> Id {
         let graph = &mut *self.0.borrow_mut();
-        let (f, ty) = (&graph.function, graph.function.ty(array));
-        let position = f.count(index).map(|position| position as usize);
-        match (f.node(array), position.filter(|&position| Some(position) < ty.fixed_len())) {
-            (Node::Table(table), Some(position)) => {
-                let bits = f.table(table).get(position).expect("the position is in range");
-                graph.constant(ty.element, bits)
-            }
-            (Node::Pack(_), Some(position)) => f.operands(array)[position],
-            (Node::Fill([_, value]), Some(_)) => value,
-            _ => {
+        let ty = graph.function.ty(array);
+        let position = graph.function.count(index).map(|position| position as usize);
+        let known = position.filter(|&position| Some(position) < ty.fixed_len());
+        known
+            .and_then(|position| graph.element(array, position, MAX_WRITES_SEEN_THROUGH))
+            .unwrap_or_else(|| {
                 graph.share(Node::Load([array, index]), array.max(index), Type::scalar(ty.element))
-            }
-        }
+            })
     }
 
     /// An array with one element changed.

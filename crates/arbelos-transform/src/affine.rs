@@ -121,3 +121,13 @@ pub(crate) fn forms(f: &Function, mut forms: FxHashMap<Id, Affine>) -> FxHashMap
     }
     forms
 }
+
+/// The indices of a map.
+pub(crate) fn counters(extents: &[i64]) -> Vec<Affine> {
+    extents.iter().enumerate().map(|(axis, &extent)| Affine::counter(axis, extent)).collect()
+}
+
+/// The form of each node of a map's body that has one.
+pub(crate) fn index_forms(body: &Function, extents: &[i64]) -> FxHashMap<Id, Affine> {
+    forms(body, body.ids().zip(counters(extents)).collect())
+}

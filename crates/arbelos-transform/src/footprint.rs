@@ -15,6 +15,33 @@ struct Access {
     nested: bool,
 }
 
+/// Evenly spaced runs of adjacent elements.
+pub struct Block {
+    start: usize,
+    run: usize,
+    /// The stride and the count of each repetition, the innermost first.
+    repeats: Vec<(usize, usize)>,
+}
+
+impl Block {
+    /// The stretches of an array of `len` elements that lie outside the block.
+    pub fn gaps(&self, len: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+        let start = |mut row: usize| {
+            self.repeats.iter().fold(self.start, |start, &(stride, count)| {
+                let position = row % count;
+                row /= count;
+                start + stride * position
+            })
+        };
+        let rows: usize = self.repeats.iter().map(|repeat| repeat.1).product();
+        let mut end = 0;
+        (0..rows)
+            .map(start)
+            .chain([len])
+            .map(move |start| std::mem::replace(&mut end, start + self.run)..start)
+    }
+}
+
 /// The writes of a map to each of its outputs. Every answer is proved from the indices.
 pub struct Footprint {
     axes: usize,
@@ -152,8 +179,44 @@ impl Footprint {
         self.outputs[output].iter().all(|access| !access.nested)
     }
 
+    /// The elements of `output` that a run that succeeds replaces, if they are a block among `len`.
+    pub fn block(&self, output: usize, len: usize) -> Option<Block> {
+        if self.covers(output, len) {
+            return Some(Block { start: 0, run: len, repeats: vec![] });
+        }
+        let [Access { mode: Write::Set | Write::Put, index: Some(index), nested: false }] =
+            &self.outputs[output][..]
+        else {
+            return None;
+        };
+        let axis = |&(variable, stride): &(usize, i64)| {
+            Some((usize::try_from(stride).ok()?, usize::try_from(self.variables[variable]?).ok()?))
+        };
+        let mut repeats: Vec<(usize, usize)> =
+            index.terms.iter().map(axis).collect::<Option<_>>()?;
+        repeats.sort_unstable();
+        let (start, run) =
+            (usize::try_from(index.constant).ok()?, repeats.first().filter(|axis| axis.0 == 1)?.1);
+        repeats.remove(0);
+        let widen = |reach: usize, &(stride, count): &(usize, usize)| {
+            stride
+                .checked_mul(count.checked_sub(1)?)?
+                .checked_add(reach)
+                .filter(|_| stride >= reach)
+        };
+        let runs = self.variables[..self.axes]
+            .iter()
+            .flatten()
+            .all(|extent| (1..UNBOUNDED).contains(extent));
+        (runs && repeats.iter().try_fold(run, widen)?.checked_add(start)? <= len).then_some(Block {
+            start,
+            run,
+            repeats,
+        })
+    }
+
     /// Whether a run that succeeds replaces all `len` elements of `output`.
-    pub fn covers(&self, output: usize, len: usize) -> bool {
+    fn covers(&self, output: usize, len: usize) -> bool {
         let accesses = &self.outputs[output];
         let Some(first) = accesses.first().and_then(|access| access.index.as_ref()) else {
             return false;

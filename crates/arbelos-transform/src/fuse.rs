@@ -5,31 +5,41 @@ use std::sync::Arc;
 use arbelos_ir::{Builder, Function, Id, Node, Op, Scope, Step, StepKind, Write};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::affine::{self, Affine};
+use crate::affine::{Affine, counters, index_forms};
 use crate::rewrite;
 
 /// A formula of up to this much work, its fused inputs included, may be computed more than once...
 const CHEAP: f64 = 4.0;
-/// ...at up to this many places.
-const MAX_COPIES: usize = 12;
+/// ...up to this many times.
+const MAX_REPEATS: f64 = 12.0;
+/// A formula is written out at up to this many places.
+const MAX_COPIES: usize = 64;
+/// The copies beyond its first may have this many nodes.
+const MAX_COPIED_NODES: u64 = 2000;
 
 pub(crate) fn fuse(f: &Arc<Function>) -> Arc<Function> {
     rewrite::functions(f, &|f, inner| {
         let mut fusion = Fusion { f, maps: Vec::new(), by_step: FxHashMap::default() };
         let steps: FxHashMap<Id, Step> = f
             .ids()
-            .filter_map(|id| {
-                if let Node::Step(index) = f.node(id) {
-                    Some((id, inner(f.step(index))))
-                } else {
-                    None
-                }
+            .filter_map(|id| match f.node(id) {
+                Node::Step(index) => Some((id, inner(f.step(index)))),
+                _ => Some((id, lone_load(f, id)?)),
             })
             .collect();
         fusion.survey(&steps);
         fusion.plan();
         fusion.rebuild(&steps)
     })
+}
+
+/// A load from a step's output at a constant index, as a call: a map of one instance and no axes.
+fn lone_load(f: &Function, id: Id) -> Option<Step> {
+    let Node::Load([array, index]) = f.node(id) else { return None };
+    let position = f.count(index).filter(|_| matches!(f.node(array), Node::Output(..)))?;
+    let b = Builder::new();
+    let params = b.params(&[f.ty(array), f.ty(index)]);
+    Some(Step::new(StepKind::Call, b.finish(&[b.load(params[0], b.int(position))])))
 }
 
 /// A map with constant extents.
@@ -72,14 +82,6 @@ struct Fusion<'f> {
     by_step: FxHashMap<Id, usize>,
 }
 
-fn counters(extents: &[i64]) -> Vec<Affine> {
-    extents.iter().enumerate().map(|(axis, &extent)| Affine::counter(axis, extent)).collect()
-}
-
-fn index_forms(body: &Function, extents: &[i64]) -> FxHashMap<Id, Affine> {
-    affine::forms(body, body.ids().zip(counters(extents)).collect())
-}
-
 fn instances(extents: &[i64]) -> f64 {
     extents.iter().map(|&extent| extent as f64).product()
 }
@@ -109,7 +111,10 @@ impl Fusion<'_> {
         });
         let written: FxHashSet<Id> = written.copied().collect();
         for id in f.ids() {
-            let step = steps.get(&id).filter(|step| matches!(step.kind, StepKind::Map(_)));
+            let is_load =
+                matches!(f.node(id), Node::Load([array, _]) if self.producer(array).is_some());
+            let step =
+                steps.get(&id).filter(|step| is_load || matches!(step.kind, StepKind::Map(_)));
             let extent = |&id: &Id| f.count(id).filter(|&extent| extent > 0);
             match step.and_then(|step| f.operands(id)[..step.axes()].iter().map(extent).collect()) {
                 Some(extents) => self.add_map(id, &steps[&id], extents, &written),
@@ -121,7 +126,7 @@ impl Fusion<'_> {
 
     fn add_map(&mut self, id: Id, step: &Step, extents: Vec<i64>, written: &FxHashSet<Id>) {
         let operands = self.f.operands(id);
-        let formula = self.formula(step, operands, &extents);
+        let formula = self.formula(step, operands, &extents).filter(|_| step.is_loop());
         let is_formula = formula.is_some();
         let body = formula.unwrap_or_else(|| step.bodies[0].clone());
         let forms = index_forms(&body, &extents);
@@ -223,8 +228,14 @@ impl Fusion<'_> {
     fn plan(&mut self) {
         for current in (0..self.maps.len()).rev() {
             let map = &self.maps[current];
-            let once = matches!(&map.sites[..], [site] if instances(&self.maps[site.root].extents) <= instances(&map.extents));
-            let fused = map.is_formula && !map.pinned && (once || map.work <= CHEAP);
+            let demand = map.sites.iter().map(|site| instances(&self.maps[site.root].extents));
+            let (total, most) = (demand.clone().sum::<f64>(), demand.fold(0.0, f64::max));
+            let once = total <= 1.1 * instances(&map.extents)
+                && map.body.cost().size * map.sites.len().saturating_sub(1) as u64
+                    <= MAX_COPIED_NODES;
+            let is_cheap =
+                map.work <= CHEAP && total <= MAX_REPEATS * most.max(instances(&map.extents));
+            let fused = map.is_formula && !map.pinned && (once || is_cheap);
             let map = &mut self.maps[current];
             map.fused = fused;
             if !fused {
@@ -271,16 +282,19 @@ impl Fusion<'_> {
             let outputs = match (self.by_step.get(&id), steps.get(&id)) {
                 (Some(&map), _) if self.maps[map].fused => continue,
                 (Some(&map), Some(step)) => self.build_root(&b, map, step, &values),
-                (_, Some(step)) => b.step(
+                (_, Some(step)) if matches!(f.node(id), Node::Step(_)) => b.step(
                     step.clone(),
                     &f.operands(id).iter().map(|id| values[id.index()]).collect::<Vec<_>>(),
                 ),
-                (_, None) => {
+                _ => {
                     b.copy(f, id, &mut values);
                     continue;
                 }
             };
-            f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
+            match f.node(id) {
+                Node::Load(_) => values[id.index()] = outputs[0],
+                _ => f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]),
+            }
         }
         b.finish(&f.results().iter().map(|id| values[id.index()]).collect::<Vec<_>>())
     }

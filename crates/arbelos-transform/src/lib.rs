@@ -23,6 +23,7 @@ mod derivative;
 mod footprint;
 mod fuse;
 mod nests;
+mod patches;
 mod rewrite;
 mod sums;
 
@@ -31,7 +32,7 @@ use std::sync::Arc;
 use arbelos_ir::{Function, Step, StepKind, simplify};
 
 pub use derivative::{Matrix, jacobian, pull_back, push_forward};
-pub use footprint::Footprint;
+pub use footprint::{Block, Footprint};
 
 /// Inlines, fuses and simplifies, keeping every derivative rule.
 pub fn optimise(f: &Arc<Function>) -> Arc<Function> {
@@ -56,6 +57,9 @@ pub fn prepare(f: &Arc<Function>) -> Arc<Function> {
     }
     f = optimise(&f);
     if rewrite::has_step(&f, |step| matches!(step.kind, StepKind::Map(_))) {
+        if let Some(dissolved) = patches::dissolve(&f) {
+            f = optimise(&dissolved);
+        }
         f = rewrite::steps(&rewrite::steps(&f, sums::separate), nests::merge);
     }
     f

@@ -1,6 +1,6 @@
 //! Reshaping maps whose instances add into the same elements, so that they can run in parallel.
 //!
-//! This is the only place where a sum changes its order, and the order depends on shapes alone.
+//! A sum changes its order only here and in `patches`, and the order depends on shapes alone.
 
 use std::sync::Arc;
 

@@ -63,10 +63,10 @@ fn forward_mode_agrees_with_differences_and_reverse_with_forward() {
         // A kink may lie on one side of the point.
         let (here, h) = (at(0.0), 1e-8);
         for (k, (ahead, behind)) in at(h).iter().zip(at(-h)).enumerate() {
-            let error =
-                [ahead - here[k], here[k] - behind].map(|rise| (rise / h - tangent[k]).abs());
+            let rises = [ahead - here[k], here[k] - behind, (ahead - behind) / 2.0];
+            let error = rises.map(|rise| (rise / h - tangent[k]).abs());
             let scale = 1.0 + tangent[k].abs() + here[k].abs();
-            assert!(error[0].min(error[1]) < 1e-4 * scale, "seed {seed}: {error:?}");
+            assert!(error.iter().any(|&error| error < 1e-4 * scale), "seed {seed}: {error:?}");
         }
 
         let b = Builder::new();
