@@ -11,13 +11,18 @@ import peers
 from measure import race, report_speed
 
 
-def filter_call(package: Any, args: list[Any]) -> Any:
+def by_columns(a: Any, b: Any) -> Any:
+    """Archimedes solves for one vector at a time."""
+    return np.vstack([np.linalg.solve(a, b[:, k]) for k in range(b.shape[1])]).T
+
+
+def filter_call(package: Any, library: models.Library, args: list[Any]) -> Any:
     def step(x: Any, u: Any) -> Any:
         return models.step(models.NUMPY, x, u)
 
     @package.compile
     def update(x: Any, covariance: Any, u: Any, z: Any) -> Any:
-        return models.kalman(models.NUMPY, package.jac(step)(x, u), x, covariance, u, z)
+        return models.kalman(library, package.jac(step)(x, u), x, covariance, u, z)
 
     x, covariance, u, z = args
     return lambda: update(x, covariance, u, z)
@@ -30,8 +35,8 @@ def kalman() -> None:
     jacobian = casadi.jacobian(models.step(peers.CASADI, symbols[0], symbols[2]), symbols[0])
     function = peers.sx_function(symbols, [*models.kalman(peers.CASADI, jacobian, *symbols)])
     calls = {
-        "Arbelos": filter_call(ab, args),
-        "Archimedes": filter_call(archimedes, args),
+        "Arbelos": filter_call(ab, models.NUMPY, args),
+        "Archimedes": filter_call(archimedes, models.NUMPY._replace(solve=by_columns), args),
         "CasADi's C": peers.buffered(peers.as_c(function), args, [(13,), (13, 13)]),
     }
     times = race(calls, np.vstack)

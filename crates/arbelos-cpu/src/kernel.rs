@@ -195,7 +195,8 @@ pub(crate) struct Kernel {
     /// The lines of the frame on each side of zero.
     below: usize,
     above: usize,
-    pub lanes: usize,
+    /// The instances that one trip takes.
+    pub stride: usize,
     _tables: Vec<Buffer<'static>>,
 }
 
@@ -225,7 +226,7 @@ impl Kernel {
             pool,
             below: emitted.spill_len.div_ceil(64),
             above: code.frame_len.div_ceil(64),
-            lanes: code.lanes,
+            stride: code.stride,
             _tables: code.tables,
         })
     }

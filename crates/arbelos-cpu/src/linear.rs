@@ -77,6 +77,12 @@ pub(crate) enum Inst {
     Copy(V),
     /// An operation, by the type of its last operand.
     Op(Op, Element, [V; 3]),
+    /// The `f64` `yes` if it is strictly the larger, or smaller, and otherwise `no`.
+    Extreme {
+        is_larger: bool,
+        yes: V,
+        no: V,
+    },
     /// A number in every lane.
     Spread(V),
     /// Access number `.0`.
@@ -128,7 +134,10 @@ impl Inst {
     pub fn is_pure(&self) -> bool {
         use Inst::*;
         self.is_number()
-            || matches!(self, Const { .. } | Slot(_) | Copy(_) | Op(..) | Spread(_) | Load(_))
+            || matches!(
+                self,
+                Const { .. } | Slot(_) | Copy(_) | Op(..) | Extreme { .. } | Spread(_) | Load(_)
+            )
     }
 }
 
@@ -136,6 +145,8 @@ impl Inst {
 #[derive(Default)]
 pub(crate) struct Code {
     pub lanes: usize,
+    /// The instances that one trip of a map's loop takes: one vector of them, or two.
+    pub stride: usize,
     /// A routine calls earlier ones only, and the last is the entry.
     pub routines: Vec<Vec<Inst>>,
     pub accesses: Vec<Access>,
@@ -167,9 +178,10 @@ impl Code {
                 visit(v)
             }
             If(v) | While(v) | Fail(v, _) => visit(v),
-            Linear(Some(a), b, _) | Product(a, b) | WhileBelow(a, b) => {
-                [a, b].into_iter().for_each(visit)
-            }
+            Extreme { yes: a, no: b, .. }
+            | Linear(Some(a), b, _)
+            | Product(a, b)
+            | WhileBelow(a, b) => [a, b].into_iter().for_each(visit),
             Const { .. } | Slot(_) | Commit | Number(_) | Word(_) | Frame | Advance(..) => {}
             EndIf | Loop | Repeat(_) | Call(_) => {}
         }

@@ -15,6 +15,8 @@ use crate::{Backend, Values, threads};
 const MIN_THREADED_WORK: f64 = 5e5;
 /// The work in a chunk, so that its rows share the cache and threads end together.
 const CHUNK_WORK: f64 = 1e5;
+/// A body with up to this much work runs two vectors at a time. A longer one needs the registers.
+const MAX_PAIRED_WORK: f64 = 250.0;
 
 pub(crate) struct Map {
     /// The widest kernel first. The last has one lane, unless the extent is sure to leave no tail.
@@ -58,15 +60,19 @@ impl Map {
         {
             lanes = 1;
         }
-        let has_tail = lanes > 1 && extents[lane_axis].is_none_or(|extent| extent % lanes != 0);
-        let mut kernels = Vec::new();
-        for lanes in [Some(lanes as usize), has_tail.then_some(1)].into_iter().flatten() {
-            let Ok(code) = map_kernel(body, &extents, lane_axis, &ordered, lanes) else {
-                return Ok(None);
-            };
-            kernels.push(Kernel::new(code, backend.instructions)?);
+        let is_light = body.steps().next().is_none() && body.cost().work <= MAX_PAIRED_WORK;
+        let pairs = lanes > 1 && is_light && !is_ordered && extent(lane_axis) >= 32 * lanes;
+        let paired = pairs
+            .then(|| map_kernel::<2>(body, &extents, lane_axis, &ordered, lanes as usize).ok());
+        let single =
+            |lanes: i64| map_kernel::<1>(body, &extents, lane_axis, &ordered, lanes as usize).ok();
+        let Some(main) = paired.flatten().or_else(|| single(lanes)) else { return Ok(None) };
+        let stride = main.stride as i64;
+        let mut kernels = vec![Kernel::new(main, backend.instructions)?];
+        if stride > 1 && extents[lane_axis].is_none_or(|extent| extent % stride != 0) {
+            let Some(tail) = single(1) else { return Ok(None) };
+            kernels.push(Kernel::new(tail, backend.instructions)?);
         }
-
         let fresh = |output: usize| {
             let Node::Fill([_, value]) = f.node(operands[axes + output]) else { return None };
             let Node::Const(_, bits) = f.node(value) else { return None };
@@ -114,7 +120,7 @@ impl Map {
             let (mut start, end) =
                 (chunk * space.chunk_len, words[self.lane_axis].min((chunk + 1) * space.chunk_len));
             for kernel in &self.kernels {
-                let stop = end - (end - start) % kernel.lanes as u64;
+                let stop = end - (end - start) % kernel.stride as u64;
                 (*frame.header(frame::POSITION), *frame.header(frame::END)) = (start, stop);
                 if stop > start {
                     // SAFETY: the frame holds the arguments, whose arrays outlive this call. The
@@ -147,7 +153,7 @@ struct Space {
 
 impl External for Map {
     fn describe(&self) -> String {
-        format!("native_map {}", self.kernels[0].lanes)
+        format!("native_map {}", self.kernels[0].stride)
     }
 
     fn signature(&self) -> Option<(Vec<Type>, Vec<Type>)> {
@@ -186,7 +192,7 @@ impl External for Map {
             };
             let chunk_len = ((CHUNK_WORK / self.work) as u64)
                 .clamp(1, 4096)
-                .next_multiple_of(self.kernels[0].lanes as u64);
+                .next_multiple_of(self.kernels[0].stride as u64);
             let len = extents[self.lane_axis];
             let space = Space { rows: instances / len, chunks: len.div_ceil(chunk_len), chunk_len };
             let threads =

@@ -1,5 +1,7 @@
 //! Calling a compiled function: from arguments to the program that was traced for their like.
 
+use std::sync::OnceLock;
+
 use arbelos_ir::ErrorKind;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
@@ -18,6 +20,9 @@ use crate::{Object, python};
 pub(crate) struct Dispatcher {
     #[pyo3(get, name = "_programs")]
     programs: Py<PyDict>,
+    /// The first entry of `programs` that was asked for again. Most functions have no other, and
+    /// this one is found without making a Python key.
+    usual: OnceLock<(Box<[u8]>, Py<Program>)>,
     /// For each positional parameter, the keyword that may stand for it.
     keywords: Vec<Option<Py<PyString>>>,
     static_positions: Vec<usize>,
@@ -121,9 +126,22 @@ impl Dispatcher {
                 false => complete &= parts.add(&arg, 0)?,
             }
         }
+        // A receiver's address may come to stand for another object.
+        let bytes = parts.key.bytes().filter(|_| complete && !is_bound);
+        if let Some((usual, program)) = own.usual.get()
+            && bytes == Some(usual)
+        {
+            return Ok(program.bind(py).clone());
+        }
+        let bytes = bytes.filter(|_| own.usual.get().is_none()).map(Box::from);
         let key = parts.key.finish(py)?;
         let program = match own.programs.bind(py).get_item(&key)? {
-            Some(program) => program,
+            Some(program) => {
+                if let (Some(bytes), Ok(program)) = (bytes, program.cast::<Program>()) {
+                    own.usual.get_or_init(|| (bytes, program.clone().unbind()));
+                }
+                program
+            }
             None => {
                 let (args, kwargs) =
                     (PyTuple::new(py, args)?, kwargs.unwrap_or_else(|| PyDict::new(py)));
@@ -148,7 +166,14 @@ impl Dispatcher {
         has_receiver: bool,
     ) -> Dispatcher {
         let programs = PyDict::new(py).unbind();
-        Dispatcher { programs, keywords, static_positions, static_keywords, has_receiver }
+        Dispatcher {
+            programs,
+            usual: OnceLock::new(),
+            keywords,
+            static_positions,
+            static_keywords,
+            has_receiver,
+        }
     }
 
     #[pyo3(signature = (*args, **kwargs))]
@@ -171,6 +196,7 @@ impl Dispatcher {
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(self.usual.get().map(|usual| &usual.1))?;
         visit.call(&self.programs)
     }
 }

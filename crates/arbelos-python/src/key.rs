@@ -57,6 +57,12 @@ impl<'py> Key<'py> {
         Ok(())
     }
 
+    /// All of the key, unless Python must compare a part of it.
+    #[inline]
+    pub fn bytes(&self) -> Option<&[u8]> {
+        self.objects.is_empty().then_some(&self.bytes)
+    }
+
     #[inline]
     pub fn finish(&mut self, py: Python<'py>) -> PyResult<Object<'py>> {
         let bytes = PyBytes::new(py, &self.bytes).into_any();

@@ -208,9 +208,9 @@ pub(crate) fn from_scalars<'py>(
     let array = unsafe {
         let array = new_array(py, spec, null_mut())?;
         let data = (*array.as_array_ptr()).fields.data;
-        let scalars = scalars[..spec.size()].iter().enumerate();
+        let (words, scalars) = (scalars.as_ptr(), scalars[..spec.size()].iter().enumerate());
         match spec.dtype.element().size() {
-            8 => scalars.for_each(|(k, &bits)| data.cast::<u64>().add(k).write(bits)),
+            8 => data.cast::<u64>().copy_from_nonoverlapping(words, scalars.len()),
             4 => scalars.for_each(|(k, &bits)| data.cast::<u32>().add(k).write(bits as u32)),
             _ => scalars.for_each(|(k, &bits)| data.cast::<u8>().add(k).write(bits as u8)),
         }

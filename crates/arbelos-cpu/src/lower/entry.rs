@@ -188,8 +188,9 @@ pub(crate) fn point_kernel(f: &Function) -> Lowering<(Code, Vec<Output>)> {
 }
 
 /// A kernel that runs a map's body from [`frame::POSITION`] to [`frame::END`] on `lane_axis`, which
-/// must be a whole number of vectors. `ordered` marks the outputs that lanes may write alike.
-pub(crate) fn map_kernel(
+/// must be a whole number of trips of `N` vectors. `ordered` marks the outputs that lanes may write
+/// alike.
+pub(crate) fn map_kernel<const N: usize>(
     body: &Function,
     extents: &[Option<i64>],
     lane_axis: usize,
@@ -203,30 +204,46 @@ pub(crate) fn map_kernel(
         Some(true) if lanes > 1 => Memory::Ordered(word(layout.array(array))),
         Some(_) => Memory::Output(pointer),
     };
-    let mut args = this.params(body.params(), layout, memory);
+    this.code.stride = N * lanes;
+    let args = this.params(body.params(), layout, memory);
     let regions: Vec<_> =
         args[extents.len()..][..ordered.len()].iter().map(|arg| arg.place().0.clone()).collect();
     let end = this.push(Inst::Word(frame::END));
     this.push(Inst::Loop);
     let position = this.push(Inst::Word(frame::POSITION));
     this.push(Inst::WhileBelow(position, end));
-    for (axis, &extent) in extents.iter().enumerate() {
-        let index = match axis == lane_axis {
-            true => Integer { stride: (lanes > 1).into(), ..Integer::counter(position, extent) },
-            false => Integer::counter(this.push(Inst::Word(word(axis))), extent),
-        };
-        args[axis] = this.integer(index);
-    }
-    let results = this.function(body, args)?;
+    let index = |(axis, &extent): (usize, &Option<i64>)| match axis == lane_axis {
+        true => Integer { stride: (lanes > 1).into(), ..Integer::counter(position, extent) },
+        false => Integer::counter(this.push(Inst::Word(word(axis))), extent),
+    };
+    let indices: Vec<Integer> = extents.iter().enumerate().map(index).collect();
+    let vectors: [_; N] = std::array::from_fn(|vector| {
+        let mut indices = indices.clone();
+        indices[lane_axis].offset = (vector * lanes) as i64;
+        let indices = indices.into_iter().map(|index| this.integer(index));
+        indices
+            .chain(regions.iter().map(Lowered::array))
+            .chain(args[extents.len() + regions.len()..].iter().cloned())
+            .collect()
+    });
+    let is_output = |(result, region): (&Lowered, _)| Rc::ptr_eq(&result.place().0, region);
     // An output that was copied would be written whole by every instance.
-    if !results.iter().zip(&regions).all(|(result, region)| Rc::ptr_eq(&result.place().0, region)) {
+    if !this
+        .interleaved(body, vectors)?
+        .iter()
+        .all(|results| results.iter().zip(&regions).all(is_output))
+    {
+        return Err(Unfit);
+    }
+    // A failure names a lane, and not its vector.
+    if N > 1 && this.insts.iter().any(|inst| matches!(inst, Inst::Fail(..))) {
         return Err(Unfit);
     }
     if !this.code.pending.is_empty() {
         this.push(Inst::Commit);
     }
     this.insts.extend([
-        Inst::Advance(frame::POSITION, lanes as i32),
+        Inst::Advance(frame::POSITION, (N * lanes) as i32),
         Inst::Repeat(fuel(body.cost().work)),
     ]);
     Ok(this.finish())

@@ -8,7 +8,7 @@ mod memory;
 
 use std::rc::Rc;
 
-use arbelos_ir::{Element, Function, Node, Op};
+use arbelos_ir::{Element, Function, Id, Node, Op};
 use rustc_hash::FxHashMap;
 
 pub(crate) use entry::{Layout, Output, map_kernel, point_kernel};
@@ -31,6 +31,27 @@ enum Lowered {
     Integer(u32),
     /// An array may be written in place when this is the only reference to its place.
     Array(Rc<Place>),
+}
+
+/// One passage through a function.
+struct Run<'f> {
+    values: Vec<Lowered>,
+    /// The results of the latest step.
+    outputs: Vec<Lowered>,
+    /// Each node's last reader, if there are arrays to release.
+    last: &'f [u32],
+}
+
+impl Run<'_> {
+    fn get(&self, ids: &[Id]) -> Vec<Lowered> {
+        ids.iter().map(|id| self.values[id.index()].clone()).collect()
+    }
+
+    fn release(&mut self, ids: &[Id], reader: Id) {
+        for id in ids.iter().filter(|id| self.last.get(id.index()) == Some(&reader.0)) {
+            self.values[id.index()] = Lowered::Nothing;
+        }
+    }
 }
 
 /// What identifies a number or a spread, so that it is computed once.
@@ -143,82 +164,106 @@ impl Lowerer {
     }
 
     fn function(&mut self, f: &Function, args: Vec<Lowered>) -> Lowering<Vec<Lowered>> {
-        let mut values = args;
-        values.reserve(f.node_count() - values.len());
-        let has_arrays = f.ids().any(|id| f.ty(id).is_array());
-        let last = if has_arrays { f.last_uses() } else { &[] };
-        let release = |values: &mut [Lowered], ids: &[arbelos_ir::Id], reader: u32| {
-            ids.iter()
-                .filter(|id| last.get(id.index()) == Some(&reader))
-                .for_each(|id| values[id.index()] = Lowered::Nothing);
-        };
-        f.ids().take(values.len()).for_each(|id| release(&mut values, &[id], id.0));
-        let mut outputs = Vec::new();
-        for id in f.ids().skip(values.len()) {
-            let element = f.ty(id).element;
-            let value = match f.node(id) {
-                Node::Op(op, operands) => {
-                    let last = f.ty(operands[op.arity() - 1]).element;
-                    self.op(op, last, operands.map(|operand| &values[operand.index()]))?
-                }
-                Node::Const(Element::I64, bits) => self.integer(Integer::constant(bits as i64)),
-                Node::Const(Element::Bool, bits) => {
-                    Lowered::Lanes(self.constant(bits.wrapping_neg()))
-                }
-                Node::Const(_, bits) => Lowered::Lanes(self.constant(bits)),
-                Node::Output(_, position) => std::mem::take(&mut outputs[position as usize]),
-                node => {
-                    let mut operands: Vec<Lowered> =
-                        f.operands(id).iter().map(|id| values[id.index()].clone()).collect();
-                    release(&mut values, f.operands(id), id.0);
-                    match node {
-                        Node::Check(fault, _) => {
-                            let condition = self.lanes(&operands[1]);
-                            let failing = self.narrowed(condition, false);
-                            self.push(Inst::Fail(failing, fault));
-                            operands.swap_remove(0)
-                        }
-                        Node::Table(index) => self.table(f.table(index)),
-                        Node::Fill(_) => self.fill(f.ty(id), &operands[1])?,
-                        Node::Pack(_) => self.pack(element, &operands)?,
-                        Node::Length(_) => self.integer(operands[0].place().len()),
-                        Node::Load(_) => self.load(operands[0].place(), &operands[1]),
-                        Node::Write(mode, _) => {
-                            let place = self.own(std::mem::take(&mut operands[0]))?;
-                            self.write(mode, &place, &operands[1], &operands[2])?;
-                            Lowered::Array(place)
-                        }
-                        Node::Step(index) => {
-                            outputs.clear();
-                            outputs = self.step(f.step(index), operands)?;
-                            Lowered::Nothing
-                        }
-                        _ => unreachable!("parameters come first"),
-                    }
-                }
-            };
-            values.push(value);
+        let [results] = self.interleaved(f, [args])?;
+        Ok(results)
+    }
+
+    /// Lowers `f` for each list of arguments, taking turns, so that the processor always has
+    /// independent work at hand.
+    fn interleaved<const N: usize>(
+        &mut self,
+        f: &Function,
+        args: [Vec<Lowered>; N],
+    ) -> Lowering<[Vec<Lowered>; N]> {
+        let last = if f.ids().any(|id| f.ty(id).is_array()) { f.last_uses() } else { &[] };
+        let mut runs = args.map(|values| Run { values, outputs: Vec::new(), last });
+        for run in &mut runs {
+            run.values.reserve(f.node_count() - f.params().len());
+            f.ids().take(f.params().len()).for_each(|id| run.release(&[id], id));
         }
-        Ok(f.results().iter().map(|id| values[id.index()].clone()).collect())
+        for id in f.ids().skip(f.params().len()) {
+            if let Node::Op(op, _) = f.node(id)
+                && let Some(expansion) = op.expansion(f.ty(id).element)
+            {
+                let results = self
+                    .interleaved(expansion, runs.each_ref().map(|run| run.get(f.operands(id))))?;
+                runs.iter_mut().zip(results).for_each(|(run, result)| run.values.extend(result));
+                continue;
+            }
+            for run in &mut runs {
+                let value = self.node(f, id, run)?;
+                run.values.push(value);
+            }
+        }
+        Ok(runs.map(|run| run.get(f.results())))
     }
 
     #[inline]
-    fn op(&mut self, op: Op, element: Element, operands: [&Lowered; 3]) -> Lowering<Lowered> {
+    fn node(&mut self, f: &Function, id: Id, run: &mut Run) -> Lowering<Lowered> {
+        Ok(match f.node(id) {
+            Node::Op(op, operands) => {
+                let last = f.ty(operands[op.arity() - 1]).element;
+                self.op(op, last, operands.map(|operand| &run.values[operand.index()]))
+            }
+            Node::Const(Element::I64, bits) => self.integer(Integer::constant(bits as i64)),
+            Node::Const(Element::Bool, bits) => Lowered::Lanes(self.constant(bits.wrapping_neg())),
+            Node::Const(_, bits) => Lowered::Lanes(self.constant(bits)),
+            Node::Output(_, position) => std::mem::take(&mut run.outputs[position as usize]),
+            node => {
+                let mut operands = run.get(f.operands(id));
+                run.release(f.operands(id), id);
+                match node {
+                    Node::Check(fault, _) => {
+                        let condition = self.lanes(&operands[1]);
+                        let failing = self.narrowed(condition, false);
+                        self.push(Inst::Fail(failing, fault));
+                        operands.swap_remove(0)
+                    }
+                    Node::Table(index) => self.table(f.table(index)),
+                    Node::Fill(_) => self.fill(f.ty(id), &operands[1])?,
+                    Node::Pack(_) => self.pack(f.ty(id).element, &operands)?,
+                    Node::Length(_) => self.integer(operands[0].place().len()),
+                    Node::Load(_) => self.load(operands[0].place(), &operands[1]),
+                    Node::Write(mode, _) => {
+                        let place = self.own(std::mem::take(&mut operands[0]))?;
+                        self.write(mode, &place, &operands[1], &operands[2])?;
+                        Lowered::Array(place)
+                    }
+                    Node::Step(index) => {
+                        run.outputs.clear();
+                        run.outputs = self.step(f.step(index), operands)?;
+                        Lowered::Nothing
+                    }
+                    _ => unreachable!("parameters come first"),
+                }
+            }
+        })
+    }
+
+    /// The one instruction for a choice between two floats by their own comparison.
+    fn extreme(&self, [condition, yes, no]: [V; 3]) -> Option<Inst> {
+        let Inst::Op(Op::Lt, Element::F64, [low, high, _]) = self.insts[condition.0 as usize]
+        else {
+            return None;
+        };
+        [(low, high), (high, low)].contains(&(yes, no)).then_some(Inst::Extreme {
+            is_larger: yes == high,
+            yes,
+            no,
+        })
+    }
+
+    #[inline]
+    fn op(&mut self, op: Op, element: Element, operands: [&Lowered; 3]) -> Lowered {
         if element == Element::I64
             && let Some(integer) = self.integer_op(op, operands)
         {
-            return Ok(integer);
-        }
-        if op.is_elementary() {
-            let expansion = op.expansion(element).expect("an elementary function has an expansion");
-            return Ok(self
-                .function(expansion, operands[..op.arity()].iter().copied().cloned().collect())?
-                .remove(0));
+            return integer;
         }
         let mut x = [self.lanes(operands[0]); 3];
         (1..op.arity()).for_each(|k| x[k] = self.lanes(operands[k]));
         let sign = 1 << (8 * element.size() - 1);
-        Ok(Lowered::Lanes(match op {
+        Lowered::Lanes(match op {
             Op::Detach | Op::ToBits | Op::FromBits => x[0],
             Op::Not => self.with_constant(Op::Xor, x[0], u64::MAX),
             Op::Abs => self.with_constant(Op::And, x[0], sign - 1),
@@ -238,7 +283,8 @@ impl Lowerer {
                 let [a, b] = [x[0], x[1]].map(|x| self.push(Inst::Op(Op::ToF64, element, [x; 3])));
                 self.binary(op, Element::F64, a, b)
             }
+            Op::Select => self.push(self.extreme(x).unwrap_or(Inst::Op(op, element, x))),
             _ => self.push(Inst::Op(op, element, x)),
-        }))
+        })
     }
 }

@@ -90,7 +90,7 @@ impl Emitter<'_> {
     }
 
     #[inline]
-    fn binary(&mut self, opcode: Opcode, [a, b, _]: [V; 3]) {
+    pub(super) fn binary(&mut self, opcode: Opcode, [a, b, _]: [V; 3]) {
         let (a, b) = (self.register(a), self.source(b, opcode));
         let to = self.result_beside(b);
         self.out.op(opcode, to, a, b);

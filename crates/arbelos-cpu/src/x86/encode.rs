@@ -128,7 +128,9 @@ impl Floats {
     pub const MUL: u8 = 0x59;
     pub const CONVERT: u8 = 0x5A;
     pub const SUB: u8 = 0x5C;
+    pub const MIN: u8 = 0x5D;
     pub const DIV: u8 = 0x5E;
+    pub const MAX: u8 = 0x5F;
     pub const SQRT: u8 = 0x51;
     pub const COMPARE: u8 = 0xC2;
     /// `first = second × first + third`.

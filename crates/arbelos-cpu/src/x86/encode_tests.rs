@@ -86,6 +86,8 @@ fn opcodes() -> Vec<(Opcode, M, bool, bool, &'static [u8])> {
         (SINGLES.arithmetic(Floats::MUL), M::Vmulps, true, false, ALL),
         (DOUBLE.arithmetic(Floats::SUB), M::Vsubsd, true, false, &[16]),
         (SINGLE.arithmetic(Floats::DIV), M::Vdivss, true, false, &[16]),
+        (DOUBLES.arithmetic(Floats::MIN), M::Vminpd, true, false, ALL),
+        (DOUBLE.arithmetic(Floats::MAX), M::Vmaxsd, true, false, &[16]),
         (DOUBLES.arithmetic(Floats::SQRT), M::Vsqrtpd, false, false, ALL),
         (DOUBLE.arithmetic(Floats::CONVERT), M::Vcvtsd2ss, true, false, &[16]),
         (DOUBLES.fma(Floats::FMA_213), M::Vfmadd213pd, true, false, ALL),

@@ -258,6 +258,13 @@ impl Emitter<'_> {
     fn inst(&mut self, inst: Inst) {
         match inst {
             Inst::Op(op, element, operands) => self.arithmetic(op, element, operands),
+            Inst::Extreme { is_larger, yes, no } => {
+                let floats = Floats { double: true, packed: self.out.lanes > 1 };
+                self.binary(
+                    floats.arithmetic(if is_larger { Floats::MAX } else { Floats::MIN }),
+                    [yes, no, no],
+                )
+            }
             Inst::Const { first, step } => {
                 let home = self.constant(first, step);
                 self.registers.define_at(home);
