@@ -142,7 +142,7 @@ pub fn vmap(
 /// The type that serves for a value that is one of two, such as a carry before and after a step.
 fn unify(what: &str, first: &Spec, second: &Spec) -> Result<Spec> {
     if first.shape != second.shape {
-        fail!(Signature, "{what} must keep its shape, but {first} becomes {second}");
+        fail!(Signature, "{what} must keep its shape, but is both {first} and {second}");
     }
     let dtype = Dtype::common([first, second].map(|spec| (spec.dtype, spec.weak)));
     Ok(Spec { shape: first.shape.clone(), dtype, weak: first.weak && second.weak })

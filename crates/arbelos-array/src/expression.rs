@@ -1,17 +1,18 @@
 //! Looking into traced values: what they depend on, and how they read as formulas.
 
 use std::collections::BTreeSet;
-
 use std::sync::Arc;
 
-use arbelos_ir::{Buffer, Id, Node, Op, Result, Value, interpret};
+use arbelos_ir::{Buffer, Function, Id, Node, Op, Result, StepKind, Value, interpret};
 
-use crate::recorder::Context;
+use crate::recorder::{Context, record};
 use crate::{Array, from_values};
 
 /// A formula is cut short beyond this many characters or this depth.
 const MAX_TEXT: usize = 2000;
 const MAX_NESTING: usize = 40;
+/// Two arrays count as different once this many pairs of their nodes have been compared.
+const MAX_COMPARED: usize = 200;
 
 impl Array {
     /// Names an argument, for formulas and error messages.
@@ -49,6 +50,15 @@ impl Array {
         Ok(from_values(&[self.spec()], values).pop())
     }
 
+    /// Whether the two are computed alike, element by element, and so are equal whatever the arguments.
+    pub fn is_same(&self, other: &Array) -> Result<bool> {
+        record(|cx| {
+            let (own, others) = (cx.values(self)?, cx.values(other)?);
+            Ok(self.shape() == other.shape()
+                && are_same(&cx.function(), &own, &others, &mut { MAX_COMPARED }))
+        })
+    }
+
     /// A formula for each element of a small array, in row-major order.
     pub fn formulas(&self) -> Result<Vec<String>> {
         self.trace.visit(|cx| {
@@ -64,6 +74,31 @@ impl Array {
             })
         })
     }
+}
+
+/// Equal scalars are one node already. Equal maps are not, so these are compared, up to a `budget`.
+fn are_same(f: &Function, left: &[Id], right: &[Id], budget: &mut usize) -> bool {
+    let is_one_formula = |a: &Function, b: &Function| {
+        let is_plain = |node| !matches!(node, Node::Table(_) | Node::Pack(_) | Node::Step(_));
+        (a.node_count(), a.results()) == (b.node_count(), b.results())
+            && a.ids()
+                .all(|id| is_plain(a.node(id)) && (a.node(id), a.ty(id)) == (b.node(id), b.ty(id)))
+    };
+    let mut is_same = |a: Id, b: Id| {
+        *budget = budget.saturating_sub(1);
+        let is_alike = match (f.node(a), f.node(b)) {
+            (Node::Output(_, k), Node::Output(_, l)) => k == l,
+            (Node::Fill(_), Node::Fill(_)) => true,
+            (Node::Step(k), Node::Step(l)) => {
+                let (a, b) = (f.step(k), f.step(l));
+                matches!((&a.kind, &b.kind), (StepKind::Map(m), StepKind::Map(n)) if m == n)
+                    && is_one_formula(&a.bodies[0], &b.bodies[0])
+            }
+            _ => false,
+        };
+        is_alike && *budget > 0 && are_same(f, f.operands(a), f.operands(b), budget)
+    };
+    left.len() == right.len() && left.iter().zip(right).all(|(&a, &b)| a == b || is_same(a, b))
 }
 
 fn collect_names(cx: &Context, values: &[Id], names: &mut BTreeSet<String>) -> Result<()> {

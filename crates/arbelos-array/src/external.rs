@@ -12,8 +12,9 @@ use crate::recorder::record;
 use crate::traced::specs;
 use crate::{Array, Spec, from_values, to_values, trace};
 
-/// A rule may use functions that have rules, its own included. They are traced this deep, which
-/// gives derivatives up to this order.
+/// A rule may use functions that have rules, its own included. They are traced this deep, and below
+/// that a function is differentiated as it is written. That is also what ends the transposing of a
+/// rule that applies its own function to a tangent, as that of a linear solve does.
 const MAX_ORDER: usize = 4;
 
 thread_local! {
@@ -38,10 +39,7 @@ impl External for Custom {
                 "a custom_jvp function closes over a value that is being differentiated.\nPass that value as an argument, so that the rule covers it."
             );
         }
-        let Some(rule) = bodies.get(1) else {
-            fail!(Trace, "custom_jvp gives derivatives up to order {MAX_ORDER}")
-        };
-        Ok(Derivative::Tangent(rule.clone()))
+        Ok(bodies.get(1).map_or(Derivative::Body, |rule| Derivative::Tangent(rule.clone())))
     }
 }
 

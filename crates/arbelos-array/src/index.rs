@@ -27,6 +27,14 @@ impl Index {
     /// A whole axis.
     pub const ALL: Index = Index::Slice(None, None, None);
 
+    /// Whether this is a mask whose values are not known, so that neither is the count that it picks.
+    pub fn is_traced_mask(&self) -> Result<bool> {
+        match self {
+            Index::Array(mask) if mask.dtype == Dtype::Bool => Ok(mask.known()?.is_none()),
+            _ => Ok(false),
+        }
+    }
+
     fn axes(&self) -> usize {
         match self {
             Index::NewAxis | Index::Ellipsis => 0,
@@ -246,11 +254,7 @@ impl Array {
 
     /// `self[indices] = value`. Where an index repeats, the last value stays.
     pub fn set(&self, indices: &[Index], value: &Array) -> Result<()> {
-        let is_traced_mask = |index: &Index| match index {
-            Index::Array(mask) if mask.dtype == Dtype::Bool => Ok(mask.known()?.is_none()),
-            _ => Ok(false),
-        };
-        let masks: Vec<bool> = indices.iter().map(is_traced_mask).collect::<Result<_>>()?;
+        let masks: Vec<bool> = indices.iter().map(Index::is_traced_mask).collect::<Result<_>>()?;
         let is_basic = |(index, &mask): (&Index, &bool)| mask || !matches!(index, Index::Array(_));
         match masks.iter().position(|&mask| mask) {
             Some(entry)

@@ -133,18 +133,21 @@ impl Array {
                     let steps = Scope::new(row);
                     let step = steps.val(steps.bind(row.index(len - 1).id)) + 1;
                     let total = steps.val(steps.bind(first.id));
-                    let kept = running
-                        .then(|| steps.val(steps.bind(results.write(Write::Put, to, first).id)));
+                    // A loop that wrote straight into the map's output could not be reversed.
+                    let own = || row.val(row.zeros(dtype.element(), len));
+                    let kept = running.then(|| {
+                        steps.val(steps.bind(own().write(Write::Put, row.index(0), first).id))
+                    });
                     let inner = source.within(row);
                     let next =
                         inner.at(&steps, from.within(&steps) + step * source.layout.strides[last]);
                     let total: Val = dtype.wrap(ufunc.formula(&[total, next]));
-                    let kept =
-                        kept.map(|kept| kept.write(Write::Put, to.within(&steps) + step, total).id);
+                    let kept = kept.map(|kept| kept.write(Write::Put, step, total).id);
                     let carries: Ids = [total.id].into_iter().chain(kept).collect();
                     let outputs = steps.close(StepKind::For, &carries);
                     if running {
-                        row.val(outputs[1])
+                        let (target, kept) = ([results.id, to.id], [outputs[1], row.int(0)]);
+                        row.val(row.transfer(Write::Put, target, kept, row.index(len).id))
                     } else {
                         results.write(Write::Put, to, row.val(outputs[0]))
                     }

@@ -88,7 +88,7 @@ ufuncs! { |x|
     Cbrt "cbrt" 1 Float x[0].apply(Op::Cbrt);
     Hypot "hypot" 2 Float x[0].apply2(Op::Hypot, x[1]);
     Gcd "gcd" 2 Bits gcd(x[0], x[1]);
-    Lcm "lcm" 2 Bits absolute(x[0] / gcd(x[0], x[1]) * x[1]);
+    Lcm "lcm" 2 Bits absolute(x[0] / gcd(x[0], x[1])) * absolute(x[1]);
 
     Exp "exp" 1 Float x[0].apply(Op::Exp);
     Exp2 "exp2" 1 Float x[0].apply(Op::Exp2);
@@ -144,8 +144,8 @@ ufuncs! { |x|
     LessEqual "less_equal" 2 Compare x[0].le(x[1]);
     Greater "greater" 2 Compare x[0].gt(x[1]);
     GreaterEqual "greater_equal" 2 Compare x[0].ge(x[1]);
-    Equal "equal" 2 Compare x[0].eq(x[1]);
-    NotEqual "not_equal" 2 Compare x[0].ne(x[1]);
+    Equal "equal" 2 Compare if is_bool(x[0]) { !(x[0] ^ x[1]) } else { x[0].eq(x[1]) };
+    NotEqual "not_equal" 2 Compare if is_bool(x[0]) { x[0] ^ x[1] } else { x[0].ne(x[1]) };
     IsNan "isnan" 1 Compare x[0].ne(x[0]);
     IsInf "isinf" 1 Compare x[0].cast(Element::F64).abs().eq(f64::INFINITY);
     IsFinite "isfinite" 1 Compare x[0].cast(Element::F64).abs().lt(f64::INFINITY);
@@ -191,6 +191,9 @@ impl Ufunc {
             }
             (Rule::Quotient, _) if !common.is_float() => Dtype::F64,
             (Rule::Double, _) => Dtype::F64,
+            (Rule::Compare, Dtype::Bool) if matches!(self, Ufunc::Equal | Ufunc::NotEqual) => {
+                common
+            }
             (Rule::Compare, _) => {
                 return Ok((if common.is_float() { common } else { Dtype::I64 }, Dtype::Bool));
             }
@@ -371,7 +374,7 @@ fn next_after<'b>(x: Val<'b>, towards: Val<'b>) -> Val<'b> {
     let moved = wide
         .abs()
         .eq(f64::INFINITY)
-        .select(largest, (step - wide).abs().ge(smallest).select(step, tiny));
+        .select(largest, (wide.ne(0.0) & (step - wide).abs().ge(smallest)).select(step, tiny));
     (x.ne(x) | towards.ne(towards))
         .select(x + towards, x.eq(towards).select(towards, moved.cast(x.element())))
         .detach()

@@ -40,8 +40,8 @@ mod _core {
     #[pymodule_export]
     use crate::primitives::{
         accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, concatenate, copy,
-        dependencies, diagonal, formulas, full, is_contiguous, is_tracing, is_weak, known, label,
-        matmul, permute, reduce, reshape, select, shares_storage, sort, stop_gradient,
+        dependencies, diagonal, formulas, full, is_contiguous, is_same, is_tracing, is_weak, known,
+        label, matmul, permute, reduce, reshape, select, shares_storage, sort, stop_gradient,
         sum_of_products, symbol, ufunc_names, windows, with_weak,
     };
     #[pymodule_export]

@@ -116,6 +116,11 @@ pub(crate) fn shares_storage(a: Operand, b: Operand) -> bool {
 }
 
 #[pyfunction]
+pub(crate) fn is_same(a: Operand, b: Operand) -> Outcome<bool> {
+    Ok(a.0.is_same(&b.0)?)
+}
+
+#[pyfunction]
 pub(crate) fn apply(name: &Object, operands: Vec<Object>) -> Made {
     traced::apply(ufunc(name)?, &operands)
 }

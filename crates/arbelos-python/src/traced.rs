@@ -11,7 +11,7 @@ use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 use pyo3::pyclass::CompareOp;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PyList, PyTuple};
 use smallvec::SmallVec;
 
 use crate::errors::{Outcome, raise};
@@ -74,6 +74,14 @@ fn is_aloof(other: &Object) -> Outcome<bool> {
         && python!(other.py(), "arbelos._conversion", "is_aloof")?.call1((other,))?.is_truthy()?)
 }
 
+/// Whether `sequence * count` is Python's repetition, as it is for NumPy's integer scalars too.
+fn is_repeat(sequence: &Object, count: &Object) -> bool {
+    (sequence.is_instance_of::<PyList>() || sequence.is_instance_of::<PyTuple>())
+        && count
+            .cast_exact::<TracedArray>()
+            .is_ok_and(|count| count.get().is_scalar && count.get().array.dtype().range().is_some())
+}
+
 /// `left op right`, where `None` stands for `@`.
 fn operate<'py>(
     ufunc: Option<Ufunc>,
@@ -81,7 +89,9 @@ fn operate<'py>(
     right: &Object<'py>,
 ) -> Outcome<Object<'py>> {
     let py = left.py();
-    if is_aloof(left)? || is_aloof(right)? {
+    let repeats =
+        ufunc == Some(Ufunc::Multiply) && (is_repeat(left, right) || is_repeat(right, left));
+    if repeats || is_aloof(left)? || is_aloof(right)? {
         return Ok(py.NotImplemented().into_bound(py));
     }
     let x = operands(&[left.clone(), right.clone()])?;
@@ -162,19 +172,28 @@ methods! {
         Ok(Self::value(Ufunc::Invert.operate(&[&self.array])?))
     }
 
-    fn __getitem__(&self, key: &Object) -> Outcome<Self> {
-        let Subscript { indices, copies } = Subscript::new(key)?;
-        let picked = self.array.get(&indices)?;
+    fn __getitem__<'py>(this: &Bound<'py, Self>, key: &Object<'py>) -> Outcome<Object<'py>> {
+        let (py, own, Subscript { indices, copies }) = (this.py(), this.get(), Subscript::new(key)?);
+        if indices.first().map_or(Ok(false), Index::is_traced_mask)? {
+            return Ok(python!(py, "arbelos._masks", "pick")?.call1((this, key))?);
+        }
+        let picked = own.array.get(&indices)?;
         let is_scalar = picked.ndim() == 0 && !indices.iter().any(|index| matches!(index, Index::Ellipsis));
-        let array = if is_scalar || copies || self.is_scalar { picked.copy()? } else { picked };
-        Ok(TracedArray { array, is_scalar })
+        let array = if is_scalar || copies || own.is_scalar { picked.copy()? } else { picked };
+        Ok(Bound::new(py, TracedArray { array, is_scalar })?.into_any())
     }
 
-    fn __setitem__(&self, key: &Object, value: &Object) -> Outcome<()> {
-        if self.is_scalar {
+    fn __setitem__(this: &Bound<Self>, key: &Object, value: &Object) -> Outcome<()> {
+        if this.get().is_scalar {
             return raise(ErrorKind::Type, "a scalar does not support item assignment");
         }
-        Ok(self.array.set(&Subscript::new(key)?.indices, &operand(value)?)?)
+        let indices = Subscript::new(key)?.indices;
+        if indices.first().map_or(Ok(false), Index::is_traced_mask)?
+            && python!(this.py(), "arbelos._masks", "assign")?.call1((this, key, value))?.is_truthy()?
+        {
+            return Ok(());
+        }
+        Ok(this.get().array.set(&indices, &operand(value)?)?)
     }
 
     fn __len__(&self) -> Outcome<usize> {
@@ -190,6 +209,9 @@ methods! {
         options: Option<&Bound<'py, PyDict>>,
     ) -> Outcome<Object<'py>> {
         let py = ufunc.py();
+        if method != "at" && inputs.iter().any(|input| is_aloof(&input).unwrap_or(false)) {
+            return Ok(py.NotImplemented().into_bound(py));
+        }
         if method == "__call__"
             && options.is_none_or(|options| options.is_empty())
             && let Some(ufunc) = ufunc_named(&ufunc.getattr(pyo3::intern!(py, "__name__"))?)?
