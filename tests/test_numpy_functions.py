@@ -106,6 +106,18 @@ np.linalg.matrix_rank(T), np.linalg.matrix_rank(A, 1.0), np.linalg.matrix_rank(v
 np.linalg.norm(T), [np.linalg.norm(v, p) for p in (0, 1, 2, 3, -1, np.inf, -np.inf)], np.linalg.norm(A, axis=1, keepdims=True)
 [np.linalg.norm(T, p, (2, 1)) for p in ("fro", "nuc", 1, -1, 2, -2, np.inf)], np.linalg.vector_norm(T, ord=1), np.linalg.matrix_norm(T)
 divmod(v, 0.3), np.divmod(v, w), np.modf(3 * v), np.frexp(v), np.ldexp(v, 3), abs(v), +v, 2**v, v**2
+np.polyadd(v, w[:2]), np.polysub([1, 2], v), np.polymul(v, w[:3]), np.polyder(v, 2), np.polyint(v), np.polyint(v, 2, w[:2])
+np.polyfit(v, w, 2), np.polyfit(np.arange(n) / n, A, 1, w=1 + w**2), np.geomspace(v[0], 2 * v[0], 4), np.geomspace(1, 1 + v**2, 3, False, axis=1)
+A[np.diag_indices_from(A)], A[np.triu_indices_from(A, 1)], A[np.tril_indices_from(A)], A[np.ix_(np.argsort(v), [0, 1])]
+np.unravel_index(np.argmax(T), T.shape), np.ravel_multi_index((np.argsort(v), 1), A.shape), np.lexsort((v, w > 0))
+np.bincount((v > 0) * 2, minlength=4), np.bincount(np.arange(n) // 2, v), np.isin(np.argsort(v), [1, 2]), np.can_cast(v, float)
+np.partition(v, 2)[2], np.argpartition(A, 1)[:, 1], np.real_if_close(v), np.angle(v), np.asfortranarray(A, like=A), np.corrcoef(T[0])
+[f(np.where(B > 1.5, np.nan, A / n), 1) for f in (np.nanvar, np.nanstd, np.nancumsum, np.nancumprod, np.nanargmax, np.nanargmin)]
+np.apply_along_axis(np.linalg.norm, 0, A), np.apply_along_axis(lambda row, k: np.outer(row, k), 1, T, w[:2])
+np.pad(A, 2, "reflect", reflect_type="odd"), np.pad(v, (1, 3), "symmetric", reflect_type="odd"), np.einsum(A, [0, 1], v, [1]), np.einsum(T, [..., 0], [0, ...])
+np.linalg.cond(T[..., :3], 1), np.linalg.cond(0 * A, "fro"), np.median(v[:0]), np.unique(np.arange(4, like=v) // 2)
+A.T.flat[1], A.flat[:: n + 1], sum(T[:, :, 0].flat), A.item(1), A.item(1, 2), v[:1].item(), v.view(), v.astype(np.float32, "C")
+A.max(0, None, True), np.std(A, 0, None, None, 1), np.quantile(v, 0.3, method="linear"), np.zeros_like(v, device="cpu")
 np.add(v, w, dtype=np.float32), np.add(v, 1, out=w.copy(), where=v > 0), np.sum(A, 0, out=w.copy())
 """.strip().splitlines()
 
@@ -126,6 +138,8 @@ np.add.at(v, [0, 0, 1], w[:3]); np.add.at(A, (np.argsort(w) // 2, 1), v); np.add
 np.subtract.at(v, [0, 0], 1); np.multiply.at(A, ([1, 1], [0, 0]), w[:2]); np.maximum.at(w, (B > 0) * 1, B)
 np.multiply(v, w, out=v); np.sin(A, out=A); np.matmul(A, w, out=B[0]); np.cumsum(w, out=w)
 np.fill_diagonal(A, v); np.fill_diagonal(B, 0); np.copyto(v, w, where=w > 0); T.fill(2); w.sort()
+np.max(A, 0, w); np.clip(v, 0, 1, v); np.put(A, [1, -1], v[:2]); np.putmask(B, A > 0, w); T.T.flat[::5] = [1, 2]
+v[v < 0] *= -2; m = w > 0; w[m] = np.sqrt(w[m]) + v[0] * v[m]; A[A < 0] = -A[A < 0]; B[m, 1] -= 1; T.T[m] = [1, 2]
 np.put_along_axis(A, np.argmax(B, 1, keepdims=True), 0, 1); np.nan_to_num(v, copy=False)
 """.strip().splitlines()
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._conversion import is_numbers
+from ._conversion import constant, is_numbers
 from ._function import copied, leaves_of, staged
 from ._types import Array, Func, Tree
 from .error import ShapeDtypeError
@@ -23,7 +23,10 @@ def _carry_leaves(structure: _core.TreeDef, carry: Tree) -> list[Array]:
 
 
 def _count(what: str, count: int | None) -> int | None:
-    if count is not None and not 0 <= operator.index(count) < 2**63:
+    if count is None:
+        return None
+    count = operator.index(constant(what, count))
+    if not 0 <= count < 2**63:
         raise ValueError(f"{what} must be from 0 to 2**63 - 1, not {count}")
     return count
 
@@ -35,6 +38,10 @@ def scan(func: Func, init_carry: Tree, xs: Tree = None, length: int | None = Non
     """
     starts, carried = leaves_of(init_carry, "a loop's carry")
     rows, row_structure = leaves_of(xs, "xs")
+    if not rows and length is None:
+        raise ValueError("scan needs xs or length")
+    if any(np.ndim(row) == 0 for row in rows):
+        raise ValueError("each leaf of xs needs an axis. Make a list of numbers an array first.")
     stacked: list[_core.TreeDef] = []
 
     def body(args: list[Array]) -> list[Array]:

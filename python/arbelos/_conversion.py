@@ -8,7 +8,8 @@ import numpy as np
 
 from . import _core
 from ._core import TracedArray
-from ._refusals import LIKE, needs_value, refusal, suspect
+from ._masks import Picked
+from ._refusals import LIKE, SPARSE, needs_value, refusal, suspect
 from ._types import Array, Dtype
 from .error import LimitError
 
@@ -28,7 +29,7 @@ def is_numbers(value: Any) -> bool:
 
 def is_aloof(value: Any) -> bool:
     """Whether an operator of a traced array should leave the work to this other operand."""
-    if getattr(type(value), "__array_ufunc__", True) is None:
+    if getattr(type(value), "__array_ufunc__", True) is None or isinstance(value, Picked):
         return True
     is_array = isinstance(value, list | tuple | range | abstract.Number) or is_sparse(value)
     return not (is_array or is_numbers(value))
@@ -47,7 +48,7 @@ def numbers(value: Any) -> Array:
     if isinstance(value, TracedArray):
         return value
     if is_sparse(value):
-        raise refusal("a sparse matrix is used as an array.\nWrite ab.array(A) @ x.")
+        raise refusal(SPARSE)
     if isinstance(value, np.matrix) or hasattr(value, "_mask") or hasattr(value, "units"):
         raise refusal(
             f"a {type(value).__name__} has its own arithmetic, which cannot be traced.\n"
@@ -104,7 +105,8 @@ def to_numpy(x: TracedArray, dtype: Dtype = None, copy: bool | None = None) -> A
             raise needs_value(
                 "a traced value is stored in, or converted to, a plain NumPy array.",
                 x,
-                "Make that array with like=, as in np.zeros(3, like=x), or use x.astype.",
+                "Add like=, as in np.zeros(3, like=x) or np.asarray(x, float, like=x). To convert,"
+                " use x.astype; to look up, ab.array(table)[i].",
             )
         array = known.astype(dtype)
     elif not _core.is_tracing() and (known := _core.known(x)) is not None:

@@ -1,4 +1,4 @@
-"""Traced arrays made by hand. `kind` and `sparse` are Archimedes' options, and change nothing."""
+"""Traced arrays made by hand. Archimedes' options, such as `kind`, change nothing."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ def array(x: Any, dtype: Dtype = None) -> Array:
     A SciPy sparse matrix becomes a constant that multiplies traced arrays with `@`.
     """
     if is_sparse(x):
-        return SparseConstant(x if dtype is None else x.astype(dtype))
+        return SparseConstant.of(x if dtype is None else x.astype(dtype))
     if _core.is_tracing() or has_traced(x):
         return creation.array(x, dtype)
     return np.array(x, dtype)
@@ -62,7 +62,13 @@ def ones_like(x: Array, dtype: Dtype = None, kind: str | None = None) -> Array:
 
 
 def eye(
-    N: int, M: int | None = None, k: int = 0, dtype: Dtype = float, kind: str | None = None
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: Dtype = float,
+    order: str = "C",
+    device: str = "cpu",
+    kind: str | None = None,
 ) -> Array:
     """A traced matrix with ones on diagonal `k`."""
     return creation.eye(N, M, k, dtype)

@@ -23,6 +23,10 @@ def stop_gradient(x: Tree) -> Tree:
     return tree.map(stop, x)
 
 
+def _is_zero(tangent: Array) -> bool:
+    return tangent is None or (isinstance(tangent, int | float) and tangent == 0)
+
+
 def custom_jvp(
     func: Func,
     rule: Func,
@@ -33,23 +37,29 @@ def custom_jvp(
     """`func`, differentiated by `rule(primals, tangents) -> (out, tangent_out)`.
 
     The rule gets one entry for each positional argument, with `None` as the tangent of a static
-    one, and must be linear in the tangents. Reverse mode and higher orders follow from it.
+    one, and must be linear in the tangents. It may return `None` or 0 for a tangent of zeros.
+    Reverse mode and higher orders follow from it.
     """
     parameters = Parameters.of(func, static_argnums, static_argnames)
 
     def custom(*args: Any, **kwargs: Any) -> Tree:
         bound = parameters.signature.bind(*args, **kwargs)
-        bound.apply_defaults()
+        # A ufunc's one positional default is `out`, which is no primal.
+        for each in () if isinstance(func, np.ufunc) else parameters.positional:
+            if each.default is not each.empty:
+                bound.arguments.setdefault(each.name, each.default)
         args, kwargs = bound.args, bound.kwargs
         traced, merge = parameters.partition(args, {})
         traced = {k: x for k, x in traced.items() if all(map(is_numbers, tree.leaves(x)))}
         leaves, structure = _core.flatten(traced)
         results: list[_core.TreeDef] = []
+        shapes: list[tuple[int, ...]] = []
 
         def primal(leaves: list[Array]) -> list[Array]:
             result = func(*merge(structure.unflatten(leaves))[0], **kwargs)
             outputs, result_structure = leaves_of(result, "the result")
             results.append(result_structure)
+            shapes.extend(_core.as_traced(output).shape for output in outputs)
             return outputs
 
         def tangent(both: list[Array]) -> list[Array]:
@@ -62,7 +72,8 @@ def custom_jvp(
                 caching.suspended = outer
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise ShapeDtypeError("a custom_jvp rule must return a pair: (out, tangent_out)")
-            return results[0].flatten_up_to(result[1])
+            found = zip(results[0].flatten_up_to(result[1]), shapes, strict=True)
+            return [_core.full(shape, float, 0.0) if _is_zero(x) else x for x, shape in found]
 
         outputs = _core.custom_jvp(leaves, primal, tangent)
         return results[0].unflatten(outputs)
@@ -86,7 +97,8 @@ def callback(func: Func, result_shape_dtypes: Tree, *args: Tree) -> Tree:
         result = func(*structure.unflatten(arrays))
         results = [np.asarray(each) for each in result_structure.flatten_up_to(result)]
         for found, (shape, dtype) in zip(results, outputs, strict=True):
-            if found.shape != shape or not np.can_cast(found.dtype, dtype, "same_kind"):
+            fits = found.squeeze().shape == tuple(n for n in shape if n != 1)
+            if not fits or not np.can_cast(found.dtype, dtype, "same_kind"):
                 raise ShapeDtypeError(
                     f"the callback {name} returned {found.dtype} of shape {found.shape}, "
                     f"but {dtype} of shape {shape} was declared"

@@ -10,7 +10,7 @@ from . import _core
 from ._conversion import constant, has_traced, numbers
 from ._function import Function
 from ._parameters import Parameters
-from ._types import Array
+from ._types import Array, Names
 
 
 def _weights(knots: Array, degree: int, x: Array) -> tuple[Array, list[Array]]:
@@ -46,15 +46,15 @@ def interpolant(
     grid: Sequence[Array],
     data: Array,
     method: str = "linear",
-    arg_names: Sequence[str] | None = None,
-    ret_name: str = "f",
+    arg_names: Names = None,
+    ret_name: str | None = None,
     name: str = "interpolant",
 ) -> Function:
     """A table as a function `f(*coords)`, whose coordinates broadcast together.
 
-    `grid` has the points of each axis, strictly rising or falling. `data` has one axis for each, or
-    is flat in Fortran order. `"linear"` is multilinear, and `"bspline"` the not-a-knot cubic
-    spline. Beyond the grid, the outermost piece goes on.
+    `grid` has the points of each axis, strictly rising or falling. `data` has one axis for each.
+    `"linear"` is multilinear, and `"bspline"` the not-a-knot cubic spline.
+    Beyond the grid, the outermost piece goes on.
     """
     if method not in ("linear", "bspline"):
         raise ValueError(f"method must be 'linear' or 'bspline', not {method!r}")
@@ -62,13 +62,12 @@ def interpolant(
     if not axes or any(points.ndim != 1 or len(points) < 2 for points in axes):
         raise ValueError("grid must be a list of 1-dimensional arrays of at least 2 points each")
     shape, table = tuple(map(len, axes)), numbers(data).astype(float)
-    if table.shape == (np.prod(shape),):
-        table = table.reshape(shape, order="F")
     if table.shape != shape:
         raise ValueError(f"data of shape {table.shape} does not fit a grid of shape {shape}")
-    names = [f"x_{k}" for k in range(len(axes))] if arg_names is None else list(arg_names)
-    if len(names) != len(axes):
-        raise ValueError(f"arg_names has {len(names)} names for {len(axes)} axes")
+    names = [f"x_{k}" for k in range(len(axes))] if arg_names is None else arg_names
+    names, ret_name = [names] if isinstance(names, str) else [*names], ret_name or "f"
+    if len(names) != len(axes) or not all(isinstance(each, str) for each in [*names, ret_name]):
+        raise ValueError(f"arg_names must be {len(axes)} strings, and ret_name one")
 
     degree, knots = 1 if method == "linear" else 3, []
     for axis, points in enumerate(axes):

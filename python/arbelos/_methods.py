@@ -14,8 +14,8 @@ from ._types import Array, Dtype, Func
 from .error import TraceError
 
 _FUNCTIONS = """all any argmax argmin argsort choose clip compress conj conjugate copy cumprod
-    cumsum diagonal dot max mean min nonzero prod ravel repeat round searchsorted squeeze std sum
-    swapaxes take trace var"""
+    cumsum diagonal dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std
+    sum swapaxes take trace var"""
 # On an object array, NumPy calls these as methods of each element.
 _UFUNCS = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt cos cosh deg2rad degrees exp
     exp2 expm1 fabs fmod hypot log log10 log1p log2 logical_xor rad2deg radians rint sin sinh sqrt
@@ -43,12 +43,37 @@ def _packed(args: tuple[Any, ...]) -> Any:
     return args[0] if len(args) == 1 else args
 
 
+def _whole(rounding: np.ufunc) -> Func:
+    """`math.floor` and its kin, which give a Python integer."""
+    return lambda self: _core.with_weak(rounding(self).astype(int), True)
+
+
+class _Flat:
+    """`ndarray.flat`."""
+
+    def __init__(self, base: Array) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return int(self.base.size)
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self[:])
+
+    def __getitem__(self, key: Any) -> Array:
+        return _core.copy(self.base.reshape(-1)[key])[()]
+
+    def __setitem__(self, key: Any, value: Array) -> None:
+        np.put(self.base, _core.arange(len(self))[key], value)
+
+
 class _Methods:
     __array__ = to_numpy
     T = property(np.transpose)
     mT = property(np.matrix_transpose)
     real = property(np.real)
     imag = property(np.imag)
+    flat = property(_Flat, lambda x, value: _Flat(x).__setitem__(..., value))
     itemsize = property(lambda x: x.dtype.itemsize)
     nbytes = property(lambda x: x.dtype.itemsize * x.size)
 
@@ -85,7 +110,12 @@ class _Methods:
         )
 
     def item(self: Array, *args: Any) -> Any:
-        return _number(self).item(*args)
+        if not args and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        index = _packed(args) if args else 0
+        element = self[index] if isinstance(index, tuple) else self.reshape(-1)[index]
+        known = _core.known(element)
+        return _core.with_weak(element, True) if known is None else known.item()
 
     def __round__(self: Array, digits: int | None = None) -> Array:
         rounded = np.round(self, digits or 0)
@@ -136,7 +166,14 @@ class _Methods:
             raise AttributeError(f"a traced array has no attribute {name!r}")
         raise _Unsupported(*refusal(f"ndarray.{name} is not supported on a traced array.").args)
 
-    def astype(self: Array, dtype: Dtype, *, casting: Any = "unsafe", copy: bool = True) -> Array:
+    def astype(
+        self: Array,
+        dtype: Dtype,
+        order: Any = None,
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Array:
         if not np.can_cast(self.dtype, np.dtype(dtype), casting):
             raise TypeError(f"Cannot cast {self.dtype} to {np.dtype(dtype)} ({casting!r})")
         converted = _core.astype(self, dtype)
@@ -150,6 +187,11 @@ class _Methods:
 
     def flatten(self: Array, order: Any = "C") -> Array:
         return _core.copy(np.ravel(self, order))
+
+    def view(self: Array, *args: Any, **options: Any) -> Array:
+        if any(dtype != self.dtype for dtype in (*args, *options.values())):
+            raise refusal("a view of another type is not supported on a traced array.")
+        return self[...]
 
     def fill(self: Array, value: Array) -> None:
         self[...] = value
@@ -187,7 +229,7 @@ def install() -> None:
         methods[name] = _forwarded(getattr(np, name))
     methods["compress"] = lambda self, condition, axis=None: np.compress(condition, self, axis)
     for name in ("floor", "ceil", "trunc"):
-        methods[f"__{name}__"] = _forwarded(getattr(np, name))
+        methods[f"__{name}__"] = _whole(getattr(np, name))
     methods |= {f"__i{name}__": _in_place(name) for name in _IN_PLACE.split()}
     for name, method in methods.items():
         setattr(TracedArray, name, method)

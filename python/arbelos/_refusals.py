@@ -15,6 +15,7 @@ from . import _core
 from .error import Error, LimitError, ShapeDtypeError, SolverError, TraceError
 
 LIKE = "Build arrays of traced values with np.array([...], like=x), where x is traced."
+SPARSE = "a sparse matrix is used with a traced array.\nWrite ab.array(A) @ x."
 
 _NATIVE: dict[str, Callable[[str], Exception]] = {
     "Value": ValueError,
@@ -74,12 +75,30 @@ def native_error(kind: str, message: str) -> Exception:
     return refusal(message) if kind == "Trace" else _NATIVE.get(kind, Error)(message)
 
 
+def _inside_scipy() -> str | None:
+    """The message to give if the user's line has called SciPy, whose own lines mean little."""
+    message = None
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        package, *modules = str(frame.f_globals.get("__name__")).split(".")
+        if _is_users(frame):
+            break
+        if package == "scipy" and modules[:1] == ["sparse"]:
+            message = SPARSE
+        elif package == "scipy" and not (message and modules[:1] == ["_lib"]):
+            name = f"scipy.{modules[0]}.{frame.f_code.co_name}"
+            message = (
+                f"{'this SciPy function' if '._' in name else name} cannot be traced.\n"
+                "Write it with the functions that the manual lists, or call it through ab.callback."
+            )
+    return message
+
+
 def suspect(message: str, *, makes_objects: bool = False) -> None:
     """Has `message` replace the error, if the instruction that the user is at should fail."""
     frame = _users_frame()
     place = (id(frame), frame.f_lasti) if frame else None
     if place != _suspicion.place or not makes_objects:
-        _suspicion.place, _suspicion.message = place, message
+        _suspicion.place, _suspicion.message = place, _inside_scipy() or message
     _suspicion.made_objects |= makes_objects
 
 
@@ -87,13 +106,12 @@ def needs_value(what: str, value: _core.TracedArray, advice: str) -> TraceError:
     """The error for code that needs the numbers in a traced array."""
     names = [f"`{name}`" for name in _core.dependencies(value) if name.isidentifier()]
     if len(names) == 1:
-        advice = f"It depends on the argument {names[0]}. {advice}"
+        advice = f"It depends on the argument {names[0]}. {advice}".rstrip()
         advice += f" If it seldom changes, list {names[0]} in static_argnames."
     elif names:
         advice = f"It depends on the arguments {', '.join(names)}. {advice}"
-    message = f"{what}\n{advice}" + (f"\n{LIKE}" if _suspicion.made_objects else "")
-    suspect(message)
-    return refusal(message)
+    suspect(f"{what}\n{advice}" + (f"\n{LIKE}" if _suspicion.made_objects else ""))
+    return refusal(_suspicion.message)
 
 
 def _explanation(error: Exception) -> TraceError | None:
@@ -115,6 +133,8 @@ def _explanation(error: Exception) -> TraceError | None:
         "TracedArray",
         "only integers",
         "used as",
+        "has no callable",
+        "read-only",
     )
     if _suspicion.made_objects and any(sign in str(error) for sign in signs):
         frames = traceback.walk_tb(error.__traceback__)

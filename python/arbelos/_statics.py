@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ._conversion import is_sparse
 from ._core import TracedArray
 from ._refusals import refusal
 
@@ -30,6 +31,9 @@ def freeze(value: Any, depth: int = 0) -> Hashable:
         array = np.asarray(value)
         data = each(array.flat) if array.dtype == object else array.tobytes()
         contents = (array.dtype, array.shape, data)
+    elif is_sparse(value):
+        entries = value.tocoo()
+        contents = each((entries.shape, entries.coords, entries.data))
     elif isinstance(value, tuple | list):
         contents = each(value)
     elif isinstance(value, dict):

@@ -4,9 +4,11 @@ from . import (
     calculus,
     creation,
     elementwise,
+    indices,
     joining,
     linalg,
     ordering,
+    polynomials,
     products,
     reductions,
     shapes,
@@ -14,6 +16,6 @@ from . import (
 from .table import FUNCTIONS, dispatch
 
 __all__ = [
-    "FUNCTIONS", "calculus", "creation", "dispatch", "elementwise", "joining", "linalg", "ordering",
-    "products", "reductions", "shapes",
+    "FUNCTIONS", "calculus", "creation", "dispatch", "elementwise", "indices", "joining", "linalg",
+    "ordering", "polynomials", "products", "reductions", "shapes",
 ]  # fmt: skip

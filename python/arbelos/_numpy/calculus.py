@@ -1,4 +1,4 @@
-"""Differences, integrals, convolution, interpolation and polynomials of sampled values."""
+"""Differences, integrals, convolution and interpolation of sampled values."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def diff(
         x = np.concatenate(
             [end(as_traced(part)) for part in (prepend, a, append) if part is not None]
         )
-    for _ in range(n):
+    for _ in range(min(n, len(x))):
         x = x[1:] != x[:-1] if x.dtype == bool else x[1:] - x[:-1]
     return np.moveaxis(x, 0, axis)
 
@@ -157,12 +157,3 @@ def unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * n
     is_small = np.abs(steps) < (period / 2 if discont is None else discont)
     x[1:] += np.cumsum(np.where(is_small, 0, wrapped - steps), 0)
     return np.moveaxis(x, 0, axis)
-
-
-@implements("polyval")
-def polyval(p: Array, x: Array) -> Array:
-    x, coefficients = _core.copy(x), as_traced(p.coeffs if isinstance(p, np.poly1d) else p)
-    value = np.zeros_like(x)[()]
-    for coefficient in coefficients:
-        value = value * x + coefficient
-    return value

@@ -9,7 +9,7 @@ from .. import _core
 from .._conversion import constant, numbers
 from .._core import as_traced
 from .._types import Array, Dtype, Shape
-from .table import implements
+from .table import implements, unsupported
 
 
 def lengths(shape: Shape) -> list[int]:
@@ -47,20 +47,21 @@ def ascontiguousarray(a: Array, dtype: Dtype = None) -> Array:
     return array(a, dtype, copy=not _core.is_contiguous(a), ndmin=1)
 
 
+implements("asfortranarray")(lambda a, dtype=None: ascontiguousarray(as_traced(a).T, dtype).T)
+
+
 @implements("zeros", "empty")
-def zeros(shape: Shape, dtype: Dtype = None, order: Any = None, *, device: Any = None) -> Array:
+def zeros(shape: Shape, dtype: Dtype = None, order: Any = None) -> Array:
     return _core.full(lengths(shape), dtype, 0.0)
 
 
 @implements("ones")
-def ones(shape: Shape, dtype: Dtype = None, order: Any = None, *, device: Any = None) -> Array:
+def ones(shape: Shape, dtype: Dtype = None, order: Any = None) -> Array:
     return _core.full(lengths(shape), dtype, 1.0)
 
 
 @implements("full")
-def full(
-    shape: Shape, fill_value: Array, dtype: Dtype = None, order: Any = None, *, device: Any = None
-) -> Array:
+def full(shape: Shape, fill_value: Array, dtype: Dtype = None, order: Any = None) -> Array:
     result = zeros(shape, as_traced(fill_value).dtype if dtype is None else dtype)
     result[...] = fill_value
     return result
@@ -90,7 +91,12 @@ def ones_like(
 
 @implements("full_like")
 def full_like(
-    a: Array, fill_value: Array, dtype: Dtype = None, *, shape: Shape | None = None
+    a: Array,
+    fill_value: Array,
+    dtype: Dtype = None,
+    order: Any = None,
+    *,
+    shape: Shape | None = None,
 ) -> Array:
     return full(fill_value=fill_value, **_like(a, dtype, shape))
 
@@ -108,7 +114,6 @@ def eye(
     k: int = 0,
     dtype: Dtype = None,
     order: Any = None,
-    device: Any = None,
 ) -> Array:
     return (_offsets(N, M) == k).astype(dtype)
 
@@ -184,11 +189,30 @@ def linspace(
 
 @implements("logspace")
 def logspace(
-    start: Array, stop: Array, num: int = 50, endpoint: bool = True, base: float = 10.0
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    base: float = 10.0,
+    dtype: Dtype = None,
+    axis: int = 0,
 ) -> Array:
     if np.ndim(base):
-        raise ValueError("the base of a traced logspace must be a scalar")
-    return np.power(base, linspace(start, stop, num, endpoint))
+        raise unsupported("np.logspace with an array as its base")
+    points = np.power(base, linspace(start, stop, num, endpoint, axis=axis))
+    return points if dtype is None else points.astype(dtype)
+
+
+@implements("geomspace")
+def geomspace(
+    start: Array, stop: Array, num: int = 50, endpoint: bool = True, *, axis: int = 0
+) -> Array:
+    start, stop = np.broadcast_arrays(_core.astype(start, float), _core.astype(stop, float))
+    sign = np.sign(start)
+    points = sign * logspace(np.log10(sign * start), np.log10(sign * stop), num, endpoint)
+    points[:1] = start
+    points[max(num - 1, 1) if endpoint else num :] = stop
+    return np.moveaxis(points, 0, axis)
 
 
 @implements("meshgrid")

@@ -1,5 +1,6 @@
 """Elementwise functions that are not ufuncs."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,12 +53,17 @@ def clip(
 ) -> Array:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     x = _core.copy(a)[()]
+    if x.dtype.kind in "iu":
+        # A Python integer beyond the type's range clips nothing.
+        low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
     x = x if low is None else np.maximum(x, low)
     return x if high is None else np.minimum(x, high)
 
 
 @implements("round", "around")
 def round_(a: Array, decimals: int = 0) -> Array:
+    a, decimals = as_traced(a), operator.index(decimals)
     if a.dtype.kind != "f":
         return (
             _core.copy(a)[()]
@@ -71,6 +77,7 @@ def round_(a: Array, decimals: int = 0) -> Array:
 implements("fix")(lambda x: np.trunc(x))
 implements("isposinf")(lambda x: np.equal(x, np.inf))
 implements("isneginf")(lambda x: np.equal(x, -np.inf))
+implements("real_if_close")(lambda a, tol=100: _core.reshape(a, a.shape))
 implements("isreal")(lambda x: np.ones_like(x, bool)[()])
 implements("iscomplex")(lambda x: np.zeros_like(x, bool)[()])
 
@@ -118,3 +125,9 @@ def allclose(
 def array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
     a, b = as_traced(a1), as_traced(a2)
     return a.shape == b.shape and np.all((a == b) | (np.isnan(a) & np.isnan(b) & equal_nan))
+
+
+@implements("angle")
+def angle(z: Array, deg: bool = False) -> Array:
+    radians = _core.stop_gradient(np.arctan2(0, z))
+    return np.degrees(radians) if deg else radians

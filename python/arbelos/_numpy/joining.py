@@ -195,10 +195,19 @@ def _beyond(mode: str, positions: Array, n: int) -> Array:
 
 @implements("pad")
 def pad(
-    array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Array = 0
+    array: Array,
+    pad_width: Any,
+    mode: str = "constant",
+    *,
+    constant_values: Array = 0,
+    reflect_type: str = "even",
 ) -> Array:
+    mode = "constant" if mode == "empty" else mode
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         raise unsupported(f"np.pad with mode={mode!r}")
+    if isinstance(pad_width, dict):
+        given = {normalize_axis_index(k, array.ndim): each for k, each in pad_width.items()}
+        pad_width = [np.broadcast_to(given.get(k, 0), 2) for k in range(array.ndim)]
     widths = np.broadcast_to(constant("pad_width", pad_width), (array.ndim, 2))
     values = _core.broadcast_to(_core.astype(constant_values, array.dtype), (array.ndim, 2))
     for axis, n in enumerate(array.shape):
@@ -211,5 +220,10 @@ def pad(
         else:
             outside = np.arange(-before, 0), np.arange(n, n + after)
             ends = [array[along(axis, _beyond(mode, each, max(n, 1)))] for each in outside]
+            if reflect_type == "odd":
+                if max(before, after) >= n:
+                    raise unsupported("np.pad with an odd reflection as long as its axis")
+                edges = array[along(axis, slice(1))], array[along(axis, slice(n - 1, n))]
+                ends = [2 * edge - end for edge, end in zip(edges, ends, strict=True)]
         array = concatenate([ends[0], array, ends[1]], axis)
     return _core.copy(array)

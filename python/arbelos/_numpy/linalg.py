@@ -186,8 +186,13 @@ def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Arr
 
 @implements("linalg.cond")
 def cond(x: Array, p: Any = None) -> Array:
+    if 0 in _matrices(x).shape[-2:]:
+        raise np.linalg.LinAlgError("cond is not defined on empty arrays")
     if p not in (None, 2, -2):
-        raise unsupported(f"np.linalg.cond with p={p!r}")
+        is_singular = _core.slogdet(x)[0] == 0
+        regular = np.where(is_singular[..., None, None], np.eye(x.shape[-1], dtype=x.dtype), x)
+        product = _matrix_norm(_real(regular), p) * _matrix_norm(_core.inv(regular), p)
+        return np.where(is_singular, np.inf, product)[()]
     values = _core.svdvals(x)
     ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     return np.where(np.isnan(ratio), np.inf, ratio)[()]

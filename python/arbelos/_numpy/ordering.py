@@ -1,5 +1,6 @@
 """Sorting, searching, and picking by position."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,11 @@ def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = Non
 @implements("argsort")
 def argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     return _core.sort(*flat_or_axis(a, axis))[1]
+
+
+# A sorted array is partitioned at every position.
+implements("partition")(lambda a, kth, axis=-1, kind=None: sort(a, axis))
+implements("argpartition")(lambda a, kth, axis=-1, kind=None: argsort(a, axis))
 
 
 @implements("searchsorted")
@@ -58,7 +64,7 @@ def digitize(x: Array, bins: Array, right: bool = False) -> Array:
     return searchsorted(edges, x, side)
 
 
-def _kept_in_range(indices: Array, n: int, mode: str) -> Array:
+def kept_in_range(indices: Array, n: int, mode: str) -> Array:
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     indices = _core.copy(indices)
@@ -71,7 +77,7 @@ def _kept_in_range(indices: Array, n: int, mode: str) -> Array:
 @implements("take")
 def take(a: Array, indices: Array, axis: int | None = None, *, mode: str = "raise") -> Array:
     a, axis = flat_or_axis(a, axis)
-    return _core.copy(a[along(axis, _kept_in_range(indices, a.shape[axis], mode))])[()]
+    return _core.copy(a[along(axis, kept_in_range(indices, a.shape[axis], mode))])[()]
 
 
 @implements("compress")
@@ -102,7 +108,7 @@ def put_along_axis(arr: Array, indices: Array, values: Array, axis: int | None) 
 @implements("choose")
 def choose(a: Array, choices: Sequence[Array], *, mode: str = "raise") -> Array:
     index, *options = np.broadcast_arrays(as_traced(a), *choices)
-    index = _kept_in_range(index, len(options), mode)
+    index = kept_in_range(index, len(options), mode)
     # A negative choice is an error, and does not count from the end.
     index = np.where(index < 0, len(options), index)
     dtype = np.result_type(*map(as_traced, choices))
@@ -116,7 +122,9 @@ def quantile(a: Array, q: Array, axis: Axes = None, *, keepdims: bool = False) -
         raise ValueError("Quantiles must be in the range [0, 1]")
     axes = axes_of(a, axis)
     kept = [n for k, n in enumerate(a.shape) if k not in axes]
-    rows = np.sort(np.moveaxis(a, axes, range(len(axes))).reshape(-1, *kept), 0)
+    count = math.prod(a.shape[k] for k in axes)
+    rows = np.sort(np.moveaxis(a, axes, range(len(axes))).reshape(count, *kept), 0)
+    rows = rows if count else np.full((1, *kept), np.nan, np.result_type(a, 1.0), like=a)
     rows = rows if rows.dtype.kind == "f" and is_weak else rows.astype(float)
     places = levels * (len(rows) - 1)
     below, above = np.floor(places).astype(int), np.ceil(places).astype(int)

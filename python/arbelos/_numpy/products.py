@@ -15,7 +15,7 @@ from .. import _core
 from .._core import as_traced
 from .._types import Array, Dtype
 from .shapes import typed
-from .table import implements, unsupported
+from .table import implements
 
 # An array with a label for each axis.
 Labelled = tuple[Array, list[Hashable]]
@@ -123,12 +123,21 @@ def _contract(terms: Sequence[Labelled], kept: list[Hashable]) -> Array:
     return _core.sum_of_products([aligned(*term) for term in terms], len(summed))
 
 
+def _with_letters(given: Sequence[Any]) -> list[Any]:
+    """Turns einsum's `a, [0, 1], b, [1], [0]` into `"AB,B->A", a, b`."""
+
+    def term(numbers: Sequence[Any]) -> str:
+        return "".join("..." if k is ... else sorted(string.ascii_letters)[k] for k in numbers)
+
+    output = "->" + term(given[-1]) if len(given) % 2 else ""
+    return [",".join(map(term, given[1::2])) + output, *given[:-1:2]]
+
+
 @implements("einsum")
 def einsum(
-    subscripts: str, /, *operands: Array, optimize: Any = False, dtype: Dtype = None
+    *given: Any, optimize: Any = False, dtype: Dtype = None, order: Any = None, casting: Any = None
 ) -> Array:
-    if not isinstance(subscripts, str):
-        raise unsupported("np.einsum with lists in place of a string of subscripts")
+    subscripts, *operands = given if isinstance(given[0], str) else _with_letters(given)
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     arrays = [typed(_core.astype(x, as_traced(x).dtype), dtype) for x in operands]
     if inputs.count(",") + 1 != len(arrays):

@@ -61,10 +61,10 @@ def _reduction(ufunc: np.ufunc) -> Func:
     return reduction
 
 
-def _without_nans(ufunc: np.ufunc) -> Func:
+def _without_nans(func: Func, neutral: float) -> Func:
     def reduction(a: Array, *args: Any, **options: Any) -> Array:
-        kept = np.where(np.isnan(a), a.dtype.type(ufunc.identity), a)
-        return _reduction(ufunc)(kept, *args, **options)
+        kept = np.where(np.isnan(a), neutral, a) if a.dtype.kind == "f" else a
+        return func(kept, *args, **options)
 
     return reduction
 
@@ -87,8 +87,12 @@ implements("max", "amax")(_reduction(np.maximum))
 implements("min", "amin")(_reduction(np.minimum))
 implements("any")(_reduction(np.logical_or))
 implements("all")(_reduction(np.logical_and))
-implements("nansum")(_without_nans(np.add))
-implements("nanprod")(_without_nans(np.multiply))
+implements("nansum")(_without_nans(np.sum, 0))
+implements("nanprod")(_without_nans(np.prod, 1))
+implements("nancumsum")(_without_nans(np.cumsum, 0))
+implements("nancumprod")(_without_nans(np.cumprod, 1))
+implements("nanargmax")(_without_nans(np.argmax, -np.inf))
+implements("nanargmin")(_without_nans(np.argmin, np.inf))
 implements("nanmax")(_reduction(np.fmax))
 implements("nanmin")(_reduction(np.fmin))
 implements("cumsum", "cumulative_sum")(_running(np.add))
@@ -149,7 +153,19 @@ def var(
 
 @implements("std")
 def std(a: Array, axis: Axes = None, dtype: Dtype = None, **options: Any) -> Array:
-    return np.sqrt(np.var(a, axis, dtype, **options))
+    variance = var(a, axis, dtype, **options)
+    # As for a norm, the derivative at zero is zero.
+    return np.where(variance == 0, 0, np.sqrt(variance))[()]
+
+
+@implements("nanvar")
+def nanvar(a: Array, axis: Axes = None, dtype: Dtype = None, **options: Any) -> Array:
+    return var(a, axis, dtype, **options | {"where": ~np.isnan(a) & options.get("where", True)})
+
+
+@implements("nanstd")
+def nanstd(a: Array, axis: Axes = None, dtype: Dtype = None, **options: Any) -> Array:
+    return std(a, axis, dtype, **options | {"where": ~np.isnan(a) & options.get("where", True)})
 
 
 @implements("average")
@@ -187,6 +203,14 @@ def cov(
     rows = rows - mean(rows, 1, keepdims=True)
     freedom = rows.shape[1] - ((0 if bias else 1) if ddof is None else ddof)
     return np.squeeze(rows @ rows.T / max(freedom, 0))
+
+
+@implements("corrcoef")
+def corrcoef(x: Array, y: Array = None, rowvar: bool = True) -> Array:
+    covariance = cov(x, y, rowvar)
+    spreads = np.sqrt(np.diag(covariance) if covariance.ndim else covariance)
+    ratios = covariance / np.multiply.outer(spreads, spreads)
+    return np.clip(ratios, -1, 1)
 
 
 def _first_extreme(ufunc: np.ufunc) -> Func:

@@ -1,5 +1,6 @@
 """Views and conversions: the same elements, seen another way."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from .. import _core
 from .._conversion import constant, store
 from .._core import TracedArray, as_traced
-from .._types import Array, Axes, Dtype, Shape
+from .._types import Array, Axes, Dtype, Func, Shape
 from .creation import lengths
 from .table import implements, unsupported
 
@@ -21,7 +22,9 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
 
 def axes_of(x: Array, axis: Axes) -> tuple[int, ...]:
     """The chosen axes of `x`, where `None` is all of them."""
-    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if axis is None:
+        return tuple(range(x.ndim))
+    return normalize_axis_tuple(constant("an axis", axis), x.ndim)
 
 
 def flat_or_axis(x: Array, axis: int | None) -> tuple[Array, int]:
@@ -41,6 +44,7 @@ implements("iscomplexobj")(lambda x: False)
 implements("isrealobj")(lambda x: True)
 implements("astype")(lambda x, dtype, /, *, copy=True: x.astype(dtype, copy=copy))
 implements("copy")(lambda a, order="K", subok=False: _core.copy(a))
+implements("can_cast")(lambda from_, to, casting="safe": np.can_cast(from_.dtype, to, casting))
 implements("may_share_memory")(lambda a, b, /: _core.shares_storage(a, b))
 
 
@@ -199,3 +203,16 @@ implements("flipud")(lambda m: flip(m, 0))
 implements("matrix_transpose", "linalg.matrix_transpose")(lambda x, /: swapaxes(x, -1, -2))
 implements("linalg.diagonal")(lambda x, /, *, offset=0: diagonal(x, offset, -2, -1))
 implements("unstack")(lambda x, /, *, axis=0: tuple(moveaxis(x, axis, 0)))
+
+
+@implements("apply_along_axis")
+def apply_along_axis(func1d: Func, axis: int, arr: Array, *args: Any, **kwargs: Any) -> Array:
+    axis, rows = normalize_axis_index(axis, arr.ndim), moveaxis(arr, axis, -1)
+    if 0 in rows.shape[:-1]:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    (stacked,) = _core.vmap(
+        [rows.reshape(math.prod(rows.shape[:-1]), rows.shape[-1])],
+        lambda row: [func1d(*row, *args, **kwargs)],
+    )
+    stacked, own = stacked.reshape(rows.shape[:-1] + stacked.shape[1:]), stacked.ndim - 1
+    return moveaxis(stacked, range(arr.ndim - 1, stacked.ndim), range(axis, axis + own))

@@ -1,11 +1,13 @@
 """The table that `__array_function__` looks in."""
 
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
+from .. import _core
 from .._conversion import store
 from .._refusals import refusal
 from .._types import Func
@@ -15,6 +17,8 @@ F = TypeVar("F", bound=Func)
 FUNCTIONS: dict[Func, Func] = {}
 
 _SIZED_BY_VALUES = "nonzero flatnonzero argwhere unique extract trim_zeros"
+# Options that change no result.
+_HINTS = ("device", "subok", "overwrite_input", "assume_unique")
 
 
 def implements(*names: str) -> Callable[[F], F]:
@@ -50,13 +54,47 @@ def sized_by_values(what: str) -> Exception:
     )
 
 
+@functools.cache
+def _parameters(func: Func) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(func).parameters
+    except ValueError:
+        return {}
+
+
+def _essentials(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A call with `out` and what follows it as keywords, less the options that ask for nothing."""
+    parameters = _parameters(func)
+    if "out" in parameters and parameters["out"].kind != inspect.Parameter.KEYWORD_ONLY:
+        count = [*parameters].index("out")
+        args, kwargs = args[:count], dict([*zip(parameters, args, strict=False)][count:]) | kwargs
+
+    def is_idle(name: str, value: Any) -> bool:
+        default = parameters[name].default if name in parameters else inspect.Parameter.empty
+        return name in _HINTS or value is default or (isinstance(value, str) and value == default)
+
+    return args, {name: value for name, value in kwargs.items() if not is_idle(name, value)}
+
+
+def _on_constants(func: Func, /, *args: Any, **kwargs: Any) -> Any:
+    """A function that is not in the table, which NumPy can run if no argument varies."""
+    leaves, structure = _core.flatten((args, kwargs))
+    for k, leaf in enumerate(leaves):
+        if isinstance(leaf, _core.TracedArray):
+            leaves[k] = _core.known(leaf)
+            if leaves[k] is None:
+                is_sized = func.__name__ in _SIZED_BY_VALUES.split()
+                raise (sized_by_values if is_sized else unsupported)(full_name(func))
+            # A write to this copy would be lost.
+            leaves[k].flags.writeable = False
+    args, kwargs = structure.unflatten(leaves)
+    return func(*args, **kwargs)
+
+
 def dispatch(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Calls our form of a NumPy function. `out=` is met here for all of them."""
-    implementation = FUNCTIONS.get(func)
-    if implementation is None:
-        is_sized = func.__name__ in _SIZED_BY_VALUES.split()
-        raise (sized_by_values if is_sized else unsupported)(full_name(func))
-    kwargs = dict(kwargs)
+    implementation = FUNCTIONS.get(func) or functools.partial(_on_constants, func)
+    args, kwargs = _essentials(func, args, kwargs)
     out = kwargs.pop("out", None)
     try:
         result = implementation(*args, **kwargs)

@@ -10,6 +10,7 @@ from .._conversion import constant, store
 from .._core import as_traced
 from .._types import Array, Dtype, Func
 from . import products, reductions
+from .special import SPECIAL
 from .table import unsupported
 
 NATIVE = frozenset(_core.ufunc_names())
@@ -67,6 +68,7 @@ COMPOSED: dict[str, Func] = {
     "modf": _modf,
     "vecdot": products.vecdot,
     "vecmat": lambda x, a: products.vecdot(as_traced(x)[..., None, :], np.swapaxes(a, -1, -2)),
+    **SPECIAL,
 }
 
 

@@ -1,0 +1,98 @@
+"""Making indices, and writing or counting through them."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import _core
+from .._conversion import constant
+from .._core import as_traced
+from .._types import Array, Shape
+from .creation import lengths, zeros
+from .ordering import kept_in_range
+from .table import implements, sized_by_values
+
+
+def _stand_in(x: Array) -> Array:
+    return np.broadcast_to(0, x.shape)
+
+
+implements("diag_indices_from")(lambda arr: np.diag_indices_from(_stand_in(arr)))
+implements("tril_indices_from")(lambda arr, k=0: np.tril_indices_from(_stand_in(arr), k))
+implements("triu_indices_from")(lambda arr, k=0: np.triu_indices_from(_stand_in(arr), k))
+
+
+def _checked(index: Array, n: int) -> Array:
+    """`index`, which fails when the function runs unless it is from 0 to below `n`."""
+    return _core.arange(n)[np.where(as_traced(index) < 0, n, index)[()]]
+
+
+@implements("ix_")
+def ix_(*args: Array) -> tuple[Array, ...]:
+    def positions(x: Array) -> Array:
+        if x.ndim != 1:
+            raise ValueError("Cross index must be 1 dimensional")
+        return np.flatnonzero(constant("a mask in np.ix_", x)) if x.dtype == bool else x
+
+    return np.meshgrid(*map(positions, map(as_traced, args)), sparse=True, indexing="ij")
+
+
+@implements("unravel_index")
+def unravel_index(indices: Array, shape: Shape) -> tuple[Array, ...]:
+    lens = lengths(shape)
+    flat = _checked(indices, math.prod(lens))
+    return tuple(flat // math.prod(lens[k + 1 :]) % n for k, n in enumerate(lens))
+
+
+@implements("ravel_multi_index")
+def ravel_multi_index(multi_index: Sequence[Array], dims: Shape, mode: str = "raise") -> Array:
+    flat: Array = 0
+    for index, n in zip(multi_index, lengths(dims), strict=True):
+        flat = flat * n + _checked(kept_in_range(index, n, mode), n)
+    return flat
+
+
+@implements("put")
+def put(a: Array, ind: Array, v: Array, mode: str = "raise") -> None:
+    flat, positions = _core.copy(a).reshape(-1), kept_in_range(ind, a.size, mode).reshape(-1)
+    if np.size(v):
+        flat[positions] = np.resize(as_traced(v), positions.size)
+        a[...] = flat.reshape(a.shape)
+
+
+@implements("putmask")
+def putmask(a: Array, mask: Array, values: Array) -> None:
+    values = np.resize(_core.astype(values, a.dtype), a.shape)
+    a[...] = np.where(_core.reshape(mask, a.shape), values, a)
+
+
+@implements("bincount")
+def bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
+    x, known = as_traced(x), _core.known(x)
+    if x.ndim != 1 or (weights is not None and np.shape(weights) != x.shape):
+        raise ValueError("bincount needs a 1-d array, and weights of the same length")
+    if known is None and not minlength:
+        raise sized_by_values("np.bincount without minlength")
+    n = minlength if known is None else len(np.bincount(known, minlength=minlength))
+    counts = zeros(n, int if weights is None else float)
+    positions = _checked(x, n) if known is None else x
+    _core.add_at(counts, positions, 1 if weights is None else weights)
+    return counts
+
+
+@implements("isin")
+def isin(element: Array, test_elements: Array, *, invert: bool = False) -> Array:
+    found = np.any(_core.copy(element)[..., None] == _core.reshape(test_elements, [-1]), -1)
+    return ~found if invert else found
+
+
+@implements("lexsort")
+def lexsort(keys: Sequence[Array], axis: int = -1) -> Array:
+    def refine(order: Array, key: Array) -> Array:
+        ranks = np.argsort(np.take_along_axis(key, order, axis), axis)
+        return np.take_along_axis(order, ranks, axis)
+
+    first, *rest = map(as_traced, keys)
+    return functools.reduce(refine, rest, np.argsort(first, axis))
