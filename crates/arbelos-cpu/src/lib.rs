@@ -99,9 +99,6 @@ impl Executable {
     /// Compiles a verified function.
     pub fn new(f: &Arc<Function>, backend: Backend) -> Result<Executable> {
         let f = arbelos_transform::prepare(f);
-        if std::env::var_os("DUMP").is_some() {
-            eprintln!("{f}");
-        } // TEMP
         let arrays: Vec<Type> = f.params().iter().copied().filter(|ty| ty.is_array()).collect();
         Ok(Executable {
             program: schedule::schedule(&f, backend)?,
