@@ -115,7 +115,7 @@ np.partition(v, 2)[2], np.argpartition(A, 1)[:, 1], np.real_if_close(v), np.angl
 [f(np.where(B > 1.5, np.nan, A / n), 1) for f in (np.nanvar, np.nanstd, np.nancumsum, np.nancumprod, np.nanargmax, np.nanargmin)]
 np.apply_along_axis(np.linalg.norm, 0, A), np.apply_along_axis(lambda row, k: np.outer(row, k), 1, T, w[:2])
 np.pad(A, 2, "reflect", reflect_type="odd"), np.pad(v, (1, 3), "symmetric", reflect_type="odd"), np.einsum(A, [0, 1], v, [1]), np.einsum(T, [..., 0], [0, ...])
-np.linalg.cond(T[..., :3], 1), np.linalg.cond(0 * A, "fro"), np.median(v[:0]), np.unique(np.arange(4, like=v) // 2)
+np.linalg.cond(T[..., :3], 1), np.isinf(np.linalg.cond(0 * A, "fro")), np.isnan(np.median(v[:0])), np.unique(np.arange(4, like=v) // 2)
 A.T.flat[1], A.flat[:: n + 1], sum(T[:, :, 0].flat), A.item(1), A.item(1, 2), v[:1].item(), v.view(), v.astype(np.float32, "C")
 A.max(0, None, True), np.std(A, 0, None, None, 1), np.quantile(v, 0.3, method="linear"), np.zeros_like(v, device="cpu")
 np.add(v, w, dtype=np.float32), np.add(v, 1, out=w.copy(), where=v > 0), np.sum(A, 0, out=w.copy())

@@ -1,6 +1,6 @@
 """Random NumPy programs, with views and writes, give NumPy's values and their derivatives.
 
-`ARBELOS_TEST_SEEDS=5000` runs more of them. A failure prints the program.
+`ARBELOS_TEST_SEEDS=0..5000` runs more of them. A failure prints the program.
 """
 
 import os
@@ -10,6 +10,8 @@ import arbelos as ab
 import numpy as np
 import pytest
 from oracle import assert_as_numpy, assert_differentiable, assert_same, in_numpy
+
+SEEDS = range(*map(int, os.environ.get("ARBELOS_TEST_SEEDS", "0..200").split("..")))
 
 # Arrays of these shapes, and their slices, lie on both sides of 256 elements.
 SHAPES = [(3, 4), (2, 3, 4), (16, 16), (17, 16), (257,), (4, 9, 8), (3, 300), (40, 30)]
@@ -109,7 +111,7 @@ def random_program(seed):
     return names["program"], args
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("ARBELOS_TEST_SEEDS", 200))))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_is_numpys(seed):
     program, args = random_program(seed)
     assert_as_numpy(program, *args, rtol=1e-9)

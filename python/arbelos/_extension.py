@@ -44,13 +44,17 @@ def custom_jvp(
 
     def custom(*args: Any, **kwargs: Any) -> Tree:
         bound = parameters.signature.bind(*args, **kwargs)
+        given = {*bound.arguments, *map(parameters.name, range(len(args)))}
         # A ufunc's one positional default is `out`, which is no primal.
         for each in () if isinstance(func, np.ufunc) else parameters.positional:
             if each.default is not each.empty:
                 bound.arguments.setdefault(each.name, each.default)
         args, kwargs = bound.args, bound.kwargs
+        # A default stays as it is, since it may be a count or a choice.
+        defaults = {k for k in range(len(args)) if parameters.name(k) not in given}
         traced, merge = parameters.partition(args, {})
         traced = {k: x for k, x in traced.items() if all(map(is_numbers, tree.leaves(x)))}
+        zeros = {k: tree.map(np.zeros_like, traced.pop(k)) for k in defaults & traced.keys()}
         leaves, structure = _core.flatten(traced)
         results: list[_core.TreeDef] = []
         shapes: list[tuple[int, ...]] = []
@@ -64,7 +68,7 @@ def custom_jvp(
 
         def tangent(both: list[Array]) -> list[Array]:
             primals = merge(structure.unflatten(both[: len(leaves)]))[0]
-            tangents = structure.unflatten(both[len(leaves) :])
+            tangents = structure.unflatten(both[len(leaves) :]) | zeros
             outer, caching.suspended = caching.suspended, True
             try:
                 result = rule(primals, tuple(tangents.get(k) for k in range(len(args))))

@@ -115,7 +115,8 @@ class _Methods:
         index = _packed(args) if args else 0
         element = self[index] if isinstance(index, tuple) else self.reshape(-1)[index]
         known = _core.known(element)
-        return _core.with_weak(element, True) if known is None else known.item()
+        wide = {"f": float, "b": bool}.get(self.dtype.kind, int)
+        return _core.with_weak(element.astype(wide), True) if known is None else known.item()
 
     def __round__(self: Array, digits: int | None = None) -> Array:
         rounded = np.round(self, digits or 0)

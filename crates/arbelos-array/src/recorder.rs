@@ -17,6 +17,9 @@ const MAX_NODES: usize = 50_000_000;
 /// A function being traced. It is empty once the trace has ended.
 pub(crate) struct Trace(Mutex<Option<Recorder>>);
 
+/// The name of an argument or a symbol, with the element's position if it is one of several.
+type Label = (Arc<str>, Option<usize>);
+
 #[derive(Default)]
 pub(crate) struct Recorder {
     pub builder: Builder,
@@ -24,8 +27,7 @@ pub(crate) struct Recorder {
     /// The values of outer traces that have become parameters, each with its parameter.
     pub captures: RefCell<Vec<(Arc<Trace>, Id, Id)>>,
     captured: RefCell<FxHashMap<(usize, Id), Id>>,
-    /// The names of arguments and symbols, each with the element's position if it is one of several.
-    pub labels: RefCell<FxHashMap<Id, (Arc<str>, Option<usize>)>>,
+    pub labels: RefCell<FxHashMap<Id, Label>>,
     /// Large constants by a hash of their contents, so that each is kept once.
     pub constants: RefCell<FxHashMap<u64, Buffer<'static>>>,
 }

@@ -120,7 +120,7 @@ ufuncs! { |x|
     Erf "erf" 1 Quotient x[0].apply(Op::Erf);
     Erfc "erfc" 1 Quotient x[0].apply(Op::Erfc);
     Ndtr "ndtr" 1 Quotient 0.5 * (x[0] * -std::f64::consts::FRAC_1_SQRT_2).apply(Op::Erfc);
-    Gammaln "gammaln" 1 Quotient x[0].apply(Op::LogGamma);
+    Gammaln "gammaln" 1 Quotient x[0].eq(f64::NEG_INFINITY).select(x[0], x[0].apply(Op::LogGamma));
     Psi "psi" 1 Quotient x[0].apply2(Op::Polygamma, 0.0);
     Expit "expit" 1 Quotient expit(x[0]);
     LogExpit "log_expit" 1 Quotient -log_add_exp(x[0].like(0.0), -x[0], Op::Exp, 1.0);
@@ -133,7 +133,7 @@ ufuncs! { |x|
     Rint "rint" 1 Float x[0].rint();
     Copysign "copysign" 2 Float x[0].copysign(x[1]);
     Heaviside "heaviside" 2 Float x[0].eq(0.0).select(x[1], (x[0].sign() + 1.0) * 0.5);
-    Nextafter "nextafter" 2 Float next_after(x[0], x[1]);
+    Nextafter "nextafter" 2 Float moving_with(x[0], next_after(x[0], x[1]));
     Spacing "spacing" 1 Float spacing(x[0]);
     Maximum "maximum" 2 Same if is_bool(x[0]) { x[0] | x[1] } else { or_nan(x[0].lt(x[1]), x[1]).select(x[1], x[0]) };
     Minimum "minimum" 2 Same if is_bool(x[0]) { x[0] & x[1] } else { or_nan(x[0].gt(x[1]), x[1]).select(x[1], x[0]) };
@@ -355,6 +355,11 @@ fn logit(p: Val) -> Val {
 fn xlogy<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
     let log = y.apply(Op::Log);
     (x.eq(0.0) & y.eq(y) & !log.abs().lt(f64::INFINITY)).select(x.like(0.0), x * log)
+}
+
+/// `value`, with the derivative of `x` where that is finite.
+fn moving_with<'b>(x: Val<'b>, value: Val<'b>) -> Val<'b> {
+    value.detach() - x.abs().lt(f64::INFINITY).select(x.detach() - x, 0.0)
 }
 
 fn next_after<'b>(x: Val<'b>, towards: Val<'b>) -> Val<'b> {

@@ -256,10 +256,10 @@ operations! { |x, y, k|
     Acos "acos" 1 Float, formula!(acos 0), times(-1.0 / (-x[0]).fma(x[0], 1.0).sqrt());
     /// The inverse tangent.
     Atan "atan" 1 Float, formula!(atan 0), times(1.0 / (x[0] * x[0] + 1.0));
-    /// The angle of the point `(b, a)`.
+    /// The angle of the point `(b, a)`, with derivative 0 at the origin.
     Atan2 "atan2" 2 Float, formula!(atan2 0 1), {
         let radius = x[0].apply2(Op::Hypot, x[1]);
-        times(if k == 0 { x[1] } else { -x[0] } / radius / radius)
+        times_where(radius.ne(0.0), if k == 0 { x[1] } else { -x[0] } / radius / radius)
     };
     /// The hyperbolic sine.
     Sinh "sinh" 1 Float, formula!(sinh 0), times(x[0].apply(Op::Cosh));

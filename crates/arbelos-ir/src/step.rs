@@ -90,7 +90,8 @@ pub enum Derivative {
     Tangent(Arc<Function>),
     /// The step is linear in these operands together, which include all the chosen ones. The
     /// function is its transpose, from the operands and then one cotangent per float result to one
-    /// per linear operand.
+    /// per linear operand. On both sides, `-0.0` marks a cotangent that is absent, as that of a
+    /// branch not taken is.
     Transpose(std::ops::Range<usize>, Arc<Function>),
 }
 

@@ -165,6 +165,22 @@ fn readers(f: &Function) -> Vec<u32> {
 
 /// For each result, the array parameter that becomes it by writes alone, read by nothing on the way.
 fn written_through(f: &Function) -> Vec<Option<usize>> {
+    let origins = origins(f);
+    f.results.iter().map(|result| origins[result.index()]).collect()
+}
+
+impl Function {
+    /// Marks the arrays that lead from a parameter to a result by writes alone. They may be the
+    /// outputs of a map around this function, so a pass must add no read of them.
+    pub fn write_only(&self) -> Vec<bool> {
+        let (origins, mut returned) = (origins(self), vec![false; self.param_count]);
+        self.results.iter().filter_map(|id| origins[id.index()]).for_each(|k| returned[k] = true);
+        origins.iter().map(|origin| origin.is_some_and(|k| returned[k])).collect()
+    }
+}
+
+/// For each node that has one reader, the array parameter that has become it by writes alone.
+fn origins(f: &Function) -> Vec<Option<usize>> {
     let readers = readers(f);
     let mut origins: Vec<Option<usize>> = vec![None; f.node_count()];
     for id in f.ids() {
@@ -197,5 +213,5 @@ fn written_through(f: &Function) -> Vec<Option<usize>> {
             origins[id.index()] = None;
         }
     }
-    f.results.iter().map(|result| origins[result.index()]).collect()
+    origins
 }

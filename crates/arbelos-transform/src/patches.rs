@@ -170,7 +170,7 @@ fn uses(f: &Function) -> Vec<u32> {
 
 impl Pass<'_> {
     fn function(&mut self, f: &Function, inner: rewrite::Inner) -> Arc<Function> {
-        let (b, uses) = (self.b, uses(f));
+        let (b, uses, write_only) = (self.b, uses(f), f.write_only());
         let mut values = b.params(f.params());
         values.resize(f.node_count(), Id(0));
         for id in f.ids() {
@@ -184,7 +184,9 @@ impl Pass<'_> {
                 (self.step(&step, &operands), self.patches(&step, &operands));
             for (k, output) in f.outputs(id) {
                 values[output.index()] = outputs[k];
-                let Some(array) = patched.remove(&k) else { continue };
+                let Some(array) = patched.remove(&k).filter(|_| !write_only[output.index()]) else {
+                    continue;
+                };
                 let made = self.remake(outputs[k], &array).unwrap_or(outputs[k]);
                 // Each load would add the patches up again.
                 let limit =

@@ -40,7 +40,8 @@ fn moved<'a>(types: &[Type], x: &[Value<'a>], v: &[Value], step: f64) -> Vec<Val
 fn sample(seed: u64, domain: Domain) -> (Generator, Arc<Function>) {
     let mut generator = Generator::new(seed, domain);
     let columns = 3 + seed as usize % 30;
-    let f = if seed % 2 == 0 { generator.function(25) } else { generator.program(columns, 8) };
+    let f =
+        if seed.is_multiple_of(2) { generator.function(25) } else { generator.program(columns, 8) };
     (generator, f)
 }
 

@@ -23,6 +23,11 @@
 
 #![forbid(unsafe_code)]
 
+/// The manual's page, so that its example is tested.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;
+
 mod array;
 mod compiled;
 mod functions;

@@ -1,6 +1,6 @@
 //! The algebra of single `float64` matrices, in which derivative rules are written.
 
-use arbelos_ir::{Result, Val};
+use arbelos_ir::{Element, Result, Val};
 
 use crate::elementwise::elementwise;
 use crate::{Array, Dtype, Ufunc, matmul, sum_of_products};
@@ -62,6 +62,20 @@ pub(super) fn column_products(a: &Array, b: &Array) -> Result<Array> {
 /// The symmetric matrix that has the lower triangle of `a`.
 pub(super) fn mirrored(a: &Array) -> Result<Array> {
     entries(a.shape(), &[a, &a.transpose()], |i, j, x| i.ge(j).select(x[0], x[1]))
+}
+
+/// Whether any of a cotangent's entries along `axis` is present, and not the `-0.0` of a branch that
+/// is not taken. The axis stays, with length one.
+pub(super) fn present(cotangent: &Array, axis: isize) -> Result<Array> {
+    let is_present = elementwise(&[cotangent], Dtype::Bool, |x| {
+        x[0].cast(Element::F64).bits().ne((-0f64).to_bits() as i64)
+    })?;
+    is_present.reduce(Ufunc::LogicalOr, &[axis], true)
+}
+
+/// `values` as a cotangent that is absent wherever it is not `present`.
+pub(super) fn only_where(present: &Array, values: &Array) -> Result<Array> {
+    elementwise(&[present, values], values.dtype, |x| x[0].select(x[1] + 0.0, -0.0))
 }
 
 /// The tangent of a basis of `width` columns, of which only the first are determined by the matrix

@@ -2,7 +2,7 @@
 
 use arbelos_ir::Result;
 
-use super::matrix::plus;
+use super::matrix::{only_where, plus, present};
 use super::routine::Routine;
 use super::stack::over_leading_axes;
 use crate::Array;
@@ -37,11 +37,14 @@ pub(super) fn cotangent(
     arg: usize,
     total: &Array,
 ) -> Result<Array> {
-    let other = flip(&args[1 - arg], flipped[1 - arg]);
-    match (arg, flipped[arg]) {
+    // Only the lines of the other factor that reach a present entry count, whatever the rest hold.
+    let [rows, columns] = [present(total, 1)?, present(total, 0)?];
+    let other = only_where([&columns, &rows][arg], &flip(&args[1 - arg], flipped[1 - arg]))?;
+    let found = match (arg, flipped[arg]) {
         (0, false) => product(total, &other.transpose()),
         (0, true) => product(&other, &total.transpose()),
         (_, false) => product(&other.transpose(), total),
         (_, true) => product(&total.transpose(), &other),
-    }
+    };
+    only_where(&flip([&rows, &columns][arg], flipped[arg]), &found?)
 }

@@ -285,9 +285,7 @@ impl External for Instance {
                     Routine::Product(flipped) => {
                         multiply::cotangent(flipped, args, arg, &cotangents[0])?
                     }
-                    Routine::Solve(system) => {
-                        system.transpose().solve(&args[..arg], &cotangents[0])?
-                    }
+                    Routine::Solve(system) => system.cotangent(&args[..arg], &cotangents[0])?,
                     _ => unreachable!("no other routine has a linear argument"),
                 }])
             })?;

@@ -2,7 +2,7 @@
 
 use arbelos_ir::{Result, fail};
 
-use super::matrix::{column, eye, minus};
+use super::matrix::{column, eye, minus, only_where, present};
 use super::routine::{Routine, is_small};
 use super::stack::{each, order};
 use crate::layout::display_shape;
@@ -63,6 +63,11 @@ impl System {
         }
         let [x] = Routine::Solve(self).apply(&matrix.iter().chain([b]).collect::<Vec<_>>())?;
         Ok(x)
+    }
+
+    /// The cotangent of the right-hand side, given that of the solution.
+    pub fn cotangent(self, matrix: &[Array], x: &Array) -> Result<Array> {
+        only_where(&present(x, 0)?, &self.transpose().solve(matrix, x)?)
     }
 
     pub fn tangent(self, args: &[Array], x: &Array, tangents: &[Array]) -> Result<Array> {

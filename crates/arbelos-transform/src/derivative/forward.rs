@@ -24,9 +24,12 @@ struct Derived {
     _original: Step,
 }
 
+/// A step's bodies, whether it is a loop, and its operands' directions.
+type Key = (Vec<*const Function>, bool, Vec<Pattern>);
+
 #[derive(Default)]
 pub(super) struct Forward {
-    derived: FxHashMap<(Vec<*const Function>, bool, Vec<Pattern>), Rc<Derived>>,
+    derived: FxHashMap<Key, Rc<Derived>>,
 }
 
 fn find<T: Copy>(entries: &[(u32, T)], direction: u32) -> Option<T> {

@@ -83,9 +83,12 @@ struct Adjoint {
     _original: Step,
 }
 
+/// A step's bodies, its active operands, and what is known of its seeds and totals.
+type Key = (Vec<*const Function>, Vec<bool>, Vec<Presence>);
+
 #[derive(Default)]
 pub(super) struct Reverse {
-    adjoints: FxHashMap<(Vec<*const Function>, Vec<bool>, Vec<Presence>), Rc<Adjoint>>,
+    adjoints: FxHashMap<Key, Rc<Adjoint>>,
 }
 
 impl Reverse {
@@ -298,11 +301,12 @@ impl Reverse {
                 floats.iter().zip(&terms[operands.len()..]).for_each(|(&k, &term)| found[k] = term);
             }
             Derivative::Transpose(linear, transpose) => {
-                let seeds = float_results.map(|k| term::plain(b, seeds[k], b.zero(types[k])));
+                let seeds = float_results
+                    .map(|k| encode(b, seeds[k], b.zero(types[k]), Presence::Sometimes));
                 let outputs = b
                     .inline(&transpose, &operands.iter().copied().chain(seeds).collect::<Vec<_>>());
                 for (k, output) in linear.zip(outputs).filter(|&(k, _)| active[k]) {
-                    accumulate(b, &mut found[k], Some(Term::given(b, output)));
+                    accumulate(b, &mut found[k], Term::decode(b, output, Presence::Sometimes));
                 }
             }
         }

@@ -76,10 +76,10 @@ pub(super) fn solve_lu<'b>(
             (k + 1..n).rev().for_each(|i| exchange(&mut x, [k, i], 0, swap(k, i)));
         }
     } else {
-        for k in 0..n {
+        (0..n).for_each(|k| {
             (k + 1..n).for_each(|i| exchange(&mut x, [k, i], 0, swap(k, i)));
             (k + 1..n).for_each(|i| subtract(&mut x, i, factors[i][k], k, 0));
-        }
+        });
         substitute(|i, k| factors[i][k], &(0..n).rev().collect::<Vec<_>>(), &mut x);
     }
     x

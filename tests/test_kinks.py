@@ -1,0 +1,100 @@
+"""Derivatives at the points that the manual lists, and beside branches that are not taken."""
+
+import arbelos as ab
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import SIZES, difference
+
+GRID, TABLE = np.array([0.0, 1.0, 2.0]), np.array([0.0, 1.0, 4.0])
+
+KINKS = [
+    (np.abs, 0, 0),
+    (lambda x: np.maximum(x, 0), 0, 1),
+    (lambda x: np.maximum(0, x), 0, 0),
+    (lambda x: np.minimum(x, 0) + np.fmax(x, 0) + np.fmin(x, 0), 0, 3),
+    (lambda x: np.clip(x, 0, 1) + np.clip(x, -1, 0), 0, 2),
+    (lambda x: np.floor(x) + np.ceil(x) + np.rint(x) + np.trunc(x) + np.sign(x) + x // 1, 0, 0),
+    (lambda x: x % 2 + np.fmod(x, 2), 2, 2),
+    (lambda x: np.hypot(x, x) + np.arctan2(x, x), 0, 0),
+    (lambda x: x**2.0, 0, 0),
+    (lambda x: x**2.0, -3, -6),
+    (lambda x: x**3.0, -2, 12),
+    (lambda x: x**0.0, 0, 0),
+    (lambda p: 0.0**p, 2, 0),
+    (np.sqrt, 0, np.inf),
+    (np.log, 0, np.inf),
+    (lambda x: np.interp(x, GRID, TABLE), 1, 3),
+    (lambda x: np.interp(x, GRID, TABLE), 2, 3),
+    (ab.interpolant([GRID], TABLE), 1, 3),
+    (ab.interpolant([GRID], TABLE), 2, 3),
+    (lambda x: np.where(x > 0, np.sqrt(x), 0), -1, 0),
+    (lambda x: np.where(x == 0, 1, np.sin(x) / x), 0, 0),
+    (lambda x: np.sqrt(np.maximum(x, 0)), -1, 0),
+    (lambda x: np.select([x > 0, x < -5], [np.log(x), 1 / (x + 1)], 2 * x), -1, 2),
+]
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize(("func", "point", "slope"), KINKS)
+def test_the_slope_at_a_kink_is_the_manuals_in_both_modes(func, point, slope, n):
+    x = np.full(n, float(point))
+    assert_array_equal(ab.jvp(lambda x: func(x))(x, np.ones(n)), slope)
+    assert_array_equal(ab.grad(lambda x: func(x).sum())(x), slope)
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_quadratic_drag_has_a_zero_jacobian_at_rest(n):
+    assert_array_equal(ab.jac(lambda v: np.linalg.norm(v) * v)(np.zeros(n)), 0)
+    assert_array_equal(ab.grad(np.std)(np.ones(n)), 0)
+
+
+@pytest.mark.parametrize("n", [*SIZES, 5000])
+def test_one_of_the_tied_elements_takes_the_gradient_of_a_maximum(n):
+    assert sorted(ab.grad(lambda x: x.max())(np.ones(n))) == [0] * (n - 1) + [1]
+
+
+def test_the_gradient_of_a_singular_determinant_is_its_cofactors():
+    assert_allclose(ab.grad(np.linalg.det)(np.array([[1.0, 2], [2, 4]])), [[4, -2], [-2, 1]])
+
+
+def test_repeated_eigenvalues_have_a_gradient():
+    gradient = ab.grad(lambda a: np.sum(np.linalg.eigh(a)[0] ** 2))(np.eye(3))
+    assert_allclose(gradient, 2 * np.eye(3))
+
+
+@pytest.mark.parametrize("n", [2, 40])
+@pytest.mark.parametrize(
+    "func",
+    [
+        lambda a: a @ a,
+        np.linalg.inv,
+        np.linalg.det,
+        np.linalg.cholesky,
+        lambda a: np.linalg.solve(a, a[0]),
+        lambda a: np.linalg.solve(np.eye(len(a)), a),
+        lambda a: np.linalg.qr(a)[1],
+    ],
+)
+def test_linear_algebra_in_an_untaken_branch_contributes_nothing(func, n):
+    def guarded(x):
+        return np.sum(np.where(x[0, 0] > 0, func(np.eye(n) + np.sqrt(x)), 2 * x[0, 0]))
+
+    x = np.zeros((n, n))
+    wanted = np.zeros((n, n))
+    wanted[0, 0] = 2 * np.size(func(np.eye(n)))
+    assert_array_equal(ab.grad(guarded)(x), wanted)
+
+
+@pytest.mark.parametrize("n", [3, 40])
+def test_rows_of_a_product_that_are_masked_out_contribute_nothing(n):
+    x, w = np.random.default_rng(0).uniform(1, 2, (2, n, n))
+    x[1] = -1
+
+    def total(x, w):
+        return np.sum(np.where(x[:, :1] > 0, np.sqrt(x) @ w, 0))
+
+    in_x, in_w = ab.grad(total, (0, 1))(x, w)
+    with np.errstate(invalid="ignore"):
+        assert_allclose(in_x, difference(lambda x: total(x, w), x), rtol=1e-5)
+        assert_allclose(in_w, difference(lambda w: total(x, w), w), rtol=1e-5)

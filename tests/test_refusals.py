@@ -1,0 +1,131 @@
+"""What cannot be traced raises an error that names the user's line and the way out."""
+
+import math
+
+import arbelos as ab
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse
+import scipy.special
+from oracle import SIZES, assert_as_numpy
+
+TABLE = np.arange(3.0)
+
+
+def store(x):
+    out = np.zeros(3)
+    out[0] = x[0]
+
+
+def store_all(x):
+    out = np.zeros(len(x))
+    out[:] = x
+
+
+def add_into(x):
+    out = np.zeros(len(x))
+    out += x
+
+
+def spin(x):
+    while x[0] > 0:
+        x = x - 1
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize(
+    ("func", "line", "words"),
+    [
+        (lambda x: 1 if x[0] > 0 else 2, "1 if x[0] > 0", "`x`.*np.where"),
+        (spin, "while x[0] > 0", "while_loop"),
+        (lambda x: max(x[0], x[1]), "max(x[0]", "np.where"),
+        (lambda x: float(x[0]), "float(x[0])", "`x`"),
+        (lambda x: int(x[0]), "int(x[0])", "`x`"),
+        (lambda x: math.sin(x[0]), "math.sin", "`x`"),
+        (store, "out[0] = x[0]", "like="),
+        (store_all, "out[:] = x", "like="),
+        (add_into, "out += x", "like="),
+        (lambda x: TABLE[x.argmax()], "TABLE[x.argmax()]", "ab.array"),
+        (lambda x: [1, 2][x.argmax()], "[1, 2][x.argmax()]", "`x`"),
+        (lambda x: x[: x.argmax()], "x[: x.argmax()]", "`x`"),
+        (lambda x: np.zeros(x.argmax(), like=x), "np.zeros(x.argmax()", "`x`"),
+        (lambda x: x[x > 0].sum(), "x[x > 0]", "np.where"),
+        (lambda x: np.nonzero(x), "np.nonzero", "np.nonzero.*depends on values"),
+        (lambda x: np.fft.fft(x), "np.fft.fft", "np.fft.fft"),
+        (lambda x: np.linalg.eig(np.diag(x)), "np.linalg.eig", "np.linalg.eig"),
+        (lambda x: scipy.special.j0(x), "special.j0", "j0"),
+        (lambda x: scipy.linalg.expm(np.diag(x[:2])), "linalg.expm", "ab.callback"),
+        (lambda x: scipy.sparse.eye_array(len(x)) @ x, "eye_array", r"ab.array\(A\) @ x"),
+        (lambda x: x * 1j, "x * 1j", "complex"),
+        (lambda x: x.astype(np.float16), "np.float16", "float16"),
+        (lambda x: np.linalg.inv(np.array([[x[0]]])), "np.linalg.inv", "like="),
+        (lambda x: x.tobytes(), "x.tobytes()", "tobytes"),
+    ],
+)
+def test_a_refusal_names_the_line_and_the_way_out(func, line, words, n):
+    with pytest.raises(ab.TraceError, match=f"(?s){words}") as caught:
+        ab.compile(func)(np.ones(n))
+    (located,) = [each for each in str(caught.value).splitlines() if "test_refusals.py:" in each]
+    assert line in located
+
+
+def test_a_traced_value_is_refused_after_its_trace():
+    kept = []
+    ab.compile(lambda x: kept.append(x))(1.0)
+    with pytest.raises(ab.TraceError, match=r"(?s)after its trace has ended.*kept\[0\] \+ 1"):
+        kept[0] + 1
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("index", [lambda n: n, lambda n: -n - 1, lambda n: 2**62])
+def test_a_traced_index_out_of_range_is_an_index_error(index, n):
+    def write(x, i):
+        x[i] = 0
+        return x
+
+    for func in (lambda x, i: x[i], write, ab.grad(lambda x, i: x[i] ** 2)):
+        with pytest.raises(IndexError):
+            ab.compile(func)(np.ones(n), index(n))
+        with pytest.raises(IndexError):
+            ab.vmap(func, (None, 0))(np.ones(n), np.array([0] * 50 + [index(n)] + [-n] * 50))
+
+
+@pytest.mark.parametrize("n", [2, 40])
+@pytest.mark.parametrize(
+    "func", [np.linalg.inv, np.linalg.cholesky, lambda a: np.linalg.solve(a, a)]
+)
+def test_a_singular_matrix_is_numpys_error(func, n):
+    with pytest.raises(np.linalg.LinAlgError):
+        ab.compile(func)(np.ones((n, n)))
+
+
+@pytest.mark.parametrize(
+    "func",
+    [
+        lambda x: np.array([x[0], 1.0]),
+        lambda x: np.array([[x[0], 0], [1, x[1]]]) @ x[:2],
+        lambda x: x[:2] * np.array([x[1], x[2]]),
+        lambda x: np.sin(np.array([x[0], x[1]])),
+        lambda x: np.concatenate([x, np.array([x[0], 2.0])]),
+    ],
+)
+def test_an_object_array_is_a_result_and_an_operand(func):
+    assert_as_numpy(func, np.arange(3.0))
+
+
+def endless(x):
+    return ab.compile(endless)(x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: endless(1.0),
+        lambda: ab.compile(lambda x: np.zeros((2**20, 2**20), like=x))(1.0),
+        lambda: ab.jac(np.sin)(np.zeros(2**16)),
+    ],
+)
+def test_a_stated_limit_is_refused(call):
+    with pytest.raises(ab.LimitError):
+        call()
