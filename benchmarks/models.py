@@ -18,8 +18,19 @@ NUMPY = Library(np.hstack, np.sqrt, np.linalg.solve)
 
 
 def dynamics(lib: Library, x: Any, u: Any) -> Any:
+    """With drag along the body's axes, and rotors that lose thrust to the air through them."""
     w, i, j, k, vx, vy, vz, p, q, r = (x[n] for n in range(3, 13))
-    thrust, drag = u[0] + u[1] + u[2] + u[3], 0.1 * lib.sqrt(vx * vx + vy * vy + vz * vz)
+    rotation = [
+        [1 - 2 * (j * j + k * k), 2 * (i * j - w * k), 2 * (i * k + w * j)],
+        [2 * (i * j + w * k), 1 - 2 * (i * i + k * k), 2 * (j * k - w * i)],
+        [2 * (i * k - w * j), 2 * (j * k + w * i), 1 - 2 * (i * i + j * j)],
+    ]
+    ahead, left, up = (a * vx + b * vy + c * vz for a, b, c in zip(*rotation, strict=True))
+    speed = lib.sqrt(vx * vx + vy * vy + vz * vz)
+    inflows = up - 0.17 * q, up + 0.17 * p, up + 0.17 * q, up - 0.17 * p
+    f = [u[n] * (1 - 0.02 * inflow) for n, inflow in enumerate(inflows)]
+    force = -0.1 * speed * ahead, -0.1 * speed * left, f[0] + f[1] + f[2] + f[3] - 0.2 * speed * up
+    ax, ay, az = ((a * force[0] + b * force[1] + c * force[2]) / 0.8 for a, b, c in rotation)
     return lib.vector(
         [
             vx,
@@ -29,12 +40,12 @@ def dynamics(lib: Library, x: Any, u: Any) -> Any:
             0.5 * (w * p + j * r - k * q),
             0.5 * (w * q + k * p - i * r),
             0.5 * (w * r + i * q - j * p),
-            (2 * (i * k + w * j) * thrust - drag * vx) / 0.8,
-            (2 * (j * k - w * i) * thrust - drag * vy) / 0.8,
-            ((1 - 2 * (i * i + j * j)) * thrust - drag * vz) / 0.8 - 9.81,
-            (0.17 * (u[1] - u[3]) - 0.003 * q * r) / 0.005,
-            (0.17 * (u[2] - u[0]) + 0.004 * p * r) / 0.006,
-            (0.016 * (u[0] - u[1] + u[2] - u[3]) - 0.001 * p * q) / 0.009,
+            ax,
+            ay,
+            az - 9.81,
+            (0.17 * (f[1] - f[3]) - 0.003 * q * r) / 0.005,
+            (0.17 * (f[2] - f[0]) + 0.004 * p * r) / 0.006,
+            (0.016 * (f[0] - f[1] + f[2] - f[3]) - 0.001 * p * q) / 0.009,
         ]
     )
 

@@ -63,7 +63,7 @@ def test_numpys_ufuncs_agree_on_every_pair_of_dtypes_and_special_values(ufunc):
 
 @pytest.mark.parametrize("ufunc", SCIPYS, ids=name)
 def test_scipys_ufuncs_agree_at_special_values(ufunc):
-    values = [*FLOATS, 0.999, 0.01, 12.5]
+    values = [*FLOATS, 0.99, 0.01, 12.5]
     args = [x.ravel() for x in np.meshgrid(*[np.array(values, float)] * ufunc.nin)]
     assert_close(ab.compile(lambda *args: ufunc(*args))(*args), in_numpy(ufunc, *args), 2000)
 

@@ -58,7 +58,7 @@ class _Flat:
         return int(self.base.size)
 
     def __iter__(self) -> Iterator[Array]:
-        return iter(self[:])
+        return iter(list(self[:]))
 
     def __getitem__(self, key: Any) -> Array:
         return _core.copy(self.base.reshape(-1)[key])[()]

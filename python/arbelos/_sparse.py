@@ -76,7 +76,7 @@ class SparseConstant:
         return SparseConstant(self.shape, *map(np.concatenate, parts))
 
     def __sub__(self, other: Any) -> "SparseConstant":
-        return self + -other
+        return self.__add__(-other)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Array:
         raise refusal("a sparse matrix is used as a dense array.\nMultiply by it with `@`.")

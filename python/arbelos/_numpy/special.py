@@ -34,7 +34,8 @@ def _exprel(x: Array) -> Array:
 
 def _inverse_erf(y: Array, lower: Array, upper: Array) -> Array:
     """Where erf is `y`. The caller has `lower = 1 + y` and `upper = 1 - y` without cancellation."""
-    sign, tail = np.where(y < 0, -1.0, 1.0), np.where(y < 0, lower, upper)
+    sign: Array = np.where(y < 0, -1.0, 1.0)
+    tail: Array = np.where(y < 0, lower, upper)
     # Abramowitz and Stegun 26.2.23 is good to four digits, and each of Halley's steps triples them.
     t = np.sqrt(2 * (math.log(2) - np.log(tail)))
     top, bottom = [0.010328, 0.802853, 2.515517], [0.001308, 0.189269, 1.432788, 1]
