@@ -74,6 +74,8 @@ pub(crate) struct Allocator {
     /// The registers at the start of each open conditional block, and the spills made before it.
     blocks: Vec<([File; 2], usize)>,
     block_spills: Vec<V>,
+    /// The values that are in registers at the head of the innermost loop.
+    held: Vec<(V, u8)>,
     free_slots: Vec<i32>,
     slot_bytes: i32,
     /// The lowest offset of the frame in use.
@@ -139,6 +141,7 @@ impl Allocator {
             outlasting,
             blocks: Vec::new(),
             block_spills: Vec::new(),
+            held: Vec::new(),
             free_slots: Vec::new(),
             slot_bytes: 8 * code.lanes as i32,
             floor,
@@ -304,8 +307,38 @@ impl Allocator {
         }
     }
 
-    /// Ends a loop. What is still live was sent to memory at its head, so this emits nothing.
+    /// Starts a loop, with everything in memory. A short innermost one also keeps a few of
+    /// its invariants in registers.
+    pub fn enter_loop(&mut self, code: &Code, following: &[Inst], mover: &mut impl Mover) {
+        const SHORT: usize = 200;
+        const MAX_HELD: u32 = 5;
+        self.flush(mover);
+        let is_control = |inst: &Inst| matches!(inst, Inst::Loop | Inst::Repeat(_) | Inst::Call(_));
+        let end = following.iter().take(SHORT).position(is_control);
+        let Some(end) = end.filter(|&end| matches!(following[end], Inst::Repeat(_))) else {
+            return;
+        };
+        for inst in &following[..end] {
+            code.operands(inst, |value| {
+                let State { next_use, bank, register, .. } = self.values[value.0 as usize];
+                let is_invariant = value.0 < self.position && next_use != NEVER;
+                let held = self.files[bank as usize].locked.count_ones();
+                if is_invariant && register == NO_REGISTER && held < MAX_HELD {
+                    let register = self.register(value, mover);
+                    self.held.push((value, register));
+                }
+            });
+        }
+    }
+
+    /// Ends a loop's body. What is still live was sent to memory at its head, so none is spilled.
     pub fn leave_loop(&mut self, mover: &mut impl Mover) {
+        for (value, register) in self.held.drain(..) {
+            let state = self.values[value.0 as usize];
+            if state.register != register {
+                mover.reload(state.bank, register, state.home);
+            }
+        }
         while let Some((_, value)) = self.outlasting.pop_if(|(end, _)| *end == self.position) {
             self.forget(value);
         }

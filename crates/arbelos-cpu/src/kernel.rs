@@ -170,6 +170,15 @@ impl Frame {
         &mut self.lines[self.origin].0[word(offset)]
     }
 
+    /// Counts work that a kernel did not count itself, and polls if it is time.
+    #[inline]
+    pub fn spend(&mut self, work: u64, poll: Poll) -> Result<()> {
+        let fuel = self.header(frame::FUEL);
+        let left = fuel.checked_sub(work);
+        *fuel = left.unwrap_or(FUEL);
+        left.map_or_else(poll, |_| Ok(()))
+    }
+
     /// The words from [`frame::WORDS`] on.
     #[inline]
     pub fn words(&mut self) -> &mut [u64] {

@@ -83,6 +83,8 @@ pub(crate) enum Inst {
         yes: V,
         no: V,
     },
+    /// An `f64` sum, product or difference with access number `.2`, which is one whole vector.
+    OpLoad(Op, V, u32),
     /// A number in every lane.
     Spread(V),
     /// Access number `.0`.
@@ -96,6 +98,10 @@ pub(crate) enum Inst {
     Number(i64),
     /// The number at this place in the frame, which does not change while the value is in use.
     Word(i32),
+    /// The position on a map's lane axis, which starts as [`frame::POSITION`] and is left there.
+    Position,
+    /// Moves that position on.
+    Stride(i32),
     /// The frame's address.
     Frame,
     /// The first lane, as a number.
@@ -127,7 +133,7 @@ impl Inst {
     /// Whether the value is a number and not lanes.
     pub fn is_number(&self) -> bool {
         use Inst::*;
-        matches!(self, Number(_) | Word(_) | Frame | First(_) | Linear(..) | Product(..))
+        matches!(self, Number(_) | Word(_) | Position | Frame | First(_) | Linear(..) | Product(..))
     }
 
     /// Whether the instruction only defines a value, and so can go if nothing uses it.
@@ -136,7 +142,14 @@ impl Inst {
         self.is_number()
             || matches!(
                 self,
-                Const { .. } | Slot(_) | Copy(_) | Op(..) | Extreme { .. } | Spread(_) | Load(_)
+                Const { .. }
+                    | Slot(_)
+                    | Copy(_)
+                    | Op(..)
+                    | Extreme { .. }
+                    | OpLoad(..)
+                    | Spread(_)
+                    | Load(_)
             )
     }
 }
@@ -158,20 +171,51 @@ pub(crate) struct Code {
 }
 
 impl Code {
+    /// Moves each load that only the next few instructions' arithmetic uses into that arithmetic.
+    pub fn fold_loads(&self, insts: &mut [Inst]) {
+        const NEAR: usize = 8;
+        let mut uses = vec![0u32; insts.len()];
+        insts.iter().for_each(|inst| self.operands(inst, |value| uses[value.0 as usize] += 1));
+        for position in 0..insts.len() {
+            let Inst::Op(op @ (Op::Add | Op::Mul | Op::Sub), Element::F64, [a, b, _]) =
+                insts[position]
+            else {
+                continue;
+            };
+            let folded = |kept: V, V(loaded): V| {
+                let [Inst::Load(entry), between @ ..] = &insts[loaded as usize..position] else {
+                    return None;
+                };
+                let Access { spacing, size, mask, .. } = self.accesses[*entry as usize];
+                let is_whole = (spacing, size, mask) == (Spacing::Stride(8), 8, None);
+                let is_near = between.len() < NEAR && between.iter().all(Inst::is_pure);
+                (is_whole && is_near && uses[loaded as usize] == 1)
+                    .then_some(Inst::OpLoad(op, kept, *entry))
+            };
+            if let Some(inst) = folded(a, b).or_else(|| folded(b, a).filter(|_| op != Op::Sub)) {
+                insts[position] = inst;
+            }
+        }
+    }
+
     /// Calls `visit` on each value that an instruction reads.
     #[inline]
     pub fn operands(&self, inst: &Inst, mut visit: impl FnMut(V)) {
         use Inst::*;
         match *inst {
             Op(op, _, operands) => operands[..op.arity()].iter().copied().for_each(visit),
-            Load(access) | Store(access, _) => {
+            Load(access) | Store(access, _) | OpLoad(_, _, access) => {
                 let access = &self.accesses[access as usize];
                 let offsets = if let Spacing::Scattered(offsets) = access.spacing {
                     Some(offsets)
                 } else {
                     None
                 };
-                let value = if let Store(_, value) = *inst { Some(value) } else { None };
+                let value = if let Store(_, value) | OpLoad(_, value, _) = *inst {
+                    Some(value)
+                } else {
+                    None
+                };
                 [access.base, access.mask, offsets, value].into_iter().flatten().for_each(visit);
             }
             Copy(v) | Spread(v) | Set(_, v) | First(v) | Linear(None, v, _) | SetWord(_, v) => {
@@ -183,7 +227,7 @@ impl Code {
             | Product(a, b)
             | WhileBelow(a, b) => [a, b].into_iter().for_each(visit),
             Const { .. } | Slot(_) | Commit | Number(_) | Word(_) | Frame | Advance(..) => {}
-            EndIf | Loop | Repeat(_) | Call(_) => {}
+            Position | Stride(_) | EndIf | Loop | Repeat(_) | Call(_) => {}
         }
     }
 }

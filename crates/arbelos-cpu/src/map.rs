@@ -12,14 +12,15 @@ use crate::lower::{Layout, map_kernel};
 use crate::{Backend, Values, threads};
 
 /// A map with less work than this is done before another thread would have woken.
-const MIN_THREADED_WORK: f64 = 5e5;
+const MIN_THREADED_WORK: f64 = 1e6;
 /// The work in a chunk, so that its rows share the cache and threads end together.
 const CHUNK_WORK: f64 = 1e5;
 /// A body with up to this much work runs two vectors at a time. A longer one needs the registers.
 const MAX_PAIRED_WORK: f64 = 250.0;
 
 pub(crate) struct Map {
-    /// The widest kernel first. The last has one lane, unless the extent is sure to leave no tail.
+    /// The widest kernel, and one of one lane for the tail. Without that, a tail is run as a whole
+    /// trip, which repeats some instances.
     kernels: Vec<Kernel>,
     axes: usize,
     lane_axis: usize,
@@ -69,7 +70,9 @@ impl Map {
         let Some(main) = paired.flatten().or_else(|| single(lanes)) else { return Ok(None) };
         let stride = main.stride as i64;
         let mut kernels = vec![Kernel::new(main, backend.instructions)?];
-        if stride > 1 && extents[lane_axis].is_none_or(|extent| extent % stride != 0) {
+        let may_repeat = !is_ordered && footprint.is_idempotent();
+        let has_no_tail = |extent| extent % stride == 0 || (may_repeat && extent > stride);
+        if stride > 1 && !extents[lane_axis].is_some_and(has_no_tail) {
             let Some(tail) = single(1) else { return Ok(None) };
             kernels.push(Kernel::new(tail, backend.instructions)?);
         }
@@ -117,18 +120,23 @@ impl Map {
             for axis in (0..self.axes).rev().filter(|&axis| axis != self.lane_axis) {
                 (frame.words()[axis], row) = (row % words[axis], row / words[axis]);
             }
-            let (mut start, end) =
-                (chunk * space.chunk_len, words[self.lane_axis].min((chunk + 1) * space.chunk_len));
-            for kernel in &self.kernels {
-                let stop = end - (end - start) % kernel.stride as u64;
+            let start = chunk * space.chunk_len;
+            let is_last = chunk + 1 == space.chunks;
+            let end = if is_last { words[self.lane_axis] } else { start + space.chunk_len };
+            frame.spend((end - start).saturating_mul(self.work as u64), poll)?;
+            let (main, stride) = (&self.kernels[0], self.kernels[0].stride as u64);
+            let whole = end - (end - start) % stride;
+            let tail =
+                self.kernels.get(1).map_or_else(|| (main, end - stride), |tail| (tail, whole));
+            for (kernel, start, stop) in [(main, start, whole), (tail.0, tail.1, end)] {
                 (*frame.header(frame::POSITION), *frame.header(frame::END)) = (start, stop);
-                if stop > start {
-                    // SAFETY: the frame holds the arguments, whose arrays outlive this call. The
-                    // outputs are ours, and if threads share them the footprint keeps them apart.
-                    unsafe { kernel.run(&mut frame, poll) }
-                        .map_err(|failure| self.locate(failure, &mut frame))?;
+                // SAFETY: the frame holds the arguments, whose arrays outlive this call. The outputs
+                // are ours, and if threads share them the footprint keeps the chunks apart.
+                unsafe { kernel.run(&mut frame, poll) }
+                    .map_err(|failure| self.locate(failure, &mut frame))?;
+                if whole == end {
+                    break;
                 }
-                start = stop;
             }
         }
         Ok(())
@@ -194,7 +202,9 @@ impl External for Map {
                 .clamp(1, 4096)
                 .next_multiple_of(self.kernels[0].stride as u64);
             let len = extents[self.lane_axis];
-            let space = Space { rows: instances / len, chunks: len.div_ceil(chunk_len), chunk_len };
+            // The last chunk takes the tail, so that what a tail repeats is in the same chunk.
+            let chunks = (len - len % self.kernels[0].stride as u64).div_ceil(chunk_len).max(1);
+            let space = Space { rows: instances / len, chunks, chunk_len };
             let threads =
                 if instances as f64 * self.work < MIN_THREADED_WORK { 1 } else { self.threads };
             threads::share(threads, space.rows * space.chunks, poll, &|pieces, poll| {

@@ -1,5 +1,6 @@
 //! Sharing pieces of work between the calling thread and a pool.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -8,6 +9,9 @@ use std::time::{Duration, Instant};
 
 use arbelos_ir::{Error, ErrorKind, Poll, Result};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
+
+/// How long a thread waits before it sleeps.
+const SPIN: Duration = Duration::from_micros(150);
 
 /// Works through the ranges of pieces that it is handed.
 type Worker<'w> = &'w (dyn Fn(&mut dyn Iterator<Item = Range<u64>>, Poll) -> Result<()> + Sync);
@@ -37,6 +41,20 @@ fn pool(size: usize) -> Option<Arc<ThreadPool>> {
         *current = Some((process, Arc::new(pool)));
     }
     current.as_ref().map(|(_, pool)| pool.clone())
+}
+
+/// Keeps a thread of the pool awake for the next map, since waking takes as long as many a map.
+fn linger() {
+    thread_local! {
+        static IDLE_SINCE: Cell<Option<Instant>> = const { Cell::new(None) };
+    }
+    if IDLE_SINCE.replace(Some(Instant::now())).is_none() {
+        while IDLE_SINCE.get().is_some_and(|since| since.elapsed() < SPIN) {
+            rayon_core::yield_now();
+            std::hint::spin_loop();
+        }
+        IDLE_SINCE.set(None);
+    }
 }
 
 /// Runs `worker` on up to `threads` threads until it has had all of `0..pieces`. The calling thread
@@ -73,14 +91,13 @@ pub(crate) fn share(threads: usize, pieces: u64, poll: Poll, worker: Worker) -> 
             scope.spawn(|_| {
                 work(&check);
                 drop(busy);
+                rayon_core::spawn(linger);
             });
         }
         work(&|| check().and_then(|()| poll()));
         // The others are about to finish, and sleeping would take longer than that.
         let spinning = Instant::now();
-        while idle.try_recv() == Err(mpsc::TryRecvError::Empty)
-            && spinning.elapsed() < Duration::from_micros(100)
-        {
+        while idle.try_recv() == Err(mpsc::TryRecvError::Empty) && spinning.elapsed() < SPIN {
             std::hint::spin_loop();
         }
         while idle.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {

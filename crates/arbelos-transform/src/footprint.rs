@@ -174,6 +174,11 @@ impl Footprint {
         self.outputs[output].iter().all(|access| access.mode == Write::Add)
     }
 
+    /// Whether running an instance twice leaves every output as running it once does.
+    pub fn is_idempotent(&self) -> bool {
+        self.outputs.iter().flatten().all(|access| access.mode != Write::Add)
+    }
+
     /// Whether every write to `output` happens exactly once per instance.
     pub fn is_flat(&self, output: usize) -> bool {
         self.outputs[output].iter().all(|access| !access.nested)

@@ -282,6 +282,6 @@ impl Lowerer {
     }
 }
 
-pub(super) fn fuel(work: f64) -> i32 {
+fn fuel(work: f64) -> i32 {
     work.clamp(1.0, 1e6) as i32
 }

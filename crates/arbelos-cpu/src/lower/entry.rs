@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use arbelos_ir::{Element, Function, Id, Node, Op, Type};
 
-use super::control::fuel;
 use super::memory::{Memory, Region};
 use super::{Integer, Lowered, Lowerer, Lowering, Unfit};
 use crate::linear::{Access, Code, Inst, Spacing, V, frame};
@@ -189,7 +188,7 @@ pub(crate) fn point_kernel(f: &Function) -> Lowering<(Code, Vec<Output>)> {
 
 /// A kernel that runs a map's body from [`frame::POSITION`] to [`frame::END`] on `lane_axis`, which
 /// must be a whole number of trips of `N` vectors. `ordered` marks the outputs that lanes may write
-/// alike.
+/// alike. Its own loop does not poll.
 pub(crate) fn map_kernel<const N: usize>(
     body: &Function,
     extents: &[Option<i64>],
@@ -208,15 +207,20 @@ pub(crate) fn map_kernel<const N: usize>(
     let args = this.params(body.params(), layout, memory);
     let regions: Vec<_> =
         args[extents.len()..][..ordered.len()].iter().map(|arg| arg.place().0.clone()).collect();
+    let counter = |(axis, &extent)| Integer::counter(this.push(Inst::Word(word(axis))), extent);
+    let mut indices: Vec<Integer> = extents.iter().enumerate().map(counter).collect();
+    // Constants that are made before the loop can stay in registers.
+    for id in body.ids() {
+        if let Node::Const(Element::F64, bits) = body.node(id) {
+            this.constant(bits);
+        }
+    }
     let end = this.push(Inst::Word(frame::END));
     this.push(Inst::Loop);
-    let position = this.push(Inst::Word(frame::POSITION));
+    let position = this.push(Inst::Position);
     this.push(Inst::WhileBelow(position, end));
-    let index = |(axis, &extent): (usize, &Option<i64>)| match axis == lane_axis {
-        true => Integer { stride: (lanes > 1).into(), ..Integer::counter(position, extent) },
-        false => Integer::counter(this.push(Inst::Word(word(axis))), extent),
-    };
-    let indices: Vec<Integer> = extents.iter().enumerate().map(index).collect();
+    indices[lane_axis] =
+        Integer { stride: (lanes > 1).into(), ..Integer::counter(position, extents[lane_axis]) };
     let vectors: [_; N] = std::array::from_fn(|vector| {
         let mut indices = indices.clone();
         indices[lane_axis].offset = (vector * lanes) as i64;
@@ -242,9 +246,7 @@ pub(crate) fn map_kernel<const N: usize>(
     if !this.code.pending.is_empty() {
         this.push(Inst::Commit);
     }
-    this.insts.extend([
-        Inst::Advance(frame::POSITION, (N * lanes) as i32),
-        Inst::Repeat(fuel(body.cost().work)),
-    ]);
+    this.insts.extend([Inst::Stride((N * lanes) as i32), Inst::Repeat(0)]);
+    this.code.fold_loads(&mut this.insts);
     Ok(this.finish())
 }

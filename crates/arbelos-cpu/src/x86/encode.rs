@@ -9,6 +9,7 @@ pub(super) const RSP: u8 = 4;
 pub(super) const RBP: u8 = 5;
 pub(super) const RSI: u8 = 6;
 pub(super) const RDI: u8 = 7;
+pub(super) const POSITION: u8 = 14;
 pub(super) const POOL: u8 = 15;
 
 /// `[base + index × 2^scale + offset]`. In a gather the index is a vector register.

@@ -13,11 +13,12 @@ use rustc_hash::FxHashMap;
 use self::encode::*;
 use crate::allocate::{Allocator, Bank, Home, Mover};
 use crate::kernel::{Callout, Emitted, Status};
-use crate::linear::{Code, Inst, V, frame};
+use crate::linear::{Access, Code, Inst, V, frame};
+use arbelos_ir::Op;
 
 /// Vector registers that the allocator leaves alone.
 const SCRATCH: [u8; 2] = [14, 15];
-const CALLEE_SAVED: [u8; 6] = [FRAME, RBP, 12, 13, 14, POOL];
+const CALLEE_SAVED: [u8; 6] = [FRAME, RBP, 12, 13, POSITION, POOL];
 const CALLER_SAVED: [u8; 6] = [RSI, RDI, 8, 9, 10, 11];
 
 /// The assembler, with what it needs to move whole values.
@@ -137,7 +138,7 @@ pub(crate) fn emit(code: &Code, has_evex: bool, callout: usize) -> Emitted {
         |all: u32, fixed: &[u8]| fixed.iter().fold(all, |set, register| set & !(1 << register));
     let usable = [
         without(if has_evex { u32::MAX } else { 0xFFFF }, &SCRATCH),
-        without(0xFFFF, &[RAX, RCX, RDX, FRAME, RSP, POOL]),
+        without(0xFFFF, &[RAX, RCX, RDX, FRAME, RSP, POSITION, POOL]),
     ];
     let mut emitter = Emitter {
         code,
@@ -169,6 +170,7 @@ impl Emitter<'_> {
     fn shared_code(&mut self, callout: usize) {
         let (asm, len) = (&mut self.out.asm, self.out.len);
         self.exit = asm.bytes.len();
+        asm.store(8, at(FRAME, frame::POSITION), POSITION);
         asm.load(8, RSP, at(FRAME, frame::STACK));
         CALLEE_SAVED.iter().rev().for_each(|&register| asm.pop(register));
         asm.zero_upper();
@@ -207,6 +209,7 @@ impl Emitter<'_> {
         CALLEE_SAVED.iter().for_each(|&register| asm.push(register));
         asm.load(8, FRAME, RDI);
         asm.load(8, POOL, RSI);
+        asm.load(8, POSITION, at(FRAME, frame::POSITION));
         asm.store(8, at(FRAME, frame::STACK), RSP);
         asm.call(self.routines[self.routines.len() - 1]);
         asm.number(RAX, Status::Done.encode().into());
@@ -218,7 +221,7 @@ impl Emitter<'_> {
         self.routines.push(self.out.asm.bytes.len());
         for (position, inst) in insts.iter().enumerate() {
             if self.registers.begin(self.code, position, inst) {
-                self.inst(*inst);
+                self.inst(*inst, &insts[position + 1..]);
                 self.registers.release();
             }
         }
@@ -255,7 +258,7 @@ impl Emitter<'_> {
     }
 
     #[inline]
-    fn inst(&mut self, inst: Inst) {
+    fn inst(&mut self, inst: Inst, following: &[Inst]) {
         match inst {
             Inst::Op(op, element, operands) => self.arithmetic(op, element, operands),
             Inst::Extreme { is_larger, yes, no } => {
@@ -264,6 +267,18 @@ impl Emitter<'_> {
                     floats.arithmetic(if is_larger { Floats::MAX } else { Floats::MIN }),
                     [yes, no, no],
                 )
+            }
+            Inst::OpLoad(op, value, access) => {
+                let Access { base, offset, .. } = self.code.accesses[access as usize];
+                let source = at(base.map_or(FRAME, |base| self.register(base)), offset);
+                let (from, to) = (self.register(value), self.result());
+                let byte = match op {
+                    Op::Add => Floats::ADD,
+                    Op::Mul => Floats::MUL,
+                    _ => Floats::SUB,
+                };
+                let floats = Floats { double: true, packed: self.out.lanes > 1 };
+                self.out.op(floats.arithmetic(byte), to, from, source);
             }
             Inst::Const { first, step } => {
                 let home = self.constant(first, step);
@@ -295,10 +310,15 @@ impl Emitter<'_> {
                 let to = self.result();
                 self.out.asm.number(to, value);
             }
-            Inst::Frame => {
+            Inst::Frame | Inst::Position => {
                 let to = self.result();
-                self.out.asm.load(8, to, FRAME);
+                self.out.asm.load(
+                    8,
+                    to,
+                    if matches!(inst, Inst::Frame) { FRAME } else { POSITION },
+                );
             }
+            Inst::Stride(step) => self.out.asm.add_number(POSITION, step),
             Inst::First(value) => {
                 let (from, to) = (self.register(value), self.result());
                 self.out.asm.vector(MOVQ_STORE, 16, from, 0, to);
@@ -340,7 +360,7 @@ impl Emitter<'_> {
                 self.out.asm.land(self.skips.pop().expect("blocks nest"));
             }
             Inst::Loop => {
-                self.registers.flush(&mut self.out);
+                self.registers.enter_loop(self.code, following, &mut self.out);
                 self.loops.push((self.out.asm.bytes.len(), Vec::new()));
             }
             Inst::While(condition) => {
