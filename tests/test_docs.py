@@ -14,7 +14,7 @@ def snippets(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(snippets, PAGES)], ids=lambda page: page.name)
 def test_the_snippets_of_a_page_pass_their_assertions(page):
     exec(compile("\n".join(snippets(page)), page.name, "exec"), {"__name__": "__main__"})
 

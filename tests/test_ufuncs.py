@@ -72,7 +72,7 @@ def is_real(ufunc):
     return "d" * ufunc.nin + "->d" in ufunc.types
 
 
-@pytest.mark.parametrize("ufunc", filter(is_real, [*NUMPYS, *SCIPYS]), ids=name)
+@pytest.mark.parametrize("ufunc", [*filter(is_real, [*NUMPYS, *SCIPYS])], ids=name)
 def test_first_and_second_derivatives_agree_with_finite_differences(ufunc):
     def along(t):
         return ufunc(*[t, 0.45 + t * t / 3][: ufunc.nin])
