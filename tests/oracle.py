@@ -44,19 +44,21 @@ def difference(func, x, h=1e-5):
     return columns.reshape(columns.shape[:-1] + np.shape(x))
 
 
-def assert_differentiable(func, *args, rtol=1e-5):
-    """Forward mode agrees with a central difference of NumPy's values, and reverse with forward."""
-    rng = np.random.default_rng(0)
+def flattened(func, args):
+    """The arguments as one vector, and `func` from that to its floats as one vector."""
     x, unravel = ab.tree.ravel(args)
 
     def flat(x):
-        leaves = [
-            leaf
-            for leaf in ab.tree.leaves(func(*unravel(x)))
-            if np.result_type(leaf) in (float, object)
-        ]
-        return ab.tree.ravel(leaves)[0]
+        leaves = ab.tree.leaves(func(*unravel(x)))
+        return ab.tree.ravel([y for y in leaves if np.result_type(y) in (float, object)])[0]
 
+    return x, flat
+
+
+def assert_differentiable(func, *args, rtol=1e-5):
+    """Forward mode agrees with a central difference of NumPy's values, and reverse with forward."""
+    rng = np.random.default_rng(0)
+    x, flat = flattened(func, args)
     v, h = rng.normal(size=x.size), 1e-7
     difference = (in_numpy(flat, x + h * v) - in_numpy(flat, x - h * v)) / (2 * h)
     tangent = ab.jvp(flat)(x, v)
@@ -64,3 +66,20 @@ def assert_differentiable(func, *args, rtol=1e-5):
     assert_allclose(tangent, difference, rtol=rtol, atol=rtol * scale)
     w = rng.normal(size=tangent.size)
     assert_allclose(ab.vjp(flat)(x, w) @ v, w @ tangent, rtol=1e-9, atol=1e-9 * scale)
+
+
+def assert_sparse_derivatives(func, *args):
+    """Sparse Jacobians and Hessians give the products that forward mode does, at two points."""
+    rng = np.random.default_rng(0)
+    x, flat = flattened(func, args)
+
+    def total(x):
+        return np.sum(np.sin(flat(x)))
+
+    for sparse, product in (
+        (ab.jac(flat, sparse=True), ab.jvp(flat)),
+        (ab.hess(total, sparse=True), ab.jvp(ab.grad(total))),
+    ):
+        for point in (x, x * rng.uniform(0.9, 1.1, x.size)):
+            v = rng.normal(size=x.size)
+            assert_same(sparse(point) @ v, product(point, v), 1e-7)

@@ -4,7 +4,7 @@ import arbelos as ab
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import SIZES, assert_same, difference
+from oracle import SIZES, assert_same, assert_sparse_derivatives, difference
 
 
 class Python:
@@ -184,6 +184,7 @@ def test_derivatives_of_two_orders_agree_with_finite_differences(model, n):
         curvature = (gradient(x + h * v) - gradient(x - h * v)) / (2 * h)
         assert_allclose(forward(x, v), curvature, atol=1e-5 * (1 + np.abs(curvature).max()))
         assert_same(reverse(x, v), forward(x, v), 1e-9)
+    assert_sparse_derivatives(func, batch[0])
     looped = np.stack([gradient(x) for x in batch])
     assert_same(ab.vmap(gradient)(batch), looped)
     assert_same(ab.grad(lambda batch: ab.vmap(total)(batch).sum())(batch), looped)

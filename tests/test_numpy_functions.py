@@ -6,7 +6,7 @@ import arbelos as ab
 import numpy as np
 import pytest
 from arbelos._numpy import FUNCTIONS
-from oracle import assert_as_numpy, assert_differentiable
+from oracle import assert_as_numpy, assert_differentiable, assert_sparse_derivatives
 
 # `v` and `w` have shape (n,), `A` and `B` (n, n), and `T` (2, 3, n).
 CASES = """
@@ -172,6 +172,12 @@ def test_gives_numpys_dtypes_in_float32(case):
 @pytest.mark.parametrize("case", CASES + WRITES)
 def test_derivatives_agree_with_finite_differences(case, n):
     assert_differentiable(function(case, n), *arguments(n))
+
+
+@pytest.mark.parametrize("n", [5, 17])
+@pytest.mark.parametrize("case", CASES + WRITES)
+def test_sparse_derivatives_agree_with_forward_mode(case, n):
+    assert_sparse_derivatives(function(case, n), *arguments(n))
 
 
 @pytest.mark.parametrize("case", CASES + WRITES)

@@ -9,7 +9,13 @@ import random
 import arbelos as ab
 import numpy as np
 import pytest
-from oracle import assert_as_numpy, assert_differentiable, assert_same, in_numpy
+from oracle import (
+    assert_as_numpy,
+    assert_differentiable,
+    assert_same,
+    assert_sparse_derivatives,
+    in_numpy,
+)
 
 SEEDS = range(*map(int, os.environ.get("ARBELOS_TEST_SEEDS", "0..200").split("..")))
 
@@ -116,6 +122,8 @@ def test_a_random_program_is_numpys(seed):
     program, args = random_program(seed)
     assert_as_numpy(program, *args, rtol=1e-9)
     assert_differentiable(program, *args, rtol=1e-4)
+    if sum(x.size for x in args) < 700:
+        assert_sparse_derivatives(program, *args)
     if seed % 4 == 0:
         batch = [np.multiply.outer(np.linspace(0.5, 1.5, 19), x) for x in args]
         rows = [in_numpy(program, *row) for row in zip(*batch, strict=True)]

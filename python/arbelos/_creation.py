@@ -8,7 +8,7 @@ from . import _core
 from ._conversion import has_traced, is_sparse, numbers
 from ._core import TracedArray
 from ._numpy import creation
-from ._sparse import SparseConstant
+from ._sparse import Sparse
 from ._types import Array, Dtype, Shape
 
 
@@ -31,7 +31,7 @@ def array(x: Any, dtype: Dtype = None) -> Array:
     A SciPy sparse matrix becomes a constant that multiplies traced arrays with `@`.
     """
     if is_sparse(x):
-        return SparseConstant.of(x if dtype is None else x.astype(dtype))
+        return Sparse.of(x if dtype is None else x.astype(dtype))
     if _core.is_tracing() or has_traced(x):
         return creation.array(x, dtype)
     return np.array(x, dtype)

@@ -1,5 +1,6 @@
 """Derivative transforms, on trees."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from . import _core
 from ._function import Function, copied, leaves_of, name_of
 from ._parameters import Args, Kwargs, Parameters
+from ._sparse import Pattern, Sparse
 from ._types import Array, Func, Names, Numbers, Tree
 from .error import ShapeDtypeError
 from .tree import is_leaf, ravel
@@ -94,7 +96,8 @@ def _as_one_array(x: Tree) -> tuple[Array, Callable[[Array], Tree]]:
     return ravel(parts)[0], back
 
 
-def _jacobian(func: Func, xs: Args, which: int, symmetric: bool = False) -> Array:
+def _restricted(func: Func, xs: Args, which: int) -> tuple[Array, Func]:
+    """One argument as one array, and `func` from a list of that array to one array."""
     array, back = _as_one_array(xs[which])
 
     def body(arrays: list[Array]) -> Array:
@@ -102,16 +105,32 @@ def _jacobian(func: Func, xs: Args, which: int, symmetric: bool = False) -> Arra
         leaves_of(result, "the result")
         return result if is_leaf(result) else ravel(result)[0]
 
+    return array, body
+
+
+def _dense(func: Func, xs: Args, which: int, symmetric: bool = False) -> Array:
+    array, body = _restricted(func, xs, which)
     return _core.jacobian(array, symmetric, body)
 
 
-def _jacobians(func: Func, *xs: Tree) -> Tree:
-    return _one_or_all(_jacobian(func, xs, which) for which in range(len(xs)))
+def _sparse(func: Func, xs: Args, which: int, is_hessian: bool = False) -> Sparse:
+    array, body = _restricted(func, xs, which)
+    indices, data = _core.sparse_derivative(array, is_hessian, body)
+    return Sparse(Pattern.by_rows(np.size(array), *indices), data)
 
 
-def _hessians(func: Func, *xs: Tree) -> Tree:
+def _jacobians(sparse: bool, func: Func, *xs: Tree) -> Tree:
+    jacobian = _sparse if sparse else _dense
+    return _one_or_all(jacobian(func, xs, which) for which in range(len(xs)))
+
+
+def _hessians(sparse: bool, func: Func, *xs: Tree) -> Tree:
     def block(row: int, column: int) -> Array:
-        return _jacobian(lambda *xs: _jacobian(func, xs, row), xs, column, row == column)
+        if not sparse:
+            return _dense(lambda *xs: _dense(func, xs, row), xs, column, row == column)
+        if row == column:
+            return _sparse(func, xs, row, is_hessian=True)
+        return _sparse(lambda *xs: _dense(func, xs, row), xs, column)
 
     count = range(len(xs))
     return _one_or_all(_one_or_all(block(row, column) for column in count) for row in count)
@@ -153,12 +172,16 @@ def jac(
     name: str | None = None,
     static_argnums: Numbers = None,
     static_argnames: Names = None,
+    *,
+    sparse: bool = False,
 ) -> Function:
     """The Jacobian, of shape `out.shape + x.shape`. A tree counts as its `tree.ravel` vector.
 
     Forward or reverse mode is chosen by cost. Two or more `argnums` give a tuple of Jacobians.
+    A `sparse` one is a `scipy.sparse.csr_array` of the entries that any input can make non-zero.
     """
-    return _transform("jac", _jacobians, func, argnums, name, static_argnums, static_argnames)
+    rule = functools.partial(_jacobians, sparse)
+    return _transform("jac", rule, func, argnums, name, static_argnums, static_argnames)
 
 
 def hess(
@@ -167,12 +190,16 @@ def hess(
     name: str | None = None,
     static_argnums: Numbers = None,
     static_argnames: Names = None,
+    *,
+    sparse: bool = False,
 ) -> Function:
     """The Hessian, of shape `out.shape + x.shape + x.shape`. A tree counts as its vector.
 
-    Two or more `argnums` give a tuple of rows of blocks.
+    Two or more `argnums` give a tuple of rows of blocks. `sparse` is as for `jac`, and needs a
+    function that returns one number.
     """
-    return _transform("hess", _hessians, func, argnums, name, static_argnums, static_argnames)
+    rule = functools.partial(_hessians, sparse)
+    return _transform("hess", rule, func, argnums, name, static_argnums, static_argnames)
 
 
 def _product(

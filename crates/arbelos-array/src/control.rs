@@ -126,6 +126,7 @@ pub fn vmap(
         .chain(&body.outputs)
         .all(|spec| spec.size() * len <= crate::MAX_UNROLLED);
     if !is_small
+        || body.function.cost().has_solver
         || !(1..=MAX_UNROLLED_BATCH).contains(&len)
         || body.function.cost().size.saturating_mul(len as u64) > MAX_UNROLLED_NODES
     {

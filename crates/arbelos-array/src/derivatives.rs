@@ -39,7 +39,7 @@ fn matching(what: &str, directions: &[Array], specs: &[Spec]) -> Result<Vec<Arra
     directions.iter().zip(specs).map(convert).collect()
 }
 
-fn trace_real(
+pub(crate) fn trace_real(
     args: &[Array],
     body: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>,
 ) -> Result<(Traced, Vec<Array>)> {
@@ -123,7 +123,7 @@ pub fn jacobian(
     if rows.saturating_mul(columns) > MAX_ENTRIES {
         fail!(
             Limit,
-            "a dense derivative of {rows} by {columns} has more than {MAX_ENTRIES} entries. Use jvp, vjp or vmap instead."
+            "a dense derivative of {rows} by {columns} has more than {MAX_ENTRIES} entries. Ask for a sparse one, or use jvp or vjp."
         );
     }
     if rows * columns == 0 {

@@ -11,7 +11,7 @@ use crate::{Array, Dtype, MAX_UNROLLED};
 type Few<T> = SmallVec<[T; 3]>;
 
 /// Broadcasts `inputs` together and applies `formula`, which returns a value of `dtype`.
-pub(crate) fn elementwise(
+pub fn elementwise(
     inputs: &[&Array],
     dtype: Dtype,
     formula: impl for<'b> Fn(&[Val<'b>]) -> Val<'b>,
@@ -44,6 +44,7 @@ pub(crate) fn elementwise(
         for &element in &elements {
             if let Node::Check(fault, [_, condition]) = cx.node(element)
                 && matches!(cx.node(condition), Node::Const(..))
+                && !fault.has_evidence()
             {
                 return Err(fault.into());
             }

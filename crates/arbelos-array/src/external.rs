@@ -112,15 +112,23 @@ pub fn custom_jvp(
 /// Computes arrays from arrays at run time, each as its elements in row-major order.
 pub type Callback = dyn Fn(Vec<Buffer>) -> Result<Vec<Buffer<'static>>> + Send + Sync;
 
+type Native = dyn Fn(Vec<Buffer>, Poll) -> Result<Vec<Buffer<'static>>> + Send + Sync;
+
 struct CallOut {
-    function: Box<Callback>,
+    /// A solver's name and options. The user's own callback has none.
+    solver: Option<String>,
+    function: Box<Native>,
     inputs: Vec<Spec>,
     outputs: Vec<Spec>,
 }
 
 impl External for CallOut {
     fn describe(&self) -> String {
-        "callback".into()
+        self.solver.as_deref().unwrap_or("callback").into()
+    }
+
+    fn is_solver(&self) -> bool {
+        self.solver.is_some()
     }
 
     fn signature(&self) -> Option<(Vec<Type>, Vec<Type>)> {
@@ -132,9 +140,9 @@ impl External for CallOut {
         &self,
         _: &[Arc<Function>],
         operands: Vec<Value<'a>>,
-        _: Poll,
+        poll: Poll,
     ) -> Result<Vec<Value<'a>>> {
-        let results = (self.function)(from_values(&self.inputs, operands))?;
+        let results = (self.function)(from_values(&self.inputs, operands), poll)?;
         let found = results.iter().map(|result| (result.element(), result.len()));
         if !found.eq(self.outputs.iter().map(|spec| (spec.dtype.element(), spec.size()))) {
             fail!(Signature, "a callback did not return the arrays that it declared");
@@ -145,8 +153,28 @@ impl External for CallOut {
 
 /// Calls `function` on the values of `args` whenever the results are needed. It has no derivative.
 pub fn callback(args: &[Array], outputs: &[Spec], function: Box<Callback>) -> Result<Vec<Array>> {
+    call_out(None, args, outputs, Box::new(move |args, _| function(args)))
+}
+
+/// As [`callback`], for a solver. `description` is one word for its kind, and then its options.
+pub fn solver(
+    description: String,
+    args: &[Array],
+    outputs: &[Spec],
+    run: impl Fn(Vec<Buffer>, Poll) -> Result<Vec<Buffer<'static>>> + Send + Sync + 'static,
+) -> Result<Vec<Array>> {
+    call_out(Some(description), args, outputs, Box::new(run))
+}
+
+fn call_out(
+    solver: Option<String>,
+    args: &[Array],
+    outputs: &[Spec],
+    function: Box<Native>,
+) -> Result<Vec<Array>> {
     outputs.iter().try_for_each(|spec| crate::storage::check_len(&spec.shape).map(drop))?;
-    let external = Arc::new(CallOut { function, inputs: specs(args), outputs: outputs.to_vec() });
+    let external =
+        Arc::new(CallOut { solver, function, inputs: specs(args), outputs: outputs.to_vec() });
     record(|cx| {
         Ok(cx.arrays_of(
             outputs,

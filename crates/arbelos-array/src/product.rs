@@ -18,6 +18,11 @@ const MIN_DENSE_TERMS: usize = 32 * 32 * 32;
 /// Broadcasts the factors together, multiplies them, and sums over the last `summed` axes. In a
 /// product of small arrays, a term with a constant zero factor is left out.
 pub fn sum_of_products(factors: &[Array], summed: usize) -> Result<Array> {
+    contract(factors, summed, true)
+}
+
+/// As [`sum_of_products`], which goes to `faer` only if it `may_be_opaque`.
+pub(crate) fn contract(factors: &[Array], summed: usize, may_be_opaque: bool) -> Result<Array> {
     let shape = broadcast_shapes(factors.iter().map(Array::shape))?;
     let Some(kept) = shape.len().checked_sub(summed).filter(|_| !factors.is_empty()) else {
         fail!(Axis, "cannot sum over {summed} axes of shape {}", display_shape(&shape));
@@ -39,6 +44,7 @@ pub fn sum_of_products(factors: &[Array], summed: usize) -> Result<Array> {
     let factors: Vec<Array> =
         factors.iter().map(|factor| factor.broadcast_to(&shape)).collect::<Result<_>>()?;
     if let [a, b] = &factors[..]
+        && may_be_opaque
         && dtype.is_float()
         && let Some(product) = as_matrix_product(a, b, kept, dtype)?
     {

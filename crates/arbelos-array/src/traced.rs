@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arbelos_ir::{Buffer, Function, Id, Result, Step, StepKind, Value, fail};
+use arbelos_ir::{Buffer, Builder, Element, Function, Id, Result, Step, StepKind, Value, fail};
 
 use crate::recorder::{Context, MAX_DEPTH, Open, Trace, record};
 use crate::storage::check_len;
-use crate::{Array, Spec};
+use crate::{Array, Dtype, Spec};
 
 /// A function of arrays, as IR. Its parameters are those of its inputs and then its captures.
 #[derive(Clone)]
@@ -47,8 +47,52 @@ pub fn trace(
     })
 }
 
-pub(crate) fn specs(arrays: &[Array]) -> Vec<Spec> {
+/// The shape and type of each array.
+pub fn specs(arrays: &[Array]) -> Vec<Spec> {
     arrays.iter().map(Array::spec).collect()
+}
+
+/// The functions with all that any of them captures as further arguments, and those arguments.
+pub fn close(functions: &[&Traced]) -> Result<(Vec<Traced>, Vec<Array>)> {
+    record(|cx| {
+        let captured: Vec<Vec<Id>> =
+            functions.iter().map(|f| f.captured(cx)).collect::<Result<_>>()?;
+        let mut all = captured.concat();
+        all.sort_unstable();
+        all.dedup();
+        let array = |&id: &Id| {
+            let dtype = match cx.ty(id).element {
+                Element::F64 => Dtype::F64,
+                Element::F32 => Dtype::F32,
+                Element::I64 => Dtype::I64,
+                Element::Bool => Dtype::Bool,
+            };
+            match cx.ty(id).fixed_len() {
+                Some(len) => cx.array_of_buffer(&[len], dtype, id),
+                None => cx.array_of_scalars(&[], dtype, [id][..].into()),
+            }
+        };
+        let arrays: Vec<Array> = all.iter().map(array).collect();
+        let further = specs(&arrays);
+        let closed = |(f, own): (&&Traced, &Vec<Id>)| {
+            let (b, types) = (Builder::new(), f.function.params());
+            let mut args = b.params(&types[..types.len() - own.len()]);
+            let receive = |spec: &Spec| {
+                let values = b.params(&spec.types().collect::<Vec<_>>());
+                let is_packed = spec.is_unrolled() && !spec.shape.is_empty();
+                if is_packed { b.pack(spec.dtype.element(), &values) } else { values[0] }
+            };
+            let received: Vec<Id> = further.iter().map(receive).collect();
+            args.extend(own.iter().map(|id| received[all.partition_point(|other| other < id)]));
+            Traced {
+                function: b.finish(&b.step(f.step(), &args)),
+                inputs: [&f.inputs[..], &further].concat(),
+                outputs: f.outputs.clone(),
+                captures: Vec::new(),
+            }
+        };
+        Ok((functions.iter().zip(&captured).map(closed).collect(), arrays))
+    })
 }
 
 impl Traced {

@@ -130,9 +130,16 @@ fn serve(header: &mut [u64], context: &mut Context, request: Callout) -> Status 
     }
 }
 
+pub(crate) const LINE_WORDS: usize = 8;
+
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
-struct Line([u64; 8]);
+pub(crate) struct Line([u64; LINE_WORDS]);
+
+// SAFETY: a line is words with no padding.
+unsafe impl bytemuck::Zeroable for Line {}
+// SAFETY: as above.
+unsafe impl bytemuck::Pod for Line {}
 
 thread_local! {
     static KEPT_FRAME: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
@@ -182,9 +189,7 @@ impl Frame {
     /// The words from [`frame::WORDS`] on.
     #[inline]
     pub fn words(&mut self) -> &mut [u64] {
-        let lines = &mut self.lines[self.origin + frame::WORDS as usize / 64..];
-        // SAFETY: a line is eight words with no padding.
-        unsafe { std::slice::from_raw_parts_mut(lines.as_mut_ptr().cast(), 8 * lines.len()) }
+        bytemuck::cast_slice_mut(&mut self.lines[self.origin + frame::WORDS as usize / 64..])
     }
 }
 
@@ -265,11 +270,34 @@ impl Kernel {
         };
         match Status::decode(status) {
             Status::Failed(fault) => {
-                Err((fault.into(), Some(frame.header(frame::FAILED).trailing_zeros())))
+                let lane = frame.header(frame::FAILED).trailing_zeros();
+                let scratch = frame.lines[frame.origin + frame::SCRATCH[0] as usize / 64].0;
+                Err((fault.error(f64::from_bits(scratch[lane as usize % LINE_WORDS])), Some(lane)))
             }
             Status::Done | Status::Stopped => {
                 context.error.map_or(Ok(()), |error| Err((error, None)))
             }
+        }
+    }
+}
+
+/// Writes the same scalar to these elements of an array.
+///
+/// # Safety
+/// They are valid for writing.
+#[inline]
+pub(crate) unsafe fn fill(
+    start: *mut u64,
+    element: Element,
+    range: std::ops::Range<usize>,
+    bits: u64,
+) {
+    // SAFETY: the caller vouches for the range, and words are aligned for any element.
+    unsafe {
+        match element.size() {
+            8 => range.for_each(|k| start.add(k).write(bits)),
+            4 => range.for_each(|k| start.cast::<u32>().add(k).write(bits as u32)),
+            _ => range.for_each(|k| start.cast::<u8>().add(k).write(bits as u8)),
         }
     }
 }
@@ -293,15 +321,8 @@ impl Blank {
     /// Writes the same scalar to these elements.
     pub fn fill(&mut self, range: std::ops::Range<usize>, bits: u64) {
         assert!(range.start <= range.end && range.end <= self.len);
-        let start = self.words.as_mut_ptr();
-        // SAFETY: the range is within the capacity, which is aligned for any element.
-        unsafe {
-            match self.element.size() {
-                8 => range.for_each(|k| start.add(k).write(bits)),
-                4 => range.for_each(|k| start.cast::<u32>().add(k).write(bits as u32)),
-                _ => range.for_each(|k| start.cast::<u8>().add(k).write(bits as u8)),
-            }
-        }
+        // SAFETY: the range is within the capacity.
+        unsafe { fill(self.words.as_mut_ptr(), self.element, range, bits) }
     }
 
     /// The pointer and the length, as a frame holds them.

@@ -20,6 +20,7 @@
 
 mod allocate;
 mod backend;
+mod instances;
 mod kernel;
 mod linear;
 mod lower;
@@ -27,6 +28,7 @@ mod map;
 mod point;
 mod schedule;
 mod threads;
+mod workspace;
 mod x86;
 
 use std::sync::Arc;
@@ -34,6 +36,7 @@ use std::sync::Arc;
 use arbelos_ir::{Buffer, Function, Poll, Result, Type, Value, fail, interpret};
 
 pub use backend::{Backend, InstructionSet};
+pub use workspace::{Plan, Workspace};
 
 /// Arguments or results: the scalars' bits in order, and the arrays in order.
 #[derive(Clone, Debug, Default)]

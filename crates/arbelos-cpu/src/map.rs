@@ -29,9 +29,9 @@ pub(crate) struct Map {
     work: f64,
     /// The outputs that the map makes itself, each with the block that it writes and the bits of the
     /// other elements. It takes no operand for these.
-    fresh: Vec<Option<(Block, u64)>>,
+    pub fresh: Vec<Option<(Block, u64)>>,
     params: Vec<Type>,
-    results: Vec<Type>,
+    pub results: Vec<Type>,
 }
 
 impl Map {
@@ -101,6 +101,35 @@ impl Map {
         )))
     }
 
+    /// Runs every instance.
+    ///
+    /// # Safety
+    /// `words` are the scalars, the outputs, which are the caller's alone, and the other arrays.
+    pub unsafe fn launch(&self, words: &[u64], poll: Poll) -> Result<()> {
+        let extents = &words[..self.axes];
+        if extents.iter().all(|&extent| extent as i64 > 0) {
+            let Some(instances) =
+                extents.iter().try_fold(1u64, |count, &extent| count.checked_mul(extent))
+            else {
+                fail!(Limit, "a map over {extents:?} has too many instances");
+            };
+            let chunk_len = ((CHUNK_WORK / self.work) as u64)
+                .clamp(1, 4096)
+                .next_multiple_of(self.kernels[0].stride as u64);
+            let len = extents[self.lane_axis];
+            // The last chunk takes the tail, so that what a tail repeats is in the same chunk.
+            let chunks = (len - len % self.kernels[0].stride as u64).div_ceil(chunk_len).max(1);
+            let space = Space { rows: instances / len, chunks, chunk_len };
+            let threads =
+                if instances as f64 * self.work < MIN_THREADED_WORK { 1 } else { self.threads };
+            threads::share(threads, space.rows * space.chunks, poll, &|pieces, poll| {
+                self.run_pieces(&space, words, pieces, poll)
+            })?;
+        }
+
+        Ok(())
+    }
+
     /// Runs pieces of the index space, where `words` are the frame's and `poll` is this thread's.
     fn run_pieces(
         &self,
@@ -145,10 +174,7 @@ impl Map {
     fn locate(&self, (error, lane): (Error, Option<u32>), frame: &mut Frame) -> Error {
         let Some(lane) = lane else { return error };
         frame.words()[self.lane_axis] = *frame.header(frame::POSITION) + u64::from(lane);
-        Error::new(
-            error.kind(),
-            format!("{error} (in instance {:?} of a map)", &frame.words()[..self.axes]),
-        )
+        error.in_instance(&frame.words()[..self.axes])
     }
 }
 
@@ -191,27 +217,8 @@ impl External for Map {
             words.extend(array_words(array, false)?);
         }
 
-        let extents = &words[..self.axes];
-        if extents.iter().all(|&extent| extent as i64 > 0) {
-            let Some(instances) =
-                extents.iter().try_fold(1u64, |count, &extent| count.checked_mul(extent))
-            else {
-                fail!(Limit, "a map over {extents:?} has too many instances");
-            };
-            let chunk_len = ((CHUNK_WORK / self.work) as u64)
-                .clamp(1, 4096)
-                .next_multiple_of(self.kernels[0].stride as u64);
-            let len = extents[self.lane_axis];
-            // The last chunk takes the tail, so that what a tail repeats is in the same chunk.
-            let chunks = (len - len % self.kernels[0].stride as u64).div_ceil(chunk_len).max(1);
-            let space = Space { rows: instances / len, chunks, chunk_len };
-            let threads =
-                if instances as f64 * self.work < MIN_THREADED_WORK { 1 } else { self.threads };
-            threads::share(threads, space.rows * space.chunks, poll, &|pieces, poll| {
-                self.run_pieces(&space, &words, pieces, poll)
-            })?;
-        }
-
+        // SAFETY: the arrays outlive the call, and those that are written are ours alone.
+        unsafe { self.launch(&words, poll) }?;
         let (mut blanks, mut arrays) = (blanks.into_iter(), arrays.into_iter());
         let result = |fresh: &Option<_>| match fresh {
             // SAFETY: every instance has run, so the block is written, and its gaps were filled.

@@ -11,9 +11,9 @@ use crate::{InstructionSet, Values};
 pub(crate) struct Point {
     kernel: Kernel,
     layout: Layout,
-    outputs: Vec<Output>,
+    pub outputs: Vec<Output>,
     params: Vec<Type>,
-    results: Vec<Type>,
+    pub results: Vec<Type>,
 }
 
 impl Point {
@@ -28,6 +28,25 @@ impl Point {
             params: f.params().to_vec(),
             results: f.result_types(),
         }))
+    }
+
+    /// Runs the kernel on the words of its frame, and hands its scalar results to `keep`.
+    ///
+    /// # Safety
+    /// The words are its arguments and then its fresh outputs, and what it writes is the caller's.
+    #[inline]
+    pub unsafe fn launch(
+        &self,
+        words: impl ExactSizeIterator<Item = u64>,
+        keep: impl FnOnce(&[u64]),
+        poll: Poll,
+    ) -> Result<()> {
+        let (mut frame, count) = (Frame::new([&self.kernel].into_iter())?, words.len());
+        frame.words().iter_mut().zip(words).for_each(|(word, bits)| *word = bits);
+        // SAFETY: the caller vouches for the frame's words.
+        unsafe { self.kernel.run(&mut frame, poll) }.map_err(|(error, _)| error)?;
+        keep(&frame.words()[count..]);
+        Ok(())
     }
 
     /// Replaces arguments, whose types the caller has checked, by the results.

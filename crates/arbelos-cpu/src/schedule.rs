@@ -5,9 +5,11 @@
 
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, External, Function, Id, Node, Result, Scope, Step, StepKind};
+use arbelos_ir::{Builder, External, Function, Id, Node, Result, Step, StepKind};
+use arbelos_transform::Footprint;
 use rustc_hash::FxHashMap;
 
+use crate::instances::Instances;
 use crate::map::Map;
 use crate::point::Point;
 use crate::{Backend, InstructionSet, Program};
@@ -26,14 +28,30 @@ pub(crate) fn schedule(f: &Arc<Function>, backend: Backend) -> Result<Program> {
     if backend.instructions == InstructionSet::Interpreter {
         return Ok(Program::Steps(f.clone()));
     }
-    let mut scheduler =
-        Scheduler { backend, surveys: FxHashMap::default(), done: FxHashMap::default() };
+    let mut scheduler = Scheduler::new(backend, MAX_INTERPRETED_WORK);
     if !f.ids().any(|id| scheduler.stands_alone(f, id))
         && let Some(point) = Point::new(f, backend.instructions)?
     {
         return Ok(Program::Point(point));
     }
     Ok(Program::Steps(scheduler.function(f)?))
+}
+
+/// `f` with even its smallest scalar code in kernels, and without calls between them.
+pub(crate) fn in_kernels(f: &Arc<Function>, backend: Backend) -> Result<Arc<Function>> {
+    const MAX_INLINED_SIZE: u64 = 1 << 22;
+    fn inline(b: &Builder, f: &Function, args: &[Id]) -> Vec<Id> {
+        b.inline_with(f, args, |step, operands| match step.kind {
+            StepKind::Call => inline(b, &step.bodies[0], operands),
+            _ => b.step(step.clone(), operands),
+        })
+    }
+    if backend.instructions == InstructionSet::Interpreter {
+        return Ok(f.clone());
+    }
+    let (f, b) = (Scheduler::new(backend, 0.0).function(f)?, Builder::new());
+    let is_flat = f.cost().depth == 0 || f.cost().size > MAX_INLINED_SIZE;
+    Ok(if is_flat { f } else { b.finish(&inline(&b, &f, &b.params(f.params()))) })
 }
 
 /// What a function holds, at any depth.
@@ -58,6 +76,7 @@ impl Survey {
 
 struct Scheduler {
     backend: Backend,
+    max_interpreted_work: f64,
     surveys: FxHashMap<*const Function, Survey>,
     done: FxHashMap<*const Function, Arc<Function>>,
 }
@@ -66,31 +85,18 @@ fn native(kernel: impl External + 'static) -> Step {
     Step { kind: StepKind::External(Arc::new(kernel)), bodies: vec![] }
 }
 
-/// A map as one loop for each axis from `axis` on. With kernels in its body it is no map any more,
-/// because nothing shows that they only write its outputs.
-fn in_order(b: &Builder, body: &Function, axes: usize, operands: &[Id], axis: usize) -> Vec<Id> {
-    if axis == axes {
-        return b.inline(body, operands);
-    }
-    let (scope, carries) = (Scope::new(b), axes..axes + body.results().len());
-    let (index, carried) = (scope.bind(operands[axis]), scope.bind_all(&operands[carries.clone()]));
-    let before = [
-        scope.import_all(&operands[..axis]),
-        vec![index],
-        scope.import_all(&operands[axis + 1..axes]),
-    ];
-    let args = [before.concat(), carried, scope.import_all(&operands[carries.end..])].concat();
-    let results = in_order(&scope, body, axes, &args, axis + 1);
-    scope.close(StepKind::For, &results)
-}
-
 fn is_large_map(f: &Function, id: Id, step: &Step) -> bool {
     matches!(step.kind, StepKind::Map(1..))
-        && f.trips(step, f.operands(id)) >= MIN_MAP_INSTANCES
+        && (f.trips(step, f.operands(id)) >= MIN_MAP_INSTANCES || step.bodies[0].cost().has_solver)
         && f.work(id) >= MIN_MAP_WORK
 }
 
 impl Scheduler {
+    fn new(backend: Backend, max_interpreted_work: f64) -> Scheduler {
+        let (surveys, done) = Default::default();
+        Scheduler { backend, max_interpreted_work, surveys, done }
+    }
+
     fn survey_body(&mut self, body: &Arc<Function>) -> Survey {
         if let Some(&survey) = self.surveys.get(&Arc::as_ptr(body)) {
             return survey;
@@ -187,7 +193,7 @@ impl Scheduler {
     ) -> Result<()> {
         if let Some(&last) = run
             .last()
-            .filter(|_| run.iter().map(|&id| f.work(id)).sum::<f64>() > MAX_INTERPRETED_WORK)
+            .filter(|_| run.iter().map(|&id| f.work(id)).sum::<f64>() > self.max_interpreted_work)
         {
             // For the time being, `values` leads into the kernel.
             let (kernel, mut outside) = (Builder::new(), FxHashMap::default());
@@ -244,7 +250,16 @@ impl Scheduler {
             let bodies: Vec<_> =
                 step.bodies.iter().map(|body| self.function(body)).collect::<Result<_>>()?;
             match step.kind {
-                StepKind::Map(axes) => in_order(b, &bodies[0], axes, &copied(operands), 0),
+                StepKind::Map(axes) => {
+                    let footprint = Footprint::of(f, step, operands);
+                    let is_shared = step.bodies[0].cost().has_solver
+                        && (0..step.carries().len()).all(|output| footprint.is_disjoint(output));
+                    let threads = if is_shared { self.backend.threads } else { 1 };
+                    b.step(
+                        native(Instances { body: bodies[0].clone(), axes, threads }),
+                        &copied(operands),
+                    )
+                }
                 _ => b.step(Step { kind: step.kind.clone(), bodies }, &copied(operands)),
             }
         };

@@ -60,8 +60,12 @@ fn linger() {
 /// Runs `worker` on up to `threads` threads until it has had all of `0..pieces`. The calling thread
 /// takes part and keeps polling, and the first error stops them all.
 pub(crate) fn share(threads: usize, pieces: u64, poll: Poll, worker: Worker) -> Result<()> {
+    thread_local! {
+        /// A worker that waited for the pool would wait for itself.
+        static IS_WORKING: Cell<bool> = const { Cell::new(false) };
+    }
     let helpers = (threads as u64).min(pieces).saturating_sub(1);
-    let Some(pool) = (helpers > 0).then(|| pool(threads - 1)).flatten() else {
+    let Some(pool) = (helpers > 0 && !IS_WORKING.get()).then(|| pool(threads - 1)).flatten() else {
         return worker(&mut std::iter::once(0..pieces), poll);
     };
     let (next, stopped, failure) = (AtomicU64::new(0), AtomicBool::new(false), OnceLock::new());
@@ -72,7 +76,11 @@ pub(crate) fn share(threads: usize, pieces: u64, poll: Poll, worker: Worker) -> 
         }
     };
     let check = || {
-        if stopped.load(Relaxed) { Err(Error::new(ErrorKind::Foreign, "stopped")) } else { Ok(()) }
+        if stopped.load(Relaxed) {
+            Err(Error::new(ErrorKind::Interrupted, "stopped"))
+        } else {
+            Ok(())
+        }
     };
     let work = |poll: Poll| {
         // Long ranges first keep memory streaming, and short ones last let the threads end together.
@@ -83,7 +91,9 @@ pub(crate) fn share(threads: usize, pieces: u64, poll: Poll, worker: Worker) -> 
             })
             .ok()
         };
+        IS_WORKING.set(true);
         record(worker(&mut std::iter::from_fn(take).map(|start| start..after(start)), poll));
+        IS_WORKING.set(false);
     };
     pool.in_place_scope(|scope| {
         let (busy, idle) = mpsc::channel::<()>();

@@ -36,6 +36,8 @@ pub enum ErrorKind {
     InvalidIr,
     /// An error from the caller's own code; see [`std::error::Error::source`].
     Foreign,
+    /// The run was told to stop, as by Ctrl-C. No solver recovers from this.
+    Interrupted,
 }
 
 /// An error with a message that names its cause.
@@ -46,7 +48,7 @@ pub struct Error(Arc<Details>);
 struct Details {
     kind: ErrorKind,
     message: String,
-    source: Option<Box<dyn std::error::Error + Send + Sync>>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
@@ -57,8 +59,27 @@ impl Error {
 
     /// Carries the caller's own error through a trace or a run.
     pub fn foreign(source: impl std::error::Error + Send + Sync + 'static) -> Error {
-        let message = "a callback failed".into();
-        Error(Arc::new(Details { kind: ErrorKind::Foreign, message, source: Some(source.into()) }))
+        Error::caused(ErrorKind::Foreign, "a callback failed", source)
+    }
+
+    /// An error that `source` led to.
+    pub fn caused(
+        kind: ErrorKind,
+        message: impl Into<String>,
+        source: impl std::error::Error + Send + Sync + 'static,
+    ) -> Error {
+        Error(Arc::new(Details { kind, message: message.into(), source: Some(Arc::new(source)) }))
+    }
+
+    /// This error, as that of one instance of a map.
+    pub fn in_instance(self, index: &[u64]) -> Error {
+        match self.kind() {
+            ErrorKind::Foreign | ErrorKind::Interrupted => self,
+            kind => {
+                let message = format!("{self} (in instance {index:?} of a map)");
+                Error(Arc::new(Details { kind, message, source: self.0.source.clone() }))
+            }
+        }
     }
 
     /// The class of this error.
@@ -102,14 +123,31 @@ macro_rules! faults {
             pub(crate) fn name(self) -> &'static str {
                 match self { $(Fault::$variant => $name,)* }
             }
-        }
 
-        impl From<Fault> for Error {
-            fn from(fault: Fault) -> Error {
-                match fault { $(Fault::$variant => Error::new(ErrorKind::$kind, $message),)* }
+            fn description(self) -> (ErrorKind, &'static str) {
+                match self { $(Fault::$variant => (ErrorKind::$kind, $message),)* }
             }
         }
     };
+}
+
+impl Fault {
+    /// Whether the message quotes the value that was checked, as those of solvers do.
+    pub fn has_evidence(self) -> bool {
+        self.description().1.contains("{}")
+    }
+
+    /// The error for a failed check of the `f64` `evidence`.
+    pub fn error(self, evidence: f64) -> Error {
+        let (kind, message) = self.description();
+        Error::new(kind, message.replace("{}", &format!("{evidence:?}")))
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Error {
+        fault.error(f64::NAN)
+    }
 }
 
 faults! {
@@ -121,4 +159,8 @@ faults! {
     ZeroDivision "zero_division" ZeroDivision "a Python number was divided by zero";
     NegativePower "negative_power" Value "Integers to negative integer powers are not allowed.";
     StepLimit "step_limit" Solver "while_loop did not finish within max_steps";
+    NoRoot "no_root" Solver "Newton's method found no root: the largest residual is still {}";
+    Stalled "stalled" Solver "the integration failed at t = {}: the step size collapsed, or the state is not finite";
+    Times "times" Value "the time {} is out of place: t_span must be finite, and t_eval run in order within it";
+    Unsolved "unsolved" Solver "a solve that failed, with status {}, has no derivative";
 }

@@ -79,6 +79,8 @@ pub struct Cost {
     pub work: f64,
     /// The depth to which steps nest.
     pub depth: u32,
+    /// Whether a solver runs, at any depth, whose failure should name its instance.
+    pub has_solver: bool,
 }
 
 /// A straight line of nodes from parameters to results.
@@ -239,10 +241,18 @@ impl Function {
     pub fn cost(&self) -> Cost {
         *self.cost.get_or_init(|| {
             let work = self.ids().map(|id| self.work(id)).sum();
-            let mut cost = Cost { size: self.nodes.len() as u64, work, depth: 0 };
+            let has_solver = self.nodes.iter().any(|node| match node {
+                Node::Check(fault, _) => fault.has_evidence(),
+                Node::Step(index) => {
+                    matches!(&self.step(*index).kind, StepKind::External(step) if step.is_solver())
+                }
+                _ => false,
+            });
+            let mut cost = Cost { size: self.nodes.len() as u64, work, depth: 0, has_solver };
             for body in self.steps.iter().flat_map(|(step, _)| &step.bodies) {
                 cost.size = cost.size.saturating_add(body.cost().size);
                 cost.depth = cost.depth.max(body.cost().depth + 1);
+                cost.has_solver |= body.cost().has_solver;
             }
             cost
         })

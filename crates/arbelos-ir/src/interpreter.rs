@@ -70,8 +70,12 @@ impl Interpreter<'_> {
                     ));
                     continue;
                 }
-                Node::Check(fault, [_, condition]) if bits(condition) == 0 => {
-                    return Err(fault.into());
+                Node::Check(fault, [value, condition]) if bits(condition) == 0 => {
+                    let is_evidence = f.ty(value).element == crate::Element::F64;
+                    return Err(match is_evidence {
+                        true => fault.error(f64::from_bits(bits(value))),
+                        false => fault.into(),
+                    });
                 }
                 Node::Check(_, [value, _]) => Value::Scalar(bits(value)),
                 Node::Table(index) => Value::Array(f.table(index).clone()),
@@ -136,13 +140,16 @@ impl Interpreter<'_> {
         let extents: Vec<i64> =
             operands.drain(..step.axes()).map(|extent| extent.bits() as i64).collect();
         let mut values = operands;
-        let mut index = vec![0; extents.len()];
+        let mut index = vec![0i64; extents.len()];
         let mut more = extents.iter().all(|&extent| extent > 0);
         let conditional = matches!(step.kind, StepKind::While);
         while more && !(conditional && values[0].bits() == 0) {
             values.splice(..0, index.iter().map(|&position| Value::Scalar(position as u64)));
             values.extend_from_slice(&invariants);
-            self.run(&step.bodies[0], &mut values)?;
+            self.run(&step.bodies[0], &mut values).map_err(|error| match step.kind {
+                StepKind::Map(_) => error.in_instance(bytemuck::cast_slice(&index)),
+                _ => error,
+            })?;
             more = conditional
                 || index.iter_mut().zip(&extents).rev().any(|(position, extent)| {
                     *position = (*position + 1) % extent;

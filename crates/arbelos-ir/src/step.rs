@@ -99,7 +99,7 @@ pub enum Derivative {
 ///
 /// Without a [`signature`](Self::signature) the step computes its first body, and exists to keep
 /// its own derivative rule until it is expanded.
-pub trait External: Send + Sync {
+pub trait External: std::any::Any + Send + Sync {
     /// One word for the kind, then its options: all that is needed to make the step again.
     fn describe(&self) -> String;
 
@@ -116,6 +116,16 @@ pub trait External: Send + Sync {
         poll: Poll,
     ) -> Result<Vec<Value<'a>>> {
         crate::interpret(&bodies[0], operands, poll)
+    }
+
+    /// Whether this is a solver: it may fail to converge, takes long, and runs on any thread.
+    fn is_solver(&self) -> bool {
+        false
+    }
+
+    /// The same computation without this step, if that shows which results depend on which operands.
+    fn plain_form(&self) -> Option<Arc<Function>> {
+        None
     }
 
     /// The rule for derivatives in the `chosen` operands.

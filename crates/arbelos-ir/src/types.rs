@@ -16,7 +16,8 @@ pub enum Element {
 }
 
 impl Element {
-    pub(crate) const ALL: [Element; 4] = [Self::F64, Self::F32, Self::I64, Self::Bool];
+    /// Every type, in the order of its discriminant.
+    pub const ALL: [Element; 4] = [Self::F64, Self::F32, Self::I64, Self::Bool];
 
     /// Whether values of this type have derivatives.
     pub fn is_float(self) -> bool {

@@ -50,7 +50,8 @@ mod _core {
     use crate::traced::TracedArray;
     #[pymodule_export]
     use crate::transforms::{
-        callback, cond, custom_jvp, jacobian, jvp, scan, value_and_grad, vjp, vmap, while_loop,
+        callback, cond, custom_jvp, jacobian, jvp, scan, sparse_derivative, value_and_grad, vjp,
+        vmap, while_loop,
     };
     #[pymodule_export]
     use crate::tree::{TreeDef, flatten, register_fields, register_node};

@@ -3,8 +3,9 @@
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
-use arbelos_array::{Dtype, Spec};
+use arbelos_array::{Dtype, Pattern, Spec};
 use arbelos_ir::{Buffer, Element, ErrorKind};
+use numpy::PyArray1;
 use numpy::npyffi::{self, NPY_TYPES, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -240,4 +241,11 @@ pub(crate) fn from_buffer<'py>(
         array
     };
     narrowed(array, spec.dtype)
+}
+
+/// Where each row starts and the entries' columns, in the type that SciPy keeps them in.
+pub(crate) fn from_pattern<'py>(py: Python<'py>, pattern: &Pattern) -> [Object<'py>; 2] {
+    let starts = PyArray1::from_iter(py, pattern.starts().iter().map(|&start| start as i32));
+    let columns = PyArray1::from_iter(py, pattern.columns().iter().map(|&column| column as i32));
+    [starts.into_any(), columns.into_any()]
 }

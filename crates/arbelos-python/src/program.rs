@@ -80,7 +80,7 @@ impl Program {
 
     /// The optimised IR as text, and its arithmetic operations.
     fn describe(&self) -> (String, u64) {
-        let function = arbelos_array::optimise(self.traced.function());
+        let function = arbelos_array::optimise(&arbelos_array::batch(self.traced.function()));
         (function.to_string(), function.op_count())
     }
 

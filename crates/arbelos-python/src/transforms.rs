@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use crate::Object;
 use crate::errors::{Outcome, carry};
-use crate::ndarray::from_buffer;
+use crate::ndarray::{from_buffer, from_pattern};
 use crate::operand::{DtypeLike, Leaf, Operand, arrays, operand};
 use crate::traced::TracedArray;
 
@@ -50,6 +50,21 @@ pub(crate) fn value_and_grad(
 #[pyfunction]
 pub(crate) fn jacobian(x: Operand, symmetric: bool, body: &Object) -> Outcome<TracedArray> {
     Ok(TracedArray::value(arbelos_array::jacobian(&x.0, symmetric, |x| one(body, vec![x]))?))
+}
+
+/// A sparse Jacobian or Hessian: where each row starts, the entries' columns, and their values.
+#[pyfunction]
+pub(crate) fn sparse_derivative<'py>(
+    x: Operand,
+    is_hessian: bool,
+    body: &Object<'py>,
+) -> Outcome<([Object<'py>; 2], TracedArray)> {
+    let function = |x| one(body, vec![x]);
+    let matrix = match is_hessian {
+        true => arbelos_array::sparse_hessian(&x.0, function)?.mirrored()?,
+        false => arbelos_array::sparse_jacobian(&x.0, function)?,
+    };
+    Ok((from_pattern(body.py(), &matrix.pattern), TracedArray::array(matrix.values)))
 }
 
 #[pyfunction]

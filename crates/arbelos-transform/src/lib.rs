@@ -19,6 +19,7 @@
 #![forbid(unsafe_code)]
 
 mod affine;
+mod calls;
 mod derivative;
 mod footprint;
 mod fuse;
@@ -31,7 +32,10 @@ use std::sync::Arc;
 
 use arbelos_ir::{Function, Step, StepKind, simplify};
 
-pub use derivative::{Matrix, jacobian, pull_back, push_forward};
+pub use calls::batch;
+pub use derivative::{
+    Matrix, Pattern, jacobian, pull_back, push_forward, sparse_hessian, sparse_jacobian,
+};
 pub use footprint::{Block, Footprint};
 
 /// Inlines, fuses and simplifies, keeping every derivative rule.
@@ -48,7 +52,7 @@ pub fn optimise(f: &Arc<Function>) -> Arc<Function> {
 /// the bit without knowing of each other. It can no longer be differentiated.
 pub fn prepare(f: &Arc<Function>) -> Arc<Function> {
     let has_rule = |step: &Step| matches!(step.kind, StepKind::External(_)) && !step.is_opaque();
-    let mut f = f.clone();
+    let mut f = batch(f);
     if rewrite::has_step(&f, has_rule) {
         f = rewrite::steps(&f, |b, step, operands| match has_rule(&step) {
             true => b.step(Step::new(StepKind::Call, step.bodies[0].clone()), operands),

@@ -66,7 +66,7 @@ pub(super) fn mirrored(a: &Array) -> Result<Array> {
 
 /// Whether any of a cotangent's entries along `axis` is present, and not the `-0.0` of a branch that
 /// is not taken. The axis stays, with length one.
-pub(super) fn present(cotangent: &Array, axis: isize) -> Result<Array> {
+pub(crate) fn present(cotangent: &Array, axis: isize) -> Result<Array> {
     let is_present = elementwise(&[cotangent], Dtype::Bool, |x| {
         x[0].cast(Element::F64).bits().ne((-0f64).to_bits() as i64)
     })?;
@@ -74,7 +74,7 @@ pub(super) fn present(cotangent: &Array, axis: isize) -> Result<Array> {
 }
 
 /// `values` as a cotangent that is absent wherever it is not `present`.
-pub(super) fn only_where(present: &Array, values: &Array) -> Result<Array> {
+pub(crate) fn only_where(present: &Array, values: &Array) -> Result<Array> {
     elementwise(&[present, values], values.dtype, |x| x[0].select(x[1] + 0.0, -0.0))
 }
 

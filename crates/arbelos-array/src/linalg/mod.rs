@@ -24,8 +24,9 @@ use arbelos_ir::Result;
 
 pub use determinant::{det, slogdet};
 pub use least_squares::{lstsq, pinv};
+pub(crate) use matrix::{only_where, present};
 pub(crate) use multiply::multiply;
-pub use solve::{inv, solve};
+pub use solve::{inv, solve, solve_unchecked};
 pub use spectral::{eigh, eigvalsh, svd, svdvals};
 pub use triangular::{cholesky, qr};
 

@@ -6,6 +6,7 @@ use super::matrix::{only_where, plus, present};
 use super::routine::Routine;
 use super::stack::over_leading_axes;
 use crate::Array;
+use crate::product::contract;
 
 /// `a @ b` on `faer`, for stacks of one float type whose matrices fit together and are not empty.
 pub(crate) fn multiply(a: &Array, b: &Array) -> Result<Array> {
@@ -22,6 +23,12 @@ fn product(a: &Array, b: &Array) -> Result<Array> {
     let flipped = [a, b].map(|factor| factor.layout.strides[0] == 1);
     let [total] = Routine::Product(flipped).apply(&[&flip(a, flipped[0]), &flip(b, flipped[1])])?;
     Ok(total)
+}
+
+/// The product as a map, which shows that a row of it depends on one row of the first factor.
+pub(super) fn as_map(flipped: [bool; 2], args: &[Array]) -> Result<Array> {
+    let (rows, columns) = (flip(&args[0], flipped[0]), flip(&args[1], !flipped[1]));
+    contract(&[rows.expand(1)?, columns], 1, false)
 }
 
 pub(super) fn tangent(flipped: [bool; 2], args: &[Array], tangents: &[Array]) -> Result<Array> {

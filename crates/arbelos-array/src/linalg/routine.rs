@@ -267,6 +267,12 @@ impl External for Instance {
         Ok(to_values(dense::run(self.routine, &self.inputs, &self.outputs, &args, poll)?))
     }
 
+    fn plain_form(&self) -> Option<Arc<Function>> {
+        let Routine::Product(flipped) = self.routine else { return None };
+        let traced = trace(&self.inputs, |args| Ok(vec![multiply::as_map(flipped, &args)?]));
+        Some(traced.ok()?.function().clone())
+    }
+
     fn derivative(&self, _: &[Arc<Function>], chosen: &[bool]) -> Result<Derivative> {
         let count = self.inputs.len();
         let linear_args = match self.routine {

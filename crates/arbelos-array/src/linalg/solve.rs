@@ -23,6 +23,12 @@ pub fn solve(a: &Array, b: &Array) -> Result<Array> {
     Ok(x)
 }
 
+/// As [`solve`] for one `float64` matrix and one vector, but a singular one gives infinities or NaNs.
+pub fn solve_unchecked(a: &Array, b: &Array) -> Result<Array> {
+    let [factors, pivots, _] = Routine::Lu.apply(&[a])?;
+    System::PLAIN.solve(&[a.clone(), factors, pivots], &column(b)?)?.with_shape(b.shape())
+}
+
 /// The inverse.
 pub fn inv(a: &Array) -> Result<Array> {
     let n = order(a)?;

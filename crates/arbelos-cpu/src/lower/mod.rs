@@ -216,6 +216,13 @@ impl Lowerer {
                     Node::Check(fault, _) => {
                         let condition = self.lanes(&operands[1]);
                         let failing = self.narrowed(condition, false);
+                        if fault.has_evidence() {
+                            let evidence = match f.ty(id).element {
+                                Element::F64 => self.lanes(&operands[0]),
+                                _ => self.constant(f64::NAN.to_bits()),
+                            };
+                            self.push(Inst::Set(crate::linear::frame::SCRATCH[0], evidence));
+                        }
                         self.push(Inst::Fail(failing, fault));
                         operands.swap_remove(0)
                     }

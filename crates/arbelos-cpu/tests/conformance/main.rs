@@ -10,8 +10,8 @@ mod shapes;
 
 use std::sync::Arc;
 
-use arbelos_cpu::{Backend, Executable, InstructionSet, Values};
-use arbelos_ir::{Element, Function, Poll, Result, Value, verify};
+use arbelos_cpu::{Backend, Executable, InstructionSet, Plan, Values, Workspace};
+use arbelos_ir::{Builder, Element, Function, Poll, Result, Value, verify};
 use arbelos_transform::prepare;
 use random::values::{array, assert_identical, run};
 
@@ -40,6 +40,24 @@ fn execute<'a>(
     Ok(f.result_types().into_iter().map(next).map(Option::unwrap).collect())
 }
 
+/// The bytes of each result, from the second of two runs in one workspace, if all lengths are fixed.
+fn execute_planned(f: &Function, backend: Backend, args: &[Value]) -> Option<Vec<Vec<u8>>> {
+    let b = Builder::new();
+    let array = |id| if b.ty(id).is_array() { id } else { b.pack(b.ty(id).element, &[id]) };
+    let results: Vec<_> = b.inline(f, &b.params(f.params())).into_iter().map(array).collect();
+    let plan = Plan::new(&b.finish(&results), backend).ok()?;
+    let mut workspace = Workspace::new(Arc::new(plan)).unwrap();
+    for (k, arg) in args.iter().enumerate() {
+        match arg {
+            Value::Scalar(bits) => workspace.argument_mut(k).copy_from_slice(&bits.to_ne_bytes()),
+            Value::Array(buffer) => workspace.argument_mut(k).copy_from_slice(buffer.bytes()),
+        }
+    }
+    (0..2).for_each(|_| workspace.run(&|| Ok(())).unwrap());
+    assert!((0..results.len()).all(|k| workspace.result(k).as_ptr().addr() % 64 == 0));
+    Some((0..results.len()).map(|k| workspace.result(k).to_vec()).collect())
+}
+
 /// Demands the interpreter's results, or its kind of error, from every back end, and returns them.
 #[track_caller]
 fn conform<'a>(f: &Arc<Function>, args: &[Value<'a>], context: &str) -> Result<Vec<Value<'a>>> {
@@ -51,7 +69,23 @@ fn conform<'a>(f: &Arc<Function>, args: &[Value<'a>], context: &str) -> Result<V
         let context = format!("{context} on {backend:?}");
         match (execute(f, backend, args, &|| Ok(())), &expected) {
             (Ok(found), Ok(expected)) => {
-                assert_identical(&f.result_types(), &found, expected, &context)
+                let types = f.result_types();
+                assert_identical(&types, &found, expected, &context);
+                if let Some(planned) =
+                    (backend.threads() > 1).then(|| execute_planned(f, backend, args)).flatten()
+                {
+                    let value = |(bytes, ty): (&Vec<u8>, &arbelos_ir::Type)| {
+                        let buffer =
+                            arbelos_ir::Buffer::borrowed(ty.element, bytes).into_owned().unwrap();
+                        if ty.is_array() {
+                            Value::Array(buffer)
+                        } else {
+                            Value::Scalar(buffer.get(0).unwrap())
+                        }
+                    };
+                    let found: Vec<Value> = planned.iter().zip(&types).map(value).collect();
+                    assert_identical(&types, &found, expected, &format!("{context}, planned"));
+                }
             }
             (found, expected) => assert_eq!(
                 found.err().map(|error| error.kind()),

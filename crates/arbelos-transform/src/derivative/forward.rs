@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arbelos_ir::{
-    Builder, Derivative, External, Function, Id, Node, Result, Step, StepKind, Val, Write,
+    Builder, Derivative, External, Function, Id, Node, Op, Result, Step, StepKind, Val, Write,
 };
 use rustc_hash::FxHashMap;
 
@@ -36,7 +36,7 @@ fn find<T: Copy>(entries: &[(u32, T)], direction: u32) -> Option<T> {
     entries.binary_search_by_key(&direction, |entry| entry.0).ok().map(|at| entries[at].1)
 }
 
-fn directions<'e, T: 'e>(lists: impl IntoIterator<Item = &'e [(u32, T)]>) -> Vec<u32> {
+pub(super) fn directions<'e, T: 'e>(lists: impl IntoIterator<Item = &'e [(u32, T)]>) -> Vec<u32> {
     let mut all: Vec<u32> = lists.into_iter().flatten().map(|entry| entry.0).collect();
     all.sort_unstable();
     all.dedup();
@@ -119,18 +119,8 @@ impl Forward {
                 }
                 Node::Op(op, operands) => {
                     b.copy(f, id, &mut values);
-                    let x: [Val; 3] = operands.map(|operand| b.val(at(&values, operand)));
-                    for (k, &operand) in
-                        f.operands(id).iter().enumerate().filter(|(_, id)| !of(**id).is_empty())
-                    {
-                        let Some(partial) = op.partial(&x, b.val(at(&values, id)), k) else {
-                            continue;
-                        };
-                        let scale = |&(d, term): &(u32, Term)| {
-                            Some((d, term.scale(b, partial, f.ty(id).element)?))
-                        };
-                        merge(b, &mut fresh, of(operand).iter().filter_map(scale), &mut scaled);
-                    }
+                    let (x, y) = (operands.map(|id| at(&values, id)), at(&values, id));
+                    through_op(b, op, x, y, |k| of(operands[k]), &mut fresh, &mut scaled);
                 }
                 _ => {
                     b.copy(f, id, &mut values);
@@ -156,7 +146,7 @@ impl Forward {
         Ok(f.results().iter().map(result).unzip())
     }
 
-    fn step(
+    pub fn step(
         &mut self,
         b: &Builder,
         step: &Step,
@@ -265,8 +255,28 @@ impl Forward {
     }
 }
 
+/// Adds to `total` the tangents of `y = op(x)`, where operand `k` has the tangents `of(k)`.
+#[inline]
+pub(super) fn through_op<'t>(
+    b: &Builder,
+    op: Op,
+    x: [Id; 3],
+    y: Id,
+    of: impl Fn(usize) -> &'t [(u32, Term)],
+    total: &mut Tangents,
+    spare: &mut Tangents,
+) {
+    let (operands, element): ([Val; 3], _) = (x.map(|id| b.val(id)), b.ty(y).element);
+    for k in (0..op.arity()).filter(|&k| !of(k).is_empty()) {
+        let Some(mut partial) = op.partial(&operands, b.val(y), k) else { continue };
+        partial.when.take_if(|&mut mask| op == Op::Select && term::is_still_outside(b, mask, x[k]));
+        let scale = |&(d, term): &(u32, Term)| Some((d, term.scale(b, partial, element)?));
+        merge(b, total, of(k).iter().filter_map(scale), spare);
+    }
+}
+
 /// Adds sorted `terms` into the sorted `total`, with `spare` as working space.
-fn merge(
+pub(super) fn merge(
     b: &Builder,
     total: &mut Tangents,
     terms: impl Iterator<Item = (u32, Term)>,

@@ -4,6 +4,7 @@ mod forward;
 mod jacobian;
 mod reverse;
 mod reverse_loops;
+mod sparse;
 mod term;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use arbelos_ir::{Builder, Function, Id, Result};
 
 pub use jacobian::{Matrix, jacobian};
+pub use sparse::{Pattern, sparse_hessian, sparse_jacobian};
 use term::Term;
 
 use crate::optimise;

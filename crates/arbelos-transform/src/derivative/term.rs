@@ -12,7 +12,7 @@ use arbelos_ir::{Builder, Element, Factor, Id, Node, Op, Partial, Write};
 pub(super) const ABSENT: f64 = -0.0;
 
 /// A derivative. An array has no mask, because its elements carry theirs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Term {
     pub value: Id,
     /// Where this is false, the term is absent.
@@ -69,6 +69,29 @@ impl Term {
         }
         let present = b.val(value).cast(Element::F64).bits().ne(ABSENT.to_bits() as i64);
         Term::masked(b, value, present.id).map(|term| Term { clean: true, ..term })
+    }
+
+    pub fn mask(self) -> Option<Id> {
+        self.mask
+    }
+
+    /// The value of a scalar that is constant and always present.
+    pub fn constant(self, b: &Builder) -> Option<f64> {
+        let (Node::Const(element, bits), None) = (b.node(self.value), self.mask) else {
+            return None;
+        };
+        Some(element.decode(bits))
+    }
+
+    /// The scalar as an `f64`.
+    pub fn widened(self, b: &Builder) -> Term {
+        Term { value: b.val(self.value).cast(Element::F64).id, ..self }
+    }
+
+    /// The product of two scalars of one type, which is absent where either is.
+    pub fn times(self, b: &Builder, other: Term) -> Option<Term> {
+        let partial = Partial { factor: Factor::Times(other.value), when: other.mask };
+        self.scale(b, partial, b.ty(self.value).element)
     }
 
     /// This term times a partial derivative, as a scalar of type `element`.
@@ -159,6 +182,39 @@ fn narrowings(b: &Builder, mask: Id) -> impl Iterator<Item = (Option<Id>, Id)> {
         None
     };
     parts.into_iter().flatten().chain([(None, mask)])
+}
+
+/// Whether `value` is known to have no derivative where `mask` is false: it is a constant
+/// combination of encoded terms, which are all absent there. A select then need not mask its
+/// tangent, so the second derivative of what only moves cotangents stays constant.
+pub(super) fn is_still_outside(b: &Builder, mask: Id, value: Id) -> bool {
+    const MAX_DEPTH: u32 = 6;
+    fn covers(b: &Builder, mask: Id, value: Id, depth: u32) -> bool {
+        let is_absent = |id: Id| b.count(id) == Some(ABSENT.to_bits() as i64);
+        let is_bits = |id: Id| matches!(b.node(id), Node::Op(Op::ToBits, [x, ..]) if x == value);
+        match b.node(mask) {
+            Node::Op(Op::Ne, [x, y, _]) => is_absent(x) && is_bits(y) || is_absent(y) && is_bits(x),
+            Node::Op(Op::Or, [x, y, _]) if depth > 0 => {
+                covers(b, x, value, depth - 1) || covers(b, y, value, depth - 1)
+            }
+            _ => false,
+        }
+    }
+    fn is_still(b: &Builder, mask: Id, value: Id, depth: u32) -> bool {
+        let inner = |id: Id| depth > 0 && is_still(b, mask, id, depth - 1);
+        let is_finite = |id: Id| Term::new(id).constant(b).is_some_and(f64::is_finite);
+        covers(b, mask, value, MAX_DEPTH)
+            || match b.node(value) {
+                Node::Const(..) => true,
+                Node::Op(Op::Neg, [x, ..]) => inner(x),
+                Node::Op(Op::Add | Op::Sub, [x, y, _]) => inner(x) && inner(y),
+                Node::Op(Op::Mul, [x, y, _]) => {
+                    is_finite(x) && inner(y) || is_finite(y) && inner(x)
+                }
+                _ => false,
+            }
+    }
+    is_still(b, mask, value, MAX_DEPTH)
 }
 
 /// Adds `term` to what `total` holds.

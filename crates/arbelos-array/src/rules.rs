@@ -1,0 +1,145 @@
+//! Steps whose derivatives are written as array code, as those of solvers are.
+//!
+//! A rule is traced when it is first needed, so it may record steps that have rules of their own.
+
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use arbelos_ir::{Builder, Derivative, External, Function, Result, Step, StepKind};
+use rustc_hash::FxHashMap;
+
+use crate::linalg::{only_where, present};
+use crate::recorder::record;
+use crate::traced::specs;
+use crate::{Array, Spec, Ufunc, concatenate, trace};
+
+type Arrays = Result<Vec<Array>>;
+type Tangents = dyn Fn(&[Array], &[Array], &[Option<Array>]) -> Arrays + Send + Sync;
+type Transpose = dyn Fn(&[Array], &[Array]) -> Arrays + Send + Sync;
+
+enum Rule {
+    Tangents(Box<Tangents>),
+    /// With the number of arguments before the linear ones.
+    Transpose(usize, Box<Transpose>),
+}
+
+struct Ruled {
+    this: Weak<Ruled>,
+    name: &'static str,
+    inputs: Vec<Spec>,
+    outputs: Vec<Spec>,
+    rule: Rule,
+    /// The rule's traces, by the arguments that vary. None holds this step, which would never be freed.
+    traces: Mutex<FxHashMap<Vec<bool>, Arc<Function>>>,
+}
+
+fn record_step(
+    name: &'static str,
+    args: &[Array],
+    body: impl FnOnce(&[Array]) -> Arrays,
+    rule: Rule,
+) -> Arrays {
+    let strong = |array: &Array| array.clone().with_weak(false);
+    let inputs = specs(&args.iter().map(strong).collect::<Vec<_>>());
+    let body = trace(&inputs, |args| Ok(body(&args)?.iter().map(strong).collect()))?;
+    assert!(body.is_closed(), "a rule must know of all that its step reads");
+    let (outputs, traces) = (body.outputs.clone(), Mutex::default());
+    let ruled =
+        Arc::new_cyclic(|this| Ruled { this: this.clone(), name, inputs, outputs, rule, traces });
+    let step = Step::new(StepKind::External(ruled), body.function.clone());
+    record(|cx| Ok(cx.arrays_of(&body.outputs, cx.step(step, &cx.all_values(args)?))))
+}
+
+/// `body(args)`, which reads nothing else. `rule(args, results, tangents)` gives the tangents of its
+/// float results, where an argument that does not vary has none.
+pub fn with_tangents(
+    name: &'static str,
+    args: &[Array],
+    body: impl FnOnce(&[Array]) -> Arrays,
+    rule: impl Fn(&[Array], &[Array], &[Option<Array>]) -> Arrays + Send + Sync + 'static,
+) -> Arrays {
+    record_step(name, args, body, Rule::Tangents(Box::new(rule)))
+}
+
+/// `body(fixed, linear)`, which reads nothing else and is linear in the floats `linear`. Their
+/// cotangents are `transpose(fixed, cotangents)`. In `fixed` it is differentiated as it is written.
+pub fn with_transpose(
+    name: &'static str,
+    [fixed, linear]: [&[Array]; 2],
+    body: impl FnOnce(&[Array], &[Array]) -> Arrays,
+    transpose: impl Fn(&[Array], &[Array]) -> Arrays + Send + Sync + 'static,
+) -> Arrays {
+    let (args, count) = ([fixed, linear].concat(), fixed.len());
+    let body = |args: &[Array]| body(&args[..count], &args[count..]);
+    record_step(name, &args, body, Rule::Transpose(count, Box::new(transpose)))
+}
+
+impl Ruled {
+    fn traced(
+        &self,
+        varied: &[bool],
+        further: &[Spec],
+        rule: impl FnOnce(&[Array], &[Array]) -> Arrays,
+    ) -> Result<Arc<Function>> {
+        let traces = || self.traces.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = traces().get(varied) {
+            return Ok(known.clone());
+        }
+        let traced = trace(&[&self.inputs, further].concat(), |all| {
+            rule(&all[..self.inputs.len()], &all[self.inputs.len()..])
+        })?;
+        Ok(traces().entry(varied.to_vec()).or_insert(traced.function).clone())
+    }
+
+    fn tangent(
+        &self,
+        rule: &Tangents,
+        body: &Arc<Function>,
+        varied: &[bool],
+    ) -> Result<Derivative> {
+        let floats = self.inputs.iter().filter(|spec| spec.dtype.is_float());
+        let further: Vec<Spec> = self.outputs.iter().chain(floats).cloned().collect();
+        let traced = self.traced(varied, &further, |args, rest| {
+            let (results, given) = rest.split_at(self.outputs.len());
+            let mut given = given.iter().cloned();
+            let tangent = |(arg, &varies): (&Array, &bool)| {
+                arg.dtype.is_float().then(|| given.next()).flatten().filter(|_| varies)
+            };
+            rule(args, results, &args.iter().zip(varied).map(tangent).collect::<Vec<_>>())
+        })?;
+        let (b, this) = (Builder::new(), self.this.upgrade().expect("the step is in use"));
+        let mut args = b.params(body.params());
+        args.extend(b.step(Step::new(StepKind::External(this), body.clone()), &args));
+        args.extend(b.params(&traced.params()[args.len()..]));
+        Ok(Derivative::Tangent(b.finish(&b.inline(&traced, &args))))
+    }
+}
+
+impl External for Ruled {
+    fn describe(&self) -> String {
+        self.name.into()
+    }
+
+    fn derivative(&self, bodies: &[Arc<Function>], chosen: &[bool]) -> Result<Derivative> {
+        let mut rest = chosen;
+        let varies = |spec: &Spec| {
+            rest.split_off(..spec.value_count()).is_some_and(|own| own.contains(&true))
+        };
+        let varied: Vec<bool> = self.inputs.iter().map(varies).collect();
+        let (fixed, rule) = match &self.rule {
+            Rule::Tangents(rule) => return self.tangent(rule, &bodies[0], &varied),
+            Rule::Transpose(fixed, _) if varied[..*fixed].contains(&true) => {
+                return Ok(Derivative::Body);
+            }
+            Rule::Transpose(fixed, rule) => (*fixed, rule),
+        };
+        let transpose = self.traced(&[], &self.outputs, |args, cotangents| {
+            let is_present = |cotangent: &Array| present(&cotangent.reshape(&[-1])?, 0);
+            let any =
+                concatenate(&cotangents.iter().map(is_present).collect::<Result<Vec<_>>>()?, 0)?;
+            let any = any.reduce(Ufunc::LogicalOr, &[0], false)?;
+            rule(&args[..fixed], cotangents)?.iter().map(|found| only_where(&any, found)).collect()
+        })?;
+        let start = self.inputs[..fixed].iter().map(Spec::value_count).sum();
+        Ok(Derivative::Transpose(start..chosen.len(), transpose))
+    }
+}

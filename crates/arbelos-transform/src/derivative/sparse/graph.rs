@@ -1,0 +1,150 @@
+//! The elements that vary with the input, and the partial derivatives between them.
+
+use super::Pattern;
+use super::weights::{Entry, Weight, Weights};
+
+/// An element. Those of the input come first.
+pub(super) type Vertex = u32;
+/// Stands for an element that does not vary.
+pub(super) const NONE: Vertex = u32::MAX;
+
+/// Paths may outnumber edges this much. Beyond that the factors are dense, and colouring is cheaper.
+const MAX_PATHS_PER_EDGE: usize = 32;
+const FEW_PATHS: usize = 1 << 22;
+
+struct Edge {
+    to: Vertex,
+    from: Vertex,
+    partial: Entry,
+}
+
+/// A part of the derivative of one result in one vertex, and the next such part for that vertex.
+#[derive(Clone, Copy)]
+struct Path {
+    row: u32,
+    next: u32,
+    weight: Weight,
+}
+
+pub(super) struct Graph {
+    inputs: Vertex,
+    pub vertices: Vertex,
+    /// The edges into a vertex come before all those from it.
+    edges: Vec<Edge>,
+}
+
+impl Graph {
+    pub const MAX_EDGES: usize = 1 << 27;
+
+    pub fn new(inputs: usize) -> Graph {
+        Graph { inputs: inputs as Vertex, vertices: inputs as Vertex, edges: Vec::new() }
+    }
+
+    pub fn edge_count(&self) -> usize {
+        self.edges.len()
+    }
+
+    pub fn vertex(&mut self) -> Vertex {
+        self.vertices += 1;
+        self.vertices - 1
+    }
+
+    pub fn connect(&mut self, to: Vertex, from: Vertex, partial: Entry) {
+        if from != NONE {
+            self.edges.push(Edge { to, from, partial });
+        }
+    }
+
+    /// Follows each of `results` back to the input. Returns the pattern, and the terms of its
+    /// entries by their positions, unless there would be too many.
+    pub fn eliminate(
+        self,
+        results: &[Vertex],
+        is_lower: bool,
+        weights: &mut Weights,
+    ) -> Option<(Pattern, Vec<(u32, Weight)>)> {
+        let Graph { inputs, vertices, edges } = self;
+        let limit = (MAX_PATHS_PER_EDGE * edges.len() + results.len() + FEW_PATHS)
+            .min(Pattern::MAX_ENTRIES);
+        let mut paths = Paths {
+            inputs,
+            is_lower,
+            heads: vec![NONE; vertices as usize],
+            all: Vec::new(),
+            ended: Vec::new(),
+        };
+        for (&vertex, row) in results.iter().zip(0..).filter(|(vertex, _)| **vertex != NONE) {
+            paths.add(vertex, row, Entry::ONE.into());
+        }
+        let (mut is_merged, mut spare) = (vec![false; vertices as usize], Vec::new());
+        for Edge { to, from, partial } in edges.into_iter().rev() {
+            if !std::mem::replace(&mut is_merged[to as usize], true) {
+                paths.merge(to, weights, &mut spare)?;
+            }
+            let mut next = paths.heads[to as usize];
+            while let Some(&path) = paths.all.get(next as usize) {
+                paths.add(from, path.row, path.weight.times(partial));
+                next = path.next;
+            }
+            (paths.all.len() + paths.ended.len() <= limit).then_some(())?;
+        }
+
+        let Paths { mut ended, .. } = paths;
+        ended.sort_by_key(|end| end.0);
+        let cancels = |terms: &&[((u32, u32), Weight)]| {
+            terms.iter().map(|term| term.1.constant()).sum::<Option<f64>>() == Some(0.0)
+        };
+        let entries = ended.chunk_by(|a, b| a.0 == b.0).filter(|terms| !cancels(terms));
+        let shape = [results.len(), inputs as usize];
+        let pattern = Pattern::new(shape, entries.clone().map(|terms| terms[0].0));
+        let terms =
+            entries.zip(0..).flat_map(|(terms, k)| terms.iter().map(move |term| (k, term.1)));
+        Some((pattern, terms.collect()))
+    }
+}
+
+struct Paths {
+    inputs: Vertex,
+    is_lower: bool,
+    /// For each vertex, the first of its list in `all`.
+    heads: Vec<u32>,
+    all: Vec<Path>,
+    /// Those that have reached the input, by row and column.
+    ended: Vec<((u32, u32), Weight)>,
+}
+
+impl Paths {
+    fn add(&mut self, vertex: Vertex, row: u32, weight: Weight) {
+        if vertex >= self.inputs {
+            let next = std::mem::replace(&mut self.heads[vertex as usize], self.all.len() as u32);
+            self.all.push(Path { row, next, weight });
+        } else if vertex <= row || !self.is_lower {
+            self.ended.push(((row, vertex), weight));
+        }
+    }
+
+    /// Leaves a vertex one path for each row, ready to be multiplied.
+    fn merge(
+        &mut self,
+        vertex: Vertex,
+        weights: &mut Weights,
+        list: &mut Vec<(u32, u32)>,
+    ) -> Option<()> {
+        list.clear();
+        let mut next = std::mem::replace(&mut self.heads[vertex as usize], NONE);
+        while let Some(path) = self.all.get(next as usize) {
+            list.push((path.row, next));
+            next = path.next;
+        }
+        list.sort_unstable();
+        for same in list.chunk_by(|a, b| a.0 == b.0) {
+            let terms = same.iter().map(|path| self.all[path.1 as usize].weight);
+            let (sum, (row, kept)) = (weights.sum(terms, list.len())?, same[0]);
+            if sum.constant() != Some(0.0) {
+                let next = std::mem::replace(&mut self.heads[vertex as usize], kept);
+                self.all[kept as usize] = Path { row, next, weight: sum };
+            }
+        }
+        Some(())
+    }
+}

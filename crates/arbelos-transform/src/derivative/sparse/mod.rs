@@ -1,0 +1,72 @@
+//! Sparse Jacobians and Hessians, whose patterns hold for every input.
+//!
+//! The program becomes a [`graph`] of its elements. A map's edges are the small local derivative of
+//! its body ([`kernel`]), at indices that are evaluated now. Following each result back gives the
+//! pattern, and the sums that make each entry ([`weights`]). Usually a sum is of local entries
+//! alone, and then the kernel adds them straight into their slots.
+//!
+//! Where an index is not known, or a loop carries arrays, the pattern comes from [`dependence`] and
+//! the values from [`colouring`].
+
+mod colouring;
+mod constants;
+mod dependence;
+mod graph;
+mod kernel;
+mod pattern;
+mod sweep;
+mod weights;
+
+use std::sync::Arc;
+
+use arbelos_ir::{Builder, Function, Result, Step, StepKind};
+pub use pattern::Pattern;
+
+use super::pull_back;
+use crate::{batch, optimise, rewrite};
+
+/// The Jacobian of `f`'s result in its first parameter, both float arrays of fixed length. Returns
+/// the pattern, and a function of the same parameters that gives its entries as an `f64` array.
+pub fn sparse_jacobian(f: &Arc<Function>) -> Result<(Pattern, Arc<Function>)> {
+    derive(&optimise(&exposed(f)), false)
+}
+
+/// As [`sparse_jacobian`], for the lower triangle of the Hessian of a result of one element.
+pub fn sparse_hessian(f: &Arc<Function>) -> Result<(Pattern, Arc<Function>)> {
+    let b = Builder::new();
+    let args = b.params(f.params());
+    let chosen: Vec<bool> = (0..args.len()).map(|k| k == 0).collect();
+    let scalar = Builder::new();
+    let result = scalar.inline(f, &scalar.params(f.params()))[0];
+    let scalar = exposed(&scalar.finish(&[scalar.load(result, scalar.int(0))]));
+    let one = b.number(f.result_types()[0].element, 1.0);
+    let (_, gradient) = pull_back(&b, &scalar, &args, &chosen, &[Some(one)])?;
+    derive(&optimise(&exposed(&b.finish(&gradient))), true)
+}
+
+/// `f` with its repeated calls as maps, and with no step whose structure is hidden needlessly.
+fn exposed(f: &Arc<Function>) -> Arc<Function> {
+    let plain = |step: &Step| match &step.kind {
+        StepKind::External(external) => external.plain_form(),
+        _ => None,
+    };
+    if !rewrite::has_step(f, |step| plain(step).is_some()) {
+        return batch(f);
+    }
+    batch(&rewrite::steps(f, |b, step, operands| match plain(&step) {
+        Some(body) => b.inline(&body, operands),
+        None => b.step(step, operands),
+    }))
+}
+
+fn derive(f: &Arc<Function>, is_lower: bool) -> Result<(Pattern, Arc<Function>)> {
+    if let Some(found) = sweep::derive(f, is_lower)? {
+        return Ok(found);
+    }
+    colouring::derive(f, &dependence::pattern(f)?, is_lower)
+}
+
+/// The numbers of results and of inputs.
+fn shape(f: &Function) -> [usize; 2] {
+    [f.result_types()[0], f.params()[0]].map(|ty| ty.fixed_len().unwrap_or(0))
+}
