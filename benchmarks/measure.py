@@ -16,12 +16,14 @@ ROUNDS = 9
 def check_same(answers: Mapping[str, Any], rtol: float = 1e-9) -> None:
     ours, *others = (np.asarray(answer) for answer in answers.values())
     for name, other in zip([*answers][1:], others, strict=True):
-        np.testing.assert_allclose(ours, other, rtol, rtol * np.abs(other).max(), err_msg=name)
+        np.testing.assert_allclose(ours, other, rtol, rtol * np.abs(other).max(), err_msg=str(name))
 
 
-def race(calls: Mapping[str, Call], answer: Callable[[Any], Any] = np.asarray) -> dict[str, float]:
+def race(
+    calls: Mapping[Any, Call], answer: Callable[[Any], Any] = np.asarray, rtol: float = 1e-9
+) -> dict[Any, float]:
     """Each call's best time over several rounds, in which they take turns."""
-    check_same({name: answer(call()) for name, call in calls.items()})
+    check_same({name: answer(call()) for name, call in calls.items()}, rtol)
     timers = {name: timeit.Timer(call) for name, call in calls.items()}
     counts = {name: max(1, int(0.05 / min(timer.repeat(3, 1)))) for name, timer in timers.items()}
     rounds = [{k: timers[k].timeit(counts[k]) / counts[k] for k in calls} for _ in range(ROUNDS)]
@@ -62,6 +64,10 @@ def report_speed(work: str, times: Mapping[str, float], peers: list[str], target
         f"{target:.3g}×",
         ratio >= target,
     )
+
+
+def report_ratio(work: str, peer: str, ratio: float, target: float) -> None:
+    _row(work, "", peer, f"{ratio:.3g}× as fast", f"{target:.3g}×", ratio >= target)
 
 
 def report_growth(

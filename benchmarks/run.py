@@ -6,8 +6,8 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-SCRIPTS = "calls", "jacobian", "first_call", "arrays", "linear_algebra"
-PEERS = "numpy", "jax", "casadi", "archimedes", "numba"
+SCRIPTS = "calls", "jacobian", "first_call", "arrays", "linear_algebra", "programming", "simulation"
+PEERS = "numpy", "jax", "casadi", "archimedes", "numba", "diffrax"
 
 if __name__ == "__main__":
     print(f"{os.cpu_count()} cores;", ", ".join(f"{name} {version(name)}" for name in PEERS))

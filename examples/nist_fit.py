@@ -1,4 +1,4 @@
-"""Fits a NIST nonlinear regression problem with an exact Jacobian, and checks the certified values.
+"""Fits a NIST nonlinear regression problem, and checks the certified values.
 
 The files are those of NIST's Statistical Reference Datasets, such as Thurber.dat. Each holds
 measured data, a model, two starting points and the certified parameters.
@@ -15,7 +15,6 @@ from typing import Any
 import arbelos as ab
 import matplotlib.figure
 import numpy as np
-import scipy.optimize
 from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
@@ -76,12 +75,7 @@ class Problem:
 
     def fit(self) -> list[Vector]:
         """The parameters found from each start."""
-        residuals, jacobian = ab.compile(self.residuals), ab.jac(self.residuals)
-        tight = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15, "max_nfev": 20_000}
-        with np.errstate(over="ignore", invalid="ignore"):
-            return [
-                scipy.optimize.least_squares(residuals, b, jacobian, **tight).x for b in self.starts
-            ]
+        return [ab.optimize.least_squares(self.residuals, b).x for b in self.starts]
 
     def digits(self, b: Vector) -> float:
         """The certified digits, of 11, that all of the parameters have."""

@@ -18,10 +18,19 @@ def run(example, *args):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def test_the_quadrotor_flies_home(tmp_path):
-    done = run("quadrotor.py", "--plot", tmp_path / "plot.png")
+@pytest.mark.parametrize(
+    ("example", "words"),
+    [
+        ("quadrotor.py", "10,000 flights"),
+        ("quadrotor_mpc.py", "from the target"),
+        ("swing_up.py", "upright"),
+        ("estimate_parameters.py", "standard errors"),
+    ],
+)
+def test_an_example_passes_its_checks_and_draws_its_plot(example, words, tmp_path):
+    done = run(example, "--plot", tmp_path / "plot.png")
     assert done.returncode == 0, done.stderr
-    assert "10,000 flights" in done.stdout
+    assert words in done.stdout
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 

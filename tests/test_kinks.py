@@ -98,3 +98,12 @@ def test_rows_of_a_product_that_are_masked_out_contribute_nothing(n):
     with np.errstate(invalid="ignore"):
         assert_allclose(in_x, difference(lambda x: total(x, w), x), rtol=1e-5)
         assert_allclose(in_w, difference(lambda w: total(x, w), w), rtol=1e-5)
+
+
+def test_the_side_not_taken_has_no_effect_at_a_constant_point_or_in_a_rule():
+    def at_constant(p):
+        return ab.jvp(lambda x: np.where(p > 0, x, 2 * x))(1.0, 1.0)
+
+    ramp = ab.custom_jvp(abs, lambda x, dx: (abs(*x), np.where(x[0] > 0, dx[0], -dx[0])))
+    assert [ab.compile(at_constant)(p) for p in (1.0, -1.0)] == [1, 2]
+    assert [ab.jvp(ramp)(x, 1.0) for x in (1.0, -1.0)] == [1, -1]

@@ -53,6 +53,9 @@ ENDLESS = {
     "array": "ab.compile(lambda x: ab.while_loop(lambda x: x[0] < 2, np.sin, x)), np.ones(999)",
     "vmap": "ab.vmap(lambda x: ab.while_loop(lambda x: x < 2, np.sin, x)), np.ones(100_000)",
     "scan": "ab.compile(lambda x: ab.scan(lambda c, k: (np.sin(c), None), x, length=10**15)), 1.0",
+    "bdf": "ab.compile(lambda x: ab.odeint(lambda t, x: np.cos(t), (0, 1e13), x)), 1.0",
+    "tsit45": "ab.compile(lambda x: ab.odeint(lambda t, x: -x, (0, 1e13), x, 'tsit45')), 1.0",
+    "solves": "ab.vmap(lambda x: ab.odeint(lambda t, x: np.cos(t), (0, 1e13), x)), np.ones(9)",
 }
 
 
@@ -93,3 +96,19 @@ def test_a_wrong_setting_is_named(name, value, monkeypatch):
     monkeypatch.setenv(f"ARBELOS_{name}", value)
     with pytest.raises(ValueError, match=f"ARBELOS_{name}"):
         ab.compile(np.exp)(np.ones(10**6))
+
+
+def test_ctrl_c_stops_a_solve_beside_which_another_thread_runs(method):
+    program = f"""
+import signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+valley = lambda x: np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+problem = ab.Problem(valley, -np.ones(20_000))
+problem.solve(method={method!r}, options=dict(max_iter=1))
+try:
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    problem.solve(-np.cos(np.arange(20_000)), method={method!r}, options=dict(max_iter=10**6))
+except KeyboardInterrupt:
+    print(problem.solve(np.ones(20_000), method={method!r}).success)
+"""
+    assert run(program) == "True"

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from . import _core, _methods, error, tree
+from . import _core, _methods, error, optimize, simulate, tree
 from ._batching import vmap
 from ._control import cond, scan, switch, while_loop
 from ._core import TracedArray
@@ -21,18 +21,23 @@ from .error import (
     SolverError,
     TraceError,
 )
+from .optimize import Problem, implicit, minimize, nlp_solver, qpsol, root
+from .simulate import Event, discretize, integrator, odeint
 
 if TYPE_CHECKING:
     from ._config import StructConfig, UnionConfig
+    from .optimize import Solution
 
 __version__: str = _core.VERSION
 
 __all__ = [
-    "CodegenError", "DeviceError", "Error", "Function", "LimitError", "Lowered", "ShapeDtypeError",
-    "SolverError", "StructConfig", "TraceError", "TracedArray", "UnionConfig", "array", "callback",
-    "compile", "cond", "custom_jvp", "error", "eye", "field", "grad", "hess", "interpolant", "jac",
-    "jvp", "ones", "ones_like", "scan", "stop_gradient", "struct", "switch", "sym", "sym_like",
-    "tree", "value_and_grad", "vjp", "vmap", "while_loop", "zeros", "zeros_like",
+    "CodegenError", "DeviceError", "Error", "Event", "Function", "LimitError", "Lowered", "Problem",
+    "ShapeDtypeError", "Solution", "SolverError", "StructConfig", "TraceError", "TracedArray",
+    "UnionConfig", "array", "callback", "compile", "cond", "custom_jvp", "discretize", "error",
+    "eye", "field", "grad", "hess", "implicit", "integrator", "interpolant", "jac", "jvp",
+    "minimize", "nlp_solver", "odeint", "ones", "ones_like", "optimize", "qpsol", "root", "scan",
+    "simulate", "stop_gradient", "struct", "switch", "sym", "sym_like", "tree", "value_and_grad",
+    "vjp", "vmap", "while_loop", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _methods.install()
@@ -40,7 +45,9 @@ _methods.install()
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        # These import pydantic, which takes longer than all the rest.
+        # These import pydantic or SciPy, which take longer than all the rest.
         if name in ("StructConfig", "UnionConfig"):
             return getattr(tree, name)
+        if name == "Solution":
+            return optimize.Solution
         raise AttributeError(f"module 'arbelos' has no attribute {name!r}")

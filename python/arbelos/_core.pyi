@@ -11,15 +11,16 @@ _Body: TypeAlias = Callable[[list[Array]], _Arrays]
 _Formula: TypeAlias = Callable[[list[Array]], Array]
 
 __all__ = [
-    "VERSION", "Dispatcher", "Program", "TracedArray", "TreeDef", "accumulate", "add_at", "apply",
-    "arange", "as_traced", "astype", "backends", "broadcast_to", "callback", "cholesky",
-    "concatenate", "cond", "copy", "custom_jvp", "dependencies", "det", "diagonal", "eigh",
-    "eigvalsh", "flatten", "formulas", "full", "inv", "is_contiguous", "is_tracing", "is_weak",
+    "Dispatcher", "Integrator", "LeastSquares", "Problem", "Program", "Solver", "TracedArray",
+    "TreeDef", "VERSION", "accumulate", "add_at", "apply", "arange", "as_traced", "astype",
+    "backends", "broadcast_to", "callback", "check_scheme", "cholesky", "concatenate", "cond",
+    "copy", "custom_jvp", "dependencies", "det", "diagonal", "discretize", "eigh", "eigvalsh",
+    "flatten", "formulas", "full", "inv", "is_contiguous", "is_same", "is_tracing", "is_weak",
     "jacobian", "jvp", "known", "label", "lstsq", "matmul", "norm", "permute", "pinv", "qr",
-    "reduce", "register_fields", "register_node", "reshape", "scan", "select", "shares_storage",
-    "slogdet", "solve", "sort", "stop_gradient", "sum_of_products", "svd", "svdvals", "symbol",
-    "ufunc_names", "value_and_grad", "vjp", "vmap", "while_loop", "windows", "with_weak", "is_same",
-    "sparse_derivative",
+    "reduce", "register_fields", "register_node", "reshape", "root", "scan", "select",
+    "shares_storage", "slogdet", "solve", "sort", "sparse_derivative", "stop_gradient",
+    "sum_of_products", "svd", "svdvals", "symbol", "ufunc_names", "value_and_grad", "vjp", "vmap",
+    "while_loop", "windows", "with_weak",
 ]  # fmt: skip
 
 VERSION: str
@@ -201,3 +202,61 @@ def custom_jvp(args: _Arrays, function: _Body, rule: _Body) -> list[Array]: ...
 def callback(
     args: _Arrays, outputs: Sequence[tuple[Sequence[int], Dtype]], function: _Body
 ) -> list[Array]: ...
+
+# Solvers
+_Timings: TypeAlias = list[tuple[int, float]]
+_Tolerances: TypeAlias = tuple[float | None, float | None, float | None, int | None]
+
+@final
+class Solver:
+    @staticmethod
+    def ipopt(is_library: bool, options: Sequence[tuple[str, Any]]) -> Solver: ...
+    @staticmethod
+    def quadratic(
+        max_iterations: int | None, tolerance: float | None, is_verbose: bool
+    ) -> Solver: ...
+    @staticmethod
+    def foreign(name: str, solve: Func) -> Solver: ...
+    @staticmethod
+    def message(status: int) -> str: ...
+
+@final
+class Problem:
+    def __new__(
+        cls, variables: int, args: _Arrays, objective: _Formula, constraints: _Formula
+    ) -> Self: ...
+    def pattern(self, is_hessian: bool) -> list[Array]: ...
+    def evaluate(self, quantity: int, variables: _Arrays, params: _Arrays) -> Array: ...
+    def solve(
+        self, solver: Solver, params: _Arrays, vectors: _Arrays, monitor: Func | None
+    ) -> tuple[list[Array], float, tuple[int, str, bool], int, _Timings]: ...
+    def record(
+        self, solver: Solver, params: _Arrays, vectors: _Arrays, must_succeed: bool
+    ) -> list[Array]: ...
+
+@final
+class LeastSquares:
+    def __new__(cls, variables: int, residuals: _Formula) -> Self: ...
+    def pattern(self) -> tuple[list[Array], bool]: ...
+    def fit(
+        self, options: _Tolerances, vectors: _Arrays
+    ) -> tuple[list[Array], tuple[int, str], int, list[tuple[float, float, float, int]]]: ...
+    def record(self, options: _Tolerances, vectors: _Arrays) -> list[Array]: ...
+
+@final
+class Integrator:
+    def __new__(cls, method: str, atol: Sequence[float], rtol: float) -> Self: ...
+    def record(
+        self,
+        rate: _Formula,
+        problem: _Arrays,
+        outputs: Array,
+        mass: tuple[Array, Sequence[tuple[int, int]] | None] | None,
+        events: Sequence[tuple[_Formula, int, _Formula | None]],
+    ) -> Array: ...
+
+def root(
+    start: Array, tolerance: float | None, max_iterations: int | None, residual: _Formula
+) -> Array: ...
+def check_scheme(scheme: str) -> None: ...
+def discretize(scheme: str, state: _Arrays, count: int, rate: _Formula) -> Array: ...

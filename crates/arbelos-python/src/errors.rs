@@ -26,7 +26,14 @@ impl From<Raised> for PyErr {
 
 impl From<Raised> for Error {
     fn from(raised: Raised) -> Error {
-        Error::foreign(raised.0)
+        match Python::attach(|py| raised.0.is_instance_of::<pyo3::exceptions::PyException>(py)) {
+            true => Error::caused(
+                ErrorKind::Foreign,
+                format!("a callback raised {}", raised.0),
+                raised.0,
+            ),
+            false => Error::caused(ErrorKind::Interrupted, "interrupted", raised.0),
+        }
     }
 }
 
@@ -38,7 +45,11 @@ impl From<Error> for Raised {
             }
             let made = python!(py, "arbelos._refusals", "native_error")
                 .and_then(|make| make.call1((format!("{:?}", error.kind()), error.to_string())));
-            made.map_or_else(|failure| failure, PyErr::from_value)
+            let made = made.map_or_else(|failure| failure, PyErr::from_value);
+            if let Some(cause) = error.source().and_then(|source| source.downcast_ref::<Error>()) {
+                made.set_cause(py, Some(Raised::from(cause.clone()).0));
+            }
+            made
         }))
     }
 }

@@ -5,13 +5,17 @@
 //! turn Python's operators into the array layer's. NumPy's signatures are left to Python.
 
 mod dispatch;
+mod equations;
 mod errors;
 mod key;
+mod least_squares;
 mod linalg;
 mod ndarray;
+mod nlp;
 mod operand;
 mod primitives;
 mod program;
+mod signals;
 mod traced;
 mod transforms;
 mod tree;
@@ -34,9 +38,15 @@ mod _core {
     #[pymodule_export]
     use crate::dispatch::Dispatcher;
     #[pymodule_export]
+    use crate::equations::{Integrator, check_scheme, discretize, root};
+    #[pymodule_export]
+    use crate::least_squares::LeastSquares;
+    #[pymodule_export]
     use crate::linalg::{
         cholesky, det, eigh, eigvalsh, inv, lstsq, norm, pinv, qr, slogdet, solve, svd, svdvals,
     };
+    #[pymodule_export]
+    use crate::nlp::{Problem, Solver};
     #[pymodule_export]
     use crate::primitives::{
         accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, concatenate, copy,

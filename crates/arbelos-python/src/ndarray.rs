@@ -249,3 +249,21 @@ pub(crate) fn from_pattern<'py>(py: Python<'py>, pattern: &Pattern) -> [Object<'
     let columns = PyArray1::from_iter(py, pattern.columns().iter().map(|&column| column as i32));
     [starts.into_any(), columns.into_any()]
 }
+
+/// An argument that is an array of `float64`, by its elements.
+pub(crate) struct Vector(pub Vec<f64>);
+
+impl<'py> FromPyObject<'_, 'py> for Vector {
+    type Error = PyErr;
+
+    fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Vector> {
+        let numbers = Concrete::plain(&value)?.filter(|numbers| numbers.dtype == Dtype::F64);
+        let numbers =
+            numbers.map_or_else(|| raise(ErrorKind::Type, "expected float64 numbers"), Ok)?;
+        Ok(Vector(bytemuck::pod_collect_to_vec(numbers.buffer().bytes())))
+    }
+}
+
+pub(crate) fn vector(py: Python<'_>, numbers: Vec<f64>) -> Object<'_> {
+    PyArray1::from_vec(py, numbers).into_any()
+}

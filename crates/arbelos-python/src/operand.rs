@@ -63,6 +63,18 @@ pub(crate) fn operand(value: &Object) -> Outcome<Array> {
     Leaf::of(value)?.array()
 }
 
+/// Values that must be numbers now.
+pub(crate) fn concrete<'py>(values: &[Object<'py>]) -> Outcome<Vec<Concrete<'py>>> {
+    let numbers = |value| match Leaf::of(value)? {
+        Leaf::Concrete(numbers) => Ok(numbers),
+        Leaf::Traced(_) => raise(
+            ErrorKind::Trace,
+            "a solve outside a compiled function is given a traced value.\nPass numbers instead.",
+        ),
+    };
+    values.iter().map(numbers).collect()
+}
+
 /// The operands of one function. Beside a float, a Python integer may have any size.
 pub(crate) fn operands(values: &[Object]) -> Outcome<SmallVec<[Array; 2]>> {
     let is_float = |value| operand(value).is_ok_and(|array| array.dtype().is_float());

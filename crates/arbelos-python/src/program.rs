@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
 
 use arbelos_array::{Array, Spec, Traced, trace};
 use arbelos_cpu::{Backend, Executable, InstructionSet, Values};
@@ -14,13 +13,12 @@ use crate::Object;
 use crate::errors::{Outcome, carry};
 use crate::ndarray::{Form, from_buffer, from_scalars};
 use crate::operand::Leaf;
+use crate::signals::watching;
 use crate::traced::TracedArray;
 use crate::tree::TreeDef;
 
 /// A call with more work than this, some tens of microseconds, lets other threads run.
 const MIN_DETACHED_WORK: f64 = 1e5;
-/// Looking for Ctrl-C takes the GIL, and so may wait for another thread.
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 thread_local! {
     static SCALARS: Cell<Vec<u64>> = const { Cell::new(Vec::new()) };
@@ -133,19 +131,7 @@ impl Program {
                 self.executable.get_or_init(|| made)
             }
         };
-        let mut run = || {
-            let next = Cell::new(None);
-            executable.run(values, &|| {
-                let now = Instant::now();
-                if next.get().is_some_and(|next| now < next) {
-                    return Ok(());
-                }
-                match next.replace(Some(now + SIGNAL_INTERVAL)) {
-                    Some(_) => Python::attach(|py| carry(|| Ok(py.check_signals()?))),
-                    None => Ok(()),
-                }
-            })
-        };
+        let mut run = || watching(|poll| executable.run(values, poll));
         if executable.work() < MIN_DETACHED_WORK { run() } else { py.detach(run) }
     }
 

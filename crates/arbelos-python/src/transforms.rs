@@ -22,7 +22,7 @@ fn many(body: &Object, args: Vec<Array>) -> Result<Vec<Array>> {
 }
 
 /// Calls a Python function from a list of arrays to one array.
-fn one(body: &Object, args: Vec<Array>) -> Result<Array> {
+pub(crate) fn one(body: &Object, args: Vec<Array>) -> Result<Array> {
     carry(|| operand(&body.call1((values(args),))?))
 }
 

@@ -180,9 +180,11 @@ impl Fusion<'_> {
     /// The body as a formula, if each instance writes just its own element of every output.
     fn formula(&self, map: &Step, operands: &[Id], extents: &[i64]) -> Option<Arc<Function>> {
         let (body, own) = (&map.bodies[0], Affine::row_major(extents)?);
-        if operands[map.carries()]
-            .iter()
-            .any(|&start| self.f.ty(start).fixed_len() != Some(instances(extents) as usize))
+        // A solver keeps its own map, so that a failure names its instance.
+        if body.cost().has_solver
+            || operands[map.carries()]
+                .iter()
+                .any(|&start| self.f.ty(start).fixed_len() != Some(instances(extents) as usize))
         {
             return None;
         }

@@ -32,6 +32,11 @@ mod array;
 mod compiled;
 mod functions;
 mod operators;
+#[cfg(feature = "solvers")]
+pub mod optimize;
+#[cfg(feature = "solvers")]
+pub mod simulate;
+mod sparse;
 mod subscript;
 mod tensor;
 mod transforms;
@@ -41,6 +46,7 @@ pub use arbelos_cpu::{Backend, InstructionSet};
 pub use arbelos_ir::{Error, ErrorKind, Result};
 pub use array::{Array, Scalar};
 pub use compiled::{Compiled, Lowered, compile};
+pub use sparse::{SparseArray, SparseTensor, sparse_hess, sparse_jac};
 pub use subscript::{NewAxis, Subscript};
 pub use tensor::{Tensor, Tensors};
 pub use transforms::{cond, grad, hess, jac, jvp, scan, value_and_grad, vjp, vmap, while_loop};

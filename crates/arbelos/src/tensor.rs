@@ -123,7 +123,7 @@ impl<T: Scalar, const N: usize> From<[T; N]> for Tensor {
     }
 }
 
-mod sealed {
+pub(crate) mod sealed {
     pub trait Sealed {}
     impl Sealed for super::Tensor {}
     impl<const N: usize> Sealed for [super::Tensor; N] {}

@@ -137,3 +137,17 @@ fn a_lowered_function_refuses_other_shapes_and_is_shared_by_threads() -> Result<
     });
     Ok(())
 }
+
+#[test]
+fn sparse_derivatives_hold_the_entries_that_can_be_non_zero() -> Result<()> {
+    let hessian =
+        compile(|[x]| arbelos::sparse_hess(rosenbrock)(&x)).call([vec![1.0; 1000].into()])?;
+    assert_eq!(hessian.values.shape(), [2998]);
+    assert_eq!(hessian.values.to_vec::<f64>()?[..4], [802.0, -400.0, -400.0, 1002.0]);
+    let products = arbelos::sparse_jac(|x| x.at(1..) * x.at(..-1));
+    let jacobian = compile(|[x]| products(&x)).call([[2.0, 3.0, 5.0].into()])?;
+    assert_eq!(jacobian.rows.to_vec::<i64>()?, [0, 0, 1, 1]);
+    assert_eq!(jacobian.columns.to_vec::<i64>()?, [0, 1, 1, 2]);
+    assert_near(&jacobian.values, &[4], &[3.0, 2.0, 5.0, 3.0]);
+    Ok(())
+}

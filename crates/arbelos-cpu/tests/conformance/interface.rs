@@ -25,12 +25,12 @@ fn assert_poll_stops(f: &Arc<Function>, args: &[Value]) {
         let polls = Cell::new(0);
         let poll = || {
             polls.set(polls.get() + 1);
-            if polls.get() < 3 { Ok(()) } else { Err(Error::new(ErrorKind::Solver, "enough")) }
+            if polls.get() < 3 { Ok(()) } else { Err(Error::new(ErrorKind::Interrupted, "enough")) }
         };
         let error = execute(f, backend, args, &poll).unwrap_err();
         assert_eq!(
             (error.kind(), &*error.to_string()),
-            (ErrorKind::Solver, "enough"),
+            (ErrorKind::Interrupted, "enough"),
             "{backend:?}"
         );
     }

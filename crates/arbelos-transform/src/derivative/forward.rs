@@ -117,10 +117,9 @@ impl Forward {
                     outputs.clear();
                     b.copy(f, id, &mut values);
                 }
-                Node::Op(op, operands) => {
+                Node::Op(..) => {
                     b.copy(f, id, &mut values);
-                    let (x, y) = (operands.map(|id| at(&values, id)), at(&values, id));
-                    through_op(b, op, x, y, |k| of(operands[k]), &mut fresh, &mut scaled);
+                    through_op(b, f, id, &values, of, &mut fresh, &mut scaled);
                 }
                 _ => {
                     b.copy(f, id, &mut values);
@@ -255,21 +254,26 @@ impl Forward {
     }
 }
 
-/// Adds to `total` the tangents of `y = op(x)`, where operand `k` has the tangents `of(k)`.
+/// Adds to `total` the tangents of operation `id` of `f`, whose nodes have been copied to `values`.
 #[inline]
 pub(super) fn through_op<'t>(
     b: &Builder,
-    op: Op,
-    x: [Id; 3],
-    y: Id,
-    of: impl Fn(usize) -> &'t [(u32, Term)],
+    f: &Function,
+    id: Id,
+    values: &[Id],
+    of: impl Fn(Id) -> &'t [(u32, Term)],
     total: &mut Tangents,
     spare: &mut Tangents,
 ) {
-    let (operands, element): ([Val; 3], _) = (x.map(|id| b.val(id)), b.ty(y).element);
+    let Node::Op(op, x) = f.node(id) else { return };
+    let (y, of) = (values[id.index()], |k: usize| of(x[k]));
+    let (operands, element): ([Val; 3], _) =
+        (x.map(|id| b.val(values[id.index()])), f.ty(id).element);
     for k in (0..op.arity()).filter(|&k| !of(k).is_empty()) {
         let Some(mut partial) = op.partial(&operands, b.val(y), k) else { continue };
-        partial.when.take_if(|&mut mask| op == Op::Select && term::is_still_outside(b, mask, x[k]));
+        partial
+            .when
+            .take_if(|_| op == Op::Select && k == 1 && term::is_still_outside(f, x[0], x[1]));
         let scale = |&(d, term): &(u32, Term)| Some((d, term.scale(b, partial, element)?));
         merge(b, total, of(k).iter().filter_map(scale), spare);
     }

@@ -7,7 +7,7 @@
 //! absent term is `-0.0`, and a present one has `+0.0` added, so that it never is. `-0.0` is the
 //! identity of addition and no sum of other numbers equals it, so accumulation joins masks for free.
 
-use arbelos_ir::{Builder, Element, Factor, Id, Node, Op, Partial, Write};
+use arbelos_ir::{Builder, Element, Factor, Function, Id, Node, Op, Partial, Write};
 
 pub(super) const ABSENT: f64 = -0.0;
 
@@ -187,24 +187,26 @@ fn narrowings(b: &Builder, mask: Id) -> impl Iterator<Item = (Option<Id>, Id)> {
 /// Whether `value` is known to have no derivative where `mask` is false: it is a constant
 /// combination of encoded terms, which are all absent there. A select then need not mask its
 /// tangent, so the second derivative of what only moves cotangents stays constant.
-pub(super) fn is_still_outside(b: &Builder, mask: Id, value: Id) -> bool {
+///
+/// The nodes are those of the function that is differentiated. In its copy a constant may vary.
+pub(super) fn is_still_outside(f: &Function, mask: Id, value: Id) -> bool {
     const MAX_DEPTH: u32 = 6;
-    fn covers(b: &Builder, mask: Id, value: Id, depth: u32) -> bool {
-        let is_absent = |id: Id| b.count(id) == Some(ABSENT.to_bits() as i64);
-        let is_bits = |id: Id| matches!(b.node(id), Node::Op(Op::ToBits, [x, ..]) if x == value);
-        match b.node(mask) {
+    fn covers(f: &Function, mask: Id, value: Id, depth: u32) -> bool {
+        let is_absent = |id: Id| f.count(id) == Some(ABSENT.to_bits() as i64);
+        let is_bits = |id: Id| matches!(f.node(id), Node::Op(Op::ToBits, [x, ..]) if x == value);
+        match f.node(mask) {
             Node::Op(Op::Ne, [x, y, _]) => is_absent(x) && is_bits(y) || is_absent(y) && is_bits(x),
             Node::Op(Op::Or, [x, y, _]) if depth > 0 => {
-                covers(b, x, value, depth - 1) || covers(b, y, value, depth - 1)
+                covers(f, x, value, depth - 1) || covers(f, y, value, depth - 1)
             }
             _ => false,
         }
     }
-    fn is_still(b: &Builder, mask: Id, value: Id, depth: u32) -> bool {
-        let inner = |id: Id| depth > 0 && is_still(b, mask, id, depth - 1);
-        let is_finite = |id: Id| Term::new(id).constant(b).is_some_and(f64::is_finite);
-        covers(b, mask, value, MAX_DEPTH)
-            || match b.node(value) {
+    fn is_still(f: &Function, mask: Id, value: Id, depth: u32) -> bool {
+        let inner = |id: Id| depth > 0 && is_still(f, mask, id, depth - 1);
+        let is_finite = |id: Id| matches!(f.node(id), Node::Const(element, bits) if element.decode(bits).is_finite());
+        covers(f, mask, value, MAX_DEPTH)
+            || match f.node(value) {
                 Node::Const(..) => true,
                 Node::Op(Op::Neg, [x, ..]) => inner(x),
                 Node::Op(Op::Add | Op::Sub, [x, y, _]) => inner(x) && inner(y),
@@ -214,7 +216,7 @@ pub(super) fn is_still_outside(b: &Builder, mask: Id, value: Id) -> bool {
                 _ => false,
             }
     }
-    is_still(b, mask, value, MAX_DEPTH)
+    is_still(f, mask, value, MAX_DEPTH)
 }
 
 /// Adds `term` to what `total` holds.

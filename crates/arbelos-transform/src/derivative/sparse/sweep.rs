@@ -150,7 +150,7 @@ impl Sweep<'_> {
     ) -> Option<Change> {
         let (b, at) = (self.b, |id: Id| values[id.index()]);
         Some(match f.node(id) {
-            Node::Op(op, operands) => {
+            Node::Op(..) => {
                 let lists = f.operands(id).iter().map(|id| changes[id.index()].tangents());
                 let is_crowded = |count: usize| count > self.max_directions;
                 if is_crowded(lists.clone().map(<[_]>::len).sum())
@@ -158,8 +158,8 @@ impl Sweep<'_> {
                 {
                     f.operands(id).iter().for_each(|id| _ = self.vertex(&mut changes[id.index()]));
                 }
-                let (of, mut total) = (|k: usize| changes[operands[k].index()].tangents(), vec![]);
-                through_op(b, op, operands.map(at), at(id), of, &mut total, &mut vec![]);
+                let (of, mut total) = (|id: Id| changes[id.index()].tangents(), vec![]);
+                through_op(b, f, id, values, of, &mut total, &mut vec![]);
                 Change::of(total)
             }
             Node::Check(_, [value, _]) => changes[value.index()].clone(),

@@ -1,0 +1,106 @@
+//! Roots and differential equations over single arrays. Trees are left to Python.
+
+use std::sync::Arc;
+
+use arbelos_array::{Pattern, Sparse};
+use arbelos_ir::ErrorKind;
+use arbelos_solve::Newton;
+use arbelos_solve::ode::{self, Equation, Event, Field, Mass, Scheme, Settings};
+use pyo3::prelude::*;
+
+use crate::Object;
+use crate::errors::{Outcome, raise};
+use crate::operand::Operand;
+use crate::traced::TracedArray;
+use crate::transforms::one;
+
+#[pyfunction]
+pub(crate) fn root(
+    start: Operand,
+    tolerance: Option<f64>,
+    max_iterations: Option<usize>,
+    residual: &Object,
+) -> Outcome<TracedArray> {
+    let mut newton = Newton::default();
+    newton.tolerance = tolerance.unwrap_or(newton.tolerance);
+    newton.max_iterations = max_iterations.unwrap_or(newton.max_iterations);
+    Ok(TracedArray::value(arbelos_solve::root(&start.0, newton, |x| one(residual, vec![x]))?))
+}
+
+/// Refuses the name of a scheme that `discretize` does not know.
+#[pyfunction]
+pub(crate) fn check_scheme(scheme: &str) -> Outcome<()> {
+    Ok(scheme.parse::<Scheme>().map(drop)?)
+}
+
+/// `state` is the time, `x` and the duration.
+#[pyfunction]
+pub(crate) fn discretize(
+    scheme: &str,
+    state: [Operand; 3],
+    count: usize,
+    rate: Object,
+) -> Outcome<TracedArray> {
+    let state = state.each_ref().map(|operand| &operand.0);
+    Ok(TracedArray::value(ode::discretize(scheme.parse()?, field(rate), state, count)?))
+}
+
+fn field(function: Object) -> Field {
+    Box::new(move |t, x| one(&function, vec![t, x]))
+}
+
+/// A method and its tolerances, which have been checked.
+#[pyclass(frozen, module = "arbelos._core")]
+pub(crate) struct Integrator(Settings);
+
+#[pymethods]
+impl Integrator {
+    #[new]
+    fn new(method: &str, atol: Vec<f64>, rtol: f64) -> Outcome<Integrator> {
+        let settings = Settings { method: method.parse()?, atol, rtol };
+        settings.check()?;
+        Ok(Integrator(settings))
+    }
+
+    /// `problem` is the first time, the last and the initial state. A sparse mass matrix comes with
+    /// the row and the column of each entry, in order.
+    fn record(
+        &self,
+        rate: Object,
+        problem: [Operand; 3],
+        outputs: Option<Operand>,
+        mass: Option<(Operand, Option<Vec<(u32, u32)>>)>,
+        events: Vec<(Object, i8, Option<Object>)>,
+    ) -> Outcome<TracedArray> {
+        let [first, last, start] = problem.each_ref().map(|operand| &operand.0);
+        let n = start.size();
+        let mass = match mass {
+            None => None,
+            Some((values, None)) => Some(Mass::Dense(values.0)),
+            Some((values, Some(entries))) => {
+                let is_inside = entries.iter().all(|&(row, column)| (row.max(column) as usize) < n);
+                if !is_inside
+                    || !entries.is_sorted_by(|a, b| a < b)
+                    || entries.len() != values.0.size()
+                {
+                    return raise(
+                        ErrorKind::Signature,
+                        format!("for {n} states, mass must have the shape ({n}, {n})"),
+                    );
+                }
+                Some(Mass::Sparse(Sparse {
+                    pattern: Arc::new(Pattern::new([n, n], entries.into_iter())),
+                    values: values.0,
+                }))
+            }
+        };
+        let events = events.into_iter().map(|(condition, direction, reset)| Event {
+            condition: field(condition),
+            direction,
+            reset: reset.map(field),
+        });
+        let equation = Equation { rate: field(rate), mass, events: events.collect() };
+        let outputs = outputs.as_ref().map(|times| &times.0);
+        Ok(TracedArray::value(ode::odeint(equation, &self.0, [first, last], start, outputs)?))
+    }
+}

@@ -1,0 +1,267 @@
+//! Nonlinear programs over flat vectors. Trees and results are left to Python.
+
+use std::sync::Arc;
+
+use arbelos_array::{Array, Spec};
+use arbelos_ir::{Buffer, ErrorKind, Poll, Result};
+use arbelos_solve::nlp::{
+    self, Ipopt, Iterate, Monitor, OptionValue, Quadratic, Quantity, Request, Solution, Status,
+    TracedRequest,
+};
+use numpy::PyArray1;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyString};
+
+use crate::Object;
+use crate::errors::{Outcome, carry, raise};
+use crate::ndarray::{Form, Vector, from_buffer, from_pattern, vector};
+use crate::operand::{Leaf, Operand, arrays, concrete};
+use crate::signals::watching;
+use crate::traced::TracedArray;
+use crate::transforms::{one, values};
+
+/// The calls and the seconds of the whole solve, and then of each quantity.
+type Timings = [(u64, f64); 6];
+
+/// `x`, `lam_g`, `lam_x` and the constraints; the objective; the status, its message and whether it
+/// is a success; the iterations; the timings.
+type End<V> = ([V; 4], f64, (i32, String, bool), usize, Timings);
+
+#[pyclass(frozen, module = "arbelos._core")]
+pub(crate) struct Solver(Arc<dyn nlp::Solver>);
+
+/// A Python function of a problem, its parameters, and the start and the four bounds.
+struct Foreign(String, Py<PyAny>);
+
+impl nlp::Solver for Foreign {
+    fn describe(&self) -> String {
+        format!("scipy {}", self.0)
+    }
+
+    fn solve(
+        &self,
+        problem: &Arc<nlp::Problem>,
+        request: &Request,
+        _: Option<Monitor>,
+        _: Poll,
+    ) -> Result<Solution> {
+        let call = |py: Python| -> Outcome<End<Vector>> {
+            let param = |(spec, param): (&Spec, &Buffer)| from_buffer(py, spec, param.clone());
+            let params: Vec<Object> =
+                problem.params().iter().zip(request.params).map(param).collect::<Outcome<_>>()?;
+            let vectors =
+                [request.start].into_iter().chain(request.bounds).chain(request.constraint_bounds);
+            let vectors: Vec<_> =
+                vectors.map(|numbers| PyArray1::from_slice(py, numbers)).collect();
+            let problem = Problem { inner: problem.clone(), captured: Vec::new() };
+            Ok(self.1.bind(py).call1((problem, params, vectors))?.extract()?)
+        };
+        let ([x, lam_g, lam_x, constraints], objective, (status, message, _), iterations, timings) =
+            Python::attach(|py| carry(|| call(py)))?;
+        let mut end = Solution::new([x.0, lam_g.0, lam_x.0], Status(status), iterations);
+        (end.objective, end.constraints, end.message) = (objective, constraints.0, message);
+        let all = &mut end.statistics;
+        let parts = [
+            &mut all.total,
+            &mut all.objective,
+            &mut all.gradient,
+            &mut all.constraints,
+            &mut all.jacobian,
+            &mut all.hessian,
+        ];
+        parts
+            .into_iter()
+            .zip(timings)
+            .for_each(|(part, timing)| (part.calls, part.seconds) = timing);
+        Ok(end)
+    }
+}
+
+#[pymethods]
+impl Solver {
+    #[staticmethod]
+    fn ipopt(is_library: bool, options: Vec<(String, Object)>) -> Outcome<Solver> {
+        let mut solver = if is_library { Ipopt::library()? } else { Ipopt::embedded() };
+        for (name, value) in options {
+            let value: OptionValue = if let Ok(truth) = value.cast::<PyBool>() {
+                truth.is_true().into()
+            } else if let (false, Ok(number)) =
+                (value.is_instance_of::<PyString>(), value.extract::<f64>())
+            {
+                number.into()
+            } else {
+                OptionValue::Text(value.str()?.extract()?)
+            };
+            solver = solver.option(&name, value)?;
+        }
+        Ok(Solver(Arc::new(solver)))
+    }
+
+    #[staticmethod]
+    fn quadratic(max_iterations: Option<u32>, tolerance: Option<f64>, is_verbose: bool) -> Solver {
+        let mut solver = Quadratic::default();
+        solver.max_iterations = max_iterations.unwrap_or(solver.max_iterations);
+        (solver.tolerance, solver.is_verbose) = (tolerance.unwrap_or(solver.tolerance), is_verbose);
+        Solver(Arc::new(solver))
+    }
+
+    #[staticmethod]
+    fn foreign(name: String, solve: Py<PyAny>) -> Solver {
+        Solver(Arc::new(Foreign(name, solve)))
+    }
+
+    /// A status in plain words.
+    #[staticmethod]
+    fn message(status: i32) -> &'static str {
+        Status(status).message()
+    }
+}
+
+/// The numbers in captured arrays, for a solve that runs now.
+pub(crate) fn evaluated(captured: &[Array]) -> Outcome<Vec<Buffer<'static>>> {
+    let evaluate = |array: &Array| match array.evaluate()? {
+        Some(numbers) => Ok(numbers),
+        None => raise(
+            ErrorKind::Trace,
+            "a solve outside a compiled function reads a traced value.\nPass numbers instead.",
+        ),
+    };
+    captured.iter().map(evaluate).collect()
+}
+
+#[pyclass(frozen, module = "arbelos._core")]
+pub(crate) struct Problem {
+    inner: Arc<nlp::Problem>,
+    captured: Vec<Array>,
+}
+
+#[pymethods]
+impl Problem {
+    /// Both functions take a list of the variables and then of stand-ins for `args`.
+    #[new]
+    fn new(
+        variables: usize,
+        args: Vec<Object>,
+        objective: &Object,
+        constraints: &Object,
+    ) -> Outcome<Problem> {
+        let spec = |arg: &Object| {
+            let leaf = Leaf::of(arg)?;
+            let (shape, dtype, form) = leaf.describe();
+            Ok(Spec { weak: form == Form::Weak, ..Spec::new(shape, dtype) })
+        };
+        let args: Vec<Spec> = args.iter().map(spec).collect::<Outcome<_>>()?;
+        let (inner, captured) = nlp::Problem::new(
+            variables,
+            &args,
+            |args| one(objective, args),
+            |args| one(constraints, args),
+        )?;
+        Ok(Problem { inner, captured })
+    }
+
+    /// Where each row starts and the entries' columns, of the Jacobian or the Hessian's lower triangle.
+    fn pattern<'py>(&self, py: Python<'py>, is_hessian: bool) -> Outcome<[Object<'py>; 2]> {
+        Ok(from_pattern(
+            py,
+            if is_hessian { self.inner.hessian_pattern()? } else { self.inner.jacobian_pattern() },
+        ))
+    }
+
+    /// The objective, its gradient, the constraints, their Jacobian or the Hessian, by its number.
+    fn evaluate<'py>(
+        &self,
+        py: Python<'py>,
+        quantity: usize,
+        variables: Vec<Vector>,
+        params: Vec<Object>,
+    ) -> Outcome<Object<'py>> {
+        use Quantity::*;
+        let quantity = [Objective, Gradient, Constraints, Jacobian, Hessian][quantity.min(4)];
+        let (params, variables) =
+            (concrete(&params)?, variables.iter().map(|x| &x.0[..]).collect::<Vec<_>>());
+        let params: Vec<Buffer> = params.iter().map(|param| param.buffer()).collect();
+        Ok(vector(py, watching(|poll| self.inner.evaluate(quantity, &variables, &params, poll))?))
+    }
+
+    /// `vectors` are the start, the four bounds, and any multipliers. `monitor` takes the iteration,
+    /// `x`, the objective, both infeasibilities and the barrier, and returns whether to go on.
+    fn solve<'py>(
+        &self,
+        py: Python<'py>,
+        solver: &Solver,
+        params: Vec<Object>,
+        vectors: Vec<Vector>,
+        monitor: Option<Py<PyAny>>,
+    ) -> Outcome<End<Object<'py>>> {
+        let given = concrete(&params)?;
+        let params: Vec<Buffer> =
+            given.iter().map(|param| param.buffer()).chain(evaluated(&self.captured)?).collect();
+        let at = |k: usize| vectors.get(k).map_or(&[][..], |vector| &vector.0);
+        let request = Request {
+            start: at(0),
+            params: &params,
+            bounds: [at(1), at(2)],
+            constraint_bounds: [at(3), at(4)],
+            multipliers: (vectors.len() > 5).then(|| [at(5), at(6)]),
+        };
+        let mut monitor = monitor.map(|monitor| {
+            move |now: &Iterate| {
+                Python::attach(|py| {
+                    let measures = (
+                        now.objective,
+                        now.primal_infeasibility,
+                        now.dual_infeasibility,
+                        now.barrier,
+                    );
+                    let args = (now.iteration, PyArray1::from_slice(py, now.x), measures);
+                    carry(|| Ok(monitor.bind(py).call1(args)?.is_truthy()?))
+                })
+            }
+        });
+        let end = py.detach(|| {
+            let monitor = monitor.as_mut().map(|monitor| monitor as Monitor);
+            watching(|poll| self.inner.solve(&*solver.0, &request, monitor, poll))
+        })?;
+        let all = end.statistics;
+        let timings =
+            [all.total, all.objective, all.gradient, all.constraints, all.jacobian, all.hessian];
+        Ok((
+            [end.x, end.lam_g, end.lam_x, end.constraints].map(|numbers| vector(py, numbers)),
+            end.objective,
+            (end.status.0, end.message, end.status.is_success()),
+            end.iterations,
+            timings.map(|timing| (timing.calls, timing.seconds)),
+        ))
+    }
+
+    /// As `solve`, in the open trace. Returns `x`, the objective, the constraints, `lam_g`, `lam_x`,
+    /// the success, the status and the iterations.
+    fn record(
+        &self,
+        solver: &Solver,
+        params: Vec<Operand>,
+        vectors: Vec<Operand>,
+        must_succeed: bool,
+    ) -> Outcome<Vec<TracedArray>> {
+        let mut vectors = arrays(vectors);
+        let multipliers = vectors.split_off(vectors.len().min(5)).try_into().ok();
+        let Ok([start, a, b, c, d]) = <[Array; 5]>::try_from(vectors) else {
+            return raise(ErrorKind::Type, "expected a start and four bounds");
+        };
+        let params = [arrays(params), self.captured.clone()].concat();
+        let request =
+            TracedRequest { start, params, bounds: [a, b], constraint_bounds: [c, d], multipliers };
+        let end = self.inner.record(solver.0.clone(), request, must_succeed)?;
+        Ok(values(vec![
+            end.x,
+            end.objective,
+            end.constraints,
+            end.lam_g,
+            end.lam_x,
+            end.success,
+            end.status,
+            end.iterations,
+        ]))
+    }
+}

@@ -1,0 +1,155 @@
+//! The linear model of the residuals, and its least point within a radius.
+//!
+//! Neither form squares the Jacobian, which would lose half the digits.
+
+use std::cell::Cell;
+
+use arbelos_array::Pattern;
+use arbelos_dense::Failure;
+use arbelos_ir::{Buffer, Element, Fault, Poll, Result};
+
+use crate::factors::{Symmetric, largest};
+
+pub(super) fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+pub(super) fn norm(x: &[f64]) -> f64 {
+    let size = largest(x);
+    if size > 0.0 { size * x.iter().map(|x| (x / size).powi(2)).sum::<f64>().sqrt() } else { size }
+}
+
+enum Form {
+    /// The singular values, the right vectors by rows, and the residuals along the left ones.
+    Dense { values: Vec<f64>, right: Vec<f64>, along: Vec<f64> },
+    /// The matrix `[[I, J], [Jᵀ, -damping]]`, the entries of `J`, and the residuals.
+    Sparse { factors: Symmetric, entries: Vec<f64>, residuals: Vec<f64> },
+}
+
+pub(super) struct Model<'m> {
+    pattern: &'m Pattern,
+    form: Form,
+    /// The damping of the last step, from which the next search starts.
+    damping: f64,
+}
+
+impl<'m> Model<'m> {
+    pub fn new(pattern: &'m Pattern, is_dense: bool) -> Model<'m> {
+        let ([m, n], [a, b, c]) = (pattern.shape(), Default::default());
+        let entries =
+            pattern.entries().zip(0..).map(|((row, column), k)| (m as u32 + column, row, k));
+        let form = match is_dense {
+            true => Form::Dense { values: a, right: b, along: c },
+            false => {
+                Form::Sparse { factors: Symmetric::new(m + n, entries), entries: a, residuals: b }
+            }
+        };
+        Model { pattern, form, damping: 0.0 }
+    }
+
+    /// Takes a new Jacobian, without the columns of the variables that are held.
+    pub fn update(
+        &mut self,
+        jacobian: &[f64],
+        is_held: &[bool],
+        found: &[f64],
+        poll: Poll,
+    ) -> Result<()> {
+        let [m, n] = self.pattern.shape();
+        let free = self
+            .pattern
+            .entries()
+            .zip(jacobian)
+            .map(|(at, &x)| (at, if is_held[at.1 as usize] { 0.0 } else { x }));
+        match &mut self.form {
+            Form::Sparse { entries, residuals, .. } => {
+                (*entries, *residuals) = (free.map(|entry| entry.1).collect(), found.to_vec())
+            }
+            Form::Dense { values, right, along } => {
+                let (len, reason) = (m.max(n) * n, Cell::new(None));
+                let blank = || {
+                    bytemuck::try_zeroed_vec::<f64>(len)
+                        .map_err(|()| Buffer::out_of_memory(Element::F64, len))
+                };
+                let (mut matrix, mut left) = (blank()?, blank()?);
+                free.for_each(|((row, column), x)| matrix[row as usize * n + column as usize] = x);
+                (*values, *right, *along) = (vec![0.0; n], vec![0.0; n * n], vec![0.0; n]);
+                let watch = || {
+                    poll().map_err(|error| {
+                        reason.set(Some(error));
+                        Failure::Stopped
+                    })
+                };
+                arbelos_dense::svd(&matrix, values, Some([&mut left, right]), &watch).map_err(
+                    |failure| match failure {
+                        Failure::Memory => Buffer::out_of_memory(Element::F64, len),
+                        _ => reason.take().unwrap_or(Fault::Unconverged.into()),
+                    },
+                )?;
+                for (row, residual) in left.chunks(n).zip(found) {
+                    along.iter_mut().zip(row).for_each(|(sum, left)| *sum += left * residual);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The step `p` with this damping, and `pᵀ (JᵀJ + damping)⁻¹ p`.
+    fn damped(&mut self, damping: f64) -> (Vec<f64>, f64) {
+        let [m, n] = self.pattern.shape();
+        match &mut self.form {
+            Form::Dense { values, right, along } => {
+                let inverse = |s: f64| {
+                    if s > f64::EPSILON * values[0] || damping > 0.0 {
+                        1.0 / (s * s + damping)
+                    } else {
+                        0.0
+                    }
+                };
+                let parts: Vec<f64> =
+                    values.iter().zip(along).map(|(&s, r)| -s * *r * inverse(s)).collect();
+                let curvature =
+                    values.iter().zip(&parts).map(|(&s, part)| part * part * inverse(s)).sum();
+                (right.chunks(n).map(|row| dot(row, &parts)).collect(), curvature)
+            }
+            Form::Sparse { factors, entries, residuals } => {
+                // Both blocks are scaled to the size of the entries, so that the pivots are alike.
+                let size = largest(entries).max(f64::MIN_POSITIVE);
+                let corner = -(damping / size).max(1e-15 * size);
+                factors.factor(entries, |k| if k < m { size } else { corner });
+                let mut rhs: Vec<f64> = residuals.iter().map(|r| -r).chain(vec![0.0; n]).collect();
+                let step = factors.solve(&rhs).split_off(m);
+                rhs[..m].fill(0.0);
+                rhs[m..].iter_mut().zip(&step).for_each(|(rhs, step)| *rhs = -step / size);
+                let curvature = dot(&step, &factors.solve(&rhs)[m..]);
+                (step, curvature)
+            }
+        }
+    }
+
+    /// The best step of about `radius` or less, and whether it is the undamped one. The damping is
+    /// found by Newton's method on the reciprocal of the step's length, as Moré does.
+    pub fn step(&mut self, radius: f64, slope: f64) -> (Vec<f64>, bool) {
+        const MAX_ROUNDS: usize = 30;
+        let (mut step, _) = self.damped(0.0);
+        if norm(&step) <= radius {
+            return (step, true);
+        }
+        let (mut low, mut high) = (0.0, slope / radius);
+        for _ in 0..MAX_ROUNDS {
+            if !(self.damping > low && self.damping < high) {
+                self.damping = f64::max(1e-3 * high, (low * high).sqrt());
+            }
+            let curvature;
+            (step, curvature) = self.damped(self.damping);
+            let length = norm(&step);
+            if (length - radius).abs() < 0.01 * radius {
+                break;
+            }
+            *(if length < radius { &mut high } else { &mut low }) = self.damping;
+            self.damping += (length / radius - 1.0) * length * length / curvature;
+        }
+        let scale = (radius / norm(&step)).min(1.0);
+        (step.into_iter().map(|x| x * scale).collect(), false)
+    }
+}

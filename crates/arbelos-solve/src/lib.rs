@@ -1,0 +1,31 @@
+//! Solvers as steps of a program: optimisation, fitting, roots and differential equations.
+//!
+//! A solver runs natively on compiled functions of the model (`program`), or where it is small is
+//! itself traced, so that it runs across lanes. Either way its derivative is a rule in array code,
+//! from what defines its solution. No iteration is differentiated.
+//!
+//! ```
+//! use arbelos_array::{Array, Dtype, Spec, Ufunc, trace};
+//! use arbelos_ir::{Value, interpret};
+//! use arbelos_solve::{Newton, root};
+//!
+//! let square_root = trace(&[Spec::new(&[], Dtype::F64)], |a| {
+//!     let excess = |x: Array| Ufunc::Subtract.apply(&[&Ufunc::Square.apply(&[&x])?, &a[0]]);
+//!     Ok(vec![root(&Array::float(1.0)?, Newton::default(), excess)?])
+//! })?;
+//! let found = interpret(square_root.function(), vec![Value::from(9.0)], &|| Ok(()))?;
+//! assert_eq!(found[0].bits(), 3f64.to_bits());
+//! # Ok::<(), arbelos_ir::Error>(())
+//! ```
+
+mod algebra;
+mod factors;
+pub mod least_squares;
+mod linear;
+pub mod nlp;
+pub mod ode;
+mod panics;
+mod program;
+mod root;
+
+pub use root::{Newton, root};

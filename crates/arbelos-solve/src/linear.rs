@@ -1,0 +1,165 @@
+//! Linear systems as steps, with derivatives of any order.
+
+use std::sync::{Arc, Mutex};
+
+use arbelos_array::{
+    Array, Pattern, Sparse, jacobian, linalg, solver, sparse_jacobian, with_tangents,
+    with_transpose,
+};
+use arbelos_ir::{Result, fail};
+
+use crate::algebra::{formula, zeros};
+use crate::factors::{General, Symmetric, largest, multiply};
+use crate::program::{buffer, lock, numbers};
+
+/// A system of up to this many unknowns is solved inside the kernel.
+const MAX_SMALL: usize = 16;
+
+/// What is known of a matrix, and so what it means if it is singular.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    /// It may be singular, and then the solution is not finite.
+    Trial,
+    Regular,
+    /// It is symmetric, and singular only in ways that leave the system a solution.
+    Optimality,
+}
+
+enum Factors {
+    General(Box<General>),
+    Symmetric(Symmetric),
+}
+
+/// The systems of one pattern. Many right-hand sides in a row cost one factorisation.
+struct Systems {
+    pattern: Arc<Pattern>,
+    kind: Kind,
+    idle: Mutex<Vec<(Vec<f64>, Factors)>>,
+}
+
+impl Systems {
+    fn new(pattern: Arc<Pattern>, kind: Kind) -> Arc<Systems> {
+        Arc::new(Systems { pattern, kind, idle: Mutex::default() })
+    }
+
+    fn run(&self, values: Vec<f64>, rhs: Vec<f64>) -> Result<Vec<f64>> {
+        let idle = lock(&self.idle).pop();
+        let is_current = idle.as_ref().is_some_and(|(factored, _)| *factored == values);
+        let mut factors = match (idle, self.kind) {
+            (Some((_, factors)), _) => factors,
+            (None, Kind::Optimality) => Factors::Symmetric(Symmetric::of(&self.pattern)),
+            (None, _) => Factors::General(Box::new(General::new(&self.pattern)?)),
+        };
+        let mut x = rhs.clone();
+        let is_solved = match &mut factors {
+            Factors::General(factors) => {
+                if !is_current {
+                    factors.factor(&values);
+                }
+                factors.solve(&mut x);
+                largest(&x).is_finite()
+            }
+            Factors::Symmetric(factors) => {
+                if !is_current && factors.factor(&values, |_| 0.0).is_none() {
+                    // Redundant constraints leave zeros there. Refinement undoes the shift.
+                    factors.factor(&values, |_| -1e-10 * largest(&values));
+                }
+                self.refine(factors, &values, &rhs, &mut x)
+            }
+        };
+        lock(&self.idle).push((values, factors));
+        match self.kind {
+            _ if is_solved || !largest(&rhs).is_finite() => Ok(x),
+            Kind::Trial => Ok(x),
+            Kind::Regular => fail!(LinAlg, "Singular matrix"),
+            Kind::Optimality => {
+                fail!(
+                    Solver,
+                    "the solution has no derivative: its optimality conditions are singular"
+                )
+            }
+        }
+    }
+
+    fn refine(&self, factors: &Symmetric, values: &[f64], rhs: &[f64], x: &mut [f64]) -> bool {
+        const MAX_ROUNDS: usize = 10;
+        let mut residual = rhs.to_vec();
+        x.fill(0.0);
+        for _ in 0..MAX_ROUNDS {
+            x.iter_mut().zip(factors.solve(&residual)).for_each(|(x, step)| *x += step);
+            multiply(&self.pattern, values, x, &mut residual);
+            residual.iter_mut().zip(rhs).for_each(|(product, rhs)| *product = rhs - *product);
+            if largest(&residual) <= 1e-13 * largest(rhs) {
+                break;
+            }
+        }
+        largest(&residual) <= 1e-6 * largest(rhs)
+    }
+
+    fn record(self: &Arc<Self>, values: &Array, rhs: &Array) -> Result<Array> {
+        let [native, rule, transposed] = [self; 3].map(Arc::clone);
+        let description = format!("sparse_solve {:?}", self.kind);
+        let run = |args: &[Array]| {
+            solver(description, args, &[args[1].spec()], move |args, _| {
+                Ok(vec![buffer(native.run(numbers(&args[0]), numbers(&args[1]))?)])
+            })
+        };
+        let tangent = move |args: &[Array], x: &[Array], tangents: &[Option<Array>]| {
+            let mut rhs = tangents[1].clone().map_or_else(|| zeros(x[0].shape()), Ok)?;
+            if let Some(values) = tangents[0].clone() {
+                let moved = Sparse { pattern: rule.pattern.clone(), values }.multiply(&x[0])?;
+                rhs = formula([&rhs, &moved], |[rhs, moved]| rhs - moved)?;
+            }
+            Ok(vec![rule.record(&args[0], &rhs)?])
+        };
+        let transpose = move |values: &[Array], cotangent: &[Array]| {
+            let matrix = Sparse { pattern: transposed.pattern.clone(), values: values[0].clone() };
+            Ok(vec![match transposed.kind {
+                Kind::Optimality => transposed.record(&values[0], &cotangent[0])?,
+                kind => solve(&matrix.transposed()?, kind, &cotangent[0])?,
+            }])
+        };
+        let body = |values: &[Array], rhs: &[Array]| {
+            with_tangents("sparse_solve", &[values, rhs].concat(), run, tangent)
+        };
+        let args = [values, rhs].map(std::slice::from_ref);
+        Ok(with_transpose("linear_solve", args, body, transpose)?.swap_remove(0))
+    }
+}
+
+/// The vector that `matrix` takes to `rhs`.
+pub(crate) fn solve(matrix: &Sparse, kind: Kind, rhs: &Array) -> Result<Array> {
+    Systems::new(matrix.pattern.clone(), kind).record(&matrix.values, rhs)
+}
+
+/// Whether a square matrix is better factorised with all its entries.
+pub(crate) fn is_dense(pattern: &Pattern) -> bool {
+    let n = pattern.shape()[0];
+    n <= MAX_SMALL || pattern.columns().len() > n * n / 4
+}
+
+/// The vector that the Jacobian of `f` at the vector `x` takes to `rhs`.
+pub(crate) fn solve_linearised(
+    x: &Array,
+    f: impl FnOnce(Array) -> Result<Array>,
+    kind: Kind,
+    rhs: &Array,
+) -> Result<Array> {
+    let dense = if x.size() <= MAX_SMALL {
+        jacobian(x, false, f)?
+    } else {
+        let matrix = sparse_jacobian(x, f)?;
+        if !is_dense(&matrix.pattern) {
+            return solve(&matrix, kind, rhs);
+        }
+        matrix.dense()?
+    };
+    if kind != Kind::Trial {
+        return linalg::solve(&dense, rhs);
+    }
+    // An infinite slope would give a step of zero, as if at a root.
+    let slope = crate::algebra::largest(&dense)?;
+    formula([&linalg::solve_unchecked(&dense, rhs)?, &slope], |[step, slope]| {
+        slope.lt(f64::INFINITY).select(step, f64::NAN)
+    })
+}

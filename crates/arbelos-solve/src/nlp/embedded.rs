@@ -1,0 +1,228 @@
+//! Driving POUNCE, the embedded implementation of Ipopt's algorithm.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use arbelos_ir::{Result, fail};
+use pounce_rs::pounce_algorithm::application::{
+    default_backend_factory, feral_config_from_options, ma57_config_from_options,
+};
+use pounce_rs::pounce_algorithm::batch::install_serial_feral_backend;
+use pounce_rs::pounce_common::reg_options::RegisteredOptions;
+use pounce_rs::pounce_restoration::resto_alg_builder::RestoAlgorithmBuilder;
+use pounce_rs::pounce_restoration::resto_inner_solver::make_default_restoration_factory_provider;
+use pounce_rs::{
+    AlgorithmMode, BoundsInfo, IndexStyle, IpoptApplication, IpoptCq, IpoptData, IterStats,
+    NlpInfo, SparsityRequest, StartingPoint, TNLP,
+};
+
+use super::evaluator::Evaluator;
+use super::ipopt::{OptionValue, Options, multipliers, write_structure};
+use super::{Quantity, Solution, Status};
+
+/// Each of these has a failed solve start again unasked, beyond the user's limits.
+pub(super) const RETRIES: [&str; 9] = [
+    "mu_strategy_fallback",
+    "dual_divergence_retry",
+    "solve_quality_audit",
+    "square_system_recovery",
+    "feral_infeasibility_scaling_retry",
+    "feral_increase_quality_retry",
+    "infeasibility_mu_strategy_retry",
+    "infeasibility_perturbed_start_retry",
+    "infeasibility_saddle_escape_retry",
+];
+
+thread_local! {
+    /// The last solve's application, since registering its options takes as long as a small solve.
+    static LAST: Cell<Option<Box<IpoptApplication>>> = const { Cell::new(None) };
+}
+
+fn application() -> Box<IpoptApplication> {
+    LAST.take().unwrap_or_else(|| Box::new(IpoptApplication::new()))
+}
+
+/// The names, types and ranges of the options.
+pub(super) fn registry() -> Rc<RegisteredOptions> {
+    let application = application();
+    let registry = application.registered_options().clone();
+    LAST.set(Some(application));
+    registry
+}
+
+fn configure(application: &mut IpoptApplication, options: &Options) -> Result<()> {
+    application.options_mut().clear();
+    for (name, value) in options {
+        let list = application.options_mut();
+        let outcome = match value {
+            // MUMPS is Ipopt's default, which many programs spell out. Ours takes its place.
+            OptionValue::Text(text) if name == "linear_solver" && text == "mumps" => continue,
+            OptionValue::Text(text) => list.set_string_value(name, text, true, false),
+            OptionValue::Number(number) => list.set_numeric_value(name, *number, true, false),
+            OptionValue::Integer(number) => list.set_integer_value(name, *number, true, false),
+        };
+        if let Err(error) = outcome {
+            fail!(Value, "the option {name} was refused: {error}");
+        }
+    }
+    let refusal = (application
+        .unimplemented_linear_solver()
+        .map(|name| format!("it has no linear solver {name}")))
+    .or_else(|| application.unimplemented_option_refusal())
+    .or_else(|| application.unimplemented_option_value_refusal())
+    .or_else(|| application.unhonored_option_file_name())
+    .or_else(|| {
+        options
+            .iter()
+            .find(|option| option.0 == "output_file")
+            .map(|_| "it writes no output_file".into())
+    });
+    if let Some(refusal) = refusal {
+        fail!(Value, "the embedded solver refuses its options, which libipopt may take: {refusal}");
+    }
+    // Left to itself, each linear solver would start a pool of threads.
+    install_serial_feral_backend(application);
+    let mut feral = feral_config_from_options(application.options());
+    feral.parallel = Some(false);
+    let ma57 = ma57_config_from_options(application.options(), "resto.");
+    application.set_restoration_factory_provider(make_default_restoration_factory_provider(
+        RestoAlgorithmBuilder::new(),
+        application.algorithm_builder_from_options(),
+        move || {
+            let (feral, ma57) = (feral.clone(), ma57.clone());
+            Box::new(move || default_backend_factory(feral.clone(), ma57.clone()))
+        },
+    ));
+    Ok(())
+}
+
+pub(super) fn solve(evaluator: &mut Evaluator, options: Options) -> Result<Solution> {
+    let mut application = application();
+    configure(&mut application, &options)?;
+    let [lam_g, lam_x, _] = multipliers(evaluator.request);
+    let found = [evaluator.request.start.to_vec(), lam_g, lam_x];
+    let model = Rc::new(RefCell::new(Model { evaluator: (&raw mut *evaluator).cast(), found }));
+    let status = application.optimize_tnlp(model.clone());
+    let iterations = application.statistics().iteration_count.max(0) as usize;
+    LAST.set(Some(application));
+    let mut model = model.borrow_mut();
+    model.evaluator = std::ptr::null_mut();
+    Ok(Solution::new(std::mem::take(&mut model.found), Status(status.as_int()), iterations))
+}
+
+struct Model {
+    /// POUNCE wants a model that borrows nothing. This is null once the solve is over.
+    evaluator: *mut Evaluator<'static, 'static>,
+    found: [Vec<f64>; 3],
+}
+
+impl Model {
+    fn evaluator(&mut self) -> &mut Evaluator<'static, 'static> {
+        // SAFETY: `solve` holds the evaluator and leaves it alone for as long as the pointer is set,
+        // and nothing that it borrows is kept from here.
+        unsafe { self.evaluator.as_mut() }.expect("the solve is running")
+    }
+}
+
+impl TNLP for Model {
+    fn get_nlp_info(&mut self) -> Option<NlpInfo> {
+        let evaluator = self.evaluator();
+        let [m, n] = evaluator.jacobian.shape().map(i32::try_from);
+        Some(NlpInfo {
+            n: n.ok()?,
+            m: m.ok()?,
+            nnz_jac_g: evaluator.jacobian.columns().len() as i32,
+            nnz_h_lag: evaluator.hessian.map_or(0, |pattern| pattern.columns().len() as i32),
+            index_style: IndexStyle::C,
+        })
+    }
+
+    fn get_bounds_info(&mut self, bounds: BoundsInfo) -> bool {
+        let request = self.evaluator().request;
+        let given = request.bounds.into_iter().chain(request.constraint_bounds);
+        let wanted = [bounds.x_l, bounds.x_u, bounds.g_l, bounds.g_u];
+        wanted.into_iter().zip(given).for_each(|(to, from)| to.copy_from_slice(from));
+        true
+    }
+
+    fn get_starting_point(&mut self, start: StartingPoint) -> bool {
+        let request = self.evaluator().request;
+        if start.init_x {
+            start.x.copy_from_slice(request.start);
+        }
+        if start.init_z || start.init_lambda {
+            for (to, from) in
+                [start.lambda, start.z_l, start.z_u].into_iter().zip(multipliers(request))
+            {
+                to.iter_mut().zip(from).for_each(|(to, from)| *to = from);
+            }
+        }
+        true
+    }
+
+    fn eval_f(&mut self, x: &[f64], _: bool) -> Option<f64> {
+        let mut value = [0.0];
+        self.evaluator().evaluate(Quantity::Objective, &[x], &mut value).then_some(value[0])
+    }
+
+    fn eval_grad_f(&mut self, x: &[f64], _: bool, gradient: &mut [f64]) -> bool {
+        self.evaluator().evaluate(Quantity::Gradient, &[x], gradient)
+    }
+
+    fn eval_g(&mut self, x: &[f64], _: bool, values: &mut [f64]) -> bool {
+        self.evaluator().evaluate(Quantity::Constraints, &[x], values)
+    }
+
+    fn eval_jac_g(&mut self, x: Option<&[f64]>, _: bool, request: SparsityRequest) -> bool {
+        let evaluator = self.evaluator();
+        match request {
+            SparsityRequest::Structure { irow, jcol } => {
+                write_structure(evaluator.jacobian, irow, jcol);
+                true
+            }
+            SparsityRequest::Values { values } => {
+                x.is_some_and(|x| evaluator.evaluate(Quantity::Jacobian, &[x], values))
+            }
+        }
+    }
+
+    fn eval_h(
+        &mut self,
+        x: Option<&[f64]>,
+        _: bool,
+        factor: f64,
+        lambda: Option<&[f64]>,
+        _: bool,
+        request: SparsityRequest,
+    ) -> bool {
+        let evaluator = self.evaluator();
+        match request {
+            SparsityRequest::Structure { irow, jcol } => {
+                evaluator.hessian.map(|pattern| write_structure(pattern, irow, jcol)).is_some()
+            }
+            SparsityRequest::Values { values } => x.is_some_and(|x| {
+                evaluator.evaluate(
+                    Quantity::Hessian,
+                    &[x, &[factor], lambda.unwrap_or_default()],
+                    values,
+                )
+            }),
+        }
+    }
+
+    fn intermediate_callback(&mut self, stats: IterStats, _: &IpoptData, _: &IpoptCq) -> bool {
+        let is_restoring = !matches!(stats.mode, AlgorithmMode::RegularMode);
+        let measures = [stats.obj_value, stats.inf_pr, stats.inf_du, stats.mu];
+        self.evaluator().iterate(stats.iter as usize, is_restoring, measures)
+    }
+
+    fn finalize_solution(&mut self, end: pounce_rs::Solution, _: &IpoptData, _: &IpoptCq) {
+        let [x, lam_g, lam_x] = &mut self.found;
+        x.iter_mut().zip(end.x).for_each(|(to, from)| *to = *from);
+        lam_g.iter_mut().zip(end.lambda).for_each(|(to, from)| *to = *from);
+        lam_x
+            .iter_mut()
+            .zip(end.z_u.iter().zip(end.z_l))
+            .for_each(|(to, (up, down))| *to = up - down);
+    }
+}

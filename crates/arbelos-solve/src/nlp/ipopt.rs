@@ -1,0 +1,229 @@
+//! Ipopt's algorithm and its options, on the embedded solver or on the real library.
+
+use std::sync::Arc;
+
+use arbelos_array::Pattern;
+use arbelos_ir::{Poll, Result, fail};
+use pounce_rs::pounce_common::reg_options::{OptionType, RegisteredOption, RegisteredOptions};
+
+use super::evaluator::Evaluator;
+use super::library::Library;
+use super::{Monitor, Problem, Request, Solution, Solver, embedded};
+
+/// The value of one of Ipopt's options.
+#[derive(Clone, Debug, PartialEq)]
+pub enum OptionValue {
+    /// A real number.
+    Number(f64),
+    /// A whole number.
+    Integer(i32),
+    /// One of an option's choices, or the name of a file.
+    Text(String),
+}
+
+impl From<f64> for OptionValue {
+    fn from(number: f64) -> Self {
+        OptionValue::Number(number)
+    }
+}
+
+impl From<i32> for OptionValue {
+    fn from(number: i32) -> Self {
+        OptionValue::Integer(number)
+    }
+}
+
+impl From<&str> for OptionValue {
+    fn from(text: &str) -> Self {
+        OptionValue::Text(text.into())
+    }
+}
+
+impl From<bool> for OptionValue {
+    fn from(holds: bool) -> Self {
+        if holds { "yes" } else { "no" }.into()
+    }
+}
+
+pub(super) type Options = Vec<(String, OptionValue)>;
+
+/// Ipopt's algorithm, with options that have been checked.
+#[derive(Clone)]
+pub struct Ipopt {
+    library: Option<&'static Library>,
+    options: Options,
+}
+
+fn edit_distance(first: &str, second: &str) -> usize {
+    let mut row: Vec<usize> = (0..=second.len()).collect();
+    for a in first.bytes() {
+        let mut corner = row[0];
+        row[0] += 1;
+        for (k, b) in second.bytes().enumerate() {
+            let least = (corner + usize::from(a != b)).min(row[k].min(row[k + 1]) + 1);
+            corner = std::mem::replace(&mut row[k + 1], least);
+        }
+    }
+    row[second.len()]
+}
+
+fn unknown<T>(name: &str, registry: &RegisteredOptions) -> Result<T> {
+    let mut names: Vec<String> =
+        registry.registered_options_in_order().iter().map(|known| known.name.clone()).collect();
+    let short: String = name.chars().take(60).collect();
+    names.sort_by_cached_key(|known| edit_distance(&short, known));
+    fail!(
+        Value,
+        "Ipopt has no option {name:?}. The nearest names are {}; others in common use are tol, \
+         max_iter, print_level, mu_strategy and hessian_approximation.",
+        names[..3].join(", ")
+    )
+}
+
+/// The value in the type that the option has.
+fn checked(option: &RegisteredOption, value: OptionValue) -> Result<OptionValue> {
+    let number = match value {
+        OptionValue::Number(number) => number,
+        OptionValue::Integer(number) => number.into(),
+        OptionValue::Text(_) => f64::NAN,
+    };
+    let expected = match (option.option_type, &value) {
+        (OptionType::OT_String, OptionValue::Text(text))
+            if option.is_valid_string(text) && !text.contains('\0') =>
+        {
+            return Ok(option
+                .canonical_string(text)
+                .filter(|&own| own != "*")
+                .unwrap_or(text)
+                .into());
+        }
+        (OptionType::OT_String, _) => {
+            let choices: Vec<&str> =
+                option.valid_strings.iter().map(|entry| &*entry.value).collect();
+            format!("one of {}", choices.join(", "))
+        }
+        (OptionType::OT_Integer, _)
+            if f64::from(number as i32) == number && option.is_valid_integer(number as i32) =>
+        {
+            return Ok((number as i32).into());
+        }
+        (OptionType::OT_Number, _) if !number.is_nan() && option.is_valid_number(number) => {
+            return Ok(number.into());
+        }
+        (kind, _) => {
+            let limit = |has: bool, words: [&str; 2], is_strict: bool, at: f64| {
+                if has {
+                    format!(", {} {at}", words[usize::from(is_strict)])
+                } else {
+                    String::new()
+                }
+            };
+            let lower =
+                limit(option.has_lower, ["at least", "above"], option.lower_strict, option.lower);
+            let upper =
+                limit(option.has_upper, ["at most", "below"], option.upper_strict, option.upper);
+            format!(
+                "a {}number{lower}{upper}",
+                if kind == OptionType::OT_Integer { "whole " } else { "" }
+            )
+        }
+    };
+    let shown =
+        if let OptionValue::Text(text) = value { format!("{text:?}") } else { number.to_string() };
+    fail!(Value, "the option {} must be {expected}, not {shown}", option.name)
+}
+
+impl Ipopt {
+    /// The embedded solver, which is POUNCE.
+    pub fn embedded() -> Ipopt {
+        Ipopt { library: None, options: Vec::new() }
+    }
+
+    /// The library at `ARBELOS_IPOPT`, or else the system's.
+    pub fn library() -> Result<Ipopt> {
+        Ok(Ipopt { library: Some(Library::find()?), options: Vec::new() })
+    }
+
+    /// This solver with one more option, by Ipopt's name for it.
+    pub fn option(mut self, name: &str, value: impl Into<OptionValue>) -> Result<Ipopt> {
+        let registry = embedded::registry();
+        let Some(option) = registry.get_option(name).filter(|option| option.name == name) else {
+            return unknown(name, &registry);
+        };
+        self.options.retain(|(other, _)| other != name);
+        self.options.push((name.into(), checked(&option, value.into())?));
+        Ok(self)
+    }
+
+    /// The user's options, after our own defaults for the others.
+    fn options(&self, is_warm: bool) -> Options {
+        let mut defaults: Vec<(&str, OptionValue)> = vec![
+            ("print_level", 0.into()),
+            ("sb", true.into()),
+            ("honor_original_bounds", true.into()),
+        ];
+        if is_warm {
+            // Ipopt's own defaults would push a solution far from the bounds that it lies on.
+            let pushes = [
+                "warm_start_bound_push",
+                "warm_start_bound_frac",
+                "warm_start_slack_bound_push",
+                "warm_start_slack_bound_frac",
+                "warm_start_mult_bound_push",
+                "mu_init",
+            ];
+            defaults.extend(pushes.map(|name| (name, 1e-6.into())));
+            defaults.push(("warm_start_init_point", true.into()));
+        }
+        match self.library {
+            Some(_) => defaults.push(("option_file_name", "".into())),
+            None => defaults.extend(embedded::RETRIES.map(|name| (name, false.into()))),
+        }
+        defaults.retain(|(name, _)| self.options.iter().all(|(given, _)| given != name));
+        let defaults = defaults.into_iter().map(|(name, value)| (name.into(), value));
+        defaults.chain(self.options.iter().cloned()).collect()
+    }
+}
+
+/// Writes the row and the column of each entry.
+pub(super) fn write_structure(pattern: &Pattern, rows: &mut [i32], columns: &mut [i32]) {
+    for ((row, column), entry) in rows.iter_mut().zip(columns).zip(pattern.entries()) {
+        (*row, *column) = (entry.0 as i32, entry.1 as i32);
+    }
+}
+
+/// The multipliers to start from: of the constraints, of the lower bounds and of the upper ones.
+pub(super) fn multipliers(request: &Request) -> [Vec<f64>; 3] {
+    let Some([lam_g, lam_x]) = request.multipliers else {
+        let lens = [request.constraint_bounds[0].len(), request.start.len(), request.start.len()];
+        return lens.map(|len| vec![0.0; len]);
+    };
+    let side = |sign: f64| lam_x.iter().map(|lam| (sign * lam).max(0.0)).collect();
+    [lam_g.to_vec(), side(-1.0), side(1.0)]
+}
+
+impl Solver for Ipopt {
+    fn describe(&self) -> String {
+        format!("{} {:?}", if self.library.is_some() { "libipopt" } else { "ipopt" }, self.options)
+    }
+
+    fn solve(
+        &self,
+        problem: &Arc<Problem>,
+        request: &Request,
+        monitor: Option<Monitor>,
+        poll: Poll,
+    ) -> Result<Solution> {
+        let is_exact = |(name, value): &(String, OptionValue)| {
+            name != "hessian_approximation" || *value == "exact".into()
+        };
+        let mut evaluator =
+            Evaluator::new(problem, request, self.options.iter().all(is_exact), monitor, poll)?;
+        let options = self.options(request.multipliers.is_some());
+        let solution = match self.library {
+            Some(library) => library.solve(&mut evaluator, &options),
+            None => embedded::solve(&mut evaluator, options),
+        };
+        evaluator.finish(solution?)
+    }
+}

@@ -1,0 +1,204 @@
+//! The flow of a system as a step, with derivatives of any order.
+//!
+//! Each function takes the output times and then the parameters as `args`. In few inputs, one run
+//! gives all the sensitivities. In many, a tangent is the flow of a system of twice the size, and
+//! its transpose an adjoint run. Both are made of flows, so they have derivatives in turn.
+
+use std::sync::Arc;
+
+use arbelos_array::{Array, Index, Spec, specs, vmap, with_tangents, with_transpose};
+use arbelos_ir::{Result, fail};
+
+use super::system::System;
+use super::{Method, adjoint, explicit, native};
+use crate::algebra::{
+    along, back, constant, formula, joined, largest, picked, placed, shaped, zeros,
+};
+
+/// Sensitivities serve for up to this many inputs, or more while the states stay few.
+const FEW_INPUTS: usize = 3;
+const MAX_INPUTS: usize = 24;
+const MAX_SENSITIVITIES: usize = 400;
+/// There is no adjoint run across events, so there they serve for this many.
+const MAX_INPUTS_WITH_EVENTS: usize = 256;
+
+type Shared = Arc<System>;
+
+fn columns(states: &Array, range: std::ops::Range<usize>) -> Result<Array> {
+    states.get(&[Index::ALL, Index::Slice(Some(range.start as i64), Some(range.end as i64), None)])
+}
+
+fn sum(first: &Array, second: &Array) -> Result<Array> {
+    formula([first, second], |[first, second]| first + second)
+}
+
+/// The state at each time, as a row.
+pub(super) fn flow(system: &Shared, args: &[Array]) -> Result<Array> {
+    let is_traced = system.settings.method == Method::Tsit45
+        && system.triggers.is_empty()
+        && system.len <= arbelos_array::MAX_UNROLLED;
+    let body = |args: &[Array]| match is_traced {
+        true => explicit::flow(system, &args[0], &args[1..]),
+        false => native::flow(system, args),
+    };
+    let system = system.clone();
+    let rule = move |args: &[Array], results: &[Array], tangents: &[Option<Array>]| {
+        let mut chosen: Vec<bool> = tangents.iter().map(Option::is_some).collect();
+        chosen[0] = false;
+        let given: Vec<Array> = tangents[1..].iter().flatten().cloned().collect();
+        let mut total = in_params(&system, args, &chosen, &given)?;
+        if let Some(delays) = &tangents[0] {
+            let rows = [
+                args[0].clone(),
+                results[0].clone(),
+                Array::arange(args[0].size())?,
+                delays.clone(),
+            ];
+            let moved = vmap(&rows, |row| {
+                let slope = system.slope(&row[0], &row[1], &args[1..])?;
+                Ok(vec![formula(
+                    [&slope, &row[3], &row[2], &results[1]],
+                    |[slope, delay, k, running]| k.lt(running).select(slope * delay, 0.0),
+                )?])
+            })?;
+            total = sum(&total, &moved[0])?;
+        }
+        Ok(vec![total])
+    };
+    Ok(with_tangents("odeint", args, body, rule)?.swap_remove(0))
+}
+
+/// The flow's tangent, given those of the `chosen` parameters.
+fn in_params(
+    system: &Shared,
+    args: &[Array],
+    chosen: &[bool],
+    tangents: &[Array],
+) -> Result<Array> {
+    let (n, times, count) =
+        (system.len, args[0].size(), tangents.iter().map(Array::size).sum::<usize>());
+    if system
+        .mass
+        .as_ref()
+        .is_some_and(|mass| picked(&system.reads(&mass.1), &chosen[1..]).contains(&true))
+    {
+        fail!(
+            Trace,
+            "odeint has no derivative in its mass matrix.\nDivide the right-hand side by the masses that vary."
+        );
+    }
+    let is_few = count <= FEW_INPUTS
+        || (count <= MAX_INPUTS && n * count <= MAX_SENSITIVITIES)
+        || (count <= MAX_INPUTS_WITH_EVENTS && !system.triggers.is_empty());
+    if count == 0 {
+        return zeros(&[times, n]);
+    } else if !is_few {
+        return push_forward(system, args, chosen, tangents);
+    }
+    let elements = |(k, spec): (usize, &Spec)| {
+        (0..spec.size() * usize::from(chosen[k + 1])).map(move |at| (k, at))
+    };
+    let inputs: Vec<(usize, usize)> = system.params.iter().enumerate().flat_map(elements).collect();
+    let unit = |direction: usize, _: &[Array]| {
+        let ((k, at), mut tangents) = (inputs[direction], vec![None; system.params.len()]);
+        let unit = constant(
+            (0..system.params[k].size()).map(|other| f64::from(u8::from(other == at))).collect(),
+        )?;
+        tangents[k] = Some(shaped(&unit, &system.params[k].shape)?);
+        Ok(tangents)
+    };
+    let all = flow(&system.with_tangents(&[], count, unit)?, args)?;
+    let sensitivities =
+        shaped(&columns(&all, n..n * (1 + count))?, &[times, count, n])?.permute(&[0, 2, 1])?;
+    let tangents = joined(tangents)?.broadcast_to(sensitivities.shape())?;
+    arbelos_array::sum_of_products(&[sensitivities, tangents], 1)
+}
+
+fn push_forward(
+    system: &Shared,
+    args: &[Array],
+    chosen: &[bool],
+    tangents: &[Array],
+) -> Result<Array> {
+    let body = |args: &[Array], tangents: &[Array]| {
+        // The absolute tolerance suits a direction of length one.
+        let size = formula([&largest(&joined(tangents)?)?], |[size]| {
+            size.gt(0.0).select(size, 1.0).detach()
+        })?;
+        let unit = |tangent: &Array| {
+            formula([&tangent.astype(size.dtype())?, &size], |[x, size]| x / size)
+        };
+        let units: Vec<Array> = tangents.iter().map(unit).collect::<Result<_>>()?;
+        let pair =
+            system.with_tangents(&specs(&units), 1, |_, units| Ok(placed(units, &chosen[1..])))?;
+        let all = flow(&pair, &[args, &units].concat())?;
+        Ok(vec![formula([&columns(&all, system.len..pair.len)?, &size], |[x, size]| x * size)?])
+    };
+    let (own, wanted) = (system.clone(), chosen.to_vec());
+    let transpose =
+        move |args: &[Array], weights: &[Array]| pull_back(&own, args, &wanted, &weights[0]);
+    Ok(with_transpose("odeint_tangent", [args, tangents], body, transpose)?.swap_remove(0))
+}
+
+/// The gradient of the weighted states in the `chosen` parameters.
+fn pull_back(
+    system: &Shared,
+    args: &[Array],
+    chosen: &[bool],
+    weights: &Array,
+) -> Result<Vec<Array>> {
+    if !system.triggers.is_empty() {
+        fail!(
+            Trace,
+            "across events, a gradient is taken in at most {MAX_INPUTS_WITH_EVENTS} numbers.\nUse jvp, or fewer inputs."
+        );
+    }
+    let (own, wanted) = (system.clone(), chosen.to_vec());
+    let rule = move |all: &[Array], results: &[Array], tangents: &[Option<Array>]| {
+        let args = &all[..all.len() - 1];
+        let varied: Vec<bool> = tangents[..args.len()].iter().map(Option::is_some).collect();
+        let moves: Vec<Array> = tangents[..args.len()].iter().flatten().cloned().collect();
+        let mut parts = Vec::new();
+        parts.extend(
+            (!moves.is_empty())
+                .then(|| curvature(&own, all, [&varied, &wanted], &moves))
+                .transpose()?,
+        );
+        parts.extend(
+            tangents[args.len()]
+                .as_ref()
+                .map(|moved| pull_back(&own, args, &wanted, moved))
+                .transpose()?,
+        );
+        let total = |k: usize| {
+            arbelos_array::stack(&parts.iter().map(|part| part[k].clone()).collect::<Vec<_>>(), 0)?
+                .reduce(arbelos_array::Ufunc::Add, &[0], false)
+        };
+        (0..results.len()).map(total).collect()
+    };
+    let body = |args: &[Array], weights: &[Array]| {
+        let run = |all: &[Array]| adjoint::gradient(system, all, &chosen[1..]);
+        with_tangents("odeint_adjoint", &[args, weights].concat(), run, rule)
+    };
+    let (own, wanted) = (system.clone(), chosen.to_vec());
+    let transpose = move |args: &[Array], tangents: &[Array]| {
+        Ok(vec![push_forward(&own, args, &wanted, tangents)?])
+    };
+    with_transpose("odeint_cotangent", [args, std::slice::from_ref(weights)], body, transpose)
+}
+
+/// A block of the Hessian of the weighted states, times `moves`. The weights are the last of `all`.
+fn curvature(
+    system: &Shared,
+    all: &[Array],
+    [from, to]: [&[bool]; 2],
+    moves: &[Array],
+) -> Result<Vec<Array>> {
+    let body = |all: &[Array], moves: &[Array]| {
+        let (args, weights) = (&all[..all.len() - 1], &all[all.len() - 1]);
+        back(args, to, weights, |args| along(args, &placed(moves, from), |args| flow(system, args)))
+    };
+    let (own, from, to) = (system.clone(), from.to_vec(), to.to_vec());
+    let transpose = move |all: &[Array], moves: &[Array]| curvature(&own, all, [&to, &from], moves);
+    with_transpose("odeint_curvature", [all, moves], body, transpose)
+}

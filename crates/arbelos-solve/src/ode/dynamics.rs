@@ -1,0 +1,218 @@
+//! The compiled right-hand side of an equation, as the steppers call it.
+//!
+//! A stepper's time runs forwards from zero, which keeps its digits for the first small steps.
+
+use std::cell::{Cell, RefCell};
+use std::sync::{Arc, Mutex};
+
+use arbelos_array::{Array, Pattern, Spec, sparse_jacobian};
+use arbelos_ir::{Buffer, Error, ErrorKind, Poll, Result};
+
+use super::adjoint::Trajectory;
+use super::{Method, Settings};
+use crate::algebra::real;
+use crate::factors::General;
+use crate::linear::is_dense;
+use crate::program::{Bound, Program, lock};
+
+/// A function of the time, the state and a vector that drives it, and then of the parameters.
+pub(super) type Formula<'f> = &'f dyn Fn(&[Array], &[Array]) -> Result<Array>;
+
+/// The matrices of an implicit method, which share one layout.
+pub(super) struct Matrices {
+    jacobian: Program,
+    /// The entries of all of them, column by column, unless they are dense.
+    pub columns: Option<Pattern>,
+    /// Where the entries of the Jacobian and of the mass matrix go.
+    pub slots: [Vec<usize>; 2],
+    pub mass: Option<Arc<Pattern>>,
+    idle: Mutex<Vec<General>>,
+}
+
+pub(super) struct Dynamics {
+    pub settings: Settings,
+    rate: Program,
+    /// What is integrated beside the state, and its length.
+    integrand: Option<(Program, usize)>,
+    pub matrices: Option<Matrices>,
+}
+
+impl Dynamics {
+    pub fn new(
+        settings: &Settings,
+        [driver, integrals]: [usize; 2],
+        params: &[Spec],
+        [rate, integrand]: [Formula; 2],
+        mass: Option<Arc<Pattern>>,
+    ) -> Result<Dynamics> {
+        let n = settings.atol.len();
+        let variables = [real(&[]), real(&[n]), real(&[driver])];
+        let program = |f: Formula| {
+            Program::trace(&variables, params, |own, params| Ok(vec![f(own, params)?]))
+        };
+        let matrices = || {
+            let mut pattern = None;
+            let jacobian = Program::trace(&variables, params, |own, params| {
+                let matrix = sparse_jacobian(&own[1], |x| {
+                    rate(&[own[0].clone(), x, own[2].clone()], params)
+                })?;
+                pattern = Some(matrix.pattern);
+                Ok(vec![matrix.values])
+            })?;
+            let flipped = |pattern: &Option<Arc<Pattern>>| -> Vec<(u32, u32)> {
+                pattern
+                    .iter()
+                    .flat_map(|all| all.entries())
+                    .map(|(row, column)| (column, row))
+                    .collect()
+            };
+            let entries = [flipped(&pattern), flipped(&mass)];
+            let mut all = entries.concat();
+            all.extend((0..n as u32).map(|k| (k, k)));
+            all.sort_unstable();
+            all.dedup();
+            let columns =
+                Some(Pattern::new([n, n], all.iter().copied())).filter(|all| !is_dense(all));
+            let slot = |entry: (u32, u32)| match columns {
+                Some(_) => all.partition_point(|&other| other < entry),
+                None => entry.0 as usize * n + entry.1 as usize,
+            };
+            let slots = entries.map(|entries| entries.into_iter().map(slot).collect());
+            Ok::<_, Error>(Matrices {
+                jacobian,
+                columns,
+                slots,
+                mass: mass.clone(),
+                idle: Mutex::default(),
+            })
+        };
+        Ok(Dynamics {
+            settings: settings.clone(),
+            rate: program(rate)?,
+            integrand: (integrals > 0)
+                .then(|| program(integrand))
+                .transpose()?
+                .map(|f| (f, integrals)),
+            matrices: (settings.method != Method::Tsit45).then(matrices).transpose()?,
+        })
+    }
+
+    pub fn integrals(&self) -> usize {
+        self.integrand.as_ref().map_or(0, |integrand| integrand.1)
+    }
+
+    pub fn bind<'r>(
+        &'r self,
+        params: &[Buffer],
+        mass: Vec<f64>,
+        driver: Option<&'r Trajectory>,
+        poll: Poll<'r>,
+    ) -> Result<Run<'r>> {
+        let jacobian = self.matrices.as_ref().map(|all| &all.jacobian);
+        let programs =
+            [Some(&self.rate), jacobian, self.integrand.as_ref().map(|integrand| &integrand.0)];
+        let [rate, jacobian, integrand] =
+            programs.map(|program| program.map(|f| f.bind(params)).transpose());
+        let factors = self.matrices.as_ref().and_then(|all| {
+            let (columns, idle) = (all.columns.as_ref()?, lock(&all.idle).pop());
+            Some(idle.map_or_else(|| General::by_columns(columns), Ok))
+        });
+        Ok(Run {
+            dynamics: self,
+            programs: RefCell::new([rate?, jacobian?, integrand?]),
+            factors: RefCell::new(factors.transpose()?),
+            driver: RefCell::new((f64::NAN, Vec::new())),
+            trajectory: driver,
+            mass,
+            clock: Cell::new([0.0, 1.0]),
+            finite_calls: Cell::new(usize::MAX),
+            error: RefCell::new(None),
+            poll,
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Rate,
+    Jacobian,
+    Integrand,
+}
+
+/// Dynamics with their parameters, for one solve.
+pub(super) struct Run<'r> {
+    pub dynamics: &'r Dynamics,
+    programs: RefCell<[Option<Bound<'r>>; 3]>,
+    pub factors: RefCell<Option<General>>,
+    trajectory: Option<&'r Trajectory>,
+    /// The time that the trajectory was last read at, and its state there.
+    driver: RefCell<(f64, Vec<f64>)>,
+    pub mass: Vec<f64>,
+    /// The time at which the stepper's is zero, and the sign of its direction.
+    pub clock: Cell<[f64; 2]>,
+    /// The calls since the last whose result was not finite.
+    pub finite_calls: Cell<usize>,
+    /// The model's latest error. A shorter step may avoid it.
+    pub error: RefCell<Option<Error>>,
+    pub poll: Poll<'r>,
+}
+
+impl Run<'_> {
+    pub fn time(&self, elapsed: f64) -> f64 {
+        let [origin, sign] = self.clock.get();
+        origin + sign * elapsed
+    }
+
+    /// Hands `write` each element's position and its value by the stepper's time, or `failed` for
+    /// one that is not finite.
+    #[inline]
+    pub fn evaluate(
+        &self,
+        part: Part,
+        elapsed: f64,
+        x: &[f64],
+        failed: f64,
+        mut write: impl FnMut(usize, f64),
+    ) {
+        let (t, sign) = (self.time(elapsed), self.clock.get()[1]);
+        let (mut programs, mut driver, mut error) =
+            (self.programs.borrow_mut(), self.driver.borrow_mut(), self.error.borrow_mut());
+        let program = programs[part as usize].as_mut().expect("the method has its programs");
+        if let Some(trajectory) = self.trajectory.filter(|_| driver.0 != t) {
+            driver.0 = t;
+            trajectory.read(t, &mut driver.1);
+        }
+        let mut is_finite =
+            error.as_ref().is_none_or(|error| error.kind() != ErrorKind::Interrupted);
+        if is_finite && let Err(new) = program.call(&[&[t], x, &driver.1], self.poll) {
+            (*error, is_finite) = (Some(new), false);
+        }
+        let values = program.result(0);
+        if is_finite && values.iter().fold(true, |all, value| all & value.is_finite()) {
+            self.finite_calls.set(self.finite_calls.get().saturating_add(1));
+            return values.iter().enumerate().for_each(|(k, value)| write(k, sign * value));
+        }
+        self.finite_calls.set(0);
+        let or_failed =
+            |value: f64| if is_finite && value.is_finite() { sign * value } else { failed };
+        values.iter().enumerate().for_each(|(k, &value)| write(k, or_failed(value)));
+    }
+
+    /// The error for a run that cannot get beyond the stepper's time `elapsed`.
+    pub fn failure(&self, elapsed: f64, cause: &str) -> Error {
+        let message = format!("the integration failed at t = {:?}", self.time(elapsed));
+        match self.error.take() {
+            Some(error) if error.kind() == ErrorKind::Interrupted => error,
+            Some(error) => Error::caused(ErrorKind::Solver, format!("{message}: {error}"), error),
+            None => Error::new(ErrorKind::Solver, format!("{message}: {cause}")),
+        }
+    }
+}
+
+impl Drop for Run<'_> {
+    fn drop(&mut self) {
+        if let Some(matrices) = &self.dynamics.matrices {
+            lock(&matrices.idle).extend(self.factors.take());
+        }
+    }
+}

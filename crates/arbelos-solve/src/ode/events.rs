@@ -1,0 +1,225 @@
+//! Finding where conditions cross zero within a step, and what happens there.
+//!
+//! After its event, a condition is zero up to rounding. Its side is then the one that it moves to,
+//! and the first steps must bear that out. Otherwise a ball would fall through its floor.
+
+use arbelos_array::Array;
+use arbelos_ir::{Buffer, Poll, Result};
+
+use super::dynamics::{Formula, Run};
+use super::stepper::Stepper;
+use super::system::{System, Trigger};
+use crate::algebra::{along, call, joined, number, real};
+use crate::factors::largest;
+use crate::program::{Bound, Program};
+
+/// The conditions are looked at this often in each step.
+const SAMPLES: usize = 4;
+/// After this many events in a row with next to no time between them, they are taken to have no end.
+const MAX_CROWDED: usize = 100;
+
+const CROWDED: &str = "events come faster than they can be told apart";
+
+pub(super) struct Events {
+    conditions: Program,
+    /// The conditions' rates of change.
+    speeds: Program,
+    resets: Vec<Program>,
+}
+
+impl Events {
+    pub fn new(system: &System) -> Result<Events> {
+        let program = |body: Formula| {
+            Program::trace(&[real(&[]), real(&[system.len])], &system.params, |own, params| {
+                Ok(vec![body(own, params)?])
+            })
+        };
+        let conditions = |own: &[Array], params: &[Array]| {
+            let value = |trigger: &Trigger| call(&trigger.condition, &[&own[0], &own[1]], params);
+            joined(&system.triggers.iter().map(value).collect::<Result<Vec<_>>>()?)
+        };
+        let reset = |trigger: &Trigger| {
+            program(&|own, params| call(&trigger.reset, &[&own[0], &own[1]], params))
+        };
+        Ok(Events {
+            conditions: program(&conditions)?,
+            speeds: program(&|own, params| {
+                let in_time = [Some(number(1.0)?), Some(system.slope(&own[0], &own[1], params)?)];
+                along(own, &in_time, |own| conditions(own, params))
+            })?,
+            resets: system.triggers.iter().map(reset).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn watch<'w>(
+        &'w self,
+        system: &'w System,
+        params: &[Buffer],
+        poll: Poll<'w>,
+    ) -> Result<Watch<'w>> {
+        Ok(Watch {
+            triggers: &system.triggers,
+            conditions: self.conditions.bind(params)?,
+            speeds: self.speeds.bind(params)?,
+            resets: self.resets.iter().map(|reset| reset.bind(params)).collect::<Result<_>>()?,
+            marks: vec![Mark::default(); system.triggers.len()],
+            crowded: 0,
+            poll,
+        })
+    }
+}
+
+/// What is known of one condition.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    /// The sign that it last had, or zero if it has had none.
+    side: f64,
+    /// Whether that sign is only expected from its speed.
+    is_expected: bool,
+    /// What counts as its zero on this leg.
+    zero: f64,
+    /// How far from zero it was left by the search for its event.
+    doubt: f64,
+    has_crossed: bool,
+}
+
+pub(super) enum Finding {
+    Nothing,
+    /// The stepper's time and the state just after a crossing.
+    Crossing(f64, Vec<f64>),
+    /// The leg must start again, with a step this short.
+    Unresolved(f64),
+}
+
+pub(super) struct Watch<'w> {
+    triggers: &'w [Trigger],
+    conditions: Bound<'w>,
+    speeds: Bound<'w>,
+    resets: Vec<Bound<'w>>,
+    marks: Vec<Mark>,
+    crowded: usize,
+    poll: Poll<'w>,
+}
+
+fn sign(x: f64) -> f64 {
+    if x == 0.0 || x.is_nan() { 0.0 } else { x.signum() }
+}
+
+impl Mark {
+    /// Whether this value is a crossing in a direction that counts. Reaching zero is one.
+    fn fires(&self, trigger: &Trigger, value: f64) -> bool {
+        let counts = self.side != 0.0 && self.side * f64::from(trigger.direction) <= 0.0;
+        counts && sign(value - self.zero) != self.side && !(self.is_expected && value == self.zero)
+    }
+}
+
+impl Watch<'_> {
+    fn measure(&mut self, run: &Run, elapsed: f64, x: &[f64]) -> Result<bool> {
+        let values = self.conditions.call(&[&[run.time(elapsed)], x], self.poll)?;
+        if values.iter().any(|value| value.is_nan()) {
+            return Err(run.failure(elapsed, "an event's condition is NaN"));
+        }
+        Ok((0..values.len()).any(|k| self.marks[k].fires(&self.triggers[k], values[k])))
+    }
+
+    /// Notes the side of each condition at the start of a leg.
+    pub fn begin(&mut self, run: &Run, x: &[f64]) -> Result<()> {
+        self.measure(run, 0.0, x)?;
+        let speeds = self.speeds.call(&[&[run.time(0.0)], x], self.poll)?;
+        for ((mark, &value), speed) in
+            self.marks.iter_mut().zip(self.conditions.result(0)).zip(speeds)
+        {
+            mark.is_expected = value.abs() <= mark.doubt;
+            (mark.side, mark.zero) = match mark.is_expected {
+                true => (sign(speed * run.clock.get()[1]), value),
+                false => (sign(value), 0.0),
+            };
+        }
+        Ok(())
+    }
+
+    /// Looks for the first crossing between two of the stepper's times.
+    pub fn look(
+        &mut self,
+        run: &Run,
+        stepper: &mut dyn Stepper,
+        [start, end]: [f64; 2],
+    ) -> Result<Finding> {
+        let mut low = start;
+        for sample in 1..=SAMPLES {
+            let high = end - (end - start) * (SAMPLES - sample) as f64 / SAMPLES as f64;
+            if self.measure(run, high, stepper.state(high))? {
+                return self.locate(run, stepper, [low, high]);
+            }
+            for (mark, value) in self.marks.iter_mut().zip(self.conditions.result(0)) {
+                if *value != mark.zero {
+                    (mark.side, mark.is_expected) = (sign(value - mark.zero), false);
+                }
+            }
+            low = high;
+        }
+        Ok(Finding::Nothing)
+    }
+
+    fn locate(
+        &mut self,
+        run: &Run,
+        stepper: &mut dyn Stepper,
+        [mut low, mut high]: [f64; 2],
+    ) -> Result<Finding> {
+        let is_surprise = |k: usize| {
+            self.marks[k].is_expected
+                && self.marks[k].fires(&self.triggers[k], self.conditions.result(0)[k])
+        };
+        if (0..self.marks.len()).any(is_surprise) {
+            self.crowded += 1;
+            let is_hopeless = self.crowded > MAX_CROWDED || run.time(high / 16.0) == run.time(0.0);
+            return if is_hopeless {
+                Err(run.failure(0.0, CROWDED))
+            } else {
+                Ok(Finding::Unresolved(high / 16.0))
+            };
+        }
+        while high - low > 2.0 * f64::EPSILON * high {
+            let middle = 0.5 * (low + high);
+            *(if self.measure(run, middle, stepper.state(middle))? {
+                &mut high
+            } else {
+                &mut low
+            }) = middle;
+        }
+        self.measure(run, low, stepper.state(low))?;
+        let before = self.conditions.result(0).to_vec();
+        let x = stepper.state(high).to_vec();
+        self.measure(run, high, &x)?;
+        for (k, (mark, &value)) in self.marks.iter_mut().zip(self.conditions.result(0)).enumerate()
+        {
+            mark.has_crossed = mark.fires(&self.triggers[k], value);
+            mark.doubt = if mark.has_crossed { 4.0 * (before[k].abs() + value.abs()) } else { 0.0 };
+        }
+        Ok(Finding::Crossing(high, x))
+    }
+
+    /// Applies the events that were located, in their order. Returns whether one stops the run.
+    pub fn fire(&mut self, run: &Run, elapsed: f64, x: &mut [f64]) -> Result<bool> {
+        let (t, mut stops) = (run.time(elapsed), false);
+        self.crowded = if elapsed > 1e-12 * t.abs() { 0 } else { self.crowded + 1 };
+        let speeds = self.speeds.call(&[&[t], x], self.poll)?;
+        for (k, mark) in self.marks.iter().enumerate().filter(|(_, mark)| mark.has_crossed) {
+            // If the model is not moving across, the crossing is within the integration's error.
+            let is_spurious =
+                !self.triggers[k].stops && sign(speeds[k] * run.clock.get()[1]) == mark.side;
+            if is_spurious || self.crowded > MAX_CROWDED {
+                return Err(run.failure(elapsed, CROWDED));
+            }
+            self.resets[k].call(&[&[t], x], self.poll)?;
+            x.copy_from_slice(self.resets[k].result(0));
+            if !largest(x).is_finite() {
+                return Err(run
+                    .failure(elapsed, "the state or its derivative after an event is not finite"));
+            }
+            stops |= self.triggers[k].stops;
+        }
+        Ok(stops)
+    }
+}

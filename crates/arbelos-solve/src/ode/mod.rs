@@ -1,0 +1,149 @@
+//! Initial value problems `M x' = f(t, x)`, with events.
+//!
+//! A `system` is the problem as closed functions of its parameters, and its *flow* gives the states
+//! at some times. That runs on `diffsol` (`native`, `events`, `stepper`), or for a small system and
+//! the explicit method as a traced loop (`explicit`). The flow's derivative (`derivative`) is the
+//! flow of a larger system, or an `adjoint` run.
+
+mod adjoint;
+mod derivative;
+mod discretize;
+mod dynamics;
+mod events;
+mod explicit;
+mod mass;
+mod native;
+mod stepper;
+mod system;
+
+use std::str::FromStr;
+
+use arbelos_array::{Array, Ufunc};
+use arbelos_ir::{Error, Fault, Result, fail};
+pub use discretize::{Scheme, discretize};
+pub use mass::Mass;
+use system::System;
+
+use crate::algebra::{flat, formula, joined, part, reduce, require, shaped, test, zeros};
+
+/// How a differential equation is stepped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Method {
+    /// Backward differences of orders 1 to 5, for stiff problems and others.
+    Bdf,
+    /// Tsitouras's explicit Runge-Kutta pair, for problems that are not stiff.
+    Tsit45,
+    /// An implicit Runge-Kutta pair of orders 3 and 4.
+    Esdirk34,
+    /// An implicit Runge-Kutta pair of orders 2 and 3.
+    TrBdf2,
+}
+
+impl FromStr for Method {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Method> {
+        Ok(match name {
+            "bdf" | "cvodes" => Method::Bdf,
+            "tsit45" => Method::Tsit45,
+            "esdirk34" => Method::Esdirk34,
+            "tr_bdf2" => Method::TrBdf2,
+            _ => fail!(
+                Value,
+                "there is no method {name:?}; use bdf, cvodes, tsit45, esdirk34 or tr_bdf2"
+            ),
+        })
+    }
+}
+
+/// A method and its tolerances.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The method.
+    pub method: Method,
+    /// The absolute tolerance: one for all states, or one for each.
+    pub atol: Vec<f64>,
+    /// The relative tolerance.
+    pub rtol: f64,
+}
+
+impl Settings {
+    /// Refuses tolerances that no step could meet.
+    pub fn check(&self) -> Result<()> {
+        let is_valid = |tolerance: &f64| (0.0..f64::INFINITY).contains(tolerance);
+        if let Some(bad) = self.atol.iter().chain([&self.rtol]).find(|x| !is_valid(x)) {
+            fail!(Value, "atol and rtol must be finite and not negative, but one is {bad}");
+        }
+        if self.rtol == 0.0 && self.atol.contains(&0.0) {
+            fail!(Value, "atol and rtol cannot both be zero");
+        }
+        Ok(())
+    }
+}
+
+/// A function of the time and the state. It may close over other arrays.
+pub type Field<'f> = Box<dyn FnOnce(Array, Array) -> Result<Array> + 'f>;
+
+/// Something that happens when a function of the time and the state crosses zero.
+pub struct Event<'f> {
+    /// That function.
+    pub condition: Field<'f>,
+    /// Positive for rising crossings alone, negative for falling ones, and zero for both.
+    pub direction: i8,
+    /// The new state. Without one, the state stays as it is from then on.
+    pub reset: Option<Field<'f>>,
+}
+
+/// The equation `mass x' = rate(t, x)`.
+pub struct Equation<'f> {
+    /// The right-hand side.
+    pub rate: Field<'f>,
+    /// The matrix on the left, if it is not the identity.
+    pub mass: Option<Mass>,
+    /// The events.
+    pub events: Vec<Event<'f>>,
+}
+
+/// `outputs`, or a failure unless they run in order from `start` to `end`.
+fn checked(outputs: &Array, [start, end]: [&Array; 2]) -> Result<Array> {
+    // A grid that was made by adding steps may pass the end by rounding.
+    let beyond = formula([start, end], |[start, end]| end + 1e-9 * (end - start))?;
+    let all = joined(&[start.clone(), outputs.clone(), beyond])?;
+    let [before, after] = [0, 1].map(|k| part(&all, k..all.size() - 1 + k));
+    let after = after?;
+    let is_in_order = test([&before?, &after, start, end], |[before, after, start, end]| {
+        let gap = end.lt(start).select(before - after, after - before);
+        gap.ge(0.0) & gap.lt(f64::INFINITY)
+    })?;
+    let last = joined(&[outputs.clone(), part(&all, all.size() - 2..all.size() - 1)?])?;
+    let culprit =
+        formula([&is_in_order, &last], |[holds, t]| (!holds).select(t, f64::NEG_INFINITY))?;
+    let holds = reduce(Ufunc::LogicalAnd, &is_in_order)?;
+    require(outputs, &holds, Fault::Times, &reduce(Ufunc::Maximum, &culprit)?.stop_gradient()?)
+}
+
+/// Integrates from `start` over `span`. Returns the last state, or the states at the times
+/// `outputs` along a new first axis.
+pub fn odeint(
+    equation: Equation,
+    settings: &Settings,
+    span: [&Array; 2],
+    start: &Array,
+    outputs: Option<&Array>,
+) -> Result<Array> {
+    settings.check()?;
+    if span.iter().any(|time| time.size() != 1) || outputs.is_some_and(|times| times.ndim() != 1) {
+        fail!(Signature, "t_span must be two numbers, and t_eval a vector");
+    }
+    let [first, last] = span.map(|time| flat(time)?.reshape(&[]));
+    let (first, last) = (first?, last?);
+    let times = flat(outputs.unwrap_or(&last))?;
+    let shape = [&times.shape()[..usize::from(outputs.is_some())], start.shape()].concat();
+    if shape.contains(&0) {
+        return zeros(&shape);
+    }
+    let times = checked(&times, [&first, &last])?;
+    let (system, captured) = System::new(equation, settings, start)?;
+    shaped(&derivative::flow(&system, &[vec![times, first], captured].concat())?, &shape)
+}

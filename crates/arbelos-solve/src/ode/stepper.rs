@@ -1,0 +1,417 @@
+//! `diffsol`'s methods behind one small interface, on dense or on sparse matrices.
+
+use std::marker::PhantomData;
+
+use arbelos_array::Pattern;
+use arbelos_ir::Result;
+use diffsol::{
+    Bdf, BdfState, ConstantOp, DefaultDenseMatrix, DiffsolError, ExplicitRk, FaerSparseMat,
+    FaerVec, LaError, LaLinearOp, LinearOp, Matrix, MatrixCommon, NalgebraLU, NalgebraMat,
+    NalgebraVec, NonLinearOp, NonLinearOpJacobian, OdeBuilder, OdeEquations, OdeEquationsRef,
+    OdeSolverMethod, OdeSolverProblem, OdeSolverState, OdeSolverStopReason, Op, RkState, Sdirk,
+    Tableau, Vector, VectorCommon,
+};
+use diffsol_la::LinearSolver;
+use faer::sparse::SymbolicSparseColMat;
+
+use super::Method;
+use super::dynamics::{Part, Run};
+use crate::factors::largest;
+
+/// After this many steps in a row that barely change the time, the step size has collapsed.
+const MAX_CREEPING_STEPS: usize = 100;
+/// `diffsol`'s explicit method accepts a step whose error is NaN, so it gets this instead.
+const UNACCEPTABLE: f64 = 1e100;
+
+const COLLAPSE: &str = "the step size collapsed. The solution may blow up there.";
+const NOT_FINITE: &str = "the state or its rate of change is not finite";
+
+/// A method under way. Its time runs forwards from zero.
+pub(super) trait Stepper {
+    /// Takes a step, and returns the time after it, which is exactly the span after the last.
+    fn step(&mut self) -> Result<f64>;
+    /// The state at a time within the last step.
+    fn state(&mut self, time: f64) -> &[f64];
+    fn integrals(&self) -> &[f64];
+}
+
+/// Where a stretch of integration starts, how long it is, and the longest first step.
+pub(super) struct Leg<'l> {
+    pub state: &'l [f64],
+    /// By the model's time.
+    pub slope: &'l [f64],
+    pub span: f64,
+    pub first_step: f64,
+}
+
+trait Storage: Matrix<T = f64, V: DefaultDenseMatrix> + 'static {
+    fn numbers(vector: &Self::V) -> &[f64];
+    fn numbers_mut(vector: &mut Self::V) -> &mut [f64];
+    fn entries(&mut self) -> &mut [f64];
+    fn structure(columns: &Pattern) -> Option<Self::Sparsity>;
+}
+
+type Dense = NalgebraMat<f64>;
+type Sparse = FaerSparseMat<f64>;
+
+impl Storage for Dense {
+    fn numbers(vector: &NalgebraVec<f64>) -> &[f64] {
+        vector.inner().as_slice()
+    }
+
+    fn numbers_mut(vector: &mut NalgebraVec<f64>) -> &mut [f64] {
+        vector.inner_mut().as_mut_slice()
+    }
+
+    fn entries(&mut self) -> &mut [f64] {
+        self.inner_mut().as_mut_slice()
+    }
+
+    fn structure(_: &Pattern) -> Option<Self::Sparsity> {
+        None
+    }
+}
+
+impl Storage for Sparse {
+    fn numbers(vector: &FaerVec<f64>) -> &[f64] {
+        vector.inner().col_as_slice(0)
+    }
+
+    fn numbers_mut(vector: &mut FaerVec<f64>) -> &mut [f64] {
+        vector.inner_mut().col_as_slice_mut(0)
+    }
+
+    fn entries(&mut self) -> &mut [f64] {
+        self.inner_mut()[0].val_mut()
+    }
+
+    fn structure(columns: &Pattern) -> Option<Self::Sparsity> {
+        let (n, rows) = (columns.shape()[0], columns.columns().iter().map(|&row| row as usize));
+        Some(SymbolicSparseColMat::new_checked(
+            n,
+            n,
+            columns.starts().to_vec(),
+            None,
+            rows.collect(),
+        ))
+    }
+}
+
+/// The equations, and by its `part` any one of their functions.
+struct Equations<'e, 'r, M: Storage> {
+    run: &'e Run<'r>,
+    start: &'e [f64],
+    part: Part,
+    context: M::C,
+}
+
+impl<M: Storage> Equations<'_, '_, M> {
+    fn part(&self, part: Part) -> Self {
+        Equations { part, context: self.context.clone(), ..*self }
+    }
+
+    fn structure(&self) -> Option<M::Sparsity> {
+        M::structure(self.run.dynamics.matrices.as_ref()?.columns.as_ref()?)
+    }
+
+    fn slots(&self, matrix: usize) -> &[usize] {
+        self.run.dynamics.matrices.as_ref().map_or(&[], |all| &all.slots[matrix])
+    }
+}
+
+impl<M: Storage> Op for Equations<'_, '_, M> {
+    type T = f64;
+    type V = M::V;
+    type M = M;
+    type C = M::C;
+
+    fn context(&self) -> &M::C {
+        &self.context
+    }
+
+    fn nstates(&self) -> usize {
+        self.start.len()
+    }
+
+    fn nout(&self) -> usize {
+        match (self.part, self.run.dynamics.integrals()) {
+            (Part::Integrand, count @ 1..) => count,
+            _ => self.start.len(),
+        }
+    }
+
+    fn nparams(&self) -> usize {
+        0
+    }
+}
+
+impl<M: Storage> NonLinearOp for Equations<'_, '_, M> {
+    fn call_inplace(&self, x: &M::V, t: f64, y: &mut M::V) {
+        let is_checked = self.run.dynamics.matrices.is_some() && matches!(self.part, Part::Rate);
+        let (y, failed) = (M::numbers_mut(y), if is_checked { f64::NAN } else { UNACCEPTABLE });
+        self.run.evaluate(self.part, t, M::numbers(x), failed, |k, value| y[k] = value);
+    }
+}
+
+impl<M: Storage> NonLinearOpJacobian for Equations<'_, '_, M> {
+    fn jac_mul_inplace(&self, x: &M::V, t: f64, v: &M::V, y: &mut M::V) {
+        self.jacobian(x, t).gemv(1.0, v, 0.0, y);
+    }
+
+    fn jacobian_sparsity(&self) -> Option<M::Sparsity> {
+        self.structure()
+    }
+
+    /// An infinite slope, as of a square root at zero, is left out: the matrix only guides Newton.
+    fn jacobian_inplace(&self, x: &M::V, t: f64, matrix: &mut M) {
+        let (entries, slots, calls) =
+            (matrix.entries(), self.slots(0), self.run.finite_calls.get());
+        self.run
+            .evaluate(Part::Jacobian, t, M::numbers(x), 0.0, |k, value| entries[slots[k]] = value);
+        self.run.finite_calls.set(calls);
+    }
+}
+
+impl<M: Storage> LinearOp for Equations<'_, '_, M> {
+    fn gemv_inplace(&self, x: &M::V, _: f64, beta: f64, y: &mut M::V) {
+        let (x, matrices) = (M::numbers(x), self.run.dynamics.matrices.as_ref());
+        let pattern = matrices.and_then(|all| all.mass.as_ref()).expect("there is a mass matrix");
+        for (row, y) in M::numbers_mut(y).iter_mut().enumerate() {
+            let terms = pattern.row(row).iter().zip(&self.run.mass[pattern.starts()[row]..]);
+            let kept = if beta == 0.0 { 0.0 } else { beta * *y };
+            *y = terms.fold(kept, |sum, (&column, mass)| sum + mass * x[column as usize]);
+        }
+    }
+
+    fn matrix_inplace(&self, _: f64, matrix: &mut M) {
+        let entries = matrix.entries();
+        self.slots(1).iter().zip(&self.run.mass).for_each(|(&slot, &mass)| entries[slot] = mass);
+    }
+
+    fn sparsity(&self) -> Option<M::Sparsity> {
+        self.structure()
+    }
+}
+
+impl<M: Storage> ConstantOp for Equations<'_, '_, M> {
+    fn call_inplace(&self, _: f64, y: &mut M::V) {
+        M::numbers_mut(y).copy_from_slice(self.start);
+    }
+}
+
+impl<M: Storage> OdeEquationsRef<'_> for Equations<'_, '_, M> {
+    type Mass = Self;
+    type Rhs = Self;
+    type Root = Self;
+    type Init = Self;
+    type Out = Self;
+    type Reset = Self;
+}
+
+impl<M: Storage> OdeEquations for Equations<'_, '_, M> {
+    fn rhs(&self) -> Self {
+        self.part(Part::Rate)
+    }
+
+    fn mass(&self) -> Option<Self> {
+        self.run.dynamics.matrices.as_ref()?.mass.as_ref().map(|_| self.rhs())
+    }
+
+    fn out(&self) -> Option<Self> {
+        (self.run.dynamics.integrals() > 0).then(|| self.part(Part::Integrand))
+    }
+
+    fn init(&self) -> Self {
+        self.rhs()
+    }
+
+    fn set_params(&mut self, _: &M::V) {}
+
+    fn get_params(&self, _: &mut M::V) {}
+}
+
+/// Sparse factors whose analysis outlives the solve, and to which a singular matrix is no panic.
+#[derive(Default)]
+struct Reused<'e, 'r> {
+    run: Option<&'e Run<'r>>,
+    matrix: Option<Sparse>,
+}
+
+impl LinearSolver<Sparse> for Reused<'_, '_> {
+    fn set_sparsity<
+        C: LaLinearOp<T = f64, V = FaerVec<f64>, M = Sparse, C = <Sparse as MatrixCommon>::C>,
+    >(
+        &mut self,
+        op: &C,
+    ) {
+        self.matrix =
+            Some(Sparse::new_from_sparsity(op.nrows(), op.ncols(), op.sparsity(), *op.context()));
+    }
+
+    fn set_linearisation<
+        C: LaLinearOp<T = f64, V = FaerVec<f64>, M = Sparse, C = <Sparse as MatrixCommon>::C>,
+    >(
+        &mut self,
+        op: &C,
+    ) {
+        let (Some(run), Some(matrix)) = (self.run, &mut self.matrix) else { return };
+        op.matrix_inplace(matrix);
+        run.factors.borrow_mut().iter_mut().for_each(|factors| factors.factor(matrix.entries()));
+    }
+
+    fn solve_in_place(&self, x: &mut FaerVec<f64>) -> std::result::Result<(), LaError> {
+        let mut factors = self.run.expect("a method is never cloned").factors.borrow_mut();
+        factors.iter_mut().for_each(|factors| factors.solve(Sparse::numbers_mut(x)));
+        Ok(())
+    }
+
+    fn solve_transpose_in_place(&self, _: &mut FaerVec<f64>) -> std::result::Result<(), LaError> {
+        unreachable!("diffsol takes no derivatives for us")
+    }
+}
+
+struct Running<'p, 'e, 'r, M: Storage, S> {
+    method: S,
+    run: &'e Run<'r>,
+    span: f64,
+    creeping: usize,
+    between: M::V,
+    problem: PhantomData<&'p ()>,
+}
+
+impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>>> Stepper
+    for Running<'p, 'e, 'r, M, S>
+{
+    fn step(&mut self) -> Result<f64> {
+        let (before, run) = (self.method.state().t, self.run);
+        let stages = if run.dynamics.matrices.is_some() { 1 } else { 6 };
+        let outcome = self.method.step();
+        let (state, is_finite) = (self.method.state(), run.finite_calls.get() >= stages);
+        let is_finite =
+            is_finite && M::numbers(state.y).iter().fold(true, |all, x| all & x.is_finite());
+        self.creeping =
+            if state.t - before > 8.0 * f64::EPSILON * before { 0 } else { self.creeping + 1 };
+        match outcome {
+            _ if !is_finite => Err(run.failure(before, NOT_FINITE)),
+            Ok(OdeSolverStopReason::TstopReached) => Ok(self.span),
+            Ok(_) if self.creeping < MAX_CREEPING_STEPS => Ok(state.t),
+            _ => Err(run.failure(before, COLLAPSE)),
+        }
+    }
+
+    fn state(&mut self, time: f64) -> &[f64] {
+        let is_between = time < self.method.state().t
+            && self.method.interpolate_inplace(time, &mut self.between).is_ok();
+        M::numbers(if is_between { &self.between } else { self.method.state().y })
+    }
+
+    fn integrals(&self) -> &[f64] {
+        M::numbers(self.method.state().g)
+    }
+}
+
+type Drive<'d> = &'d mut dyn FnMut(&mut dyn Stepper) -> Result<()>;
+type Made<T> = std::result::Result<T, DiffsolError>;
+
+fn problem<'e, 'r, M: Storage>(
+    run: &'e Run<'r>,
+    leg: &Leg<'e>,
+) -> Made<OdeSolverProblem<Equations<'e, 'r, M>>> {
+    let (settings, integrals) = (&run.dynamics.settings, run.dynamics.integrals());
+    let mut builder =
+        OdeBuilder::<M>::new().rtol(settings.rtol).atol(settings.atol.iter().copied());
+    if integrals > 0 {
+        let atol = settings.atol.iter().copied().fold(f64::INFINITY, f64::min);
+        builder =
+            builder.integrate_out(true).out_rtol(settings.rtol).out_atol(vec![atol; integrals]);
+    }
+    let equations =
+        Equations { run, start: leg.state, part: Part::Integrand, context: M::C::default() };
+    let mut problem = builder.build_from_eqn(equations)?;
+    // A step is shortened for as long as that changes anything, and a run takes as many as it needs.
+    let options = &mut problem.ode_options;
+    (options.max_number_timesteps, options.min_timestep) = (usize::MAX, 1e-290);
+    (options.max_error_test_failures, options.max_nonlinear_solver_failures) = (1000, 600);
+    Ok(problem)
+}
+
+fn start<M: Storage, S: OdeSolverState<M::V>>(
+    problem: &OdeSolverProblem<Equations<M>>,
+    leg: &Leg,
+    order: usize,
+) -> Made<S> {
+    let (mut state, sign) = (S::new_without_initialise(problem)?, problem.eqn.run.clock.get()[1]);
+    let mut parts = state.as_mut();
+    M::numbers_mut(parts.dy).iter_mut().zip(leg.slope).for_each(|(to, slope)| *to = sign * slope);
+    parts.set_step_size(1.0, &problem.atol, problem.rtol, &problem.eqn, order);
+    let guess = if *parts.h > 0.0 { *parts.h } else { 1e-6 * leg.span };
+    *parts.h = guess.min(leg.first_step).min(leg.span);
+    Ok(state)
+}
+
+fn go<'p, 'e: 'p, 'r: 'e, M: Storage>(
+    mut method: impl OdeSolverMethod<'p, Equations<'e, 'r, M>>,
+    leg: &Leg,
+    drive: Drive,
+) -> Made<Result<()>> {
+    method.set_stop_time(leg.span)?;
+    let (run, between) = (method.problem().eqn.run, method.state().y.clone());
+    Ok(drive(&mut Running {
+        method,
+        run,
+        span: leg.span,
+        creeping: 0,
+        between,
+        problem: PhantomData,
+    }))
+}
+
+/// Starts the run's method, and has `drive` take its steps.
+pub(super) fn integrate(run: &Run, leg: &Leg, drive: Drive) -> Result<()> {
+    if !(largest(leg.state) + largest(leg.slope)).is_finite() {
+        let cause = if run.mass.is_empty() {
+            NOT_FINITE.into()
+        } else {
+            format!("{NOT_FINITE}, or the index is above 1")
+        };
+        return Err(run.failure(0.0, &cause));
+    }
+    macro_rules! implicit {
+        ($storage:ty, $solver:expr, $tableau:expr) => {{
+            let problem = problem::<$storage>(run, leg)?;
+            match $tableau {
+                None => go(
+                    Bdf::<_, _>::new(
+                        &problem,
+                        start::<_, BdfState<_>>(&problem, leg, 1)?,
+                        $solver,
+                    )?,
+                    leg,
+                    drive,
+                ),
+                Some(tableau) => {
+                    let state: RkState<_> = start(&problem, leg, tableau.order())?;
+                    go(Sdirk::<_, _>::new(&problem, state, tableau, $solver)?, leg, drive)
+                }
+            }
+        }};
+    }
+    let tableau = match run.dynamics.settings.method {
+        Method::Bdf => None,
+        Method::Tsit45 => Some(Tableau::<f64>::tsit45()),
+        Method::Esdirk34 => Some(Tableau::esdirk34()),
+        Method::TrBdf2 => Some(Tableau::tr_bdf2()),
+    };
+    let mut started = || match (&run.dynamics.matrices, tableau) {
+        (None, Some(tableau)) => {
+            let problem = problem::<Dense>(run, leg)?;
+            let state: RkState<_> = start(&problem, leg, tableau.order())?;
+            go(ExplicitRk::<_>::new(&problem, state, tableau)?, leg, drive)
+        }
+        (Some(all), tableau) if all.columns.is_some() => {
+            implicit!(Sparse, Reused { run: Some(run), matrix: None }, tableau)
+        }
+        (_, tableau) => implicit!(Dense, NalgebraLU::default(), tableau),
+    };
+    started().unwrap_or_else(|error| Err(run.failure(0.0, &error.to_string())))
+}

@@ -1,0 +1,100 @@
+//! The functions that a solver calls, compiled once and run without allocating.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use arbelos_array::{Array, MAX_UNROLLED, Spec, trace};
+use arbelos_cpu::{Backend, Plan, Workspace};
+use arbelos_ir::{Buffer, Element, Function, Poll, Result};
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The elements of an `f64` array.
+pub(crate) fn numbers(buffer: &Buffer) -> Vec<f64> {
+    bytemuck::pod_collect_to_vec(buffer.bytes())
+}
+
+pub(crate) fn buffer(numbers: Vec<f64>) -> Buffer<'static> {
+    Buffer::from_words(Element::F64, numbers.len(), bytemuck::cast_vec(numbers))
+}
+
+/// A function from `f64` arrays that change with each call, and parameters that stay for a whole
+/// solve, to `f64` arrays.
+pub(crate) struct Program {
+    function: Arc<Function>,
+    variables: usize,
+    plan: OnceLock<Arc<Plan>>,
+    idle: Mutex<Vec<Workspace>>,
+}
+
+impl Program {
+    pub fn trace(
+        variables: &[Spec],
+        params: &[Spec],
+        body: impl FnOnce(&[Array], &[Array]) -> Result<Vec<Array>>,
+    ) -> Result<Program> {
+        let count = variables.len();
+        let traced =
+            trace(&[variables, params].concat(), |all| body(&all[..count], &all[count..]))?;
+        let (plan, idle) = Default::default();
+        Ok(Program { function: traced.on_buffers(count), variables: count, plan, idle })
+    }
+
+    /// The program with these parameters, in a workspace that an earlier solve left if there is one.
+    pub fn bind(&self, params: &[Buffer]) -> Result<Bound<'_>> {
+        if self.plan.get().is_none() {
+            let plan = Plan::new(&self.function, Backend::from_environment()?)?;
+            self.plan.get_or_init(|| Arc::new(plan));
+        }
+        let (idle, plan) = (lock(&self.idle).pop(), self.plan.get().expect("it was just made"));
+        let mut workspace = idle.map_or_else(|| Workspace::new(plan.clone()), Ok)?;
+        let mut position = self.variables;
+        let mut set = |bytes: &[u8]| {
+            workspace.argument_mut(position).copy_from_slice(bytes);
+            position += 1;
+        };
+        for param in params {
+            match param.len() <= MAX_UNROLLED {
+                true => param.iter().for_each(|bits| set(&bits.to_ne_bytes())),
+                false => set(param.bytes()),
+            }
+        }
+        Ok(Bound { program: self, workspace: Some(workspace) })
+    }
+}
+
+pub(crate) struct Bound<'p> {
+    program: &'p Program,
+    /// It is there until this is dropped.
+    workspace: Option<Workspace>,
+}
+
+impl Bound<'_> {
+    /// Runs the program, and returns its first result.
+    #[inline]
+    pub fn call(&mut self, variables: &[&[f64]], poll: Poll) -> Result<&[f64]> {
+        let workspace = self.workspace.as_mut().expect("it is not dropped");
+        for (position, variable) in variables.iter().enumerate() {
+            workspace.argument_mut(position).copy_from_slice(bytemuck::cast_slice(variable));
+        }
+        workspace.run(poll)?;
+        Ok(self.result(0))
+    }
+
+    #[inline]
+    pub fn result(&self, position: usize) -> &[f64] {
+        bytemuck::cast_slice(self.workspace.as_ref().expect("it is not dropped").result(position))
+    }
+
+    /// A variable of the last call.
+    pub fn variable(&self, position: usize) -> &[f64] {
+        bytemuck::cast_slice(self.workspace.as_ref().expect("it is not dropped").argument(position))
+    }
+}
+
+impl Drop for Bound<'_> {
+    fn drop(&mut self) {
+        lock(&self.program.idle).extend(self.workspace.take());
+    }
+}

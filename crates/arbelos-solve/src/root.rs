@@ -1,0 +1,145 @@
+//! Roots by Newton's method, as a traced loop, differentiated by the implicit function theorem.
+
+use arbelos_array::{Array, Dtype, Traced, Ufunc, close, trace, while_loop, with_tangents};
+use arbelos_ir::{Fault, Result, fail};
+
+use crate::algebra::{
+    along, call, dot, flat, formula, largest, number, real, reduce, require, shaped, test, zeros,
+};
+use crate::linear::{Kind, solve_linearised};
+
+/// The line search gives up at this fraction of Newton's step.
+const MIN_FRACTION: f64 = 1e-10;
+
+/// When Newton's method stops.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Newton {
+    /// A residual that is good enough. Whatever it is, the method also stops at rounding error.
+    pub tolerance: f64,
+    /// Needing more iterations is a failure.
+    pub max_iterations: usize,
+}
+
+impl Default for Newton {
+    fn default() -> Self {
+        Newton { tolerance: 0.0, max_iterations: 200 }
+    }
+}
+
+/// The `x` near `start`, and of its shape, at which `f` is zero.
+pub fn root(
+    start: &Array,
+    newton: Newton,
+    f: impl FnOnce(Array) -> Result<Array>,
+) -> Result<Array> {
+    if newton.tolerance.is_nan() || newton.tolerance < 0.0 {
+        fail!(Value, "the tolerance must not be negative, but is {}", newton.tolerance);
+    }
+    let n = start.size();
+    let f = trace(&[real(&[n])], |x| match f(shaped(&x[0], start.shape())?)? {
+        residual if residual.size() == n => Ok(vec![flat(&residual)?]),
+        residual => fail!(Signature, "there are {n} unknowns, but {} residuals", residual.size()),
+    })?;
+    if n == 0 {
+        return zeros(start.shape());
+    }
+    let (closed, params) = close(&[&f])?;
+    let f = closed[0].clone();
+    let body = |args: &[Array]| Ok(vec![newton.iterate(&closed[0], &args[0], &args[1..])?]);
+    let rule = move |args: &[Array], x: &[Array], tangents: &[Option<Array>]| {
+        let (x, params) = (&x[0], &args[1..]);
+        if tangents[1..].iter().all(Option::is_none) {
+            return Ok(vec![zeros(&[n])?]);
+        }
+        let push =
+            along(params, &tangents[1..], |params| formula([&call(&f, &[x], params)?], |[r]| -r))?;
+        Ok(vec![solve_linearised(x, |x| call(&f, &[&x], params), Kind::Regular, &push)?])
+    };
+    let x = with_tangents("root", &[vec![flat(start)?], params].concat(), body, rule)?;
+    shaped(&x[0], start.shape())
+}
+
+/// Halves `step` until the residual falls, or tries it once. Returns the point that was tried last,
+/// its residual, and whether that is smaller.
+fn search(
+    f: &dyn Fn(&Array) -> Result<Array>,
+    [x, step, residual]: [&Array; 3],
+    is_once: &Array,
+) -> Result<[Array; 3]> {
+    // Scaled, so that the squares neither overflow nor vanish.
+    let scale = formula([&largest(residual)?], |[size]| 1.0 / size.max(f64::MIN_POSITIVE))?;
+    let merit = |residual: &Array| {
+        let scaled = formula([residual, &scale], |[r, scale]| r * scale)?;
+        dot(&scaled, &scaled)
+    };
+    let (before, no) = (merit(residual)?, Array::full(&[], Dtype::Bool, 0.0)?);
+    let goes_on = |state: Vec<Array>| {
+        test([&state[2], &state[3], is_once], |[is_better, next, is_once]| {
+            !is_better & next.gt(is_once.select(next.like(0.75), MIN_FRACTION))
+        })
+    };
+    let attempt = |state: Vec<Array>| {
+        let point = formula([x, step, &state[3]], |[x, step, fraction]| x - fraction * step)?;
+        let residual = f(&point)?;
+        let is_better =
+            test([&merit(&residual)?, &before, &state[3]], |[after, before, fraction]| {
+                after.lt((1.0 - 1e-4 * fraction) * before)
+            })?;
+        Ok(vec![point, residual, is_better, formula([&state[3]], |[fraction]| 0.5 * fraction)?])
+    };
+    let end = while_loop(&[x.clone(), residual.clone(), no, number(1.0)?], None, goes_on, attempt)?;
+    Ok(std::array::from_fn(|k| end[k].clone()))
+}
+
+impl Newton {
+    fn iterate(self, f: &Traced, start: &Array, params: &[Array]) -> Result<Array> {
+        let f = |x: &Array| call(f, &[x], params);
+        let first = f(start)?;
+        let first_size = largest(&first)?;
+        let iteration = |state: Vec<Array>| {
+            let [x, residual, count] = [&state[0], &state[1], &state[2]];
+            let step = solve_linearised(x, |x| f(&x), Kind::Trial, residual)?;
+            let (size, reach) = (largest(residual)?, largest(x)?);
+            let is_tiny = test([&step, x, &reach], |[step, x, reach]| {
+                step.abs().le(1e-10 * x.abs() + 1e-13 * reach)
+            })?;
+            let is_tiny = reduce(Ufunc::LogicalAnd, &is_tiny)?;
+            // Rounding may keep an ill-conditioned system, or a root at zero, from a tiny step.
+            let is_near = test(
+                [&largest(&step)?, &reach, &size, &first_size, &is_tiny],
+                |[step, reach, size, first, is_tiny]| {
+                    is_tiny | (step.le(1e-6 * reach + 1e-10) & size.le((1e-6 * first).max(1e-8)))
+                },
+            )?;
+            let [point, found, is_better] = search(&f, [x, &step, residual], &is_near)?;
+            let (x, residual) = (is_better.select(&point, x)?, is_better.select(&found, residual)?);
+            let count = formula([count], |[count]| count + 1.0)?;
+            let is_last = test([&count, &is_better], |[count, is_better]| {
+                count.ge(self.max_iterations as f64) | !is_better
+            })?;
+            // Beside a pole the steps are tiny too, but there the residual falls slowly.
+            let is_solved = test(
+                [&largest(&residual)?, &size, &is_tiny, &is_near, &is_last],
+                |[after, before, is_tiny, is_near, is_last]| {
+                    after.le(self.tolerance)
+                        | (is_tiny & after.lt(0.01 * before))
+                        | (is_near & is_last)
+                },
+            )?;
+            Ok(vec![x, residual, count, is_solved, is_last])
+        };
+        let is_solved = test([&first_size], |[size]| size.le(self.tolerance))?;
+        let is_last = Array::full(&[], Dtype::Bool, f64::from(u8::from(self.max_iterations == 0)))?;
+        let goes_on = |state: Vec<Array>| {
+            test([&state[3], &state[4]], |[is_solved, is_last]| !(is_solved | is_last))
+        };
+        let end = while_loop(
+            &[start.clone(), first, number(0.0)?, is_solved, is_last],
+            None,
+            goes_on,
+            iteration,
+        )?;
+        require(&end[0], &end[3], Fault::NoRoot, &largest(&end[1])?)
+    }
+}

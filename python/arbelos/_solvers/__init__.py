@@ -1,0 +1,1 @@
+"""The solvers on trees: their arguments and results. What computes is in Rust."""

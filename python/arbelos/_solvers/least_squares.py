@@ -1,0 +1,77 @@
+"""Nonlinear least squares."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import _core
+from .._refusals import boundary
+from .._sparse import Pattern
+from .._types import Array, Func, Names, Tree
+from .arguments import as_tuple, bound, only
+from .layout import Layout, as_vector, is_traced
+
+if TYPE_CHECKING:
+    from .results import Fit
+
+# All name the one trust-region method.
+METHODS = "hess-lm", "lm", "trf", "dogbox"
+
+
+def least_squares(
+    func: Func,
+    x0: Tree,
+    args: Any = (),
+    method: str = "hess-lm",
+    bounds: tuple[Tree, Tree] | None = None,
+    options: Mapping[str, Any] | None = None,
+    *,
+    static_argnames: Names = None,
+) -> "Fit":
+    """Finds the least half sum of squares of `func(x, *args)`, with `x` within `bounds`.
+
+    The options are `ftol`, `xtol`, `gtol` and `max_nfev`; by default a fit goes on until rounding
+    error. The result is like SciPy's, with `nit` and `history`. Look at its `success`.
+    """
+    from . import results
+
+    if method not in METHODS:
+        raise ValueError(f"there is no method {method!r}; use one of {', '.join(METHODS)}")
+    ftol, xtol, gtol, limit = only(
+        dict(options or {}), ["ftol", "xtol", "gtol", "max_nfev"], method
+    )
+    if limit is not None and not 1 <= limit < 2**63:
+        raise ValueError(f"max_nfev must be at least 1, not {limit}")
+    tolerances = ftol, xtol, gtol, limit and int(limit)
+    layout, model = Layout.of(x0, "x0"), bound(func, 1, as_tuple(args), None, static_argnames)
+    vectors = [layout.ravel(x0, "x0"), *layout.bounds(bounds, "bounds")]
+
+    def residuals(x: list[Array]) -> Array:
+        return as_vector(model(layout.unravel(x[0])), "the residuals")
+
+    with boundary():
+        native = _core.LeastSquares(layout.size, residuals)
+    if is_traced(*vectors):
+        x, *rest = native.record(tolerances, vectors)
+        return results.fit([layout.unravel(x, is_result=True), *rest])
+    (x, fun, entries, grad), (status, message), nfev, history = native.fit(tolerances, vectors)
+    indices, is_dense = native.pattern()
+    jac = Pattern.by_rows(layout.size, *indices).to_scipy(entries)
+    names = "iter", "cost", "grad_norm", "step_norm", "nfev"
+    return results.Fit(
+        x=layout.unravel(x, is_result=True),
+        cost=history[-1][0],
+        fun=fun,
+        jac=jac.toarray() if is_dense else jac,
+        grad=grad,
+        optimality=history[-1][1],
+        active_mask=np.where(x == vectors[1], -1, x == vectors[2]),
+        success=status > 0,
+        status=status,
+        message=message,
+        nfev=nfev,
+        njev=len(history),
+        nit=len(history) - 1,
+        history=[dict(zip(names, (k, *each), strict=True)) for k, each in enumerate(history)],
+    )

@@ -1,0 +1,31 @@
+"""From a method's name and its options to a solver."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .. import _core
+from .._types import Func
+from . import scipy_methods
+
+IPOPT = "ipopt", "libipopt"
+
+
+def _flattened(options: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in options.items():
+        if name == "ipopt" and isinstance(value, Mapping):
+            flat.update(value)
+        elif name != "print_time":
+            flat[str(name).removeprefix("ipopt.")] = value
+    return flat
+
+
+def solver(method: str, options: Mapping[str, Any] | None, monitor: Func | None) -> _core.Solver:
+    """A solver that needs Python calls `monitor` itself."""
+    if method in IPOPT:
+        return _core.Solver.ipopt(method == "libipopt", [*_flattened(options or {}).items()])
+    for name in scipy_methods.METHODS:
+        if name.lower() == str(method).lower():
+            return _core.Solver.foreign(name, scipy_methods.solver(name, options or {}, monitor))
+    names = ", ".join([*IPOPT, *scipy_methods.METHODS])
+    raise ValueError(f"there is no method {method!r}; use one of {names}")

@@ -1,0 +1,300 @@
+"""Nonlinear and quadratic programs."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .. import _core, tree
+from .._conversion import is_numbers, numbers
+from .._function import Function, staged
+from .._parameters import Args, Kwargs
+from .._refusals import boundary
+from .._statics import freeze
+from .._types import Array, Func, Names, Tree
+from ..error import ShapeDtypeError
+from . import methods
+from .arguments import as_tuple, bound, only, solver_function
+from .layout import Layout, as_vector, is_traced
+
+if TYPE_CHECKING:
+    from .results import Solution
+
+Bounds = tuple[Tree, Tree] | None
+
+
+class _Model:
+    """An objective and constraints, traced for variables like `x0` and for `params`.
+
+    Both take the variables, and then stand-ins for `params`.
+    """
+
+    def __init__(self, obj: Func, constr: Func | None, x0: Tree, params: list[Array]) -> None:
+        self.variables = Layout.of(x0, "x0")
+
+        def objective(args: list[Array]) -> Array:
+            value = obj(self.variables.unravel(args[0]), *args[1:])
+            return as_vector(value, "the objective")
+
+        def constraints(args: list[Array]) -> Array:
+            values = () if constr is None else constr(self.variables.unravel(args[0]), *args[1:])
+            self.constraints = Layout.of(values, "the constraints")
+            return as_vector(values, "the constraints")
+
+        with boundary():
+            self.native = _core.Problem(self.variables.size, params, objective, constraints)
+
+    def vectors(self, x0: Tree, bounds: Bounds, constr_bounds: Bounds) -> list[Array]:
+        return [
+            self.variables.ravel(x0, "x0"),
+            *self.variables.bounds(bounds, "bounds"),
+            *self.constraints.bounds(
+                (0, 0) if constr_bounds is None else constr_bounds, "constr_bounds"
+            ),
+        ]
+
+    def monitor(self, callback: Func) -> Func:
+        from scipy.optimize import OptimizeResult
+
+        def goes_on(nit: int, x: Array, measures: tuple[float, ...]) -> bool:
+            state = OptimizeResult(zip(("fun", "inf_pr", "inf_du", "mu"), measures, strict=True))
+            state.update(x=self.variables.unravel(x), nit=nit)
+            try:
+                return not callback(state)
+            except StopIteration:
+                return False
+
+        return goes_on
+
+    def solve(
+        self,
+        params: list[Array],
+        vectors: list[Array],
+        method: str,
+        options: Mapping[str, Any] | None,
+        callback: Func | None = None,
+    ) -> "Solution":
+        from . import results
+
+        monitor = None if callback is None else self.monitor(callback)
+        solver = methods.solver(method, options, monitor)
+        if is_traced(*params, *vectors):
+            if callback is not None:
+                raise ValueError("a solve inside a compiled function takes no callback")
+            x, *rest = self.native.record(solver, params, vectors, False)
+            return results.solution([self.variables.unravel(x, is_result=True), *rest])
+        end = self.native.solve(solver, params, vectors, monitor)
+        (x, lam_g, lam_x, constr), fun, (status, message, success), nit, timings = end
+        return results.Solution(
+            x=self.variables.unravel(x, is_result=True),
+            fun=fun,
+            constr=constr,
+            success=success,
+            status=status,
+            message=message,
+            nit=nit,
+            lam_g=lam_g,
+            lam_x=lam_x,
+            statistics=dict(zip(results.PARTS, map(results.Timing._make, timings), strict=True)),
+        )
+
+
+class Problem:
+    """The least `obj(x, *args)` with `x` and `constr(x, *args)` within bounds, compiled once.
+
+    `x0` and `args` give the shapes, and are the defaults of `solve`. Threads may share a problem.
+    """
+
+    def __init__(self, obj: Func, x0: Tree, args: Any = (), constr: Func | None = None) -> None:
+        self._functions = obj, constr
+        self._x0, self._args = tree.map(_snapshot, (x0, as_tuple(args)))
+        self._models: dict[tuple[Any, ...], _Model] = {}
+        leaves, self._structure = _core.flatten(self._args)
+        self._fixed = freeze([leaf for leaf in leaves if not is_numbers(leaf)])
+        self._params = [leaf for leaf in leaves if is_numbers(leaf)]
+        self._model(self._params)
+
+    def _model(self, params: list[Array]) -> _Model:
+        def with_args(func: Func) -> Func:
+            def call(x: Tree, *stand_ins: Array) -> Tree:
+                rest = iter(stand_ins)
+                args = tree.map(lambda leaf: next(rest) if is_numbers(leaf) else leaf, self._args)
+                return bound(func, 1, args)(x)
+
+            return call
+
+        key = tuple(numbers(param).dtype for param in params)
+        if key not in self._models:
+            obj, constr = self._functions
+            self._models[key] = _Model(
+                with_args(obj), constr and with_args(constr), self._x0, params
+            )
+        return self._models[key]
+
+    def _converted(self, args: Any) -> list[Array]:
+        """The numbers in `args`, in the types that were compiled for unless that loses digits."""
+        leaves, structure = _core.flatten(as_tuple(args))
+        if structure != self._structure:
+            try:
+                leaves = self._structure.flatten_up_to(as_tuple(args))
+            except (ValueError, TypeError):
+                raise ShapeDtypeError(f"args must be {self._structure}, not {structure}") from None
+        pairs = [*zip(leaves, tree.leaves(self._args), strict=True)]
+        if freeze([new for new, old in pairs if not is_numbers(old)]) != self._fixed:
+            raise ValueError("only the numbers in args can change; make a new Problem")
+        params = []
+        for new, old in ((numbers(new), numbers(old)) for new, old in pairs if is_numbers(old)):
+            if new.shape != old.shape:
+                raise ShapeDtypeError(
+                    f"an array in args has the shape {new.shape}, not {old.shape}"
+                )
+            params.append(new.astype(np.promote_types(new.dtype, old.dtype)))
+        return params
+
+    def solve(
+        self,
+        x0: Tree = None,
+        args: Any = None,
+        bounds: Bounds = None,
+        constr_bounds: Bounds = None,
+        warm_start: "Solution | None" = None,
+        method: str = "ipopt",
+        options: Mapping[str, Any] | None = None,
+        callback: Func | None = None,
+    ) -> "Solution":
+        """Solves from `x0`, or from `warm_start` with its multipliers. See `minimize`.
+
+        After each iteration `callback` gets an object with `x`, `fun`, `nit`, `inf_pr`, `inf_du`
+        and `mu`. It stops the solve by returning true, or by raising `StopIteration`.
+        """
+        params = self._params if args is None else self._converted(args)
+        model = self._model(params)
+        if x0 is None:
+            x0 = self._x0 if warm_start is None else warm_start.x
+        vectors = model.vectors(x0, bounds, constr_bounds)
+        if warm_start is not None:
+            vectors += [as_vector(warm_start[name], name) for name in ("lam_g", "lam_x")]
+        return model.solve(params, vectors, method, options, callback)
+
+
+def _snapshot(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
+def _closed(obj: Func, constr: Func | None, x0: Tree, *further: Any) -> _Model:
+    """A model that closes over its further arguments, which are those of `bound`."""
+    return _Model(bound(obj, 1, *further), constr and bound(constr, 1, *further[:2]), x0, [])
+
+
+def minimize(
+    obj: Func,
+    x0: Tree,
+    args: Any = (),
+    static_argnames: Names = None,
+    constr: Func | None = None,
+    bounds: Bounds = None,
+    constr_bounds: Bounds = None,
+    method: str = "ipopt",
+    options: Mapping[str, Any] | None = None,
+) -> "Solution":
+    """Finds the least `obj(x, *args)` with `x` and `constr(x, *args)` within bounds.
+
+    Bounds are `(lower, upper)`, each a scalar, a tree or `None`, and `constr_bounds` defaults to
+    equality with zero. `method` is "ipopt", "libipopt" or one of `scipy.optimize.minimize`. Look
+    at the result's `success`. To solve many times, use `Problem` or `nlp_solver`.
+    """
+    model = _closed(obj, constr, x0, as_tuple(args), None, static_argnames)
+    return model.solve([], model.vectors(x0, bounds, constr_bounds), method, options)
+
+
+def nlp_solver(
+    obj: Func,
+    constr: Func | None = None,
+    static_argnames: Names = None,
+    constrain_x: bool = False,
+    name: str | None = None,
+    method: str = "ipopt",
+    **options: Any,
+) -> Function:
+    """The compiled function `solve(x0, [lbx, ubx,] [lbg, ubg,] *args) -> x`.
+
+    It takes `lbx` and `ubx` if `constrain_x` is set, and `lbg` and `ubg` if there is a `constr`.
+    A failed solve raises `SolverError`.
+    """
+    solver = methods.solver(method, options.pop("options", {}) | options, None)
+    own = ["x0", *["lbx", "ubx"] * bool(constrain_x), *["lbg", "ubg"] * (constr is not None)]
+
+    def solve(given: Args, args: Args, kwargs: Kwargs) -> Tree:
+        model = _closed(obj, constr, given[0], args, kwargs, static_argnames)
+        bounds = (given[1], given[2]) if constrain_x else None
+        vectors = model.vectors(given[0], bounds, constr and (given[-2], given[-1]))
+        x = model.native.record(solver, [], vectors, True)[0]
+        return model.variables.unravel(x, is_result=True)
+
+    return solver_function(solve, obj, 1, own, static_argnames, name, "nlp")
+
+
+class QPSolution(NamedTuple):
+    """The solution of a quadratic program, and the multipliers of its constraints."""
+
+    x: Tree
+    lam_a: Array
+
+
+def qpsol(
+    obj: Func,
+    constr: Func | None,
+    x0: Tree,
+    lba: Tree = None,
+    uba: Tree = None,
+    lam_a0: Array = None,
+    args: Any = (),
+    verbose: bool = False,
+    name: str | None = None,
+    warm_start: bool = True,
+    *,
+    static_argnames: Names = None,
+    **options: Any,
+) -> QPSolution:
+    """Finds the least convex quadratic `obj(x, *args)` with `lba <= constr(x, *args) <= uba`.
+
+    Other functions are replaced by their quadratic and linear models about `x0`. A failed solve
+    raises `SolverError`. The method has no use for `lam_a0` and `warm_start`. The options are
+    `max_iter`, and the tolerances `eps_abs` and `eps_rel`, of which the smaller counts.
+    """
+    max_iter, *tolerances = only(options, ["max_iter", "eps_abs", "eps_rel"], "qpsol")
+    solver = _core.Solver.quadratic(max_iter, min(filter(None, tolerances), default=None), verbose)
+    layout = Layout.of(x0, "x0")
+
+    def run() -> QPSolution:
+        start = _core.as_traced(layout.ravel(x0, "x0"))
+        f = bound(obj, 1, as_tuple(args), None, static_argnames)
+        g = bound(constr or (lambda *_: ()), 1, as_tuple(args))
+        shapes: list[Layout] = []
+
+        def objective(x: list[Array]) -> Array:
+            return as_vector(f(layout.unravel(x[0])), "the objective")
+
+        def slope(x: list[Array]) -> list[Array]:
+            return _core.value_and_grad(x, objective)[1]
+
+        def values(x: list[Array]) -> list[Array]:
+            found = g(layout.unravel(x[0]))
+            shapes.append(Layout.of(found, "the constraints"))
+            return [as_vector(found, "the constraints")]
+
+        # The models are written out, so that the derivative of a solution is that of theirs.
+        def quadratic(x: Array) -> Array:
+            bend = _core.jvp([start], [x - start], slope)[0]
+            return (x - start) @ (slope([start])[0] + 0.5 * bend)
+
+        def linear(x: Array) -> Array:
+            return values([start])[0] + _core.jvp([start], [x - start], values)[0]
+
+        model = _Model(quadratic, linear, start, [])
+        lower, upper = shapes[0].bounds((lba, uba), "(lba, uba)")
+        end = model.native.record(solver, [], model.vectors(start, None, (lower, upper)), True)
+        return QPSolution(layout.unravel(end[0], is_result=True), end[3])
+
+    found: QPSolution = staged(run)
+    return found

@@ -1,0 +1,189 @@
+"""Differential equations."""
+
+import dataclasses
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _core, tree
+from .._conversion import constant, is_sparse, numbers
+from .._function import Function, name_of, staged
+from .._parameters import Args, Kwargs, Parameters
+from .._sparse import Sparse
+from .._types import Array, Func, Names, Tree
+from ..error import ShapeDtypeError
+from .arguments import as_tuple, bound, solver_function
+from .layout import Layout, as_vector
+
+
+@dataclasses.dataclass(frozen=True)
+class Event:
+    """Something that happens when `condition(t, x, *args)` crosses zero.
+
+    A positive `direction` picks rising crossings, a negative one falling ones. `reset(t, x, *args)`
+    gives the new state; without it, the state stays as it is from then on.
+    """
+
+    condition: Func
+    direction: int = 0
+    reset: Func | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.condition) or not (self.reset is None or callable(self.reset)):
+            raise TypeError("an event's condition and reset must be functions of (t, x, *args)")
+        if self.direction not in (-1, 0, 1):
+            raise ValueError(f"an event's direction must be -1, 0 or 1, not {self.direction!r}")
+
+
+def _mass(mass: Any, layout: Layout) -> tuple[Array, list[tuple[int, int]] | None]:
+    if not is_sparse(mass) and not isinstance(mass, Sparse):
+        is_array = tree.is_leaf(mass) or isinstance(mass, list | tuple)
+        return numbers(mass) if is_array else layout.ravel(mass, "the diagonal of mass"), None
+    matrix, n = mass if isinstance(mass, Sparse) else Sparse.of(mass), layout.size
+    if matrix.shape != (n, n):
+        raise ShapeDtypeError(f"for {n} states, mass must have the shape ({n}, {n})")
+    positions = matrix.pattern.rows.astype(np.int64) * n + matrix.pattern.columns
+    distinct, slots = np.unique(positions, return_inverse=True)
+    if len(distinct) == len(positions):
+        values = matrix.data[np.argsort(positions)]
+    else:
+        values = _core.full([len(distinct)], float, 0.0)
+        _core.add_at(values, slots, matrix.data)
+    return values, [divmod(position, n) for position in distinct.tolist()]
+
+
+def _solver(
+    func: Func,
+    settings: tuple[str, Tree, float],
+    static_argnames: Names,
+    mass: Any,
+    events: Event | Sequence[Event] | None,
+) -> Func:
+    method, atol, rtol = settings
+    events = [events] if isinstance(events, Event) else [*(events or ())]
+    if not all(isinstance(event, Event) for event in events):
+        raise TypeError("events must be a list of ab.Event")
+    _core.Integrator(method, constant("atol", as_vector(atol, "atol")), constant("rtol", rtol))
+
+    def solve(x0: Tree, t_span: Any, t_eval: Array, args: Args, kwargs: Kwargs) -> Tree:
+        layout, span = Layout.of(x0, "x0"), as_vector(t_span, "t_span")
+        if span.size != 2:
+            raise ShapeDtypeError(f"t_span must be two times, not {span.size}")
+
+        def field(func: Func, what: str, is_state: bool = True, statics: Names = None) -> Func:
+            model = bound(func, 2, args, kwargs, statics)
+            ravel = layout.ravel if is_state else as_vector
+            return lambda at: ravel(model(at[0], layout.unravel(at[1])), what)
+
+        native = _core.Integrator(method, layout.bound(atol, 1e-6, "atol"), rtol)
+        states = native.record(
+            field(func, "the right-hand side", statics=static_argnames),
+            [span[0], span[1], layout.ravel(x0, "x0")],
+            None if t_eval is None else numbers(t_eval),
+            None if mass is None else _mass(mass, layout),
+            [
+                (
+                    field(event.condition, "an event's condition", is_state=False),
+                    int(event.direction),
+                    event.reset and field(event.reset, "an event's reset"),
+                )
+                for event in events
+            ],
+        )
+        return layout.unravel(states.T, is_result=True)
+
+    return solve
+
+
+def odeint(
+    func: Func,
+    t_span: Any,
+    x0: Tree,
+    method: str = "cvodes",
+    t_eval: Array = None,
+    atol: Tree = 1e-6,
+    rtol: float = 1e-3,
+    args: Any = None,
+    static_argnames: Names = None,
+    *,
+    mass: Any = None,
+    events: Sequence[Event] | None = None,
+) -> Tree:
+    """Integrates `mass @ x' = func(t, x, *args)` over `t_span`, from `x0`.
+
+    Returns the final state, or the states at `t_eval` with time as the last axis. The methods are
+    "bdf" (or "cvodes"), "tsit45", "esdirk34" and "tr_bdf2". A failure raises `SolverError`. To
+    solve many times, use `integrator`.
+    """
+    solve = _solver(func, (method, atol, rtol), static_argnames, mass, events)
+    return staged(lambda: solve(x0, t_span, t_eval, as_tuple(args), {}))
+
+
+def integrator(
+    func: Func,
+    method: str = "cvodes",
+    atol: Tree = 1e-6,
+    rtol: float = 1e-3,
+    t_eval: Array = None,
+    *,
+    static_argnames: Names = None,
+    name: str | None = None,
+    mass: Any = None,
+    events: Sequence[Event] | None = None,
+) -> Function:
+    """`odeint` as the compiled function `solve(x0, t_span, *args)`.
+
+    With `t_eval` it is `solve(x0, *args)`, and starts at the first of those times.
+    """
+    solver = _solver(func, (method, atol, rtol), static_argnames, mass, events)
+    if t_eval is not None:
+        t_eval = numbers(t_eval).copy()
+        if t_eval.ndim != 1 or not t_eval.size:
+            raise ShapeDtypeError("t_eval must be a vector of one or more times")
+
+    def solve(given: Args, args: Args, kwargs: Kwargs) -> Tree:
+        t_span = given[1] if t_eval is None else (t_eval[0], t_eval[-1])
+        return solver(given[0], t_span, t_eval, args, kwargs)
+
+    own = ["x0", "t_span"] if t_eval is None else ["x0"]
+    return solver_function(solve, func, 2, own, static_argnames, name, "integrator")
+
+
+def discretize(
+    func: Func | None = None,
+    dt: Array = None,
+    method: str = "rk4",
+    n_steps: int = 1,
+    name: str | None = None,
+    *,
+    static_argnames: Names = None,
+) -> Any:
+    """Turns `func(t, x, u, p) -> x'` into a function like it that gives `x` after `dt`.
+
+    It takes `n_steps` steps of "euler", "rk4" or "radau5". Without `func` it is a decorator.
+    """
+    _core.check_scheme(method)
+    if dt is None or not 1 <= operator.index(n_steps) < 2**63:
+        raise ValueError("discretize needs dt, and n_steps of at least 1")
+    if func is None:
+        return lambda f: discretize(f, dt, method, n_steps, name, static_argnames=static_argnames)
+    parameters = Parameters.of(func, None, static_argnames)
+
+    def step(*args: Any, **kwargs: Any) -> Tree:
+        receiver, args = args[: parameters.has_receiver], args[parameters.has_receiver :]
+        if len(args) < 2:
+            raise TypeError("a step takes the time and the state, and then the model's arguments")
+        layout = Layout.of(args[1], "the state")
+        model = bound(func, len(receiver) + 2, args[2:], kwargs, static_argnames)
+        dtype = np.result_type(np.float32, *layout.dtypes)
+
+        def rate(at: list[Array]) -> Array:
+            slope = model(*receiver, at[0], layout.unravel(at[1]))
+            return layout.ravel(slope, "the right-hand side", at[1].dtype)
+
+        state = [0.0 if args[0] is None else args[0], layout.ravel(args[1], "the state", dtype), dt]
+        return layout.unravel(_core.discretize(method, state, n_steps, rate), is_result=True)
+
+    return Function(step, parameters, name or f"{method}_{name_of(func)}")

@@ -1,0 +1,54 @@
+"""What a solve returns. Importing this imports SciPy's optimisers, which takes a while."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from .. import _core
+from .._conversion import has_traced
+
+PARTS = "total", "objective", "gradient", "constraints", "jacobian", "hessian"
+
+
+class Timing(NamedTuple):
+    """How often something ran in one solve, and for how long in all."""
+
+    calls: int
+    seconds: float
+
+
+class Solution(OptimizeResult):  # type: ignore[misc]
+    """The end of a minimisation, successful or not.
+
+    It has `x`, `fun`, `constr`, `success`, `status`, `message`, `nit`, `statistics`, and flat
+    multipliers with `∇f + Jᵀ lam_g + lam_x = 0`. As a tree, it holds the fields that are numbers.
+    """
+
+    LEAVES = "x", "fun", "constr", "lam_g", "lam_x", "success", "status", "nit"
+
+
+class Fit(OptimizeResult):  # type: ignore[misc]
+    """The end of a least-squares fit, with SciPy's fields, `nit` and `history`."""
+
+    LEAVES = "x", "fun", "cost", "success", "status", "nit"
+
+
+def solution(leaves: Any) -> Solution:
+    result = Solution(zip(Solution.LEAVES, leaves, strict=True), message=None, statistics=None)
+    if not has_traced(result.status) and isinstance(result.status, int | np.ndarray):
+        statuses = np.unique(result.status)
+        result.message = "; ".join(_core.Solver.message(int(status)) for status in statuses)
+    return result
+
+
+def fit(leaves: Any) -> Fit:
+    return Fit(zip(Fit.LEAVES, leaves, strict=True))
+
+
+def _children(result: Any) -> tuple[list[Any], None]:
+    return [result[name] for name in result.LEAVES], None
+
+
+_core.register_node(Solution, _children, lambda _, leaves: solution(leaves))
+_core.register_node(Fit, _children, lambda _, leaves: fit(leaves))

@@ -1,0 +1,160 @@
+"""SciPy's minimisers on a problem's compiled derivatives."""
+
+import re
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._types import Array, Func
+from .arguments import only
+
+# What each takes: a gradient, a Hessian, bounds and constraints.
+METHODS = {
+    "Nelder-Mead": "b", "Powell": "b", "CG": "g", "BFGS": "g", "Newton-CG": "gh", "L-BFGS-B": "gb",
+    "TNC": "gb", "COBYLA": "bc", "COBYQA": "bc", "SLSQP": "gbc", "trust-constr": "ghbc",
+    "dogleg": "gh", "trust-ncg": "gh", "trust-exact": "gh", "trust-krylov": "gh",
+}  # fmt: skip
+
+_OBJECTIVE, _GRADIENT, _CONSTRAINTS, _JACOBIAN, _HESSIAN = range(5)
+_SOLVED, _STOPPED, _ITERATION_LIMIT, _FAILED = 0, 5, -1, -3
+
+# Some of the methods keep their state in static variables.
+_running = threading.RLock()
+
+
+class _Model:
+    """A problem with its parameters, which counts its calls."""
+
+    def __init__(self, problem: _core.Problem, params: list[Array], m: int) -> None:
+        self.problem, self.params, self.m = problem, params, m
+        self.timings = [(0, 0.0)] * 5
+
+    def __call__(self, quantity: int, *variables: Array) -> Array:
+        started, (calls, seconds) = time.perf_counter(), self.timings[quantity]
+        vectors = [np.asarray(variable, float) for variable in variables]
+        values = self.problem.evaluate(quantity, vectors, self.params)
+        self.timings[quantity] = calls + 1, seconds + time.perf_counter() - started
+        return values
+
+    def _matrix(self, quantity: int, x: Array, *weights: Array) -> Any:
+        from scipy.sparse import csr_array
+
+        starts, columns = self.problem.pattern(quantity == _HESSIAN)
+        return csr_array((self(quantity, x, *weights), columns, starts), (len(starts) - 1, len(x)))
+
+    def jacobian(self, x: Array) -> Any:
+        return self._matrix(_JACOBIAN, x)
+
+    def hessian(self, x: Array, factor: float, weights: Array) -> Any:
+        from scipy.sparse import triu
+
+        lower = self._matrix(_HESSIAN, x, factor, weights)
+        return (lower + triu(lower.T, 1)).tocsr()
+
+    def multipliers(self, x: Array, values: Array, lower: Array, upper: Array) -> Array:
+        """Those of the constraints and then of the variables that best cancel the gradient."""
+        from scipy.sparse import eye_array, vstack
+        from scipy.sparse.linalg import lsqr
+
+        values = np.concatenate([values, x])
+        gaps = np.minimum(values - lower, upper - values)
+        (active,), found = np.nonzero(gaps <= 1e-4 * (1 + np.abs(values))), np.zeros(len(values))
+        rows = vstack([self.jacobian(x), eye_array(len(x))], format="csr")[active]
+        gradient = self(_GRADIENT, x)
+        if len(active) and np.isfinite(gradient).all() and np.isfinite(rows.data).all():
+            found[active] = lsqr(rows.T, -gradient, atol=1e-14, btol=1e-14, conlim=0)[0]
+        return found
+
+
+def _arguments(method: str, model: _Model, bounds: list[Array]) -> dict[str, Any]:
+    """What `scipy.optimize.minimize` needs beside the objective and the start."""
+    from scipy import optimize
+
+    takes, arguments = METHODS[method], dict[str, Any]()
+    is_bounded = np.isfinite(bounds[:2]).any()
+    for letter, what, is_needed in ("b", "bounds", is_bounded), ("c", "constraints", model.m):
+        if is_needed and letter not in takes:
+            able = ", ".join(name for name, each in METHODS.items() if letter in each)
+            raise ValueError(f"{method} takes no {what}; use ipopt or one of {able}")
+
+    def shaped(matrix: Any) -> Any:
+        return matrix if method in ("trust-constr", "Newton-CG") else matrix.toarray()
+
+    if "g" in takes:
+        arguments["jac"] = lambda x: model(_GRADIENT, x)
+    if "h" in takes:
+        arguments["hess"] = lambda x: shaped(model.hessian(x, 1.0, np.zeros(model.m)))
+    if is_bounded:
+        arguments["bounds"] = optimize.Bounds(*bounds[:2])
+
+    def constraint(rows: Array) -> Any:
+        def hessian(x: Array, weights: Array) -> Any:
+            return model.hessian(x, 0.0, np.bincount(rows, weights, model.m))
+
+        return optimize.NonlinearConstraint(
+            lambda x: model(_CONSTRAINTS, x)[rows],
+            bounds[2][rows],
+            bounds[3][rows],
+            **({"jac": lambda x: shaped(model.jacobian(x)[rows])} if "g" in takes else {}),
+            **({"hess": hessian} if "h" in takes else {}),
+        )
+
+    is_equal, is_limited = bounds[2] == bounds[3], np.isfinite(bounds[2:]).any(0)
+    groups = np.flatnonzero(is_equal), np.flatnonzero(is_limited & ~is_equal)
+    return arguments | {"constraints": [constraint(rows) for rows in groups if len(rows)]}
+
+
+def solver(method: str, options: Mapping[str, Any], monitor: Func | None) -> Func:
+    """The function that `Solver.foreign` takes."""
+    from scipy import optimize
+
+    manual = optimize.show_options("minimize", method, disp=False)
+    listed = re.findall(r"^(\w+(?:, \w+)*) ?: \S", manual, re.MULTILINE)
+    names = {"tol", "maxiter", "disp", *", ".join(listed).split(", ")} - {""}
+    only(dict(options), sorted(names), method)
+    options = dict(options)
+    tol = options.pop("tol", None)
+
+    def solve(problem: _core.Problem, params: list[Array], vectors: list[Array]) -> Any:
+        started, (start, *bounds) = time.perf_counter(), vectors
+        model, seen = _Model(problem, params, len(bounds[2])), list[tuple[Array, bool]]()
+
+        def callback(x: Array, *_: Any) -> None:
+            measures = model(_OBJECTIVE, x)[0], np.nan, np.nan, np.nan
+            seen.append((x.copy(), bool(monitor and monitor(len(seen) + 1, x, measures))))
+            if not seen[-1][1]:
+                raise StopIteration
+
+        arguments = _arguments(method, model, bounds) | {"callback": monitor and callback}
+        try:
+            with _running:
+                end = optimize.minimize(
+                    lambda x: model(_OBJECTIVE, x)[0],
+                    start,
+                    method=method,
+                    tol=tol,
+                    options=dict(options),
+                    **arguments,
+                )
+        except StopIteration:
+            end = optimize.OptimizeResult(x=seen[-1][0], success=False, message="")
+        x, message = np.asarray(end.x, float), str(end.message)
+        fun, values = model(_OBJECTIVE, x)[0], model(_CONSTRAINTS, x)
+        if seen and not seen[-1][1]:
+            status, message = _STOPPED, _core.Solver.message(_STOPPED)
+        elif not np.isfinite([fun, *values]).all():
+            status, message = _FAILED, f"{message}; the model was not finite"
+        else:
+            is_limit = re.search("maximum number|limit", message.lower())
+            status = _SOLVED if end.success else _ITERATION_LIMIT if is_limit else _FAILED
+        lower, upper = (np.concatenate([bounds[k + 2], bounds[k]]) for k in (0, 1))
+        lam_g, lam_x = np.split(model.multipliers(x, values, lower, upper), [model.m])
+        timings = [(1, time.perf_counter() - started), *model.timings]
+        nit = end.get("nit", end.get("nfev", len(seen)))
+        return [x, lam_g, lam_x, values], fun, (status, message, not status), nit, timings
+
+    return solve

@@ -1,0 +1,23 @@
+"""Minimisation, fitting and root finding."""
+
+from typing import TYPE_CHECKING, Any
+
+from ._solvers.least_squares import least_squares
+from ._solvers.nlp import Problem, minimize, nlp_solver, qpsol
+from ._solvers.roots import implicit, root
+
+if TYPE_CHECKING:
+    from ._solvers.results import Solution
+
+__all__ = [
+    "Problem", "Solution", "implicit", "least_squares", "minimize", "nlp_solver", "qpsol", "root",
+]  # fmt: skip
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name != "Solution":
+            raise AttributeError(f"module 'arbelos.optimize' has no attribute {name!r}")
+        from ._solvers.results import Solution
+
+        return Solution

@@ -1,0 +1,85 @@
+"""Fits agree with closed forms and with SciPy, and say so when they fail."""
+
+import arbelos as ab
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.sparse
+from arbelos.optimize import least_squares
+from numpy.testing import assert_allclose
+from oracle import difference
+
+T = np.linspace(0, 4, 40)
+DATA = 3 * np.exp(-0.7 * T) + 0.05 * np.sin(9 * T)
+
+
+def decay(p, data):
+    return p["size"] * np.exp(-p["rate"] * T) - data
+
+
+def chain(x):
+    return np.concatenate([10 * (x[1:] - x[:-1] ** 2), 1 - x])
+
+
+def test_a_fit_on_a_tree_has_scipys_answer_and_fields():
+    fit = least_squares(decay, {"size": 1, "rate": 0}, (DATA,))
+    other = scipy.optimize.least_squares(
+        lambda p: decay({"rate": p[0], "size": p[1]}, DATA), [0, 1], "cs", gtol=1e-15, ftol=None
+    )
+    assert fit.success and fit.optimality < 1e-10
+    assert_allclose([fit.x["rate"], fit.x["size"]], other.x, rtol=1e-7)
+    for name in ("cost", "fun", "jac", "active_mask"):
+        assert_allclose(fit[name], other[name], atol=1e-6)
+    costs = [each["cost"] for each in fit.history]
+    assert len(costs) == fit.nit + 1 and (np.diff(costs) < 1e-14).all()
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("n", [6, 150])
+def test_a_linear_fit_within_bounds_is_the_exact_one(n, seed):
+    rng = np.random.default_rng(seed)
+    matrix = rng.normal(size=(2 * n, n)) * (rng.uniform(size=(2 * n, n)) < 6 / n) + np.eye(2 * n, n)
+    b, sparse = 3 * rng.normal(size=2 * n), scipy.sparse.csr_array(matrix)
+    fit = least_squares(lambda x: ab.array(sparse) @ x - b, np.full(n, 9), bounds=(-0.3, 0.5))
+    expected = scipy.optimize.lsq_linear(matrix, b, (-0.3, 0.5), "bvls", 1e-14)
+    assert fit.success
+    assert_allclose(fit.x, expected.x, atol=1e-8)
+    assert (fit.active_mask == expected.active_mask).all()
+
+
+def test_a_large_fit_has_a_sparse_jacobian():
+    fit = least_squares(chain, np.full(5000, 0.5))
+    assert fit.success and scipy.sparse.issparse(fit.jac)
+    assert_allclose(fit.x, 1)
+
+
+@pytest.mark.parametrize("n", [2, 100])
+def test_a_fit_with_too_few_residuals_finds_one_of_its_solutions(n):
+    fit = least_squares(lambda x: x[::2] + x[1::2] ** 3 - 3, np.ones(n))
+    assert fit.success and fit.cost < 1e-20
+
+
+@pytest.mark.parametrize("top", [np.inf, 2.0])
+def test_a_fit_is_a_step_with_a_derivative(top):
+    def fitted(data):
+        bounds = None, {"size": top, "rate": None}
+        return least_squares(decay, {"size": 1, "rate": 0}, (data,), bounds=bounds).x["rate"]
+
+    assert_allclose(ab.grad(fitted)(DATA), difference(ab.compile(fitted), DATA), atol=1e-6)
+    batch = np.outer(np.linspace(1, 2, 5), DATA)
+    assert_allclose(ab.vmap(fitted)(batch), [*map(fitted, batch)])
+
+
+def test_failures_are_reported_and_a_step_too_far_is_not_one():
+    assert_allclose(least_squares(np.log, 30.0).x, 1)
+    for func, options, words in [
+        (chain, {"max_nfev": 3}, "maximum number"),
+        (np.log, {}, "not finite"),
+        (lambda x: np.where(x > -1, np.nan, x), {}, "not finite"),
+    ]:
+        fit = least_squares(func, np.full(2, -1.2), options=options)
+        assert not fit.success and words in fit.message
+    with pytest.raises(ValueError, match="max_nfev"):
+        least_squares(chain, np.ones(2), options={"tol": 1})
+    with pytest.raises(ValueError, match="crossed"):
+        least_squares(chain, np.ones(2), bounds=(1, 0))
