@@ -1,4 +1,4 @@
-# Every target sets up what it needs, in .venv. It takes Rust, Python 3.11 or later, and a C linker.
+# Every target sets up what it needs, in .venv. It takes Rust, Python 3.11 or later, and a C compiler.
 
 PYTHON ?= python3
 BIN := .venv/bin

@@ -31,6 +31,10 @@ macro_rules! python {
 }
 use python;
 
+/// Tracing and the embedded solver make many small objects.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Object<'py> = Bound<'py, PyAny>;
 
 #[pymodule]

@@ -26,7 +26,7 @@ pub(crate) enum Kind {
 }
 
 enum Factors {
-    General(Box<General>),
+    General(General),
     Symmetric(Symmetric),
 }
 
@@ -48,7 +48,7 @@ impl Systems {
         let mut factors = match (idle, self.kind) {
             (Some((_, factors)), _) => factors,
             (None, Kind::Optimality) => Factors::Symmetric(Symmetric::of(&self.pattern)),
-            (None, _) => Factors::General(Box::new(General::new(&self.pattern)?)),
+            (None, _) => Factors::General(General::new(&self.pattern, false)?),
         };
         let mut x = rhs.clone();
         let is_solved = match &mut factors {

@@ -98,6 +98,8 @@ impl<const N: usize> Problem<N> {
     }
 }
 
+type Watcher<'w> = dyn FnMut(&Iterate) -> Result<bool> + 'w;
+
 /// One solve of a [`Problem`]. A bound of one number holds for all elements.
 #[must_use]
 pub struct Request<'r, const N: usize> {
@@ -107,7 +109,7 @@ pub struct Request<'r, const N: usize> {
     bounds: [&'r [f64]; 2],
     constraint_bounds: [&'r [f64]; 2],
     multipliers: Option<[&'r [f64]; 2]>,
-    monitor: Option<Monitor<'r>>,
+    monitor: Option<Box<Watcher<'r>>>,
 }
 
 impl<'r, const N: usize> Request<'r, N> {
@@ -137,12 +139,12 @@ impl<'r, const N: usize> Request<'r, N> {
     }
 
     /// With a function that sees each of Ipopt's iterates, and returns whether to go on.
-    pub fn monitor(self, monitor: &'r mut dyn FnMut(&Iterate) -> Result<bool>) -> Self {
-        Request { monitor: Some(monitor), ..self }
+    pub fn monitor(self, monitor: impl FnMut(&Iterate) -> Result<bool> + 'r) -> Self {
+        Request { monitor: Some(Box::new(monitor)), ..self }
     }
 
     /// Runs the solve. Look at the solution's status.
-    pub fn solve(self, solver: &impl Solver) -> Result<Solution> {
+    pub fn solve(mut self, solver: &impl Solver) -> Result<Solution> {
         if !self.args.iter().map(|arg| &arg.spec).eq(self.problem.params()) {
             fail!(Signature, "the arguments are not like those that the problem was made for");
         }
@@ -156,7 +158,8 @@ impl<'r, const N: usize> Request<'r, N> {
             constraint_bounds: [&limits[0], &limits[1]],
             multipliers: self.multipliers,
         };
-        self.problem.solve(solver, &request, self.monitor, &|| Ok(()))
+        let monitor = self.monitor.as_mut().map(|monitor| monitor as Monitor);
+        self.problem.solve(solver, &request, monitor, &|| Ok(()))
     }
 }
 

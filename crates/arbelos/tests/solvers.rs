@@ -1,8 +1,7 @@
 //! The solvers of the Rust interface, against closed forms.
 
 use arbelos::optimize::{
-    Ipopt, Iterate, Newton, Problem, Quadratic, Status, Tolerances, fit, free, least_squares,
-    minimize, root,
+    Ipopt, Newton, Problem, Quadratic, Status, Tolerances, fit, free, least_squares, minimize, root,
 };
 use arbelos::simulate::{Crossing, Method, Ode, Scheme, discretize};
 use arbelos::{ErrorKind, Result, Tensor, compile, grad, hess, jac, vmap};
@@ -34,7 +33,7 @@ fn hock_schittkowski_71_is_solved_warm_started_and_stopped() -> Result<()> {
     let cold = request().solve(&solver)?;
     assert_near(&cold.x, &[1.0, 4.7429996, 3.8211500, 1.3794083]);
     assert!(request().warm_start(&cold).solve(&solver)?.iterations < cold.iterations);
-    let stopped = request().monitor(&mut |now: &Iterate| Ok(now.iteration < 2)).solve(&solver)?;
+    let stopped = request().monitor(|now| Ok(now.iteration < 2)).solve(&solver)?;
     assert_eq!((stopped.status, stopped.iterations), (Status::STOPPED, 2));
     assert_eq!(
         request().bounds(&[2.0], &[1.0]).solve(&solver).unwrap_err().kind(),

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use arbelos_ir::{Result, fail};
+use pounce_rs::pounce_algorithm::alg_builder::AlgorithmBuilder;
 use pounce_rs::pounce_algorithm::application::{
     default_backend_factory, feral_config_from_options, ma57_config_from_options,
 };
@@ -33,24 +34,33 @@ pub(super) const RETRIES: [&str; 9] = [
     "infeasibility_saddle_escape_retry",
 ];
 
-thread_local! {
-    /// The last solve's application, since registering its options takes as long as a small solve.
-    static LAST: Cell<Option<Box<IpoptApplication>>> = const { Cell::new(None) };
+/// An application with its options. Registering and reading them takes as long as a small solve.
+struct Prepared {
+    application: IpoptApplication,
+    /// The options that it has, and the algorithm that they give.
+    configured: Option<(Options, AlgorithmBuilder)>,
 }
 
-fn application() -> Box<IpoptApplication> {
-    LAST.take().unwrap_or_else(|| Box::new(IpoptApplication::new()))
+thread_local! {
+    static LAST: Cell<Option<Box<Prepared>>> = const { Cell::new(None) };
+}
+
+fn prepared() -> Box<Prepared> {
+    LAST.take().unwrap_or_else(|| {
+        Box::new(Prepared { application: IpoptApplication::new(), configured: None })
+    })
 }
 
 /// The names, types and ranges of the options.
 pub(super) fn registry() -> Rc<RegisteredOptions> {
-    let application = application();
-    let registry = application.registered_options().clone();
-    LAST.set(Some(application));
+    let prepared = prepared();
+    let registry = prepared.application.registered_options().clone();
+    LAST.set(Some(prepared));
     registry
 }
 
-fn configure(application: &mut IpoptApplication, options: &Options) -> Result<()> {
+/// A solve may leave options of its own behind, so they are set afresh for each.
+fn set_options(application: &mut IpoptApplication, options: &Options) -> Result<()> {
     application.options_mut().clear();
     for (name, value) in options {
         let list = application.options_mut();
@@ -65,6 +75,10 @@ fn configure(application: &mut IpoptApplication, options: &Options) -> Result<()
             fail!(Value, "the option {name} was refused: {error}");
         }
     }
+    Ok(())
+}
+
+fn check_implemented(application: &IpoptApplication, options: &Options) -> Result<()> {
     let refusal = (application
         .unimplemented_linear_solver()
         .map(|name| format!("it has no linear solver {name}")))
@@ -80,6 +94,17 @@ fn configure(application: &mut IpoptApplication, options: &Options) -> Result<()
     if let Some(refusal) = refusal {
         fail!(Value, "the embedded solver refuses its options, which libipopt may take: {refusal}");
     }
+    Ok(())
+}
+
+fn configure(Prepared { application, configured }: &mut Prepared, options: Options) -> Result<()> {
+    set_options(application, &options)?;
+    let algorithm = match configured.take().filter(|(last, _)| *last == options) {
+        Some((_, algorithm)) => algorithm,
+        None => check_implemented(application, &options)
+            .map(|()| application.algorithm_builder_from_options())?,
+    };
+    *configured = Some((options, algorithm.clone()));
     // Left to itself, each linear solver would start a pool of threads.
     install_serial_feral_backend(application);
     let mut feral = feral_config_from_options(application.options());
@@ -87,7 +112,7 @@ fn configure(application: &mut IpoptApplication, options: &Options) -> Result<()
     let ma57 = ma57_config_from_options(application.options(), "resto.");
     application.set_restoration_factory_provider(make_default_restoration_factory_provider(
         RestoAlgorithmBuilder::new(),
-        application.algorithm_builder_from_options(),
+        algorithm,
         move || {
             let (feral, ma57) = (feral.clone(), ma57.clone());
             Box::new(move || default_backend_factory(feral.clone(), ma57.clone()))
@@ -97,14 +122,14 @@ fn configure(application: &mut IpoptApplication, options: &Options) -> Result<()
 }
 
 pub(super) fn solve(evaluator: &mut Evaluator, options: Options) -> Result<Solution> {
-    let mut application = application();
-    configure(&mut application, &options)?;
+    let mut prepared = prepared();
+    configure(&mut prepared, options)?;
     let [lam_g, lam_x, _] = multipliers(evaluator.request);
     let found = [evaluator.request.start.to_vec(), lam_g, lam_x];
     let model = Rc::new(RefCell::new(Model { evaluator: (&raw mut *evaluator).cast(), found }));
-    let status = application.optimize_tnlp(model.clone());
-    let iterations = application.statistics().iteration_count.max(0) as usize;
-    LAST.set(Some(application));
+    let status = prepared.application.optimize_tnlp(model.clone());
+    let iterations = prepared.application.statistics().iteration_count.max(0) as usize;
+    LAST.set(Some(prepared));
     let mut model = model.borrow_mut();
     model.evaluator = std::ptr::null_mut();
     Ok(Solution::new(std::mem::take(&mut model.found), Status(status.as_int()), iterations))

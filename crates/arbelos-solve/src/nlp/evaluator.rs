@@ -6,7 +6,7 @@ use arbelos_array::Pattern;
 use arbelos_ir::{Error, ErrorKind, Poll, Result};
 
 use super::{Iterate, Monitor, Problem, Quantity, Request, Solution, Statistics, Status, Timing};
-use crate::factors::add_transposed;
+use crate::factors::{add_transposed, is_finite};
 use crate::panics::contained;
 use crate::program::Bound;
 
@@ -74,8 +74,9 @@ impl<'e, 'm> Evaluator<'e, 'm> {
         let outcome = contained(|| {
             let found = program.call(variables, self.poll)?;
             values[..found.len()].copy_from_slice(found);
-            let is_finite = found.iter().fold(true, |all, value| all & value.is_finite());
-            Ok((!is_finite).then(|| found.iter().position(|value| !value.is_finite())).flatten())
+            Ok((!is_finite(found))
+                .then(|| found.iter().position(|value| !value.is_finite()))
+                .flatten())
         });
         let timing = &mut self.timings[quantity as usize];
         (timing.calls, timing.seconds) =

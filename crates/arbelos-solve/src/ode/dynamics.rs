@@ -11,7 +11,7 @@ use arbelos_ir::{Buffer, Error, ErrorKind, Poll, Result};
 use super::adjoint::Trajectory;
 use super::{Method, Settings};
 use crate::algebra::real;
-use crate::factors::General;
+use crate::factors::{self, General};
 use crate::linear::is_dense;
 use crate::program::{Bound, Program, lock};
 
@@ -115,7 +115,7 @@ impl Dynamics {
             programs.map(|program| program.map(|f| f.bind(params)).transpose());
         let factors = self.matrices.as_ref().and_then(|all| {
             let (columns, idle) = (all.columns.as_ref()?, lock(&all.idle).pop());
-            Some(idle.map_or_else(|| General::by_columns(columns), Ok))
+            Some(idle.map_or_else(|| General::new(columns, true), Ok))
         });
         Ok(Run {
             dynamics: self,
@@ -188,7 +188,7 @@ impl Run<'_> {
             (*error, is_finite) = (Some(new), false);
         }
         let values = program.result(0);
-        if is_finite && values.iter().fold(true, |all, value| all & value.is_finite()) {
+        if is_finite && factors::is_finite(values) {
             self.finite_calls.set(self.finite_calls.get().saturating_add(1));
             return values.iter().enumerate().for_each(|(k, value)| write(k, sign * value));
         }

@@ -16,7 +16,7 @@ use faer::sparse::SymbolicSparseColMat;
 
 use super::Method;
 use super::dynamics::{Part, Run};
-use crate::factors::largest;
+use crate::factors::{self, largest};
 
 /// After this many steps in a row that barely change the time, the step size has collapsed.
 const MAX_CREEPING_STEPS: usize = 100;
@@ -287,8 +287,7 @@ impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>
         let stages = if run.dynamics.matrices.is_some() { 1 } else { 6 };
         let outcome = self.method.step();
         let (state, is_finite) = (self.method.state(), run.finite_calls.get() >= stages);
-        let is_finite =
-            is_finite && M::numbers(state.y).iter().fold(true, |all, x| all & x.is_finite());
+        let is_finite = is_finite && factors::is_finite(M::numbers(state.y));
         self.creeping =
             if state.t - before > 8.0 * f64::EPSILON * before { 0 } else { self.creeping + 1 };
         match outcome {

@@ -89,8 +89,7 @@ impl Graph {
             (paths.all.len() + paths.ended.len() <= limit).then_some(())?;
         }
 
-        let Paths { mut ended, .. } = paths;
-        ended.sort_by_key(|end| end.0);
+        let ended = paths.into_ended(results.len());
         let cancels = |terms: &&[((u32, u32), Weight)]| {
             terms.iter().map(|term| term.1.constant()).sum::<Option<f64>>() == Some(0.0)
         };
@@ -121,6 +120,21 @@ impl Paths {
         } else if vertex <= row || !self.is_lower {
             self.ended.push(((row, vertex), weight));
         }
+    }
+
+    /// The paths that have reached the input, in order of row and column. Counting them into their
+    /// rows first keeps the time linear.
+    fn into_ended(self, rows: usize) -> Vec<((u32, u32), Weight)> {
+        let (Paths { ended, .. }, mut next) = ({ self }, vec![0; rows + 1]);
+        ended.iter().for_each(|((row, _), _)| next[*row as usize + 1] += 1);
+        (0..rows).for_each(|row| next[row + 1] += next[row]);
+        let mut sorted = ended.clone();
+        for end in ended {
+            let at = &mut next[end.0.0 as usize];
+            (sorted[*at], *at) = (end, *at + 1);
+        }
+        sorted.chunk_by_mut(|a, b| a.0.0 == b.0.0).for_each(|row| row.sort_by_key(|end| end.0.1));
+        sorted
     }
 
     /// Leaves a vertex one path for each row, ready to be multiplied.
