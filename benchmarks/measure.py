@@ -81,3 +81,11 @@ def report_growth(
         f"{limit:g}× at most",
         large / small <= limit,
     )
+
+
+def report_count(work: str, counts: Mapping[str, int]) -> None:
+    """The target is a count no higher than any peer's."""
+    ours, others = counts["Arbelos"], {k: n for k, n in counts.items() if k != "Arbelos"}
+    ratio = ours / min(others.values())
+    peers = ", ".join(f"{name} {count:,}" for name, count in others.items())
+    _row(work, f"{ours:,}", peers, f"{ratio:.3g}× as many", "1× at most", ratio <= 1)

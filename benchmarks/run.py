@@ -6,8 +6,9 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-SCRIPTS = "calls", "jacobian", "first_call", "arrays", "linear_algebra", "programming", "simulation"
-PEERS = "numpy", "jax", "casadi", "archimedes", "numba", "diffrax"
+SCRIPTS: tuple[str, ...] = "calls", "jacobian", "first_call", "arrays", "linear_algebra", "exports"
+SCRIPTS += "formulas", "simulation", "programming"
+PEERS = "numpy", "jax", "casadi", "archimedes", "numba", "diffrax", "sympy", "wrenfold"
 
 if __name__ == "__main__":
     print(f"{os.cpu_count()} cores;", ", ".join(f"{name} {version(name)}" for name in PEERS))

@@ -131,12 +131,8 @@ def large() -> None:
     u0, u = np.exp(-(np.linspace(0, 20, n) ** 2)), casadi.SX.sym("u", n)
     band = scipy.sparse.diags_array([1.0, 1, 1], offsets=[-1, 0, 1], shape=(n, n))
     model = {"x": u, "ode": front(casadi.vcat, n)(u)}
-    others = {
-        f"CVODES with {each}": final_state(
-            cvodes(model, 5.0, linear_solver=each, jit_options={"flags": ["-O1"]}), u0
-        )
-        for each in ("csparse",)
-    }
+    sparse = cvodes(model, 5.0, linear_solver="csparse", jit_options={"flags": ["-O1"]})
+    others = {"CVODES with CSparse": final_state(sparse, u0)}
     truth = exact(front(np.concatenate, n), u0, 5.0, jac_sparsity=band, rtol=1e-10)
     report_speed(
         "Reaction and diffusion, 2,000 states", matched(ours(n), others, truth), [*others], 1

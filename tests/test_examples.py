@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from exported import tool
 
 ROOT = Path(__file__).parents[1]
 NIST = Path(os.environ.get("ARBELOS_NIST_DIR", ROOT.parent / "shared" / "data" / "nist"))
@@ -32,6 +33,19 @@ def test_an_example_passes_its_checks_and_draws_its_plot(example, words, tmp_pat
     assert done.returncode == 0, done.stderr
     assert words in done.stdout
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_ricci_kernel_matches_a_closed_form():
+    done = run("ricci_kernel.py")
+    assert done.returncode == 0, done.stderr
+    assert "of the closed form" in done.stdout
+
+
+def test_a_controller_gives_pythons_torques_on_a_cortex_m4():
+    tool("arm-none-eabi-gcc"), tool("qemu-system-arm")
+    done = run("cortex_m4/balance.py")
+    assert done.returncode == 0, done.stderr
+    assert "Flash" in done.stdout and "RAM" in done.stdout
 
 
 def problem_file(path, model):

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _core, _methods, error, optimize, simulate, tree
 from ._batching import vmap
+from ._codegen import codegen
 from ._control import cond, scan, switch, while_loop
 from ._core import TracedArray
 from ._creation import array, eye, ones, ones_like, sym, sym_like, zeros, zeros_like
@@ -33,7 +34,8 @@ __version__: str = _core.VERSION
 __all__ = [
     "CodegenError", "DeviceError", "Error", "Event", "Function", "LimitError", "Lowered", "Problem",
     "ShapeDtypeError", "Solution", "SolverError", "StructConfig", "TraceError", "TracedArray",
-    "UnionConfig", "array", "callback", "compile", "cond", "custom_jvp", "discretize", "error",
+    "UnionConfig", "array", "callback", "codegen", "compile", "cond", "custom_jvp", "discretize",
+    "error",
     "eye", "field", "grad", "hess", "implicit", "integrator", "interpolant", "jac", "jvp",
     "minimize", "nlp_solver", "odeint", "ones", "ones_like", "optimize", "qpsol", "root", "scan",
     "simulate", "stop_gradient", "struct", "switch", "sym", "sym_like", "tree", "value_and_grad",

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Self, TypeAlias, final
 
 import numpy as np
@@ -20,7 +21,7 @@ __all__ = [
     "reduce", "register_fields", "register_node", "reshape", "root", "scan", "select",
     "shares_storage", "slogdet", "solve", "sort", "sparse_derivative", "stop_gradient",
     "sum_of_products", "svd", "svdvals", "symbol", "ufunc_names", "value_and_grad", "vjp", "vmap",
-    "while_loop", "windows", "with_weak",
+    "while_loop", "windows", "with_weak", "export", "regroup",
 ]  # fmt: skip
 
 VERSION: str
@@ -245,7 +246,9 @@ class LeastSquares:
 
 @final
 class Integrator:
-    def __new__(cls, method: str, atol: Sequence[float], rtol: float) -> Self: ...
+    def __new__(
+        cls, method: str, atol: Sequence[float], rtol: float, size: float | None, count: int | None
+    ) -> Self: ...
     def record(
         self,
         rate: _Formula,
@@ -260,3 +263,14 @@ def root(
 ) -> Array: ...
 def check_scheme(scheme: str) -> None: ...
 def discretize(scheme: str, state: _Arrays, count: int, rate: _Formula) -> Array: ...
+def export(
+    program: Program,
+    name: str,
+    sides: Sequence[list[Any]],
+    examples: _Arrays,
+    types: tuple[bool, bool],
+    folder: Path,
+) -> list[Path]: ...
+def regroup(
+    nodes: list[tuple[int, list[int]]], results: list[int], inline: list[int], named: list[int]
+) -> tuple[list[tuple[int, list[int]]], list[int], list[int]]: ...

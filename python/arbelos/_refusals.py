@@ -12,7 +12,7 @@ from types import FrameType
 import numpy as np
 
 from . import _core
-from .error import Error, LimitError, ShapeDtypeError, SolverError, TraceError
+from .error import CodegenError, Error, LimitError, ShapeDtypeError, SolverError, TraceError
 
 LIKE = "Build arrays of traced values with np.array([...], like=x), where x is traced."
 SPARSE = "a sparse matrix is used with a traced array.\nWrite ab.array(A) @ x."
@@ -28,6 +28,7 @@ _NATIVE: dict[str, Callable[[str], Exception]] = {
     "Overflow": OverflowError,
     "ZeroDivision": ZeroDivisionError,
     "Limit": LimitError,
+    "Codegen": CodegenError,
 }
 
 

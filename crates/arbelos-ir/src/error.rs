@@ -32,6 +32,8 @@ pub enum ErrorKind {
     ZeroDivision,
     /// Memory ran out, or a stated limit of size or nesting was passed.
     Limit,
+    /// Something that cannot be written out as source code.
+    Codegen,
     /// IR that does not parse or verify.
     InvalidIr,
     /// An error from the caller's own code; see [`std::error::Error::source`].
@@ -120,7 +122,8 @@ macro_rules! faults {
             /// Every fault, in the order of its discriminant.
             pub const ALL: &[Fault] = &[$(Fault::$variant),*];
 
-            pub(crate) fn name(self) -> &'static str {
+            /// The name in the text form.
+            pub fn name(self) -> &'static str {
                 match self { $(Fault::$variant => $name,)* }
             }
 
@@ -161,6 +164,7 @@ faults! {
     StepLimit "step_limit" Solver "while_loop did not finish within max_steps";
     NoRoot "no_root" Solver "Newton's method found no root: the largest residual is still {}";
     Stalled "stalled" Solver "the integration failed at t = {}: the step size collapsed, or the state is not finite";
+    TooManySteps "too_many_steps" Solver "the integration failed at t = {}: it took max_num_steps steps. Raise that, unless the model is stiff or chatters there.";
     Times "times" Value "the time {} is out of place: t_span must be finite, and t_eval run in order within it";
     Unsolved "unsolved" Solver "a solve that failed, with status {}, has no derivative";
 }

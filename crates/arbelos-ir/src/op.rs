@@ -211,6 +211,11 @@ operations! { |x, y, k|
     /// `a`, with no derivative.
     Detach "detach" 1 Any, Bits(|_, [a, ..]| a), None;
 
+    /// `a`, or `b` in source code that computes in single precision. It lets an algorithm state its
+    /// thresholds for both.
+    ByPrecision "by_precision" 2 Any, Bits(|_, [a, ..]| a),
+        if k == 0 { ONE } else { None };
+
     /// As `fmod`, by long division. Back ends call out for it, so it is slow.
     LongFmod "long_fmod" 2 Float, number!(|a, b| a % b), None;
     /// Part `b` of the angle `a` reduced by multiples of π/2, at any magnitude: 0 gives the

@@ -128,6 +128,11 @@ pub trait External: std::any::Any + Send + Sync {
         None
     }
 
+    /// The same computation in plain steps, for source code.
+    fn portable_form(&self) -> Option<Arc<Function>> {
+        self.plain_form()
+    }
+
     /// The rule for derivatives in the `chosen` operands.
     fn derivative(&self, _bodies: &[Arc<Function>], _chosen: &[bool]) -> Result<Derivative> {
         fail!(Trace, "`{}` has no derivative; give it one with custom_jvp", self.describe())

@@ -81,6 +81,16 @@ impl<'b> Val<'b> {
         binary: lt Lt, le Le, eq Eq, ne Ne, copysign CopySign, pow Pow
     }
 
+    /// The first number, or the second in source code that computes in single precision.
+    pub fn threshold(self, double: f64, single: f64) -> Self {
+        self.like(double).apply2(Op::ByPrecision, single)
+    }
+
+    /// The distance from 1 to the next number, as a [`threshold`](Self::threshold).
+    pub fn epsilon(self) -> Self {
+        self.threshold(f64::EPSILON, f32::EPSILON.into())
+    }
+
     /// `self > other`.
     pub fn gt(self, other: impl Operand<'b>) -> Self {
         other.beside(self).lt(self)

@@ -56,8 +56,16 @@ pub(crate) struct Integrator(Settings);
 #[pymethods]
 impl Integrator {
     #[new]
-    fn new(method: &str, atol: Vec<f64>, rtol: f64) -> Outcome<Integrator> {
-        let settings = Settings { method: method.parse()?, atol, rtol };
+    fn new(
+        method: &str,
+        atol: Vec<f64>,
+        rtol: f64,
+        size: Option<f64>,
+        count: Option<i64>,
+    ) -> Outcome<Integrator> {
+        let mut settings = Settings::new(method.parse()?, atol, rtol);
+        settings.max_step_size = size.unwrap_or(settings.max_step_size);
+        settings.max_num_steps = count.map_or(settings.max_num_steps, |count| count.max(0) as u64);
         settings.check()?;
         Ok(Integrator(settings))
     }

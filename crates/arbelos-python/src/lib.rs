@@ -16,6 +16,7 @@ mod operand;
 mod primitives;
 mod program;
 mod signals;
+mod source;
 mod traced;
 mod transforms;
 mod tree;
@@ -60,6 +61,8 @@ mod _core {
     };
     #[pymodule_export]
     use crate::program::{Program, backends};
+    #[pymodule_export]
+    use crate::source::{export, regroup};
     #[pymodule_export]
     use crate::traced::TracedArray;
     #[pymodule_export]

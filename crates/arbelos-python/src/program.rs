@@ -32,7 +32,7 @@ pub(crate) fn backends() -> Vec<&'static str> {
 
 #[pyclass(frozen, module = "arbelos._core")]
 pub(crate) struct Program {
-    traced: Traced,
+    pub traced: Traced,
     results: Py<TreeDef>,
     /// For each result, whether it is an array and not a scalar.
     mutable: Vec<bool>,

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use arbelos_array::{
-    Array, Pattern, Sparse, jacobian, linalg, solver, sparse_jacobian, with_tangents,
+    Array, Pattern, Sparse, Ufunc, jacobian, linalg, solver, sparse_jacobian, with_tangents,
     with_transpose,
 };
 use arbelos_ir::{Result, fail};
@@ -23,6 +23,8 @@ pub(crate) enum Kind {
     Regular,
     /// It is symmetric, and singular only in ways that leave the system a solution.
     Optimality,
+    /// It should be like that, and if it is not, the solution is NaN.
+    TrialOptimality,
 }
 
 enum Factors {
@@ -47,7 +49,9 @@ impl Systems {
         let is_current = idle.as_ref().is_some_and(|(factored, _)| *factored == values);
         let mut factors = match (idle, self.kind) {
             (Some((_, factors)), _) => factors,
-            (None, Kind::Optimality) => Factors::Symmetric(Symmetric::of(&self.pattern)),
+            (None, Kind::Optimality | Kind::TrialOptimality) => {
+                Factors::Symmetric(Symmetric::of(&self.pattern))
+            }
             (None, _) => Factors::General(General::new(&self.pattern, false)?),
         };
         let mut x = rhs.clone();
@@ -71,6 +75,7 @@ impl Systems {
         match self.kind {
             _ if is_solved || !largest(&rhs).is_finite() => Ok(x),
             Kind::Trial => Ok(x),
+            Kind::TrialOptimality => Ok(vec![f64::NAN; x.len()]),
             Kind::Regular => fail!(LinAlg, "Singular matrix"),
             Kind::Optimality => {
                 fail!(
@@ -138,6 +143,53 @@ pub(crate) fn is_dense(pattern: &Pattern) -> bool {
     n <= MAX_SMALL || pattern.columns().len() > n * n / 4
 }
 
+/// A Jacobian, in the form that is better factorised.
+pub(crate) enum Linearised {
+    Dense(Array),
+    Sparse(Sparse),
+}
+
+impl Linearised {
+    /// That of `f` at the vector `x`.
+    pub fn new(x: &Array, f: impl FnOnce(Array) -> Result<Array>) -> Result<Linearised> {
+        if x.size() <= MAX_SMALL {
+            return jacobian(x, false, f).map(Linearised::Dense);
+        }
+        match sparse_jacobian(x, f)? {
+            matrix if is_dense(&matrix.pattern) => matrix.dense().map(Linearised::Dense),
+            matrix => Ok(Linearised::Sparse(matrix)),
+        }
+    }
+
+    /// The vector that it takes to `rhs`.
+    pub fn solve(&self, kind: Kind, rhs: &Array) -> Result<Array> {
+        match self {
+            Linearised::Sparse(matrix) => solve(matrix, kind, rhs),
+            Linearised::Dense(dense) if kind != Kind::Trial => linalg::solve(dense, rhs),
+            Linearised::Dense(dense) => {
+                // An infinite slope would give a step of zero, as if at a root.
+                let slope = crate::algebra::largest(dense)?;
+                formula([&linalg::solve_unchecked(dense, rhs)?, &slope], |[step, slope]| {
+                    slope.lt(f64::INFINITY).select(step, f64::NAN)
+                })
+            }
+        }
+    }
+
+    /// The most that each value changes if no unknown moves by more than its entry of `moves`.
+    pub fn spread(&self, moves: &Array) -> Result<Array> {
+        match self {
+            Linearised::Dense(dense) => {
+                formula([dense, moves], |[a, x]| a.abs() * x)?.reduce(Ufunc::Add, &[1], false)
+            }
+            Linearised::Sparse(matrix) => {
+                let values = formula([&matrix.values], |[a]| a.abs())?;
+                Sparse { values, ..matrix.clone() }.multiply(moves)
+            }
+        }
+    }
+}
+
 /// The vector that the Jacobian of `f` at the vector `x` takes to `rhs`.
 pub(crate) fn solve_linearised(
     x: &Array,
@@ -145,21 +197,5 @@ pub(crate) fn solve_linearised(
     kind: Kind,
     rhs: &Array,
 ) -> Result<Array> {
-    let dense = if x.size() <= MAX_SMALL {
-        jacobian(x, false, f)?
-    } else {
-        let matrix = sparse_jacobian(x, f)?;
-        if !is_dense(&matrix.pattern) {
-            return solve(&matrix, kind, rhs);
-        }
-        matrix.dense()?
-    };
-    if kind != Kind::Trial {
-        return linalg::solve(&dense, rhs);
-    }
-    // An infinite slope would give a step of zero, as if at a root.
-    let slope = crate::algebra::largest(&dense)?;
-    formula([&linalg::solve_unchecked(&dense, rhs)?, &slope], |[step, slope]| {
-        slope.lt(f64::INFINITY).select(step, f64::NAN)
-    })
+    Linearised::new(x, f)?.solve(kind, rhs)
 }

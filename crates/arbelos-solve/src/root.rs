@@ -6,7 +6,7 @@ use arbelos_ir::{Fault, Result, fail};
 use crate::algebra::{
     along, call, dot, flat, formula, largest, number, real, reduce, require, shaped, test, zeros,
 };
-use crate::linear::{Kind, solve_linearised};
+use crate::linear::{Kind, Linearised, solve_linearised};
 
 /// The line search gives up at this fraction of Newton's step.
 const MIN_FRACTION: f64 = 1e-10;
@@ -60,17 +60,25 @@ pub fn root(
     shaped(&x[0], start.shape())
 }
 
+/// How far each residual lies beyond its rounding `noise`. Without this, the noise of a large
+/// equation would hide the progress of a small one.
+fn excess(residual: &Array, noise: &Array) -> Result<Array> {
+    formula([residual, noise], |[r, noise]| (r.abs() - noise).max(0.0))
+}
+
 /// Halves `step` until the residual falls, or tries it once. Returns the point that was tried last,
 /// its residual, and whether that is smaller.
 fn search(
     f: &dyn Fn(&Array) -> Result<Array>,
-    [x, step, residual]: [&Array; 3],
+    [x, step, residual, noise]: [&Array; 4],
     is_once: &Array,
 ) -> Result<[Array; 3]> {
     // Scaled, so that the squares neither overflow nor vanish.
-    let scale = formula([&largest(residual)?], |[size]| 1.0 / size.max(f64::MIN_POSITIVE))?;
+    let scale = formula([&largest(residual)?], |[size]| {
+        1.0 / size.max(size.threshold(f64::MIN_POSITIVE, 1e-37))
+    })?;
     let merit = |residual: &Array| {
-        let scaled = formula([residual, &scale], |[r, scale]| r * scale)?;
+        let scaled = formula([&excess(residual, noise)?, &scale], |[r, scale]| r * scale)?;
         dot(&scaled, &scaled)
     };
     let (before, no) = (merit(residual)?, Array::full(&[], Dtype::Bool, 0.0)?);
@@ -84,7 +92,7 @@ fn search(
         let residual = f(&point)?;
         let is_better =
             test([&merit(&residual)?, &before, &state[3]], |[after, before, fraction]| {
-                after.lt((1.0 - 1e-4 * fraction) * before)
+                after.lt((1.0 - 1e-4 * fraction) * before) | after.eq(0.0)
             })?;
         Ok(vec![point, residual, is_better, formula([&state[3]], |[fraction]| 0.5 * fraction)?])
     };
@@ -96,35 +104,45 @@ impl Newton {
     fn iterate(self, f: &Traced, start: &Array, params: &[Array]) -> Result<Array> {
         let f = |x: &Array| call(f, &[x], params);
         let first = f(start)?;
-        let first_size = largest(&first)?;
+        let (first_size, all) = (largest(&first)?, |x: Array| reduce(Ufunc::LogicalAnd, &x));
         let iteration = |state: Vec<Array>| {
             let [x, residual, count] = [&state[0], &state[1], &state[2]];
-            let step = solve_linearised(x, |x| f(&x), Kind::Trial, residual)?;
+            let slopes = Linearised::new(x, |x| f(&x))?;
+            let step = slopes.solve(Kind::Trial, residual)?;
             let (size, reach) = (largest(residual)?, largest(x)?);
-            let is_tiny = test([&step, x, &reach], |[step, x, reach]| {
-                step.abs().le(1e-10 * x.abs() + 1e-13 * reach)
-            })?;
-            let is_tiny = reduce(Ufunc::LogicalAnd, &is_tiny)?;
+            let noise = slopes.spread(&formula([x, &reach], |[x, reach]| {
+                x.epsilon() * (4.0 * x.abs() + x.threshold(1e-32, 1e-14) * reach)
+            })?)?;
+            let is_tiny = all(test([&step, x], |[step, x]| {
+                step.abs().le(x.threshold(1e-10, 1e-5) * x.abs())
+            })?)?;
             // Rounding may keep an ill-conditioned system, or a root at zero, from a tiny step.
+            // Each equation must then be one that small moves of its own unknowns account for.
+            let slack = slopes.spread(&formula([x], |[x]| {
+                x.threshold(1e-6, 1e-3) * x.abs() + x.threshold(1e-13, 1e-6)
+            })?)?;
+            let is_slight = all(test([residual, &slack], |[r, slack]| r.abs().le(slack))?)?;
             let is_near = test(
-                [&largest(&step)?, &reach, &size, &first_size, &is_tiny],
-                |[step, reach, size, first, is_tiny]| {
-                    is_tiny | (step.le(1e-6 * reach + 1e-10) & size.le((1e-6 * first).max(1e-8)))
+                [&largest(&step)?, &reach, &is_slight, &is_tiny],
+                |[step, reach, is_slight, is_tiny]| {
+                    let limit = step.threshold(1e-6, 1e-3) * reach + step.threshold(1e-10, 1e-5);
+                    is_tiny | (step.le(limit) & is_slight)
                 },
             )?;
-            let [point, found, is_better] = search(&f, [x, &step, residual], &is_near)?;
+            let [point, found, is_better] = search(&f, [x, &step, residual, &noise], &is_near)?;
             let (x, residual) = (is_better.select(&point, x)?, is_better.select(&found, residual)?);
             let count = formula([count], |[count]| count + 1.0)?;
             let is_last = test([&count, &is_better], |[count, is_better]| {
                 count.ge(self.max_iterations as f64) | !is_better
             })?;
+            let is_noise = test([&largest(&excess(&residual, &noise)?)?], |[x]| x.eq(0.0))?;
             // Beside a pole the steps are tiny too, but there the residual falls slowly.
             let is_solved = test(
-                [&largest(&residual)?, &size, &is_tiny, &is_near, &is_last],
-                |[after, before, is_tiny, is_near, is_last]| {
+                [&largest(&residual)?, &size, &is_tiny, &is_near, &is_last, &is_noise],
+                |[after, before, is_tiny, is_near, is_last, is_noise]| {
                     after.le(self.tolerance)
                         | (is_tiny & after.lt(0.01 * before))
-                        | (is_near & is_last)
+                        | (is_near & (is_last | is_noise))
                 },
             )?;
             Ok(vec![x, residual, count, is_solved, is_last])
@@ -140,6 +158,11 @@ impl Newton {
             goes_on,
             iteration,
         )?;
-        require(&end[0], &end[3], Fault::NoRoot, &largest(&end[1])?)
+        // At the very pole, only the far smaller values around it tell it from a root.
+        let (size, beside) = (largest(&end[1])?, f(&formula([&end[0]], |[x]| 1.00001 * x)?)?);
+        let is_root = test([&end[3], &size, &largest(&beside)?], |[is_solved, size, beside]| {
+            is_solved & !(size.gt(self.tolerance.max(1.0)) & beside.lt(0.1 * size))
+        })?;
+        require(&end[0], &is_root, Fault::NoRoot, &size)
     }
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use arbelos_array::{MAX_UNROLLED, Spec, Traced, optimise, trace};
 use arbelos_cpu::{Backend, Executable, Values};
 use arbelos_ir::{Buffer, Result, fail};
+use arbelos_source::c::{Export, Files, Layout, Member, Options};
 
 use crate::tensor::{unwrap, wrap};
 use crate::{Array, Tensor, Tensors};
@@ -91,6 +92,36 @@ impl<const N: usize, R: Tensors> Lowered<N, R> {
             };
             Array { spec, data }
         }))
+    }
+
+    /// The function as two files of C99, with these names for its arguments and results.
+    pub fn codegen(
+        &self,
+        name: &str,
+        arguments: [&str; N],
+        results: &[&str],
+        options: Options,
+    ) -> Result<Files> {
+        let outputs = self.traced.outputs();
+        if results.len() != outputs.len() {
+            fail!(Signature, "there are {} results, but {} names", outputs.len(), results.len());
+        }
+        let members = |names: &[&str], specs: &[Spec]| {
+            let member =
+                |(name, spec): (&&str, &Spec)| Member::new(*name, Layout::Leaf(spec.clone()));
+            names.iter().zip(specs).map(member).collect()
+        };
+        let (arguments, results) =
+            (members(&arguments, self.traced.inputs()), members(results, outputs));
+        Export {
+            name,
+            function: self.traced.function(),
+            arguments,
+            results,
+            examples: &[],
+            options,
+        }
+        .print()
     }
 
     /// The arithmetic operations, with a loop's body counted once.

@@ -44,6 +44,7 @@ mod transforms;
 pub use arbelos_array::Dtype;
 pub use arbelos_cpu::{Backend, InstructionSet};
 pub use arbelos_ir::{Error, ErrorKind, Result};
+pub use arbelos_source::c::{Files as CFiles, Options as COptions};
 pub use array::{Array, Scalar};
 pub use compiled::{Compiled, Lowered, compile};
 pub use sparse::{SparseArray, SparseTensor, sparse_hess, sparse_jac};

@@ -44,7 +44,7 @@ pub struct Ode<'f> {
 impl<'f> Ode<'f> {
     /// An equation for [`Method::Bdf`], with the tolerances 1e-6 and 1e-3.
     pub fn new(rate: impl FnOnce(&Tensor, &Tensor) -> Tensor + 'f) -> Self {
-        let settings = Settings { method: Method::Bdf, atol: vec![1e-6], rtol: 1e-3 };
+        let settings = Settings::new(Method::Bdf, vec![1e-6], 1e-3);
         Ode { rate: field(rate), mass: None, events: Vec::new(), settings }
     }
 
@@ -57,6 +57,18 @@ impl<'f> Ode<'f> {
     /// With this absolute and this relative tolerance.
     pub fn tolerances(mut self, atol: f64, rtol: f64) -> Self {
         (self.settings.atol, self.settings.rtol) = (vec![atol], rtol);
+        self
+    }
+
+    /// With no step longer than `size`, so that a short pulse is not stepped over.
+    pub fn max_step_size(mut self, size: f64) -> Self {
+        self.settings.max_step_size = size;
+        self
+    }
+
+    /// With up to `count` steps from one event to the next, instead of a million.
+    pub fn max_num_steps(mut self, count: u64) -> Self {
+        self.settings.max_num_steps = count;
         self
     }
 

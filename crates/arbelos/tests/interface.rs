@@ -151,3 +151,12 @@ fn sparse_derivatives_hold_the_entries_that_can_be_non_zero() -> Result<()> {
     assert_near(&jacobian.values, &[4], &[3.0, 2.0, 5.0, 3.0]);
     Ok(())
 }
+
+#[test]
+fn a_function_is_exported_as_c() {
+    let wave = arbelos::compile(|[x]| x.sin());
+    let lowered = wave.lower(&[0.5.into()]).unwrap();
+    let export = |results| lowered.codegen("wave", ["angle"], results, Default::default());
+    assert!(export(&["height"]).unwrap().source.contains("res->height = sinf(arg->angle);"));
+    assert_eq!(export(&[]).unwrap_err().kind(), arbelos::ErrorKind::Signature);
+}

@@ -28,6 +28,11 @@ def _is_list(value: Tree) -> bool:
     return value is None or tree.is_leaf(value)
 
 
+def _has_dict(value: Tree) -> bool:
+    parts, _ = tree.flatten(value, lambda part: isinstance(part, dict) and len(part) > 1)
+    return any(isinstance(part, dict) for part in parts)
+
+
 def _filled(value: Any, default: float) -> Any:
     if type(value) in (list, tuple):
         return [_filled(each, default) for each in value]
@@ -51,7 +56,7 @@ class Layout:
         size = sum(x.size for x in arrays)
         return Layout(structure, tuple(x.shape for x in arrays), tuple(dtypes), size)
 
-    def ravel(self, value: Tree, what: str, dtype: Any = float) -> Array:
+    def ravel(self, value: Tree, what: str, dtype: Any = float, is_strict: bool = False) -> Array:
         """A tree like this one as a vector. An array may stand for it, or a list for an array."""
         leaves, structure = leaves_of(value, what)
         found = tuple(np.shape(leaf) for leaf in leaves)
@@ -61,7 +66,11 @@ class Layout:
             is_like |= tree.is_leaf(value) and found == ((self.size,),)
         else:
             is_ordered = tree.is_leaf(value) or (_is_list(value) and _is_list(self._template()))
-            is_like = is_ordered and sum(map(math.prod, found)) == self.size
+            sizes = [[*map(math.prod, shapes)] for shapes in (found, self.shapes)]
+            is_like = is_ordered and sum(sizes[0]) == self.size
+            is_like &= len(found) != len(self.shapes) or sizes[0] == sizes[1]
+            # A dictionary's order is that of its sorted keys, which a model is unlikely to mean.
+            is_like &= not (is_strict and len(self.shapes) > 1 and _has_dict(self._template()))
         if not is_like:
             raise ShapeDtypeError(
                 f"{what} must be {self.structure} with the shapes {[*self.shapes]}, "
@@ -125,6 +134,13 @@ class Layout:
 def is_traced(*values: Array) -> bool:
     """Whether a solve with these arrays must be recorded, and not run."""
     return _core.is_tracing() or any(map(has_traced, values))
+
+
+def as_measures(value: Tree, what: str) -> Array:
+    """`as_vector` for values that a solver drives to zero or to a bound."""
+    if any(numbers(leaf).dtype == bool for leaf in leaves_of(value, what)[0]):
+        raise TypeError(f"{what} must be numbers, not true or false: write a - b for a < b")
+    return as_vector(value, what)
 
 
 def as_vector(value: Tree, what: str) -> Array:

@@ -15,7 +15,7 @@ def _flattened(options: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in options.items():
         if name == "ipopt" and isinstance(value, Mapping):
             flat.update(value)
-        elif name != "print_time":
+        elif name not in ("print_time", "expand"):
             flat[str(name).removeprefix("ipopt.")] = value
     return flat
 

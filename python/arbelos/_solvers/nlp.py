@@ -15,7 +15,7 @@ from .._types import Array, Func, Names, Tree
 from ..error import ShapeDtypeError
 from . import methods
 from .arguments import as_tuple, bound, only, solver_function
-from .layout import Layout, as_vector, is_traced
+from .layout import Layout, as_measures, as_vector, is_traced
 
 if TYPE_CHECKING:
     from .results import Solution
@@ -30,7 +30,7 @@ class _Model:
     """
 
     def __init__(self, obj: Func, constr: Func | None, x0: Tree, params: list[Array]) -> None:
-        self.variables = Layout.of(x0, "x0")
+        self.variables, self.is_constrained = Layout.of(x0, "x0"), constr is not None
 
         def objective(args: list[Array]) -> Array:
             value = obj(self.variables.unravel(args[0]), *args[1:])
@@ -39,12 +39,16 @@ class _Model:
         def constraints(args: list[Array]) -> Array:
             values = () if constr is None else constr(self.variables.unravel(args[0]), *args[1:])
             self.constraints = Layout.of(values, "the constraints")
-            return as_vector(values, "the constraints")
+            return as_measures(values, "the constraints")
 
         with boundary():
             self.native = _core.Problem(self.variables.size, params, objective, constraints)
 
     def vectors(self, x0: Tree, bounds: Bounds, constr_bounds: Bounds) -> list[Array]:
+        if constr_bounds is not None and not self.is_constrained:
+            raise ValueError(
+                "there are constr_bounds, but no constr; for the variables, use bounds"
+            )
         return [
             self.variables.ravel(x0, "x0"),
             *self.variables.bounds(bounds, "bounds"),
@@ -281,7 +285,7 @@ def qpsol(
         def values(x: list[Array]) -> list[Array]:
             found = g(layout.unravel(x[0]))
             shapes.append(Layout.of(found, "the constraints"))
-            return [as_vector(found, "the constraints")]
+            return [as_measures(found, "the constraints")]
 
         # The models are written out, so that the derivative of a solution is that of theirs.
         def quadratic(x: Array) -> Array:

@@ -3,6 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from .._sparse import Sparse
 from .._types import Array, Func, Names, Tree
 from ..error import ShapeDtypeError
 from .arguments import as_tuple, bound, solver_function
-from .layout import Layout, as_vector
+from .layout import Layout, as_measures, as_vector
+from .roots import check_method
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,16 +58,18 @@ def _mass(mass: Any, layout: Layout) -> tuple[Array, list[tuple[int, int]] | Non
 
 def _solver(
     func: Func,
-    settings: tuple[str, Tree, float],
+    settings: tuple[str, Tree, float, float | None, int | None],
     static_argnames: Names,
     mass: Any,
     events: Event | Sequence[Event] | None,
 ) -> Func:
-    method, atol, rtol = settings
+    method, atol, rtol, size, count = settings
     events = [events] if isinstance(events, Event) else [*(events or ())]
     if not all(isinstance(event, Event) for event in events):
         raise TypeError("events must be a list of ab.Event")
-    _core.Integrator(method, constant("atol", as_vector(atol, "atol")), constant("rtol", rtol))
+    _core.Integrator(
+        method, constant("atol", as_vector(atol, "atol")), constant("rtol", rtol), size, count
+    )
 
     def solve(x0: Tree, t_span: Any, t_eval: Array, args: Args, kwargs: Kwargs) -> Tree:
         layout, span = Layout.of(x0, "x0"), as_vector(t_span, "t_span")
@@ -74,10 +78,10 @@ def _solver(
 
         def field(func: Func, what: str, is_state: bool = True, statics: Names = None) -> Func:
             model = bound(func, 2, args, kwargs, statics)
-            ravel = layout.ravel if is_state else as_vector
+            ravel = partial(layout.ravel, is_strict=True) if is_state else as_measures
             return lambda at: ravel(model(at[0], layout.unravel(at[1])), what)
 
-        native = _core.Integrator(method, layout.bound(atol, 1e-6, "atol"), rtol)
+        native = _core.Integrator(method, layout.bound(atol, 1e-6, "atol"), rtol, size, count)
         states = native.record(
             field(func, "the right-hand side", statics=static_argnames),
             [span[0], span[1], layout.ravel(x0, "x0")],
@@ -110,6 +114,8 @@ def odeint(
     *,
     mass: Any = None,
     events: Sequence[Event] | None = None,
+    max_step_size: float | None = None,
+    max_num_steps: int | None = None,
 ) -> Tree:
     """Integrates `mass @ x' = func(t, x, *args)` over `t_span`, from `x0`.
 
@@ -117,7 +123,9 @@ def odeint(
     "bdf" (or "cvodes"), "tsit45", "esdirk34" and "tr_bdf2". A failure raises `SolverError`. To
     solve many times, use `integrator`.
     """
-    solve = _solver(func, (method, atol, rtol), static_argnames, mass, events)
+    solve = _solver(
+        func, (method, atol, rtol, max_step_size, max_num_steps), static_argnames, mass, events
+    )
     return staged(lambda: solve(x0, t_span, t_eval, as_tuple(args), {}))
 
 
@@ -132,12 +140,16 @@ def integrator(
     name: str | None = None,
     mass: Any = None,
     events: Sequence[Event] | None = None,
+    max_step_size: float | None = None,
+    max_num_steps: int | None = None,
 ) -> Function:
     """`odeint` as the compiled function `solve(x0, t_span, *args)`.
 
     With `t_eval` it is `solve(x0, *args)`, and starts at the first of those times.
     """
-    solver = _solver(func, (method, atol, rtol), static_argnames, mass, events)
+    solver = _solver(
+        func, (method, atol, rtol, max_step_size, max_num_steps), static_argnames, mass, events
+    )
     if t_eval is not None:
         t_eval = numbers(t_eval).copy()
         if t_eval.ndim != 1 or not t_eval.size:
@@ -159,12 +171,14 @@ def discretize(
     name: str | None = None,
     *,
     static_argnames: Names = None,
+    newton_solver: str = "newton",
 ) -> Any:
     """Turns `func(t, x, u, p) -> x'` into a function like it that gives `x` after `dt`.
 
     It takes `n_steps` steps of "euler", "rk4" or "radau5". Without `func` it is a decorator.
     """
     _core.check_scheme(method)
+    check_method(newton_solver)
     if dt is None or not 1 <= operator.index(n_steps) < 2**63:
         raise ValueError("discretize needs dt, and n_steps of at least 1")
     if func is None:
@@ -181,7 +195,7 @@ def discretize(
 
         def rate(at: list[Array]) -> Array:
             slope = model(*receiver, at[0], layout.unravel(at[1]))
-            return layout.ravel(slope, "the right-hand side", at[1].dtype)
+            return layout.ravel(slope, "the right-hand side", at[1].dtype, is_strict=True)
 
         state = [0.0 if args[0] is None else args[0], layout.ravel(args[1], "the state", dtype), dt]
         return layout.unravel(_core.discretize(method, state, n_steps, rate), is_result=True)

@@ -7,15 +7,19 @@ from .._function import Function, staged
 from .._parameters import Args, Kwargs
 from .._types import Array, Func, Names, Tree
 from .arguments import as_tuple, bound, only, solver_function
-from .layout import Layout, as_vector
+from .layout import Layout, as_measures
 
 # All name Newton's method with a line search.
 METHODS = "newton", "fast_newton", "kinsol"
 
 
-def _newton(method: str, options: Kwargs) -> Func:
+def check_method(method: str) -> None:
     if method not in METHODS:
         raise ValueError(f"there is no method {method!r}; use one of {', '.join(METHODS)}")
+
+
+def _newton(method: str, options: Kwargs) -> Func:
+    check_method(method)
     tol, max_iter = only(options, ["tol", "max_iter"], method)
     if max_iter is not None and max_iter < 0:
         raise ValueError(f"max_iter must not be negative, but is {max_iter}")
@@ -24,7 +28,7 @@ def _newton(method: str, options: Kwargs) -> Func:
         layout = Layout.of(x0, "x0")
 
         def residual(x: list[Array]) -> Array:
-            return as_vector(func(layout.unravel(x[0])), "the residual")
+            return as_measures(func(layout.unravel(x[0])), "the residual")
 
         x = _core.root(layout.ravel(x0, "x0"), tol, max_iter, residual)
         return layout.unravel(x, is_result=True)

@@ -69,10 +69,13 @@ fn product(x: &Array) -> Result<Array> {
     let mantissas = formula(&[x], |x| x[0] * magnitude(x).1)?;
     let exponents = elementwise(&[x], Dtype::I64, |x| (magnitude(x).0.bits() >> 52) - BIAS)?;
     let mantissa = mantissas.reduce(Ufunc::Multiply, &[0], false)?;
-    formula(&[&mantissa, &exponents.reduce(Ufunc::Add, &[0], false)?], |x| {
+    // Single precision has other bits.
+    let plain = x.reduce(Ufunc::Multiply, &[0], false)?;
+    formula(&[&mantissa, &exponents.reduce(Ufunc::Add, &[0], false)?, &plain], |x| {
         let both = (x[1] + 2 * BIAS).max(2).min(4 * BIAS);
         let half = both >> 1;
-        x[0] * (half << 52).reinterpret() * ((both - half) << 52).reinterpret()
+        let product = x[0] * (half << 52).reinterpret() * ((both - half) << 52).reinterpret();
+        product.apply2(Op::ByPrecision, x[2])
     })
 }
 
@@ -102,7 +105,9 @@ pub(super) fn log_tangent(args: &[Array], da: &Array) -> Result<Array> {
 
 pub(super) fn det_tangent(args: &[Array], da: &Array) -> Result<Array> {
     let fixed = [&[args[0].stop_gradient()?], &args[1..]].concat();
-    let is_singular = elementwise(&[&args[1]], Dtype::Bool, |x| x[0].abs().lt(MIN_REGULAR))?;
+    let is_singular = elementwise(&[&args[1]], Dtype::Bool, |x| {
+        x[0].abs().lt(x[0].threshold(MIN_REGULAR, 1e-30))
+    })?;
     let by_svd = || {
         let [u, s, v] = oriented_svd(&fixed[0])?;
         Ok(vec![matmul(&times(&u, &products_of_others(&s)?)?, &v.transpose())?])

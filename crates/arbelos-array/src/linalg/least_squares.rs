@@ -66,7 +66,15 @@ impl Inverse {
     fn new(a: &Array, rcond: f64) -> Result<Inverse> {
         let tall = upright(a);
         let [u, s, v] = thin_svd(&tall)?;
-        let kept = elementwise(&[&s, &s.row(0)], Dtype::Bool, |x| x[0].gt(x[1] * rcond))?;
+        // A cut at rounding error stays at rounding error.
+        let single = if rcond > 0.0 {
+            rcond.max(tall.shape()[0] as f64 * f64::from(f32::EPSILON))
+        } else {
+            rcond
+        };
+        let kept = elementwise(&[&s, &s.row(0)], Dtype::Bool, |x| {
+            x[0].gt(x[1] * x[1].threshold(rcond, single))
+        })?;
         let matrix = matmul(&times(&v, &reciprocals(&s, &kept)?)?, &u.transpose())?;
         let [matrix] = Routine::Known(Rule::Pinv).apply(&[&tall, &matrix, &u, &s, &v, &kept])?;
         Ok(match tall.shape() == a.shape() {

@@ -12,6 +12,7 @@ mod dense;
 mod determinant;
 mod kernel;
 mod least_squares;
+mod loops;
 mod matrix;
 mod multiply;
 mod routine;

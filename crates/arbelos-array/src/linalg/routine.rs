@@ -10,7 +10,7 @@ use arbelos_transform::optimise;
 use rustc_hash::FxHashMap;
 
 use super::solve::System;
-use super::{dense, determinant, kernel, least_squares, multiply, spectral, triangular};
+use super::{dense, determinant, kernel, least_squares, loops, multiply, spectral, triangular};
 use crate::recorder::record;
 use crate::traced::specs;
 use crate::{Array, Dtype, Spec, from_values, to_values, trace};
@@ -271,6 +271,16 @@ impl External for Instance {
         let Routine::Product(flipped) = self.routine else { return None };
         let traced = trace(&self.inputs, |args| Ok(vec![multiply::as_map(flipped, &args)?]));
         Some(traced.ok()?.function().clone())
+    }
+
+    fn portable_form(&self) -> Option<Arc<Function>> {
+        let traced = trace(&self.inputs, |args| match self.routine {
+            Routine::Lu => loops::lu(&args[0]),
+            Routine::Cholesky => Ok(vec![loops::cholesky(&args[0])?]),
+            Routine::Solve(system) => Ok(vec![loops::solve(system, &args)?]),
+            _ => arbelos_ir::fail!(Codegen, "there is no loop for {:?}", self.routine),
+        });
+        traced.ok().map(|traced| traced.function().clone()).or_else(|| self.plain_form())
     }
 
     fn derivative(&self, _: &[Arc<Function>], chosen: &[bool]) -> Result<Derivative> {

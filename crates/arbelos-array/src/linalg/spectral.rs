@@ -78,9 +78,11 @@ fn singular_triples(a: &Array, kept: usize, values_alone: bool) -> Result<[Array
 
 /// The rounding error in sorted `values`, from a matrix whose longer side is `len`.
 fn noise(values: &Array, len: usize) -> Result<Array> {
-    let tolerance = 4.0 * len as f64 * f64::EPSILON;
+    let tolerance = 4.0 * len as f64;
     let ends = [values.row(0), values.row(values.size() - 1)];
-    formula(&[&ends[0], &ends[1]], |x| (x[0].abs().max(x[1].abs()) * tolerance).detach())
+    formula(&[&ends[0], &ends[1]], |x| {
+        (x[0].abs().max(x[1].abs()) * tolerance * x[0].epsilon()).detach()
+    })
 }
 
 /// `1 / gap`. Where the gap is only rounding error, its reciprocal would pass for a number.

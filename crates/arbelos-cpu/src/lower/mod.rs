@@ -271,7 +271,7 @@ impl Lowerer {
         (1..op.arity()).for_each(|k| x[k] = self.lanes(operands[k]));
         let sign = 1 << (8 * element.size() - 1);
         Lowered::Lanes(match op {
-            Op::Detach | Op::ToBits | Op::FromBits => x[0],
+            Op::Detach | Op::ByPrecision | Op::ToBits | Op::FromBits => x[0],
             Op::Not => self.with_constant(Op::Xor, x[0], u64::MAX),
             Op::Abs => self.with_constant(Op::And, x[0], sign - 1),
             Op::Neg if element.is_float() => self.with_constant(Op::Xor, x[0], sign),

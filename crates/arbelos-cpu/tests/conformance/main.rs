@@ -1,5 +1,6 @@
 //! One suite for every back end: each must give the reference interpreter's results, to the bit.
 
+mod c;
 mod depth;
 mod faults;
 mod interface;
@@ -54,7 +55,7 @@ fn execute_planned(f: &Function, backend: Backend, args: &[Value]) -> Option<Vec
         }
     }
     (0..2).for_each(|_| workspace.run(&|| Ok(())).unwrap());
-    assert!((0..results.len()).all(|k| workspace.result(k).as_ptr().addr() % 64 == 0));
+    assert!((0..results.len()).all(|k| workspace.result(k).as_ptr().addr().is_multiple_of(64)));
     Some((0..results.len()).map(|k| workspace.result(k).to_vec()).collect())
 }
 
@@ -65,6 +66,17 @@ fn conform<'a>(f: &Arc<Function>, args: &[Value<'a>], context: &str) -> Result<V
     let prepared = prepare(f);
     verify(&prepared).unwrap_or_else(|error| panic!("{context}: {error}"));
     let expected = run(&prepared, args);
+    match (c::execute(f, args, context), &expected) {
+        (None, _) => {}
+        (Some(Ok(found)), Ok(expected)) => {
+            assert_identical(&f.result_types(), &found, expected, &format!("{context} in C"))
+        }
+        (Some(found), expected) => assert_eq!(
+            found.err().map(|error| error.kind()),
+            expected.as_ref().err().map(|error| error.kind()),
+            "{context} in C"
+        ),
+    }
     for backend in backends() {
         let context = format!("{context} on {backend:?}");
         match (execute(f, backend, args, &|| Ok(())), &expected) {

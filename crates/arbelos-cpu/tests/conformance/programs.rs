@@ -104,16 +104,20 @@ fn has_call(f: &Function) -> bool {
 #[test]
 fn calls_that_are_not_inlined_agree() {
     let mut kernels_with_calls = 0;
-    for seed in seeds(40) {
+    for seed in seeds(400) {
         let mut generator = Generator::new(seed, Domain::Wild);
         let f = generator.program(9 + seed as usize % 8, 60);
         let args = [generator.arguments(&f), vec![Value::Scalar(0); 2]].concat();
         let f = with_ballast(&f);
-        conform(&f, &args, &format!("seed {seed}")).unwrap();
         let is_map = |step: &&Step| matches!(step.kind, StepKind::Map(_));
         let prepared = prepare(&f);
         let maps = prepared.steps().map(|(step, _)| step).filter(is_map);
-        kernels_with_calls += maps.filter(|map| has_call(&map.bodies[0])).count();
+        let count = maps.filter(|map| has_call(&map.bodies[0])).count();
+        // A call inside a kernel is rare, so many programs are searched for one.
+        if count > 0 || seed.is_multiple_of(20) {
+            conform(&f, &args, &format!("seed {seed}")).unwrap();
+        }
+        kernels_with_calls += count;
     }
     assert!(kernels_with_calls > 0, "every call was inlined, so none was tested");
 }

@@ -7,6 +7,7 @@ mod embedded;
 mod evaluator;
 mod ipopt;
 mod library;
+mod optimality;
 mod outcome;
 mod quadratic;
 mod step;
@@ -18,9 +19,9 @@ use arbelos_array::{
 };
 use arbelos_ir::{Buffer, Poll, Result, fail};
 pub use ipopt::{Ipopt, OptionValue};
+pub(crate) use optimality::Optimality;
 pub use outcome::{Iterate, Solution, Statistics, Status, Timing};
 pub use quadratic::Quadratic;
-pub(crate) use step::Optimality;
 pub use step::{TracedRequest, TracedSolution};
 
 use crate::algebra::{call, dot, flat, formula, gradient, real};

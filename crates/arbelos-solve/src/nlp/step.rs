@@ -1,15 +1,12 @@
-//! A solve as a step of a program, and the derivative that the optimality conditions give it.
+//! A solve as a step of a program.
 
 use std::sync::Arc;
 
-use arbelos_array::{Array, Dtype, Spec, Traced, solver, sparse_hessian, with_tangents};
-use arbelos_ir::{Buffer, Element, Fault, Result, Val, fail};
+use arbelos_array::{Array, Dtype, Spec, solver, with_tangents};
+use arbelos_ir::{Buffer, Element, Result, fail};
 
-use super::{Problem, Request, Solver};
-use crate::algebra::{
-    along, call, dot, flat, formula, gradient, joined, part, real, require, test,
-};
-use crate::linear::{Kind, solve};
+use super::{Optimality, Problem, Request, Solver};
+use crate::algebra::{call, flat, real};
 use crate::program::{buffer, numbers};
 
 /// A [`Request`] whose arrays are traced.
@@ -37,82 +34,6 @@ pub struct TracedSolution {
     pub success: Array,
     pub status: Array,
     pub iterations: Array,
-}
-
-/// The closed functions of `x` and the parameters whose optimum a solver finds.
-#[derive(Clone)]
-pub(crate) struct Optimality {
-    pub objective: Traced,
-    pub constraints: Traced,
-}
-
-/// Whether a value lies on its lower bound, and on its upper. An interior-point method leaves one
-/// of the distance and the multiplier near zero, and the other not.
-fn sides([value, lower, upper, lam]: [Val; 4]) -> [Val; 2] {
-    let is_fixed = lower.eq(upper);
-    let low = (is_fixed | (value - lower).lt(-lam)) & lam.le(0.0);
-    [low, (is_fixed | (upper - value).lt(lam)) & !low]
-}
-
-impl Optimality {
-    /// The tangents of `x`, `lam_g` and `lam_x`. `data` are the four bounds and then the parameters.
-    ///
-    /// With the active bounds held, the solution is a stationary point of a Lagrangian. Each
-    /// variable on a bound and each idle multiplier stays in it, as a square of its own, so that
-    /// one pattern serves for every active set.
-    pub fn tangents(
-        &self,
-        [x, lam_g, lam_x]: [&Array; 3],
-        data: &[Array],
-        tangents: &[Option<Array>],
-    ) -> Result<Vec<Array>> {
-        let (n, m) = (x.size(), lam_g.size());
-        let masks = |inputs: [&Array; 4]| -> Result<[Array; 2]> {
-            Ok([test(inputs, |x| sides(x)[0])?, test(inputs, |x| sides(x)[0] | sides(x)[1])?])
-        };
-        let [x_is_low, is_held] = masks([x, &data[0], &data[1], lam_x])?;
-        let values = call(&self.constraints, &[x], &data[4..])?;
-        let [g_is_low, is_active] = masks([&values, &data[2], &data[3], lam_g])?;
-        let zero = Array::float(0.0)?;
-        let lagrangian = |x: &Array, lam: &Array, params: &[Array]| {
-            let weighted = dot(lam, &call(&self.constraints, &[x], params)?)?;
-            formula([&call(&self.objective, &[x], params)?, &weighted], |[f, g]| f + g)
-        };
-        let merit = |unknowns: &Array, data: &[Array]| {
-            let (x, lam) = (part(unknowns, 0..n)?, part(unknowns, n..n + m)?);
-            let bound = is_held.select(&x_is_low.select(&data[0], &data[1])?, &zero)?;
-            let level = is_active.select(&g_is_low.select(&data[2], &data[3])?, &zero)?;
-            let (active, idle) = (is_active.select(&lam, &zero)?, is_active.select(&zero, &lam)?);
-            let gap = formula([&is_held, &x, &bound], |[is_held, x, bound]| {
-                is_held.select(x - bound, 0.0)
-            })?;
-            let main = lagrangian(&is_held.select(&bound, &x)?, &active, &data[4..])?;
-            let terms = [&main, &dot(&active, &level)?, &dot(&gap, &gap)?, &dot(&idle, &idle)?];
-            formula(terms, |[main, level, gap, idle]| main - level + 0.5 * (gap - idle))
-        };
-        let unknowns = joined(&[x.clone(), lam_g.clone()])?;
-        let matrix = sparse_hessian(&unknowns, |unknowns| merit(&unknowns, data))?.mirrored()?;
-        let push =
-            along(data, tangents, |data| gradient(&unknowns, |unknowns| merit(unknowns, data)))?;
-        let moved = solve(&matrix, Kind::Optimality, &formula([&push], |[push]| -push)?)?;
-        let (dx, dlam) = (part(&moved, 0..n)?, part(&moved, n..n + m)?);
-
-        let args = [&[x.clone(), lam_g.clone()], &data[4..]].concat();
-        let directions = [&[Some(dx.clone()), Some(dlam.clone())], &tangents[4..]].concat();
-        let slope = along(&args, &directions, |args| {
-            gradient(&args[0], |x| lagrangian(x, &is_active.select(&args[1], &zero)?, &args[2..]))
-        })?;
-        Ok(vec![
-            dx,
-            dlam,
-            formula([&is_held, &slope], |[is_held, slope]| is_held.select(-slope, 0.0))?,
-        ])
-    }
-
-    /// `lam_x`, or a failure if the solve had none. Every tangent depends on it.
-    pub fn require_success(lam_x: &Array, success: &Array, status: &Array) -> Result<Array> {
-        require(lam_x, success, Fault::Unsolved, &status.astype(Dtype::F64)?)
-    }
 }
 
 impl Problem {

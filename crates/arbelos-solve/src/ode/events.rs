@@ -131,6 +131,8 @@ impl Watch<'_> {
         {
             mark.is_expected = value.abs() <= mark.doubt;
             (mark.side, mark.zero) = match mark.is_expected {
+                // One that its event left at rest still has to stay on its side.
+                true if *speed == 0.0 && mark.doubt > 0.0 => (mark.side, value),
                 true => (sign(speed * run.clock.get()[1]), value),
                 false => (sign(value), 0.0),
             };
@@ -205,7 +207,11 @@ impl Watch<'_> {
         let (t, mut stops) = (run.time(elapsed), false);
         self.crowded = if elapsed > 1e-12 * t.abs() { 0 } else { self.crowded + 1 };
         let speeds = self.speeds.call(&[&[t], x], self.poll)?;
-        for (k, mark) in self.marks.iter().enumerate().filter(|(_, mark)| mark.has_crossed) {
+        for (k, mark) in self.marks.iter_mut().enumerate().filter(|(_, mark)| mark.has_crossed) {
+            if speeds[k] == 0.0 {
+                // The condition jumped, so its distance from zero is no rounding.
+                mark.doubt = 0.0;
+            }
             // If the model is not moving across, the crossing is within the integration's error.
             let is_spurious =
                 !self.triggers[k].stops && sign(speeds[k] * run.clock.get()[1]) == mark.side;
@@ -216,7 +222,7 @@ impl Watch<'_> {
             x.copy_from_slice(self.resets[k].result(0));
             if !largest(x).is_finite() {
                 return Err(run
-                    .failure(elapsed, "the state or its derivative after an event is not finite"));
+                    .failure(elapsed, "the state after an event is not finite, or has no derivative since the condition jumps or only touches zero"));
             }
             stops |= self.triggers[k].stops;
         }

@@ -42,11 +42,13 @@ pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<V
         formula([&dot(&scaled, &scaled)?], |[sum]| sum * (1.0 / system.len as f64))
     };
 
-    // The state is the time, the next step, `x` and its slope. If there are times before the end,
+    // The state is the time, the next step, `x`, its slope and the steps so far. If there are times before the end,
     // the last step follows: its length, and its polynomial in the fraction of that length.
     let attempt = |state: Vec<Array>| {
         let [s, wish, x] = [&state[0], &state[1], &state[2]];
-        let step = formula([wish, s, &span], |[wish, s, span]| wish.min(span - s))?;
+        let step = formula([wish, s, &span], |[wish, s, span]| {
+            wish.min(span - s).min(system.settings.max_step_size)
+        })?;
         let signed = formula([&step, &sign], |[step, sign]| step * sign)?;
         let (mut slopes, mut y) = (vec![state[3].clone()], x.clone());
         for stage in 1..tableau.s() {
@@ -69,9 +71,13 @@ pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<V
             formula([s, &step, &span], |[s, step, span]| step.lt(span - s).select(s + step, span))?;
         let is_moving =
             test([&next, s, &arrival, &span, &is_good], |[next, s, arrival, span, is_good]| {
-                next.gt(2.0 * f64::EPSILON * s + 1e-300) | (is_good & arrival.eq(span))
+                next.gt(2.0 * s.epsilon() * s + s.threshold(1e-300, 1e-36))
+                    | (is_good & arrival.eq(span))
             })?;
-        let mut new = vec![arrival, next, y, slopes[slopes.len() - 1].clone()];
+        let steps = formula([&state[4]], |[steps]| steps + 1.0)?;
+        let is_within = test([&steps], |[steps]| steps.le(system.settings.max_num_steps as f64))?;
+        let next = require(&next, &is_within, Fault::TooManySteps, &clock(s)?)?;
+        let mut new = vec![arrival, next, y, slopes[slopes.len() - 1].clone(), steps];
         if state.len() > new.len() {
             let beta = tableau.beta_t().expect("the method has a dense output");
             new.extend([step, x.clone()]);
@@ -98,8 +104,10 @@ pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<V
         let guess = (state.max(1.0) / slope).sqrt().min(span);
         0.01 * (guess.gt(0.0) & slope.gt(0.0)).select(guess, 1e-4 * span)
     })?;
-    let (mut state, count) =
-        (vec![number(0.0)?, first, x.clone(), slope], Array::int(times.size() as i64)?);
+    let (mut state, count) = (
+        vec![number(0.0)?, first, x.clone(), slope, number(0.0)?],
+        Array::int(times.size() as i64)?,
+    );
     if times.size() == 1 {
         return Ok(vec![reach(&state, &span)?[2].expand(0)?, count]);
     }
@@ -110,8 +118,8 @@ pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<V
         let s = elapsed(&args[carried])?;
         let mut state = reach(&args[..carried], &s)?;
         let fraction =
-            formula([&s, &state[0], &state[4]], |[s, now, step]| 1.0 - (now - s) / step)?;
-        let inputs: Vec<&Array> = [&fraction].into_iter().chain(&state[5..]).collect();
+            formula([&s, &state[0], &state[5]], |[s, now, step]| 1.0 - (now - s) / step)?;
+        let inputs: Vec<&Array> = [&fraction].into_iter().chain(&state[6..]).collect();
         let x = elementwise(&inputs, Dtype::F64, |x| {
             x[1..]
                 .iter()

@@ -45,7 +45,7 @@ impl FromStr for Method {
 
     fn from_str(name: &str) -> Result<Method> {
         Ok(match name {
-            "bdf" | "cvodes" => Method::Bdf,
+            "bdf" | "cvodes" | "idas" => Method::Bdf,
             "tsit45" => Method::Tsit45,
             "esdirk34" => Method::Esdirk34,
             "tr_bdf2" => Method::TrBdf2,
@@ -59,6 +59,7 @@ impl FromStr for Method {
 
 /// A method and its tolerances.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Settings {
     /// The method.
     pub method: Method,
@@ -66,14 +67,25 @@ pub struct Settings {
     pub atol: Vec<f64>,
     /// The relative tolerance.
     pub rtol: f64,
+    /// The longest step.
+    pub max_step_size: f64,
+    /// Needing more steps from one event to the next is a failure.
+    pub max_num_steps: u64,
 }
 
 impl Settings {
+    /// With steps of any length, and up to a million of them.
+    pub fn new(method: Method, atol: Vec<f64>, rtol: f64) -> Settings {
+        Settings { method, atol, rtol, max_step_size: f64::INFINITY, max_num_steps: 1_000_000 }
+    }
     /// Refuses tolerances that no step could meet.
     pub fn check(&self) -> Result<()> {
         let is_valid = |tolerance: &f64| (0.0..f64::INFINITY).contains(tolerance);
         if let Some(bad) = self.atol.iter().chain([&self.rtol]).find(|x| !is_valid(x)) {
             fail!(Value, "atol and rtol must be finite and not negative, but one is {bad}");
+        }
+        if self.max_step_size.is_nan() || self.max_step_size <= 0.0 || self.max_num_steps == 0 {
+            fail!(Value, "max_step_size and max_num_steps must be positive");
         }
         if self.rtol == 0.0 && self.atol.contains(&0.0) {
             fail!(Value, "atol and rtol cannot both be zero");
@@ -108,7 +120,7 @@ pub struct Equation<'f> {
 /// `outputs`, or a failure unless they run in order from `start` to `end`.
 fn checked(outputs: &Array, [start, end]: [&Array; 2]) -> Result<Array> {
     // A grid that was made by adding steps may pass the end by rounding.
-    let beyond = formula([start, end], |[start, end]| end + 1e-9 * (end - start))?;
+    let beyond = formula([start, end], |[start, end]| end + 1e-7 * (end - start))?;
     let all = joined(&[start.clone(), outputs.clone(), beyond])?;
     let [before, after] = [0, 1].map(|k| part(&all, k..all.size() - 1 + k));
     let after = after?;

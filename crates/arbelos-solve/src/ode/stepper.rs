@@ -20,10 +20,14 @@ use crate::factors::{self, largest};
 
 /// After this many steps in a row that barely change the time, the step size has collapsed.
 const MAX_CREEPING_STEPS: usize = 100;
+/// The Jacobian is renewed once the steps have grown by this factor. One from a far faster part of
+/// the run makes every correction tiny, so that Newton's method seems to converge anywhere.
+const MAX_GROWTH: f64 = 5.0;
 /// `diffsol`'s explicit method accepts a step whose error is NaN, so it gets this instead.
 const UNACCEPTABLE: f64 = 1e100;
 
 const COLLAPSE: &str = "the step size collapsed. The solution may blow up there.";
+const TOO_MANY: &str = "it took max_num_steps steps. Raise that, unless the model chatters there.";
 const NOT_FINITE: &str = "the state or its rate of change is not finite";
 
 /// A method under way. Its time runs forwards from zero.
@@ -275,6 +279,9 @@ struct Running<'p, 'e, 'r, M: Storage, S> {
     run: &'e Run<'r>,
     span: f64,
     creeping: usize,
+    steps: u64,
+    /// The shortest step since the Jacobian was renewed here.
+    shortest: f64,
     between: M::V,
     problem: PhantomData<&'p ()>,
 }
@@ -285,6 +292,20 @@ impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>
     fn step(&mut self) -> Result<f64> {
         let (before, run) = (self.method.state().t, self.run);
         let stages = if run.dynamics.matrices.is_some() { 1 } else { 6 };
+        let (settings, wish) = (&run.dynamics.settings, self.method.state().h);
+        (self.steps, self.shortest) = (self.steps + 1, self.shortest.min(wish));
+        if self.steps > settings.max_num_steps {
+            return Err(run.failure(before, TOO_MANY));
+        }
+        if wish > MAX_GROWTH * self.shortest && stages == 1 {
+            self.method.checkpoint();
+            self.shortest = wish;
+        }
+        let is_far = self.span - before > 1.001 * settings.max_step_size;
+        let stop = if is_far { before + settings.max_step_size } else { self.span };
+        if settings.max_step_size < self.span {
+            self.method.set_stop_time(stop).map_err(|_| run.failure(before, COLLAPSE))?;
+        }
         let outcome = self.method.step();
         let (state, is_finite) = (self.method.state(), run.finite_calls.get() >= stages);
         let is_finite = is_finite && factors::is_finite(M::numbers(state.y));
@@ -292,7 +313,7 @@ impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>
             if state.t - before > 8.0 * f64::EPSILON * before { 0 } else { self.creeping + 1 };
         match outcome {
             _ if !is_finite => Err(run.failure(before, NOT_FINITE)),
-            Ok(OdeSolverStopReason::TstopReached) => Ok(self.span),
+            Ok(OdeSolverStopReason::TstopReached) => Ok(stop),
             Ok(_) if self.creeping < MAX_CREEPING_STEPS => Ok(state.t),
             _ => Err(run.failure(before, COLLAPSE)),
         }
@@ -360,6 +381,8 @@ fn go<'p, 'e: 'p, 'r: 'e, M: Storage>(
         run,
         span: leg.span,
         creeping: 0,
+        steps: 0,
+        shortest: f64::INFINITY,
         between,
         problem: PhantomData,
     }))

@@ -237,14 +237,21 @@ impl System {
             let mut in_time = vec![None; args.len()];
             (in_time[0], in_time[1]) = (Some(number(1.0)?), Some(before));
             let speed = moved(&own.condition, args, &in_time)?;
+            // A condition that jumps across zero does not tell how the moment moves.
+            let is_smooth = test(
+                [&call(&own.condition, &[], args)?, &speed, &args[0], &args[2]],
+                |[value, speed, t, start]| {
+                    value.abs().lt(1e-3 * speed.abs() * (t.abs() + start.abs()))
+                },
+            )?;
             let gain =
                 formula([&moved(&own.reset, args, &in_time)?, &onward], |[carried, onward]| {
                     carried - onward
                 })?;
             let tangent = |tangents: &Vec<Option<Array>>| {
                 let delay = formula(
-                    [&moved(&own.condition, args, tangents)?, &speed],
-                    |[excess, speed]| (excess.ne(0.0) | speed.ne(0.0)).select(-excess / speed, 0.0),
+                    [&moved(&own.condition, args, tangents)?, &speed, &is_smooth],
+                    |[excess, speed, is_smooth]| -excess / is_smooth.select(speed, f64::NAN),
                 )?;
                 shifted(&moved(&own.reset, args, tangents)?, &gain, &delay)
             };

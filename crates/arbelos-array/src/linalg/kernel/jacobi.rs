@@ -13,7 +13,7 @@ const MAX_SWEEPS: i64 = 60;
 const MAX_UNROLLED_COLUMNS: usize = 4;
 /// In a matrix of magnitude one, an entry whose square is below this is as good as zero. That keeps
 /// the squares in a rotation from underflowing.
-const NEGLIGIBLE: f64 = 1e-200;
+const NEGLIGIBLE: [f64; 2] = [1e-200, 1e-30];
 
 /// The values that a loop carries.
 type State<'b> = Vec<Val<'b>>;
@@ -103,8 +103,12 @@ impl<'b> Rotation<'b> {
 }
 
 /// Whether the middle entry of a symmetric pair of rows is above rounding error beside the others.
+/// The tolerance is in units of the machine epsilon.
 fn is_coupled<'b>([first, off, second]: [Val<'b>; 3], tolerance: f64) -> Val<'b> {
-    (off * off).gt((first * second).abs() * (tolerance * tolerance) + NEGLIGIBLE)
+    let [double, single] =
+        [f64::EPSILON, f32::EPSILON.into()].map(|unit| (tolerance * unit).powi(2));
+    let negligible = off.threshold(NEGLIGIBLE[0], NEGLIGIBLE[1]);
+    (off * off).gt((first * second).abs() * off.threshold(double, single) + negligible)
 }
 
 /// Sorts lines by their first entries, ascending. Ties keep their order.
@@ -136,7 +140,7 @@ fn block<'b>(a: &Lines<'b>, [p, q]: [usize; 2]) -> [Val<'b>; 3] {
     [a[p][p], a[p][q], a[q][q]]
 }
 
-const EIGEN_TOLERANCE: f64 = f64::EPSILON / 2.0;
+const EIGEN_TOLERANCE: f64 = 0.5;
 
 fn two_sided_round(state: State<'_>, tournament: Tournament) -> State<'_> {
     let (mut a, mut vectors) = unpack(&state, tournament.n);
@@ -186,7 +190,7 @@ fn one_sided_round(state: State<'_>, m: usize, tournament: Tournament) -> State<
     let (entries, mut rotated) = (&state[..state.len() - 1], state[state.len() - 1]);
     let mut columns = split(entries, tournament.n);
     // The inner product of orthogonal columns has about this much rounding error.
-    let tolerance = 2.0 * (m as f64).sqrt() * f64::EPSILON;
+    let tolerance = 2.0 * (m as f64).sqrt();
     for [p, q] in tournament.pairs() {
         let gram = [[p, p], [p, q], [q, q]].map(|[i, j]| dot(&columns[i][..m], &columns[j][..m]));
         let is_needed = is_coupled(gram, tolerance);

@@ -4,7 +4,7 @@ mod elimination;
 mod householder;
 mod jacobi;
 
-use arbelos_ir::Val;
+use arbelos_ir::{Op, Val};
 
 use super::routine::Routine;
 
@@ -69,14 +69,17 @@ fn dot<'b>(x: &[Val<'b>], y: &[Val<'b>]) -> Val<'b> {
     combine(x.iter().zip(y).map(|(&x, &y)| x * y), |a, b| a + b)
 }
 
-/// A power of two near the largest magnitude, and its reciprocal. Scaling by them is exact.
+/// A power of two near the largest magnitude, and its reciprocal. Scaling by them is exact. Single
+/// precision has other bits, and takes the magnitude itself.
 pub(super) fn magnitude<'b>(values: &[Val<'b>]) -> (Val<'b>, Val<'b>) {
     let largest = combine(values.iter().map(|value| value.abs()), Val::max);
     // Unlike `max`, the comparison turns a NaN into a number.
-    let bounded = largest.gt(1e-300).select(largest, 1e-300).min(1e300);
+    let least = largest.threshold(1e-300, 1e-36);
+    let bounded = largest.gt(least).select(largest, least).min(largest.threshold(1e300, 1e36));
     let exponent = bounded.bits() & f64::INFINITY.to_bits() as i64;
     let twice_bias = exponent.with(exponent.builder.int(2 * 1f64.to_bits() as i64));
-    (exponent.reinterpret(), (twice_bias - exponent).reinterpret())
+    let (scale, reciprocal) = (exponent.reinterpret(), (twice_bias - exponent).reinterpret());
+    (scale.apply2(Op::ByPrecision, bounded), reciprocal.apply2(Op::ByPrecision, 1.0 / bounded))
 }
 
 fn scaled<'b>(values: &[Val<'b>], factor: Val<'b>) -> Vec<Val<'b>> {

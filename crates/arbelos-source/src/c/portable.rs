@@ -1,0 +1,68 @@
+//! Bringing a program to the steps and operations that C can say.
+
+use std::sync::Arc;
+
+use arbelos_ir::{Builder, Function, Id, Node, Op, Result, Step, StepKind, fail};
+use rustc_hash::FxHashMap;
+
+struct Rewriter {
+    is_double: bool,
+    done: FxHashMap<*const Function, (Arc<Function>, Arc<Function>)>,
+}
+
+/// The program that the CPU runs, with its sums in the same order, in plain steps alone.
+pub(super) fn prepare(f: &Arc<Function>, is_double: bool) -> Result<Arc<Function>> {
+    let mut rewriter = Rewriter { is_double, done: FxHashMap::default() };
+    let prepared = arbelos_transform::prepare(&rewriter.function(f));
+    let (mut pending, mut seen) = (vec![&prepared], rustc_hash::FxHashSet::default());
+    while let Some(f) = pending.pop() {
+        for (step, _) in f.steps() {
+            if let StepKind::External(external) = &step.kind {
+                fail!(
+                    Codegen,
+                    "the step `{}` cannot be exported as C. The manual lists those that can.",
+                    external.describe()
+                );
+            }
+            pending.extend(step.bodies.iter().filter(|body| seen.insert(Arc::as_ptr(body))));
+        }
+    }
+    Ok(prepared)
+}
+
+impl Rewriter {
+    fn function(&mut self, f: &Arc<Function>) -> Arc<Function> {
+        if let Some((_, done)) = self.done.get(&Arc::as_ptr(f)) {
+            return done.clone();
+        }
+        let b = Builder::new();
+        let mut values = b.params(f.params());
+        values.resize(f.node_count(), Id(0));
+        for id in f.ids() {
+            let operands =
+                || f.operands(id).iter().map(|id| values[id.index()]).collect::<Vec<_>>();
+            match f.node(id) {
+                Node::Op(Op::ByPrecision, x) => {
+                    values[id.index()] = values[x[usize::from(!self.is_double)].index()]
+                }
+                Node::Step(index) => {
+                    let outputs = b.step(self.step(f.step(index)), &operands());
+                    f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
+                }
+                _ => b.copy(f, id, &mut values),
+            }
+        }
+        let done = b.finish(&f.results().iter().map(|id| values[id.index()]).collect::<Vec<_>>());
+        self.done.insert(Arc::as_ptr(f), (f.clone(), done.clone()));
+        done
+    }
+
+    fn step(&mut self, step: &Step) -> Step {
+        let StepKind::External(external) = &step.kind else {
+            return step.map_bodies(|body| self.function(body));
+        };
+        let body =
+            if step.is_opaque() { external.portable_form() } else { Some(step.bodies[0].clone()) };
+        body.map_or_else(|| step.clone(), |body| Step::new(StepKind::Call, self.function(&body)))
+    }
+}

@@ -1,0 +1,147 @@
+"""Functions as C source files."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import _core, tree
+from ._conversion import is_numbers, is_sparse
+from ._function import Function, name_of
+from ._parameters import Parameters
+from ._sparse import Sparse
+from ._types import Dtype, Func, Names, Numbers, Tree
+from .error import CodegenError
+
+Descriptions = Mapping[str, str] | None
+# A name, a layout and a description.
+Member = tuple[str, Any, str | None]
+
+
+def _children(value: Tree) -> list[Tree]:
+    """A node's parts, in the order of their leaves."""
+    visits = iter([False])
+    return tree.flatten(value, lambda _: next(visits, True))[0]
+
+
+def _names(value: Tree, count: int) -> list[str]:
+    if isinstance(value, dict):
+        return tree.leaves(_keys(value))
+    if dataclasses.is_dataclass(value):
+        names = [f.name for f in dataclasses.fields(value) if not f.metadata.get("static")]
+    else:
+        names = [*getattr(value, "_fields", ())]
+    return names if len(names) == count else [f"item{k}" for k in range(count)]
+
+
+def _keys(value: dict[Any, Any]) -> Tree:
+    """A dictionary like this one, whose leaves are its keys."""
+    keys = value.copy()
+    keys.update({key: str(key) for key in value})
+    return keys
+
+
+def _layout(value: Tree, name: str) -> Any:
+    """`None` for a leaf, a list, or a struct's name and members."""
+    if is_sparse(value) or isinstance(value, Sparse):
+        raise CodegenError(f"`{name}` is a sparse matrix. Export its `.data`, or a dense one.")
+    if value is None:
+        return []
+    if tree.is_leaf(value):
+        return None
+    parts = _children(value)
+    if type(value) in (list, tuple):
+        return [_layout(part, f"{name}_item") for part in parts]
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    notes = {f.name: f.metadata.get("description") for f in fields}
+    members = _members(dict(zip(_names(value, len(parts)), parts, strict=True)), notes)
+    return name if isinstance(value, dict) else type(value).__name__, members
+
+
+def _members(values: Mapping[str, Tree], notes: Mapping[str, Any] | None) -> list[Member]:
+    notes = {name: str(note) for name, note in (notes or {}).items() if note is not None}
+    return [(name, _layout(value, name), notes.get(name)) for name, value in values.items()]
+
+
+def _described(values: Mapping[str, Tree], notes: Descriptions, what: str) -> list[Member]:
+    for name in (notes or {}).keys() - values.keys():
+        raise ValueError(f"{what} has {name!r}, but the names are {[*values]}")
+    return _members(values, notes)
+
+
+def _named(result: Tree, names: Sequence[str] | str | None) -> dict[str, Tree]:
+    names = [names] if isinstance(names, str) else names
+    is_tuple = isinstance(result, tuple | list)
+    if names is None:
+        plain = type(result) in (tuple, list)
+        names = [f"result{k}" for k in range(len(result))] if plain else ["result"]
+    parts = result if is_tuple and len(result) == len(names) else [result]
+    if len(parts) != len(names) or len(set(names)) != len(names):
+        count = len(result) if is_tuple else 1
+        raise ValueError(f"return_names must be {count} different name(s), not {[*names]}")
+    return dict(zip(names, parts, strict=True))
+
+
+def _widened(leaf: Any) -> Any:
+    """`float_type` alone decides the precision, so every real example is traced alike."""
+    return leaf.astype(float) if getattr(leaf, "dtype", None) == np.float32 else leaf
+
+
+def _choice(given: Dtype, what: str, narrow: tuple[type, type], wide: type) -> bool:
+    if given is not narrow[0] and np.dtype(given) not in (narrow[1], wide):
+        names = f"{narrow[0].__name__}, np.{narrow[1].__name__} or np.{wide.__name__}"
+        raise ValueError(f"{what} must be {names}, not {given!r}")
+    return given is not narrow[0] and np.dtype(given) == wide
+
+
+def codegen(
+    func: Func,
+    args: Sequence[Tree],
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    return_names: Sequence[str] | None = None,
+    kwargs: Mapping[str, Tree] | None = None,
+    float_type: Dtype = float,
+    int_type: Dtype = int,
+    input_descriptions: Descriptions = None,
+    output_descriptions: Descriptions = None,
+    output_dir: str | os.PathLike[str] | None = None,
+) -> tuple[Path, Path]:
+    """Writes the function `f` as `f.h` and `f.c`, for arguments like `args`, and returns the paths.
+
+    `float_type` is `float` or `np.float32` for C's `float`, and `np.float64` for `double`.
+    `int_type` is `int` or `np.int32` for `int32_t`, and `np.int64` for `int64_t`. What cannot be
+    exported raises `CodegenError`, and nothing is written.
+    """
+    if not isinstance(args, tuple | list):
+        raise TypeError("args must be a tuple of example arguments, such as (x,)")
+    is_double = _choice(float_type, "float_type", (float, np.float32), np.float64)
+    is_wide = _choice(int_type, "int_type", (int, np.int32), np.int64)
+    parameters = Parameters.of(func, static_argnums, static_argnames)
+    given, merge = parameters.partition(tuple(args), dict(kwargs or {}))
+    labels = {k: k if isinstance(k, str) else parameters.name(k) for k in given}
+    arguments = _described(
+        {labels[k]: value for k, value in given.items()}, input_descriptions, "input_descriptions"
+    )
+    given = {place: tree.map(_widened, value) for place, value in given.items()}
+    names = return_names or getattr(func, "return_names", None)
+    results: list[Member] = []
+
+    def body(*args: Tree, **kwargs: Tree) -> Tree:
+        named = _named(func(*args, **kwargs), names)
+        results.extend(_described(named, output_descriptions, "output_descriptions"))
+        return [*named.values()]
+
+    name = getattr(func, "name", None) or name_of(func)
+    program = Function(body, parameters, name)._trace(*merge(given), False)
+    examples = [leaf for leaf in tree.leaves([*given.values()]) if is_numbers(leaf)]
+    if not program.is_closed or any(isinstance(leaf, _core.TracedArray) for leaf in examples):
+        raise CodegenError("codegen takes concrete examples; call it outside compiled functions")
+    folder = Path(output_dir or ".")
+    paths = _core.export(
+        program, name, [arguments, results], examples, (is_double, is_wide), folder
+    )
+    return paths[0], paths[1]
