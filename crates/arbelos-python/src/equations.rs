@@ -49,6 +49,8 @@ fn field(function: Object) -> Field {
     Box::new(move |t, x| one(&function, vec![t, x]))
 }
 
+type Positions = Vec<(u32, u32)>;
+
 /// A method and its tolerances, which have been checked.
 #[pyclass(frozen, module = "arbelos._core")]
 pub(crate) struct Integrator(Settings);
@@ -77,7 +79,7 @@ impl Integrator {
         rate: Object,
         problem: [Operand; 3],
         outputs: Option<Operand>,
-        mass: Option<(Operand, Option<Vec<(u32, u32)>>)>,
+        mass: Option<(Operand, Option<Positions>)>,
         events: Vec<(Object, i8, Option<Object>)>,
     ) -> Outcome<TracedArray> {
         let [first, last, start] = problem.each_ref().map(|operand| &operand.0);
