@@ -214,6 +214,7 @@ def test_awkward_names_give_valid_code(keys, tmp_path):
         (np.linalg.eigvalsh, BIG, "Eigenvalues"),
         (lambda d: d["int"], {"int": 1.0, "int_": 2.0}, "both be the C member"),
         (ab.jac(np.sin, sparse=True), V, "sparse matrix"),
+        (lambda x: np.maximum(x, 1e-100), 1.0, "single precision"),
         (lambda k: k, 2**40, "does not fit its C type"),
     ],
 )

@@ -29,6 +29,7 @@ FORMULAS = [
     -(x + y) * (x - y) / -(z - x),
     -x,
     sp.Integer(-2),
+    sp.Mod(-z, y) + 3 * sp.Mod(z, -x) + 9 * sp.Mod(z, y),
 ]
 
 
@@ -60,7 +61,8 @@ int main(void) {{
 def test_a_kernel_computes_its_formulas(printer, tmp_path):
     exprs = FORMULAS + [expr for seed in range(12) for expr in random_formulas(seed)]
     if printer is not PRINTER:
-        del exprs[2]
+        # SymPy's own printer overflows on large integers, and takes `Mod` for `fmod`.
+        del exprs[8], exprs[2]
     shape = {"out": ("double", [len(exprs)])}
     kernel = asp.make_function([sp.Matrix(exprs)], printer, "f", ABI, ["out"], shape)
     prelude = "#define KOKKOS_INLINE_FUNCTION"
@@ -236,3 +238,19 @@ def test_a_kernel_runs_under_kokkos(tmp_path):
     prelude = "#include <Kokkos_Core.hpp>"
     found = run(tmp_path, kernel, body, len(FORMULAS), *flags, compiler="g++", prelude=prelude)
     assert_allclose(found, values(FORMULAS), rtol=1e-12)
+
+
+def test_integer_inputs_count_as_real_numbers(tmp_path):
+    n, u, k, b = *sp.symbols("n u a[k]"), sp.MatrixSymbol("b", 2, 3)
+    abi = {"n": ("int", None), "u": ("unsigned", None), "k": ("int", None)}
+    abi |= {"a": ("double", [2]), "b": ("double", [2, 3])}
+    exprs, shape = [n**3, u - n, -u * k, u / n, b[1, 1]], {"out": ("double", [5])}
+    kernel = asp.make_function([exprs], PRINTER, "f", abi, ["out"], shape, cse_ignore=[n])
+    body = "const double a[2] = {1, 5}, b[2][3] = {{0}, {6, 7}}; f(2000, 2, 1, a, b, &out);"
+    assert run(tmp_path, kernel, body, 5) == [8e9, -1998, -10, 0.001, 7]
+
+
+@pytest.mark.parametrize("expr", [sp.Symbol("a[3]"), sp.I * x, sp.Sum(x**y, (y, 0, 3))])
+def test_what_c_cannot_compute_is_refused(expr):
+    with pytest.raises(ValueError, match="outside the shape|real arithmetic"):
+        asp.make_function([expr], PRINTER, "f", ABI | {"a": ("double", [3])}, ["z"], ABI)

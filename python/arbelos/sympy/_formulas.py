@@ -27,6 +27,8 @@ class Step(enum.Enum):
     # That of what C may take for an integer, which must become a real number first.
     WHOLE_RECIPROCAL = enum.auto()
     SQRT = enum.auto()
+    # An integer input as a real number, which neither wraps round nor divides with a remainder.
+    REAL = enum.auto()
 
 
 @dataclasses.dataclass
@@ -42,6 +44,8 @@ class Formulas:
 
 def _parts(expr: Any) -> Sequence[Any]:
     """The operands, or nothing for what must stay as it is."""
+    if isinstance(expr, sympy.UnevaluatedExpr):
+        return [*expr.args]
     if isinstance(expr, sympy.Piecewise):
         return [part for case in expr.args for part in case.args]
     kinds = sympy.Add, sympy.Mul, sympy.Pow, sympy.Function, sympy.Min, sympy.Max
@@ -94,7 +98,7 @@ class _Importer:
         for kind in self._whole, self._maybe_whole:
             if is_arithmetic and all(id(part) in kind for part in parts):
                 kind.add(id(expr))
-        if expr.is_Add:
+        if expr.is_Add or isinstance(expr, sympy.UnevaluatedExpr):
             return self._node(SUM, operands)
         if expr.is_Mul:
             if parts[0] is sympy.S.NegativeOne:
@@ -116,6 +120,8 @@ class _Importer:
         if expr.is_Integer or self._is_whole(expr):
             self._whole.add(id(expr))
             self._maybe_whole.add(id(expr))
+            if not expr.is_Number:
+                return self._apply(Step.REAL, self._apply(expr))
         is_negative = (expr.is_Rational or expr.is_Float) and expr.is_negative
         return self._apply(-expr) ^ 1 if is_negative else self._apply(expr)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import sympy
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 from ._formulas import regrouped
 from ._placeholders import packed
@@ -18,13 +19,33 @@ Abi = Mapping[str, tuple[str, Shape]]
 # An expression, and the subscripts of the places that get it.
 Entry = tuple[Any, list[str]]
 
-_WHOLE = re.compile(r"\b(u?int\d*(_t)?|long|short|unsigned|size_t|bool)\b")
+_WHOLE = re.compile(r"\b(u?int\d*(_t)?|long|short|unsigned|size_t)\b")
 
 
 def _owner(symbol: Any) -> str:
     """The argument that a symbol is part of."""
     text = symbol if isinstance(symbol, str) else symbol.name
     return text.partition("[" if "[" in text else "(")[0]
+
+
+def _elements(atoms: list[Any], types: Abi) -> dict[Any, Any]:
+    """Matrix elements as symbols with their subscripts, where SymPy would flatten those."""
+    found = {}
+    for element in {x for atom in atoms for x in atom.atoms(sympy.Indexed, MatrixElement)}:
+        base, *indices = element.args
+        if len(types.get(base.name, ("", None))[1] or ()) == len(indices):
+            found[element] = sympy.Symbol(base.name + "".join(f"[{k}]" for k in indices))
+    return found
+
+
+def _check(atom: Any, types: Abi) -> None:
+    """Refuses what has no meaning in C, and an element beyond its array."""
+    if atom is sympy.I or atom.has(sympy.Sum, sympy.Product, sympy.Integral):
+        raise ValueError(f"{atom} cannot be written as real arithmetic; try .doit()")
+    if isinstance(atom, sympy.Symbol) and _owner(atom) in types:
+        subscripts, shape = re.findall(r"\[(.*?)\]", atom.name), types[_owner(atom)][1] or ()
+        if any(k.isdigit() and int(k) >= n for k, n in zip(subscripts, shape, strict=False)):
+            raise ValueError(f"{atom} lies outside the shape {[*shape]}")
 
 
 def _converted(expr: Any) -> Any:
@@ -162,6 +183,11 @@ def make_function(
     symbols = sorted({symbol for atom in atoms for symbol in atom.free_symbols}, key=str)
     outside = {*map(_owner, global_constants), *templates, *outputs}
     inputs = {*map(_owner, [*symbols, *additional_inputs])} - outside
+    for symbol in symbols:
+        inputs |= (set(re.findall(r"\w+", symbol.name)) & ABI.keys()) - outside
+    renamed = _elements(atoms, types)
+    for atom in [*atoms, *renamed.values()]:
+        _check(atom, types)
     if missing := sorted(inputs - ABI.keys()):
         raise ValueError(f"{', '.join(missing)} must be in ABI, or in global_constants")
 
@@ -169,7 +195,7 @@ def make_function(
     taken = set(re.findall(r"\w+", words))
     names = (fresh for k in itertools.count() if (fresh := f"x{k}") not in taken)
     # An output is a pointer, and what is read of it is read before anything is stored.
-    body, renamed = [], {}
+    body = []
     for symbol in (x for x in symbols if _owner(x) in outputs):
         renamed[symbol], owner = sympy.Symbol(next(names)), _owner(symbol)
         place = f"(*{owner}){symbol.name.removeprefix(owner)}"

@@ -50,6 +50,7 @@ _FUNCTIONS: dict[Any, Func] = {
     sympy.sech: _over(np.cosh), sympy.csch: _over(np.sinh), sympy.coth: _over(np.tanh),
     sympy.asec: _of_reciprocal(np.arccos), sympy.acsc: _of_reciprocal(np.arcsin),
     sympy.acot: _of_reciprocal(np.arctan), sympy.acoth: _of_reciprocal(np.arctanh),
+    sympy.asech: _of_reciprocal(np.arccosh), sympy.acsch: _of_reciprocal(np.arcsinh),
     Step.RECIPROCAL: np.reciprocal, Step.WHOLE_RECIPROCAL: np.reciprocal, Step.SQRT: np.sqrt,
     sympy.Pow: np.power, sympy.Abs: np.abs, sympy.ceiling: np.ceil, sympy.Mod: np.mod,
     sympy.Min: _folded(np.minimum), sympy.Max: _folded(np.maximum), sympy.Piecewise: _piecewise,
@@ -119,12 +120,13 @@ def _meaning(meaning: Any, places: dict[Any, int]) -> Callable[[list[Array], lis
         return lambda operands, _: _FUNCTIONS[meaning](*operands)
     if meaning in places:
         return lambda _, args: args[places[meaning]]
-    if meaning.is_Symbol:
-        raise TraceError(f"the symbol {meaning} is not among the arguments")
+    if isinstance(meaning, sympy.Symbol):
+        hint = "; one has its name, but other assumptions" * (meaning.name in map(str, places))
+        raise TraceError(f"the symbol {meaning} is not among the arguments{hint}")
     try:
         value = np.bool(meaning) if meaning in (sympy.true, sympy.false) else np.float64(meaning)
     except TypeError:
-        raise TraceError(f"lambdify cannot evaluate {meaning}") from None
+        raise TraceError(f"lambdify cannot evaluate {meaning} ({type(meaning).__name__})") from None
     return lambda *_: value
 
 

@@ -68,6 +68,13 @@ class KernelPrinter(C99CodePrinter):  # type: ignore[misc]
             return f"({self._print(item)})"
         return str(super().parenthesize(item, level, strict))
 
+    def _print_Mod(self, expr: Any) -> str:
+        """`fmod` takes the sign of the dividend, and SymPy that of the divisor."""
+        if expr.is_integer:
+            return str(super()._print_Mod(expr))
+        a, b = (f"({self._print(arg)})" for arg in expr.args)
+        return f"(fmod({a}, {b}) + (fmod({a}, {b})*{b} < 0 ? {b} : 0))"
+
     def _print_Piecewise(self, expr: Any) -> str:
         *cases, (last, default) = (case.args for case in expr.args)
         if default is not sympy.true:

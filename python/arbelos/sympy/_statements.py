@@ -17,6 +17,8 @@ def _unevaluated(kind: Any, args: Sequence[Any]) -> Any:
         return sympy.Basic.__new__(kind, *(sympy.Basic.__new__(ExprCondPair, *x) for x in pairs))
     if kind in (OrderedSum, OrderedProduct):
         return kind._from_args(tuple(args), True) if len(args) > 1 else args[0]
+    if kind is Step.REAL:
+        return _unevaluated(OrderedProduct, [sympy.Float(1), *args])
     if isinstance(kind, Step):
         args = args[0], sympy.S.Half if kind is Step.SQRT else sympy.S.NegativeOne
         kind = sympy.Pow

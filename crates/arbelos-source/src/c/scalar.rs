@@ -109,6 +109,9 @@ impl Scalar {
             }
             _ if !is_single => format!("{number:?}"),
             _ if number.abs() == f64::MAX => format!("{:?}f", f32::MAX.copysign(number as f32)),
+            _ if number != 0.0 && number as f32 == 0.0 => {
+                fail!(Codegen, "the constant {number:e} is too small for single precision")
+            }
             _ if (number as f32).is_finite() => format!("{:?}f", number as f32),
             _ => fail!(Codegen, "the constant {number:e} is too large for single precision"),
         };

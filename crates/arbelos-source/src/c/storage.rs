@@ -92,7 +92,12 @@ impl Storage {
             Range::ALL
         };
         let ty = if is_integer { range.storage() } else { c_type(element, range, self.is_double) };
-        let literal = |bits| Ok(Scalar::literal(element, bits, self.is_double)?.text);
+        // The tail of a table may fade to nothing, unlike a constant that guards a division.
+        let fades = |bits| ty == "float" && element.decode(bits) as f32 == 0.0;
+        let literal = |bits| {
+            let bits = if fades(bits) { element.encode(0.0 * element.decode(bits)) } else { bits };
+            Ok(Scalar::literal(element, bits, self.is_double)?.text)
+        };
         let literals: Vec<String> =
             data.iter().chain(data.is_empty().then_some(0)).map(literal).collect::<Result<_>>()?;
         let rows: String = literals
