@@ -11,7 +11,7 @@ demo: develop
 
 test: develop
 	cargo test --workspace --locked --exclude arbelos-python
-	cargo run --locked --quiet --example cart_pole
+	$${CARGO_TARGET_DIR:-target}/debug/examples/cart_pole
 	ARBELOS_VERIFY=1 $(BIN)/pytest -q
 
 lint: develop

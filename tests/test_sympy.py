@@ -62,7 +62,7 @@ def test_a_kernel_computes_its_formulas(printer, tmp_path):
     exprs = FORMULAS + [expr for seed in range(12) for expr in random_formulas(seed)]
     if printer is not PRINTER:
         # SymPy's own printer overflows on large integers, and takes `Mod` for `fmod`.
-        del exprs[8], exprs[2]
+        del exprs[9], exprs[2]
     shape = {"out": ("double", [len(exprs)])}
     kernel = asp.make_function([sp.Matrix(exprs)], printer, "f", ABI, ["out"], shape)
     prelude = "#define KOKKOS_INLINE_FUNCTION"
