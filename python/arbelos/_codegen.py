@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _core, tree
-from ._conversion import is_numbers, is_sparse
+from ._conversion import is_sparse
 from ._function import Function, name_of
 from ._parameters import Parameters
 from ._sparse import Sparse
@@ -137,7 +137,7 @@ def codegen(
 
     name = getattr(func, "name", None) or name_of(func)
     program = Function(body, parameters, name)._trace(*merge(given), False)
-    examples = [leaf for leaf in tree.leaves([*given.values()]) if is_numbers(leaf)]
+    examples = tree.leaves([*given.values()])
     if not program.is_closed or any(isinstance(leaf, _core.TracedArray) for leaf in examples):
         raise CodegenError("codegen takes concrete examples; call it outside compiled functions")
     folder = Path(output_dir or ".")

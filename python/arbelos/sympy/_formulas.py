@@ -15,7 +15,7 @@ from sympy.core.relational import Relational
 from sympy.logic.boolalg import BooleanFunction
 
 from .. import _core
-from ._printer import MAX_POWER
+from ._printer import is_multiplied_out
 
 SUM, PRODUCT = -1, -2
 
@@ -104,10 +104,8 @@ class _Importer:
             if parts[0] is sympy.S.NegativeOne:
                 return self._node(PRODUCT, operands[1:]) ^ 1
             return self._node(PRODUCT, operands)
-        if expr.is_Pow:
-            power = expr.exp
-            if power.is_Rational and power.q <= 2 and 0 < abs(power.p) <= MAX_POWER * power.q:
-                return self._raised(expr, operands[0])
+        if expr.is_Pow and is_multiplied_out(expr.exp):
+            return self._raised(expr, operands[0])
         if isinstance(expr, sympy.Piecewise | sympy.sign | sympy.Mod | AppliedUndef):
             self._maybe_whole.add(id(expr))
         if isinstance(expr, AppliedUndef):

@@ -25,6 +25,11 @@ class OrderedProduct(sympy.Mul):  # type: ignore[misc]
     """A product whose factors are printed as they stand."""
 
 
+def is_multiplied_out(power: Any) -> bool:
+    """Whether a power is written as products, reciprocals and a square root."""
+    return bool(power.is_Rational and power.q <= 2 and 0 < abs(power.p) <= MAX_POWER * power.q)
+
+
 def _is_reciprocal(expr: Any) -> bool:
     return bool(expr.is_Pow) and expr.exp is sympy.S.NegativeOne
 
@@ -54,7 +59,7 @@ class KernelPrinter(C99CodePrinter):  # type: ignore[misc]
 
     def _print_Pow(self, expr: Any) -> str:
         base, power = expr.args
-        if not (power.is_Rational and power.q <= 2 and 0 < abs(power.p) <= MAX_POWER * power.q):
+        if not is_multiplied_out(power):
             return f"pow({self._print(base)}, {self._print(power)})"
         text = self._print(base)
         factors = [f"({text})"] * (abs(power.p) // power.q) + [f"sqrt({text})"] * (power.q - 1)
