@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from . import _core, _methods, error, optimize, simulate, tree
+from . import _core, _methods, error, mesh, optimize, simulate, tree
 from ._batching import vmap
 from ._codegen import codegen
 from ._control import cond, scan, switch, while_loop
@@ -18,10 +18,12 @@ from .error import (
     DeviceError,
     Error,
     LimitError,
+    NonFiniteError,
     ShapeDtypeError,
     SolverError,
     TraceError,
 )
+from .mesh import Scene
 from .optimize import Problem, implicit, minimize, nlp_solver, qpsol, root
 from .simulate import Event, discretize, integrator, odeint
 
@@ -32,14 +34,14 @@ if TYPE_CHECKING:
 __version__: str = _core.VERSION
 
 __all__ = [
-    "CodegenError", "DeviceError", "Error", "Event", "Function", "LimitError", "Lowered", "Problem",
-    "ShapeDtypeError", "Solution", "SolverError", "StructConfig", "TraceError", "TracedArray",
-    "UnionConfig", "array", "callback", "codegen", "compile", "cond", "custom_jvp", "discretize",
-    "error",
-    "eye", "field", "grad", "hess", "implicit", "integrator", "interpolant", "jac", "jvp",
-    "minimize", "nlp_solver", "odeint", "ones", "ones_like", "optimize", "qpsol", "root", "scan",
-    "simulate", "stop_gradient", "struct", "switch", "sym", "sym_like", "tree", "value_and_grad",
-    "vjp", "vmap", "while_loop", "zeros", "zeros_like",
+    "CodegenError", "DeviceError", "Error", "Event", "Function", "LimitError", "Lowered",
+    "NonFiniteError", "Problem", "Scene", "ShapeDtypeError", "Solution", "SolverError",
+    "StructConfig", "TraceError", "TracedArray", "UnionConfig", "array", "callback", "codegen",
+    "compile", "cond", "custom_jvp", "discretize", "error", "eye", "field", "grad", "hess",
+    "implicit", "integrator", "interpolant", "jac", "jvp", "mesh", "minimize", "nlp_solver",
+    "odeint", "ones", "ones_like", "optimize", "qpsol", "root", "scan", "simulate", "stop_gradient",
+    "struct", "switch", "sym", "sym_like", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
+    "zeros", "zeros_like",
 ]  # fmt: skip
 
 _methods.install()

@@ -12,6 +12,7 @@ from ._core import TracedArray
 from ._refusals import needs_value, refusal
 from ._types import Array, Dtype, Func
 from .error import TraceError
+from .mesh import _attributes
 
 _FUNCTIONS = """all any argmax argmin argsort choose clip compress conj conjugate copy cumprod
     cumsum diagonal dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std
@@ -162,7 +163,11 @@ class _Methods:
     def __format__(self: Array, spec: str) -> str:
         return str(self)
 
+    __setattr__ = _attributes.assign
+
     def __getattr__(self: Array, name: str) -> Any:
+        if name in _attributes.READERS:
+            return _attributes.read(self, name)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced array has no attribute {name!r}")
         raise _Unsupported(*refusal(f"ndarray.{name} is not supported on a traced array.").args)

@@ -12,7 +12,15 @@ from types import FrameType
 import numpy as np
 
 from . import _core
-from .error import CodegenError, Error, LimitError, ShapeDtypeError, SolverError, TraceError
+from .error import (
+    CodegenError,
+    Error,
+    LimitError,
+    NonFiniteError,
+    ShapeDtypeError,
+    SolverError,
+    TraceError,
+)
 
 LIKE = "Build arrays of traced values with np.array([...], like=x), where x is traced."
 SPARSE = "a sparse matrix is used with a traced array.\nWrite ab.array(A) @ x."
@@ -25,6 +33,7 @@ _NATIVE: dict[str, Callable[[str], Exception]] = {
     "Signature": ShapeDtypeError,
     "LinAlg": np.linalg.LinAlgError,
     "Solver": SolverError,
+    "NonFinite": NonFiniteError,
     "Overflow": OverflowError,
     "ZeroDivision": ZeroDivisionError,
     "Limit": LimitError,

@@ -5,6 +5,7 @@ __all__ = [
     "DeviceError",
     "Error",
     "LimitError",
+    "NonFiniteError",
     "ShapeDtypeError",
     "SolverError",
     "TraceError",
@@ -25,6 +26,10 @@ class ShapeDtypeError(Error, ValueError):
 
 class SolverError(Error, RuntimeError):
     """An iteration did not finish."""
+
+
+class NonFiniteError(SolverError, FloatingPointError, ValueError):
+    """An energy of a scene, or a derivative of one, is infinite or not a number."""
 
 
 class LimitError(Error, MemoryError):

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use arbelos_ir::{Buffer, Id, Node, Result, Type, fail};
 use rustc_hash::FxBuildHasher;
 
-use crate::Dtype;
 use crate::layout::{Layout, Shape, display_shape, size};
 use crate::recorder::{Trace, record};
 use crate::storage::{Ids, check_len};
+use crate::{Dtype, Owner};
 
 /// An array of up to this many elements is held, and passed to functions, as scalars.
 pub const MAX_UNROLLED: usize = 256;
@@ -77,6 +77,7 @@ pub struct Array {
     pub(crate) dtype: Dtype,
     pub(crate) weak: bool,
     pub(crate) read_only: bool,
+    pub(crate) owner: Option<Owner>,
 }
 
 impl Array {

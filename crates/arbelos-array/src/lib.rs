@@ -19,6 +19,7 @@
 mod array;
 mod control;
 mod derivatives;
+mod domain;
 mod dtype;
 mod elementwise;
 mod expression;
@@ -42,6 +43,7 @@ pub use arbelos_transform::{Pattern, batch, optimise};
 pub use array::{Array, MAX_UNROLLED, Spec};
 pub use control::{cond, scan, vmap, while_loop};
 pub use derivatives::{jacobian, jvp, value_and_grad, vjp};
+pub use domain::{Domain, Owner};
 pub use dtype::Dtype;
 pub use elementwise::elementwise;
 pub use external::{Callback, callback, custom_jvp, solver};

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use arbelos_ir::{Buffer, Builder, Id, Node, Result, fail};
 use rustc_hash::FxHashMap;
 
+use crate::domain::Domains;
 use crate::storage::Storage;
 
 /// Traces may be open inside each other this deep, and the steps they record may nest twice as deep.
@@ -28,6 +29,7 @@ pub(crate) struct Recorder {
     pub captures: RefCell<Vec<(Arc<Trace>, Id, Id)>>,
     captured: RefCell<FxHashMap<(usize, Id), Id>>,
     pub labels: RefCell<FxHashMap<Id, Label>>,
+    pub domains: RefCell<Domains>,
     /// Large constants by a hash of their contents, so that each is kept once.
     pub constants: RefCell<FxHashMap<u64, Buffer<'static>>>,
 }
@@ -118,7 +120,9 @@ pub(crate) fn record<T>(record: impl FnOnce(&Context) -> Result<T>) -> Result<T>
         if cx.function().node_count() > MAX_NODES {
             fail!(Limit, "the trace has passed {MAX_NODES} operations. Use scan or vmap in place of long Python loops.");
         }
-        record(cx)
+        let outcome = record(cx);
+        let clash = cx.recorder.domains.borrow_mut().clash.take();
+        clash.map_or(outcome, Err)
     })
 }
 

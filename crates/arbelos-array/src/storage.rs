@@ -21,6 +21,15 @@ pub(crate) enum Storage {
     Buffer(Id, BTreeMap<usize, Id>),
 }
 
+impl Storage {
+    fn nodes(&self) -> &[Id] {
+        match self {
+            Storage::Scalars(scalars) => scalars,
+            Storage::Buffer(buffer, _) => std::slice::from_ref(buffer),
+        }
+    }
+}
+
 /// An array as a map reads it: one scalar for all elements, or an IR array with a layout.
 pub(crate) struct Source {
     pub id: Id,
@@ -59,6 +68,10 @@ pub(crate) fn check_len(shape: &[usize]) -> Result<usize> {
 
 impl Context<'_> {
     fn store(&self, storage: Storage, shape: &[usize], dtype: Dtype) -> Array {
+        let owner = self.owner(storage.nodes().iter().copied()).unwrap_or_else(|clash| {
+            self.recorder.domains.borrow_mut().clash = Some(clash);
+            None
+        });
         let mut storages = self.recorder.storages.borrow_mut();
         storages.push(storage);
         let (trace, slot) = (self.trace.clone(), storages.len() - 1);
@@ -70,6 +83,7 @@ impl Context<'_> {
             dtype,
             weak: false,
             read_only: false,
+            owner,
         }
     }
 
@@ -238,9 +252,12 @@ impl Context<'_> {
             self.set_storage(array, elements.fold(self.storage(array)?, write));
             return Ok(());
         }
-        match &mut self.recorder.storages.borrow_mut()[array.slot] {
+        let elements: SmallVec<[(usize, Id); 4]> = elements.collect();
+        let storage = &mut self.recorder.storages.borrow_mut()[array.slot];
+        self.owner(storage.nodes().iter().copied().chain(elements.iter().map(|each| each.1)))?;
+        match storage {
             Storage::Scalars(scalars) => {
-                elements.for_each(|(position, value)| scalars[position] = value)
+                elements.into_iter().for_each(|(position, value)| scalars[position] = value)
             }
             Storage::Buffer(_, assigned) => assigned.extend(elements),
         }

@@ -16,6 +16,7 @@ impl Array {
             dtype: self.dtype,
             weak: false,
             read_only: self.read_only,
+            owner: self.owner.clone(),
         }
     }
 

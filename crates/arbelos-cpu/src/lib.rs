@@ -28,6 +28,7 @@ mod map;
 mod point;
 mod schedule;
 mod threads;
+mod tiles;
 mod workspace;
 mod x86;
 
@@ -36,6 +37,7 @@ use std::sync::Arc;
 use arbelos_ir::{Buffer, Function, Poll, Result, Type, Value, fail, interpret};
 
 pub use backend::{Backend, InstructionSet};
+pub use tiles::{TILE, Tile, prefetch};
 pub use workspace::{Plan, Workspace};
 
 /// Arguments or results: the scalars' bits in order, and the arrays in order.

@@ -26,6 +26,8 @@ pub enum ErrorKind {
     LinAlg,
     /// An iteration that did not finish.
     Solver,
+    /// An energy of a scene, or a derivative of one, that is infinite or not a number.
+    NonFinite,
     /// An integer that does not fit.
     Overflow,
     /// An integer or a Python number divided by zero.

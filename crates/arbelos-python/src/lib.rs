@@ -10,6 +10,7 @@ mod errors;
 mod key;
 mod least_squares;
 mod linalg;
+mod mesh;
 mod ndarray;
 mod nlp;
 mod operand;
@@ -50,6 +51,8 @@ mod _core {
     use crate::linalg::{
         cholesky, det, eigh, eigvalsh, inv, lstsq, norm, pinv, qr, slogdet, solve, svd, svdvals,
     };
+    #[pymodule_export]
+    use crate::mesh::{Attribute, Connection, Minimizer, Primitive, Scene, Term};
     #[pymodule_export]
     use crate::nlp::{Problem, Solver};
     #[pymodule_export]

@@ -31,6 +31,8 @@ struct Manual;
 mod array;
 mod compiled;
 mod functions;
+#[cfg(feature = "mesh")]
+pub mod mesh;
 mod operators;
 #[cfg(feature = "solvers")]
 pub mod optimize;

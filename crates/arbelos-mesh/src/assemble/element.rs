@@ -1,0 +1,91 @@
+//! The kernel that gives one instance's blocks, laid out as the matrix has them.
+
+use std::sync::Arc;
+
+use arbelos_ir::{Builder, Function, Id, Result, Type, Val};
+
+use crate::Projection;
+use crate::derive::{Entry, Local};
+
+/// Values that are added at one slot: a block's gradient with its diagonal block, or the block of a
+/// pair.
+#[derive(Clone, Copy)]
+pub(super) struct Stretch {
+    pub pair: [usize; 2],
+    pub len: usize,
+}
+
+pub(super) struct Element {
+    params: Vec<Type>,
+    local: Local,
+    /// For each scalar of each block, the variable that it is, if it is read.
+    blocks: Vec<Vec<Option<usize>>>,
+    /// Those of the blocks themselves come first.
+    pub stretches: Vec<Stretch>,
+}
+
+impl Element {
+    /// `blocks` has, for each scalar of each block, the parameter of `energy` that it is.
+    pub fn new(energy: &Function, blocks: &[Vec<Option<usize>>]) -> Result<Element> {
+        let variables: Vec<usize> = blocks.iter().flatten().flatten().copied().collect();
+        let local = Local::new(energy, 0, &variables)?;
+        let number = |param: &Option<usize>| variables.iter().position(|&k| Some(k) == *param);
+        let blocks: Vec<Vec<_>> =
+            blocks.iter().map(|block| block.iter().map(number).collect()).collect();
+
+        let b = Builder::new();
+        let mut derivatives = local.at(&b, &b.params(energy.params()), Projection::None)?;
+        let mut area = |row: usize, column: usize| {
+            let read = |block: usize| blocks[block].iter().flatten();
+            let is_there =
+                read(row).any(|&i| read(column).any(|&j| derivatives.hessian(i, j).is_some()));
+            if is_there { blocks[row].len() * blocks[column].len() } else { 0 }
+        };
+        let own = |k: usize| Stretch { pair: [k, k], len: blocks[k].len() + area(k, k) };
+        let mut stretches: Vec<Stretch> = (0..blocks.len()).map(own).collect();
+        let pairs = (0..blocks.len()).flat_map(|column| (0..column).map(move |row| [row, column]));
+        let pairs = pairs.map(|pair| Stretch { pair, len: area(pair[0], pair[1]) });
+        stretches.extend(pairs.filter(|stretch| stretch.len > 0));
+        Ok(Element { params: energy.params().to_vec(), local, blocks, stretches })
+    }
+
+    /// From the energy's parameters and each block's slot to the energy and the stretches' values. A
+    /// pair is transposed where its slots descend. With `may_repeat`, they may be equal too.
+    pub fn function(&self, projection: Projection, may_repeat: bool) -> Result<Arc<Function>> {
+        let b = Builder::new();
+        let args = b.params(&self.params);
+        let slot = |_| b.val(b.param(Type::scalar(arbelos_ir::Element::I64)));
+        let slots: Vec<Val> = self.blocks.iter().map(slot).collect();
+        let mut derivatives = self.local.at(&b, &args, projection)?;
+        let zero = derivatives.value.like(0.0);
+        let mut results: Vec<Vec<Id>> = vec![Vec::new(); self.stretches.len()];
+        // Column by column, so that few values are live at once.
+        let mut order: Vec<usize> = (0..results.len()).collect();
+        order.sort_by_key(|&k| self.stretches[k].pair[1]);
+        for k in order {
+            let Stretch { pair: [row, column], len } = self.stretches[k];
+            let (rows, columns) = (&self.blocks[row], &self.blocks[column]);
+            let mut entries: Vec<Entry> = Vec::new();
+            if row == column {
+                entries.extend(rows.iter().map(|&i| derivatives.gradient(i?)));
+            }
+            let pairs = rows.iter().flat_map(|&i| columns.iter().map(move |&j| i.zip(j)));
+            entries.extend(pairs.map(|pair| pair.and_then(|(i, j)| derivatives.hessian(i, j))));
+            let entries: Vec<Val> =
+                entries[..len].iter().map(|entry| entry.unwrap_or(zero)).collect();
+            let placed = |at: usize| {
+                if row == column {
+                    return entries[at].id;
+                }
+                let mirrored = entries[at % rows.len() * columns.len() + at / rows.len()];
+                let placed = slots[row].lt(slots[column]).select(entries[at], mirrored);
+                match may_repeat && rows.len() == columns.len() {
+                    true => slots[row].eq(slots[column]).select(entries[at] + mirrored, placed).id,
+                    false => placed.id,
+                }
+            };
+            results[k] = (0..len).map(placed).collect();
+        }
+        Ok(b.finish(&[vec![derivatives.value.id], results.concat()].concat()))
+    }
+}

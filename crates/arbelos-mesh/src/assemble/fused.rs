@@ -1,0 +1,240 @@
+//! Instances that read the targets through joins and unions alone. Each tile of them is gathered,
+//! differentiated, projected and added in one go, without leaving the nearest cache.
+
+use std::sync::Arc;
+
+use arbelos_cpu::{TILE, Tile, prefetch};
+use arbelos_ir::{Poll, Result};
+
+use super::element::Element;
+use super::matrix::{Couplings, Slots, Strip};
+use super::ordering::Cliques;
+use super::unknowns::{Target, Unknowns};
+use super::{Culprit, Flaw};
+use crate::formula::{Group, Kernel, Run};
+use crate::scene::Source;
+use crate::{Projection, zeros};
+
+/// The slot of a lane beyond the last instance, which no strip owns.
+const NOWHERE: u32 = u32::MAX;
+/// The tiles between two polls.
+const POLLED: usize = 64;
+
+/// A block that each instance reads.
+struct Block {
+    read: usize,
+    /// Where it is in the flattened values for row zero, and how far apart rows are.
+    first: usize,
+    stride: usize,
+}
+
+pub(super) struct Fused {
+    group: Group,
+    blocks: Vec<Block>,
+    /// For each scalar of each block, the parameter that it is.
+    params: Vec<Vec<Option<usize>>>,
+    element: Arc<Element>,
+    may_repeat: bool,
+    /// For each tile, one entry for each stretch. Before the slots are known, blocks stand for theirs.
+    slots: Vec<Tile<u32>>,
+    /// The first and the last slot of each tile's rows.
+    spans: Vec<[u32; 2]>,
+}
+
+impl Fused {
+    /// `None` if the group reads none of `targets`.
+    pub fn new(group: &Group, targets: &[Target]) -> Result<Option<Fused>> {
+        let (mut blocks, mut params) = (Vec::<Block>::new(), Vec::new());
+        for (number, read) in group.variant.reads.iter().enumerate() {
+            let is_read = |target: &&Target| read.source == Source::Data(target.data);
+            let Some(target) = targets.iter().find(is_read) else { continue };
+            let mut components = read.params.clone();
+            components.sort_unstable();
+            for same in components.chunk_by(|a, b| a.0 / target.size == b.0 / target.size) {
+                let (start, mut own) =
+                    (same[0].0 / target.size * target.size, vec![None; target.size]);
+                same.iter().for_each(|&(component, param)| own[component - start] = Some(param));
+                blocks.push(Block {
+                    read: number,
+                    first: target.first + start,
+                    stride: target.width,
+                });
+                params.push(own);
+            }
+        }
+        if blocks.is_empty() {
+            return Ok(None);
+        }
+        let shape = &group.variant.shape;
+        let element =
+            shape.product(params.clone(), |params| Element::new(&shape.function, params))?;
+        let (group, slots, spans) = (group.clone(), Vec::new(), Vec::new());
+        Ok(Some(Fused { group, blocks, params, element, may_repeat: false, slots, spans }))
+    }
+
+    pub fn len(&self) -> usize {
+        self.group.len()
+    }
+
+    /// Where an instance's blocks start in the flattened values.
+    fn flat_blocks(&self, position: usize) -> impl Iterator<Item = usize> {
+        let row =
+            move |block: &Block| self.group.row(&self.group.variant.reads[block.read], position);
+        self.blocks.iter().map(move |block| block.first + block.stride * row(block))
+    }
+
+    pub fn add_cliques(&self, cliques: &mut Cliques) {
+        for position in (0..self.len()).filter(|_| self.blocks.len() > 1) {
+            cliques.push(self.flat_blocks(position).map(|start| start as u32));
+        }
+    }
+
+    pub fn mark_touched(&self, unknowns: &Unknowns, is_touched: &mut [bool]) {
+        for position in 0..self.len() {
+            for (start, params) in self.flat_blocks(position).zip(&self.params) {
+                let marks = &mut is_touched[unknowns.positions[start] as usize..];
+                marks.iter_mut().zip(params).for_each(|(mark, param)| *mark |= param.is_some());
+            }
+        }
+    }
+
+    /// Sorts the instances by their first row, and finds their blocks.
+    pub fn place(&mut self, unknowns: &Unknowns) -> Result<()> {
+        let key = |position: usize| {
+            let first = self.flat_blocks(position).map(|start| unknowns.positions[start]).min();
+            (u64::from(first.unwrap_or(0)) << 32) | position as u64
+        };
+        let mut keys: Vec<u64> = (0..self.len()).map(key).collect();
+        keys.sort_unstable();
+        self.group = self.group.select(&keys.iter().map(|&key| key as u32).collect::<Vec<_>>());
+        let stretches = self.element.stretches.len();
+        let mut slots: Vec<Tile<u32>> = zeros(self.len().div_ceil(TILE) * stretches)?;
+        slots.fill([NOWHERE; TILE]);
+        for position in 0..self.len() {
+            for (tile, start) in
+                slots[position / TILE * stretches..].iter_mut().zip(self.flat_blocks(position))
+            {
+                tile[position % TILE] = unknowns.positions[start];
+            }
+        }
+        self.slots = slots;
+        Ok(())
+    }
+
+    /// Looks up the slots, once the matrix has been built from these couplings.
+    pub fn bind(&mut self, found: &Slots) {
+        let (stretches, len) = (&self.element.stretches, self.group.len());
+        for (tiles, start) in self.slots.chunks_mut(stretches.len()).zip((0..).step_by(TILE)) {
+            let mut span = [NOWHERE, 0];
+            // The pairs go first, since they need the blocks.
+            for (k, stretch) in stretches.iter().enumerate().rev() {
+                let [rows, columns] = stretch.pair.map(|block| tiles[block]);
+                for ((slot, a), b) in tiles[k].iter_mut().zip(rows).zip(columns).take(len - start) {
+                    if k < self.blocks.len() {
+                        let [first, last] = found.of_row(a);
+                        (*slot, span) = (first, [span[0].min(first), span[1].max(last)]);
+                    } else {
+                        *slot = found.of_pair(a, b);
+                        self.may_repeat |= a == b;
+                    }
+                }
+            }
+            self.spans.push(span);
+        }
+    }
+
+    pub fn kernel(&self, run: &Run, projection: Projection) -> Result<Arc<Kernel>> {
+        let key = (self.params.clone(), projection, self.may_repeat);
+        let make = |_: &_| run.compile(self.element.function(projection, self.may_repeat)?);
+        self.group.variant.shape.product(key, make)
+    }
+
+    /// Hands `take` the number, the slots and the results of each tile that is wanted.
+    fn run<T>(
+        &self,
+        (run, kernel, name): (&Run, &Kernel, &str),
+        (state, poll): (&mut T, Poll),
+        is_wanted: impl Fn(&T, [u32; 2], &[Tile<u32>]) -> bool,
+        mut take: impl FnMut(&mut T, usize, &[Tile<u32>], &[Tile<f64>]),
+    ) -> Result<()> {
+        let (gather, blocks) = (run.gather(&self.group), self.blocks.len());
+        let tiles = self.slots.chunks(self.element.stretches.len()).zip(&self.spans).enumerate();
+        kernel.with(|runner| {
+            for (tile, (slots, &span)) in tiles {
+                if tile.is_multiple_of(POLLED) {
+                    poll()?;
+                }
+                if !is_wanted(state, span, &slots[..blocks]) {
+                    continue;
+                }
+                (0..slots.len()).for_each(|k| prefetch(slots, slots.len() + k));
+                let inputs = runner.inputs();
+                gather.tile(tile * TILE, inputs);
+                let first = inputs.len() - blocks;
+                inputs[first..]
+                    .iter_mut()
+                    .zip(slots)
+                    .for_each(|(to, from)| *to = from.map(u64::from));
+                let at = |lane| {
+                    let instance = self.group.columns[0][tile * TILE + lane];
+                    format!("in the energy {name}, at instance {instance}")
+                };
+                take(state, tile, slots, runner.run(poll, at)?);
+            }
+            Ok(())
+        })
+    }
+
+    /// Adds what falls in a strip, and says whether those instances' energies are finite.
+    pub fn add(&self, on: (&Run, &Kernel, &str), strip: &mut Strip, poll: Poll) -> Result<bool> {
+        let mut is_finite = true;
+        let is_wanted = |strip: &Strip, span, rows: &[Tile<u32>]| {
+            strip.meets(span) && rows.as_flattened().iter().any(|&slot| strip.owns(slot))
+        };
+        self.run(on, (strip, poll), is_wanted, |strip, tile, slots, results| {
+            strip.clear_through(self.spans[tile][1]);
+            is_finite &= results[0].iter().fold(true, |all, energy| all & energy.is_finite());
+            let mut rest = &results[1..];
+            for (stretch, slots) in self.element.stretches.iter().zip(slots) {
+                strip.add_rows(on.0.backend, slots, &rest[..stretch.len]);
+                rest = &rest[stretch.len..];
+            }
+        })?;
+        Ok(is_finite)
+    }
+
+    /// The first instance with a result that is not finite.
+    pub fn culprit(&self, on: (&Run, &Kernel, &str), poll: Poll) -> Result<Option<Culprit>> {
+        let mut first: Option<Culprit> = None;
+        self.run(
+            on,
+            (&mut first, poll),
+            |_, _, _| true,
+            |first, tile, _, results| {
+                for (lane, &instance) in
+                    self.group.columns[0][tile * TILE..].iter().take(TILE).enumerate()
+                {
+                    let flaw = results.iter().position(|result| !result[lane].is_finite());
+                    let flaw = flaw.map(|k| if k == 0 { Flaw::Energy } else { Flaw::Derivative });
+                    *first = first
+                        .iter()
+                        .copied()
+                        .chain(flaw.map(|flaw| (flaw, instance as usize)))
+                        .min();
+                }
+            },
+        )?;
+        Ok(first)
+    }
+}
+
+impl Couplings for Fused {
+    fn visit(&self, visit: &mut impl FnMut(u32, u32)) {
+        for tiles in self.slots.chunks(self.element.stretches.len()) {
+            for stretch in &self.element.stretches {
+                let pairs = tiles[stretch.pair[0]].iter().zip(&tiles[stretch.pair[1]]);
+                pairs.take_while(|pair| *pair.0 != NOWHERE).for_each(|(&a, &b)| visit(a, b));
+            }
+        }
+    }
+}

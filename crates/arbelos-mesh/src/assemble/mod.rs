@@ -1,0 +1,139 @@
+//! The global gradient and Hessian.
+//!
+//! The static energies share one matrix, whose structure is found once. Each dynamic energy has its
+//! own, so that a new set of contacts costs what those contacts cost. The Hessian is their sum.
+
+mod chain;
+mod csr;
+mod element;
+mod fused;
+mod matrix;
+mod ordering;
+mod sheet;
+mod unknowns;
+
+use std::collections::BTreeMap;
+
+use arbelos_ir::{Error, ErrorKind, Poll, Result};
+
+pub use csr::Csr;
+use matrix::Scratch;
+pub(crate) use matrix::{Matrix, Row};
+use sheet::Sheet;
+pub(crate) use unknowns::{MAX_BLOCK, Target, Unknowns};
+
+use crate::formula::Run;
+use crate::scene::State;
+
+/// What is not finite.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Flaw {
+    Energy,
+    Derivative,
+}
+
+/// A flaw, with the instance that has it.
+type Culprit = (Flaw, usize);
+
+pub(crate) fn not_finite(energy: &str, (flaw, instance): Culprit) -> Error {
+    let message = match flaw {
+        Flaw::Energy => format!(
+            "the energy {energy} is not finite at instance {instance}.\n\
+             Check the data that it reads there, or take a shorter step."
+        ),
+        Flaw::Derivative => format!(
+            "a derivative of the energy {energy} is not finite at instance {instance}.\n\
+             Look for a root, a power or a quotient at zero, and keep it out with np.where."
+        ),
+    };
+    Error::new(ErrorKind::NonFinite, message)
+}
+
+#[derive(Default)]
+pub(crate) struct System {
+    pub unknowns: Unknowns,
+    /// The static energies that the unknowns and `lasting` were built for: all that have been enabled.
+    statics: Option<Vec<usize>>,
+    lasting: Sheet,
+    /// By energy, with the stamp that each was built for.
+    dynamic: BTreeMap<usize, (Option<u64>, Sheet)>,
+    scratch: Scratch,
+}
+
+impl System {
+    /// Brings the structure up to date, and returns the number of instances that this concerned.
+    pub fn refresh(&mut self, run: &Run, targets: &[usize], poll: Poll) -> Result<usize> {
+        let (state, mut instances) = (run.state, 0);
+        let targets = Target::all(state, targets)?;
+        let is_known =
+            |number: &usize| self.statics.as_ref().is_some_and(|known| known.contains(number));
+        let wanted =
+            (0..state.energies.len()).filter(|k| state.energies[*k].is_enabled || is_known(k));
+        let (dynamic, statics): (Vec<usize>, _) =
+            wanted.partition(|&k| state.energies[k].formula.is_dynamic(state));
+        if self.statics.as_ref() != Some(&statics) || self.unknowns.targets != targets {
+            self.statics = None;
+            self.dynamic.values_mut().for_each(|each| each.0 = None);
+            instances += self.lasting.load(run, &statics, &targets)?;
+            self.unknowns = Unknowns::new(targets, &self.lasting.cliques());
+            self.lasting.place(run, &self.unknowns, &mut self.scratch, poll)?;
+            self.statics = Some(statics);
+        }
+        self.dynamic.retain(|number, _| dynamic.contains(number));
+        for number in dynamic {
+            let stamp = Some(state.energies[number].formula.stamp(state));
+            let (built_for, sheet) = self.dynamic.entry(number).or_default();
+            if *built_for != stamp {
+                *built_for = None;
+                instances += sheet.load(run, &[number], &self.unknowns.targets)?;
+                sheet.place(run, &self.unknowns, &mut self.scratch, poll)?;
+                *built_for = stamp;
+            }
+        }
+        Ok(instances)
+    }
+
+    /// Fills the matrices, whose structure must be up to date.
+    pub fn assemble(&mut self, run: &Run, poll: Poll) -> Result<()> {
+        let dynamic = self.dynamic.values_mut().map(|each| &mut each.1);
+        let mut sheets = [&mut self.lasting].into_iter().chain(dynamic);
+        sheets.try_for_each(|sheet| sheet.assemble(run, &self.unknowns, poll))
+    }
+
+    fn sheets(&self) -> impl Iterator<Item = &Sheet> {
+        [&self.lasting].into_iter().chain(self.dynamic.values().map(|each| &each.1))
+    }
+
+    pub fn matrices(&self) -> Vec<&Matrix> {
+        self.sheets().map(|sheet| &sheet.matrix).collect()
+    }
+
+    pub fn gradient(&self) -> Vec<f64> {
+        let mut gradient = vec![0.0; self.unknowns.len()];
+        for Matrix { structure, values } in self.matrices() {
+            for row in &structure.rows {
+                let own = gradient[row.range()].iter_mut().zip(&values[row.slot as usize..]);
+                own.for_each(|(total, part)| *total += part);
+            }
+        }
+        gradient
+    }
+
+    /// Over the targets' flattened values.
+    pub fn hessian(&self) -> Result<Csr> {
+        let mut numbers = vec![0; self.unknowns.len()];
+        self.unknowns
+            .positions
+            .iter()
+            .zip(0..)
+            .for_each(|(&at, number)| numbers[at as usize] = number);
+        Csr::of(&self.matrices(), &numbers, numbers.len())
+    }
+
+    /// For each position, whether an energy that is enabled reads it.
+    pub fn touched(&self, state: &State) -> Vec<bool> {
+        let mut is_touched = vec![false; self.unknowns.len()];
+        self.sheets().for_each(|sheet| sheet.mark_touched(state, &self.unknowns, &mut is_touched));
+        is_touched
+    }
+}

@@ -1,0 +1,178 @@
+//! Energies that share a matrix, and whose structure is found together.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arbelos_ir::{Poll, Result, fail};
+
+use super::chain::{Chain, Rule};
+use super::fused::Fused;
+use super::matrix::{Couplings, Matrix, Scratch};
+use super::ordering::Cliques;
+use super::unknowns::{Target, Unknowns};
+use super::{Flaw, not_finite};
+use crate::formula::{Kernel, Run};
+use crate::scene::State;
+
+/// Some of an energy's instances.
+enum Part {
+    Fused(Fused),
+    Chain(Chain),
+}
+
+/// A part with what it needs at one state.
+enum Ready<'p> {
+    Fused(&'p Fused, Arc<Kernel>),
+    Chain(Rule<'p>),
+}
+
+/// Each with the number of its energy.
+#[derive(Default)]
+struct Parts(Vec<(usize, Part)>);
+
+impl Couplings for Parts {
+    fn visit(&self, visit: &mut impl FnMut(u32, u32)) {
+        for (_, part) in &self.0 {
+            match part {
+                Part::Fused(fused) => fused.visit(visit),
+                Part::Chain(chain) => chain.visit(visit),
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Sheet {
+    parts: Parts,
+    pub matrix: Matrix,
+}
+
+impl Sheet {
+    /// Takes on these energies, and returns the number of their instances. [`place`](Self::place)
+    /// must follow.
+    pub fn load(&mut self, run: &Run, energies: &[usize], targets: &[Target]) -> Result<usize> {
+        let (parts, mut instances) = (&mut self.parts.0, 0);
+        parts.clear();
+        for &number in energies {
+            let energy = &run.state.energies[number];
+            if energy.formula.count(run.state) == 0 {
+                continue;
+            }
+            energy.formula.check(run.state)?;
+            instances += energy.formula.count(run.state);
+            let is_chosen = |target: &Target| {
+                energy.targets.as_ref().is_none_or(|own| own.contains(&target.data))
+            };
+            let targets: Vec<Target> = targets.iter().copied().filter(is_chosen).collect();
+            if let Some(chain) = Chain::new(run, &energy.formula, &targets)? {
+                parts.push((number, Part::Chain(chain)));
+                continue;
+            }
+            for group in energy.formula.groups(run.state)?.iter() {
+                parts
+                    .extend(Fused::new(group, &targets)?.map(|fused| (number, Part::Fused(fused))));
+            }
+        }
+        Ok(instances)
+    }
+
+    /// The blocks that each instance couples, as they are flattened.
+    pub fn cliques(&self) -> Cliques {
+        let mut cliques = Cliques::default();
+        for (_, part) in &self.parts.0 {
+            if let Part::Fused(fused) = part {
+                fused.add_cliques(&mut cliques);
+            }
+        }
+        cliques
+    }
+
+    /// Builds the matrix, and looks up the slots.
+    pub fn place(
+        &mut self,
+        run: &Run,
+        unknowns: &Unknowns,
+        scratch: &mut Scratch,
+        poll: Poll,
+    ) -> Result<()> {
+        for (energy, part) in &mut self.parts.0 {
+            poll()?;
+            match part {
+                Part::Fused(fused) => fused.place(unknowns)?,
+                Part::Chain(chain) => {
+                    chain.place(run, unknowns, &run.state.energies[*energy].name, poll)?
+                }
+            }
+        }
+        let slots = self.matrix.rebuild(unknowns, &self.parts, scratch)?;
+        for (_, part) in &mut self.parts.0 {
+            match part {
+                Part::Fused(fused) => fused.bind(&slots),
+                Part::Chain(chain) => chain.bind(&slots),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn mark_touched(&self, state: &State, unknowns: &Unknowns, is_touched: &mut [bool]) {
+        for (_, part) in self.parts.0.iter().filter(|each| state.energies[each.0].is_enabled) {
+            match part {
+                Part::Fused(fused) => fused.mark_touched(unknowns, is_touched),
+                Part::Chain(chain) => chain.mark_touched(is_touched),
+            }
+        }
+    }
+
+    /// Fills the matrix. The run must have been prepared for the energies that are enabled.
+    pub fn assemble(&mut self, run: &Run, unknowns: &Unknowns, poll: Poll) -> Result<()> {
+        let (mut ready, mut work) = (Vec::new(), 0.0);
+        for (energy, part) in self.parts.0.iter().map(|(k, part)| (&run.state.energies[*k], part)) {
+            poll()?;
+            match part {
+                _ if !energy.is_enabled => {}
+                Part::Fused(fused) => {
+                    let kernel = fused.kernel(run, energy.projection)?;
+                    work += kernel.work() * fused.len() as f64;
+                    ready.push((&*energy.name, Ready::Fused(fused, kernel)));
+                }
+                Part::Chain(chain) => {
+                    work += chain.work();
+                    ready.push((
+                        &*energy.name,
+                        Ready::Chain(chain.rule((run, unknowns), energy.projection, poll)?),
+                    ));
+                }
+            }
+        }
+        let (backend, is_finite) = (run.backend_for(work), AtomicBool::new(true));
+        backend.for_each(self.matrix.strips(backend.threads()), poll, |mut strip, poll| {
+            for (name, part) in &ready {
+                let has_finite_energies = match part {
+                    Ready::Fused(fused, kernel) => {
+                        fused.add((run, kernel, name), &mut strip, poll)?
+                    }
+                    Ready::Chain(rule) => rule.add(&mut strip, poll)?,
+                };
+                is_finite.fetch_and(has_finite_energies, Relaxed);
+            }
+            is_finite.fetch_and(strip.finish(), Relaxed);
+            Ok(())
+        })?;
+        if is_finite.into_inner() {
+            return Ok(());
+        }
+        let mut first: Option<(Flaw, &str, usize)> = None;
+        for &(name, ref part) in &ready {
+            let found = match part {
+                Ready::Fused(fused, kernel) => fused.culprit((run, kernel, name), poll)?,
+                Ready::Chain(rule) => rule.culprit(poll)?,
+            };
+            first =
+                first.into_iter().chain(found.map(|(flaw, instance)| (flaw, name, instance))).min();
+        }
+        match first {
+            Some((flaw, name, instance)) => Err(not_finite(name, (flaw, instance))),
+            None => fail!(NonFinite, "the sum of the energies' derivatives overflows"),
+        }
+    }
+}

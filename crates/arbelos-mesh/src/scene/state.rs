@@ -1,0 +1,190 @@
+//! What a scene holds at one moment. A run works on a snapshot, so it holds no lock.
+
+use std::sync::Arc;
+
+use arbelos_array::{Domain, Spec};
+use arbelos_ir::{Buffer, Id, Result, fail};
+
+use crate::Projection;
+use crate::formula::Formula;
+
+/// The scene itself, as a primitive of one instance.
+pub(crate) const WHOLE: usize = 0;
+/// The most instances in a primitive, and indices in a connection.
+pub(crate) const MAX_COUNT: usize = i32::MAX as usize;
+
+#[derive(Clone)]
+pub(crate) struct Set {
+    /// As messages name it, in quotes.
+    pub name: String,
+    pub count: usize,
+    pub is_dynamic: bool,
+    /// The primitives that a union is made of.
+    pub members: Vec<usize>,
+    /// How often the count has changed. What was assigned in an earlier epoch is stale.
+    pub epoch: u64,
+    pub domain: Domain,
+}
+
+#[derive(Clone)]
+pub(crate) struct Data {
+    pub name: Arc<str>,
+    pub primitive: usize,
+    /// That of one instance.
+    pub spec: Spec,
+    pub symbols: Arc<[Id]>,
+    /// Eight bytes an element, booleans too.
+    pub values: Buffer<'static>,
+    pub epoch: u64,
+}
+
+/// The indices of a connection.
+pub(crate) struct Rows {
+    pub indices: Vec<u32>,
+    /// Empty if the arity is fixed.
+    pub offsets: Vec<u32>,
+    /// One more than the largest index.
+    pub bound: usize,
+}
+
+impl Rows {
+    /// The members of an instance, where the arity varies.
+    pub fn members(&self, instance: usize) -> &[u32] {
+        &self.indices[self.offsets[instance] as usize..self.offsets[instance + 1] as usize]
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Link {
+    pub from: usize,
+    pub to: usize,
+    /// `None` if it varies.
+    pub arity: Option<usize>,
+    pub rows: Arc<Rows>,
+    pub epoch: u64,
+    /// How often it has been updated.
+    pub revision: u64,
+}
+
+/// A sum or a mean over a connection whose arity varies.
+pub(crate) struct Sum {
+    pub link: usize,
+    pub is_mean: bool,
+    pub is_float: bool,
+    pub summand: Arc<Formula>,
+}
+
+/// An array with one row for each instance of a primitive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Source {
+    Data(usize),
+    Sum(usize),
+}
+
+#[derive(Clone)]
+pub(crate) struct Energy {
+    pub name: Arc<str>,
+    pub formula: Arc<Formula>,
+    pub projection: Projection,
+    pub is_enabled: bool,
+    /// The only data that it is differentiated in.
+    pub targets: Option<Arc<[usize]>>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct State {
+    pub sets: Vec<Set>,
+    pub data: Vec<Data>,
+    pub links: Vec<Link>,
+    pub sums: Vec<Arc<Sum>>,
+    pub energies: Vec<Energy>,
+    /// It grows with each change that an energy could notice.
+    pub version: u64,
+}
+
+impl State {
+    /// The elements in one row.
+    pub fn width(&self, source: Source) -> usize {
+        match source {
+            Source::Data(data) => self.data[data].symbols.len(),
+            Source::Sum(sum) => self.sums[sum].summand.width(),
+        }
+    }
+
+    /// That of all instances' values together, given that of one.
+    pub fn whole_spec(&self, primitive: usize, one: &Spec) -> Spec {
+        let count = (primitive != WHOLE).then_some(self.sets[primitive].count);
+        Spec::new(&Vec::from_iter(count.into_iter().chain(one.shape.iter().copied())), one.dtype)
+    }
+
+    pub fn data_spec(&self, data: usize) -> Spec {
+        self.whole_spec(self.data[data].primitive, &self.data[data].spec)
+    }
+
+    /// Gives a dynamic primitive a count, and the unions over it theirs.
+    pub fn set_count(&mut self, primitive: usize, count: usize) -> Result<()> {
+        if self.sets[primitive].count == count {
+            return Ok(());
+        }
+        let mut sets = self.sets.clone();
+        sets[primitive].count = count;
+        sets[primitive].epoch += 1;
+        for k in primitive + 1..sets.len() {
+            if !sets[k].members.is_empty() {
+                (sets[k].count, sets[k].epoch) = united(&sets, &sets[k].members)?;
+            }
+        }
+        self.sets = sets;
+        Ok(())
+    }
+
+    /// Fails if data was assigned before its primitive's count last changed.
+    pub fn check_data(&self, data: usize) -> Result<()> {
+        let Data { name, primitive, epoch, .. } = &self.data[data];
+        let set = &self.sets[*primitive];
+        if *epoch != set.epoch && set.count > 0 {
+            fail!(
+                Signature,
+                "the count of {} has changed, to {}. Assign its attribute '{name}' again.",
+                set.name,
+                set.count
+            );
+        }
+        Ok(())
+    }
+
+    /// Fails if a connection no longer fits the counts at its ends.
+    pub fn check_link(&self, link: usize) -> Result<()> {
+        let Link { from, to, rows, epoch, .. } = &self.links[link];
+        let (from, to) = (&self.sets[*from], &self.sets[*to]);
+        if from.count > 0 && *epoch != from.epoch {
+            fail!(
+                Signature,
+                "the count of {} has changed, to {}. Update its connection to {} again.",
+                from.name,
+                from.count,
+                to.name
+            );
+        }
+        if from.count > 0 && rows.bound > to.count {
+            fail!(
+                Index,
+                "the connection from {} has the index {}, but {} now has {} instances. Update it.",
+                from.name,
+                rows.bound - 1,
+                to.name,
+                to.count
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The count and the epoch of a union.
+pub(crate) fn united(sets: &[Set], members: &[usize]) -> Result<(usize, u64)> {
+    let count = members.iter().map(|&member| sets[member].count).sum();
+    if count > MAX_COUNT {
+        fail!(Limit, "a union may have up to {MAX_COUNT} instances, not {count}");
+    }
+    Ok((count, members.iter().map(|&member| sets[member].epoch).sum()))
+}

@@ -1,0 +1,50 @@
+"""What a traced array can do if it is an attribute of a scene."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import _core
+from .._types import Array
+from . import _inputs
+from ._scene import Primitive
+
+
+class _NoSuchMember(AttributeError, ValueError):
+    """`hasattr` must go on working."""
+
+
+def _value(attribute: _core.Attribute) -> Array:
+    value = attribute.value()
+    value.flags.writeable = False
+    return value
+
+
+def _primitive(attribute: _core.Attribute) -> Primitive | None:
+    native = attribute.primitive()
+    return None if native is None else Primitive(native)
+
+
+READERS: dict[str, Callable[[_core.Attribute], Any]] = {
+    "value": _value,
+    "device_value": _value,
+    "primitive": _primitive,
+    "compute": lambda attribute: attribute.compute,
+}
+
+
+def read(array: Array, name: str) -> Any:
+    attribute = _core.Attribute.of(array)
+    if attribute is None:
+        raise _NoSuchMember(f"this traced array reads no data of a scene, so it has no .{name}")
+    if name.endswith("value") and not attribute.is_data():
+        raise _NoSuchMember("this attribute is computed, so it has no .value. Call .compute().")
+    return READERS[name](attribute)
+
+
+def assign(array: Array, name: str, value: Array) -> None:
+    if name not in ("value", "device_value"):
+        raise AttributeError(f"the attribute {name!r} of a traced array cannot be set")
+    attribute = _core.Attribute.of(array)
+    if attribute is None or not attribute.is_data():
+        raise _NoSuchMember("only a data attribute has a .value to assign, and this is computed")
+    attribute.assign(_inputs.data(value, "a value"))
