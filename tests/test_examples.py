@@ -6,12 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import meshio
 import numpy as np
 import pytest
 from exported import tool
 
 ROOT = Path(__file__).parents[1]
 NIST = Path(os.environ.get("ARBELOS_NIST_DIR", ROOT.parent / "shared" / "data" / "nist"))
+MESHES = Path(os.environ.get("ARBELOS_MESH_DIR", ROOT.parent / "shared" / "data" / "meshes"))
 
 
 def run(example, *args):
@@ -33,6 +35,29 @@ def test_an_example_passes_its_checks_and_draws_its_plot(example, words, tmp_pat
     assert done.returncode == 0, done.stderr
     assert words in done.stdout
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["soft_body.py", "--steps", "5"], "3,000 tetrahedra"),
+        (["soft_body.py", "--steps", "3", MESHES / "bar-651.msh"], "651 tetrahedra"),
+        (["soft_body.py", "--steps", "3", MESHES / "sphere1K.msh"], "6,851 tetrahedra"),
+        (["cloth.py", "--steps", "12"], "largest strain"),
+        (["contact.py"], "nothing intersects"),
+        (["cantilever.py"], "beam theory"),
+    ],
+)
+def test_a_mesh_example_passes_its_checks_and_saves_its_frames(args, words, tmp_path):
+    if isinstance(args[-1], Path) and not args[-1].exists():
+        pytest.skip(f"there is no {args[-1]}")
+    done = run(f"meshes/{args[0]}", *args[1:], "--plot", tmp_path / "plot.png")
+    assert done.returncode == 0, done.stderr
+    assert words in done.stdout and "over 0 pairs" not in done.stdout
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    if "frames" in done.stdout:
+        first, last = (meshio.read(tmp_path / "plot" / f"000{k}.vtu").points for k in (0, 3))
+        assert last[:, 2].mean() < first[:, 2].mean()
 
 
 def test_the_ricci_kernel_matches_a_closed_form():

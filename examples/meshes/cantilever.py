@@ -36,10 +36,8 @@ def main() -> None:
     coarse, fine = deflection(4), deflection(8)
     # Linear tetrahedra are too stiff, by an amount that falls as the square of their size.
     limit = 3 * fine[-1] * coarse[-1] / (4 * coarse[-1] - fine[-1])
-    print(
-        f"tip: {1e3 * coarse[-1]:.4f} mm, {1e3 * fine[-1]:.4f} mm at half the size, and so {1e3 * limit:.4f} mm"
-    )
-    print(f"beam theory gives {1e3 * theory[-1]:.4f} mm")
+    print(f"the tip sinks {1e3 * coarse[-1]:.4f} mm, and {1e3 * fine[-1]:.4f} mm on the finer mesh")
+    print(f"in the limit {1e3 * limit:.4f} mm, where beam theory gives {1e3 * theory[-1]:.4f} mm")
     assert abs(limit / theory[-1] - 1) < 0.01
 
     figure = matplotlib.figure.Figure(figsize=(7, 4), layout="constrained")

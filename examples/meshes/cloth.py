@@ -63,9 +63,7 @@ def main() -> None:
     print(
         f"{options.steps} steps, {iterations} Newton iterations; a corner hangs {drop:.2f} m down"
     )
-    print(
-        f"the sharpest fold is {np.degrees(abs(angle)).compute().max():.0f}°, the largest strain {stretch:.1%}"
-    )
+    print(f"the largest strain is {stretch:.1%}")
     assert stretch < 0.05, "cloth must fold, and not stretch"
     assert 0 < drop < np.sqrt(0.5) - 0.18, "a corner cannot hang lower than the cloth is long"
     save(frames, triangles, "Cloth on a round table", options.plot)

@@ -68,7 +68,7 @@ def add_solid(scene: ab.Scene, x: Array, cells: Array, young: float, poisson: fl
 
 
 class Inertia:
-    """Implicit Euler for an attribute of points: a step ends at the minimum of the scene's energy."""
+    """Implicit Euler for an attribute of points: each step minimises the scene's energy."""
 
     def __init__(self, scene: ab.Scene, x: Array, masses: Array, dt: float) -> None:
         self.x, self.dt, self.previous = x, dt, x.compute()

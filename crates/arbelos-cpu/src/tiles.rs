@@ -21,6 +21,25 @@ pub fn prefetch<T>(all: &[T], at: usize) {
     let _ = (all, at);
 }
 
+/// For each `(component, k)` of `places`, sets tile `k` to that component of each lane's row.
+pub fn load_rows(
+    words: &[u64],
+    width: usize,
+    rows: &Tile<u32>,
+    places: &[(usize, usize)],
+    tiles: &mut [Tile<u64>],
+) {
+    let last = rows.iter().fold(0, |last, &row| last.max(row)) as usize;
+    assert!((last + 1).checked_mul(width).is_some_and(|end| end <= words.len()));
+    for &(component, k) in places {
+        assert!(component < width);
+        for (word, &row) in tiles[k].iter_mut().zip(rows) {
+            // SAFETY: the last row is all there, and the component is in a row.
+            *word = unsafe { *words.get_unchecked(row as usize * width + component) };
+        }
+    }
+}
+
 #[inline(always)]
 fn add_lane(values: &mut [f64], start: u32, tiles: &[Tile<f64>], lane: usize) {
     if let Some(row) = values.get_mut(start as usize..start as usize + tiles.len()) {

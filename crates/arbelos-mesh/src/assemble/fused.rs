@@ -171,10 +171,8 @@ impl Fused {
                 let inputs = runner.inputs();
                 gather.tile(tile * TILE, inputs);
                 let first = inputs.len() - blocks;
-                inputs[first..]
-                    .iter_mut()
-                    .zip(slots)
-                    .for_each(|(to, from)| *to = from.map(u64::from));
+                let own = inputs[first..].as_flattened_mut().iter_mut().zip(slots.as_flattened());
+                own.for_each(|(word, &slot)| *word = slot.into());
                 let at = |lane| {
                     let instance = self.group.columns[0][tile * TILE + lane];
                     format!("in the energy {name}, at instance {instance}")

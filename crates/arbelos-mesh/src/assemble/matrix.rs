@@ -220,7 +220,9 @@ impl Strip<'_> {
     }
 
     pub fn add_rows(&mut self, backend: Backend, slots: &Tile<u32>, tiles: &[Tile<f64>]) {
-        backend.add_rows(self.values, &slots.map(|slot| slot.wrapping_sub(self.first)), tiles);
+        let mut starts = *slots;
+        starts.iter_mut().for_each(|start| *start = start.wrapping_sub(self.first));
+        backend.add_rows(self.values, &starts, tiles);
     }
 
     /// Clears what no instance has reached, and says whether all values are finite.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arbelos_cpu::{Backend, TILE, Tile, prefetch};
+use arbelos_cpu::{Backend, TILE, Tile, load_rows, prefetch};
 use arbelos_ir::{Function, Poll, Result};
 use rustc_hash::FxHashMap;
 
@@ -41,19 +41,16 @@ impl Gather<'_> {
                 continue;
             };
             prefetch(column, start + 4 * TILE);
-            if let Some(next) = column[start..].get(TILE..2 * TILE) {
-                next.iter().for_each(|&row| prefetch(words, (row as usize + 1) * width - 1));
-            }
-            let whole = column[start..].first_chunk().copied();
-            let rows: Tile<u32> =
-                whole.unwrap_or_else(|| std::array::from_fn(|lane| column[last.min(start + lane)]));
-            // Four rows of one known length need no check for each element, and share each store.
-            for (k, rows) in rows.as_chunks::<4>().0.iter().enumerate() {
-                let rows = rows.map(|row| &words[row as usize * width..][..width]);
-                for &(component, param) in &read.params {
-                    inputs[param].as_chunks_mut().0[k] = rows.map(|row| row[component]);
-                }
-            }
+            let rows = |start: usize| {
+                let whole = column.get(start..).and_then(<[u32]>::first_chunk).copied();
+                whole.unwrap_or_else(|| std::array::from_fn(|lane| column[last.min(start + lane)]))
+            };
+            let next: Tile<u32> = rows(start + 2 * TILE);
+            // Small rows share their lines, or were read not long ago.
+            next.iter()
+                .step_by(if width < 4 { 8 } else { 1 })
+                .for_each(|&row| prefetch(words, row as usize * width));
+            load_rows(words, width, &rows(start), &read.params, inputs);
         }
     }
 }
