@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEVELOP := VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --release --locked
 
-.PHONY: demo test lint bench wheel develop
+.PHONY: demo test test-arm lint bench wheel develop
 
 demo: develop
 	$(BIN)/python examples/quadrotor.py
@@ -13,6 +13,13 @@ test: develop
 	cargo test --workspace --locked --exclude arbelos-python
 	$${CARGO_TARGET_DIR:-target}/debug/examples/cart_pole
 	ARBELOS_VERIFY=1 $(BIN)/pytest -q
+
+# The AArch64 emitter against the interpreter, under emulation. It takes Debian's qemu-user and
+# gcc-aarch64-linux-gnu, and `rustup target add aarch64-unknown-linux-gnu`.
+test-arm:
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64 QEMU_LD_PREFIX=/usr/aarch64-linux-gnu \
+	cargo test --locked --target aarch64-unknown-linux-gnu -p arbelos-cpu --test conformance
 
 lint: develop
 	cargo fmt --all --check

@@ -11,26 +11,28 @@ use arbelos_ir::{Poll, Result, fail};
 pub enum InstructionSet {
     /// None: the reference interpreter runs everything.
     Interpreter,
-    /// x86-64 with AVX2 and FMA, one instance at a time.
+    /// AArch64, or x86-64 with AVX2 and FMA, one instance at a time.
     Scalar,
     /// x86-64 with AVX2 and FMA, on four lanes.
     Avx2,
     /// x86-64 with AVX-512 F, DQ and VL, on eight lanes.
     Avx512,
+    /// AArch64, on two lanes.
+    Neon,
 }
 
-const NAMES: [(InstructionSet, &str); 4] = [
+const NAMES: [(InstructionSet, &str); 5] = [
     (InstructionSet::Interpreter, "interpreter"),
     (InstructionSet::Scalar, "scalar"),
     (InstructionSet::Avx2, "avx2"),
     (InstructionSet::Avx512, "avx512"),
+    (InstructionSet::Neon, "neon"),
 ];
 
 impl InstructionSet {
     /// Those that this processor can run, the fastest last.
     pub fn available() -> Vec<InstructionSet> {
-        let count = NAMES.iter().take_while(|(set, _)| set.is_available()).count();
-        NAMES[..count].iter().map(|entry| entry.0).collect()
+        NAMES.iter().map(|entry| entry.0).filter(|set| set.is_available()).collect()
     }
 
     /// The value of `ARBELOS_BACKEND` that chooses it.
@@ -42,24 +44,28 @@ impl InstructionSet {
         #[cfg(target_arch = "x86_64")]
         match self {
             Self::Interpreter => true,
+            Self::Neon => false,
             Self::Scalar | Self::Avx2 => {
                 is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
             }
             Self::Avx512 => {
-                is_x86_feature_detected!("avx512f")
+                Self::Avx2.is_available()
+                    && is_x86_feature_detected!("avx512f")
                     && is_x86_feature_detected!("avx512dq")
                     && is_x86_feature_detected!("avx512vl")
             }
         }
         #[cfg(not(target_arch = "x86_64"))]
         {
-            self == Self::Interpreter
+            let is_arm = cfg!(all(target_arch = "aarch64", target_endian = "little"));
+            self == Self::Interpreter || is_arm && matches!(self, Self::Scalar | Self::Neon)
         }
     }
 
     pub(crate) fn lanes(self) -> usize {
         match self {
             Self::Interpreter | Self::Scalar => 1,
+            Self::Neon => 2,
             Self::Avx2 => 4,
             Self::Avx512 => 8,
         }

@@ -2,25 +2,16 @@
 
 use std::cell::Cell;
 
-use arbelos_ir::{Buffer, Element, Error, ErrorKind, Fault, Op, Poll, Result};
-use memmap2::{Mmap, MmapMut};
+use arbelos_ir::{Buffer, Element, Error, Fault, Op, Poll, Result};
+use memmap2::Mmap;
 
-use crate::InstructionSet;
 use crate::linear::{Code, frame};
+use crate::{InstructionSet, aarch64, x86};
 
 /// The work between polls.
 const FUEL: u64 = 1 << 21;
 /// A thread keeps a frame of up to this many lines for its next call.
 const MAX_KEPT_LINES: usize = 1 << 18;
-
-/// What an emitter makes.
-pub(crate) struct Emitted {
-    pub bytes: Vec<u8>,
-    pub entry: usize,
-    pub pool: Vec<u64>,
-    /// The bytes of the frame below zero.
-    pub spill_len: usize,
-}
 
 /// How a kernel ends.
 #[derive(Clone, Copy)]
@@ -216,26 +207,16 @@ pub(crate) struct Kernel {
 
 impl Kernel {
     pub fn new(code: Code, instructions: InstructionSet) -> Result<Kernel> {
-        let emitted = crate::x86::emit(
-            &code,
-            instructions == InstructionSet::Avx512,
-            callout as *const () as usize,
-        );
-        let pool = emitted.bytes.len().next_multiple_of(64);
-        let refused = |cause| {
-            Error::new(ErrorKind::Limit, format!("no executable memory for machine code: {cause}"))
+        let callout = callout as *const () as usize;
+        let (emitted, max_len) = match cfg!(target_arch = "aarch64") {
+            true => (aarch64::emit(&code, callout), aarch64::MAX_LEN),
+            false => {
+                (x86::emit(&code, instructions == InstructionSet::Avx512, callout), x86::MAX_LEN)
+            }
         };
-        if pool + 8 * emitted.pool.len() > 1 << 30 {
-            return Err(refused(std::io::ErrorKind::FileTooLarge.into()));
-        }
-        let mut pages = MmapMut::map_anon(pool + 8 * emitted.pool.len()).map_err(refused)?;
-        pages[..emitted.bytes.len()].copy_from_slice(&emitted.bytes);
-        pages[pool..]
-            .chunks_mut(8)
-            .zip(&emitted.pool)
-            .for_each(|(bytes, word)| bytes.copy_from_slice(&word.to_le_bytes()));
+        let (pages, pool) = emitted.install(max_len)?;
         Ok(Kernel {
-            pages: pages.make_exec().map_err(refused)?,
+            pages,
             entry: emitted.entry,
             pool,
             below: emitted.spill_len.div_ceil(64),
@@ -258,6 +239,12 @@ impl Kernel {
     ) -> std::result::Result<(), (Error, Option<u32>)> {
         let mut context = Context { poll, error: None };
         *frame.header(frame::CONTEXT) = (&raw mut context) as u64;
+        // The code may come from another core, and Arm asks for this barrier before it is fetched.
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: the instruction only waits.
+        unsafe {
+            std::arch::asm!("isb", options(nostack, preserves_flags))
+        };
         // SAFETY: the emitter put a function of this type at `entry`, for an instruction set that
         // `Backend::new` found on this processor. It stays within its frame and its arrays, since
         // lowering proves or checks every index.

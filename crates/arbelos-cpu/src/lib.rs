@@ -1,8 +1,8 @@
 //! Running programs on the processor.
 //!
 //! A program is cut into kernels (`schedule`). Each is lowered to linear code over lanes (`lower`),
-//! which one pass turns into machine code (`allocate`, `x86`). What is left between the kernels,
-//! and everything on a processor with no emitter, runs on the reference interpreter.
+//! which one pass turns into machine code (`allocate`, and `x86` or `aarch64`). What is left between
+//! the kernels, and everything on a processor with no emitter, runs on the reference interpreter.
 //!
 //! ```
 //! use arbelos_cpu::{Backend, Executable, Values};
@@ -18,8 +18,10 @@
 //! # Ok::<(), arbelos_ir::Error>(())
 //! ```
 
+mod aarch64;
 mod allocate;
 mod backend;
+mod emitted;
 mod instances;
 mod kernel;
 mod linear;

@@ -1,6 +1,6 @@
 //! Moving numbers between rows in memory and tiles, which have one lane for each instance.
 
-use crate::{Backend, InstructionSet};
+use crate::Backend;
 
 /// The instances in a tile.
 pub const TILE: usize = 16;
@@ -54,7 +54,7 @@ impl Backend {
         match self.instructions {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: a back end has only instructions that are available.
-            InstructionSet::Avx2 | InstructionSet::Avx512 => unsafe {
+            crate::InstructionSet::Avx2 | crate::InstructionSet::Avx512 => unsafe {
                 avx::add_rows(values, starts, tiles)
             },
             _ => starts

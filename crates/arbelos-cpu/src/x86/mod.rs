@@ -8,13 +8,15 @@ mod encode;
 #[cfg(test)]
 mod encode_tests;
 
-use rustc_hash::FxHashMap;
-
 use self::encode::*;
 use crate::allocate::{Allocator, Bank, Home, Mover};
-use crate::kernel::{Callout, Emitted, Status};
+use crate::emitted::{Emitted, Pool};
+use crate::kernel::{Callout, Status};
 use crate::linear::{Access, Code, Inst, V, frame};
 use arbelos_ir::Op;
+
+/// The bytes that jumps and offsets are sure to reach across.
+pub(crate) const MAX_LEN: usize = 1 << 30;
 
 /// Vector registers that the allocator leaves alone.
 const SCRATCH: [u8; 2] = [14, 15];
@@ -107,13 +109,6 @@ impl Mover for Output {
     }
 }
 
-/// The constants of a kernel, each a whole vector.
-#[derive(Default)]
-struct Pool {
-    words: Vec<u64>,
-    offsets: FxHashMap<(u64, u64), i32>,
-}
-
 struct Emitter<'c> {
     code: &'c Code,
     out: Output,
@@ -161,7 +156,7 @@ pub(crate) fn emit(code: &Code, has_evex: bool, callout: usize) -> Emitted {
     Emitted {
         bytes: emitter.out.asm.bytes,
         entry,
-        pool: emitter.pool.words,
+        pool: emitter.pool,
         spill_len: -emitter.registers.floor as usize,
     }
 }
@@ -229,15 +224,7 @@ impl Emitter<'_> {
     }
 
     fn constant(&mut self, first: u64, step: u64) -> Home {
-        let Pool { words, offsets } = &mut self.pool;
-        Home::Pool(*offsets.entry((first, step)).or_insert_with(|| {
-            let offset = 8 * words.len() as i32;
-            words.extend(
-                (0..u64::from(self.out.len / 8))
-                    .map(|lane| first.wrapping_add(step.wrapping_mul(lane))),
-            );
-            offset
-        }))
+        Home::Pool(self.pool.constant(first, step, usize::from(self.out.len / 8)))
     }
 
     #[inline]

@@ -59,12 +59,16 @@ fn patched(source: &str) -> String {
     text + &source + "const unsigned long room = sizeof(f_work_t);\n"
 }
 
-/// The results, unless C cannot say the program: it has no arrays of unknown length.
+/// The results, unless C cannot say the program: it has no arrays of unknown length. Under an
+/// emulator there are none either, since `cc` compiles for the host.
 pub fn execute(
     f: &Arc<Function>,
     args: &[Value],
     context: &str,
 ) -> Option<Result<Vec<Value<'static>>>> {
+    if std::env::var_os("QEMU_LD_PREFIX").is_some() {
+        return None;
+    }
     let (types, mut options) = (f.result_types(), Options::default());
     (options.is_double, options.is_wide) = (true, true);
     let (arguments, results) = (members(f.params())?, members(&types)?);

@@ -80,7 +80,7 @@ fn a_thread_count_must_be_from_1_to_1024() {
 fn an_instruction_set_is_accepted_exactly_if_it_is_available() {
     use InstructionSet::*;
     assert_eq!(InstructionSet::available()[0], Interpreter);
-    for set in [Interpreter, Scalar, Avx2, Avx512] {
+    for set in [Interpreter, Scalar, Avx2, Avx512, Neon] {
         let found = Backend::new(set, 1).map(Backend::instructions).map_err(|e| e.to_string());
         let message = format!("this processor cannot run the {} back end", set.name());
         let allowed = InstructionSet::available().contains(&set);
