@@ -1,6 +1,8 @@
 """A scene's gradient and Hessian are those of its energy, written out over whole arrays."""
 
 import arbelos as ab
+import itertools
+
 import numpy as np
 import pytest
 import solids
@@ -270,7 +272,7 @@ def test_assembly_follows_changes_and_nothing_else():
 
 
 @pytest.mark.parametrize("through_a_sum", [False, True])
-@pytest.mark.parametrize(("bad", "words"), [(-1.0, "^the"), (0.0, "^a derivative of the")])
+@pytest.mark.parametrize(("bad", "words"), [(-1.0, "^the"), (0.0, "^the gradient of the")])
 def test_a_number_that_is_not_finite_is_named(bad, words, through_a_sum):
     scene, start = ab.Scene(), np.ones(1000)
     nodes = scene.primitive("nodes", 1000)
@@ -285,3 +287,29 @@ def test_a_number_that_is_not_finite_is_named(bad, words, through_a_sum):
             call()
     x.value = start
     assert (newton.gradient()[0] == 2.5).all()
+
+
+def test_a_gradient_does_not_need_a_finite_hessian():
+    scene = ab.Scene()
+    x = scene.primitive("nodes", 2).attribute("x", [4, 0])
+    scene.add_energy(x**1.5)
+    newton = scene.minimizer([x])
+    assert newton.gradient()[0].tolist() == [3, 0]
+    for call in newton.hessian, newton.solve, newton.assemble:
+        with pytest.raises(ab.NonFiniteError, match="Hessian of the energy 0 .* instance 1"):
+            call()
+
+
+@pytest.mark.parametrize(
+    "values", [(1, 1, 1), (1.1, 1.1 + 1e-10, 1.3), (2, 1, 0), (2, 1, -0.5), (1, 1), (2, -1)]
+)
+def test_the_nearest_rotation_is_smooth_at_repeated_singular_values(values):
+    n, scene = len(values), ab.Scene()
+    U, V = (Q * [np.sign(np.linalg.det(Q)), *[1] * (n - 1)] for Q in np.linalg.qr(random(0).normal(size=(2, n, n)))[0])
+    F = scene.attribute("F", U * values @ V.T)
+    scene.add_energy(np.sum((F - ab.mesh.rotation(F)) ** 2), "none")
+    assert_close(ab.mesh.rotation(F).compute(), U @ V.T)
+    # Each twist has the eigenvalue 2 - 4 / (s + t), and every other motion has 2.
+    twists = [2 - 4 / (s + t) for s, t in itertools.combinations(values, 2)]
+    found = np.linalg.eigvalsh(scene.minimizer([F]).hessian().toarray())
+    assert_close(found, np.sort(twists + [2] * (n * n - len(twists))))

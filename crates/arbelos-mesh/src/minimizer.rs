@@ -54,6 +54,8 @@ pub struct Minimizer {
     system: System,
     /// The version of the scene that the system holds.
     assembled: Option<u64>,
+    /// Whether its Hessian is finite.
+    curvature: Result<()>,
     solver: Solver,
     statistics: Statistics,
 }
@@ -89,8 +91,16 @@ impl Minimizer {
             check_count("fixed", fixed.len(), targets.len())?;
         }
         let (system, solver, statistics) = Default::default();
-        let minimizer =
-            Minimizer { scene, targets, fixed, system, assembled: None, solver, statistics };
+        let minimizer = Minimizer {
+            scene,
+            targets,
+            fixed,
+            system,
+            assembled: None,
+            curvature: Ok(()),
+            solver,
+            statistics,
+        };
         minimizer.check_masks(&minimizer.scene.state())?;
         Ok(minimizer)
     }
@@ -143,7 +153,8 @@ impl Minimizer {
     /// Puts the gradient and the Hessian into the minimizer's own buffers.
     pub fn assemble(&mut self, poll: Poll) -> Result<()> {
         self.assembled = None;
-        self.current(poll).map(drop)
+        self.current(poll)?;
+        self.curvature.clone()
     }
 
     /// The scene's state, which has been assembled.
@@ -157,7 +168,7 @@ impl Minimizer {
         let (statistics, structure) = (&mut self.statistics, Instant::now());
         statistics.restructured = self.system.refresh(&run, &self.targets, poll)?;
         statistics.structure_seconds = structure.elapsed().as_secs_f64();
-        self.system.assemble(&run, poll)?;
+        self.curvature = self.system.assemble(&run, poll)?;
         statistics.unknowns = self.system.unknowns.len();
         statistics.blocks =
             self.system.matrices().iter().map(|each| each.structure.columns.len()).sum();
@@ -183,6 +194,7 @@ impl Minimizer {
     /// Both halves, over the targets' flattened values. Fixed unknowns have their entries too.
     pub fn hessian(&mut self, poll: Poll) -> Result<Csr> {
         self.current(poll)?;
+        self.curvature.clone()?;
         self.system.hessian()
     }
 
@@ -241,6 +253,7 @@ impl Minimizer {
             fail!(Value, "rtol must be positive and finite, not {}", options.rtol);
         }
         let state = self.current(poll)?;
+        self.curvature.clone()?;
         let start = Instant::now();
         let rhs = rhs.map_or_else(|| Ok(self.system.gradient()), |rhs| self.placed(&state, rhs))?;
         let (is_free, on) = (self.free(&state)?, (&self.system, &*state, self.scene.backend()));

@@ -101,7 +101,7 @@ class Term:
 
     @projection.setter
     def projection(self, projection: str) -> None:
-        self._native.set_projection(projection)
+        self._native.set_projection(str(projection))
 
 
 class Scene:
@@ -140,7 +140,7 @@ class Scene:
         Messages call the term by `name`, or by its number.
         """
         chosen = None if targets is None else _inputs.listed(targets, "targets")
-        return Term(self._native.add_energy(attribute, projection, chosen, name))
+        return Term(self._native.add_energy(attribute, str(projection), chosen, name))
 
     def minimizer(
         self, targets: Sequence[Array], fixed: Sequence[Array] | None = None

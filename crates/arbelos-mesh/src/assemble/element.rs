@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arbelos_ir::{Builder, Function, Id, Result, Type, Val};
 
+use super::Flaw;
 use crate::Projection;
 use crate::derive::{Entry, Local};
 
@@ -47,6 +48,15 @@ impl Element {
         let pairs = pairs.map(|pair| Stretch { pair, len: area(pair[0], pair[1]) });
         stretches.extend(pairs.filter(|stretch| stretch.len > 0));
         Ok(Element { params: energy.params().to_vec(), local, blocks, stretches })
+    }
+
+    /// What each result of the function belongs to.
+    pub fn meanings(&self) -> impl Iterator<Item = Flaw> {
+        let own = |&Stretch { pair: [row, column], len }| {
+            let slopes = if row == column { self.blocks[row].len() } else { 0 };
+            (0..len).map(move |k| if k < slopes { Flaw::Gradient } else { Flaw::Hessian })
+        };
+        [Flaw::Energy].into_iter().chain(self.stretches.iter().flat_map(own))
     }
 
     /// From the energy's parameters and each block's slot to the energy and the stretches' values. A

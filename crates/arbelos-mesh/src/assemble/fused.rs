@@ -6,11 +6,11 @@ use std::sync::Arc;
 use arbelos_cpu::{TILE, Tile, prefetch};
 use arbelos_ir::{Poll, Result};
 
+use super::Culprit;
 use super::element::Element;
 use super::matrix::{Couplings, Slots, Strip};
 use super::ordering::Cliques;
 use super::unknowns::{Target, Unknowns};
-use super::{Culprit, Flaw};
 use crate::formula::{Group, Kernel, Run};
 use crate::scene::Source;
 use crate::{Projection, zeros};
@@ -212,8 +212,11 @@ impl Fused {
                 for (lane, &instance) in
                     self.group.columns[0][tile * TILE..].iter().take(TILE).enumerate()
                 {
-                    let flaw = results.iter().position(|result| !result[lane].is_finite());
-                    let flaw = flaw.map(|k| if k == 0 { Flaw::Energy } else { Flaw::Derivative });
+                    let flawed = results
+                        .iter()
+                        .zip(self.element.meanings())
+                        .filter(|each| !each.0[lane].is_finite());
+                    let flaw = flawed.map(|each| each.1).min();
                     *first = first
                         .iter()
                         .copied()

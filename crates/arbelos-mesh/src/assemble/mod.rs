@@ -29,7 +29,8 @@ use crate::scene::State;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Flaw {
     Energy,
-    Derivative,
+    Gradient,
+    Hessian,
 }
 
 /// A flaw, with the instance that has it.
@@ -41,9 +42,11 @@ pub(crate) fn not_finite(energy: &str, (flaw, instance): Culprit) -> Error {
             "the energy {energy} is not finite at instance {instance}.\n\
              Check the data that it reads there, or take a shorter step."
         ),
-        Flaw::Derivative => format!(
-            "a derivative of the energy {energy} is not finite at instance {instance}.\n\
-             Look for a root, a power or a quotient at zero, and keep it out with np.where."
+        _ => format!(
+            "the {} of the energy {energy} is not finite at instance {instance}.\n\
+             Look for a root, a power or a quotient at zero, and keep it out with np.where. Repeated \
+             singular values or eigenvalues do this too: use mesh.rotation, or invariants.",
+            if flaw == Flaw::Gradient { "gradient" } else { "Hessian" }
         ),
     };
     Error::new(ErrorKind::NonFinite, message)
@@ -93,11 +96,14 @@ impl System {
         Ok(instances)
     }
 
-    /// Fills the matrices, whose structure must be up to date.
-    pub fn assemble(&mut self, run: &Run, poll: Poll) -> Result<()> {
+    /// Fills the matrices, whose structure must be up to date. The inner error is that of a Hessian
+    /// which is not finite, and leaves the gradient good.
+    pub fn assemble(&mut self, run: &Run, poll: Poll) -> Result<Result<()>> {
         let dynamic = self.dynamic.values_mut().map(|each| &mut each.1);
         let mut sheets = [&mut self.lasting].into_iter().chain(dynamic);
-        sheets.try_for_each(|sheet| sheet.assemble(run, &self.unknowns, poll))
+        sheets.try_fold(Ok(()), |all, sheet| {
+            Ok(all.and(sheet.assemble(run, &self.unknowns, poll)?))
+        })
     }
 
     fn sheets(&self) -> impl Iterator<Item = &Sheet> {

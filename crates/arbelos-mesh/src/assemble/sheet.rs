@@ -123,8 +123,9 @@ impl Sheet {
         }
     }
 
-    /// Fills the matrix. The run must have been prepared for the energies that are enabled.
-    pub fn assemble(&mut self, run: &Run, unknowns: &Unknowns, poll: Poll) -> Result<()> {
+    /// Fills the matrix. The run must have been prepared for the energies that are enabled. The inner
+    /// error concerns the Hessian alone.
+    pub fn assemble(&mut self, run: &Run, unknowns: &Unknowns, poll: Poll) -> Result<Result<()>> {
         let (mut ready, mut work) = (Vec::new(), 0.0);
         for (energy, part) in self.parts.0.iter().map(|(k, part)| (&run.state.energies[*k], part)) {
             poll()?;
@@ -159,7 +160,7 @@ impl Sheet {
             Ok(())
         })?;
         if is_finite.into_inner() {
-            return Ok(());
+            return Ok(Ok(()));
         }
         let mut first: Option<(Flaw, &str, usize)> = None;
         for &(name, ref part) in &ready {
@@ -171,6 +172,9 @@ impl Sheet {
                 first.into_iter().chain(found.map(|(flaw, instance)| (flaw, name, instance))).min();
         }
         match first {
+            Some((Flaw::Hessian, name, instance)) => {
+                Ok(Err(not_finite(name, (Flaw::Hessian, instance))))
+            }
             Some((flaw, name, instance)) => Err(not_finite(name, (flaw, instance))),
             None => fail!(NonFinite, "the sum of the energies' derivatives overflows"),
         }

@@ -3,11 +3,8 @@
 //! A projection needs them only to the precision of the largest, and in no order. That allows a
 //! method with a fraction of the rotations that the array layer's Jacobi sweeps take.
 
-use arbelos_array::{Dtype, Spec, linalg, trace};
-use arbelos_ir::{Element, Id, Result, Scope, StepKind, Val};
+use arbelos_ir::{Id, Scope, StepKind, Val};
 
-/// The code grows as the cube of the size. A larger matrix goes to the array layer.
-const MAX_UNROLLED: usize = 32;
 /// An eigenvalue takes two or three steps. One that takes this many becomes a NaN.
 const MAX_STEPS: i64 = 60;
 /// In a matrix of magnitude one, a sum of squares below this is as good as zero.
@@ -131,10 +128,7 @@ impl<'b> Tridiagonal<'b> {
 }
 
 /// The eigenvalues of a finite matrix of at least two rows, and their vectors.
-pub(super) fn decompose(a: Square) -> Result<(Vec<Val>, Square)> {
-    if a.len() > MAX_UNROLLED {
-        return by_array_layer(&a);
-    }
+pub(super) fn decompose(a: Square) -> (Vec<Val>, Square) {
     let largest = a.iter().flatten().fold(a[0][0].like(1e-300), |largest, x| largest.max(x.abs()));
     let reciprocal = 1.0 / largest;
     let scaled = |row: &Vec<_>| row.iter().map(|&entry| reciprocal * entry).collect();
@@ -150,17 +144,5 @@ pub(super) fn decompose(a: Square) -> Result<(Vec<Val>, Square)> {
     }
     values.push((rest.diagonal[0] + rest.shift) * largest);
     vectors.append(&mut rest.vectors);
-    Ok((values, vectors))
-}
-
-fn by_array_layer<'b>(a: &Square<'b>) -> Result<(Vec<Val<'b>>, Square<'b>)> {
-    let (n, b) = (a.len(), a[0][0].builder);
-    let eigh = trace(&[Spec::new(&[n, n], Dtype::F64)], |a| {
-        Ok(<[_; 2]>::from(linalg::eigh(&a[0])?).into())
-    })?;
-    let entries: Vec<Id> = a.iter().flatten().map(|entry| entry.id).collect();
-    // There are few enough values to be scalars, and too many entries of the vectors.
-    let results = b.inline(eigh.function(), &[b.pack(Element::F64, &entries)]);
-    let vector = |k| (0..n).map(|i| b.val(results[n]).load(b.index(i * n + k))).collect();
-    Ok((results[..n].iter().map(|&id| b.val(id)).collect(), (0..n).map(vector).collect()))
+    (values, vectors)
 }

@@ -2,10 +2,14 @@
 
 use std::str::FromStr;
 
-use arbelos_ir::{Builder, Error, Id, Result, Step, StepKind, Type, Val, fail};
+use arbelos_array::{Array, Dtype, Spec, Ufunc, linalg, matmul, trace};
+use arbelos_ir::{Builder, Element, Error, Id, Result, Step, StepKind, Type, Val, fail};
 
 use super::Entry;
 use super::eigen::{Square, decompose};
+
+/// The code that projects across lanes grows as the cube of the size, so it stops at this one.
+const MAX_UNROLLED: usize = 32;
 
 /// What becomes of the negative eigenvalues of each instance's Hessian.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -102,7 +106,8 @@ impl Projection {
             let lower = match (self, &lower[..]) {
                 (Projection::None, _) => lower,
                 (_, &[only]) => vec![self.eigenvalue(any.with(only)).id],
-                _ => self.dense(any.builder, &lower, rows.len())?,
+                _ if rows.len() > MAX_UNROLLED => self.large(any.builder, &lower, rows.len())?,
+                _ => self.dense(any.builder, &lower, rows.len()),
             };
             for ((i, j), id) in pairs.zip(lower) {
                 matrix[rows[i]][rows[j]] = Some(any.with(id));
@@ -114,11 +119,11 @@ impl Projection {
 
     /// Projects a matrix, given and returned as its lower triangle. One that is positive definite,
     /// or not finite, stays as it is.
-    fn dense(self, b: &Builder, lower: &[Id], n: usize) -> Result<Vec<Id>> {
+    fn dense(self, b: &Builder, lower: &[Id], n: usize) -> Vec<Id> {
         let operands = [&[needs_projection(unpack(b, lower, n)).id], lower].concat();
         let types: Vec<Type> = operands.iter().map(|&id| b.ty(id)).collect();
         let (yes, no) = (Builder::new(), Builder::new());
-        let (values, vectors) = decompose(unpack(&yes, &yes.params(&types)[1..], n))?;
+        let (values, vectors) = decompose(unpack(&yes, &yes.params(&types)[1..], n));
         let values: Vec<Val> = values.into_iter().map(|value| self.eigenvalue(value)).collect();
         let mut projected = Vec::new();
         for i in 0..n {
@@ -128,7 +133,27 @@ impl Projection {
             projected.extend((0..=i).filter_map(|j| Some(super::dot(terms(j))?.id)));
         }
         let bodies = vec![yes.finish(&projected), no.finish(&no.params(&types)[1..])];
-        Ok(b.step(Step { kind: StepKind::Branch, bodies }, &operands))
+        b.step(Step { kind: StepKind::Branch, bodies }, &operands)
+    }
+
+    /// As [`dense`](Self::dense), with the matrix in memory and by the array layer's routines.
+    fn large(self, b: &Builder, lower: &[Id], n: usize) -> Result<Vec<Id>> {
+        let projected = trace(&[Spec::new(&[n, n], Dtype::F64)], |a| {
+            let (is_finite, zero) = (Ufunc::IsFinite.apply(&[&a[0]])?, Array::float(0.0)?);
+            let (values, vectors) = linalg::eigh(&is_finite.select(&a[0], &zero)?)?;
+            let values = match self {
+                Projection::Abs => Ufunc::Absolute.apply(&[&values])?,
+                _ => Ufunc::Maximum.apply(&[&values, &zero])?,
+            };
+            let product =
+                matmul(&Ufunc::Multiply.apply(&[&vectors, &values])?, &vectors.transpose())?;
+            Ok(vec![is_finite.select(&product, &a[0])?])
+        })?;
+        let entries: Vec<Id> = unpack(b, lower, n).iter().flatten().map(|entry| entry.id).collect();
+        let matrix = b.inline(projected.function(), &[b.pack(Element::F64, &entries)])[0];
+        Ok((0..n)
+            .flat_map(|i| (0..=i).map(move |j| b.load(matrix, b.index(i * n + j).id)))
+            .collect())
     }
 
     /// Projects a symmetric matrix of numbers. One that is not finite stays as it is.

@@ -237,16 +237,20 @@ impl Rule<'_> {
         for instance in 0..self.chain.len() {
             poll()?;
             let (energy, gradient, mut pieces) = self.inner.expand(instance);
-            let mut is_finite = gradient.iter().all(|term| term.1.is_finite());
+            let mut is_finite = true;
             for bundle in bundles(&mut pieces) {
                 let support = support(bundle);
                 is_finite &=
                     dense(bundle, &support, Projection::None)?.iter().all(|x| x.is_finite());
             }
-            if !energy.is_finite() {
-                return Ok(Some((Flaw::Energy, instance)));
-            }
-            first = first.or((!is_finite).then_some((Flaw::Derivative, instance)));
+            let has_slopes = gradient.iter().all(|term| term.1.is_finite());
+            let parts = [
+                (energy.is_finite(), Flaw::Energy),
+                (has_slopes, Flaw::Gradient),
+                (is_finite, Flaw::Hessian),
+            ];
+            let flawed = parts.into_iter().filter(|part| !part.0).map(|part| (part.1, instance));
+            first = flawed.chain(first).min();
         }
         Ok(first)
     }
