@@ -1,8 +1,8 @@
 """A scene's gradient and Hessian are those of its energy, written out over whole arrays."""
 
-import arbelos as ab
 import itertools
 
+import arbelos as ab
 import numpy as np
 import pytest
 import solids
@@ -305,7 +305,10 @@ def test_a_gradient_does_not_need_a_finite_hessian():
 )
 def test_the_nearest_rotation_is_smooth_at_repeated_singular_values(values):
     n, scene = len(values), ab.Scene()
-    U, V = (Q * [np.sign(np.linalg.det(Q)), *[1] * (n - 1)] for Q in np.linalg.qr(random(0).normal(size=(2, n, n)))[0])
+    U, V = (
+        Q * [np.sign(np.linalg.det(Q)), *[1] * (n - 1)]
+        for Q in np.linalg.qr(random(0).normal(size=(2, n, n)))[0]
+    )
     F = scene.attribute("F", U * values @ V.T)
     scene.add_energy(np.sum((F - ab.mesh.rotation(F)) ** 2), "none")
     assert_close(ab.mesh.rotation(F).compute(), U @ V.T)

@@ -12,15 +12,19 @@ from ._derivatives import grad, hess, jac, jvp, value_and_grad, vjp
 from ._extension import callback, custom_jvp, stop_gradient
 from ._function import Function, Lowered, compile
 from ._interpolant import interpolant
+from ._saving import load, save
 from ._struct import field, struct
+from ._sweep import sweep
 from .error import (
     CodegenError,
     DeviceError,
     Error,
+    FileError,
     LimitError,
     NonFiniteError,
     ShapeDtypeError,
     SolverError,
+    SweepError,
     TraceError,
 )
 from .mesh import Scene
@@ -34,14 +38,14 @@ if TYPE_CHECKING:
 __version__: str = _core.VERSION
 
 __all__ = [
-    "CodegenError", "DeviceError", "Error", "Event", "Function", "LimitError", "Lowered",
-    "NonFiniteError", "Problem", "Scene", "ShapeDtypeError", "Solution", "SolverError",
-    "StructConfig", "TraceError", "TracedArray", "UnionConfig", "array", "callback", "codegen",
-    "compile", "cond", "custom_jvp", "discretize", "error", "eye", "field", "grad", "hess",
-    "implicit", "integrator", "interpolant", "jac", "jvp", "mesh", "minimize", "nlp_solver",
-    "odeint", "ones", "ones_like", "optimize", "qpsol", "root", "scan", "simulate", "stop_gradient",
-    "struct", "switch", "sym", "sym_like", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
-    "zeros", "zeros_like",
+    "CodegenError", "DeviceError", "Error", "Event", "FileError", "Function", "LimitError",
+    "Lowered", "NonFiniteError", "Problem", "Scene", "ShapeDtypeError", "Solution", "SolverError",
+    "StructConfig", "SweepError", "TraceError", "TracedArray", "UnionConfig", "array", "callback",
+    "codegen", "compile", "cond", "custom_jvp", "discretize", "error", "eye", "field", "grad",
+    "hess", "implicit", "integrator", "interpolant", "jac", "jvp", "load", "mesh", "minimize",
+    "nlp_solver", "odeint", "ones", "ones_like", "optimize", "qpsol", "root", "save", "scan",
+    "simulate", "stop_gradient", "struct", "sweep", "switch", "sym", "sym_like", "tree",
+    "value_and_grad", "vjp", "vmap", "while_loop", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _methods.install()

@@ -40,6 +40,15 @@ def _axes_of_arguments(in_axes: Tree, count: int, places: list[int | str]) -> li
     return [given.get(place, 0) for place in places]
 
 
+def axis_per_argument_leaf(
+    in_axes: Tree, count: int, traced: dict[int | str, Tree]
+) -> list[int | None]:
+    """The axis of each leaf of the `traced` arguments, in a call with `count` positional ones."""
+    return _axis_per_leaf(
+        "in_axes", _axes_of_arguments(in_axes, count, [*traced]), [*traced.values()]
+    )
+
+
 def vmap(
     func: Func,
     in_axes: Tree = 0,
@@ -58,10 +67,9 @@ def vmap(
     def mapped(*args: Any, **kwargs: Any) -> Tree:
         traced, merge = parameters.partition(args, kwargs)
         leaves, structure = _core.flatten([*traced.values()])
-        axes = _axes_of_arguments(in_axes, len(args), [*traced])
         moved = {
             k: axis
-            for k, axis in enumerate(_axis_per_leaf("in_axes", axes, [*traced.values()]))
+            for k, axis in enumerate(axis_per_argument_leaf(in_axes, len(args), traced))
             if axis is not None and is_numbers(leaves[k])
         }
         if any(np.ndim(leaves[k]) == 0 for k in moved):

@@ -109,4 +109,4 @@ def callback(func: Func, result_shape_dtypes: Tree, *args: Tree) -> Tree:
                 )
         return [found.astype(dtype) for found, (_, dtype) in zip(results, outputs, strict=True)]
 
-    return staged(lambda: result_structure.unflatten(_core.callback(leaves, outputs, call)))
+    return staged(lambda: result_structure.unflatten(_core.callback(name, leaves, outputs, call)))

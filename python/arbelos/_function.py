@@ -26,6 +26,9 @@ class _Caching(threading.local):
     # Inside a custom_jvp rule, traces have fewer orders of derivatives than they would outside.
     suspended = False
 
+    def __reduce__(self) -> str:
+        return "caching"
+
 
 caching = _Caching()
 
@@ -89,6 +92,11 @@ class Function(_core.Dispatcher):
 
     def __repr__(self) -> str:
         return f"<compiled function {self.name}({', '.join(self.arg_names)})>"
+
+    def __reduce__(self) -> Any:
+        from ._pickling import reduce
+
+        return reduce(self)
 
     def __copy__(self) -> Self:
         return self
@@ -168,6 +176,9 @@ class Method(functools.partial[Any]):
             raise AttributeError(f"a compiled method has no attribute {name!r}")
         return getattr(self.func, name)
 
+    def __reduce__(self) -> Any:
+        return Method, (self.func, *self.args)
+
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Method) and other.func is self.func and other.args[0] is self.args[0]
@@ -181,6 +192,7 @@ class Lowered(Function):
     """One specialisation of a function. It takes the same arguments, and `str` gives its IR."""
 
     _source: Function
+    _example: tuple[Args, Kwargs]
     _kind: Hashable = None
     _text: str
     op_count: int
@@ -188,6 +200,11 @@ class Lowered(Function):
 
     def __str__(self) -> str:
         return self._text
+
+    def __reduce__(self) -> Any:
+        from ._saving import decode, encode
+
+        return decode, (encode(self, (), {}),)
 
     def _trace(self, args: Args, kwargs: Kwargs, bound: bool) -> _core.Program:
         traced, merge = self._parameters.partition(args, kwargs, bound)
@@ -208,6 +225,7 @@ class Lowered(Function):
 def _lowered(source: Function, args: Args, kwargs: Kwargs) -> Lowered:
     lowered = Lowered(source._func, source._parameters, source.name)
     lowered._source, lowered.return_names = source, source.return_names
+    lowered._example = args, kwargs
     lowered._text, lowered.op_count = lowered._program(*args, **kwargs).describe()
     return lowered
 

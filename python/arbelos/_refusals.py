@@ -1,5 +1,6 @@
 """Errors that say what happened, on which of the user's lines, and what to do."""
 
+import functools
 import linecache
 import os
 import sys
@@ -8,6 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +17,12 @@ from . import _core
 from .error import (
     CodegenError,
     Error,
+    FileError,
     LimitError,
     NonFiniteError,
     ShapeDtypeError,
     SolverError,
+    SweepError,
     TraceError,
 )
 
@@ -38,6 +42,7 @@ _NATIVE: dict[str, Callable[[str], Exception]] = {
     "ZeroDivision": ZeroDivisionError,
     "Limit": LimitError,
     "Codegen": CodegenError,
+    "File": FileError,
 }
 
 
@@ -83,6 +88,21 @@ def refusal(message: str) -> TraceError:
 def native_error(kind: str, message: str) -> Exception:
     """The exception for an error of the Rust crates."""
     return refusal(message) if kind == "Trace" else _NATIVE.get(kind, Error)(message)
+
+
+@functools.cache
+def _with_sweep_error(kind: Any) -> Any:
+    def reduce(self: SweepError) -> Any:
+        return sweep_error, (str(self), kind()), vars(self)
+
+    return type("SweepError", (SweepError, kind), {"__reduce__": reduce, "__module__": "arbelos"})
+
+
+def sweep_error(message: str, cause: Exception) -> Any:
+    """It is caught wherever the same failure of `vmap` would be."""
+    kind: Any = type(cause)
+    is_known = kind in _NATIVE.values() and kind is not np.exceptions.AxisError
+    return (_with_sweep_error(kind) if is_known else SweepError)(message)
 
 
 def _inside_scipy() -> str | None:

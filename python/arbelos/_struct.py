@@ -30,6 +30,21 @@ def replace(obj: T, /, **changes: Any) -> T:
     return dataclasses.replace(obj, **changes)  # type: ignore[type-var]
 
 
+class _Registration:
+    """The mark of a struct. Where its class is pickled by value, it registers the copy."""
+
+    def __init__(self, cls: type, data: list[str], statics: list[str], restores: bool) -> None:
+        self.parts = cls, data, statics, restores
+        _core.register_fields(*self.parts)
+
+    def __reduce__(self) -> Any:
+        return _registration, self.parts
+
+
+def _registration(cls: type, *fields: Any) -> Any:
+    return vars(cls).get("_arbelos_struct") or _Registration(cls, *fields)
+
+
 def is_struct(obj: Any) -> bool:
     """Whether `obj` is a struct class or an instance of one."""
     return "_arbelos_struct" in vars(obj if isinstance(obj, type) else type(obj))
@@ -50,8 +65,8 @@ def struct(cls: Any = None, **kwargs: Any) -> Any:
         cls = dataclasses.dataclass(cls, **{"frozen": True, **kwargs})
     fields = dataclasses.fields(cls)
     statics = [each.name for each in fields if each.metadata.get("static")]
-    _core.register_fields(cls, [each.name for each in fields if each.name not in statics], statics)
-    cls._arbelos_struct = True
+    data = [each.name for each in fields if each.name not in statics]
+    cls._arbelos_struct = _Registration(cls, data, statics, hasattr(cls, "__post_init__"))
     if not hasattr(cls, "replace"):
         cls.replace = replace
     return cls

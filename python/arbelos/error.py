@@ -1,13 +1,17 @@
 """The errors of Arbelos. A mistake for which NumPy raises gets NumPy's own exception type."""
 
+from typing import Any
+
 __all__ = [
     "CodegenError",
     "DeviceError",
     "Error",
+    "FileError",
     "LimitError",
     "NonFiniteError",
     "ShapeDtypeError",
     "SolverError",
+    "SweepError",
     "TraceError",
 ]
 
@@ -42,3 +46,18 @@ class CodegenError(Error):
 
 class DeviceError(Error):
     """A function cannot run on the device that was asked for."""
+
+
+class FileError(Error, ValueError):
+    """Something cannot be saved, or a file is damaged, too new, or not one of ours."""
+
+
+class SweepError(Error):
+    """A sweep failed. If an instance raised our error or NumPy's, it has that type too."""
+
+    index: int | None
+    """The first instance that failed, or `None` if it was the executor."""
+    finished: Any
+    """For each instance, whether it has its results."""
+    results: Any
+    """The results of the whole batch. Where they are missing they are NaN, or zero."""

@@ -1,6 +1,8 @@
 //! Traced arrays, and the ways to make one.
 
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -16,14 +18,25 @@ use crate::{Dtype, Owner};
 pub const MAX_UNROLLED: usize = 256;
 
 /// All that a trace knows of an argument or a result.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Spec {
     /// The length of each axis.
+    #[serde(deserialize_with = "checked_shape")]
     pub shape: Shape,
     /// The type of the elements.
     pub dtype: Dtype,
     /// Whether it is a Python scalar, which adapts to the type of the array beside it.
     pub weak: bool,
+}
+
+fn checked_shape<'d, D: serde::Deserializer<'d>>(input: D) -> std::result::Result<Shape, D::Error> {
+    let shape: Shape = Vec::deserialize(input)?.into();
+    check_len(&shape).map(|_| shape).map_err(serde::de::Error::custom)
+}
+
+/// The IR types that stand for these in a signature.
+pub(crate) fn types(specs: &[Spec]) -> impl Iterator<Item = Type> {
+    specs.iter().flat_map(Spec::types)
 }
 
 impl Spec {

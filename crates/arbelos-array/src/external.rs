@@ -3,14 +3,17 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use arbelos_ir::archive::{Entry, shared};
 use arbelos_ir::{
     Buffer, Builder, Derivative, External, Function, Id, Poll, Result, Step, StepKind, Type, Value,
-    fail,
+    entry, fail,
 };
+use serde::{Deserialize, Serialize};
 
+use crate::array::types;
 use crate::recorder::record;
 use crate::traced::specs;
-use crate::{Array, Spec, from_values, to_values, trace};
+use crate::{Array, Recipe, Spec, from_values, to_values, trace};
 
 /// A rule may use functions that have rules, its own included. They are traced this deep, and below
 /// that a function is differentiated as it is written. That is also what ends the transposing of a
@@ -22,18 +25,24 @@ thread_local! {
 }
 
 /// A step whose bodies are a function and, unless it is too deep inside other rules, its rule.
-struct Custom {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Custom {
     /// The operands beyond this many are captured values, which the rule knows nothing of.
     arguments: usize,
 }
 
+entry!("custom_jvp", Custom as dyn External);
+
 impl External for Custom {
+    fn save(&self) -> Result<u32> {
+        Entry::save(self)
+    }
     fn describe(&self) -> String {
         format!("custom_jvp {}", self.arguments)
     }
 
     fn derivative(&self, bodies: &[Arc<Function>], chosen: &[bool]) -> Result<Derivative> {
-        if chosen[self.arguments..].contains(&true) {
+        if chosen.iter().skip(self.arguments).any(|&is_chosen| is_chosen) {
             fail!(
                 Trace,
                 "a custom_jvp function closes over a value that is being differentiated.\nPass that value as an argument, so that the rule covers it."
@@ -112,19 +121,44 @@ pub fn custom_jvp(
 /// Computes arrays from arrays at run time, each as its elements in row-major order.
 pub type Callback = dyn Fn(Vec<Buffer>) -> Result<Vec<Buffer<'static>>> + Send + Sync;
 
-type Native = dyn Fn(Vec<Buffer>, Poll) -> Result<Vec<Buffer<'static>>> + Send + Sync;
+/// The user's own function, with its name.
+struct Foreign(String, Box<Callback>);
 
-struct CallOut {
+impl Entry for Foreign {
+    fn save(&self) -> Result<u32> {
+        fail!(
+            File,
+            "the callback `{}` cannot be saved, since it is not compiled code.\nWrite it with functions that can be traced.",
+            self.0
+        )
+    }
+}
+
+impl Recipe for Foreign {
+    fn run(&self, args: Vec<Buffer>, _: Poll) -> Result<Vec<Buffer<'static>>> {
+        self.1(args)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CallOut {
     /// A solver's name and options. The user's own callback has none.
     solver: Option<String>,
-    function: Box<Native>,
+    #[serde(with = "shared")]
+    recipe: Arc<dyn Recipe>,
     inputs: Vec<Spec>,
     outputs: Vec<Spec>,
 }
 
+entry!("solver", CallOut as dyn External);
+
 impl External for CallOut {
     fn describe(&self) -> String {
         self.solver.as_deref().unwrap_or("callback").into()
+    }
+
+    fn save(&self) -> Result<u32> {
+        Entry::save(self)
     }
 
     fn is_solver(&self) -> bool {
@@ -132,8 +166,7 @@ impl External for CallOut {
     }
 
     fn signature(&self) -> Option<(Vec<Type>, Vec<Type>)> {
-        let types = |specs: &[Spec]| specs.iter().flat_map(Spec::types).collect();
-        Some((types(&self.inputs), types(&self.outputs)))
+        Some((types(&self.inputs).collect(), types(&self.outputs).collect()))
     }
 
     fn run<'a>(
@@ -142,7 +175,7 @@ impl External for CallOut {
         operands: Vec<Value<'a>>,
         poll: Poll,
     ) -> Result<Vec<Value<'a>>> {
-        let results = (self.function)(from_values(&self.inputs, operands), poll)?;
+        let results = self.recipe.run(from_values(&self.inputs, operands), poll)?;
         let found = results.iter().map(|result| (result.element(), result.len()));
         if !found.eq(self.outputs.iter().map(|spec| (spec.dtype.element(), spec.size()))) {
             fail!(Signature, "a callback did not return the arrays that it declared");
@@ -152,8 +185,13 @@ impl External for CallOut {
 }
 
 /// Calls `function` on the values of `args` whenever the results are needed. It has no derivative.
-pub fn callback(args: &[Array], outputs: &[Spec], function: Box<Callback>) -> Result<Vec<Array>> {
-    call_out(None, args, outputs, Box::new(move |args, _| function(args)))
+pub fn callback(
+    name: &str,
+    args: &[Array],
+    outputs: &[Spec],
+    function: Box<Callback>,
+) -> Result<Vec<Array>> {
+    call_out(None, args, outputs, Arc::new(Foreign(name.into(), function)))
 }
 
 /// As [`callback`], for a solver. `description` is one word for its kind, and then its options.
@@ -161,20 +199,20 @@ pub fn solver(
     description: String,
     args: &[Array],
     outputs: &[Spec],
-    run: impl Fn(Vec<Buffer>, Poll) -> Result<Vec<Buffer<'static>>> + Send + Sync + 'static,
+    recipe: Arc<dyn Recipe>,
 ) -> Result<Vec<Array>> {
-    call_out(Some(description), args, outputs, Box::new(run))
+    call_out(Some(description), args, outputs, recipe)
 }
 
 fn call_out(
     solver: Option<String>,
     args: &[Array],
     outputs: &[Spec],
-    function: Box<Native>,
+    recipe: Arc<dyn Recipe>,
 ) -> Result<Vec<Array>> {
     outputs.iter().try_for_each(|spec| crate::storage::check_len(&spec.shape).map(drop))?;
     let external =
-        Arc::new(CallOut { solver, function, inputs: specs(args), outputs: outputs.to_vec() });
+        Arc::new(CallOut { solver, recipe, inputs: specs(args), outputs: outputs.to_vec() });
     record(|cx| {
         Ok(cx.arrays_of(
             outputs,

@@ -4,73 +4,93 @@
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use arbelos_ir::archive::{self, Kind, ensure, shared};
 use arbelos_ir::{Builder, Derivative, External, Function, Result, Step, StepKind};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::linalg::{only_where, present};
 use crate::recorder::record;
 use crate::traced::specs;
-use crate::{Array, Spec, Ufunc, concatenate, trace};
+use crate::{Array, Recipe, Spec, Ufunc, concatenate, trace};
 
 type Arrays = Result<Vec<Array>>;
-type Tangents = dyn Fn(&[Array], &[Array], &[Option<Array>]) -> Arrays + Send + Sync;
-type Transpose = dyn Fn(&[Array], &[Array]) -> Arrays + Send + Sync;
 
-enum Rule {
-    Tangents(Box<Tangents>),
-    /// With the number of arguments before the linear ones.
-    Transpose(usize, Box<Transpose>),
-}
-
+/// A step whose body is differentiated by a recipe.
+#[derive(Serialize, Deserialize)]
 struct Ruled {
+    #[serde(skip)]
     this: Weak<Ruled>,
-    name: &'static str,
+    name: String,
     inputs: Vec<Spec>,
     outputs: Vec<Spec>,
-    rule: Rule,
+    /// If the rule is a transpose, the number of arguments before the linear ones.
+    fixed: Option<usize>,
+    #[serde(with = "shared")]
+    recipe: Arc<dyn Recipe>,
     /// The rule's traces, by the arguments that vary. None holds this step, which would never be freed.
+    #[serde(skip)]
     traces: Mutex<FxHashMap<Vec<bool>, Arc<Function>>>,
 }
+
+pub(crate) const RULED: Kind = Kind {
+    name: "rule",
+    load: |bytes| {
+        let ruled: Ruled = archive::record(bytes)?;
+        ensure(
+            ruled.fixed.is_none_or(|fixed| fixed <= ruled.inputs.len()),
+            "a rule lacks arguments",
+        )?;
+        let step: Arc<dyn External> = Arc::new_cyclic(|this| Ruled { this: this.clone(), ..ruled });
+        Ok(Box::new(step))
+    },
+};
 
 fn record_step(
     name: &'static str,
     args: &[Array],
     body: impl FnOnce(&[Array]) -> Arrays,
-    rule: Rule,
+    (fixed, recipe): (Option<usize>, Arc<dyn Recipe>),
 ) -> Arrays {
     let strong = |array: &Array| array.clone().with_weak(false);
     let inputs = specs(&args.iter().map(strong).collect::<Vec<_>>());
     let body = trace(&inputs, |args| Ok(body(&args)?.iter().map(strong).collect()))?;
     assert!(body.is_closed(), "a rule must know of all that its step reads");
     let (outputs, traces) = (body.outputs.clone(), Mutex::default());
-    let ruled =
-        Arc::new_cyclic(|this| Ruled { this: this.clone(), name, inputs, outputs, rule, traces });
+    let ruled = Arc::new_cyclic(|this| Ruled {
+        this: this.clone(),
+        name: name.into(),
+        inputs,
+        outputs,
+        fixed,
+        recipe,
+        traces,
+    });
     let step = Step::new(StepKind::External(ruled), body.function.clone());
     record(|cx| Ok(cx.arrays_of(&body.outputs, cx.step(step, &cx.all_values(args)?))))
 }
 
-/// `body(args)`, which reads nothing else. `rule(args, results, tangents)` gives the tangents of its
-/// float results, where an argument that does not vary has none.
+/// `body(args)`, which reads nothing else. Its derivative is [`Recipe::tangents`].
 pub fn with_tangents(
     name: &'static str,
     args: &[Array],
     body: impl FnOnce(&[Array]) -> Arrays,
-    rule: impl Fn(&[Array], &[Array], &[Option<Array>]) -> Arrays + Send + Sync + 'static,
+    recipe: Arc<dyn Recipe>,
 ) -> Arrays {
-    record_step(name, args, body, Rule::Tangents(Box::new(rule)))
+    record_step(name, args, body, (None, recipe))
 }
 
 /// `body(fixed, linear)`, which reads nothing else and is linear in the floats `linear`. Their
-/// cotangents are `transpose(fixed, cotangents)`. In `fixed` it is differentiated as it is written.
+/// cotangents are [`Recipe::transpose`]. In `fixed` it is differentiated as it is written.
 pub fn with_transpose(
     name: &'static str,
     [fixed, linear]: [&[Array]; 2],
     body: impl FnOnce(&[Array], &[Array]) -> Arrays,
-    transpose: impl Fn(&[Array], &[Array]) -> Arrays + Send + Sync + 'static,
+    recipe: Arc<dyn Recipe>,
 ) -> Arrays {
     let (args, count) = ([fixed, linear].concat(), fixed.len());
     let body = |args: &[Array]| body(&args[..count], &args[count..]);
-    record_step(name, &args, body, Rule::Transpose(count, Box::new(transpose)))
+    record_step(name, &args, body, (Some(count), recipe))
 }
 
 impl Ruled {
@@ -90,12 +110,7 @@ impl Ruled {
         Ok(traces().entry(varied.to_vec()).or_insert(traced.function).clone())
     }
 
-    fn tangent(
-        &self,
-        rule: &Tangents,
-        body: &Arc<Function>,
-        varied: &[bool],
-    ) -> Result<Derivative> {
+    fn tangent(&self, body: &Arc<Function>, varied: &[bool]) -> Result<Derivative> {
         let floats = self.inputs.iter().filter(|spec| spec.dtype.is_float());
         let further: Vec<Spec> = self.outputs.iter().chain(floats).cloned().collect();
         let traced = self.traced(varied, &further, |args, rest| {
@@ -104,7 +119,11 @@ impl Ruled {
             let tangent = |(arg, &varies): (&Array, &bool)| {
                 arg.dtype.is_float().then(|| given.next()).flatten().filter(|_| varies)
             };
-            rule(args, results, &args.iter().zip(varied).map(tangent).collect::<Vec<_>>())
+            self.recipe.clone().tangents(
+                args,
+                results,
+                &args.iter().zip(varied).map(tangent).collect::<Vec<_>>(),
+            )
         })?;
         let (b, this) = (Builder::new(), self.this.upgrade().expect("the step is in use"));
         let mut args = b.params(body.params());
@@ -116,7 +135,11 @@ impl Ruled {
 
 impl External for Ruled {
     fn describe(&self) -> String {
-        self.name.into()
+        self.name.clone()
+    }
+
+    fn save(&self) -> Result<u32> {
+        archive::put(RULED.name, self, || Ok(self))
     }
 
     fn derivative(&self, bodies: &[Arc<Function>], chosen: &[bool]) -> Result<Derivative> {
@@ -125,19 +148,21 @@ impl External for Ruled {
             rest.split_off(..spec.value_count()).is_some_and(|own| own.contains(&true))
         };
         let varied: Vec<bool> = self.inputs.iter().map(varies).collect();
-        let (fixed, rule) = match &self.rule {
-            Rule::Tangents(rule) => return self.tangent(rule, &bodies[0], &varied),
-            Rule::Transpose(fixed, _) if varied[..*fixed].contains(&true) => {
-                return Ok(Derivative::Body);
-            }
-            Rule::Transpose(fixed, rule) => (*fixed, rule),
-        };
+        let Some(fixed) = self.fixed else { return self.tangent(&bodies[0], &varied) };
+        if varied[..fixed].contains(&true) {
+            return Ok(Derivative::Body);
+        }
         let transpose = self.traced(&[], &self.outputs, |args, cotangents| {
             let is_present = |cotangent: &Array| present(&cotangent.reshape(&[-1])?, 0);
             let any =
                 concatenate(&cotangents.iter().map(is_present).collect::<Result<Vec<_>>>()?, 0)?;
             let any = any.reduce(Ufunc::LogicalOr, &[0], false)?;
-            rule(&args[..fixed], cotangents)?.iter().map(|found| only_where(&any, found)).collect()
+            self.recipe
+                .clone()
+                .transpose(&args[..fixed], cotangents)?
+                .iter()
+                .map(|found| only_where(&any, found))
+                .collect()
         })?;
         let start = self.inputs[..fixed].iter().map(Spec::value_count).sum();
         Ok(Derivative::Transpose(start..chosen.len(), transpose))

@@ -2,19 +2,47 @@
 
 use std::sync::Arc;
 
+use arbelos_ir::archive::{carry, ensure, shared};
 use arbelos_ir::{Buffer, Builder, Element, Function, Id, Result, Step, StepKind, Value, fail};
+use serde::{Deserialize, Serialize};
 
+use crate::array::types;
 use crate::recorder::{Context, MAX_DEPTH, Open, Trace, record};
 use crate::storage::check_len;
 use crate::{Array, Dtype, Spec};
 
 /// A function of arrays, as IR. Its parameters are those of its inputs and then its captures.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Traced {
+    #[serde(with = "shared")]
     pub(crate) function: Arc<Function>,
     pub(crate) inputs: Vec<Spec>,
     pub(crate) outputs: Vec<Spec>,
+    #[serde(skip)]
     captures: Vec<(Arc<Trace>, Id)>,
+}
+
+impl Serialize for Traced {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+        carry(self.check_closed(), serde::ser::Error::custom)?;
+        Traced::serialize(self, out)
+    }
+}
+
+impl<'d> Deserialize<'d> for Traced {
+    fn deserialize<D: serde::Deserializer<'d>>(input: D) -> std::result::Result<Traced, D::Error> {
+        let traced = Traced::deserialize(input)?;
+        let fits = has_signature(&traced.function, &traced.inputs, &traced.outputs);
+        carry(
+            ensure(fits, "a function does not fit its shapes").map(|()| traced),
+            serde::de::Error::custom,
+        )
+    }
+}
+
+fn has_signature(f: &Function, inputs: &[Spec], outputs: &[Spec]) -> bool {
+    types(inputs).eq(f.params().iter().copied()) && types(outputs).eq(f.result_types())
 }
 
 /// Records what `body` does to arrays of the given shapes and types.
@@ -114,6 +142,13 @@ impl Traced {
     /// Whether it reads nothing from the traces around it, and so is good after they end.
     pub fn is_closed(&self) -> bool {
         self.captures.is_empty()
+    }
+
+    fn check_closed(&self) -> Result<()> {
+        if !self.is_closed() {
+            fail!(File, "a function that reads a traced value of another cannot be saved");
+        }
+        Ok(())
     }
 
     /// The captured values, in the current trace.

@@ -38,6 +38,10 @@ pub enum ErrorKind {
     Codegen,
     /// IR that does not parse or verify.
     InvalidIr,
+    /// A file that is not one of ours, or is damaged, or something that cannot be saved.
+    File,
+    /// The system could not read or write a file; see [`std::error::Error::source`].
+    Io,
     /// An error from the caller's own code; see [`std::error::Error::source`].
     Foreign,
     /// The run was told to stop, as by Ctrl-C. No solver recovers from this.

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Buffer, Element, Fault, Op, Step, StepKind, Type};
 
 /// The position of a node in its function.
@@ -16,7 +18,7 @@ impl Id {
 }
 
 /// How a write combines with the element that is there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Write {
     /// Replaces it.
     Set,

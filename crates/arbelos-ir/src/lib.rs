@@ -20,6 +20,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+pub mod archive;
 mod builder;
 mod elementary;
 mod error;

@@ -100,8 +100,13 @@ pub enum Derivative {
 /// Without a [`signature`](Self::signature) the step computes its first body, and exists to keep
 /// its own derivative rule until it is expanded.
 pub trait External: std::any::Any + Send + Sync {
-    /// One word for the kind, then its options: all that is needed to make the step again.
+    /// One word for the kind, then its options.
     fn describe(&self) -> String;
+
+    /// Stores this in the file that is being written, and returns the number of its entry.
+    fn save(&self) -> Result<u32> {
+        fail!(File, "`{}` cannot be saved", self.describe())
+    }
 
     /// The operand and result types of a step that [`run`](Self::run) computes.
     fn signature(&self) -> Option<(Vec<Type>, Vec<Type>)> {

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// A scalar type. A scalar is held in the low bits of a `u64`, with the other bits clear.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Element {
     /// IEEE binary64.
     F64,
@@ -75,7 +77,7 @@ impl fmt::Display for Element {
 }
 
 /// How many elements a value has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Extent {
     /// Not an array.
     Scalar,
@@ -86,7 +88,7 @@ pub enum Extent {
 }
 
 /// A scalar, or a flat array of scalars. Shapes belong to the array layer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Type {
     /// The type of the scalar or of each element.
     pub element: Element,

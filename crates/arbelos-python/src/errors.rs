@@ -43,6 +43,11 @@ impl From<Error> for Raised {
             if let Some(own) = error.source().and_then(|source| source.downcast_ref::<PyErr>()) {
                 return own.clone_ref(py);
             }
+            if let Some(cause) =
+                error.source().and_then(|source| source.downcast_ref::<std::io::Error>())
+            {
+                return std::io::Error::new(cause.kind(), error.to_string()).into();
+            }
             let made = python!(py, "arbelos._refusals", "native_error")
                 .and_then(|make| make.call1((format!("{:?}", error.kind()), error.to_string())));
             let made = made.map_or_else(|failure| failure, PyErr::from_value);

@@ -16,6 +16,7 @@ mod nlp;
 mod operand;
 mod primitives;
 mod program;
+mod saving;
 mod signals;
 mod source;
 mod traced;
@@ -63,7 +64,9 @@ mod _core {
         sum_of_products, symbol, ufunc_names, windows, with_weak,
     };
     #[pymodule_export]
-    use crate::program::{Program, backends};
+    use crate::program::{Program, backends, threads};
+    #[pymodule_export]
+    use crate::saving::{decode, encode, read_file, write_file};
     #[pymodule_export]
     use crate::source::{export, regroup};
     #[pymodule_export]
@@ -74,7 +77,7 @@ mod _core {
         vmap, while_loop,
     };
     #[pymodule_export]
-    use crate::tree::{TreeDef, flatten, register_fields, register_node};
+    use crate::tree::{TreeDef, flatten, register_fields, register_node, registered};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

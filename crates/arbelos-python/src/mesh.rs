@@ -2,37 +2,20 @@
 
 use arbelos_array::{Dtype, Spec};
 use arbelos_cpu::Backend;
-use arbelos_ir::{Buffer, Element, ErrorKind};
+use arbelos_ir::{Buffer, Element};
 use arbelos_mesh::{self as mesh, Shaped, SolveOptions};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::Object;
-use crate::errors::{Outcome, raise};
-use crate::ndarray::{Concrete, from_buffer, vector};
+use crate::errors::Outcome;
+use crate::ndarray::{Copied, from_buffer, vector};
 use crate::operand::{Operand, arrays};
 use crate::signals::watching;
 use crate::traced::TracedArray;
 
-/// A copy of a NumPy array.
-struct Data(Spec, Buffer<'static>);
-
-impl<'py> FromPyObject<'_, 'py> for Data {
-    type Error = PyErr;
-
-    fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Data> {
-        let copy = || -> Outcome<Data> {
-            let Some(numbers) = Concrete::plain(&value)? else {
-                return raise(ErrorKind::Type, "expected an array of numbers");
-            };
-            Ok(Data(Spec::new(numbers.shape(), numbers.dtype), numbers.buffer().into_owned()?))
-        };
-        Ok(copy()?)
-    }
-}
-
-impl Data {
+impl Copied {
     fn integers(&self) -> &[i64] {
         bytemuck::try_cast_slice(self.1.bytes()).unwrap_or_default()
     }
@@ -56,7 +39,7 @@ impl Scene {
         Ok(Primitive(self.0.primitive(name, count, is_dynamic)?))
     }
 
-    fn attribute(&self, name: &str, data: Data) -> Outcome<TracedArray> {
+    fn attribute(&self, name: &str, data: Copied) -> Outcome<TracedArray> {
         Ok(TracedArray::value(self.0.attribute(name, &data.0, data.1)?))
     }
 
@@ -76,7 +59,7 @@ impl Scene {
     }
 
     /// Each mask holds booleans.
-    fn minimizer(&self, targets: Vec<Operand>, fixed: Vec<Option<Data>>) -> Outcome<Minimizer> {
+    fn minimizer(&self, targets: Vec<Operand>, fixed: Vec<Option<Copied>>) -> Outcome<Minimizer> {
         let fixed =
             fixed.iter().map(|mask| Some(mask.as_ref()?.shaped(|bits| bits != 0))).collect();
         Ok(Minimizer(mesh::Minimizer::new(&self.0, &arrays(targets), fixed)?))
@@ -97,17 +80,17 @@ impl Primitive {
         self.0.count()
     }
 
-    fn attribute(&self, name: &str, data: Data) -> Outcome<TracedArray> {
+    fn attribute(&self, name: &str, data: Copied) -> Outcome<TracedArray> {
         Ok(TracedArray::value(self.0.attribute(name, &data.0, data.1)?))
     }
 
     fn connect(
         &self,
         target: &Primitive,
-        indices: Data,
-        offsets: Option<Data>,
+        indices: Copied,
+        offsets: Option<Copied>,
     ) -> Outcome<Connection> {
-        let offsets = offsets.as_ref().map(Data::integers);
+        let offsets = offsets.as_ref().map(Copied::integers);
         Ok(Connection(self.0.connect(&target.0, &indices.0.shape, indices.integers(), offsets)?))
     }
 }
@@ -117,8 +100,8 @@ pub(crate) struct Connection(mesh::Connection);
 
 #[pymethods]
 impl Connection {
-    fn update(&self, indices: Data, offsets: Option<Data>) -> Outcome<()> {
-        let offsets = offsets.as_ref().map(Data::integers);
+    fn update(&self, indices: Copied, offsets: Option<Copied>) -> Outcome<()> {
+        let offsets = offsets.as_ref().map(Copied::integers);
         Ok(self.0.update(&indices.0.shape, indices.integers(), offsets)?)
     }
 
@@ -159,7 +142,7 @@ impl Attribute {
         from_buffer(py, &spec, values)
     }
 
-    fn assign(&self, data: Data) -> Outcome<()> {
+    fn assign(&self, data: Copied) -> Outcome<()> {
         Ok(self.0.assign(&data.0.shape, data.1)?)
     }
 
@@ -231,7 +214,7 @@ impl Minimizer {
         py: Python<'py>,
         rtol: f64,
         max_iterations: Option<usize>,
-        rhs: Option<Vec<Data>>,
+        rhs: Option<Vec<Copied>>,
         method: &str,
     ) -> Outcome<Vec<Object<'py>>> {
         let mut options = SolveOptions::default();

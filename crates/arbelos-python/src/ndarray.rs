@@ -267,3 +267,20 @@ impl<'py> FromPyObject<'_, 'py> for Vector {
 pub(crate) fn vector(py: Python<'_>, numbers: Vec<f64>) -> Object<'_> {
     PyArray1::from_vec(py, numbers).into_any()
 }
+
+/// A copy of a NumPy array.
+pub(crate) struct Copied(pub Spec, pub Buffer<'static>);
+
+impl<'py> FromPyObject<'_, 'py> for Copied {
+    type Error = PyErr;
+
+    fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Copied> {
+        let copy = || -> Outcome<Copied> {
+            let Some(numbers) = Concrete::plain(&value)? else {
+                return raise(ErrorKind::Type, "expected an array of numbers");
+            };
+            Ok(Copied(Spec::new(numbers.shape(), numbers.dtype), numbers.buffer().into_owned()?))
+        };
+        Ok(copy()?)
+    }
+}

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arbelos_array::{Array, Spec};
-use arbelos_ir::{Buffer, ErrorKind, Poll, Result};
+use arbelos_ir::archive::Entry;
+use arbelos_ir::{Buffer, ErrorKind, Poll, Result, fail};
 use arbelos_solve::nlp::{
     self, Ipopt, Iterate, Monitor, OptionValue, Quadratic, Quantity, Request, Solution, Status,
     TracedRequest,
@@ -32,6 +33,16 @@ pub(crate) struct Solver(Arc<dyn nlp::Solver>);
 
 /// A Python function of a problem, its parameters, and the start and the four bounds.
 struct Foreign(String, Py<PyAny>);
+
+impl Entry for Foreign {
+    fn save(&self) -> Result<u32> {
+        fail!(
+            File,
+            "SciPy's method {} cannot be saved, since it is a Python callback.\nUse the method \"ipopt\".",
+            self.0
+        )
+    }
+}
 
 impl nlp::Solver for Foreign {
     fn describe(&self) -> String {
@@ -131,8 +142,8 @@ pub(crate) fn evaluated(captured: &[Array]) -> Outcome<Vec<Buffer<'static>>> {
 
 #[pyclass(frozen, module = "arbelos._core")]
 pub(crate) struct Problem {
-    inner: Arc<nlp::Problem>,
-    captured: Vec<Array>,
+    pub inner: Arc<nlp::Problem>,
+    pub captured: Vec<Array>,
 }
 
 #[pymethods]

@@ -5,13 +5,13 @@ use std::sync::OnceLock;
 
 use arbelos_array::{Array, Spec, Traced, trace};
 use arbelos_cpu::{Backend, Executable, InstructionSet, Values};
-use arbelos_ir::Result;
+use arbelos_ir::{ErrorKind, Result};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::Object;
-use crate::errors::{Outcome, carry};
-use crate::ndarray::{Form, from_buffer, from_scalars};
+use crate::errors::{Outcome, carry, raise};
+use crate::ndarray::{Form, descriptor, from_buffer, from_scalars};
 use crate::operand::Leaf;
 use crate::signals::watching;
 use crate::traced::TracedArray;
@@ -22,6 +22,14 @@ const MIN_DETACHED_WORK: f64 = 1e5;
 
 thread_local! {
     static SCALARS: Cell<Vec<u64>> = const { Cell::new(Vec::new()) };
+}
+
+type Description<'py> = (Vec<usize>, Bound<'py, numpy::PyArrayDescr>, bool);
+
+/// The most threads that one map runs on.
+#[pyfunction]
+pub(crate) fn threads() -> Outcome<usize> {
+    Ok(Backend::from_environment()?.threads())
 }
 
 /// The names of the back ends that this processor can run.
@@ -67,7 +75,44 @@ impl Program {
             })
         })?;
         let (results, mutable) = returned.expect("the body has run");
-        Ok(Program { traced, results, mutable, executable: OnceLock::new() })
+        Ok(Program::of(traced, results, mutable))
+    }
+
+    /// The shape and the type of each argument and of each result, and whether it is a Python number.
+    fn specs<'py>(&self, py: Python<'py>) -> [Vec<Description<'py>>; 2] {
+        let describe = |spec: &Spec| (spec.shape.to_vec(), descriptor(py, spec.dtype), spec.weak);
+        [self.traced.inputs(), self.traced.outputs()].map(|all| all.iter().map(describe).collect())
+    }
+
+    /// The structure of its results, and whether each is an array and not a scalar.
+    fn results(&self, py: Python) -> (Py<TreeDef>, Vec<bool>) {
+        (self.results.clone_ref(py), self.mutable.clone())
+    }
+
+    /// The same code, whose results are given otherwise.
+    fn with_results(&self, results: Py<TreeDef>, mutable: Vec<bool>) -> Outcome<Program> {
+        if [results.get().num_leaves, mutable.len()] != [self.traced.outputs().len(); 2] {
+            return raise(ErrorKind::File, "the results do not fit their structure");
+        }
+        Ok(Program::of(self.traced.clone(), results, mutable))
+    }
+
+    /// Has it run on the calling thread alone, unless it has run already.
+    fn keep_to_one_thread(&self, py: Python) -> Outcome<()> {
+        Ok(self.compile(py, Backend::from_environment()?.with_at_most(1)).map(drop)?)
+    }
+
+    /// Runs it on leaves, or records a call.
+    fn __call__<'py>(&self, py: Python<'py>, leaves: Vec<Object<'py>>) -> Outcome<Object<'py>> {
+        let leaves: Vec<Leaf> = leaves.iter().map(Leaf::of).collect::<Outcome<_>>()?;
+        let found = leaves.iter().map(Leaf::describe).map(|(shape, dtype, _)| (shape, dtype));
+        if !found.eq(self.traced.inputs().iter().map(|spec| (&spec.shape[..], spec.dtype))) {
+            return raise(
+                ErrorKind::Signature,
+                "the arguments are not like those that were traced",
+            );
+        }
+        self.call(py, &leaves)
     }
 
     /// Whether it reads no traced value but its arguments.
@@ -88,6 +133,15 @@ impl Program {
 }
 
 impl Program {
+    pub fn of(traced: Traced, results: Py<TreeDef>, mutable: Vec<bool>) -> Program {
+        Program { traced, results, mutable, executable: OnceLock::new() }
+    }
+
+    fn compile(&self, py: Python, backend: Backend) -> Result<&Executable> {
+        let made = py.detach(|| Executable::new(self.traced.function(), backend))?;
+        Ok(self.executable.get_or_init(|| made))
+    }
+
     /// Runs the program, or records a call of it. The leaves are like those it was traced for.
     #[inline]
     pub fn call<'py>(&self, py: Python<'py>, leaves: &[Leaf<'py>]) -> Outcome<Object<'py>> {
@@ -125,11 +179,7 @@ impl Program {
     fn run(&self, py: Python, values: &mut Values) -> Result<()> {
         let executable = match self.executable.get() {
             Some(executable) => executable,
-            None => {
-                let backend = Backend::from_environment()?;
-                let made = py.detach(|| Executable::new(self.traced.function(), backend))?;
-                self.executable.get_or_init(|| made)
-            }
+            None => self.compile(py, Backend::from_environment()?)?,
         };
         let mut run = || watching(|poll| executable.run(values, poll));
         if executable.work() < MIN_DETACHED_WORK { run() } else { py.detach(run) }

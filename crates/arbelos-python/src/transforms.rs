@@ -111,6 +111,7 @@ pub(crate) fn custom_jvp(args: Vec<Operand>, function: &Object, rule: &Object) -
 
 #[pyfunction]
 pub(crate) fn callback(
+    name: &str,
     args: Vec<Operand>,
     outputs: Vec<(Vec<usize>, DtypeLike)>,
     function: Py<PyAny>,
@@ -131,5 +132,5 @@ pub(crate) fn callback(
     };
     let call =
         Box::new(move |buffers: Vec<Buffer>| Python::attach(|py| carry(|| call(py, buffers))));
-    Ok(values(arbelos_array::callback(&args, &outputs, call)?))
+    Ok(values(arbelos_array::callback(name, &args, &outputs, call)?))
 }

@@ -52,11 +52,12 @@ pub(crate) fn register_fields(
     class: Bound<PyType>,
     data: Vec<String>,
     statics: Vec<String>,
+    has_post_init: bool,
 ) -> Outcome<()> {
     let intern = |names: Vec<String>| {
         names.iter().map(|name| PyString::intern(class.py(), name).unbind()).collect()
     };
-    let has_post_init = class.hasattr("__post_init__")?;
+
     let method = Method::Fields { data: intern(data), statics: intern(statics), has_post_init };
     register(class, method)
 }
@@ -68,6 +69,19 @@ pub(crate) fn register_node(
     from_iter: Py<PyAny>,
 ) -> Outcome<()> {
     register(class, Method::Functions { to_iter, from_iter })
+}
+
+/// Each registered class, with the names of its data and its static fields if it is a struct.
+#[pyfunction]
+pub(crate) fn registered(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
+    let all = PyDict::new(py);
+    for (class, registration) in registry(py) {
+        match &registration.cast::<Registration>()?.get().method {
+            Method::Fields { data, statics, .. } => all.set_item(class, (data, statics))?,
+            Method::Functions { .. } => all.set_item(class, py.None())?,
+        }
+    }
+    Ok(all)
 }
 
 /// A container without its children.
@@ -82,6 +96,10 @@ pub(crate) enum Node {
     /// With the static part, if any, and whether `__post_init__` has attributes to restore.
     Registered(Py<Registration>, Option<Py<PyAny>>, bool),
 }
+
+/// A node's class unless it is a leaf, its number of children, its keys or its static part, and
+/// whether `__post_init__` has attributes to restore.
+type Description<'py> = (Option<Object<'py>>, usize, Option<Object<'py>>, bool);
 
 pub(crate) type Children<'py> = SmallVec<[Object<'py>; 8]>;
 
@@ -167,6 +185,38 @@ impl Node {
             }
         };
         Ok(Node::Registered(registration.unbind(), fixed, restores))
+    }
+
+    /// The container of a class, given the keys of a dict or the static part of what is registered.
+    fn of(class: Object, arity: usize, detail: Option<Object>, restores: bool) -> Outcome<Node> {
+        let py = class.py();
+        let detail = detail.unwrap_or_else(|| py.None().into_bound(py));
+        Ok(if let Some(registration) = registry(py).get_item(&class)? {
+            let registration = registration.cast_into::<Registration>().map_err(PyErr::from)?;
+            let (has_fixed, restores) = match &registration.get().method {
+                Method::Fields { statics, has_post_init, .. } => {
+                    (!statics.is_empty(), restores && *has_post_init)
+                }
+                Method::Functions { .. } => (true, false),
+            };
+            Node::Registered(registration.unbind(), has_fixed.then(|| detail.unbind()), restores)
+        } else if class.is(py.get_type::<PyDict>()) {
+            let own = detail.cast_into::<PyTuple>().map_err(PyErr::from)?;
+            if own.len() != arity {
+                return raise(ErrorKind::Value, "a dict needs a key for each value");
+            }
+            let sorted = own.to_list();
+            sorted.sort()?;
+            Node::Dict(sorted.to_tuple().unbind(), own.unbind())
+        } else if class.is(py.get_type::<PyTuple>()) {
+            Node::Tuple
+        } else if class.is(py.get_type::<PyList>()) {
+            Node::List
+        } else if class.is(py.None().bind(py).get_type()) {
+            Node::None
+        } else {
+            Node::NamedTuple(class.unbind())
+        })
     }
 
     /// Adds this node to a key. With `ordered`, dicts that list their keys differently differ.
@@ -269,7 +319,7 @@ pub(crate) struct TreeDef {
     nodes: Vec<(Node, usize)>,
     /// The number of leaves.
     #[pyo3(get)]
-    num_leaves: usize,
+    pub num_leaves: usize,
 }
 
 /// The leaves of a tree, and its structure.
@@ -369,6 +419,56 @@ impl TreeDef {
         }
         parts.reverse();
         Ok(parts)
+    }
+
+    /// Each node, after its children.
+    fn _nodes<'py>(&self, py: Python<'py>) -> Vec<Description<'py>> {
+        let describe = |(node, arity): &(Node, usize)| {
+            let (class, detail) = match node {
+                Node::Leaf => return (None, 0, None, false),
+                Node::None => (py.None().bind(py).get_type().into_any(), None),
+                Node::Tuple => (py.get_type::<PyTuple>().into_any(), None),
+                Node::List => (py.get_type::<PyList>().into_any(), None),
+                Node::NamedTuple(class) => (class.bind(py).clone(), None),
+                Node::Dict(_, own) => {
+                    (py.get_type::<PyDict>().into_any(), Some(own.bind(py).as_any()))
+                }
+                Node::Registered(registration, fixed, _) => (
+                    registration.get().class.bind(py).clone().into_any(),
+                    fixed.as_ref().map(|fixed| fixed.bind(py)),
+                ),
+            };
+            (Some(class), *arity, detail.cloned(), matches!(node, Node::Registered(_, _, true)))
+        };
+        self.nodes.iter().map(describe).collect()
+    }
+
+    /// The reverse of `_nodes`.
+    #[staticmethod]
+    fn _of(described: Vec<Description>) -> Outcome<TreeDef> {
+        let (mut nodes, mut open) = (Vec::new(), Some(0usize));
+        for (class, arity, detail, restores) in described {
+            open = open.and_then(|open| open.checked_sub(arity)).map(|open| open + 1);
+            nodes.push((
+                class.map_or(Ok(Node::Leaf), |class| Node::of(class, arity, detail, restores))?,
+                arity,
+            ));
+        }
+        if open != Some(1)
+            || nodes.iter().any(|(node, arity)| matches!(node, Node::Leaf) && *arity > 0)
+        {
+            return raise(ErrorKind::Value, "the nodes are not those of one tree");
+        }
+        Ok(TreeDef {
+            num_leaves: nodes.iter().filter(|each| matches!(each.0, Node::Leaf)).count(),
+            nodes,
+        })
+    }
+
+    fn __reduce__<'py>(
+        this: &Bound<'py, Self>,
+    ) -> PyResult<(Object<'py>, (Vec<Description<'py>>,))> {
+        Ok((this.getattr("_of")?, (this.get()._nodes(this.py()),)))
     }
 
     fn __eq__(&self, other: &Self, py: Python) -> Outcome<bool> {

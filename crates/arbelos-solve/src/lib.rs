@@ -29,3 +29,19 @@ mod program;
 mod root;
 
 pub use root::{Newton, root};
+
+/// The kinds of entry that solvers have in a file.
+pub const KINDS: &[arbelos_ir::archive::Kind] = &[
+    root::Root::KIND,
+    linear::Systems::KIND,
+    least_squares::LeastSquares::KIND,
+    least_squares::Fitting::KIND,
+    nlp::Problem::KIND,
+    nlp::Minimisation::KIND,
+    nlp::Ipopt::KIND,
+    nlp::Quadratic::KIND,
+    ode::System::KIND,
+    ode::Flow::KIND,
+    ode::Linear::KIND,
+    ode::Adjoint::KIND,
+];

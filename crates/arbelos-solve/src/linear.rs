@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use arbelos_array::{
-    Array, Pattern, Sparse, Ufunc, jacobian, linalg, solver, sparse_jacobian, with_tangents,
-    with_transpose,
+    Array, Pattern, Recipe, Sparse, Ufunc, jacobian, linalg, solver, sparse_jacobian,
+    with_tangents, with_transpose,
 };
-use arbelos_ir::{Result, fail};
+use arbelos_ir::{Buffer, Poll, Result, entry, fail};
+use serde::{Deserialize, Serialize};
 
 use crate::algebra::{formula, zeros};
 use crate::factors::{General, Symmetric, largest, multiply};
@@ -16,7 +17,7 @@ use crate::program::{buffer, lock, numbers};
 const MAX_SMALL: usize = 16;
 
 /// What is known of a matrix, and so what it means if it is singular.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     /// It may be singular, and then the solution is not finite.
     Trial,
@@ -33,9 +34,11 @@ enum Factors {
 }
 
 /// The systems of one pattern. Many right-hand sides in a row cost one factorisation.
-struct Systems {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Systems {
     pattern: Arc<Pattern>,
     kind: Kind,
+    #[serde(skip)]
     idle: Mutex<Vec<(Vec<f64>, Factors)>>,
 }
 
@@ -44,7 +47,7 @@ impl Systems {
         Arc::new(Systems { pattern, kind, idle: Mutex::default() })
     }
 
-    fn run(&self, values: Vec<f64>, rhs: Vec<f64>) -> Result<Vec<f64>> {
+    fn solve(&self, values: Vec<f64>, rhs: Vec<f64>) -> Result<Vec<f64>> {
         let idle = lock(&self.idle).pop();
         let is_current = idle.as_ref().is_some_and(|(factored, _)| *factored == values);
         let mut factors = match (idle, self.kind) {
@@ -102,33 +105,44 @@ impl Systems {
     }
 
     fn record(self: &Arc<Self>, values: &Array, rhs: &Array) -> Result<Array> {
-        let [native, rule, transposed] = [self; 3].map(Arc::clone);
         let description = format!("sparse_solve {:?}", self.kind);
-        let run = |args: &[Array]| {
-            solver(description, args, &[args[1].spec()], move |args, _| {
-                Ok(vec![buffer(native.run(numbers(&args[0]), numbers(&args[1]))?)])
-            })
-        };
-        let tangent = move |args: &[Array], x: &[Array], tangents: &[Option<Array>]| {
-            let mut rhs = tangents[1].clone().map_or_else(|| zeros(x[0].shape()), Ok)?;
-            if let Some(values) = tangents[0].clone() {
-                let moved = Sparse { pattern: rule.pattern.clone(), values }.multiply(&x[0])?;
-                rhs = formula([&rhs, &moved], |[rhs, moved]| rhs - moved)?;
-            }
-            Ok(vec![rule.record(&args[0], &rhs)?])
-        };
-        let transpose = move |values: &[Array], cotangent: &[Array]| {
-            let matrix = Sparse { pattern: transposed.pattern.clone(), values: values[0].clone() };
-            Ok(vec![match transposed.kind {
-                Kind::Optimality => transposed.record(&values[0], &cotangent[0])?,
-                kind => solve(&matrix.transposed()?, kind, &cotangent[0])?,
-            }])
-        };
+        let run = |args: &[Array]| solver(description, args, &[args[1].spec()], self.clone());
         let body = |values: &[Array], rhs: &[Array]| {
-            with_tangents("sparse_solve", &[values, rhs].concat(), run, tangent)
+            with_tangents("sparse_solve", &[values, rhs].concat(), run, self.clone())
         };
         let args = [values, rhs].map(std::slice::from_ref);
-        Ok(with_transpose("linear_solve", args, body, transpose)?.swap_remove(0))
+        Ok(with_transpose("linear_solve", args, body, self.clone())?.swap_remove(0))
+    }
+}
+
+entry!("sparse_solve", Systems as dyn Recipe, |own| own.pattern.shape()[0]
+    == own.pattern.shape()[1]);
+
+impl Recipe for Systems {
+    fn run(&self, args: Vec<Buffer>, _: Poll) -> Result<Vec<Buffer<'static>>> {
+        Ok(vec![buffer(self.solve(numbers(&args[0]), numbers(&args[1]))?)])
+    }
+
+    fn tangents(
+        self: Arc<Self>,
+        args: &[Array],
+        x: &[Array],
+        tangents: &[Option<Array>],
+    ) -> Result<Vec<Array>> {
+        let mut rhs = tangents[1].clone().map_or_else(|| zeros(x[0].shape()), Ok)?;
+        if let Some(values) = tangents[0].clone() {
+            let moved = Sparse { pattern: self.pattern.clone(), values }.multiply(&x[0])?;
+            rhs = formula([&rhs, &moved], |[rhs, moved]| rhs - moved)?;
+        }
+        Ok(vec![self.record(&args[0], &rhs)?])
+    }
+
+    fn transpose(self: Arc<Self>, values: &[Array], cotangent: &[Array]) -> Result<Vec<Array>> {
+        let matrix = Sparse { pattern: self.pattern.clone(), values: values[0].clone() };
+        Ok(vec![match self.kind {
+            Kind::Optimality => self.record(&values[0], &cotangent[0])?,
+            kind => solve(&matrix.transposed()?, kind, &cotangent[0])?,
+        }])
     }
 }
 

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use arbelos_array::{Array, MAX_UNROLLED, Spec, trace};
 use arbelos_cpu::{Backend, Plan, Workspace};
-use arbelos_ir::{Buffer, Element, Function, Poll, Result};
+use arbelos_ir::archive::shared;
+use arbelos_ir::{Buffer, Element, Function, Poll, Result, Type};
+use serde::{Deserialize, Serialize};
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -21,10 +23,14 @@ pub(crate) fn buffer(numbers: Vec<f64>) -> Buffer<'static> {
 
 /// A function from `f64` arrays that change with each call, and parameters that stay for a whole
 /// solve, to `f64` arrays.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Program {
+    #[serde(with = "shared")]
     function: Arc<Function>,
     variables: usize,
+    #[serde(skip)]
     plan: OnceLock<Arc<Plan>>,
+    #[serde(skip)]
     idle: Mutex<Vec<Workspace>>,
 }
 
@@ -39,6 +45,15 @@ impl Program {
             trace(&[variables, params].concat(), |all| body(&all[..count], &all[count..]))?;
         let (plan, idle) = Default::default();
         Ok(Program { function: traced.on_buffers(count), variables: count, plan, idle })
+    }
+
+    /// Whether it takes variables of these lengths, and has one result of that.
+    pub fn has_lengths(&self, variables: &[usize], result: usize) -> bool {
+        let array = |&len: &usize| Type::array(Element::F64, len);
+        let types: Vec<Type> = variables.iter().map(array).collect();
+        self.variables == types.len()
+            && self.function.params().starts_with(&types)
+            && self.function.result_types() == [array(&result)]
     }
 
     /// The program with these parameters, in a workspace that an earlier solve left if there is one.

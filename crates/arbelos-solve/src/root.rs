@@ -1,7 +1,10 @@
 //! Roots by Newton's method, as a traced loop, differentiated by the implicit function theorem.
 
-use arbelos_array::{Array, Dtype, Traced, Ufunc, close, trace, while_loop, with_tangents};
-use arbelos_ir::{Fault, Result, fail};
+use std::sync::Arc;
+
+use arbelos_array::{Array, Dtype, Recipe, Traced, Ufunc, close, trace, while_loop, with_tangents};
+use arbelos_ir::{Fault, Result, entry, fail};
+use serde::{Deserialize, Serialize};
 
 use crate::algebra::{
     along, call, dot, flat, formula, largest, number, real, reduce, require, shaped, test, zeros,
@@ -45,19 +48,34 @@ pub fn root(
         return zeros(start.shape());
     }
     let (closed, params) = close(&[&f])?;
-    let f = closed[0].clone();
     let body = |args: &[Array]| Ok(vec![newton.iterate(&closed[0], &args[0], &args[1..])?]);
-    let rule = move |args: &[Array], x: &[Array], tangents: &[Option<Array>]| {
-        let (x, params) = (&x[0], &args[1..]);
-        if tangents[1..].iter().all(Option::is_none) {
-            return Ok(vec![zeros(&[n])?]);
-        }
-        let push =
-            along(params, &tangents[1..], |params| formula([&call(&f, &[x], params)?], |[r]| -r))?;
-        Ok(vec![solve_linearised(x, |x| call(&f, &[&x], params), Kind::Regular, &push)?])
-    };
+    let rule = Arc::new(Root { residual: closed[0].clone() });
     let x = with_tangents("root", &[vec![flat(start)?], params].concat(), body, rule)?;
     shaped(&x[0], start.shape())
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Root {
+    residual: Traced,
+}
+
+entry!("root", Root as dyn Recipe);
+
+impl Recipe for Root {
+    fn tangents(
+        self: Arc<Self>,
+        args: &[Array],
+        x: &[Array],
+        tangents: &[Option<Array>],
+    ) -> Result<Vec<Array>> {
+        let (f, x, params) = (&self.residual, &x[0], &args[1..]);
+        if tangents[1..].iter().all(Option::is_none) {
+            return Ok(vec![zeros(x.shape())?]);
+        }
+        let push =
+            along(params, &tangents[1..], |params| formula([&call(f, &[x], params)?], |[r]| -r))?;
+        Ok(vec![solve_linearised(x, |x| call(f, &[&x], params), Kind::Regular, &push)?])
+    }
 }
 
 /// How far each residual lies beyond its rounding `noise`. Without this, the noise of a large

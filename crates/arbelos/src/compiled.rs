@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::marker::PhantomData;
+use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use arbelos_array::{MAX_UNROLLED, Spec, Traced, optimise, trace};
+use arbelos_array::{MAX_UNROLLED, Saved, Spec, Traced, optimise, trace};
 use arbelos_cpu::{Backend, Executable, Values};
+use arbelos_ir::archive::{Archive, Kind, read_file, write_file};
 use arbelos_ir::{Buffer, Result, fail};
 use arbelos_source::c::{Export, Files, Layout, Member, Options};
 
@@ -72,12 +74,47 @@ pub struct Lowered<const N: usize, R> {
     results: PhantomData<fn() -> R>,
 }
 
+/// The kinds of entry in a file that this build has beyond those of arrays.
+#[cfg(feature = "solvers")]
+const SOLVERS: &[Kind] = arbelos_solve::KINDS;
+#[cfg(not(feature = "solvers"))]
+const SOLVERS: &[Kind] = &[];
+
 impl<const N: usize, R: Tensors> Lowered<N, R> {
+    /// Writes the function to a file, as IR that loads on any processor.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let saved =
+            Saved { subject: self.traced.clone(), interface: String::new(), arrays: Vec::new() };
+        write_file(path.as_ref(), &saved.encode()?)
+    }
+
+    /// A function that was saved from Rust or from Python, where the leaves of its trees are its
+    /// arguments and results.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let traced =
+            Saved::<Traced>::load(&Archive::open(&read_file(path.as_ref())?)?, SOLVERS)?.subject;
+        let (inputs, outputs) = (traced.inputs().len(), traced.outputs().len());
+        let wanted = R::tensors(|_| Tensor::zeros(&[])).members().len();
+        if (inputs, outputs) != (N, wanted) {
+            fail!(
+                Signature,
+                "the saved function has {inputs} arguments and {outputs} results, not {N} and {wanted}"
+            );
+        }
+        let executable = Executable::new(traced.function(), Backend::from_environment()?)?;
+        Ok(Lowered { traced, executable, results: PhantomData })
+    }
+
+    /// Calls it inside another function, which may differentiate it.
+    #[track_caller]
+    pub fn apply(&self, args: [&Tensor; N]) -> R {
+        wrap(Tensor::derive(args, |args| self.traced.call(&args.map(Clone::clone))))
+    }
     /// Runs the function.
     pub fn call(&self, args: [Array; N]) -> Result<R::Arrays> {
         let mut values = Values::default();
         for (arg, expected) in args.into_iter().zip(self.traced.inputs()) {
-            if arg.spec != *expected {
+            if (&arg.spec.shape, arg.spec.dtype) != (&expected.shape, expected.dtype) {
                 fail!(Signature, "the function was lowered for {expected}, not {}", arg.spec);
             }
             values.push(arg.data, MAX_UNROLLED);

@@ -15,14 +15,16 @@
 //! # Ok::<(), arbelos::Error>(())
 //! ```
 
+use std::path::Path;
 use std::sync::Arc;
 
-use arbelos_array::Array as Traced;
+use arbelos_array::{Array as Traced, Saved};
+use arbelos_ir::archive::{Archive, read_file, write_file};
 use arbelos_ir::{Result, fail};
 pub use arbelos_solve::Newton;
 use arbelos_solve::least_squares::LeastSquares;
 pub use arbelos_solve::least_squares::{Fit, Progress, Stop, Tolerances};
-use arbelos_solve::nlp::{self, Monitor, TracedRequest};
+use arbelos_solve::nlp::{self, Monitor, Posed, TracedRequest};
 pub use arbelos_solve::nlp::{
     Ipopt, Iterate, OptionValue, Quadratic, Solution, Statistics, Status, Timing,
 };
@@ -82,6 +84,26 @@ impl<const N: usize> Problem<N> {
         )?;
         check_closed(&captured)?;
         Ok(Problem { inner, start: start.to_vec(), args })
+    }
+
+    /// Writes the problem to a file, with its derivatives, their sparsity and its defaults.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let arrays = [Array::from(&self.start[..])].into_iter().chain(self.args.clone());
+        let arrays = arrays.map(|array| (array.spec, array.data)).collect();
+        let saved = Saved { subject: Posed(self.inner.clone()), interface: String::new(), arrays };
+        write_file(path.as_ref(), &saved.encode()?)
+    }
+
+    /// A problem that was saved from Rust or from Python, where the leaves of `args` are its arguments.
+    pub fn load(path: impl AsRef<Path>) -> Result<Problem<N>> {
+        let Saved { subject: Posed(inner), arrays, .. } =
+            Saved::load(&Archive::open(&read_file(path.as_ref())?)?, arbelos_solve::KINDS)?;
+        let count = inner.params().len();
+        let mut arrays = arrays.into_iter().map(|(spec, data)| Array { spec, data });
+        match (arrays.next(), <[Array; N]>::try_from(Vec::from_iter(arrays.take(count)))) {
+            (Some(start), Ok(args)) => Ok(Problem { inner, start: start.to_vec()?, args }),
+            _ => fail!(Signature, "the saved problem has {count} arguments, not {N}"),
+        }
     }
 
     /// A request with free variables, and constraints that must be zero.

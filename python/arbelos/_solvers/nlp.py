@@ -1,6 +1,7 @@
 """Nonlinear and quadratic programs."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 Bounds = tuple[Tree, Tree] | None
 
 
-class _Model:
+class Model:
     """An objective and constraints, traced for variables like `x0` and for `params`.
 
     Both take the variables, and then stand-ins for `params`.
@@ -112,13 +113,24 @@ class Problem:
     def __init__(self, obj: Func, x0: Tree, args: Any = (), constr: Func | None = None) -> None:
         self._functions = obj, constr
         self._x0, self._args = tree.map(_snapshot, (x0, as_tuple(args)))
-        self._models: dict[tuple[Any, ...], _Model] = {}
+        self._models: dict[tuple[Any, ...], Model] = {}
         leaves, self._structure = _core.flatten(self._args)
         self._fixed = freeze([leaf for leaf in leaves if not is_numbers(leaf)])
         self._params = [leaf for leaf in leaves if is_numbers(leaf)]
         self._model(self._params)
 
-    def _model(self, params: list[Array]) -> _Model:
+    def __reduce__(self) -> Any:
+        from .._saving import decode, encode
+
+        return decode, (encode(self, (), {}),)
+
+    def __copy__(self) -> "Problem":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Problem":
+        return self
+
+    def _model(self, params: list[Array]) -> Model:
         def with_args(func: Func) -> Func:
             def call(x: Tree, *stand_ins: Array) -> Tree:
                 rest = iter(stand_ins)
@@ -130,7 +142,7 @@ class Problem:
         key = tuple(numbers(param).dtype for param in params)
         if key not in self._models:
             obj, constr = self._functions
-            self._models[key] = _Model(
+            self._models[key] = Model(
                 with_args(obj), constr and with_args(constr), self._x0, params
             )
         return self._models[key]
@@ -185,9 +197,9 @@ def _snapshot(leaf: Any) -> Any:
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
-def _closed(obj: Func, constr: Func | None, x0: Tree, *further: Any) -> _Model:
+def _closed(obj: Func, constr: Func | None, x0: Tree, *further: Any) -> Model:
     """A model that closes over its further arguments, which are those of `bound`."""
-    return _Model(bound(obj, 1, *further), constr and bound(constr, 1, *further[:2]), x0, [])
+    return Model(bound(obj, 1, *further), constr and bound(constr, 1, *further[:2]), x0, [])
 
 
 def minimize(
@@ -225,14 +237,16 @@ def nlp_solver(
     It takes `lbx` and `ubx` if `constrain_x` is set, and `lbg` and `ubg` if there is a `constr`.
     A failed solve raises `SolverError`.
     """
-    solver = methods.solver(method, options.pop("options", {}) | options, None)
+    # It is made anew for each trace, since a native solver cannot be pickled.
+    solver = partial(methods.solver, method, options.pop("options", {}) | options, None)
+    solver()
     own = ["x0", *["lbx", "ubx"] * bool(constrain_x), *["lbg", "ubg"] * (constr is not None)]
 
     def solve(given: Args, args: Args, kwargs: Kwargs) -> Tree:
         model = _closed(obj, constr, given[0], args, kwargs, static_argnames)
         bounds = (given[1], given[2]) if constrain_x else None
         vectors = model.vectors(given[0], bounds, constr and (given[-2], given[-1]))
-        x = model.native.record(solver, [], vectors, True)[0]
+        x = model.native.record(solver(), [], vectors, True)[0]
         return model.variables.unravel(x, is_result=True)
 
     return solver_function(solve, obj, 1, own, static_argnames, name, "nlp")
@@ -295,7 +309,7 @@ def qpsol(
         def linear(x: Array) -> Array:
             return values([start])[0] + _core.jvp([start], [x - start], values)[0]
 
-        model = _Model(quadratic, linear, start, [])
+        model = Model(quadratic, linear, start, [])
         lower, upper = shapes[0].bounds((lba, uba), "(lba, uba)")
         end = model.native.record(solver, [], model.vectors(start, None, (lower, upper)), True)
         return QPSolution(layout.unravel(end[0], is_result=True), end[3])

@@ -27,6 +27,7 @@ pub use determinant::{det, slogdet};
 pub use least_squares::{lstsq, pinv};
 pub(crate) use matrix::{only_where, present};
 pub(crate) use multiply::multiply;
+pub(crate) use routine::ROUTINE;
 pub use solve::{inv, solve, solve_unchecked};
 pub use spectral::{eigh, eigvalsh, svd, svdvals};
 pub use triangular::{cholesky, qr};

@@ -3,11 +3,13 @@
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
+use arbelos_ir::archive::{self, Kind, ensure};
 use arbelos_ir::{
     Builder, Derivative, External, Function, Poll, Result, Step, StepKind, Type, Value,
 };
 use arbelos_transform::optimise;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::solve::System;
 use super::{dense, determinant, kernel, least_squares, loops, multiply, spectral, triangular};
@@ -21,7 +23,7 @@ pub(super) const MAX_SMALL: usize = 16;
 const MAX_CACHED: usize = 4096;
 
 /// A step on single matrices, none of them empty.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Routine {
     /// From `a` to its factors, which have U's diagonal, its pivots, and their sign.
     Lu,
@@ -46,7 +48,7 @@ pub(super) enum Routine {
 }
 
 /// What the operands after `a` are. Those after a semicolon serve the rule and are not results.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Rule {
     /// A more accurate value of `a` itself.
     Same,
@@ -81,7 +83,55 @@ impl Rule {
 
 type Cache = FxHashMap<(Routine, Vec<Spec>), (Arc<Instance>, Vec<Arc<Function>>)>;
 
+pub(crate) const ROUTINE: Kind = Kind {
+    name: "linalg",
+    load: |bytes| {
+        let (routine, inputs): (Routine, Vec<Spec>) = archive::record(bytes)?;
+        ensure(routine.takes(&inputs), "a routine does not fit its matrices")?;
+        let instance = Instance::new(routine, inputs);
+        instance
+            .outputs
+            .iter()
+            .try_for_each(|output| crate::storage::check_len(&output.shape).map(drop))?;
+        let step: Arc<dyn External> = Arc::new(instance);
+        Ok(Box::new(step))
+    },
+};
+
 impl Routine {
+    /// Whether arguments from a file have the shapes that running this relies on.
+    fn takes(self, inputs: &[Spec]) -> bool {
+        let matrix = |k: usize| {
+            let spec = inputs.get(k).filter(|spec| spec.size() > 0 && spec.dtype.is_float())?;
+            <[usize; 2]>::try_from(&spec.shape[..]).ok()
+        };
+        let (Some([m, n]), count) = (matrix(0), inputs.len()) else {
+            return matches!(self, Routine::Known(rule) if rule.results().end <= inputs.len());
+        };
+        match self {
+            Routine::Known(rule) => rule.results().end <= count,
+            Routine::Product(flipped) => {
+                count == 2
+                    && inputs[0].dtype == inputs[1].dtype
+                    && matrix(1).is_some_and(|other| {
+                        [n, m][usize::from(flipped[0])] == other[usize::from(flipped[1])]
+                    })
+            }
+            _ if inputs[0].dtype != Dtype::F64 => false,
+            Routine::Solve(_) => {
+                m == n
+                    && matrix(count - 1).is_some_and(|rhs| rhs[0] == n)
+                    && (count == 2
+                        || count == 4 && inputs[1..3] == Routine::Lu.outputs(inputs)[..2])
+            }
+            _ if count != 1 => false,
+            Routine::Qr(kept) => kept == m || kept == m.min(n),
+            Routine::Svd(kept) => m >= n && (kept == m || kept == n),
+            Routine::SingularValues => m >= n,
+            Routine::Lu | Routine::Cholesky | Routine::Eigenvalues | Routine::Eigh => m == n,
+        }
+    }
+
     /// Records this routine and returns its `N` results.
     pub fn apply<const N: usize>(self, args: &[&Array]) -> Result<[Array; N]> {
         let args: Vec<Array> = args.iter().map(|&arg| arg.clone().with_weak(false)).collect();
@@ -92,6 +142,7 @@ impl Routine {
     fn record(self, args: &[Array]) -> Result<Vec<Array>> {
         // Equal steps must be one object for the builder to share them.
         static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+        debug_assert!(self.takes(&specs(args)), "{self:?} would not load with {:?}", specs(args));
         let (instance, bodies) = {
             let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
             if cache.len() >= MAX_CACHED {
@@ -176,7 +227,7 @@ struct Instance {
 }
 
 fn types(specs: &[Spec]) -> Vec<Type> {
-    specs.iter().flat_map(Spec::types).collect()
+    crate::array::types(specs).collect()
 }
 
 impl Instance {
@@ -248,6 +299,10 @@ impl External for Instance {
     fn describe(&self) -> String {
         let shapes = self.inputs.iter().map(|spec| format!(" {}{:?}", spec.dtype, spec.shape));
         format!("linalg {:?}{}", self.routine, shapes.collect::<String>())
+    }
+
+    fn save(&self) -> Result<u32> {
+        archive::put(ROUTINE.name, self, || Ok((self.routine, &self.inputs)))
     }
 
     fn signature(&self) -> Option<(Vec<Type>, Vec<Type>)> {

@@ -1,6 +1,7 @@
 //! Linear systems and inverses.
 
 use arbelos_ir::{Result, fail};
+use serde::{Deserialize, Serialize};
 
 use super::matrix::{column, eye, minus, only_where, present};
 use super::routine::{Routine, is_small};
@@ -45,7 +46,7 @@ fn solve_one(a: &Array, b: &Array) -> Result<Array> {
 }
 
 /// Which system a solve is of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct System {
     pub transposed: bool,
     /// Whether a zero pivot of LU factors is a failure. Otherwise it gives infinities and NaNs.

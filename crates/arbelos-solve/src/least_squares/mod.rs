@@ -1,25 +1,25 @@
 //! Nonlinear least squares within bounds: the least `½ ‖r(x)‖²`.
 
 mod model;
+mod step;
 mod trust_region;
 
 use std::sync::Arc;
 
-use arbelos_array::{
-    Array, Dtype, Pattern, Spec, Traced, close, jacobian, solver, sparse_jacobian, specs, trace,
-    with_tangents,
-};
-use arbelos_ir::{Buffer, Element, Result, fail};
+use arbelos_array::{Array, Pattern, Traced, close, jacobian, sparse_jacobian, specs, trace};
+use arbelos_ir::{Result, entry, fail};
+use serde::{Deserialize, Serialize};
+pub(crate) use step::Fitting;
+pub use step::TracedFit;
 
-use crate::algebra::{call, dot, flat, formula, real, zeros};
-use crate::nlp::Optimality;
-use crate::program::{Program, buffer, numbers};
+use crate::algebra::{call, flat, real};
+use crate::program::Program;
 
 /// With up to this many variables, the Jacobian is taken to be dense.
 const FEW_VARIABLES: usize = 16;
 
 /// When a fit stops. The defaults go on until rounding error.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Tolerances {
     /// On the relative fall of the cost in one step.
@@ -106,18 +106,8 @@ pub struct Fit {
     pub history: Vec<Progress>,
 }
 
-/// A [`Fit`] whose arrays are traced.
-#[expect(missing_docs, reason = "the fields are those of a fit")]
-pub struct TracedFit {
-    pub x: Array,
-    pub residuals: Array,
-    pub cost: Array,
-    pub success: Array,
-    pub status: Array,
-    pub iterations: Array,
-}
-
 /// Residuals with their Jacobian.
+#[derive(Serialize, Deserialize)]
 pub struct LeastSquares {
     function: Traced,
     residuals: Program,
@@ -167,62 +157,9 @@ impl LeastSquares {
         let [m, n] = self.pattern.shape();
         (n <= 64 && m * n <= 1 << 20) || self.pattern.columns().len() > m * n / 4
     }
-
-    /// Records a fit from `start`, between `bounds`. If it `must_succeed`, any other end is an error
-    /// of the run.
-    pub fn record(
-        self: &Arc<Self>,
-        tolerances: Tolerances,
-        [start, lower, upper]: [&Array; 3],
-        params: &[Array],
-        must_succeed: bool,
-    ) -> Result<TracedFit> {
-        let (n, own) = (self.pattern.shape()[1], self.clone());
-        let cost = |residuals: &Array| formula([&dot(residuals, residuals)?], |[sum]| 0.5 * sum);
-        let optimality = Optimality {
-            objective: trace(self.function.inputs(), |args| {
-                Ok(vec![cost(&self.function.call(&args)?[0])?])
-            })?,
-            constraints: trace(self.function.inputs(), |_| Ok(vec![zeros(&[0])?]))?,
-        };
-        let [truth, whole] = [Dtype::Bool, Dtype::I64].map(|dtype| Spec::new(&[], dtype));
-        let outputs = [real(&[n]), real(&[n]), truth, whole.clone(), whole];
-        let body = |args: &[Array]| {
-            solver(format!("least_squares {tolerances:?}"), args, &outputs, move |args, poll| {
-                let [start, lower, upper] = [0, 1, 2].map(|k| numbers(&args[k]));
-                let fit = own.fit(tolerances, [&start, &lower, &upper], &args[3..], poll)?;
-                if must_succeed && !fit.stop.is_success() {
-                    let cost = fit.history.last().map_or(f64::NAN, |last| last.cost);
-                    fail!(Solver, "the fit failed at the cost {cost:?}: {}", fit.stop.message());
-                }
-                let is_held = |k: usize| fit.x[k] == lower[k] || fit.x[k] == upper[k];
-                let lam_x =
-                    (0..n).map(|k| if is_held(k) { -fit.gradient[k] } else { 0.0 }).collect();
-                let scalar = |element, bits: u64| Buffer::collect(element, [bits].into_iter());
-                Ok(vec![
-                    buffer(fit.x),
-                    buffer(lam_x),
-                    scalar(Element::Bool, fit.stop.is_success().into()),
-                    scalar(Element::I64, fit.stop as i64 as u64),
-                    scalar(Element::I64, fit.history.len() as u64 - 1),
-                ])
-            })
-        };
-        let rule = move |args: &[Array], end: &[Array], tangents: &[Option<Array>]| {
-            let (lam_x, nothing) =
-                (Optimality::require_success(&end[1], &end[2], &end[3])?, zeros(&[0])?);
-            let data = [&args[1..3], &[nothing.clone(), nothing.clone()], &args[3..]].concat();
-            let tangents = [&tangents[1..3], &[None, None], &tangents[3..]].concat();
-            let mut found = optimality.tangents([&end[0], &nothing, &lam_x], &data, &tangents)?;
-            found.remove(1);
-            Ok(found)
-        };
-        let vectors = [start, lower, upper].map(|array| flat(array)?.broadcast_to(&[n]));
-        let args: Vec<Array> =
-            vectors.into_iter().chain(params.iter().cloned().map(Ok)).collect::<Result<_>>()?;
-        let end = with_tangents("least_squares", &args, body, rule)?;
-        let [x, _, success, status, iterations] = std::array::from_fn(|k| end[k].clone());
-        let residuals = call(&self.function, &[&x], params)?;
-        Ok(TracedFit { cost: cost(&residuals)?, x, residuals, success, status, iterations })
-    }
 }
+
+entry!("residuals", LeastSquares as LeastSquares, |own| {
+    let ([m, n], entries) = (own.pattern.shape(), own.pattern.columns().len());
+    own.residuals.has_lengths(&[n], m) && own.jacobian.has_lengths(&[n], entries)
+});

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use arbelos_array::Pattern;
+use arbelos_ir::archive::{self, Entry, Kind};
 use arbelos_ir::{Poll, Result, fail};
 use pounce_rs::pounce_common::reg_options::{OptionType, RegisteredOption, RegisteredOptions};
+use serde::{Deserialize, Serialize};
 
 use super::evaluator::Evaluator;
 use super::library::Library;
 use super::{Monitor, Problem, Request, Solution, Solver, embedded};
 
 /// The value of one of Ipopt's options.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum OptionValue {
     /// A real number.
     Number(f64),
@@ -200,6 +202,45 @@ pub(super) fn multipliers(request: &Request) -> [Vec<f64>; 3] {
     };
     let side = |sign: f64| lam_x.iter().map(|lam| (sign * lam).max(0.0)).collect();
     [lam_g.to_vec(), side(-1.0), side(1.0)]
+}
+
+/// Free text names a file to write or a library to load, which a saved program must not choose.
+fn check_saved(options: &Options) -> Result<()> {
+    let is_free =
+        |option: &RegisteredOption| option.valid_strings.iter().any(|choice| choice.value == "*");
+    let registry = embedded::registry();
+    match options
+        .iter()
+        .find(|(name, _)| registry.get_option(name).is_some_and(|option| is_free(&option)))
+    {
+        Some((name, _)) => {
+            fail!(File, "a saved solver cannot have the option {name}, which names a file")
+        }
+        None => Ok(()),
+    }
+}
+
+impl Entry for Ipopt {
+    fn save(&self) -> Result<u32> {
+        check_saved(&self.options)?;
+        archive::put(Ipopt::KIND.name, self, || Ok((self.library.is_some(), &self.options)))
+    }
+}
+
+impl Ipopt {
+    pub(crate) const KIND: Kind = Kind {
+        name: "ipopt",
+        load: |bytes| {
+            let (is_library, options): (bool, Options) = archive::record(bytes)?;
+            check_saved(&options)?;
+            let plain = if is_library { Ipopt::library()? } else { Ipopt::embedded() };
+            let solver = options
+                .into_iter()
+                .try_fold(plain, |solver, (name, value)| solver.option(&name, value))?;
+            let solver: Arc<dyn Solver> = Arc::new(solver);
+            Ok(Box::new(solver))
+        },
+    };
 }
 
 impl Solver for Ipopt {

@@ -15,13 +15,16 @@ mod step;
 use std::sync::{Arc, OnceLock};
 
 use arbelos_array::{
-    Array, Pattern, Spec, Traced, close, sparse_hessian, sparse_jacobian, specs, trace,
+    Array, Pattern, Spec, Subject, Traced, close, sparse_hessian, sparse_jacobian, specs, trace,
 };
-use arbelos_ir::{Buffer, Poll, Result, fail};
+use arbelos_ir::archive::{Entry, shared};
+use arbelos_ir::{Buffer, Poll, Result, entry, fail};
 pub use ipopt::{Ipopt, OptionValue};
 pub(crate) use optimality::Optimality;
 pub use outcome::{Iterate, Solution, Statistics, Status, Timing};
 pub use quadratic::Quadratic;
+use serde::{Deserialize, Serialize};
+pub(crate) use step::Minimisation;
 pub use step::{TracedRequest, TracedSolution};
 
 use crate::algebra::{call, dot, flat, formula, gradient, real};
@@ -61,7 +64,7 @@ pub struct Request<'r> {
 pub type Monitor<'m> = &'m mut dyn FnMut(&Iterate) -> Result<bool>;
 
 /// An algorithm with its options.
-pub trait Solver: Send + Sync {
+pub trait Solver: Entry + Send + Sync {
     /// One word for the algorithm, then its options.
     fn describe(&self) -> String;
 
@@ -76,12 +79,64 @@ pub trait Solver: Send + Sync {
 }
 
 /// An objective and constraints, with their derivatives. Threads may solve it side by side.
+#[derive(Serialize, Deserialize)]
 pub struct Problem {
     optimality: Optimality,
     /// One for each [`Quantity`] but the Hessian, which some solvers never ask for.
     programs: [Program; 4],
     jacobian: Arc<Pattern>,
+    #[serde(with = "once")]
     hessian: OnceLock<(Program, Arc<Pattern>)>,
+}
+
+entry!("problem", Problem as Problem, |own| {
+    let ([m, n], entries) = (own.jacobian.shape(), own.jacobian.columns().len());
+    let fits = |(program, pattern): &(Program, Arc<Pattern>)| {
+        pattern.shape() == [n, n]
+            && pattern.entries().all(|(row, column)| column <= row)
+            && program.has_lengths(&[n, 1, m], pattern.columns().len())
+    };
+    own.programs.iter().zip([1, n, m, entries]).all(|(program, len)| program.has_lengths(&[n], len))
+        && own.hessian.get().is_none_or(fits)
+        && own.optimality.objective.inputs().first() == Some(&real(&[n]))
+});
+
+/// A value that is saved if it has been made.
+mod once {
+    use super::*;
+
+    pub fn serialize<T: Serialize, S: serde::Serializer>(
+        cell: &OnceLock<T>,
+        out: S,
+    ) -> std::result::Result<S::Ok, S::Error> {
+        cell.get().serialize(out)
+    }
+
+    pub fn deserialize<'d, T: Deserialize<'d>, D: serde::Deserializer<'d>>(
+        input: D,
+    ) -> std::result::Result<OnceLock<T>, D::Error> {
+        Ok(Option::<T>::deserialize(input)?.map_or_else(OnceLock::new, OnceLock::from))
+    }
+}
+
+/// A problem as the subject of a file.
+#[derive(Serialize, Deserialize)]
+pub struct Posed(
+    #[serde(serialize_with = "complete", deserialize_with = "shared::deserialize")] pub Arc<Problem>,
+);
+
+impl Subject for Posed {
+    const NAME: &str = "Problem";
+}
+
+/// With its Hessian, so that no solve has to derive that.
+fn complete<S: serde::Serializer>(
+    problem: &Arc<Problem>,
+    out: S,
+) -> std::result::Result<S::Ok, S::Error> {
+    // One that has none can still be solved by the methods that need none.
+    let _ = problem.hessian();
+    shared::serialize(problem, out)
 }
 
 /// Refuses bounds that nothing is within.

@@ -2,12 +2,13 @@
 
 use arbelos_array::{Array, Dtype, Traced, sparse_hessian};
 use arbelos_ir::{Fault, Result, Val};
+use serde::{Deserialize, Serialize};
 
 use crate::algebra::{along, call, dot, formula, gradient, joined, part, require, test};
 use crate::linear::{Kind, solve};
 
 /// The closed functions of `x` and the parameters whose optimum a solver finds.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Optimality {
     pub objective: Traced,
     pub constraints: Traced,

@@ -4,17 +4,18 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
 use arbelos_array::Pattern;
-use arbelos_ir::{Poll, Result, fail};
+use arbelos_ir::{Poll, Result, entry, fail};
 use clarabel::algebra::CscMatrix;
 use clarabel::solver::default::ffi::DefaultInfoFFI;
 use clarabel::solver::{DefaultSettings, DefaultSolver, IPSolver, SolverStatus, SupportedConeT};
+use serde::{Deserialize, Serialize};
 
 use super::evaluator::Evaluator;
 use super::{Monitor, Problem, Quantity, Request, Solution, Solver, Status};
 use crate::factors::{Symmetric, largest, multiply};
 
 /// Solves the quadratic model of a problem about its start, which must be convex.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Quadratic {
     /// The most iterations.
@@ -93,6 +94,8 @@ extern "C" fn should_stop(_: *const DefaultInfoFFI<f64>, user: *mut c_void) -> c
     // SAFETY: `user` is the evaluator, which nothing else touches while Clarabel runs.
     (!unsafe { &mut *user.cast::<Evaluator>() }.poll()).into()
 }
+
+entry!("clarabel", Quadratic as dyn Solver);
 
 impl Solver for Quadratic {
     fn describe(&self) -> String {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use arbelos_array::{Array, Dtype, Spec, solver, with_tangents};
-use arbelos_ir::{Buffer, Element, Result, fail};
+use arbelos_array::{Array, Dtype, Recipe, Spec, solver, with_tangents};
+use arbelos_ir::archive::shared;
+use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
+use serde::{Deserialize, Serialize};
 
 use super::{Optimality, Problem, Request, Solver};
 use crate::algebra::{call, flat, real};
@@ -36,6 +38,60 @@ pub struct TracedSolution {
     pub iterations: Array,
 }
 
+/// Its arguments are the four bounds, the parameters, the start, and any multipliers.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Minimisation {
+    #[serde(with = "shared")]
+    problem: Arc<Problem>,
+    #[serde(with = "shared")]
+    method: Arc<dyn Solver>,
+    must_succeed: bool,
+}
+
+entry!("minimize", Minimisation as dyn Recipe);
+
+impl Recipe for Minimisation {
+    fn run(&self, args: Vec<Buffer>, poll: Poll) -> Result<Vec<Buffer<'static>>> {
+        let count = self.problem.params().len();
+        let vectors: Vec<_> = args[..4].iter().chain(&args[4 + count..]).map(numbers).collect();
+        let request = Request {
+            start: &vectors[4],
+            params: &args[4..4 + count],
+            bounds: [&vectors[0], &vectors[1]],
+            constraint_bounds: [&vectors[2], &vectors[3]],
+            multipliers: vectors.get(6).map(|lam_x| [&vectors[5][..], lam_x]),
+        };
+        let end = self.problem.solve(&*self.method, &request, None, poll)?;
+        if self.must_succeed && !end.status.is_success() {
+            fail!(Solver, "the solve failed after {} iterations: {}", end.iterations, end.message);
+        }
+        let scalar = |element, bits: u64| Buffer::collect(element, [bits].into_iter());
+        Ok(vec![
+            buffer(end.x),
+            buffer(end.lam_g),
+            buffer(end.lam_x),
+            scalar(Element::Bool, end.status.is_success().into()),
+            scalar(Element::I64, i64::from(end.status.0) as u64),
+            scalar(Element::I64, end.iterations as u64),
+        ])
+    }
+
+    fn tangents(
+        self: Arc<Self>,
+        args: &[Array],
+        end: &[Array],
+        tangents: &[Option<Array>],
+    ) -> Result<Vec<Array>> {
+        let count = self.problem.params().len();
+        let lam_x = Optimality::require_success(&end[2], &end[3], &end[4])?;
+        self.problem.optimality.tangents(
+            [&end[0], &end[1], &lam_x],
+            &args[..4 + count],
+            &tangents[..4 + count],
+        )
+    }
+}
+
 impl Problem {
     /// Records a solve. If it `must_succeed`, any other end is an error of the run.
     pub fn record(
@@ -45,7 +101,7 @@ impl Problem {
         must_succeed: bool,
     ) -> Result<TracedSolution> {
         let TracedRequest { start, params, bounds, constraint_bounds, multipliers } = request;
-        let ([m, n], count) = (self.jacobian.shape(), params.len());
+        let [m, n] = self.jacobian.shape();
         let vector = |(array, len): (&Array, usize)| match array.size() {
             size if size == len => flat(array),
             1 => flat(array)?.broadcast_to(&[len]),
@@ -60,49 +116,12 @@ impl Problem {
             vectors.map(vector).chain(params.iter().cloned().map(Ok)).chain(starts.map(vector));
         let args: Vec<Array> = args.collect::<Result<_>>()?;
 
-        let (problem, optimality) = (self.clone(), self.optimality.clone());
         let [truth, whole] = [Dtype::Bool, Dtype::I64].map(|dtype| Spec::new(&[], dtype));
         let outputs = [real(&[n]), real(&[m]), real(&[n]), truth, whole.clone(), whole];
-        let body = |args: &[Array]| {
-            solver(method.describe(), args, &outputs, move |args, poll| {
-                let vectors: Vec<_> =
-                    args[..4].iter().chain(&args[4 + count..]).map(numbers).collect();
-                let request = Request {
-                    start: &vectors[4],
-                    params: &args[4..4 + count],
-                    bounds: [&vectors[0], &vectors[1]],
-                    constraint_bounds: [&vectors[2], &vectors[3]],
-                    multipliers: vectors.get(6).map(|lam_x| [&vectors[5][..], lam_x]),
-                };
-                let end = problem.solve(&*method, &request, None, poll)?;
-                if must_succeed && !end.status.is_success() {
-                    fail!(
-                        Solver,
-                        "the solve failed after {} iterations: {}",
-                        end.iterations,
-                        end.message
-                    );
-                }
-                let scalar = |element, bits: u64| Buffer::collect(element, [bits].into_iter());
-                Ok(vec![
-                    buffer(end.x),
-                    buffer(end.lam_g),
-                    buffer(end.lam_x),
-                    scalar(Element::Bool, end.status.is_success().into()),
-                    scalar(Element::I64, i64::from(end.status.0) as u64),
-                    scalar(Element::I64, end.iterations as u64),
-                ])
-            })
-        };
-        let rule = move |args: &[Array], end: &[Array], tangents: &[Option<Array>]| {
-            let lam_x = Optimality::require_success(&end[2], &end[3], &end[4])?;
-            optimality.tangents(
-                [&end[0], &end[1], &lam_x],
-                &args[..4 + count],
-                &tangents[..4 + count],
-            )
-        };
-        let end = with_tangents("minimize", &args, body, rule)?;
+        let recipe = Arc::new(Minimisation { problem: self.clone(), method, must_succeed });
+        let body =
+            |args: &[Array]| solver(recipe.method.describe(), args, &outputs, recipe.clone());
+        let end = with_tangents("minimize", &args, body, recipe.clone())?;
         let [x, lam_g, lam_x, success, status, iterations] =
             std::array::from_fn(|k| end[k].clone());
         let objective = call(&self.optimality.objective, &[&x], &params)?;

@@ -5,8 +5,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arbelos_array::{Array, Dtype, solver, specs};
-use arbelos_ir::{Buffer, Element, Poll, Result};
+use arbelos_array::{Array, Dtype, Recipe, solver, specs};
+use arbelos_ir::archive::shared;
+use arbelos_ir::{Buffer, Element, Poll, Result, entry};
+use serde::{Deserialize, Serialize};
 
 use super::dynamics::Dynamics;
 use super::native::{self, POLL_WORK};
@@ -201,6 +203,35 @@ impl Backward {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Adjoint {
+    #[serde(with = "shared")]
+    system: Arc<System>,
+    chosen: Vec<bool>,
+    #[serde(skip)]
+    backward: OnceLock<Backward>,
+}
+
+entry!("ode_adjoint", Adjoint as dyn Recipe, |own| own.chosen.len() == own.system.params.len());
+
+impl Recipe for Adjoint {
+    fn run(&self, all: Vec<Buffer>, poll: Poll) -> Result<Vec<Buffer<'static>>> {
+        if self.backward.get().is_none() {
+            let _ = self.backward.set(Backward::new(&self.system, &self.chosen)?);
+        }
+        let (backward, last) = (self.backward.get().expect("it was just made"), all.len() - 1);
+        let found = contained(|| {
+            backward.run(
+                &self.system,
+                [&numbers(&all[0]), &numbers(&all[last])],
+                &all[1..last],
+                poll,
+            )
+        })?;
+        Ok(found.map(buffer).into())
+    }
+}
+
 /// The gradient in each `chosen` parameter. `all` are the times, the parameters and the weights.
 pub(super) fn gradient(system: &Arc<System>, all: &[Array], chosen: &[bool]) -> Result<Vec<Array>> {
     let params = &all[1..all.len() - 1];
@@ -209,17 +240,9 @@ pub(super) fn gradient(system: &Arc<System>, all: &[Array], chosen: &[bool]) -> 
     let mut driving = specs(&picked(params, &drives));
     driving.iter_mut().for_each(|spec| spec.dtype = Dtype::F64);
     let outputs = [real(&[system.len]), real(&[driving.iter().map(|spec| spec.size()).sum()])];
-    let (own, wanted, backward) = (system.clone(), drives.clone(), OnceLock::new());
-    let found = solver(system.describe("ode_adjoint"), all, &outputs, move |all, poll| {
-        if backward.get().is_none() {
-            let _ = backward.set(Backward::new(&own, &wanted)?);
-        }
-        let (backward, last) = (backward.get().expect("it was just made"), all.len() - 1);
-        let found = contained(|| {
-            backward.run(&own, [&numbers(&all[0]), &numbers(&all[last])], &all[1..last], poll)
-        })?;
-        Ok(found.map(buffer).into())
-    })?;
+    let recipe =
+        Adjoint { system: system.clone(), chosen: drives.clone(), backward: OnceLock::new() };
+    let found = solver(system.describe("ode_adjoint"), all, &outputs, Arc::new(recipe))?;
     let weights = system
         .mass(params)?
         .map_or(Ok(found[0].clone()), |mass| mass.transposed()?.multiply(&found[0]))?;

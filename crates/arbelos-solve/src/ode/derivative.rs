@@ -6,14 +6,20 @@
 
 use std::sync::Arc;
 
-use arbelos_array::{Array, Index, Spec, specs, vmap, with_tangents, with_transpose};
-use arbelos_ir::{Result, fail};
+use arbelos_array::{
+    Array, Dtype, Index, Recipe, Spec, solver, specs, vmap, with_tangents, with_transpose,
+};
+use arbelos_ir::archive::{invalid, shared};
+use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
+use serde::{Deserialize, Serialize};
 
 use super::system::System;
 use super::{Method, adjoint, explicit, native};
 use crate::algebra::{
-    along, back, constant, formula, joined, largest, picked, placed, shaped, zeros,
+    along, back, constant, formula, joined, largest, picked, placed, real, shaped, zeros,
 };
+use crate::panics::contained;
+use crate::program::{buffer, numbers};
 
 /// Sensitivities serve for up to this many inputs, or more while the states stay few.
 const FEW_INPUTS: usize = 3;
@@ -37,16 +43,41 @@ pub(super) fn flow(system: &Shared, args: &[Array]) -> Result<Array> {
     let is_traced = system.settings.method == Method::Tsit45
         && system.triggers.is_empty()
         && system.len <= arbelos_array::MAX_UNROLLED;
+    let recipe = Arc::new(Flow { system: system.clone() });
+    let outputs = [real(&[args[0].size(), system.len]), Spec::new(&[], Dtype::I64)];
     let body = |args: &[Array]| match is_traced {
         true => explicit::flow(system, &args[0], &args[1..]),
-        false => native::flow(system, args),
+        false => solver(system.describe("ode"), args, &outputs, recipe.clone()),
     };
-    let system = system.clone();
-    let rule = move |args: &[Array], results: &[Array], tangents: &[Option<Array>]| {
+    Ok(with_tangents("odeint", args, body, recipe.clone())?.swap_remove(0))
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Flow {
+    #[serde(with = "shared")]
+    system: Shared,
+}
+
+entry!("ode", Flow as dyn Recipe);
+
+impl Recipe for Flow {
+    fn run(&self, args: Vec<Buffer>, poll: Poll) -> Result<Vec<Buffer<'static>>> {
+        let (states, running) =
+            contained(|| native::run(&self.system, &numbers(&args[0]), &args[1..], None, poll))?;
+        Ok(vec![buffer(states), Buffer::collect(Element::I64, [running as u64].into_iter())])
+    }
+
+    fn tangents(
+        self: Arc<Self>,
+        args: &[Array],
+        results: &[Array],
+        tangents: &[Option<Array>],
+    ) -> Result<Vec<Array>> {
+        let system = &self.system;
         let mut chosen: Vec<bool> = tangents.iter().map(Option::is_some).collect();
         chosen[0] = false;
         let given: Vec<Array> = tangents[1..].iter().flatten().cloned().collect();
-        let mut total = in_params(&system, args, &chosen, &given)?;
+        let mut total = in_params(system, args, &chosen, &given)?;
         if let Some(delays) = &tangents[0] {
             let rows = [
                 args[0].clone(),
@@ -64,8 +95,73 @@ pub(super) fn flow(system: &Shared, args: &[Array]) -> Result<Array> {
             total = sum(&total, &moved[0])?;
         }
         Ok(vec![total])
-    };
-    Ok(with_tangents("odeint", args, body, rule)?.swap_remove(0))
+    }
+}
+
+/// A derivative of the flow, from directions in some arguments to slopes in others. The states stand
+/// in on a side that has none.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Linear {
+    #[serde(with = "shared")]
+    system: Shared,
+    from: Option<Vec<bool>>,
+    to: Option<Vec<bool>>,
+}
+
+entry!("ode_derivative", Linear as dyn Recipe, |own| {
+    own.from.iter().chain(&own.to).all(|chosen| chosen.len() == 1 + own.system.params.len())
+});
+
+impl Linear {
+    fn new(system: &Shared, from: Option<&[bool]>, to: Option<&[bool]>) -> Arc<Linear> {
+        Arc::new(Linear {
+            system: system.clone(),
+            from: from.map(Vec::from),
+            to: to.map(Vec::from),
+        })
+    }
+}
+
+impl Recipe for Linear {
+    /// Those of a gradient.
+    fn tangents(
+        self: Arc<Self>,
+        all: &[Array],
+        results: &[Array],
+        tangents: &[Option<Array>],
+    ) -> Result<Vec<Array>> {
+        let (own, wanted) =
+            (&self.system, self.to.as_deref().ok_or_else(|| invalid("a gradient is in nothing"))?);
+        let args = &all[..all.len() - 1];
+        let varied: Vec<bool> = tangents[..args.len()].iter().map(Option::is_some).collect();
+        let moves: Vec<Array> = tangents[..args.len()].iter().flatten().cloned().collect();
+        let mut parts = Vec::new();
+        parts.extend(
+            (!moves.is_empty())
+                .then(|| curvature(own, all, [&varied, wanted], &moves))
+                .transpose()?,
+        );
+        parts.extend(
+            tangents[args.len()]
+                .as_ref()
+                .map(|moved| pull_back(own, args, wanted, moved))
+                .transpose()?,
+        );
+        let total = |k: usize| {
+            arbelos_array::stack(&parts.iter().map(|part| part[k].clone()).collect::<Vec<_>>(), 0)?
+                .reduce(arbelos_array::Ufunc::Add, &[0], false)
+        };
+        (0..results.len()).map(total).collect()
+    }
+
+    fn transpose(self: Arc<Self>, args: &[Array], given: &[Array]) -> Result<Vec<Array>> {
+        match (&self.from, &self.to) {
+            (Some(from), None) => pull_back(&self.system, args, from, &given[0]),
+            (None, Some(to)) => Ok(vec![push_forward(&self.system, args, to, given)?]),
+            (Some(from), Some(to)) => curvature(&self.system, args, [to, from], given),
+            (None, None) => Err(invalid("a derivative is in nothing")),
+        }
+    }
 }
 
 /// The flow's tangent, given those of the `chosen` parameters.
@@ -134,9 +230,7 @@ fn push_forward(
         let all = flow(&pair, &[args, &units].concat())?;
         Ok(vec![formula([&columns(&all, system.len..pair.len)?, &size], |[x, size]| x * size)?])
     };
-    let (own, wanted) = (system.clone(), chosen.to_vec());
-    let transpose =
-        move |args: &[Array], weights: &[Array]| pull_back(&own, args, &wanted, &weights[0]);
+    let transpose = Linear::new(system, Some(chosen), None);
     Ok(with_transpose("odeint_tangent", [args, tangents], body, transpose)?.swap_remove(0))
 }
 
@@ -153,38 +247,13 @@ fn pull_back(
             "across events, a gradient is taken in at most {MAX_INPUTS_WITH_EVENTS} numbers.\nUse jvp, or fewer inputs."
         );
     }
-    let (own, wanted) = (system.clone(), chosen.to_vec());
-    let rule = move |all: &[Array], results: &[Array], tangents: &[Option<Array>]| {
-        let args = &all[..all.len() - 1];
-        let varied: Vec<bool> = tangents[..args.len()].iter().map(Option::is_some).collect();
-        let moves: Vec<Array> = tangents[..args.len()].iter().flatten().cloned().collect();
-        let mut parts = Vec::new();
-        parts.extend(
-            (!moves.is_empty())
-                .then(|| curvature(&own, all, [&varied, &wanted], &moves))
-                .transpose()?,
-        );
-        parts.extend(
-            tangents[args.len()]
-                .as_ref()
-                .map(|moved| pull_back(&own, args, &wanted, moved))
-                .transpose()?,
-        );
-        let total = |k: usize| {
-            arbelos_array::stack(&parts.iter().map(|part| part[k].clone()).collect::<Vec<_>>(), 0)?
-                .reduce(arbelos_array::Ufunc::Add, &[0], false)
-        };
-        (0..results.len()).map(total).collect()
-    };
+    let recipe = Linear::new(system, None, Some(chosen));
     let body = |args: &[Array], weights: &[Array]| {
         let run = |all: &[Array]| adjoint::gradient(system, all, &chosen[1..]);
-        with_tangents("odeint_adjoint", &[args, weights].concat(), run, rule)
+        with_tangents("odeint_adjoint", &[args, weights].concat(), run, recipe.clone())
     };
-    let (own, wanted) = (system.clone(), chosen.to_vec());
-    let transpose = move |args: &[Array], tangents: &[Array]| {
-        Ok(vec![push_forward(&own, args, &wanted, tangents)?])
-    };
-    with_transpose("odeint_cotangent", [args, std::slice::from_ref(weights)], body, transpose)
+
+    with_transpose("odeint_cotangent", [args, std::slice::from_ref(weights)], body, recipe.clone())
 }
 
 /// A block of the Hessian of the weighted states, times `moves`. The weights are the last of `all`.
@@ -198,7 +267,10 @@ fn curvature(
         let (args, weights) = (&all[..all.len() - 1], &all[all.len() - 1]);
         back(args, to, weights, |args| along(args, &placed(moves, from), |args| flow(system, args)))
     };
-    let (own, from, to) = (system.clone(), from.to_vec(), to.to_vec());
-    let transpose = move |all: &[Array], moves: &[Array]| curvature(&own, all, [&to, &from], moves);
-    with_transpose("odeint_curvature", [all, moves], body, transpose)
+    with_transpose(
+        "odeint_curvature",
+        [all, moves],
+        body,
+        Linear::new(system, Some(from), Some(to)),
+    )
 }

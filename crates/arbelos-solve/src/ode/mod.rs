@@ -18,16 +18,19 @@ mod system;
 
 use std::str::FromStr;
 
+pub(crate) use adjoint::Adjoint;
 use arbelos_array::{Array, Ufunc};
 use arbelos_ir::{Error, Fault, Result, fail};
+pub(crate) use derivative::{Flow, Linear};
 pub use discretize::{Scheme, discretize};
 pub use mass::Mass;
-use system::System;
+use serde::{Deserialize, Serialize};
+pub(crate) use system::System;
 
 use crate::algebra::{flat, formula, joined, part, reduce, require, shaped, test, zeros};
 
 /// How a differential equation is stepped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Method {
     /// Backward differences of orders 1 to 5, for stiff problems and others.
@@ -58,7 +61,7 @@ impl FromStr for Method {
 }
 
 /// A method and its tolerances.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Settings {
     /// The method.

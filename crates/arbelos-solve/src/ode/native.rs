@@ -1,8 +1,6 @@
 //! A system's flow as a native step: from event to event, with the outputs on the way.
 
-use std::sync::Arc;
-
-use arbelos_array::{Array, Dtype, Spec, solver};
+use arbelos_array::Array;
 use arbelos_ir::{Buffer, Element, Error, ErrorKind, Poll, Result};
 
 use super::adjoint::Trajectory;
@@ -11,8 +9,7 @@ use super::events::{Events, Finding};
 use super::stepper::{Leg, integrate};
 use super::system::System;
 use crate::algebra::{call, real, zeros};
-use crate::panics::contained;
-use crate::program::{Program, buffer, numbers};
+use crate::program::{Program, numbers};
 
 /// The steps between polls, times the states.
 pub(super) const POLL_WORK: usize = 256;
@@ -133,15 +130,4 @@ pub(super) fn run(
         }
         poll()?;
     }
-}
-
-/// Records [`run`]. `args` are the times and then the parameters.
-pub(super) fn flow(system: &Arc<System>, args: &[Array]) -> Result<Vec<Array>> {
-    let (own, outputs) =
-        (system.clone(), [real(&[args[0].size(), system.len]), Spec::new(&[], Dtype::I64)]);
-    solver(system.describe("ode"), args, &outputs, move |args, poll| {
-        let (states, running) =
-            contained(|| run(&own, &numbers(&args[0]), &args[1..], None, poll))?;
-        Ok(vec![buffer(states), Buffer::collect(Element::I64, [running as u64].into_iter())])
-    })
 }

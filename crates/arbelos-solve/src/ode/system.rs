@@ -3,7 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use arbelos_array::{Array, Dtype, Pattern, Sparse, Spec, Traced, close, optimise, specs, trace};
-use arbelos_ir::{Result, fail};
+use arbelos_ir::{Result, entry, fail};
+use serde::{Deserialize, Serialize};
 
 use super::native::Forward;
 use super::{Equation, Field, Method, Settings};
@@ -14,6 +15,7 @@ use crate::{Newton, root};
 /// A function of the time, the state and the parameters, and of their tangents in each direction.
 type Lifted<'f> = &'f dyn Fn(&[Array], &[Vec<Option<Array>>]) -> Result<Vec<Array>>;
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Trigger {
     pub condition: Traced,
     pub direction: i8,
@@ -23,7 +25,8 @@ pub(super) struct Trigger {
 
 /// Each function takes the time and the state, if it has a use for them, and then the parameters.
 /// The first parameter is the initial time.
-pub(super) struct System {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct System {
     pub len: usize,
     pub params: Vec<Spec>,
     /// With a tolerance for each state.
@@ -32,9 +35,23 @@ pub(super) struct System {
     pub start: Traced,
     pub rate: Traced,
     pub mass: Option<(Arc<Pattern>, Traced)>,
-    pub triggers: Vec<Trigger>,
-    pub forward: OnceLock<Forward>,
+    pub(super) triggers: Vec<Trigger>,
+    #[serde(skip)]
+    pub(super) forward: OnceLock<Forward>,
 }
+
+entry!("system", System as System, |own| {
+    let is_state = |f: &Traced| matches!(f.outputs(), [state] if state.shape[..] == [own.len]);
+    own.settings.check().is_ok()
+        && own.settings.atol.len() == own.len
+        && own.len > 0
+        && !own.params.is_empty()
+        && [&own.start, &own.rate]
+            .into_iter()
+            .chain(own.triggers.iter().map(|each| &each.reset))
+            .all(is_state)
+        && own.mass.as_ref().is_none_or(|mass| mass.0.shape() == [own.len; 2])
+});
 
 /// For each row of `mass`, whether it holds only zeros.
 pub(super) fn algebraic(mass: &Sparse) -> Result<Array> {

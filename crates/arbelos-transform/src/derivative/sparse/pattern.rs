@@ -1,11 +1,38 @@
 //! Where a sparse matrix has its entries.
 
+use serde::{Deserialize, Serialize};
+
 /// The positions of a matrix's entries, row by row, with each row's columns rising.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
 pub struct Pattern {
     width: usize,
     starts: Vec<usize>,
     columns: Vec<u32>,
+}
+
+#[derive(Deserialize)]
+struct Unchecked {
+    width: usize,
+    starts: Vec<usize>,
+    columns: Vec<u32>,
+}
+
+impl TryFrom<Unchecked> for Pattern {
+    type Error = &'static str;
+
+    fn try_from(Unchecked { width, starts, columns }: Unchecked) -> Result<Pattern, Self::Error> {
+        let has_rows = starts.first() == Some(&0)
+            && starts.last() == Some(&columns.len())
+            && starts.is_sorted();
+        let is_row = |row: &[u32]| {
+            row.is_sorted_by(|a, b| a < b) && row.last().is_none_or(|&last| (last as usize) < width)
+        };
+        match has_rows && starts.windows(2).all(|ends| is_row(&columns[ends[0]..ends[1]])) {
+            true => Ok(Pattern { width, starts, columns }),
+            false => Err("a sparse pattern is out of order or out of range"),
+        }
+    }
 }
 
 impl Pattern {

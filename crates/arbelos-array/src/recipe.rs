@@ -1,0 +1,32 @@
+//! What the steps of a solver do, as data that can be saved.
+
+use std::sync::Arc;
+
+use arbelos_ir::archive::{Entry, invalid};
+use arbelos_ir::{Buffer, Poll, Result};
+
+use crate::Array;
+
+/// A model with its options. It has the methods that the steps recorded with it call.
+pub trait Recipe: Entry + Send + Sync {
+    /// For [`solver`](crate::solver): each result's elements, from each argument's.
+    fn run(&self, _args: Vec<Buffer>, _poll: Poll) -> Result<Vec<Buffer<'static>>> {
+        Err(invalid("a step has nothing to run"))
+    }
+
+    /// For [`with_tangents`](crate::with_tangents): the tangents of the float results. An argument
+    /// that does not vary has none.
+    fn tangents(
+        self: Arc<Self>,
+        _args: &[Array],
+        _results: &[Array],
+        _tangents: &[Option<Array>],
+    ) -> Result<Vec<Array>> {
+        Err(invalid("a step has no rule for its tangents"))
+    }
+
+    /// For [`with_transpose`](crate::with_transpose): the cotangents of the linear arguments.
+    fn transpose(self: Arc<Self>, _fixed: &[Array], _cotangents: &[Array]) -> Result<Vec<Array>> {
+        Err(invalid("a step has no rule for its transpose"))
+    }
+}

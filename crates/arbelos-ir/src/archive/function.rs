@@ -1,0 +1,226 @@
+//! Functions and tables as entries.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_bytes::{ByteBuf, Bytes};
+
+use super::{Entry, Kind, carry, ensure, get, invalid, put, put_as, record, shared};
+use crate::function::append;
+use crate::verify::verify_locally;
+use crate::{Buffer, Element, Fault, Function, Id, Node, Op, Result, Step, StepKind, Type, Write};
+
+/// The passes recurse into steps. No trace nests them half as deep as this.
+const MAX_DEPTH: u32 = 260;
+
+pub(super) const KINDS: [Kind; 2] = [
+    Kind { name: "code", load: |bytes| Ok(Box::new(Arc::new(record::<Code>(bytes)?.function()?))) },
+    Kind { name: "table", load: |bytes| Ok(Box::new(load_table(record(bytes)?)?)) },
+];
+
+/// A node without its operands. Operations and faults go by their names in the text form.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+enum Form {
+    Param,
+    Const,
+    Op(Cow<'static, str>),
+    Check(Cow<'static, str>),
+    Table,
+    Fill,
+    Pack,
+    Length,
+    Load,
+    Write(Write),
+    Output,
+    Call,
+    Branch,
+    For,
+    While,
+    Map(u8),
+    External,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Code {
+    forms: Vec<(Form, Type)>,
+    /// For each node, the number of its form. Then a constant has its bits, a table its entry, an
+    /// output its position, and a step its entry if it is external, and the count and the entries of
+    /// its bodies. The operands follow as distances, after their count in a pack or a step.
+    words: Vec<u64>,
+    results: Vec<u32>,
+}
+
+impl Code {
+    fn of(f: &Function) -> Result<Code> {
+        let (mut code, mut forms) = (Code::default(), FxHashMap::default());
+        for id in f.ids() {
+            let (operands, start) = (f.operands(id), code.words.len());
+            code.words.push(0);
+            let mut with = |form: Form, word: u64| {
+                code.words.push(word);
+                form
+            };
+            let form = match f.node(id) {
+                Node::Param(_) => Form::Param,
+                Node::Const(_, bits) => with(Form::Const, bits),
+                Node::Op(op, _) => Form::Op(op.name().into()),
+                Node::Check(fault, _) => Form::Check(fault.name().into()),
+                Node::Table(index) => with(Form::Table, save_table(f.table(index))?.into()),
+                Node::Fill(_) => Form::Fill,
+                Node::Pack(_) => with(Form::Pack, operands.len() as u64),
+                Node::Length(_) => Form::Length,
+                Node::Load(_) => Form::Load,
+                Node::Write(mode, _) => Form::Write(mode),
+                Node::Output(_, position) => with(Form::Output, position.into()),
+                Node::Step(index) => {
+                    let Step { kind, bodies } = f.step(index);
+                    let form = match kind {
+                        StepKind::Call => Form::Call,
+                        StepKind::Branch => Form::Branch,
+                        StepKind::For => Form::For,
+                        StepKind::While => Form::While,
+                        StepKind::Map(axes) => Form::Map(u8::try_from(*axes).map_err(invalid)?),
+                        StepKind::External(external) => {
+                            with(Form::External, external.save()?.into())
+                        }
+                    };
+                    code.words.push(bodies.len() as u64);
+                    for body in bodies {
+                        code.words.push(body.save()?.into());
+                    }
+                    code.words.push(operands.len() as u64);
+                    form
+                }
+            };
+            let number = forms
+                .entry((form, f.ty(id)))
+                .or_insert_with_key(|new| append(&mut code.forms, new.clone()));
+            code.words[start] = (*number).into();
+            code.words.extend(operands.iter().map(|operand| u64::from(id.0 - operand.0)));
+        }
+        code.results = f.results().iter().map(|id| id.0).collect();
+        Ok(code)
+    }
+
+    fn function(self) -> Result<Function> {
+        let unknown = |name: &str| invalid(format!("there is no operation '{name:.40}'"));
+        let template = |(form, ty): &(Form, Type)| {
+            Ok(match form {
+                Form::Param => Node::Param(0),
+                Form::Const => Node::Const(ty.element, 0),
+                Form::Op(name) => Node::Op(
+                    *Op::ALL.iter().find(|op| op.name() == name).ok_or_else(|| unknown(name))?,
+                    [Id(0); 3],
+                ),
+                Form::Check(name) => Node::Check(
+                    *Fault::ALL
+                        .iter()
+                        .find(|fault| fault.name() == name)
+                        .ok_or_else(|| unknown(name))?,
+                    [Id(0); 2],
+                ),
+                Form::Table => Node::Table(0),
+                Form::Fill => Node::Fill([Id(0); 2]),
+                Form::Pack => Node::Pack(0),
+                Form::Length => Node::Length(Id(0)),
+                Form::Load => Node::Load([Id(0); 2]),
+                Form::Write(mode) => Node::Write(*mode, [Id(0); 3]),
+                Form::Output => Node::Output(Id(0), 0),
+                _ => Node::Step(0),
+            })
+        };
+        let templates: Vec<Node> = self.forms.iter().map(template).collect::<Result<_>>()?;
+        let (mut f, mut words) = (Function::default(), Words(self.words.iter()));
+        while let Some(&form) = words.0.next() {
+            let mut node =
+                *templates.get(form as usize).ok_or_else(|| invalid("a node has no form"))?;
+            let ((form, ty), id) = (&self.forms[form as usize], f.node_count() as u32);
+            match &mut node {
+                Node::Param(position) => (*position, f.param_count) = (id, f.param_count + 1),
+                Node::Const(_, bits) => *bits = words.next()?,
+                Node::Table(index) => *index = append(&mut f.tables, get(words.next()?)?),
+                Node::Pack(index) => *index = append(&mut f.packs, words.operands(id)?),
+                Node::Output(_, position) => *position = words.next()?,
+                Node::Step(index) => {
+                    let kind = match form {
+                        Form::Call => StepKind::Call,
+                        Form::Branch => StepKind::Branch,
+                        Form::For => StepKind::For,
+                        Form::While => StepKind::While,
+                        Form::Map(axes) => StepKind::Map((*axes).into()),
+                        _ => StepKind::External(get(words.next()?)?),
+                    };
+                    let bodies = (0..words.next::<u32>()?)
+                        .map(|_| get(words.next()?))
+                        .collect::<Result<_>>()?;
+                    *index = append(&mut f.steps, (Step { kind, bodies }, words.operands(id)?));
+                }
+                _ => {}
+            }
+            for operand in node.inline_operands() {
+                *operand = words.operand(id)?;
+            }
+            f.push(node, *ty);
+        }
+        f.results = self.results.into_iter().map(Id).collect();
+        verify_locally(&f).map_err(invalid)?;
+        ensure(f.cost().depth <= MAX_DEPTH, "its steps nest too deeply")?;
+        Ok(f)
+    }
+}
+
+struct Words<'w>(std::slice::Iter<'w, u64>);
+
+impl Words<'_> {
+    fn next<T: TryFrom<u64>>(&mut self) -> Result<T> {
+        self.0
+            .next()
+            .and_then(|&word| word.try_into().ok())
+            .ok_or_else(|| invalid("a node is incomplete"))
+    }
+
+    fn operand(&mut self, user: u32) -> Result<Id> {
+        user.checked_sub(self.next()?).map(Id).ok_or_else(|| invalid("an operand is not defined"))
+    }
+
+    fn operands(&mut self, user: u32) -> Result<Box<[Id]>> {
+        (0..self.next::<u32>()?).map(|_| self.operand(user)).collect()
+    }
+}
+
+impl Entry for Function {
+    fn save(&self) -> Result<u32> {
+        put("code", self, || Code::of(self))
+    }
+}
+
+// The elements of a table are stored as they lie in memory.
+const _: () = assert!(cfg!(target_endian = "little"));
+
+fn save_table(table: &Buffer) -> Result<u32> {
+    let key = (table.bytes().as_ptr().addr(), table.len() << 2 | table.element() as usize);
+    put_as("table", key, || Ok((table.element(), Bytes::new(table.bytes()))))
+}
+
+fn load_table((element, bytes): (Element, ByteBuf)) -> Result<Buffer<'static>> {
+    let is_valid = element != Element::Bool || bytes.iter().all(|&byte| byte < 2);
+    ensure(
+        is_valid && bytes.len().is_multiple_of(element.size()),
+        "a table does not fit its type",
+    )?;
+    Buffer::borrowed(element, &bytes).into_owned()
+}
+
+impl Serialize for Buffer<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+        carry(save_table(self), serde::ser::Error::custom)?.serialize(out)
+    }
+}
+
+impl<'d> Deserialize<'d> for Buffer<'static> {
+    fn deserialize<D: Deserializer<'d>>(input: D) -> std::result::Result<Self, D::Error> {
+        shared::deserialize(input)
+    }
+}

@@ -1,0 +1,122 @@
+"""The structure of a tree as JSON: `None` for a leaf, and else a node's kind, parts and details."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .. import _core
+from .._types import Array, Tree
+from ..error import ShapeDtypeError
+from . import classes
+from .values import Values
+
+Outline = dict[str, Any] | None
+
+_SEQUENCES = {"none": type(None), "tuple": tuple, "list": list}
+
+
+def describe(structure: _core.TreeDef, values: Values) -> Outline:
+    stack: list[Outline] = []
+    structs = _core.registered()
+    for cls, arity, detail, restores in structure._nodes():
+        if cls is None:
+            stack.append(None)
+            continue
+        node: dict[str, Any] = {"parts": [stack.pop() for _ in range(arity)][::-1]}
+        if cls in (type(None), tuple, list):
+            node["kind"] = cls.__name__.replace("NoneType", "none")
+        elif cls is dict:
+            node |= {"kind": "dict", "keys": values.describe(detail)}
+        elif cls not in structs:
+            node |= {"kind": "named tuple", "class": classes.name_of(cls), "fields": cls._fields}
+        elif (fields := structs[cls]) is None:
+            node |= {
+                "kind": "node",
+                "class": classes.name_of(cls),
+                "static": values.describe(detail),
+            }
+        else:
+            statics = dict(zip(fields[1], map(values.describe, detail or ()), strict=True))
+            node |= {"kind": "struct", "class": classes.name_of(cls), "fields": fields[0]}
+            node |= {"statics": statics, "restores": restores}
+        stack.append(node)
+    return stack[0]
+
+
+def _nodes(outline: Outline, values: Values) -> Iterator[tuple[Any, int, Any, bool]]:
+    """The reverse of `describe`."""
+    if outline is None:
+        yield None, 0, None, False
+        return
+    for part in outline["parts"]:
+        yield from _nodes(part, values)
+    kind, name, detail = outline["kind"], outline.get("class", []), None
+    cls: Any
+    if kind in _SEQUENCES:
+        cls = _SEQUENCES[kind]
+    elif kind == "dict":
+        cls, detail = dict, values.restore(outline["keys"])
+    elif kind == "named tuple":
+        cls, fields = classes.imported(name), tuple(outline["fields"])
+        if not (
+            isinstance(cls, type)
+            and issubclass(cls, tuple)
+            and getattr(cls, "_fields", None) == fields
+        ):
+            cls = classes.record(name[1], fields, None)
+    elif kind == "node":
+        cls, detail = classes.registered(name, None) or tuple, values.restore(outline["static"])
+    else:
+        data, statics = outline["fields"], outline["statics"]
+        cls = classes.registered(name, (data, [*statics]))
+        cls = cls or classes.record(name[1], tuple(data), tuple(statics))
+        detail = tuple(map(values.restore, statics.values()))
+    yield cls, len(outline["parts"]), detail, outline.get("restores", False)
+
+
+def restore(outline: Outline, values: Values) -> _core.TreeDef:
+    return _core.TreeDef._of([*_nodes(outline, values)])
+
+
+def _parts(outline: dict[str, Any], value: Tree, values: Values, what: str) -> dict[str, Tree]:
+    """A value's children, by where they are. A dict or a tuple may stand for a class."""
+    kind, count, fields = outline["kind"], len(outline["parts"]), outline.get("fields", [])
+    name = outline["class"][1].rpartition(".")[2] if "class" in outline else kind
+    if isinstance(value, dict) and kind in ("dict", "struct", "named tuple"):
+        keys = sorted(values.restore(outline["keys"])) if kind == "dict" else fields
+        if value.keys() != set(keys):
+            raise ShapeDtypeError(f"{what} must have the keys {keys}, not {[*value]}")
+        return {f"[{key!r}]": value[key] for key in keys}
+    visits = iter([False])
+    parts, structure = _core.flatten(value, lambda _: next(visits, True))
+    cls, _, detail, _ = structure._nodes()[-1]
+    if kind == "none":
+        fits = value is None
+    elif cls in (tuple, list):
+        fits = kind != "dict" and len(parts) == count
+    elif kind in ("struct", "named tuple"):
+        fits = cls is not None and len(parts) == count and all(hasattr(value, k) for k in fields)
+        fits &= type(value).__name__ == name
+        parts = [getattr(value, field, None) for field in fields]
+        for field, static in outline.get("statics", {}).items() if fits else ():
+            if not values.is_like(static, getattr(value, field, None)):
+                saved = values.restore(static)
+                raise ShapeDtypeError(f"{what}.{field} is static, and was saved as {saved!r:.80}")
+    else:
+        fits = kind == "node" and type(value).__name__ == name and len(parts) == count
+        fits = fits and values.is_like(outline["static"], detail)
+    if not fits:
+        raise ShapeDtypeError(
+            f"{what} must be a {name} like the saved one, of {count} parts, not {value!r:.80}"
+        )
+    places = [f".{field}" for field in fields] or [f"[{k}]" for k in range(count)]
+    return dict(zip(places, parts, strict=True))
+
+
+def leaves(outline: Outline, value: Tree, values: Values, what: str) -> Iterator[tuple[str, Array]]:
+    """What stands where the outline has its leaves, each with its name."""
+    if outline is None:
+        yield what, value
+        return
+    parts = _parts(outline, value, values, what).items()
+    for part, (place, child) in zip(outline["parts"], parts, strict=True):
+        yield from leaves(part, child, values, what + place)

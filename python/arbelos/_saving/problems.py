@@ -1,0 +1,98 @@
+"""A `Problem`, with the structure of its variables, its constraints and its arguments."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _core, tree
+from .._conversion import is_numbers, numbers
+from .._solvers import nlp
+from .._solvers.arguments import as_tuple
+from .._solvers.layout import Layout
+from .._types import Array
+from ..error import ShapeDtypeError
+from . import outlines
+from .functions import Interface, converted
+from .values import Values
+
+
+def _described(layout: Layout, values: Values) -> Interface:
+    dtypes = [dtype.name for dtype in layout.dtypes]
+    return {
+        "tree": outlines.describe(layout.structure, values),
+        "shapes": layout.shapes,
+        "dtypes": dtypes,
+    }
+
+
+def _layout(described: Interface, values: Values) -> Layout:
+    shapes, dtypes = (
+        tuple(map(tuple, described["shapes"])),
+        tuple(map(np.dtype, described["dtypes"])),
+    )
+    return Layout(
+        outlines.restore(described["tree"], values), shapes, dtypes, sum(map(math.prod, shapes))
+    )
+
+
+def parts(problem: nlp.Problem) -> tuple[Any, Interface, list[Array]]:
+    """The arrays start with the first guess and the parameters, which is all that Rust reads."""
+    model = problem._model(problem._params)
+    values = Values([model.variables.ravel(problem._x0, "x0"), *map(numbers, problem._params)])
+    interface = {
+        "variables": _described(model.variables, values),
+        "constraints": _described(model.constraints, values),
+        "is_constrained": model.is_constrained,
+        "args": outlines.describe(problem._structure, values),
+        "fixed": [
+            None if is_numbers(leaf) else [values.describe(leaf)]
+            for leaf in tree.leaves(problem._args)
+        ],
+    }
+    return model.native, interface, values.arrays
+
+
+def _plain(native: _core.Problem, arrays: list[Array]) -> Interface:
+    """For a file from Rust, whose variables and constraints are vectors."""
+    count, fixed = len(native.pattern(False)[0]) - 1, [None] * (len(arrays) - 1)
+    x, g = ({"tree": None, "shapes": [[n]], "dtypes": ["float64"]} for n in (len(arrays[0]), count))
+    args = {"kind": "tuple", "parts": fixed}
+    return {
+        "variables": x,
+        "constraints": g,
+        "is_constrained": count > 0,
+        "args": args,
+        "fixed": fixed,
+    }
+
+
+class Loaded(nlp.Problem):
+    """A problem from a file. It has one model, and no functions to trace another from."""
+
+    _encoded: bytes
+
+    def __init__(
+        self, native: _core.Problem, interface: Interface | None, arrays: list[Array]
+    ) -> None:
+        self._interface, self._values = interface or _plain(native, arrays), Values(arrays)
+        self._only = model = nlp.Model.__new__(nlp.Model)
+        model.native, model.is_constrained = native, self._interface["is_constrained"]
+        model.variables = _layout(self._interface["variables"], self._values)
+        model.constraints = _layout(self._interface["constraints"], self._values)
+        self._x0 = model.variables.unravel(arrays[0])
+        self._params = arrays[1 : 1 + self._interface["fixed"].count(None)]
+
+    def _model(self, params: list[Array]) -> nlp.Model:
+        return self._only
+
+    def _converted(self, args: Any) -> list[Array]:
+        found = outlines.leaves(self._interface["args"], as_tuple(args), self._values, "args")
+        params: list[Array] = []
+        for (what, leaf), fixed in zip(found, self._interface["fixed"], strict=True):
+            if fixed is None:
+                saved = self._params[len(params)]
+                params.append(converted(what, leaf, (saved.shape, saved.dtype, False)))
+            elif not self._values.is_like(fixed[0], leaf):
+                raise ShapeDtypeError(f"{what} was saved as {self._values.restore(fixed[0])!r:.80}")
+        return params

@@ -1,0 +1,279 @@
+"""A function or a problem that is saved and loaded is the same, and a bad file is refused."""
+
+import collections
+import enum
+import random
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import arbelos as ab
+import numpy as np
+import pytest
+from kinds import KINDS, X
+
+FILES = Path(__file__).parent / "files"
+Pair = collections.namedtuple("Pair", "low high")
+
+
+class Mode(enum.Enum):
+    FAST, EXACT = 1, 2
+
+
+@ab.struct
+class Body:
+    position: np.ndarray
+    mass: float
+    mode: Mode = ab.field(static=True, default=Mode.FAST)
+
+
+BODY = Body(X, 2.0)
+
+
+def nested(body, order, gains, *, scale):
+    moved = body.replace(position=body.position**order * gains["p"] + gains["d"][1])
+    return {"z": moved, "a": Pair(scale * body.mass, None), "counts": [np.sum(body.position > 0.5)]}
+
+
+ARGS = BODY, 2, {"p": 3.0, "d": (X, np.float32(1))}
+
+
+@pytest.fixture
+def reloaded(tmp_path):
+    def reload(f, *args, **kwargs):
+        ab.save(f, tmp_path / "f.arb", *args, **kwargs)
+        return ab.load(tmp_path / "f.arb")
+
+    return reload
+
+
+def assert_same(found, expected):
+    assert ab.tree.structure(found) == ab.tree.structure(expected)
+    for ours, theirs in zip(*map(ab.tree.leaves, (found, expected)), strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def elsewhere(script, *args):
+    done = subprocess.run(
+        [sys.executable, "-I", "-c", script, *args], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_step_keeps_its_bits_and_its_derivatives(reloaded, kind):
+    f, g = KINDS[kind], reloaded(KINDS[kind], np.ones(3))
+    assert_same(g(X), ab.compile(f)(X))
+    assert_same(ab.vmap(g)(np.stack([X, X / 2])), ab.vmap(f)(np.stack([X, X / 2])))
+    np.testing.assert_allclose(ab.jac(g)(X), ab.jac(f)(X), rtol=1e-12)
+    slope = ab.grad(lambda x: np.sum(g(x)))
+    assert_same(reloaded(slope, X)(X), slope(X))
+
+
+def test_a_file_of_the_first_version_opens_whole():
+    f = ab.load(FILES / "version-1-function.arb")
+    found, slopes = f(BODY), ab.jvp(f)(BODY, Body(np.ones(3), 0.0))
+    assert [*found] == [*KINDS]
+    for kind, plain in KINDS.items():
+        np.testing.assert_allclose(found[kind], plain(X), rtol=1e-6, err_msg=kind)
+        np.testing.assert_allclose(
+            slopes[kind], ab.jvp(plain)(X, np.ones(3)), 1e-5, 1e-7, err_msg=kind
+        )
+    end = ab.load(FILES / "version-1-problem.arb").solve(args=(Body(X, 4.0), "sphere"))
+    np.testing.assert_allclose(end.x["point"], 2 * X / np.linalg.norm(X), rtol=1e-6)
+
+
+def test_trees_names_and_static_values_are_kept(reloaded):
+    f = ab.compile(nested, static_argnames="order", return_names=["out"])
+    g = reloaded(f, *ARGS, scale=0.5)
+    expected = f(*ARGS, scale=4.0)
+    assert_same(g(*ARGS, scale=4), expected)
+    assert_same(g({"position": [*X], "mass": 2}, gains=ARGS[2], scale=4.0), expected)
+    assert [*g(*ARGS, scale=1.0)] == ["z", "a", "counts"]
+    assert (g.name, g.arg_names, g.return_names) == ("nested", f.arg_names, ["out"])
+    assert_same(reloaded(g)(*ARGS, scale=4.0), expected)
+    assert_same(reloaded(f.lower(*ARGS, scale=1.0))(*ARGS, scale=4.0), expected)
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ((BODY, 3, ARGS[2]), "saved for order=2"),
+        ((BODY.replace(mode=Mode.EXACT), *ARGS[1:]), "body.mode is static"),
+        (
+            (BODY.replace(position=X[:2]), *ARGS[1:]),
+            r"body.position was saved as float64 of shape \(3,\)",
+        ),
+        ((X, *ARGS[1:]), "body must be a Body"),
+        ((BODY, 2, {"p": 3.0}), "must have the keys"),
+        ((BODY, 2, {"p": 3.0, "d": (X, np.float64(1))}), r"gains\['d'\]\[1\] was saved as float32"),
+    ],
+)
+def test_arguments_unlike_the_saved_ones_are_refused(reloaded, args, words):
+    g = reloaded(ab.compile(nested, static_argnames="order"), *ARGS, scale=0.5)
+    with pytest.raises(ab.ShapeDtypeError, match=words):
+        g(*args, scale=0.5)
+
+
+def test_a_class_that_is_not_imported_comes_back_as_a_record(tmp_path):
+    ab.save(
+        lambda body: (body.replace(mass=body.mass**2), Pair(1.0, body.mass)), tmp_path / "f", BODY
+    )
+    script = """if True:
+        import pickle, sys, numpy as np, arbelos as ab
+        f = ab.load(sys.argv[1])
+        body, pair = f({"position": np.ones(3), "mass": 3.0})
+        assert (type(body).__name__, body.mass, body.mode, pair.high) == ("Body", 9, "FAST", 3)
+        assert f(pickle.loads(pickle.dumps(body)))[0].mass == 81
+        assert ab.grad(lambda body: f(body)[0].mass)(body).mass == 18
+        assert "test_saving" not in sys.modules"""
+    elsewhere(script, tmp_path / "f")
+
+
+def test_sparse_matrices_and_solutions_are_results_too(tmp_path):
+    def f(x):
+        return ab.jac(np.diff, sparse=True)(x), ab.minimize(lambda y: np.sum((y - x) ** 2), 0 * x)
+
+    ab.save(f, tmp_path / "f", X)
+    script = """if True:
+        import sys, numpy as np, arbelos as ab
+        matrix, end = ab.load(sys.argv[1])(np.arange(3.0))
+        assert matrix.nnz == 4 and matrix.toarray().tolist() == [[-1, 1, 0], [0, -1, 1]]
+        assert isinstance(end, ab.Solution) and end.success and np.allclose(end.x, [0, 1, 2])"""
+    elsewhere(script, tmp_path / "f")
+
+
+def test_a_loaded_function_exports_as_the_same_c(reloaded, tmp_path):
+    def texts(f):
+        return [path.read_text() for path in ab.codegen(f, (X,), output_dir=tmp_path)]
+
+    assert texts(reloaded(KINDS["loops"], X)) == texts(KINDS["loops"])
+
+
+def measure(x):
+    return x
+
+
+@pytest.mark.parametrize(
+    ("f", "words"),
+    [
+        (lambda x: ab.callback(measure, x, x), "callback `measure`"),
+        (
+            lambda x: ab.odeint(lambda t, y: ab.callback(measure, y, y), (0, 1), x, "tsit45"),
+            "`measure`",
+        ),
+        (lambda x: ab.minimize(lambda y: (y - x) @ y, x, method="BFGS").x, "(?i)BFGS"),
+        (
+            lambda x: ab.minimize(lambda y: (y - x) @ y, x, options={"output_file": "log"}).x,
+            "output_file",
+        ),
+        (lambda x: Body(x, 1.0, mode=lambda: 1), "static value <function"),
+    ],
+)
+def test_what_is_not_ir_is_refused_by_name_and_the_old_file_stays(tmp_path, f, words):
+    (tmp_path / "f").write_text("old")
+    with pytest.raises(ab.FileError, match=words):
+        ab.save(f, tmp_path / "f", X)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_the_systems_errors_are_os_errors(tmp_path):
+    with pytest.raises(FileNotFoundError, match="missing"):
+        ab.load(tmp_path / "missing")
+    with pytest.raises(IsADirectoryError):
+        ab.save(np.sin, tmp_path, 1.0)
+
+
+@pytest.fixture
+def good(tmp_path):
+    ab.save(lambda x: KINDS["loops"](x) + x[np.arange(300) % 3 * 1].sum(), tmp_path / "f", X)
+    return (tmp_path / "f").read_bytes()
+
+
+def loading(tmp_path, contents):
+    (tmp_path / "f").write_bytes(contents)
+    return ab.load(tmp_path / "f")
+
+
+def test_every_truncation_and_every_altered_byte_is_refused(tmp_path, good):
+    for k in [*range(40), *range(40, len(good), 17)]:
+        with pytest.raises(ab.FileError, match="truncated"):
+            loading(tmp_path, good[:k])
+        with pytest.raises(ab.Error):
+            loading(tmp_path, good[:k] + bytes([good[k] ^ 1 << k % 8]) + good[k + 1 :])
+
+
+def test_a_foreign_a_newer_and_an_oversized_file_are_told_apart(tmp_path, good):
+    with pytest.raises(ab.FileError, match="not a file that Arbelos saved"):
+        loading(tmp_path, b"\x93NUMPY" * 9)
+    with pytest.raises(ab.FileError, match="version 2, which is newer"):
+        loading(tmp_path, good[:8] + b"\x02" + good[9:])
+    with pytest.raises(ab.LimitError, match="may have"):
+        loading(tmp_path, good[:17] + b"\x01" + good[18:])
+    with (tmp_path / "f").open("wb") as file:
+        file.write(good)
+        file.truncate(2**36)
+    with pytest.raises(ab.FileError, match="too long"):
+        ab.load(tmp_path / "f")
+
+
+def test_behind_a_good_checksum_the_verifier_and_the_checks_of_indices_hold(tmp_path, good):
+    rng, outcomes = random.Random(0), collections.Counter()
+    for _ in range(1500):
+        bad = bytearray(good)
+        bad[rng.randrange(24, len(bad))] = rng.choice([0, 1, 2, 3, 127, 255, rng.randrange(256)])
+        bad[20:24] = zlib.crc32(bad[:20] + bad[24:]).to_bytes(4, "little")
+        try:
+            g = loading(tmp_path, bad)
+        except ab.Error:
+            outcomes["refused"] += 1
+            continue
+        try:
+            # An altered loop may be endless, so it is compiled and not run.
+            g.lower(X)._program(X).keep_to_one_thread()
+            outcomes["compiled"] += 1
+        except (ab.Error, TypeError):
+            outcomes["unlike"] += 1
+    assert min(outcomes["refused"], outcomes["compiled"]) > 100
+
+    places = np.arange(300) * 7 % 300
+    ab.save(lambda x: x[places], tmp_path / "f", np.ones(300))
+    good = (tmp_path / "f").read_bytes()
+    bad = bytearray(good.replace(places.tobytes(), (places * 10**9).tobytes()))
+    bad[20:24] = zlib.crc32(bad[:20] + bad[24:]).to_bytes(4, "little")
+    with pytest.raises(IndexError):
+        loading(tmp_path, bad)(np.ones(300))
+
+
+def sphere():
+    def distance(x, body, shape):
+        return np.sum((x["point"] - body.position) ** 2)
+
+    def surface(x, body, shape):
+        return {shape: x["point"] @ x["point"] - body.mass}
+
+    return ab.Problem(distance, {"point": np.ones(3)}, (BODY, "sphere"), surface)
+
+
+def test_a_problem_solves_as_it_did(reloaded, method):
+    problem, loaded = sphere(), reloaded(sphere())
+    other = {"args": (Body(2 * X, 1), "sphere"), "constr_bounds": ({"sphere": -1}, {"sphere": 0.5})}
+    assert isinstance(loaded, ab.Problem)
+    for request in {}, other, {"bounds": (0.5, None), "warm_start": problem.solve()}:
+        found, expected = (each.solve(method=method, **request) for each in (loaded, problem))
+        assert found.success and found.nit == expected.nit
+        assert_same((found.x, found.lam_g), (expected.x, expected.lam_g))
+    with pytest.raises(ValueError, match="saved as 'sphere'"):
+        loaded.solve(args=(BODY, "cube"))
+
+
+def test_a_loaded_problem_is_differentiable_and_needs_no_source(reloaded, tmp_path):
+    loaded = reloaded(sphere())
+    slope = ab.grad(lambda mass: loaded.solve(args=(Body(X, mass), "sphere")).x["point"][0])(4.0)
+    assert slope == pytest.approx(X[0] / np.linalg.norm(X) / 4)
+    script = """if True:
+        import sys, numpy as np, arbelos as ab
+        end = ab.load(sys.argv[1]).solve(args=({"position": [0, 3, 4], "mass": 1}, "sphere"))
+        assert np.allclose(end.x["point"], [0, 0.6, 0.8])"""
+    elsewhere(script, tmp_path / "f.arb")
