@@ -14,26 +14,49 @@ import programs
 from measure import check_same, in_new_process, report_speed
 
 
-def ready(how: str, path: str) -> dict[str, Any]:
+def rod(links: int = 2000) -> programs.Program:
+    """A hanging chain, one scalar at a time."""
+
+    def height(lib: Any, z: Any) -> Any:
+        return sum(z[2 * k + 1] + 0.01 * np.cosh(z[2 * k + 1] / links) for k in range(links))
+
+    def lengths(lib: Any, z: Any) -> Any:
+        joints = [(0.0, 0.0), *((z[2 * k], z[2 * k + 1]) for k in range(links)), (0.8 * links, 0.0)]
+        pairs = zip(joints, joints[1:], strict=False)
+        return np.stack([(b[0] - a[0]) ** 2 + (b[1] - a[1]) ** 2 - 1 for a, b in pairs])
+
+    along = np.linspace(0, 1, links + 2)[1:-1]
+    start = links * np.column_stack([0.8 * along, along * (along - 1)]).ravel()
+    return programs.Program(start, height, lengths, None)
+
+
+MODELS = {"a chain of 2,000 links from scalar loops": rod, "NMPC, N = 50": programs.nmpc}
+
+
+def ready(how: str, model: str, path: str) -> dict[str, Any]:
     """Up to the `Problem`, and up to its machine code, which a solve of no steps makes."""
-    program = programs.nmpc(50)
+    program = MODELS[model]()
     programs.hs071().solve(programs.hs071().ours())
     start = time.perf_counter()
     problem = ab.load(path) if how == "load" else program.ours()
     made = time.perf_counter() - start
     solving = program.solve(problem, options={"max_iter": 0}).statistics["total"].seconds
     compiled = time.perf_counter() - start - solving
-    return {"seconds": made, "compiled": compiled, "answer": program.solve(problem).x.tolist()}
+    return {
+        "seconds": made,
+        "compiled": compiled,
+        "answer": program.solve(problem, options={"max_iter": 5}).x.tolist(),
+    }
 
 
-def loading() -> None:
+def loading(model: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        ab.save(programs.nmpc(50).ours(), path := Path(folder) / "nmpc.arb")
-        runs = {"Arbelos": in_new_process(__file__, "load", path)}
-        runs["building"] = in_new_process(__file__, "build", path)
+        ab.save(MODELS[model]().ours(), path := Path(folder) / "problem.arb")
+        runs = {"Arbelos": in_new_process(__file__, "load", model, path)}
+        runs["building"] = in_new_process(__file__, "build", model, path)
     check_same({who: run["answer"] for who, run in runs.items()})
     for work, key in (
-        ("Loading NMPC, N = 50", "seconds"),
+        (f"Loading {model}", "seconds"),
         ("The same, up to machine code", "compiled"),
     ):
         report_speed(work, {who: run[key] for who, run in runs.items()}, ["building"], 10)
@@ -69,5 +92,6 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         print(json.dumps(ready(*sys.argv[1:])))
     else:
-        loading()
+        for model in MODELS:
+            loading(model)
         sweeping()

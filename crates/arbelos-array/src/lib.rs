@@ -41,7 +41,7 @@ mod traced;
 mod ufunc;
 mod view;
 
-pub use arbelos_transform::{Pattern, batch, optimise};
+pub use arbelos_transform::{Pattern, batch, optimise, prepare};
 pub use array::{Array, MAX_UNROLLED, Spec};
 pub use control::{cond, scan, vmap, while_loop};
 pub use derivatives::{jacobian, jvp, value_and_grad, vjp};

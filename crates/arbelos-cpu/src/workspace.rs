@@ -74,13 +74,18 @@ pub struct Plan {
 impl Plan {
     /// Compiles a verified function.
     pub fn new(f: &Arc<Function>, backend: Backend) -> Result<Plan> {
+        Plan::of_prepared(&arbelos_transform::prepare(f), backend)
+    }
+
+    /// The same, for a function that has been through `prepare`.
+    pub fn of_prepared(f: &Arc<Function>, backend: Backend) -> Result<Plan> {
         let is_open = |ty: &Type| ty.is_array() && ty.fixed_len().is_none();
         if f.params().iter().any(is_open)
             || f.result_types().iter().any(|ty| ty.fixed_len().is_none())
         {
             fail!(Signature, "a planned function must take and return arrays of fixed lengths");
         }
-        let f = schedule::in_kernels(&arbelos_transform::prepare(f), backend)?;
+        let f = schedule::in_kernels(f, backend)?;
         let mut plan = Plan::empty(&f);
         if let Some(results) = plan.function(&f, plan.params.clone()) {
             plan.results = results.into_iter().filter_map(|place| plan.stored(place)).collect();

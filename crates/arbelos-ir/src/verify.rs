@@ -39,12 +39,24 @@ pub(crate) fn verify_locally(f: &Function) -> Result<()> {
     Ok(())
 }
 
+const MISFIT: &str = "the types of the operands and the result do not fit";
+
 fn rule(holds: bool, text: &'static str) -> std::result::Result<(), &'static str> {
     if holds { Ok(()) } else { Err(text) }
 }
 
 fn check(f: &Function, id: Id) -> std::result::Result<(), &'static str> {
     let ty = f.ty(id);
+    // Most nodes are operations, and a file may have millions.
+    if let (Node::Op(op, operands), true) = (f.node(id), id.index() >= f.param_count) {
+        let (types, arity) =
+            ([f.ty(operands[0]), f.ty(operands[1]), f.ty(operands[2])], op.arity());
+        let elements = &[types[0].element, types[1].element, types[2].element][..arity];
+        let typed = !types[..arity].iter().any(|ty| ty.is_array())
+            && op.accepts(elements)
+            && ty == Type::scalar(op.result(elements[arity - 1]));
+        return rule(typed, MISFIT);
+    }
     let types: Vec<Type> = f.operands(id).iter().map(|&operand| f.ty(operand)).collect();
     let scalar = Type::scalar(ty.element);
     rule(
@@ -57,12 +69,7 @@ fn check(f: &Function, id: Id) -> std::result::Result<(), &'static str> {
             let width = if element == Element::Bool { 1 } else { 8 * element.size() as u32 };
             ty == Type::scalar(element) && bits.checked_shr(width).unwrap_or(0) == 0
         }
-        Node::Op(op, _) => {
-            let elements: Vec<Element> = types.iter().map(|ty| ty.element).collect();
-            !types.iter().any(|ty| ty.is_array())
-                && op.accepts(&elements)
-                && ty == Type::scalar(op.result(elements[elements.len() - 1]))
-        }
+        Node::Op(..) => unreachable!("those were checked above"),
         Node::Check(..) => ty == scalar && types == [ty, Type::BOOL],
         Node::Table(index) => ty == Type::array(f.table(index).element(), f.table(index).len()),
         Node::Fill([len, _]) => {
@@ -94,7 +101,7 @@ fn check(f: &Function, id: Id) -> std::result::Result<(), &'static str> {
             return rule(follows, "outputs follow their step directly, in order");
         }
     };
-    rule(typed, "the types of the operands and the result do not fit")
+    rule(typed, MISFIT)
 }
 
 fn check_step(step: &Step, operands: &[Type]) -> std::result::Result<(), &'static str> {

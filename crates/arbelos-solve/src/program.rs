@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use arbelos_array::{Array, MAX_UNROLLED, Spec, trace};
+use arbelos_array::{Array, MAX_UNROLLED, Spec, prepare, trace};
 use arbelos_cpu::{Backend, Plan, Workspace};
 use arbelos_ir::archive::shared;
 use arbelos_ir::{Buffer, Element, Function, Poll, Result, Type};
@@ -23,15 +23,35 @@ pub(crate) fn buffer(numbers: Vec<f64>) -> Buffer<'static> {
 
 /// A function from `f64` arrays that change with each call, and parameters that stay for a whole
 /// solve, to `f64` arrays.
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Program {
-    #[serde(with = "shared")]
     function: Arc<Function>,
     variables: usize,
-    #[serde(skip)]
+    prepared: OnceLock<Arc<Function>>,
     plan: OnceLock<Arc<Plan>>,
-    #[serde(skip)]
     idle: Mutex<Vec<Workspace>>,
+}
+
+/// A program is never differentiated, so a file has it with all passes done.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    #[serde(with = "shared")]
+    prepared: Arc<Function>,
+    variables: usize,
+}
+
+impl Serialize for Program {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+        let prepared = self.prepared.get_or_init(|| prepare(&self.function)).clone();
+        Stored { prepared, variables: self.variables }.serialize(out)
+    }
+}
+
+impl<'d> Deserialize<'d> for Program {
+    fn deserialize<D: serde::Deserializer<'d>>(input: D) -> std::result::Result<Program, D::Error> {
+        let (Stored { prepared, variables }, (plan, idle)) =
+            (Stored::deserialize(input)?, Default::default());
+        Ok(Program { function: prepared.clone(), variables, prepared: prepared.into(), plan, idle })
+    }
 }
 
 impl Program {
@@ -43,8 +63,8 @@ impl Program {
         let count = variables.len();
         let traced =
             trace(&[variables, params].concat(), |all| body(&all[..count], &all[count..]))?;
-        let (plan, idle) = Default::default();
-        Ok(Program { function: traced.on_buffers(count), variables: count, plan, idle })
+        let (prepared, plan, idle) = Default::default();
+        Ok(Program { function: traced.on_buffers(count), variables: count, prepared, plan, idle })
     }
 
     /// Whether it takes variables of these lengths, and has one result of that.
@@ -59,7 +79,8 @@ impl Program {
     /// The program with these parameters, in a workspace that an earlier solve left if there is one.
     pub fn bind(&self, params: &[Buffer]) -> Result<Bound<'_>> {
         if self.plan.get().is_none() {
-            let plan = Plan::new(&self.function, Backend::from_environment()?)?;
+            let prepared = self.prepared.get().cloned().unwrap_or_else(|| prepare(&self.function));
+            let plan = Plan::of_prepared(&prepared, Backend::from_environment()?)?;
             self.plan.get_or_init(|| Arc::new(plan));
         }
         let (idle, plan) = (lock(&self.idle).pop(), self.plan.get().expect("it was just made"));

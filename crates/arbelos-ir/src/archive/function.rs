@@ -133,6 +133,9 @@ impl Code {
         };
         let templates: Vec<Node> = self.forms.iter().map(template).collect::<Result<_>>()?;
         let (mut f, mut words) = (Function::default(), Words(self.words.iter()));
+        // An operation takes about three words.
+        f.nodes.reserve(self.words.len() / 3);
+        f.types.reserve(self.words.len() / 3);
         while let Some(&form) = words.0.next() {
             let mut node =
                 *templates.get(form as usize).ok_or_else(|| invalid("a node has no form"))?;
@@ -174,6 +177,7 @@ impl Code {
 struct Words<'w>(std::slice::Iter<'w, u64>);
 
 impl Words<'_> {
+    #[inline]
     fn next<T: TryFrom<u64>>(&mut self) -> Result<T> {
         self.0
             .next()
@@ -181,6 +185,7 @@ impl Words<'_> {
             .ok_or_else(|| invalid("a node is incomplete"))
     }
 
+    #[inline]
     fn operand(&mut self, user: u32) -> Result<Id> {
         user.checked_sub(self.next()?).map(Id).ok_or_else(|| invalid("an operand is not defined"))
     }
