@@ -48,8 +48,10 @@ class Mesh:
         self.volumes = np.full(len(self.cells), 1 / 6)
         self.points = self.rest + np.random.default_rng(0).uniform(-0.3, 0.3, self.rest.shape)
 
-    def minimizer(self, projection: str, inertia: float = 0.0) -> ab.mesh.Minimizer:
-        scene = ab.Scene()
+    def minimizer(
+        self, projection: str, inertia: float = 0.0, device: str = "cpu"
+    ) -> ab.mesh.Minimizer:
+        scene = ab.Scene(device)
         vertices = scene.primitive("vertices", len(self.points))
         tets = scene.primitive("tets", len(self.cells))
         x = vertices.attribute("x", self.points)
@@ -181,13 +183,17 @@ def at_scale(size: str) -> dict[str, Any]:
     return {"seconds": seconds, "first": first, "bytes": peak() - before, "peak": peak()}
 
 
+def block_jacobi(matrix: Array) -> Array:
+    blocked, count = matrix.tobsr((3, 3)), matrix.shape[0] // 3
+    rows = np.repeat(np.arange(count), np.diff(blocked.indptr))
+    inverses = np.linalg.inv(blocked.data[blocked.indices == rows])
+    return sparse.bsr_array((inverses, np.arange(count), np.arange(count + 1))).tocsr()
+
+
 def conjugate_gradients(mesh: Mesh) -> None:
     newton, rtol = mesh.minimizer("abs", inertia=0.01), 1e-8
     matrix, gradient = newton.hessian(), newton.gradient()[0].ravel()
-    blocked, count = matrix.tobsr((3, 3)), len(mesh.points)
-    rows = np.repeat(np.arange(count), np.diff(blocked.indptr))
-    inverses = np.linalg.inv(blocked.data[blocked.indices == rows])
-    jacobi = sparse.bsr_array((inverses, np.arange(count), np.arange(count + 1))).tocsr()
+    blocked, jacobi = matrix.tobsr((3, 3)), block_jacobi(matrix)
 
     def peer(A: Array) -> Callable[[], Array]:
         return lambda: scipy.sparse.linalg.cg(A, gradient, rtol=rtol, M=jacobi)[0]

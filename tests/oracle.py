@@ -11,6 +11,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 SIZES = [3, 300]
 
 
+def _why_no_card():
+    try:
+        ab.Scene("cuda")
+    except ab.DeviceError as error:
+        return str(error).partition("\n")[0]
+    return ""
+
+
+NO_CARD = _why_no_card()
+
+
 def assert_same(got, want, rtol=None):
     """The same structure, shapes and dtypes, and the same values up to rounding."""
     got, structure = ab.tree.flatten(got)

@@ -5,17 +5,20 @@ import runpy
 from pathlib import Path
 
 import pytest
+from oracle import NO_CARD
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def snippets(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(r"^```python(?: gpu)?\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", [*filter(snippets, PAGES)], ids=lambda page: page.name)
 def test_the_snippets_of_a_page_pass_their_assertions(page):
+    if "```python gpu" in page.read_text() and NO_CARD:
+        pytest.skip(NO_CARD)
     exec(compile("\n".join(snippets(page)), page.name, "exec"), {"__name__": "__main__"})
 
 

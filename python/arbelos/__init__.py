@@ -6,7 +6,7 @@ from . import _core, _methods, error, mesh, optimize, simulate, tree
 from ._batching import vmap
 from ._codegen import codegen
 from ._control import cond, scan, switch, while_loop
-from ._core import TracedArray
+from ._core import DeviceArray, TracedArray
 from ._creation import array, eye, ones, ones_like, sym, sym_like, zeros, zeros_like
 from ._derivatives import grad, hess, jac, jvp, value_and_grad, vjp
 from ._extension import callback, custom_jvp, stop_gradient
@@ -38,7 +38,8 @@ if TYPE_CHECKING:
 __version__: str = _core.VERSION
 
 __all__ = [
-    "CodegenError", "DeviceError", "Error", "Event", "FileError", "Function", "LimitError",
+    "CodegenError", "DeviceArray", "DeviceError", "Error", "Event", "FileError", "Function",
+    "LimitError",
     "Lowered", "NonFiniteError", "Problem", "Scene", "ShapeDtypeError", "Solution", "SolverError",
     "StructConfig", "SweepError", "TraceError", "TracedArray", "UnionConfig", "array", "callback",
     "codegen", "compile", "cond", "custom_jvp", "discretize", "error", "eye", "field", "grad",

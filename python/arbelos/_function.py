@@ -10,13 +10,13 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from . import _core
+from . import _core, _devices
 from ._conversion import is_numbers
 from ._parameters import Args, Kwargs, Parameters
 from ._refusals import boundary, refusal
 from ._statics import freeze
 from ._types import Func, Names, Numbers, Tree
-from .error import DeviceError, ShapeDtypeError
+from .error import ShapeDtypeError
 
 # A function keeps this many traces, and then drops the oldest.
 MAX_PROGRAMS = 512
@@ -72,7 +72,9 @@ class Function(_core.Dispatcher):
             for each in parameters.positional
         ]
         statics = [*parameters.static_positions], [*parameters.static_keywords]
-        self = super().__new__(cls, keywords, *statics, parameters.has_receiver)
+        self = super().__new__(
+            cls, keywords, *statics, parameters.has_receiver, parameters.device == "cuda"
+        )
         self._func, self._parameters, self._receivers = func, parameters, {}
         self.name, self.return_names = name, None
         vars(self).update(__name__=name, __qualname__=name, __signature__=parameters.signature)
@@ -104,6 +106,13 @@ class Function(_core.Dispatcher):
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
+    def _check_device(self) -> None:
+        """Precedes each call of a function for the card."""
+        if _core.is_tracing():
+            _devices.check_caller(self.name)
+        else:
+            _devices.check_available(self._parameters.device)
+
     def _specialise(self, key: Hashable, args: Args, kwargs: Kwargs, bound: bool) -> _core.Program:
         program = self._trace(args, kwargs, bound)
         if program.is_closed and not caching.suspended:
@@ -125,8 +134,14 @@ class Function(_core.Dispatcher):
         self._programs.pop(key, None)
         self._receivers.pop(key, None)
 
-    def _trace(self, args: Args, kwargs: Kwargs, bound: bool) -> _core.Program:
+    def _partition(self, args: Args, kwargs: Kwargs, bound: bool) -> tuple[dict[Any, Tree], Func]:
         traced, merge = self._parameters.partition(args, kwargs, bound)
+        if self._parameters.device == "cuda":
+            traced = {place: _devices.stand_ins(tree) for place, tree in traced.items()}
+        return traced, merge
+
+    def _trace(self, args: Args, kwargs: Kwargs, bound: bool) -> _core.Program:
+        traced, merge = self._partition(args, kwargs, bound)
         names = {k: k if isinstance(k, str) else self._parameters.name(k) for k in traced}
         parts = {
             place: leaves_of(
@@ -147,7 +162,7 @@ class Function(_core.Dispatcher):
             args, kwargs = merge(changed)
             return leaves_of(self._func(*args, **kwargs), f"the result of {self.name}")
 
-        with boundary():
+        with boundary(), _devices.tracing_for(self._parameters.device):
             return _core.Program([leaf for leaves, _ in parts.values() for leaf in leaves], body)
 
 
@@ -207,7 +222,7 @@ class Lowered(Function):
         return decode, (encode(self, (), {}),)
 
     def _trace(self, args: Args, kwargs: Kwargs, bound: bool) -> _core.Program:
-        traced, merge = self._parameters.partition(args, kwargs, bound)
+        traced, merge = self._partition(args, kwargs, bound)
         leaves, structure = _core.flatten([*traced.values()])
         program = self._source._program(*args, **kwargs)
         types = [(np.shape(leaf), _core.as_traced(leaf).dtype) for leaf in leaves]
@@ -249,14 +264,16 @@ def compile(  # type: ignore[misc]
     """Compiles a NumPy function, or a method, to machine code.
 
     `func` is traced once for each tree structure, set of shapes and dtypes, and set of static
-    values. What else it reads, such as globals, is fixed at that moment. `kind`, `jit` and
-    `buffered` are accepted for programs written for Archimedes, and change nothing.
+    values. What else it reads, such as globals, is fixed at that moment. With `device="cuda"` it
+    runs on the card, and so do its transforms. `kind`, `jit` and `buffered` are accepted for
+    programs written for Archimedes, and change nothing.
     """
-    if device != "cpu":
-        raise DeviceError(f"there is no back end for the device {device!r}; use 'cpu'")
+    _devices.check_name(device)
 
     def decorate(func: Func) -> Function:
         parameters = Parameters.of(func, static_argnums, static_argnames)
+        if device != "cpu":
+            parameters = dataclasses.replace(parameters, device=device)
         function = Function(func, parameters, name or name_of(func))
         function.return_names = return_names or getattr(func, "return_names", None)
         kept = ("__module__", "__doc__", "__qualname__")

@@ -23,6 +23,8 @@ class Parameters:
     static_keywords: frozenset[str] = frozenset()
     # Whether the first parameter is the `self` of a method.
     has_receiver: bool = False
+    # Where the function runs, and so its transforms too.
+    device: str = "cpu"
 
     @staticmethod
     def of(func: Func, argnums: Numbers = None, argnames: Names = None) -> "Parameters":
@@ -84,7 +86,7 @@ class Parameters:
         """These parameters once the first is given."""
         rest = [*self.signature.parameters.values()][bool(self.positional) :]
         positions = frozenset(k - 1 for k in self.static_positions if k > 0)
-        return Parameters(Signature(rest), positions, self.static_keywords)
+        return Parameters(Signature(rest), positions, self.static_keywords, device=self.device)
 
     def inserted(self, position: int, name: str) -> "Parameters":
         """These parameters with one more, which is not static."""

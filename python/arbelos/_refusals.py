@@ -16,6 +16,7 @@ import numpy as np
 from . import _core
 from .error import (
     CodegenError,
+    DeviceError,
     Error,
     FileError,
     LimitError,
@@ -42,6 +43,7 @@ _NATIVE: dict[str, Callable[[str], Exception]] = {
     "ZeroDivision": ZeroDivisionError,
     "Limit": LimitError,
     "Codegen": CodegenError,
+    "Device": DeviceError,
     "File": FileError,
 }
 

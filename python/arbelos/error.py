@@ -45,7 +45,7 @@ class CodegenError(Error):
 
 
 class DeviceError(Error):
-    """A function cannot run on the device that was asked for."""
+    """The device that was asked for is missing, is full, or cannot run a step."""
 
 
 class FileError(Error, ValueError):

@@ -39,6 +39,7 @@ mod value;
 mod verify;
 
 pub use builder::Builder;
+pub use elementary::{HALF_PI, TWO_OVER_PI};
 pub use error::{Error, ErrorKind, Fault, Result};
 pub use function::{Cost, Function, Id, Node, Write};
 pub use interpreter::{Poll, interpret};

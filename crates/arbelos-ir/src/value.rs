@@ -59,6 +59,12 @@ impl<'a> Buffer<'a> {
         Self::from_words(element, len, words)
     }
 
+    /// The same bits as elements of another type of their size.
+    pub fn reinterpreted(self, element: Element) -> Self {
+        assert_eq!(element.size(), self.element.size());
+        Buffer { element, ..self }
+    }
+
     /// The type of the elements.
     pub fn element(&self) -> Element {
         self.element

@@ -9,7 +9,7 @@ use arbelos_ir::{Poll, Result, fail};
 use crate::assemble::{Csr, Flaw, System, Target, not_finite};
 use crate::formula::Run;
 use crate::scene::{Scene, State};
-use crate::solve::{SolveOptions, Solver};
+use crate::solve::{Method, SolveOptions, Solver};
 
 /// What the latest assembly and the latest solve took.
 #[derive(Clone, Copy, Debug, Default)]
@@ -137,10 +137,13 @@ impl Minimizer {
         let state = self.scene.state();
         let (run, mut total) = (self.run(&state, poll)?, 0.0);
         for energy in state.energies.iter().filter(|energy| energy.is_enabled) {
-            let terms: Vec<f64> = bytemuck::cast_vec(run.evaluate(&energy.formula, poll)?);
-            total += pairwise(&terms);
+            let terms = run.evaluate(&energy.formula, poll)?;
+            total += match state.is_on_card {
+                true => pairwise(&terms.on_card()?.partial_sums()?),
+                false => pairwise(bytemuck::cast_slice(terms.bits()?)),
+            };
             if !total.is_finite() {
-                return match terms.iter().position(|term| !term.is_finite()) {
+                return match terms.bits()?.iter().position(|&x| !f64::from_bits(x).is_finite()) {
                     Some(instance) => Err(not_finite(&energy.name, (Flaw::Energy, instance))),
                     None => fail!(NonFinite, "the sum overflows at the energy {}", energy.name),
                 };
@@ -188,7 +191,7 @@ impl Minimizer {
     /// One array for each target. Fixed unknowns have their entries too.
     pub fn gradient(&mut self, poll: Poll) -> Result<Vec<Shaped<f64>>> {
         let state = self.current(poll)?;
-        Ok(self.shaped(&state, &self.system.gradient()))
+        Ok(self.shaped(&state, &self.system.gradient()?))
     }
 
     /// Both halves, over the targets' flattened values. Fixed unknowns have their entries too.
@@ -255,7 +258,10 @@ impl Minimizer {
         let state = self.current(poll)?;
         self.curvature.clone()?;
         let start = Instant::now();
-        let rhs = rhs.map_or_else(|| Ok(self.system.gradient()), |rhs| self.placed(&state, rhs))?;
+        if options.method == Method::Cholesky {
+            self.system.download()?;
+        }
+        let rhs = rhs.map_or_else(|| self.system.gradient(), |rhs| self.placed(&state, rhs))?;
         let (is_free, on) = (self.free(&state)?, (&self.system, &*state, self.scene.backend()));
         let step = self.solver.solve(on, (rhs, is_free), options, poll);
         self.statistics.iterations = self.solver.progress.iterations;

@@ -2,14 +2,17 @@
 
 use std::sync::OnceLock;
 
+use arbelos_array::Dtype;
 use arbelos_ir::ErrorKind;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 
+use crate::cuda::{DeviceArray, Resident};
 use crate::errors::{Outcome, raise};
 use crate::key::Key;
+use crate::ndarray::Form;
 use crate::operand::Leaf;
 use crate::program::Program;
 use crate::tree::{Children, Node};
@@ -29,6 +32,7 @@ pub(crate) struct Dispatcher {
     static_keywords: Vec<String>,
     /// Whether a first argument that is neither numbers nor a container is static by identity.
     has_receiver: bool,
+    is_cuda: bool,
 }
 
 /// The arguments of one call, taken apart.
@@ -36,6 +40,8 @@ pub(crate) struct Dispatcher {
 struct Arguments<'py> {
     key: Key<'py>,
     leaves: SmallVec<[Leaf<'py>; 16]>,
+    /// `None` unless the call is to run on the card.
+    resident: Option<Resident>,
 }
 
 impl<'py> Arguments<'py> {
@@ -54,6 +60,7 @@ impl<'py> Arguments<'py> {
         }
         let leaf = match Leaf::plain(value)? {
             Some(leaf) => leaf,
+            None if self.add_resident(value)? => return Ok(true),
             None if python!(value.py(), "arbelos._conversion", "is_numbers")?
                 .call1((value,))?
                 .is_truthy()? =>
@@ -62,12 +69,25 @@ impl<'py> Arguments<'py> {
             }
             None => return Ok(false),
         };
-        let (shape, dtype, form) = leaf.describe();
+        self.describe(leaf.describe());
+        self.leaves.push(leaf);
+        Ok(true)
+    }
+
+    /// Adds a leaf if it is on the card and can stay there.
+    fn add_resident(&mut self, value: &Object) -> Outcome<bool> {
+        let Some(resident) = &mut self.resident else { return Ok(false) };
+        let Some(DeviceArray { spec, array }) = DeviceArray::view(value)? else { return Ok(false) };
+        resident.push((self.leaves.len() + resident.len(), array));
+        self.describe((&spec.shape, spec.dtype, Form::Array));
+        Ok(true)
+    }
+
+    #[inline]
+    fn describe(&mut self, (shape, dtype, form): (&[usize], Dtype, Form)) {
         // The low bits are those of a leaf's tag.
         self.key.number(8 * (dtype as u64 + 16 * (form as u64 + 4 * shape.len() as u64)));
         shape.iter().for_each(|&len| self.key.number(len as u64));
-        self.leaves.push(leaf);
-        Ok(true)
     }
 }
 
@@ -164,6 +184,7 @@ impl Dispatcher {
         static_positions: Vec<usize>,
         static_keywords: Vec<String>,
         has_receiver: bool,
+        is_cuda: bool,
     ) -> Dispatcher {
         let programs = PyDict::new(py).unbind();
         Dispatcher {
@@ -173,6 +194,7 @@ impl Dispatcher {
             static_positions,
             static_keywords,
             has_receiver,
+            is_cuda,
         }
     }
 
@@ -182,8 +204,18 @@ impl Dispatcher {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> Outcome<Object<'py>> {
-        let mut parts = Arguments::default();
-        Dispatcher::find(this, args, kwargs, &mut parts)?.get().call(this.py(), &parts.leaves)
+        let (py, mut parts) = (this.py(), Arguments::default());
+        if this.get().is_cuda {
+            this.call_method0("_check_device")?;
+            parts.resident = (!arbelos_array::is_tracing()).then(Vec::new);
+        }
+        let program = Dispatcher::find(this, args, kwargs, &mut parts)?;
+        match parts.resident.take() {
+            Some(resident) if !program.get().is_symbolic(&parts.leaves) => {
+                program.get().call_on_card(py, &parts.leaves, resident)
+            }
+            _ => program.get().call(py, &parts.leaves),
+        }
     }
 
     #[pyo3(signature = (*args, **kwargs))]
@@ -192,7 +224,8 @@ impl Dispatcher {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> Outcome<Bound<'py, Program>> {
-        Dispatcher::find(this, args, kwargs, &mut Arguments::default())
+        let resident = this.get().is_cuda.then(Vec::new);
+        Dispatcher::find(this, args, kwargs, &mut Arguments { resident, ..Arguments::default() })
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {

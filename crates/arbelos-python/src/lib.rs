@@ -4,7 +4,9 @@
 //! a `program`, runs it, and builds NumPy arrays (`ndarray`). While tracing, `traced` and `operand`
 //! turn Python's operators into the array layer's. NumPy's signatures are left to Python.
 
+mod cuda;
 mod dispatch;
+mod dlpack;
 mod equations;
 mod errors;
 mod key;
@@ -43,7 +45,11 @@ type Object<'py> = Bound<'py, PyAny>;
 #[pymodule]
 mod _core {
     #[pymodule_export]
+    use crate::cuda::{DeviceArray, open_card};
+    #[pymodule_export]
     use crate::dispatch::Dispatcher;
+    #[pymodule_export]
+    use crate::dlpack::is_on_card;
     #[pymodule_export]
     use crate::equations::{Integrator, check_scheme, discretize, root};
     #[pymodule_export]

@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::Object;
+use crate::cuda::DeviceArray;
 use crate::errors::Outcome;
 use crate::ndarray::{Copied, from_buffer, vector};
 use crate::operand::{Operand, arrays};
@@ -31,8 +32,9 @@ pub(crate) struct Scene(mesh::Scene);
 #[pymethods]
 impl Scene {
     #[new]
-    fn new() -> Outcome<Scene> {
-        Ok(Scene(mesh::Scene::new(Backend::from_environment()?)?))
+    fn new(is_cuda: bool) -> Outcome<Scene> {
+        let new = if is_cuda { mesh::Scene::on_cuda } else { mesh::Scene::new };
+        Ok(Scene(new(Backend::from_environment()?)?))
     }
 
     fn primitive(&self, name: &str, count: usize, is_dynamic: bool) -> Outcome<Primitive> {
@@ -144,6 +146,15 @@ impl Attribute {
 
     fn assign(&self, data: Copied) -> Outcome<()> {
         Ok(self.0.assign(&data.0.shape, data.1)?)
+    }
+
+    /// A copy on the card, or `None` if the scene is not there.
+    fn device_value(&self) -> Outcome<Option<DeviceArray>> {
+        Ok(self.0.device_value()?.map(|(spec, array)| DeviceArray { spec, array }))
+    }
+
+    fn assign_from_card(&self, data: &DeviceArray) -> Outcome<()> {
+        Ok(self.0.assign_from_card(&data.spec.shape, &data.array)?)
     }
 
     fn compute<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {

@@ -41,10 +41,11 @@ pub(crate) fn backends() -> Vec<&'static str> {
 #[pyclass(frozen, module = "arbelos._core")]
 pub(crate) struct Program {
     pub traced: Traced,
-    results: Py<TreeDef>,
+    pub results: Py<TreeDef>,
     /// For each result, whether it is an array and not a scalar.
     mutable: Vec<bool>,
     executable: OnceLock<Executable>,
+    pub on_card: OnceLock<arbelos_cuda::Executable>,
 }
 
 #[pymethods]
@@ -134,7 +135,7 @@ impl Program {
 
 impl Program {
     pub fn of(traced: Traced, results: Py<TreeDef>, mutable: Vec<bool>) -> Program {
-        Program { traced, results, mutable, executable: OnceLock::new() }
+        Program { traced, results, mutable, executable: OnceLock::new(), on_card: OnceLock::new() }
     }
 
     fn compile(&self, py: Python, backend: Backend) -> Result<&Executable> {
@@ -142,10 +143,16 @@ impl Program {
         Ok(self.executable.get_or_init(|| made))
     }
 
+    /// Whether a call has to be recorded, and cannot be run.
+    #[inline]
+    pub fn is_symbolic(&self, leaves: &[Leaf]) -> bool {
+        !self.is_closed() || leaves.iter().any(|leaf| matches!(leaf, Leaf::Traced(_)))
+    }
+
     /// Runs the program, or records a call of it. The leaves are like those it was traced for.
     #[inline]
     pub fn call<'py>(&self, py: Python<'py>, leaves: &[Leaf<'py>]) -> Outcome<Object<'py>> {
-        if !self.is_closed() || leaves.iter().any(|leaf| matches!(leaf, Leaf::Traced(_))) {
+        if self.is_symbolic(leaves) {
             return self.record(py, leaves);
         }
         let mut values = Values { scalars: SCALARS.take(), arrays: Vec::new() };

@@ -20,13 +20,14 @@ const MAX_KEPT: usize = 512;
 
 /// Compiles `f`, once for each set of shapes and types that it is called with.
 pub fn compile<const N: usize, R: Tensors, F: Fn([Tensor; N]) -> R>(f: F) -> Compiled<N, R, F> {
-    Compiled { f, backend: None, lowered: RwLock::default() }
+    Compiled { f, backend: None, is_cuda: false, lowered: RwLock::default() }
 }
 
 /// A function of `N` arrays; see [`compile`]. Threads may share it.
 pub struct Compiled<const N: usize, R, F> {
     f: F,
     backend: Option<Backend>,
+    is_cuda: bool,
     lowered: RwLock<HashMap<[Spec; N], Arc<Lowered<N, R>>>>,
 }
 
@@ -34,6 +35,11 @@ impl<const N: usize, R: Tensors, F: Fn([Tensor; N]) -> R> Compiled<N, R, F> {
     /// This function on a chosen back end, in place of [`Backend::from_environment`].
     pub fn on(self, backend: Backend) -> Self {
         Compiled { backend: Some(backend), ..compile(self.f) }
+    }
+
+    /// This function on the first CUDA card. Its arguments are copied there, and its results back.
+    pub fn on_cuda(self) -> Self {
+        Compiled { is_cuda: true, ..compile(self.f) }
     }
 
     /// Runs the function.
@@ -56,8 +62,11 @@ impl<const N: usize, R: Tensors, F: Fn([Tensor; N]) -> R> Compiled<N, R, F> {
             );
         }
         let backend = self.backend.map_or_else(Backend::from_environment, Ok)?;
-        let executable = Executable::new(traced.function(), backend)?;
-        let lowered = Arc::new(Lowered { traced, executable, results: PhantomData });
+        let code = match self.is_cuda {
+            true => Code::Card(arbelos_cuda::Executable::new(&traced.on_buffers(N))?),
+            false => Code::Host(Executable::new(traced.function(), backend)?),
+        };
+        let lowered = Arc::new(Lowered { traced, code, results: PhantomData });
         let mut all = self.lowered.write().unwrap_or_else(PoisonError::into_inner);
         if all.len() >= MAX_KEPT {
             all.clear();
@@ -67,10 +76,15 @@ impl<const N: usize, R: Tensors, F: Fn([Tensor; N]) -> R> Compiled<N, R, F> {
     }
 }
 
+enum Code {
+    Host(Executable),
+    Card(arbelos_cuda::Executable),
+}
+
 /// A function for one set of shapes and types. It displays as its IR.
 pub struct Lowered<const N: usize, R> {
     traced: Traced,
-    executable: Executable,
+    code: Code,
     results: PhantomData<fn() -> R>,
 }
 
@@ -101,8 +115,8 @@ impl<const N: usize, R: Tensors> Lowered<N, R> {
                 "the saved function has {inputs} arguments and {outputs} results, not {N} and {wanted}"
             );
         }
-        let executable = Executable::new(traced.function(), Backend::from_environment()?)?;
-        Ok(Lowered { traced, executable, results: PhantomData })
+        let code = Code::Host(Executable::new(traced.function(), Backend::from_environment()?)?);
+        Ok(Lowered { traced, code, results: PhantomData })
     }
 
     /// Calls it inside another function, which may differentiate it.
@@ -110,16 +124,27 @@ impl<const N: usize, R: Tensors> Lowered<N, R> {
     pub fn apply(&self, args: [&Tensor; N]) -> R {
         wrap(Tensor::derive(args, |args| self.traced.call(&args.map(Clone::clone))))
     }
+
     /// Runs the function.
     pub fn call(&self, args: [Array; N]) -> Result<R::Arrays> {
-        let mut values = Values::default();
-        for (arg, expected) in args.into_iter().zip(self.traced.inputs()) {
+        for (arg, expected) in args.iter().zip(self.traced.inputs()) {
             if (&arg.spec.shape, arg.spec.dtype) != (&expected.shape, expected.dtype) {
                 fail!(Signature, "the function was lowered for {expected}, not {}", arg.spec);
             }
-            values.push(arg.data, MAX_UNROLLED);
         }
-        self.executable.run(&mut values, &|| Ok(()))?;
+        let mut values = Values::default();
+        match &self.code {
+            Code::Host(code) => {
+                args.into_iter().for_each(|arg| values.push(arg.data, MAX_UNROLLED));
+                code.run(&mut values, &|| Ok(()))?;
+            }
+            Code::Card(code) => {
+                let args = args.iter().map(|arg| arbelos_cuda::Array::upload(&arg.data));
+                for result in code.call(args.collect::<Result<_>>()?, &|| Ok(()))? {
+                    values.push(result.download()?, MAX_UNROLLED);
+                }
+            }
+        }
         let (mut scalars, mut arrays) = (values.scalars.into_iter(), values.arrays.into_iter());
         Ok(R::arrays(|k| {
             let spec = Spec { weak: false, ..self.traced.outputs()[k].clone() };

@@ -51,6 +51,11 @@ impl Scene {
         inner::Scene::new(backend).map(Scene)
     }
 
+    /// An empty scene on the first CUDA card.
+    pub fn on_cuda() -> Result<Scene> {
+        inner::Scene::on_cuda(Backend::from_environment()?).map(Scene)
+    }
+
     /// A new set of instances.
     pub fn primitive(&self, name: &str, count: usize) -> Result<Primitive> {
         self.0.primitive(name, count, false).map(Primitive)

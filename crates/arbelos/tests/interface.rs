@@ -160,3 +160,16 @@ fn a_function_is_exported_as_c() {
     assert!(export(&["height"]).unwrap().source.contains("res->height = sinf(arg->angle);"));
     assert_eq!(export(&[]).unwrap_err().kind(), arbelos::ErrorKind::Signature);
 }
+
+#[test]
+fn the_card_gives_the_cpus_answer_or_says_what_to_install() {
+    let model = |[x]: [Tensor; 1]| x.sin() * &x;
+    let expected = compile(model).call([Array::from([0.5, 2.0])]).unwrap();
+    match compile(model).on_cuda().call([Array::from([0.5, 2.0])]) {
+        Ok(found) => assert_eq!(found.to_vec::<f64>().unwrap(), expected.to_vec::<f64>().unwrap()),
+        Err(error) => {
+            assert!(std::env::var_os("EMULATOR_NVRTC").is_none(), "{error}");
+            assert!(error.to_string().to_lowercase().contains("install"), "{error}");
+        }
+    }
+}

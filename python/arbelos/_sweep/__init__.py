@@ -12,6 +12,7 @@ from .._function import Function, leaves_of, name_of
 from .._parameters import Parameters
 from .._refusals import refusal, sweep_error
 from .._types import Array, Func, Tree
+from ..error import DeviceError
 from .job import Job, Outcome
 from .places import place_of
 
@@ -28,6 +29,8 @@ def _arguments(parameters: Parameters, batch: Tree) -> tuple[Tree, ...]:
 def _prepared(func: Func, batch: Tree, in_axes: Tree) -> tuple[Job, list[Array], _core.TreeDef]:
     """The job, each mapped array with its instances first, and the structure of the results."""
     parameters = Parameters.of(func)
+    if parameters.device != "cpu":
+        raise DeviceError("sweep runs on CPUs.\nFor a batch on the card, use vmap.")
     args = _arguments(parameters, batch)
     traced, merge = parameters.partition(args, {})
     leaves, structure = leaves_of([*traced.values()], "the batch")

@@ -19,6 +19,11 @@ def _value(attribute: _core.Attribute) -> Array:
     return value
 
 
+def _device_value(attribute: _core.Attribute) -> Array:
+    on_card = attribute.device_value()
+    return _value(attribute) if on_card is None else on_card
+
+
 def _primitive(attribute: _core.Attribute) -> Primitive | None:
     native = attribute.primitive()
     return None if native is None else Primitive(native)
@@ -26,7 +31,7 @@ def _primitive(attribute: _core.Attribute) -> Primitive | None:
 
 READERS: dict[str, Callable[[_core.Attribute], Any]] = {
     "value": _value,
-    "device_value": _value,
+    "device_value": _device_value,
     "primitive": _primitive,
     "compute": lambda attribute: attribute.compute,
 }
@@ -47,4 +52,7 @@ def assign(array: Array, name: str, value: Array) -> None:
     attribute = _core.Attribute.of(array)
     if attribute is None or not attribute.is_data():
         raise _NoSuchMember("only a data attribute has a .value to assign, and this is computed")
-    attribute.assign(_inputs.data(value, "a value"))
+    if _core.is_on_card(value):
+        attribute.assign_from_card(_core.DeviceArray(value))
+    else:
+        attribute.assign(_inputs.data(value, "a value"))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import TracedArray
+from .._core import DeviceArray, TracedArray, is_on_card
 from .._types import Array
 from ..error import ShapeDtypeError
 
@@ -15,7 +15,7 @@ def _array(value: Array, what: str, kinds: str, expected: str) -> Array:
         raise TypeError(f"{what} needs numbers, not an attribute. Use its .value or .compute().")
     if np.ma.is_masked(value):
         raise TypeError(f"{what} has masked entries. Fill them first.")
-    array = np.asarray(value)
+    array = np.asarray(DeviceArray(value) if is_on_card(value) else value)
     if array.dtype.kind not in kinds and array.size:
         raise TypeError(f"{what} must hold {expected}, not {array.dtype}")
     return array
@@ -30,7 +30,9 @@ def data(value: Array, what: str) -> Array:
     array = _array(value, what, "fiub", "real numbers")
     if array.dtype.kind == "b":
         return array
-    if array.dtype.kind in "iu" and isinstance(value, np.ndarray | np.generic):
+    if array.dtype.kind in "iu" and (
+        isinstance(value, np.ndarray | np.generic) or is_on_card(value)
+    ):
         return integers(array, what)
     return array.astype(float, copy=False)
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from .. import _core
+from .. import _core, _devices
 from .._types import Array
-from ..error import DeviceError
 from . import _inputs
 from ._minimizer import Minimizer
 
@@ -105,12 +104,11 @@ class Term:
 
 
 class Scene:
-    """Primitives with attributes, and energies over them."""
+    """Primitives with attributes, and energies over them, on `"cpu"` or on `"cuda"`."""
 
     def __init__(self, device: str = "cpu") -> None:
-        if device != "cpu":
-            raise DeviceError(f"there is no back end for the device {device!r}; use 'cpu'")
-        self._native = _core.Scene()
+        _devices.check_available(device)
+        self._native = _core.Scene(device == "cuda")
 
     def primitive(self, name: str, count: int, dynamic: bool = False) -> Primitive:
         """A new set of instances. A dynamic one takes its count from `Connection.update`."""

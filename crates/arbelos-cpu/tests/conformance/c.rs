@@ -60,13 +60,13 @@ fn patched(source: &str) -> String {
 }
 
 /// The results, unless C cannot say the program: it has no arrays of unknown length. Under an
-/// emulator there are none either, since `cc` compiles for the host.
+/// emulator there are none either, since that run is for another back end.
 pub fn execute(
     f: &Arc<Function>,
     args: &[Value],
     context: &str,
 ) -> Option<Result<Vec<Value<'static>>>> {
-    if std::env::var_os("QEMU_LD_PREFIX").is_some() {
+    if ["QEMU_LD_PREFIX", "EMULATOR_NVRTC"].iter().any(|name| std::env::var_os(name).is_some()) {
         return None;
     }
     let (types, mut options) = (f.result_types(), Options::default());

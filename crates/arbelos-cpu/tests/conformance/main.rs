@@ -1,6 +1,7 @@
 //! One suite for every back end: each must give the reference interpreter's results, to the bit.
 
 mod c;
+mod cuda;
 mod depth;
 mod faults;
 mod interface;
@@ -66,16 +67,21 @@ fn conform<'a>(f: &Arc<Function>, args: &[Value<'a>], context: &str) -> Result<V
     let prepared = prepare(f);
     verify(&prepared).unwrap_or_else(|error| panic!("{context}: {error}"));
     let expected = run(&prepared, args);
-    match (c::execute(f, args, context), &expected) {
-        (None, _) => {}
-        (Some(Ok(found)), Ok(expected)) => {
-            assert_identical(&f.result_types(), &found, expected, &format!("{context} in C"))
+    for (dialect, outcome) in
+        [("C", c::execute(f, args, context)), ("CUDA", cuda::execute(f, args, context))]
+    {
+        let context = format!("{context} in {dialect}");
+        match (outcome, &expected) {
+            (None, _) => {}
+            (Some(Ok(found)), Ok(expected)) => {
+                assert_identical(&f.result_types(), &found, expected, &context)
+            }
+            (Some(found), expected) => assert_eq!(
+                found.err().map(|error| error.kind()),
+                expected.as_ref().err().map(|error| error.kind()),
+                "{context}"
+            ),
         }
-        (Some(found), expected) => assert_eq!(
-            found.err().map(|error| error.kind()),
-            expected.as_ref().err().map(|error| error.kind()),
-            "{context} in C"
-        ),
     }
     for backend in backends() {
         let context = format!("{context} on {backend:?}");

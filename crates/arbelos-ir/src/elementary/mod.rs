@@ -22,6 +22,7 @@ mod power;
 mod remainder;
 mod trigonometric;
 
+pub use coefficients::{HALF_PI, TWO_OVER_PI};
 pub use error_function::{erf, erfc};
 pub use exponential::{exp, exp2, expm1};
 pub use gamma::{log_gamma, polygamma};

@@ -1,18 +1,19 @@
 //! Instances that read the targets through joins and unions alone. Each tile of them is gathered,
 //! differentiated, projected and added in one go, without leaving the nearest cache.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arbelos_cpu::{TILE, Tile, prefetch};
-use arbelos_ir::{Poll, Result};
+use arbelos_cuda::Array;
+use arbelos_ir::{Poll, Result, Write};
 
 use super::Culprit;
 use super::element::Element;
 use super::matrix::{Couplings, Slots, Strip};
 use super::ordering::Cliques;
 use super::unknowns::{Target, Unknowns};
-use crate::formula::{Group, Kernel, Run};
-use crate::scene::Source;
+use crate::formula::{Group, Kernel, Run, card};
+use crate::scene::{Source, get_or_make};
 use crate::{Projection, zeros};
 
 /// The slot of a lane beyond the last instance, which no strip owns.
@@ -39,6 +40,8 @@ pub(super) struct Fused {
     slots: Vec<Tile<u32>>,
     /// The first and the last slot of each tile's rows.
     spans: Vec<[u32; 2]>,
+    /// The group's columns and then the slots, once the card has needed them.
+    on_card: OnceLock<Array>,
 }
 
 impl Fused {
@@ -69,7 +72,16 @@ impl Fused {
         let element =
             shape.product(params.clone(), |params| Element::new(&shape.function, params))?;
         let (group, slots, spans) = (group.clone(), Vec::new(), Vec::new());
-        Ok(Some(Fused { group, blocks, params, element, may_repeat: false, slots, spans }))
+        Ok(Some(Fused {
+            group,
+            blocks,
+            params,
+            element,
+            may_repeat: false,
+            slots,
+            spans,
+            on_card: OnceLock::new(),
+        }))
     }
 
     pub fn len(&self) -> usize {
@@ -157,7 +169,7 @@ impl Fused {
         is_wanted: impl Fn(&T, [u32; 2], &[Tile<u32>]) -> bool,
         mut take: impl FnMut(&mut T, usize, &[Tile<u32>], &[Tile<f64>]),
     ) -> Result<()> {
-        let (gather, blocks) = (run.gather(&self.group), self.blocks.len());
+        let (gather, blocks) = (run.gather(&self.group)?, self.blocks.len());
         let tiles = self.slots.chunks(self.element.stretches.len()).zip(&self.spans).enumerate();
         kernel.with(|runner| {
             for (tile, (slots, &span)) in tiles {
@@ -199,6 +211,43 @@ impl Fused {
             }
         })?;
         Ok(is_finite)
+    }
+
+    /// Adds all instances to a matrix's values on the card. An energy that is not finite spoils one.
+    pub fn add_on_card(
+        &self,
+        (run, projection): (&Run, Projection),
+        values: Array,
+        poll: Poll,
+    ) -> Result<Array> {
+        let (group, stretches) = (&self.group, &self.element.stretches);
+        let first = group.columns.len();
+        let key = (self.params.clone(), projection, self.may_repeat, run.reads(group), first);
+        let kernel = group.variant.shape.product(key, |key| {
+            let element = self.element.function(projection, self.may_repeat)?;
+            let read = (&*group.variant.shape.function, &key.3);
+            let map = card::over_group(read, values.element(), |mut args, entry, mut values| {
+                args.extend((0..self.blocks.len()).map(|k| entry(first + k).id));
+                let mut results = values.builder.inline(&element, &args);
+                let [energy, slope] = [0, 1].map(|k| values.with(results[k]));
+                results[1] = energy.fma(0.0, slope).id;
+                let places = stretches.iter().zip(first..).flat_map(|(stretch, column)| {
+                    (0..stretch.len as i64).map(move |k| entry(column) + k)
+                });
+                for (place, &result) in places.zip(&results[1..]) {
+                    values = values.write(Write::Add, place, values.with(result));
+                }
+                values
+            });
+            run.compile_for_card(&map)
+        })?;
+        let entry = |k: usize, at: usize| match k.checked_sub(first) {
+            Some(k) => self.slots[at / TILE * stretches.len() + k][at % TILE],
+            None => group.columns[k][at],
+        };
+        let size = [first + stretches.len(), self.len()];
+        let table = get_or_make(&self.on_card, || card::table(size, entry))?;
+        run.launch((&kernel, group, table), values, poll)
     }
 
     /// The first instance with a result that is not finite.

@@ -168,6 +168,19 @@ impl Matrix {
         Ok(Slots { structure: &self.structure, row_numbers: marks })
     }
 
+    /// A matrix of zeros with this structure on the card.
+    pub(super) fn like_on_card(&self) -> Result<arbelos_cuda::Matrix> {
+        let Structure { rows, columns, widths, slots } = &self.structure;
+        let blocks = rows.iter().flat_map(|row| {
+            row.blocks().map(|k| arbelos_cuda::Block {
+                start: [row.start, columns[k]],
+                size: [row.height, widths[k]],
+                slot: slots[k],
+            })
+        });
+        arbelos_cuda::Matrix::new(blocks.collect(), self.values.len())
+    }
+
     /// The values in up to `count` strips of whole rows, of about one size.
     pub(super) fn strips(&mut self, count: usize) -> Vec<Strip<'_>> {
         let (structure, len) = (&self.structure, self.values.len());

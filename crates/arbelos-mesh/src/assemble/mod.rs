@@ -99,11 +99,13 @@ impl System {
     /// Fills the matrices, whose structure must be up to date. The inner error is that of a Hessian
     /// which is not finite, and leaves the gradient good.
     pub fn assemble(&mut self, run: &Run, poll: Poll) -> Result<Result<()>> {
+        let (unknowns, mut sheets) = self.sheets_mut();
+        sheets.try_fold(Ok(()), |all, sheet| Ok(all.and(sheet.assemble(run, unknowns, poll)?)))
+    }
+
+    fn sheets_mut(&mut self) -> (&Unknowns, impl Iterator<Item = &mut Sheet>) {
         let dynamic = self.dynamic.values_mut().map(|each| &mut each.1);
-        let mut sheets = [&mut self.lasting].into_iter().chain(dynamic);
-        sheets.try_fold(Ok(()), |all, sheet| {
-            Ok(all.and(sheet.assemble(run, &self.unknowns, poll)?))
-        })
+        (&self.unknowns, [&mut self.lasting].into_iter().chain(dynamic))
     }
 
     fn sheets(&self) -> impl Iterator<Item = &Sheet> {
@@ -114,7 +116,16 @@ impl System {
         self.sheets().map(|sheet| &sheet.matrix).collect()
     }
 
-    pub fn gradient(&self) -> Vec<f64> {
+    /// The matrices' sum, if they are on the card.
+    pub fn on_card(&self) -> Result<Option<arbelos_cuda::System<'_>>> {
+        let matrices: Option<_> = self.sheets().map(|sheet| sheet.on_card.as_ref()).collect();
+        matrices.map(|all| arbelos_cuda::System::new(all, &self.unknowns.sizes)).transpose()
+    }
+
+    pub fn gradient(&self) -> Result<Vec<f64>> {
+        if let Some(system) = self.on_card()? {
+            return system.gradient();
+        }
         let mut gradient = vec![0.0; self.unknowns.len()];
         for Matrix { structure, values } in self.matrices() {
             for row in &structure.rows {
@@ -122,11 +133,23 @@ impl System {
                 own.for_each(|(total, part)| *total += part);
             }
         }
-        gradient
+        Ok(gradient)
+    }
+
+    /// Copies the matrices' values to the host, if they are on the card.
+    pub fn download(&mut self) -> Result<()> {
+        for sheet in self.sheets_mut().1 {
+            if let Some(there) = &sheet.on_card {
+                sheet.matrix.values =
+                    there.values().download()?.iter().map(f64::from_bits).collect();
+            }
+        }
+        Ok(())
     }
 
     /// Over the targets' flattened values.
-    pub fn hessian(&self) -> Result<Csr> {
+    pub fn hessian(&mut self) -> Result<Csr> {
+        self.download()?;
         let mut numbers = vec![0; self.unknowns.len()];
         self.unknowns
             .positions

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use arbelos_cuda::Array;
 use arbelos_ir::{Poll, Result, fail};
 
 use super::chain::{Chain, Rule};
@@ -11,13 +12,13 @@ use super::matrix::{Couplings, Matrix, Scratch};
 use super::ordering::Cliques;
 use super::unknowns::{Target, Unknowns};
 use super::{Flaw, not_finite};
-use crate::formula::{Kernel, Run};
+use crate::formula::{Kernel, Run, blame};
 use crate::scene::State;
 
 /// Some of an energy's instances.
 enum Part {
     Fused(Fused),
-    Chain(Chain),
+    Chain(Box<Chain>),
 }
 
 /// A part with what it needs at one state.
@@ -45,6 +46,8 @@ impl Couplings for Parts {
 pub(super) struct Sheet {
     parts: Parts,
     pub matrix: Matrix,
+    /// Where the values are, if the scene is on the card.
+    pub on_card: Option<arbelos_cuda::Matrix>,
 }
 
 impl Sheet {
@@ -65,7 +68,7 @@ impl Sheet {
             };
             let targets: Vec<Target> = targets.iter().copied().filter(is_chosen).collect();
             if let Some(chain) = Chain::new(run, &energy.formula, &targets)? {
-                parts.push((number, Part::Chain(chain)));
+                parts.push((number, Part::Chain(chain.into())));
                 continue;
             }
             for group in energy.formula.groups(run.state)?.iter() {
@@ -111,6 +114,7 @@ impl Sheet {
                 Part::Chain(chain) => chain.bind(&slots),
             }
         }
+        self.on_card = run.state.is_on_card.then(|| self.matrix.like_on_card()).transpose()?;
         Ok(())
     }
 
@@ -126,8 +130,45 @@ impl Sheet {
     /// Fills the matrix. The run must have been prepared for the energies that are enabled. The inner
     /// error concerns the Hessian alone.
     pub fn assemble(&mut self, run: &Run, unknowns: &Unknowns, poll: Poll) -> Result<Result<()>> {
+        let ready = || self.parts.ready(run, unknowns, poll);
+        if let Some(matrix) = &mut self.on_card {
+            let diagnose = || diagnose(run, &ready()?.0, poll);
+            let add = |values| self.parts.add_on_card((run, unknowns), &self.matrix, values, poll);
+            return match matrix.assemble(add) {
+                Ok(true) => Ok(Ok(())),
+                Ok(false) => diagnose(),
+                Err(error) => Err(blame(error, diagnose)),
+            };
+        }
+        let (ready, work) = ready()?;
+        let (backend, is_finite) = (run.backend_for(work), AtomicBool::new(true));
+        backend.for_each(self.matrix.strips(backend.threads()), poll, |mut strip, poll| {
+            for (name, part) in &ready {
+                let has_finite_energies = match part {
+                    Ready::Fused(fused, kernel) => {
+                        fused.add((run, kernel, name), &mut strip, poll)?
+                    }
+                    Ready::Chain(rule) => rule.add(&mut strip, poll)?,
+                };
+                is_finite.fetch_and(has_finite_energies, Relaxed);
+            }
+            is_finite.fetch_and(strip.finish(), Relaxed);
+            Ok(())
+        })?;
+        if is_finite.into_inner() { Ok(Ok(())) } else { diagnose(run, &ready, poll) }
+    }
+}
+
+impl Parts {
+    /// Those that are enabled, each with its energy's name, and the machine operations that they take.
+    fn ready<'p>(
+        &'p self,
+        run: &'p Run,
+        unknowns: &'p Unknowns,
+        poll: Poll,
+    ) -> Result<(Vec<(&'p str, Ready<'p>)>, f64)> {
         let (mut ready, mut work) = (Vec::new(), 0.0);
-        for (energy, part) in self.parts.0.iter().map(|(k, part)| (&run.state.energies[*k], part)) {
+        for (energy, part) in self.0.iter().map(|(k, part)| (&run.state.energies[*k], part)) {
             poll()?;
             match part {
                 _ if !energy.is_enabled => {}
@@ -145,38 +186,44 @@ impl Sheet {
                 }
             }
         }
-        let (backend, is_finite) = (run.backend_for(work), AtomicBool::new(true));
-        backend.for_each(self.matrix.strips(backend.threads()), poll, |mut strip, poll| {
-            for (name, part) in &ready {
-                let has_finite_energies = match part {
-                    Ready::Fused(fused, kernel) => {
-                        fused.add((run, kernel, name), &mut strip, poll)?
-                    }
-                    Ready::Chain(rule) => rule.add(&mut strip, poll)?,
-                };
-                is_finite.fetch_and(has_finite_energies, Relaxed);
-            }
-            is_finite.fetch_and(strip.finish(), Relaxed);
-            Ok(())
-        })?;
-        if is_finite.into_inner() {
-            return Ok(Ok(()));
-        }
-        let mut first: Option<(Flaw, &str, usize)> = None;
-        for &(name, ref part) in &ready {
-            let found = match part {
-                Ready::Fused(fused, kernel) => fused.culprit((run, kernel, name), poll)?,
-                Ready::Chain(rule) => rule.culprit(poll)?,
+        Ok((ready, work))
+    }
+
+    fn add_on_card(
+        &self,
+        on @ (run, _): (&Run, &Unknowns),
+        matrix: &Matrix,
+        mut values: Array,
+        poll: Poll,
+    ) -> Result<Array> {
+        for (energy, part) in self.0.iter().map(|(k, part)| (&run.state.energies[*k], part)) {
+            values = match part {
+                _ if !energy.is_enabled => values,
+                Part::Fused(fused) => fused.add_on_card((run, energy.projection), values, poll)?,
+                Part::Chain(chain) => {
+                    chain.add_on_card(on, (matrix, energy.projection), values, poll)?
+                }
             };
-            first =
-                first.into_iter().chain(found.map(|(flaw, instance)| (flaw, name, instance))).min();
         }
-        match first {
-            Some((Flaw::Hessian, name, instance)) => {
-                Ok(Err(not_finite(name, (Flaw::Hessian, instance))))
-            }
-            Some((flaw, name, instance)) => Err(not_finite(name, (flaw, instance))),
-            None => fail!(NonFinite, "the sum of the energies' derivatives overflows"),
+        Ok(values)
+    }
+}
+
+/// The error for a matrix that is not finite, as [`Sheet::assemble`] gives it.
+fn diagnose(run: &Run, ready: &[(&str, Ready)], poll: Poll) -> Result<Result<()>> {
+    let mut first: Option<(Flaw, &str, usize)> = None;
+    for &(name, ref part) in ready {
+        let found = match part {
+            Ready::Fused(fused, kernel) => fused.culprit((run, kernel, name), poll)?,
+            Ready::Chain(rule) => rule.culprit(poll)?,
+        };
+        first = first.into_iter().chain(found.map(|(flaw, instance)| (flaw, name, instance))).min();
+    }
+    match first {
+        Some((Flaw::Hessian, name, instance)) => {
+            Ok(Err(not_finite(name, (Flaw::Hessian, instance))))
         }
+        Some((flaw, name, instance)) => Err(not_finite(name, (flaw, instance))),
+        None => fail!(NonFinite, "the sum of the energies' derivatives overflows"),
     }
 }

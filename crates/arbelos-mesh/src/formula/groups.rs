@@ -1,6 +1,6 @@
 //! Sorting instances by the members of unions that they reach.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arbelos_ir::{Builder, Id, Result, Type, fail};
 use rustc_hash::FxHashMap;
@@ -34,6 +34,8 @@ pub(crate) struct Group {
     pub variant: Arc<Variant>,
     /// For each place that they reach, the instance there. The first has their own numbers.
     pub columns: Vec<Vec<u32>>,
+    /// The columns, once the card has needed them.
+    pub(super) on_card: OnceLock<arbelos_cuda::Array>,
 }
 
 impl Group {
@@ -48,7 +50,11 @@ impl Group {
 
     /// The instances at these positions.
     pub fn select(&self, positions: &[u32]) -> Group {
-        Group { variant: self.variant.clone(), columns: select(&self.columns, positions) }
+        Group {
+            variant: self.variant.clone(),
+            columns: select(&self.columns, positions),
+            on_card: OnceLock::new(),
+        }
     }
 }
 
@@ -80,7 +86,11 @@ impl Formula {
                 continue;
             }
             let Some(place) = reached.get(next).map(|&place| &self.places[place]) else {
-                groups.push(Group { variant: self.variant(state, reached, cache)?, columns });
+                groups.push(Group {
+                    variant: self.variant(state, reached, cache)?,
+                    columns,
+                    on_card: OnceLock::new(),
+                });
                 continue;
             };
             for &(beyond, link, slot) in &place.joins {

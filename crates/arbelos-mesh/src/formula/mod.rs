@@ -4,6 +4,7 @@
 //! that it joins, the members of a union that those may be, and so on. Instances that reach the
 //! same members form a *group*, for which the tree unfolds into one function.
 
+pub(crate) mod card;
 mod groups;
 mod run;
 mod shape;
@@ -16,7 +17,7 @@ use arbelos_ir::{Builder, Function, Id, Node, Result, fail};
 use rustc_hash::FxHashMap;
 
 pub(crate) use groups::Group;
-pub(crate) use run::Run;
+pub(crate) use run::{Run, blame};
 pub(crate) use tiles::Kernel;
 
 use crate::scene::{Meaning, Source, State, Symbols};

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arbelos_cpu::{Backend, TILE, Tile, load_rows, prefetch};
-use arbelos_ir::{Function, Poll, Result};
+use arbelos_ir::{Buffer, Element, Error, ErrorKind, Function, Poll, Result};
 use rustc_hash::FxHashMap;
 
 use super::{Formula, Group, Kernel};
-use crate::scene::{Source, State};
+use crate::scene::{Source, State, Words};
 use crate::zeros;
 
 /// Less work than this is done before another thread would have woken.
@@ -20,7 +20,7 @@ const CHUNK: usize = 32 * TILE;
 pub(crate) struct Run<'s> {
     pub state: &'s State,
     pub backend: Backend,
-    sums: FxHashMap<usize, Vec<u64>>,
+    sums: FxHashMap<usize, Words>,
     compilations: AtomicUsize,
 }
 
@@ -55,14 +55,30 @@ impl Gather<'_> {
     }
 }
 
+fn on_host(words: Vec<u64>) -> Words {
+    Buffer::from_words(Element::I64, words.len(), words).into()
+}
+
+/// The card's error, or if an instance has failed there, the one that names it, from a run on the host.
+pub(crate) fn blame<T>(error: Error, rerun: impl FnOnce() -> Result<T>) -> Error {
+    match error.kind() {
+        ErrorKind::Device | ErrorKind::Interrupted | ErrorKind::Limit => error,
+        _ => rerun().err().unwrap_or(error),
+    }
+}
+
 impl<'s> Run<'s> {
     pub fn new(state: &'s State, backend: Backend) -> Run<'s> {
         Run { state, backend, sums: FxHashMap::default(), compilations: AtomicUsize::new(0) }
     }
 
     pub fn compile(&self, function: Arc<Function>) -> Result<Kernel> {
-        self.compilations.fetch_add(1, Relaxed);
+        self.count_compilation();
         Kernel::new(function, self.backend)
+    }
+
+    pub(super) fn count_compilation(&self) {
+        self.compilations.fetch_add(1, Relaxed);
     }
 
     pub fn compilations(&self) -> usize {
@@ -90,10 +106,14 @@ impl<'s> Run<'s> {
         Ok(())
     }
 
-    fn sum(&self, number: usize, poll: Poll) -> Result<Vec<u64>> {
+    fn sum(&self, number: usize, poll: Poll) -> Result<Words> {
         let sum = &self.state.sums[number];
         let (link, width) = (&self.state.links[sum.link], sum.summand.width());
         let terms = self.evaluate(&sum.summand, poll)?;
+        if self.state.is_on_card && self.state.sets[link.from].count > 0 {
+            return self.sum_on_card(number, &terms, poll);
+        }
+        let terms = terms.bits()?;
         let mut totals = zeros(self.state.sets[link.from].count * width)?;
         for (instance, totals) in totals.chunks_mut(width).enumerate() {
             let members = link.rows.members(instance);
@@ -108,16 +128,20 @@ impl<'s> Run<'s> {
                 };
             }
         }
-        Ok(totals)
+        Ok(on_host(totals))
     }
 
-    pub fn gather<'r>(&'r self, group: &'r Group) -> Gather<'r> {
-        let words = |source| match source {
-            Source::Data(data) => bytemuck::cast_slice(self.state.data[data].values.bytes()),
-            Source::Sum(sum) => &self.sums[&sum][..],
-        };
+    pub(super) fn words(&self, source: Source) -> &Words {
+        match source {
+            Source::Data(data) => &self.state.data[data].values,
+            Source::Sum(sum) => &self.sums[&sum],
+        }
+    }
+
+    pub fn gather<'r>(&'r self, group: &'r Group) -> Result<Gather<'r>> {
         let sources = group.variant.reads.iter().map(|read| read.source);
-        Gather { group, sources: sources.map(|k| (words(k), self.state.width(k))).collect() }
+        let sources = sources.map(|k| Ok((self.words(k).bits()?, self.state.width(k))));
+        Ok(Gather { group, sources: sources.collect::<Result<_>>()? })
     }
 
     /// For each instance of a group of `formula`, in the group's order, a kernel's `width` results.
@@ -128,7 +152,7 @@ impl<'s> Run<'s> {
         (kernel, width): (&Kernel, usize),
         poll: Poll,
     ) -> Result<Vec<u64>> {
-        let (mut table, gather) = (zeros(group.len() * width)?, self.gather(group));
+        let (mut table, gather) = (zeros(group.len() * width)?, self.gather(group)?);
         let chunks = table.chunks_mut(CHUNK * width.max(1)).zip((0..).step_by(CHUNK));
         let name = &self.state.sets[formula.primitive()].name;
         let backend = self.backend_for(kernel.work() * group.len() as f64);
@@ -151,7 +175,15 @@ impl<'s> Run<'s> {
     }
 
     /// The words of a prepared formula, one row for each instance.
-    pub fn evaluate(&self, formula: &Formula, poll: Poll) -> Result<Vec<u64>> {
+    pub fn evaluate(&self, formula: &Formula, poll: Poll) -> Result<Words> {
+        let here = || self.evaluate_on_host(formula, poll).map(on_host);
+        match self.state.is_on_card {
+            true => self.evaluate_on_card(formula, poll).map_err(|error| blame(error, here)),
+            false => here(),
+        }
+    }
+
+    fn evaluate_on_host(&self, formula: &Formula, poll: Poll) -> Result<Vec<u64>> {
         let (width, groups) = (formula.width(), formula.groups(self.state)?);
         let tabulate = |group: &Group| {
             let shape = &group.variant.shape;

@@ -11,17 +11,17 @@ use crate::lock;
 
 /// Arguments and results are words: floats are `f64`, and booleans are integers.
 pub(crate) struct Kernel {
-    function: Arc<Function>,
+    pub function: Arc<Function>,
     backend: Backend,
     plan: Arc<Plan>,
     idle: Mutex<Vec<Workspace>>,
 }
 
-fn from_word(word: Val, element: Element) -> Val {
+pub(super) fn from_word(word: Val, element: Element) -> Val {
     if element.is_float() { word.cast(element) } else { word.bits().cast(element) }
 }
 
-fn to_word(value: Val) -> Val {
+pub(super) fn to_word(value: Val) -> Val {
     match value.element().is_float() {
         true => value.cast(Element::F64),
         false => value.cast(Element::I64).reinterpret(),

@@ -4,7 +4,7 @@ use arbelos_array::{Array, Dtype, Spec, display_shape};
 use arbelos_ir::{Buffer, Element, Id, Poll, Result, fail};
 
 use super::state::Data;
-use super::{Meaning, Primitive, Scene, Shared, Source, State, WHOLE, check_width};
+use super::{Meaning, Primitive, Scene, Shared, Source, State, WHOLE, Words, check_width};
 use crate::formula::Run;
 use crate::lock;
 
@@ -52,7 +52,7 @@ impl Primitive {
             Element::Bool => Dtype::Bool,
         };
         let shape = spec.shape.get(usize::from(self.number != WHOLE)..).unwrap_or_default();
-        let (width, values) = (check_width(shape)?, stored(name, dtype, values)?);
+        let (width, values) = (check_width(shape)?, stored(name, dtype, values)?.into());
         let mut table = lock(&self.scene.0.symbols);
         self.scene.change(|state| {
             let set = &state.sets[self.number];
@@ -120,7 +120,7 @@ impl Attribute {
     pub fn value(&self) -> Result<(Spec, Buffer<'static>)> {
         let (number, state) = (self.data()?, self.scene.state());
         state.check_data(number)?;
-        let (spec, values) = (self.whole_spec(&state), &state.data[number].values);
+        let (spec, values) = (self.whole_spec(&state), state.data[number].values.on_host()?);
         let values =
             if spec.size() > 0 { values } else { &Buffer::filled(values.element(), 0, 0)? };
         Ok((spec, narrowed(self.spec.dtype, values.clone())))
@@ -130,10 +130,39 @@ impl Attribute {
     pub fn assign(&self, shape: &[usize], values: Buffer) -> Result<()> {
         let number = self.data()?;
         let name = self.scene.state().data[number].name.clone();
-        let values = stored(&name, self.spec.dtype, values)?;
+        self.replace(shape, stored(&name, self.spec.dtype, values)?.into())
+    }
+
+    /// A copy of a data attribute's values that stays on the card, if the scene is there.
+    pub fn device_value(&self) -> Result<Option<(Spec, arbelos_cuda::Array)>> {
+        let (number, state) = (self.data()?, self.scene.state());
+        state.check_data(number)?;
+        let spec = self.whole_spec(&state);
+        let array = match state.is_on_card {
+            false => return Ok(None),
+            true if spec.dtype == Dtype::Bool || spec.size() == 0 => {
+                arbelos_cuda::Array::upload(&self.value()?.1)?
+            }
+            true => state.data[number].values.on_card()?.clone().into_unique()?,
+        };
+        Ok(Some((spec, array)))
+    }
+
+    /// Gives a data attribute a copy of an array. One of another type is converted on the host.
+    pub fn assign_from_card(&self, shape: &[usize], values: &arbelos_cuda::Array) -> Result<()> {
+        match self.spec.dtype {
+            Dtype::F64 | Dtype::I64 if values.element() == self.spec.dtype.element() => {
+                self.replace(shape, values.clone().into_unique()?.into())
+            }
+            _ => self.assign(shape, values.download()?),
+        }
+    }
+
+    fn replace(&self, shape: &[usize], values: Words) -> Result<()> {
+        let number = self.data()?;
         self.scene.change(|state| {
-            let expected = self.whole_spec(state);
-            if expected.shape[..] != *shape && (expected.size(), values.len()) != (0, 0) {
+            let (expected, name) = (self.whole_spec(state), &state.data[number].name);
+            if expected.shape[..] != *shape && !(expected.size() == 0 && shape.contains(&0)) {
                 fail!(
                     Signature,
                     "the attribute '{name}' has the shape {}, not {}",
@@ -154,9 +183,9 @@ impl Attribute {
         let state = self.scene.state();
         let mut run = Run::new(&state, self.scene.backend());
         run.prepare(&formula, poll)?;
-        let words = run.evaluate(&formula, poll)?;
+        let words = run.evaluate(&formula, poll)?.on_host()?.clone();
         let element = if self.spec.dtype.is_float() { Element::F64 } else { Element::I64 };
-        let words = Buffer::from_words(element, words.len(), words);
+        let words = words.reinterpreted(element);
         Ok((self.whole_spec(&state), narrowed(self.spec.dtype, words)))
     }
 

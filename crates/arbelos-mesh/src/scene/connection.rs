@@ -67,7 +67,12 @@ impl Given<'_> {
         let narrow = |numbers: &[i64]| numbers.iter().map(|&k| k as u32).collect::<Vec<u32>>();
         let bound = self.indices.iter().max().map_or(0, |&last| last as usize + 1);
         let offsets = narrow(self.offsets.unwrap_or_default());
-        Ok(Arc::new(Rows { indices: narrow(self.indices), offsets, bound }))
+        Ok(Arc::new(Rows {
+            indices: narrow(self.indices),
+            offsets,
+            bound,
+            on_card: Default::default(),
+        }))
     }
 }
 

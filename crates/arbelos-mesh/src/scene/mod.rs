@@ -5,6 +5,7 @@ mod connection;
 mod state;
 mod symbols;
 mod term;
+mod words;
 
 use std::sync::{Arc, Mutex};
 
@@ -19,6 +20,7 @@ pub(crate) use state::{Energy, Source, State, WHOLE};
 use state::{MAX_COUNT, Set, united};
 pub(crate) use symbols::{Meaning, Symbols};
 pub use term::Term;
+pub(crate) use words::{Words, get_or_make};
 
 use crate::formula::Formula;
 use crate::lock;
@@ -78,6 +80,14 @@ impl Scene {
         let (state, symbols, formulas) = Default::default();
         let scene = Scene(Arc::new(Shared { backend, state, symbols, formulas }));
         scene.change(|state| scene.add_set(state, "the scene".into(), 1, false))?;
+        Ok(scene)
+    }
+
+    /// An empty scene on the card. `backend` finds the instance to blame when something fails.
+    pub fn on_cuda(backend: Backend) -> Result<Scene> {
+        arbelos_cuda::check_available()?;
+        let scene = Scene::new(backend)?;
+        Arc::make_mut(&mut lock(&scene.0.state)).is_on_card = true;
         Ok(scene)
     }
 

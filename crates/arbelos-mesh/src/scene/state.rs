@@ -1,10 +1,11 @@
 //! What a scene holds at one moment. A run works on a snapshot, so it holds no lock.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arbelos_array::{Domain, Spec};
-use arbelos_ir::{Buffer, Id, Result, fail};
+use arbelos_ir::{Id, Result, fail};
 
+use super::Words;
 use crate::Projection;
 use crate::formula::Formula;
 
@@ -33,8 +34,8 @@ pub(crate) struct Data {
     /// That of one instance.
     pub spec: Spec,
     pub symbols: Arc<[Id]>,
-    /// Eight bytes an element, booleans too.
-    pub values: Buffer<'static>,
+    /// Booleans are integers.
+    pub values: Words,
     pub epoch: u64,
 }
 
@@ -45,6 +46,8 @@ pub(crate) struct Rows {
     pub offsets: Vec<u32>,
     /// One more than the largest index.
     pub bound: usize,
+    /// The indices and the offsets, once a sum on the card has needed them.
+    pub on_card: OnceLock<[arbelos_cuda::Array; 2]>,
 }
 
 impl Rows {
@@ -100,6 +103,7 @@ pub(crate) struct State {
     pub energies: Vec<Energy>,
     /// It grows with each change that an energy could notice.
     pub version: u64,
+    pub is_on_card: bool,
 }
 
 impl State {

@@ -15,7 +15,7 @@ use crate::scene::State;
 use cholesky::Cholesky;
 use jacobi::Jacobi;
 use operator::{Operator, dot};
-use pcg::Pcg;
+use pcg::{Pcg, converge};
 
 /// A product with fewer values than this for each thread is over before another has woken.
 const MIN_SHARE: usize = 50_000;
@@ -27,7 +27,7 @@ pub enum Method {
     /// Conjugate gradients, preconditioned by the inverses of the diagonal blocks.
     #[default]
     Pcg,
-    /// A sparse Cholesky factorisation, for stiff scenes.
+    /// A sparse Cholesky factorisation, for stiff scenes. It is made on the host, wherever the scene is.
     Cholesky,
 }
 
@@ -108,7 +108,11 @@ impl Solver {
         poll: Poll,
     ) -> Result<Vec<f64>> {
         let (matrices, len) = (system.matrices(), rhs.len());
-        self.jacobi.gather(&matrices, &system.unknowns);
+        let on_card = if options.method == Method::Pcg { system.on_card()? } else { None };
+        match &on_card {
+            None => self.jacobi.gather(&matrices, &system.unknowns),
+            Some(there) => self.jacobi.diagonal = there.diagonal()?,
+        }
         if (0..len).any(|k| is_free[k] && self.jacobi.diagonal[k] == 0.0 && rhs[k] != 0.0) {
             is_free
                 .iter_mut()
@@ -128,25 +132,32 @@ impl Solver {
         let max_iterations = options.max_iterations.unwrap_or((10 * len).clamp(100, 100_000));
         let goal =
             Goal { rhs: &rhs, norm: dot(&rhs, &rhs).sqrt(), rtol: options.rtol, max_iterations };
-        let values: usize = matrices.iter().map(|matrix| matrix.values.len()).sum();
-        let a = Operator::new(
-            matrices,
-            &system.unknowns,
-            is_free,
-            backend.with_at_most(values / MIN_SHARE),
-        );
-        match options.method {
-            Method::Pcg => {
-                self.jacobi.invert(a.unknowns, &a.is_free);
-                self.pcg.solve((&a, &self.jacobi), &goal, (&mut x, &mut self.progress), poll)?;
-            }
-            Method::Cholesky => {
-                self.cholesky.solve(
-                    (&a, &self.jacobi.diagonal),
-                    &goal,
-                    (&mut x, &mut self.progress),
-                    poll,
-                )?;
+        if let Some(there) = on_card {
+            let mut pcg = there.pcg(&rhs, &is_free)?;
+            converge(&mut pcg, &goal, &mut self.progress, poll)?;
+            x = pcg.solution()?;
+        } else {
+            let values: usize = matrices.iter().map(|matrix| matrix.values.len()).sum();
+            let a = Operator::new(
+                matrices,
+                &system.unknowns,
+                is_free,
+                backend.with_at_most(values / MIN_SHARE),
+            );
+            match options.method {
+                Method::Pcg => {
+                    self.jacobi.invert(a.unknowns, &a.is_free);
+                    let mut pcg = self.pcg.start((&a, &self.jacobi), &rhs, &mut x);
+                    converge(&mut pcg, &goal, &mut self.progress, poll)?;
+                }
+                Method::Cholesky => {
+                    self.cholesky.solve(
+                        (&a, &self.jacobi.diagonal),
+                        &goal,
+                        (&mut x, &mut self.progress),
+                        poll,
+                    )?;
+                }
             }
         }
         x.iter_mut().for_each(|entry| *entry *= scale);

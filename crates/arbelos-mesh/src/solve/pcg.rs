@@ -45,60 +45,112 @@ impl Pcg {
         Ok([0, 1].map(|k| sums.iter().map(|each| each[k]).sum()))
     }
 
-    /// Improves `x`, which starts as zero.
-    pub fn solve(
-        &mut self,
-        (a, jacobi): (&Operator, &Jacobi),
-        goal: &Goal,
-        (x, progress): (&mut [f64], &mut Progress),
-        poll: Poll,
-    ) -> Result<()> {
+    /// Starts from `x`, which is zero.
+    pub fn start<'p>(
+        &'p mut self,
+        on: (&'p Operator<'p>, &'p Jacobi),
+        rhs: &'p [f64],
+        x: &'p mut [f64],
+    ) -> impl Iteration {
         self.residual.clear();
-        self.residual.extend(goal.rhs);
-        // The recurrence drifts from the true residual. Where that matters, we start again from it.
-        loop {
-            for vector in [&mut self.direction, &mut self.work] {
-                vector.clear();
-                vector.resize(x.len(), 0.0);
-            }
-            let ([_, mut along], mut kept) = (self.advance((a, jacobi), x, 0.0, poll)?, 0.0);
-            let before = progress.residual;
-            while progress.iterations < goal.max_iterations && progress.residual > goal.rtol {
-                poll()?;
-                a.for_each([&mut self.direction], &mut [(); 0], poll, |share, [p], _| {
-                    p.iter_mut()
-                        .zip(&self.work[share.range.clone()])
-                        .for_each(|(p, z)| *p = z + kept * *p);
-                })?;
-                let curvature = a.multiply(&self.direction, &mut self.work, poll)?;
-                if !(curvature > 0.0 && (along / curvature).is_finite()) {
-                    fail!(
-                        Solver,
-                        "conjugate gradients broke down after {} iterations: the Hessian is not positive definite.\n\
-                         Project the energies, and hold every motion by inertia or by fixing instances.",
-                        progress.iterations
-                    );
-                }
-                let [square, next] = self.advance((a, jacobi), x, along / curvature, poll)?;
-                (kept, along) = (next / along, next);
-                progress.iterations += 1;
-                progress.residual = square.sqrt() / goal.norm;
-            }
-            progress.residual = a.residual(goal.rhs, x, &mut self.residual, poll)? / goal.norm;
-            if progress.residual <= goal.rtol {
-                return Ok(());
-            }
-            if progress.iterations >= goal.max_iterations {
-                fail!(
-                    Solver,
-                    "conjugate gradients did not converge: after {} iterations the residual is {:.2e}, and rtol is {:e}.\n\
-                     Allow more iterations, or use the method \"cholesky\".",
-                    progress.iterations,
-                    progress.residual,
-                    goal.rtol
-                );
-            }
-            goal.check_gain(before, progress.residual)?;
+        self.residual.extend(rhs);
+        OnHost { vectors: self, on, rhs, x }
+    }
+}
+
+/// Conjugate gradients under way.
+pub(super) trait Iteration {
+    /// Goes on until the residual's norm is `goal`, or for `most` iterations. Returns their number,
+    /// and whether the matrix was positive along all of them.
+    fn iterate(&mut self, goal: f64, most: usize, poll: Poll) -> Result<(usize, bool)>;
+
+    /// Starts again from the true residual, and returns its norm.
+    fn restart(&mut self, poll: Poll) -> Result<f64>;
+}
+
+struct OnHost<'p> {
+    vectors: &'p mut Pcg,
+    on: (&'p Operator<'p>, &'p Jacobi),
+    rhs: &'p [f64],
+    x: &'p mut [f64],
+}
+
+impl Iteration for OnHost<'_> {
+    fn iterate(&mut self, goal: f64, most: usize, poll: Poll) -> Result<(usize, bool)> {
+        let (own, a) = (&mut *self.vectors, self.on.0);
+        for vector in [&mut own.direction, &mut own.work] {
+            vector.clear();
+            vector.resize(self.x.len(), 0.0);
         }
+        let ([mut square, mut along], mut kept) = (own.advance(self.on, self.x, 0.0, poll)?, 0.0);
+        for done in 0..most {
+            if square.sqrt() <= goal {
+                return Ok((done, true));
+            }
+            poll()?;
+            a.for_each([&mut own.direction], &mut [(); 0], poll, |share, [p], _| {
+                p.iter_mut()
+                    .zip(&own.work[share.range.clone()])
+                    .for_each(|(p, z)| *p = z + kept * *p);
+            })?;
+            let (curvature, before) = (a.multiply(&own.direction, &mut own.work, poll)?, along);
+            if !(curvature > 0.0 && (along / curvature).is_finite()) {
+                return Ok((done, false));
+            }
+            [square, along] = own.advance(self.on, self.x, along / curvature, poll)?;
+            kept = along / before;
+        }
+        Ok((most, true))
+    }
+
+    fn restart(&mut self, poll: Poll) -> Result<f64> {
+        self.on.0.residual(self.rhs, self.x, &mut self.vectors.residual, poll)
+    }
+}
+
+impl Iteration for arbelos_cuda::Pcg<'_> {
+    fn iterate(&mut self, goal: f64, most: usize, poll: Poll) -> Result<(usize, bool)> {
+        self.iterate(goal, most, poll)
+    }
+
+    fn restart(&mut self, _: Poll) -> Result<f64> {
+        self.restart()
+    }
+}
+
+/// The recurrence drifts from the true residual. Where that matters, we start again from it.
+pub(super) fn converge(
+    iteration: &mut impl Iteration,
+    goal: &Goal,
+    progress: &mut Progress,
+    poll: Poll,
+) -> Result<()> {
+    loop {
+        let (before, most) = (progress.residual, goal.max_iterations - progress.iterations);
+        let (done, is_positive) = iteration.iterate(goal.rtol * goal.norm, most, poll)?;
+        progress.iterations += done;
+        progress.residual = iteration.restart(poll)? / goal.norm;
+        if !is_positive {
+            fail!(
+                Solver,
+                "conjugate gradients broke down after {} iterations: the Hessian is not positive definite.\n\
+                 Project the energies, and hold every motion by inertia or by fixing instances.",
+                progress.iterations
+            );
+        }
+        if progress.residual <= goal.rtol {
+            return Ok(());
+        }
+        if progress.iterations >= goal.max_iterations {
+            fail!(
+                Solver,
+                "conjugate gradients did not converge: after {} iterations the residual is {:.2e}, and rtol is {:e}.\n\
+                 Allow more iterations, or use the method \"cholesky\".",
+                progress.iterations,
+                progress.residual,
+                goal.rtol
+            );
+        }
+        goal.check_gain(before, progress.residual)?;
     }
 }

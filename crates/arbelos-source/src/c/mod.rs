@@ -2,9 +2,11 @@
 //!
 //! The program is first brought to what C can say (`portable`). Its scalars become expressions
 //! (`scalar`, `operation`), its arrays members of the work struct (`storage`), and its steps
-//! statements (`printer`, `steps`). Trees become structs (`interface`, `names`).
+//! statements (`printer`, `steps`). Trees become structs (`interface`, `names`). The same statements
+//! make the kernels of a GPU ([`cuda`]).
 
 mod code;
+pub mod cuda;
 mod interface;
 mod names;
 mod operation;
@@ -68,7 +70,9 @@ impl Export<'_> {
         let mut structs = Structs::new(name, self.options);
         let (inputs, outputs) =
             (structs.root("arg", &self.arguments)?, structs.root("res", &self.results)?);
-        let function = portable::prepare(self.function, self.options.is_double)?;
+        let function = portable::prepare(self.function, self.options.is_double).map_err(|step| {
+Error::new(ErrorKind::Codegen, format!("the step `{step}` cannot be exported as C. The manual lists those that can."))
+})?;
 
         let mut printer = Printer::new(name, self.options);
         let init = printer.initialiser(&inputs, self.examples)?;
@@ -78,6 +82,9 @@ impl Export<'_> {
             "{}int {name}_init{parameters}\n{init}\nint {name}_step{parameters}\n{step}",
             printer.parts.concat()
         );
+        if code::words(&functions).any(|word| word == "ab_long_reduce") {
+            arbelos_ir::fail!(Codegen, "`long_reduce` cannot be exported");
+        }
         let (helpers, tables) =
             (operation::helpers(&functions), printer.storage.tables(&functions));
         let header = format!(

@@ -224,7 +224,8 @@ pub(super) fn print(op: Op, x: &[Scalar], is_double: bool) -> Result<Scalar> {
         }
         Op::FromBits if is_double => call("ab_from_bits", x, element),
         Op::FromBits => return inexpressible(),
-        Op::LongReduce => fail!(Codegen, "`{}` cannot be exported", op.name()),
+        // Only an expanded sine has it, and so only a GPU's kernel.
+        Op::LongReduce => call("ab_long_reduce", x, element),
         Op::Detach | Op::ByPrecision => x[0].clone(),
         Op::Abs => libm("fabs"),
         Op::LongFmod => libm("fmod"),

@@ -2,32 +2,35 @@
 
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Function, Id, Node, Op, Result, Step, StepKind, fail};
+use arbelos_ir::{Builder, Function, Id, Node, Op, Step, StepKind};
 use rustc_hash::FxHashMap;
 
 struct Rewriter {
     is_double: bool,
+    expands: bool,
     done: FxHashMap<*const Function, (Arc<Function>, Arc<Function>)>,
 }
 
-/// The program that the CPU runs, with its sums in the same order, in plain steps alone.
-pub(super) fn prepare(f: &Arc<Function>, is_double: bool) -> Result<Arc<Function>> {
-    let mut rewriter = Rewriter { is_double, done: FxHashMap::default() };
+/// The program that the CPU runs, with its sums in the same order, in plain steps alone. Otherwise,
+/// the description of a step that is not plain.
+pub(super) fn prepare(f: &Arc<Function>, is_double: bool) -> Result<Arc<Function>, String> {
+    let mut rewriter = Rewriter { is_double, expands: false, done: FxHashMap::default() };
     let prepared = arbelos_transform::prepare(&rewriter.function(f));
     let (mut pending, mut seen) = (vec![&prepared], rustc_hash::FxHashSet::default());
     while let Some(f) = pending.pop() {
         for (step, _) in f.steps() {
             if let StepKind::External(external) = &step.kind {
-                fail!(
-                    Codegen,
-                    "the step `{}` cannot be exported as C. The manual lists those that can.",
-                    external.describe()
-                );
+                return Err(external.describe());
             }
             pending.extend(step.bodies.iter().filter(|body| seen.insert(Arc::as_ptr(body))));
         }
     }
     Ok(prepared)
+}
+
+/// A prepared program, with calls of our own elementary functions in place of the C library's.
+pub(super) fn expand(f: &Arc<Function>) -> Arc<Function> {
+    Rewriter { is_double: true, expands: true, done: FxHashMap::default() }.function(f)
 }
 
 impl Rewriter {
@@ -44,6 +47,11 @@ impl Rewriter {
             match f.node(id) {
                 Node::Op(Op::ByPrecision, x) => {
                     values[id.index()] = values[x[usize::from(!self.is_double)].index()]
+                }
+                Node::Op(op, _) if self.expands && op.is_elementary() => {
+                    let formula = op.expansion(f.ty(id).element).expect("it is elementary");
+                    let call = Step::new(StepKind::Call, self.function(formula));
+                    values[id.index()] = b.step(call, &operands())[0];
                 }
                 Node::Step(index) => {
                     let outputs = b.step(self.step(f.step(index)), &operands());

@@ -42,6 +42,15 @@ impl Value {
 /// Where a result of the whole program goes: a leaf, and unless it takes it all, an element.
 type Target<'t> = (&'t Leaf, Option<usize>);
 
+/// How a kernel uses an array that it is given.
+pub(super) struct Access {
+    /// Whether it is the output of a map, which is never read, and so never needs a copy.
+    pub is_output: bool,
+    /// Whether other threads add to the same elements.
+    pub is_shared: bool,
+    pub is_written: bool,
+}
+
 pub(super) struct Printer<'p> {
     pub name: &'p str,
     pub is_double: bool,
@@ -50,6 +59,8 @@ pub(super) struct Printer<'p> {
     /// The static functions, each before its callers, and their names.
     pub parts: Vec<String>,
     pub part_names: FxHashMap<*const Function, String>,
+    /// The arrays that a kernel is given, by name.
+    pub outside: FxHashMap<String, Access>,
 }
 
 /// The leaf and the element that each of these parameters or results stands for.
@@ -77,8 +88,16 @@ fn whole(leaf: &Leaf) -> Array {
 
 impl<'p> Printer<'p> {
     pub fn new(name: &'p str, Options { is_double, .. }: Options) -> Self {
-        let (code, parts, part_names) = Default::default();
-        Printer { name, is_double, code, storage: Storage::new(name, is_double), parts, part_names }
+        let (code, parts, part_names, outside) = Default::default();
+        Printer {
+            name,
+            is_double,
+            code,
+            storage: Storage::new(name, is_double),
+            parts,
+            part_names,
+            outside,
+        }
     }
 
     fn finish(&mut self) -> String {
@@ -234,8 +253,10 @@ impl<'p> Printer<'p> {
 
     /// The array, or a copy if it is not its holder's to write.
     pub fn owned(&mut self, array: &Array) -> Array {
-        if array.is_owned {
-            return array.clone();
+        let outside = self.outside.get_mut(&array.name);
+        if array.is_owned || outside.as_ref().is_some_and(|access| access.is_output) {
+            outside.into_iter().for_each(|access| access.is_written = true);
+            return Array { is_owned: true, ..array.clone() };
         }
         let copy = self.storage.allocate(array.element, array.len.clone());
         self.copy(array, &copy);
@@ -384,6 +405,12 @@ impl<'p> Printer<'p> {
             )?,
             Node::Check(fault, _) => {
                 if x[1].scalar().text != "true" {
+                    if self.storage.lifted.is_some()
+                        && fault.has_evidence()
+                        && element == Element::F64
+                    {
+                        self.code.line(format!("work->evidence = {};", x[0].scalar().text));
+                    }
                     self.fail_if(&format!("!{}", x[1].scalar().at(Level::Call)), fault);
                 }
                 x[0].scalar().clone()
@@ -394,7 +421,10 @@ impl<'p> Printer<'p> {
                 let loaded =
                     Scalar { range: array.range, ..Scalar::new(text, Level::Call, element) };
                 // A member may be written before this is read, and a table's small type is promoted.
-                if array.slot.is_some() || element == Element::I64 {
+                if array.slot.is_some()
+                    || self.outside.contains_key(&array.name)
+                    || element == Element::I64
+                {
                     self.copied(loaded)
                 } else {
                     loaded
@@ -427,7 +457,10 @@ impl<'p> Printer<'p> {
             Node::Write(mode, _) => {
                 let array = self.owned(x[0].array());
                 let (place, value) = (self.place(&array, x[1].scalar())?, x[2].scalar());
+                let is_shared =
+                    self.outside.get(&array.name).is_some_and(|access| access.is_shared);
                 self.code.line(match (mode, element) {
+                    (Write::Add, _) if is_shared => format!("ab_add(&{place}, {});", value.text),
                     (Write::Add, Element::I64) => format!(
                         "{place} = (int64_t)((uint64_t){place} + (uint64_t){});",
                         value.at(Level::Prefix)

@@ -36,6 +36,8 @@ pub(super) struct Storage {
     pub pinned: Vec<usize>,
     tables: Vec<(String, String)>,
     known: FxHashMap<(Element, Vec<u8>), Array>,
+    /// A kernel's tables are not in its text. The work struct points to them.
+    pub lifted: Option<Vec<Buffer<'static>>>,
 }
 
 impl Storage {
@@ -49,6 +51,7 @@ impl Storage {
             pinned,
             tables,
             known,
+            lifted: None,
         }
     }
 
@@ -91,6 +94,22 @@ impl Storage {
         } else {
             Range::ALL
         };
+        let array = |name| Array {
+            name,
+            element,
+            len: Scalar::count(data.len() as i64),
+            range,
+            slot: None,
+            is_owned: false,
+        };
+        if let Some(lifted) = &mut self.lifted {
+            lifted.push(data.clone().into_owned()?);
+            return Ok(self
+                .known
+                .entry(key)
+                .or_insert(array(format!("work->t{}", lifted.len() - 1)))
+                .clone());
+        }
         let ty = if is_integer { range.storage() } else { c_type(element, range, self.is_double) };
         // The tail of a table may fade to nothing, unlike a constant that guards a division.
         let fades = |bits| ty == "float" && element.decode(bits) as f32 == 0.0;
@@ -108,15 +127,7 @@ impl Storage {
             name.clone(),
             format!("static const {ty} {name}[{}] = {{\n{rows}}};\n\n", literals.len()),
         ));
-        let array = Array {
-            name,
-            element,
-            len: Scalar::count(data.len() as i64),
-            range,
-            slot: None,
-            is_owned: false,
-        };
-        Ok(self.known.entry(key).or_insert(array).clone())
+        Ok(self.known.entry(key).or_insert(array(name)).clone())
     }
 
     /// The definitions of the tables that `code` reads.
@@ -128,6 +139,11 @@ impl Storage {
             .filter(|table| used.contains(&table.0[..]))
             .map(|table| &table.1[..])
             .collect()
+    }
+
+    /// No fewer than the members take.
+    pub fn bytes(&self) -> usize {
+        self.slots.iter().map(|&(element, len)| (element.size() * len).next_multiple_of(8)).sum()
     }
 
     pub fn members(&self) -> String {

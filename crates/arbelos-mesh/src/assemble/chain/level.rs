@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Poll, Result};
+use arbelos_cuda::Array;
+use arbelos_ir::{Builder, Element, Poll, Result, Write};
 
+use super::number::{Number, Record, Recorded};
 use crate::Projection;
 use crate::derive::Local;
-use crate::formula::{Formula, Group, Kernel, Run};
+use crate::formula::{Formula, Group, Kernel, Run, card};
 use crate::scene::Source;
 
 /// The columns of a table: the results, and then the derivatives that are not always zero.
 pub(super) struct Columns {
     kernel: Kernel,
+    /// The parameter that each variable is.
+    variables: Vec<usize>,
     pub results: usize,
     /// A result and a variable.
     pub first: Vec<[usize; 2]>,
@@ -38,6 +42,7 @@ impl Columns {
         values.extend(first.iter().map(|entry| entry.1).chain(second.iter().map(|entry| entry.1)));
         Ok(Columns {
             kernel: run.compile(b.finish(&values))?,
+            variables: variables.into(),
             results,
             first: first.into_iter().map(|entry| entry.0).collect(),
             second: second.into_iter().map(|entry| entry.0).collect(),
@@ -64,19 +69,19 @@ pub(super) struct Level {
 }
 
 /// For each group, its table's numbers.
-pub(super) type Numbers = Vec<Vec<f64>>;
+pub(super) type Numbers<N> = Vec<Vec<N>>;
 
 /// One instance's row.
-pub(super) struct Instance<'l> {
+pub(super) struct Instance<'l, N> {
     group: &'l Group,
     position: usize,
     variables: &'l [(usize, usize)],
     pub columns: &'l Columns,
     /// Where only the structure is wanted there are none, and each counts as one.
-    numbers: &'l [f64],
+    numbers: &'l [N],
 }
 
-impl Instance<'_> {
+impl<N: Number> Instance<'_, N> {
     /// The source, the row and the component that a variable is.
     pub fn variable(&self, variable: usize) -> (Source, usize, usize) {
         let (read, component) = self.variables[variable];
@@ -84,16 +89,16 @@ impl Instance<'_> {
         (read.source, self.group.row(read, self.position), component)
     }
 
-    pub fn number(&self, column: usize) -> f64 {
-        self.numbers.get(column).copied().unwrap_or(1.0)
+    pub fn number(&self, column: usize) -> N {
+        self.numbers.get(column).copied().unwrap_or(1.0.into())
     }
 
-    pub fn first(&self) -> impl Iterator<Item = ([usize; 2], f64)> {
+    pub fn first(&self) -> impl Iterator<Item = ([usize; 2], N)> {
         let numbers = (self.columns.results..).map(|column| self.number(column));
         self.columns.first.iter().copied().zip(numbers)
     }
 
-    pub fn second(&self) -> impl Iterator<Item = ([usize; 3], f64)> {
+    pub fn second(&self) -> impl Iterator<Item = ([usize; 3], N)> {
         let numbers = (self.columns.results + self.columns.first.len()..).map(|k| self.number(k));
         self.columns.second.iter().copied().zip(numbers)
     }
@@ -127,7 +132,7 @@ impl Level {
         self.places.len()
     }
 
-    pub fn tabulate(&self, run: &Run, poll: Poll) -> Result<Numbers> {
+    pub fn tabulate(&self, run: &Run, poll: Poll) -> Result<Numbers<f64>> {
         let numbers = |(group, Table { columns, .. }): (&Group, &Table)| {
             let words =
                 run.tabulate(&self.formula, group, (&columns.kernel, columns.width()), poll)?;
@@ -136,7 +141,52 @@ impl Level {
         self.groups.iter().zip(&self.tables).map(numbers).collect()
     }
 
-    pub fn instance<'l>(&'l self, numbers: &'l Numbers, instance: usize) -> Instance<'l> {
+    /// Cells for the numbers. Each group gets a table of its columns, and then of its rows' first cells.
+    pub fn inputs<'r>(&self, record: &'r Record) -> Result<(Numbers<Recorded<'r>>, Vec<Array>)> {
+        let inputs = |(group, Table { columns, .. }): (&Group, &Table)| {
+            let (width, count) = (columns.width(), group.columns.len());
+            let start = record.reserve(group.len() * width)?;
+            let entry = |k: usize, at: usize| {
+                group.columns.get(k).map_or(start + (at * width) as u32, |column| column[at])
+            };
+            let numbers = (start..).take(group.len() * width).map(|cell| record.input(cell));
+            Ok((numbers.collect(), card::table([count + 1, group.len()], entry)?))
+        };
+        self.groups.iter().zip(&self.tables).map(inputs).collect()
+    }
+
+    /// Adds the numbers to their cells.
+    pub fn tabulate_on_card(
+        &self,
+        run: &Run,
+        tables: &[Array],
+        mut cells: Array,
+        poll: Poll,
+    ) -> Result<Array> {
+        for ((group, Table { columns, .. }), table) in
+            self.groups.iter().zip(&self.tables).zip(tables)
+        {
+            let (f, last) = (&*columns.kernel.function, group.columns.len());
+            let key = (columns.variables.clone(), run.reads(group), last);
+            let kernel = group.variant.shape.product(key, |key| {
+                let map = card::over_group((f, &key.1), Element::F64, |args, entry, cells| {
+                    let results = cells.builder.inline(f, &args).into_iter().zip(0i64..);
+                    results.fold(cells, |cells, (result, k)| {
+                        cells.write(
+                            Write::Add,
+                            entry(last) + k,
+                            cells.with(result).cast(Element::F64),
+                        )
+                    })
+                });
+                run.compile_for_card(&map)
+            })?;
+            cells = run.launch((&kernel, group, table), cells, poll)?;
+        }
+        Ok(cells)
+    }
+
+    pub fn instance<'l, N>(&'l self, numbers: &'l Numbers<N>, instance: usize) -> Instance<'l, N> {
         let [group, position] = self.places[instance].map(|k| k as usize);
         let Table { variables, columns } = &self.tables[group];
         let numbers = numbers.get(group).map_or(&[][..], |all| &all[position * columns.width()..]);

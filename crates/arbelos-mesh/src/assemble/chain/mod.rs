@@ -3,15 +3,17 @@
 //! No one kernel fits their instances. Each formula in the chain has its local derivatives tabulated
 //! by a kernel (`level`), and those are combined instance by instance (`rule`).
 
+mod card;
 mod level;
+mod number;
 mod rule;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arbelos_ir::{Poll, Result, fail};
 
-use super::matrix::{Couplings, Slots, Strip, check_size};
+use super::matrix::{Couplings, Slots, Strip, Structure, check_size};
 use super::ordering::Cliques;
 use super::unknowns::{Target, Unknowns};
 use super::{Culprit, Flaw};
@@ -19,7 +21,8 @@ use crate::Projection;
 use crate::formula::{Formula, Run};
 use crate::scene::{Source, State};
 use level::Level;
-use rule::{Piece, Sparse, times};
+use number::Number;
+use rule::{Piece, Sparse};
 
 /// An instance with up to this many unknowns is projected as a whole, and a larger one piece by piece.
 const MAX_MERGED: usize = 96;
@@ -33,11 +36,13 @@ pub(super) struct Chain {
     cliques: Cliques,
     /// The first and the last row of each instance: as blocks, and then as slots.
     spans: Vec<Option<[u32; 2]>>,
+    /// With a projection, and without.
+    on_card: [OnceLock<card::Recording>; 2],
 }
 
 pub(super) struct Rule<'r> {
     chain: &'r Chain,
-    inner: rule::Rule<'r>,
+    inner: rule::Rule<'r, f64>,
     projection: Projection,
 }
 
@@ -53,7 +58,7 @@ fn is_active(state: &State, targets: &[Target], source: Source) -> bool {
 }
 
 /// The positions that these pieces couple.
-fn support(pieces: &[Piece]) -> Vec<u32> {
+fn support<N>(pieces: &[Piece<N>]) -> Vec<u32> {
     let terms = pieces.iter().flat_map(|piece| piece.rows.iter().flatten());
     let mut positions: Vec<u32> = terms.map(|term| term.0).collect();
     positions.sort_unstable();
@@ -62,38 +67,76 @@ fn support(pieces: &[Piece]) -> Vec<u32> {
 }
 
 /// The pieces that are projected together.
-fn bundles(pieces: &mut [Piece]) -> impl Iterator<Item = &mut [Piece]> {
+fn bundles<N>(pieces: &mut [Piece<N>]) -> impl Iterator<Item = &mut [Piece<N>]> {
     let is_small = pieces.len() > 1 && support(pieces).len() <= MAX_MERGED;
     pieces.chunks_mut(if is_small { pieces.len() } else { 1 })
 }
 
 /// The projected sum of these pieces, over their support.
-fn dense(pieces: &mut [Piece], support: &[u32], projection: Projection) -> Result<Vec<f64>> {
+fn dense<N: Number>(
+    pieces: &mut [Piece<N>],
+    support: &[u32],
+    projection: Projection,
+) -> Result<Vec<N>> {
     if let [only] = pieces {
-        projection.apply_to(&mut only.curvature, only.rows.len())?;
+        N::project(&mut only.curvature, only.rows.len(), projection)?;
     }
     let n = support.len();
-    let (mut matrix, mut product) = (vec![0.0; n * n], vec![0.0; n]);
+    let (mut matrix, mut product) = (vec![N::from(0.0); n * n], vec![N::from(0.0); n]);
     for Piece { curvature, rows } in pieces.iter_mut() {
         rows.iter_mut()
             .flatten()
             .for_each(|term| term.0 = support.partition_point(|&k| k < term.0) as u32);
         for (left, line) in rows.iter().zip(curvature.chunks(rows.len())) {
-            product.fill(0.0);
+            product.fill(0.0.into());
             for (right, &entry) in rows.iter().zip(line) {
-                right.iter().for_each(|&(j, x)| product[j as usize] += times(entry, x));
+                right.iter().for_each(|&(j, x)| product[j as usize] += entry.times(x));
             }
-            for &(i, x) in left.iter().filter(|term| term.1 != 0.0) {
+            for &(i, x) in left.iter().filter(|term| !term.1.is_zero()) {
                 let upper = matrix[i as usize * n..][..n].iter_mut().zip(&product).skip(i as usize);
-                upper.for_each(|(entry, &y)| *entry += times(x, y));
+                upper.for_each(|(entry, &y)| *entry += x.times(y));
             }
         }
     }
     (0..n).for_each(|i| (0..i).for_each(|j| matrix[i * n + j] = matrix[j * n + i]));
     if pieces.len() > 1 {
-        projection.apply_to(&mut matrix, n)?;
+        N::project(&mut matrix, n, projection)?;
     }
     Ok(matrix)
+}
+
+/// Hands `add` an instance's numbers with their slots. It says whether it wants the rest of that row.
+fn scatter<N: Number>(
+    (structure, projection): (&Structure, Projection),
+    gradient: Sparse<N>,
+    mut pieces: Vec<Piece<N>>,
+    mut add: impl FnMut(u32, N) -> bool,
+) -> Result<()> {
+    let row_of = |position: u32| &structure.rows[structure.row_at(position as usize)];
+    for (position, slope) in gradient {
+        let row = row_of(position);
+        add(row.slot + (position - row.start), slope);
+    }
+    for bundle in bundles(&mut pieces) {
+        let support = support(bundle);
+        let matrix = dense(bundle, &support, projection)?;
+        for (&i, line) in support.iter().zip(matrix.chunks(support.len().max(1))) {
+            let (row, mut end) = (row_of(i), 0);
+            let mut block = row.blocks().start;
+            for (&j, &entry) in support.iter().zip(line).filter(|each| *each.0 >= row.start) {
+                if j >= end {
+                    block = structure.find(row, j);
+                    end = structure.columns[block] + u32::from(structure.widths[block]);
+                }
+                let within = (i - row.start) * u32::from(structure.widths[block]) + j
+                    - structure.columns[block];
+                if !add(structure.slots[block] + within, entry) {
+                    break;
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Chain {
@@ -109,13 +152,14 @@ impl Chain {
         if sums.is_empty() {
             return Ok(None);
         }
-        let (touched, cliques, spans) = Default::default();
+        let (touched, cliques, spans, on_card) = Default::default();
         Ok(Some(Chain {
             energy: Level::new(run, formula, is_active)?,
             sums,
             touched,
             cliques,
             spans,
+            on_card,
         }))
     }
 
@@ -130,7 +174,7 @@ impl Chain {
 
     /// Finds the blocks.
     pub fn place(&mut self, run: &Run, unknowns: &Unknowns, name: &str, poll: Poll) -> Result<()> {
-        let rule = rule::Rule::new(self, (run, unknowns), false, poll)?;
+        let rule = rule::Rule::<f64>::new(self, (run, unknowns), |_| Ok(Vec::new()), poll)?;
         let (mut touched, mut cliques, mut spans) = (Vec::new(), Cliques::default(), Vec::new());
         let mut entries = 0;
         for instance in 0..self.len() {
@@ -182,7 +226,11 @@ impl Chain {
         projection: Projection,
         poll: Poll,
     ) -> Result<Rule<'r>> {
-        Ok(Rule { chain: self, inner: rule::Rule::new(self, on, true, poll)?, projection })
+        Ok(Rule {
+            chain: self,
+            inner: rule::Rule::new(self, on, |level| level.tabulate(on.0, poll), poll)?,
+            projection,
+        })
     }
 }
 
@@ -191,42 +239,16 @@ impl Rule<'_> {
     pub fn add(&self, strip: &mut Strip, poll: Poll) -> Result<bool> {
         let (structure, mut is_finite) = (strip.structure, true);
         strip.clear_through(u32::MAX);
-        let row_of = |position: u32| &structure.rows[structure.row_at(position as usize)];
         for (instance, span) in self.chain.spans.iter().enumerate() {
             if !span.is_some_and(|span| strip.meets(span)) {
                 continue;
             }
             poll()?;
-            let (energy, gradient, mut pieces): (f64, Sparse, _) = self.inner.expand(instance);
+            let (energy, gradient, pieces) = self.inner.expand(instance);
             is_finite &= energy.is_finite();
-            for (position, slope) in gradient {
-                let row = row_of(position);
-                strip
-                    .get(row.slot + (position - row.start), 1)
-                    .into_iter()
-                    .for_each(|own| own[0] += slope);
-            }
-            for bundle in bundles(&mut pieces) {
-                let support = support(bundle);
-                let matrix = dense(bundle, &support, self.projection)?;
-                for (&i, line) in support.iter().zip(matrix.chunks(support.len().max(1))) {
-                    let (row, mut end) = (row_of(i), 0);
-                    let mut block = row.blocks().start;
-                    for (&j, entry) in support.iter().zip(line).filter(|each| *each.0 >= row.start)
-                    {
-                        if j >= end {
-                            block = structure.find(row, j);
-                            end = structure.columns[block] + u32::from(structure.widths[block]);
-                        }
-                        let within = (i - row.start) * u32::from(structure.widths[block]) + j
-                            - structure.columns[block];
-                        let Some(own) = strip.get(structure.slots[block] + within, 1) else {
-                            break;
-                        };
-                        own[0] += entry;
-                    }
-                }
-            }
+            scatter((structure, self.projection), gradient, pieces, |slot, number| {
+                strip.get(slot, 1).map(|own| own[0] += number).is_some()
+            })?;
         }
         Ok(is_finite)
     }

@@ -1,0 +1,63 @@
+//! Running programs on an NVIDIA card, with nothing of CUDA needed to build.
+//!
+//! A program is cut into kernels, which the printer of C writes (`program`). NVRTC compiles them
+//! (`compiler`), unless the disk has them (`cache`). The driver and NVRTC are loaded when first needed.
+//! All work goes to the legacy default stream of the first card's primary context, in order.
+//!
+//! ```no_run
+//! use arbelos_cuda::{Executable, Value};
+//! use arbelos_ir::{Builder, Element, Type};
+//!
+//! let b = Builder::new();
+//! let x = b.val(b.param(Type::scalar(Element::F64)));
+//! let square = Executable::new(&b.finish(&[(x * x).id]))?;
+//! let results = square.run(vec![Value::Scalar(3f64.to_bits())], &|| Ok(()))?;
+//! assert!(matches!(results[0], Value::Scalar(bits) if bits == 9f64.to_bits()));
+//! # Ok::<(), arbelos_ir::Error>(())
+//! ```
+
+mod array;
+mod cache;
+mod compiler;
+mod driver;
+mod memory;
+mod module;
+mod program;
+mod sparse;
+
+pub use array::{Array, Foreign, Item};
+pub use compiler::search_in;
+pub use driver::synchronise;
+pub use program::{Executable, Value};
+pub use sparse::{Block, Matrix, OUTSIDE, Pcg, Stage, System, Tape};
+
+/// Fails, and says what to install, unless there are a card and a compiler for it.
+pub fn check_available() -> arbelos_ir::Result<()> {
+    compiler::Compiler::get().map(drop)
+}
+
+/// Declares the functions of a library that is loaded at run time. Each returns zero or an error.
+macro_rules! library {
+    ($name:ident { $($function:ident($($argument:ty),*);)* }) => {
+        #[allow(non_snake_case)]
+        pub(crate) struct $name {
+            $(pub $function: unsafe extern "C" fn($($argument),*) -> std::ffi::c_int,)*
+            _library: libloading::Library,
+        }
+
+        impl $name {
+            fn open(path: &std::ffi::OsStr) -> std::result::Result<$name, libloading::Error> {
+                // SAFETY: these are the signatures in NVIDIA's headers, and the library stays loaded.
+                unsafe {
+                    let library = libloading::Library::new(path)?;
+                    Ok($name { $($function: *library.get(stringify!($function))?,)* _library: library })
+                }
+            }
+        }
+    };
+}
+use library;
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

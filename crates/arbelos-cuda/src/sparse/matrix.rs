@@ -1,0 +1,174 @@
+//! A matrix as assembly leaves it, and as products read it.
+//!
+//! For products both halves are laid out by scalar rows, in runs of three entries with one column
+//! number. A thread takes a row, and the runs of 32 rows are interleaved, so every read is coalesced.
+
+use std::sync::OnceLock;
+
+use arbelos_ir::{Element, Result};
+
+use super::kernel;
+use crate::Array;
+use crate::array::read;
+use crate::memory::Memory;
+
+pub(super) const MAX_BLOCK: u8 = 12;
+const SLICE: usize = 32;
+/// A row with more runs is shared between threads.
+const MAX_RUNS: usize = 32;
+
+/// A block on or above the diagonal, whose values are row-major. Those of a diagonal one follow its
+/// rows' part of the gradient.
+#[derive(Clone, Copy)]
+pub struct Block {
+    /// Its first row and its first column.
+    pub start: [u32; 2],
+    /// Its height and its width.
+    pub size: [u8; 2],
+    /// Where its values start.
+    pub slot: u32,
+}
+
+pub(super) struct Layout {
+    /// The number of rows, counting each part of a long one, and of runs, counting the padding.
+    pub counts: [u64; 2],
+    pub rows: Memory,
+    pub slices: Memory,
+    pub columns: Memory,
+    sources: Memory,
+    /// Four times a run's stride, plus its length.
+    shapes: Memory,
+}
+
+/// A gradient and a Hessian.
+pub struct Matrix {
+    values: Array,
+    blocks: Vec<Block>,
+    /// One more than the last row.
+    pub(super) len: usize,
+    /// The start, the size and the first slot of each row of blocks, with their number.
+    pub(super) heads: (Memory, u64),
+    pub(super) widest: u8,
+    layout: OnceLock<Layout>,
+}
+
+impl Matrix {
+    /// A matrix of zeros, with `count` values. No two diagonal blocks share a row.
+    pub fn new(blocks: Vec<Block>, count: usize) -> Result<Matrix> {
+        let (mut heads, mut len, mut widest) = (Vec::new(), 0, 0);
+        for &Block { start, size, slot } in &blocks {
+            assert!(
+                size[0].max(size[1]) <= MAX_BLOCK
+                    && slot as usize + usize::from(size[0] * size[1]) <= count
+            );
+            len =
+                (0..2).fold(len, |len: usize, k| len.max(start[k] as usize + usize::from(size[k])));
+            if start[0] == start[1] {
+                assert!(size[0] == size[1] && slot >= size[0].into());
+                heads.push([start[0], size[0].into(), slot - u32::from(size[0])]);
+                widest = size[0].max(widest);
+            }
+        }
+        let (values, heads) =
+            (Array::zeros(Element::F64, count)?, (Memory::upload(&heads)?, heads.len() as u64));
+        Ok(Matrix { values, blocks, len, heads, widest, layout: OnceLock::new() })
+    }
+
+    /// The values.
+    pub fn values(&self) -> &Array {
+        &self.values
+    }
+
+    /// Gives it the values that `add` makes of zeros, and says whether they are finite.
+    pub fn assemble(&mut self, add: impl FnOnce(Array) -> Result<Array>) -> Result<bool> {
+        let values = add(Array::zeros(Element::F64, self.values.len())?)?;
+        assert_eq!((values.element(), values.len()), (Element::F64, self.values.len()));
+        let (flaws, len, mut found) = (Memory::of_bytes(0, 8)?, values.len() as u64, [0u64]);
+        self.values = values;
+        // SAFETY: there are that many values, and one word for the answer.
+        unsafe {
+            kernel("find_flaws")?.launch(len, &[self.values.pointer(), len, flaws.pointer])?;
+            read(flaws.pointer, &mut found)?;
+        }
+        Ok(found == [0])
+    }
+
+    /// The layout for products, and the values in it.
+    pub(super) fn arranged(&self) -> Result<(&Layout, Memory)> {
+        if self.layout.get().is_none() {
+            let _ = self.layout.set(Layout::of(&self.blocks)?);
+        }
+        let layout = self.layout.get().expect("it was just made");
+        let (runs, values) = (layout.counts[1], Memory::new(24 * layout.counts[1] as usize)?);
+        let words = [
+            layout.sources.pointer,
+            layout.shapes.pointer,
+            runs,
+            self.values.pointer(),
+            values.pointer,
+        ];
+        // SAFETY: each run lies in a block, which `new` found within the values.
+        unsafe { kernel("arrange")?.launch(runs, &words) }.map(|()| (layout, values))
+    }
+}
+
+impl Layout {
+    fn of(blocks: &[Block]) -> Result<Layout> {
+        // Each with the strides of its rows and of its columns.
+        let mut both: Vec<(Block, [u8; 2])> =
+            blocks.iter().map(|&block| (block, [block.size[1], 1])).collect();
+        for &Block { start, size, slot } in
+            blocks.iter().filter(|block| block.start[0] != block.start[1])
+        {
+            both.push((
+                Block { start: [start[1], start[0]], size: [size[1], size[0]], slot },
+                [1, size[1]],
+            ));
+        }
+        both.sort_unstable_by_key(|each| (each.0.start[0], each.0.size[0], each.0.start[1]));
+        let (mut rows, mut slices, mut line) = (Vec::<u32>::new(), vec![0u32], Vec::new());
+        let (mut columns, mut sources, mut shapes) =
+            (Vec::<u32>::new(), Vec::<u32>::new(), Vec::<u8>::new());
+        for same in both.chunk_by(|a, b| (a.0.start[0], a.0.size[0]) == (b.0.start[0], b.0.size[0]))
+        {
+            for i in 0..u32::from(same[0].0.size[0]) {
+                line.clear();
+                for &(Block { start, size, slot }, [down, across]) in same {
+                    let run = |j: u8| {
+                        (
+                            start[1] + u32::from(j),
+                            slot + i * u32::from(down) + u32::from(j * across),
+                            4 * across + (size[1] - j).min(3),
+                        )
+                    };
+                    line.extend((0..size[1]).step_by(3).map(run));
+                }
+                for part in line.chunks(MAX_RUNS) {
+                    if rows.len().is_multiple_of(SLICE) {
+                        slices.push(slices[slices.len() - 1]);
+                    }
+                    let [.., first, end] = &mut slices[..] else { unreachable!("a slice is open") };
+                    *end = (*end).max(*first + part.len() as u32);
+                    columns.resize(SLICE * *end as usize, 0);
+                    sources.resize(columns.len(), 0);
+                    shapes.resize(columns.len(), 0);
+                    for (&run, at) in part
+                        .iter()
+                        .zip((SLICE * *first as usize + rows.len() % SLICE..).step_by(SLICE))
+                    {
+                        (columns[at], sources[at], shapes[at]) = run;
+                    }
+                    rows.push(same[0].0.start[0] + i);
+                }
+            }
+        }
+        Ok(Layout {
+            counts: [rows.len() as u64, columns.len() as u64],
+            rows: Memory::upload(&rows)?,
+            slices: Memory::upload(&slices)?,
+            columns: Memory::upload(&columns)?,
+            sources: Memory::upload(&sources)?,
+            shapes: Memory::upload(&shapes)?,
+        })
+    }
+}

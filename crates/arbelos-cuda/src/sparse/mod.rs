@@ -1,0 +1,19 @@
+//! Symmetric block-sparse systems on the card.
+
+mod matrix;
+mod system;
+mod tape;
+
+use std::sync::OnceLock;
+
+use arbelos_ir::Result;
+
+use crate::module::{Entry, Module};
+pub use matrix::{Block, Matrix};
+pub use system::{Pcg, System};
+pub use tape::{OUTSIDE, Stage, Tape};
+
+fn kernel(name: &str) -> Result<Entry> {
+    static MODULE: OnceLock<Module> = OnceLock::new();
+    Module::own(&MODULE, include_str!("../kernels/sparse.cu"))?.entry(name)
+}

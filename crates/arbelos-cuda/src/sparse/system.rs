@@ -1,0 +1,221 @@
+//! The sum of some matrices, and conjugate gradients on it.
+
+use arbelos_ir::{Poll, Result};
+
+use super::matrix::{Layout, MAX_BLOCK};
+use super::{Matrix, kernel};
+use crate::array::read;
+use crate::memory::Memory;
+use crate::module::Entry;
+
+/// The iterations that are launched before the host looks at their sums.
+const BATCH: usize = 32;
+
+/// The sum of some matrices.
+pub struct System<'m> {
+    matrices: Vec<&'m Matrix>,
+    len: usize,
+    /// Where each diagonal block starts, with their number and the size of the largest.
+    starts: (Memory, u64, u64),
+    gradient: Memory,
+    diagonal: Memory,
+    blocks: Memory,
+}
+
+/// A product reads three entries at once, so a vector ends in two zeros.
+fn zeros(len: usize) -> Result<Memory> {
+    Memory::of_bytes(0, 8 * (len + 2))
+}
+
+impl<'m> System<'m> {
+    /// `sizes` has, for each unknown, the size of the diagonal block that starts there, or zero.
+    pub fn new(matrices: Vec<&'m Matrix>, sizes: &[u8]) -> Result<System<'m>> {
+        let len = sizes.len();
+        let starts: Vec<u32> =
+            (0..len).filter(|&k| k == 0 || sizes[k] > 0).chain([len]).map(|k| k as u32).collect();
+        let line = starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0);
+        assert!(
+            line <= MAX_BLOCK.into()
+                && matrices.iter().all(|each| each.len <= len && u32::from(each.widest) <= line)
+        );
+        let (gradient, diagonal, blocks) = (zeros(len)?, zeros(len)?, zeros(len * line as usize)?);
+        for matrix in &matrices {
+            let ((heads, count), values) = (&matrix.heads, matrix.values().pointer());
+            let words = [
+                heads.pointer,
+                *count,
+                values,
+                gradient.pointer,
+                diagonal.pointer,
+                blocks.pointer,
+                line.into(),
+            ];
+            // SAFETY: each head's rows are below `len`, and no wider than a line.
+            unsafe { kernel("collect")?.launch(*count, &words) }?;
+        }
+        let starts = (Memory::upload(&starts)?, starts.len() as u64 - 1, line.into());
+        Ok(System { matrices, len, starts, gradient, diagonal, blocks })
+    }
+
+    fn download(&self, vector: &Memory) -> Result<Vec<f64>> {
+        let mut values = vec![0.0; self.len];
+        // SAFETY: it is one of our vectors.
+        unsafe { read(vector.pointer, &mut values) }.map(|()| values)
+    }
+
+    /// The gradient.
+    pub fn gradient(&self) -> Result<Vec<f64>> {
+        self.download(&self.gradient)
+    }
+
+    /// The diagonal of the Hessian.
+    pub fn diagonal(&self) -> Result<Vec<f64>> {
+        self.download(&self.diagonal)
+    }
+
+    /// Conjugate gradients from zero, on the free unknowns. `rhs` is zero at the others.
+    pub fn pcg(&self, rhs: &[f64], is_free: &[bool]) -> Result<Pcg<'_>> {
+        assert_eq!([rhs.len(), is_free.len()], [self.len; 2]);
+        let (starts, count, line) = (self.starts.0.pointer, self.starts.1, self.starts.2);
+        let (is_free, inverses) = (
+            Memory::upload::<u8>(bytemuck::cast_slice(is_free))?,
+            zeros(self.len * line as usize)?,
+        );
+        // SAFETY: both sets of blocks have a line for each unknown.
+        unsafe {
+            kernel("invert")?.launch(
+                count,
+                &[starts, count, self.blocks.pointer, line, is_free.pointer, inverses.pointer],
+            )
+        }?;
+        let matrices =
+            self.matrices.iter().map(|matrix| matrix.arranged()).collect::<Result<_>>()?;
+        let vectors = [
+            zeros(self.len)?,
+            zeros(self.len)?,
+            zeros(self.len)?,
+            zeros(self.len)?,
+            zeros(self.len)?,
+        ];
+        let kernels = [kernel("turn")?, kernel("multiply")?, kernel("advance")?];
+        let mut pcg = Pcg {
+            system: self,
+            matrices,
+            kernels,
+            rhs: Memory::upload(rhs)?,
+            is_free,
+            inverses,
+            vectors,
+            sums: [0.0; 6],
+        };
+        pcg.restart()?;
+        Ok(pcg)
+    }
+}
+
+/// An iteration under way.
+pub struct Pcg<'s> {
+    system: &'s System<'s>,
+    matrices: Vec<(&'s Layout, Memory)>,
+    kernels: [Entry; 3],
+    rhs: Memory,
+    is_free: Memory,
+    inverses: Memory,
+    /// `p`, `q`, `x`, `r` and `z`.
+    vectors: [Memory; 5],
+    /// Those of the iteration before, and of the current one.
+    sums: [f64; 6],
+}
+
+impl Pcg<'_> {
+    /// Launches the product with `from`, and the step or the start that follows it.
+    ///
+    /// # Safety
+    /// `head` points to sums that have others before and after them.
+    unsafe fn launch(&self, head: [u64; 2], from: u64, rhs: u64) -> Result<()> {
+        let ([p, q, x, r, z], (starts, count, line)) =
+            (self.vectors.each_ref().map(|each| each.pointer), &self.system.starts);
+        // SAFETY: every row and column is below the length, and the vectors have two entries more.
+        unsafe {
+            for (layout, values) in &self.matrices {
+                let tables = [
+                    layout.rows.pointer,
+                    layout.counts[0],
+                    layout.slices.pointer,
+                    layout.columns.pointer,
+                ];
+                self.kernels[1].launch(
+                    layout.counts[0],
+                    &[&head[..], &tables, &[values.pointer, self.is_free.pointer, from, q]]
+                        .concat(),
+                )?;
+            }
+            self.kernels[2].launch(
+                *count,
+                &[
+                    head[0],
+                    head[1],
+                    starts.pointer,
+                    *count,
+                    self.inverses.pointer,
+                    *line,
+                    p,
+                    q,
+                    x,
+                    r,
+                    z,
+                    rhs,
+                ],
+            )
+        }
+    }
+
+    /// Starts again from the true residual, and returns its norm.
+    pub fn restart(&mut self) -> Result<f64> {
+        self.vectors[1] = zeros(self.system.len)?;
+        let sums = Memory::upload(&[0.0, 1.0, 0.0, 0.0, 0.0, 0.0])?;
+        // SAFETY: a start reads no sums before its own, and there are six.
+        unsafe {
+            self.launch([sums.pointer, 0], self.vectors[2].pointer, self.rhs.pointer)?;
+            read(sums.pointer, &mut self.sums)?;
+        }
+        Ok(self.sums[4].sqrt())
+    }
+
+    /// Goes on until the residual's norm is `goal`, or for `most` iterations. Returns their number,
+    /// and whether the matrix was positive along all of them.
+    pub fn iterate(&mut self, goal: f64, most: usize, poll: Poll) -> Result<(usize, bool)> {
+        let ([p, q, _, _, z], len) =
+            (self.vectors.each_ref().map(|each| each.pointer), self.system.len as u64);
+        let (goal, mut done) = (goal * goal, 0);
+        while done < most && self.sums[4] > goal {
+            let mut history = self.sums.to_vec();
+            history.resize(6 + 3 * BATCH.min(most - done), 0.0);
+            let on_card = Memory::upload(&history)?;
+            // SAFETY: each iteration has sums on both sides of its own.
+            unsafe {
+                for k in 1..history.len() as u64 / 3 - 1 {
+                    let head = [on_card.pointer + 24 * k, goal.to_bits()];
+                    self.kernels[0].launch(len, &[head[0], head[1], len, z, p, q])?;
+                    self.launch(head, p, 0)?;
+                }
+                crate::synchronise(poll)?;
+                read(on_card.pointer, &mut history)?;
+            }
+            poll()?;
+            for sums in history[3..].windows(6).step_by(3).take_while(|sums| sums[1] > goal) {
+                if !(sums[3] > 0.0 && (sums[2] / sums[3]).is_finite()) {
+                    return Ok((done, false));
+                }
+                self.sums.copy_from_slice(sums);
+                done += 1;
+            }
+        }
+        Ok((done, true))
+    }
+
+    /// The current `x`.
+    pub fn solution(&self) -> Result<Vec<f64>> {
+        self.system.download(&self.vectors[2])
+    }
+}

@@ -1,0 +1,160 @@
+//! Arrays on the card, and calls that run there.
+
+use std::path::PathBuf;
+
+use arbelos_array::{Spec, display_shape};
+use arbelos_cuda::{Array, Executable};
+use numpy::PyArrayDescr;
+use pyo3::exceptions::{PyBufferError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::errors::Outcome;
+use crate::ndarray::{descriptor, from_buffer};
+use crate::operand::Leaf;
+use crate::program::Program;
+use crate::signals::watching;
+use crate::{Object, dlpack};
+
+/// Fails unless there are a card and NVRTC, which is looked for in these folders first.
+#[pyfunction]
+pub(crate) fn open_card(py: Python, folders: Vec<PathBuf>) -> Outcome<()> {
+    arbelos_cuda::search_in(folders);
+    Ok(py.detach(arbelos_cuda::check_available)?)
+}
+
+/// An array on the card. Another library's `from_dlpack` takes it with no copy, and `np.asarray`
+/// copies it to the host. `DeviceArray(x)` views an array on the card, and copies any other there.
+#[pyclass(frozen, module = "arbelos")]
+#[derive(Clone)]
+pub(crate) struct DeviceArray {
+    pub spec: Spec,
+    pub array: Array,
+}
+
+impl DeviceArray {
+    /// A view of a value that is on the card.
+    pub fn view(value: &Object) -> Outcome<Option<DeviceArray>> {
+        if let Ok(own) = value.cast_exact::<DeviceArray>() {
+            return Ok(Some(own.get().clone()));
+        }
+        let found = dlpack::is_on_card(value)?.then(|| dlpack::import(value)).transpose()?;
+        Ok(found.map(|(spec, array)| DeviceArray { spec, array }))
+    }
+
+    fn download<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        from_buffer(py, &self.spec, py.detach(|| self.array.download())?)
+    }
+}
+
+#[pymethods]
+impl DeviceArray {
+    #[new]
+    fn new(value: &Object) -> Outcome<DeviceArray> {
+        if let Some(view) = DeviceArray::view(value)? {
+            return Ok(view);
+        }
+        let numbers = crate::operand::concrete(std::slice::from_ref(value))?.remove(0);
+        let spec = Spec::new(numbers.shape(), numbers.dtype);
+        Ok(DeviceArray { spec, array: Array::upload(&numbers.buffer())? })
+    }
+
+    /// The length of each axis.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, &self.spec.shape)
+    }
+
+    /// The type of the elements.
+    #[getter]
+    fn dtype<'py>(&self, py: Python<'py>) -> Bound<'py, PyArrayDescr> {
+        descriptor(py, self.spec.dtype)
+    }
+
+    #[pyo3(signature = (dtype = None, copy = None))]
+    fn __array__<'py>(
+        &self,
+        py: Python<'py>,
+        dtype: Option<Object<'py>>,
+        copy: Option<bool>,
+    ) -> Outcome<Object<'py>> {
+        if copy == Some(false) {
+            return Err(PyValueError::new_err("an array leaves the card only as a copy").into());
+        }
+        let array = self.download(py)?;
+        Ok(dtype.map_or(Ok(array.clone()), |dtype| array.call_method1("astype", (dtype,)))?)
+    }
+
+    fn __float__(&self, py: Python) -> Outcome<f64> {
+        Ok(self.download(py)?.extract()?)
+    }
+
+    fn __bool__(&self, py: Python) -> Outcome<bool> {
+        Ok(self.download(py)?.is_truthy()?)
+    }
+
+    #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        stream: Option<Object>,
+        max_version: Option<Object>,
+        dl_device: Option<(i32, i32)>,
+        copy: Option<bool>,
+    ) -> Outcome<Object<'py>> {
+        let _ = (stream, max_version);
+        if dl_device.is_some_and(|device| device != dlpack::CARD) {
+            let message = "this array is on the first card. Use np.asarray for a copy on the host.";
+            return Err(PyBufferError::new_err(message).into());
+        }
+        let array = self.array.clone();
+        dlpack::export(
+            py,
+            &self.spec,
+            &if copy == Some(true) { array.into_unique()? } else { array },
+        )
+    }
+
+    fn __dlpack_device__(&self) -> (i32, i32) {
+        dlpack::CARD
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<{} of shape {} on the card>", self.spec.dtype, display_shape(&self.spec.shape))
+    }
+}
+
+/// The leaves of a call that are on the card, each with its position among all leaves.
+pub(crate) type Resident = Vec<(usize, Array)>;
+
+impl Program {
+    /// Runs it on the card. The results stay there if any argument was there.
+    pub fn call_on_card<'py>(
+        &self,
+        py: Python<'py>,
+        leaves: &[Leaf<'py>],
+        resident: Resident,
+    ) -> Outcome<Object<'py>> {
+        let executable = match self.on_card.get() {
+            Some(known) => known,
+            None => {
+                let function = self.traced.on_buffers(self.traced.inputs().len());
+                let made = py.detach(|| Executable::new(&function))?;
+                self.on_card.get_or_init(|| made)
+            }
+        };
+        let (mut args, stays) = (Vec::new(), !resident.is_empty());
+        for leaf in leaves {
+            let Leaf::Concrete(numbers) = leaf else { continue };
+            args.push(Array::upload(&numbers.buffer())?);
+        }
+        resident.into_iter().for_each(|(position, array)| args.insert(position, array));
+        let results = py.detach(|| watching(|poll| executable.call(args, poll)))?;
+        let mut results = results.into_iter().zip(self.traced.outputs());
+        self.results.get().build(py, || {
+            let (array, spec) = results.next().expect("each leaf is a result");
+            let result = DeviceArray { spec: Spec::new(&spec.shape, spec.dtype), array };
+            if stays { Ok(Bound::new(py, result)?.into_any()) } else { result.download(py) }
+        })
+    }
+}
