@@ -58,7 +58,7 @@ def main() -> None:
     fit = ab.optimize.least_squares(residuals, guess, (measured,), bounds=(1e-4, None))
     assert fit.success, fit.message
 
-    errors = np.sqrt(np.diag(np.linalg.inv(fit.jac.T @ fit.jac)))
+    errors = np.sqrt(np.diag(fit.covariance(absolute_sigma=True)))
     found, true = (ab.tree.ravel(model)[0] for model in (fit.x, truth))
     names = "birth", "hunting", "feeding", "death", "prey", "predators"
     for name, value, error, exact in zip(names, found, errors, true, strict=True):

@@ -222,3 +222,16 @@ def test_what_cannot_be_exported_is_named_and_leaves_no_files(func, arg, words, 
     with pytest.raises(ab.CodegenError, match=words):
         ab.codegen(ab.compile(func, name="f"), (arg,), output_dir=tmp_path / "out")
     assert not [*tmp_path.iterdir()]
+
+
+def test_an_integer_in_a_float_field_is_real_and_the_name_can_be_chosen(tmp_path):
+    @ab.struct
+    class Gains:
+        slope: float
+        count: int
+
+    header, _ = ab.codegen(
+        lambda k: k.slope * k.count, (Gains(2, 3),), name="law", output_dir=tmp_path
+    )
+    assert header.name == "law.h"
+    assert all(x in header.read_text() for x in ("float slope;", "int32_t count;", "law_step("))

@@ -73,6 +73,7 @@ DISTINCT_STATICS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore::arbelos.RetraceWarning")
 def test_statics_are_told_apart_by_type_sign_of_zero_and_contents():
     func, traces = counted(lambda x, static: x, static_argnames="static")
     for static in DISTINCT_STATICS + copy.deepcopy(DISTINCT_STATICS):
@@ -217,6 +218,7 @@ def test_the_cache_keeps_neither_instances_nor_functions_alive():
     assert [reference() for reference in references] == [None, None]
 
 
+@pytest.mark.filterwarnings("ignore::arbelos.RetraceWarning")
 def test_old_traces_are_dropped_and_made_again():
     func, traces = counted(lambda x, k: x + k, static_argnums=1)
     assert [func(1, k) for k in [*range(600), 0]] == [*range(1, 601), 1]

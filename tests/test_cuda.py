@@ -150,6 +150,10 @@ def test_trees_mix_host_and_card_and_results_follow():
         assert (np.asarray(changed)[0], np.asarray(given)[0]) == (5, 0)
     lowered = ab.compile(np.sum, **ON_CARD).lower(a)
     assert float(lowered(a)) == lowered(np.asarray(a)) == 79800
+    total = pickle.loads(pickle.dumps(lowered))(pickle.loads(pickle.dumps(a)))
+    assert isinstance(total, ab.DeviceArray) and (int(total), len(a)) == (79800, 400)
+    with pytest.raises(TypeError, match="no operators"):
+        assert total == 79800
 
 
 @needs_card
@@ -157,6 +161,9 @@ def test_a_failing_instance_is_named():
     look_up = ab.vmap(ab.compile(lambda k, table: table[k], **ON_CARD), (0, None))
     with pytest.raises(IndexError, match=r"instance \[4321\]"):
         look_up(np.where(np.arange(9000) < 4321, 0, 7), np.ones(3))
+    roots = ab.vmap(ab.compile(lambda c: ab.root(lambda x: x * x + c, 0.0), **ON_CARD))
+    with pytest.raises(ab.SolverError, match=r"still 0\.1 \(in instance \[1\]"):
+        roots(np.arange(500) / 10)
 
 
 @needs_card

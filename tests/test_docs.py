@@ -1,4 +1,4 @@
-"""The manual's snippets run, its links lead somewhere, and its list of functions is current."""
+"""The manual's snippets run, its links lead somewhere, and its generated pages are current."""
 
 import re
 import runpy
@@ -24,10 +24,13 @@ def test_the_snippets_of_a_page_pass_their_assertions(page):
 
 def test_links_lead_to_files():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text()):
+        for target in re.findall(
+            r"\]\(([^)#:]+)(?:#[^)]*)?\)", re.sub("`.*?`", "", page.read_text())
+        ):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_the_list_of_functions_is_that_of_the_tables():
-    tool = runpy.run_path(str(ROOT / "tools" / "functions.py"))
-    assert tool["PAGE"].read_text() == tool["page"](), "run tools/functions.py"
+@pytest.mark.parametrize("name", ["functions.py", "reference.py"])
+def test_a_generated_page_is_current(name):
+    tool = runpy.run_path(str(ROOT / "tools" / name))
+    assert tool["PAGE"].read_text() == tool["page"](), f"run tools/{name}"

@@ -28,6 +28,8 @@ def run(example, *args):
         ("quadrotor_mpc.py", "from the target"),
         ("swing_up.py", "upright"),
         ("estimate_parameters.py", "standard errors"),
+        ("kinetics.py", "standard errors"),
+        ("aircraft.py", "autopilot.c"),
     ],
 )
 def test_an_example_passes_its_checks_and_draws_its_plot(example, words, tmp_path):

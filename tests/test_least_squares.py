@@ -83,3 +83,48 @@ def test_failures_are_reported_and_a_step_too_far_is_not_one():
         least_squares(chain, np.ones(2), options={"tol": 1})
     with pytest.raises(ValueError, match="crossed"):
         least_squares(chain, np.ones(2), bounds=(1, 0))
+
+
+TIMES = np.linspace(0, 4, 30)
+SPOILED = 3 * np.exp(-TIMES) + 0.05 * np.sin(100 * TIMES) + 2 * (np.arange(30) % 11 == 5)
+
+
+def misfit(p):
+    return np.append(p[0] * np.exp(-p[1] * TIMES) - SPOILED, 0.0)
+
+
+@pytest.mark.parametrize("loss", ["linear", "soft_l1", "huber", "cauchy", "arctan"])
+def test_a_robust_fit_is_scipys(loss):
+    settings = {"loss": loss, "f_scale": 0.2, "xtol": 1e-14}
+    ours = ab.optimize.least_squares(misfit, np.array([2.5, 0.8]), **settings)
+    theirs = scipy.optimize.least_squares(misfit, [2.5, 0.8], ftol=1e-15, gtol=1e-15, **settings)
+    inside = ab.compile(lambda p: ab.optimize.least_squares(misfit, p, **settings))(ours.x)
+    for fit in ours, inside:
+        assert fit.success
+        for field in "x", "cost", "fun":
+            np.testing.assert_allclose(fit[field], theirs[field], 1e-6, 1e-7)
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_a_covariance_is_curve_fits(absolute):
+    expected = scipy.optimize.curve_fit(
+        lambda _, *p: misfit(p), np.zeros(31), np.zeros(31), [1, 1], absolute_sigma=absolute
+    )[1]
+    found = ab.optimize.least_squares(misfit, np.ones(2)).covariance(absolute)
+    np.testing.assert_allclose(found, expected, 1e-3)
+    with pytest.raises(np.linalg.LinAlgError, match="do not determine"):
+        ab.optimize.least_squares(lambda p: misfit([p[0] * p[1], 1]), np.ones(2)).covariance()
+
+
+def test_a_fit_that_comes_to_rest_on_a_slope_is_no_success():
+    fit = ab.optimize.least_squares(lambda x: x - 5 - 10 * (x > 1), np.zeros(1))
+    assert not fit.success and fit.status == -2 and "stalled" in fit.message
+
+
+def test_a_fit_goes_on_after_a_narrow_place_has_shrunk_its_steps():
+    def residuals(x):
+        # A ledge that turns back every short step, and that a long one clears.
+        return x - 5 - 10 * ((x > 1) & (x < 1.5))
+
+    fit = ab.optimize.least_squares(residuals, np.full(1, 0.7))
+    assert fit.success and np.allclose(fit.x, 5)

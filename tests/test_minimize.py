@@ -281,3 +281,11 @@ def test_a_quadratic_program_has_its_closed_form():
         ab.qpsol(np.sum, lambda x: [x[0], -x[0]], np.zeros(1), lba=1)
     with pytest.raises(ab.SolverError, match="unbounded"):
         ab.qpsol(np.sum, lambda x: x, np.zeros(1), uba=1)
+
+
+def test_bounds_that_look_like_scipys_get_a_warning():
+    with pytest.warns(UserWarning, match="not as SciPy's pair"):
+        found = ab.minimize(lambda x: x @ x, np.ones(2), bounds=[(1, 2), (3, 4)])
+    np.testing.assert_allclose(found.x, [1, 2], 1e-6)
+    with pytest.raises(ValueError, match="zip"):
+        ab.minimize(lambda x: x @ x, np.ones(3), bounds=[(0, 1)] * 3)

@@ -54,7 +54,8 @@ ENDLESS = {
     "vmap": "ab.vmap(lambda x: ab.while_loop(lambda x: x < 2, np.sin, x)), np.ones(100_000)",
     "scan": "ab.compile(lambda x: ab.scan(lambda c, k: (np.sin(c), None), x, length=10**15)), 1.0",
     "bdf": "ab.compile(lambda x: ab.odeint(lambda t, x: np.cos(t), (0, 1e13), x)), 1.0",
-    "tsit45": "ab.compile(lambda x: ab.odeint(lambda t, x: -x, (0, 1e13), x, 'tsit45')), 1.0",
+    "tsit45": "ab.compile(lambda x: ab.odeint(lambda t, x: -x, (0, 1e13), x, 'tsit45',"
+    " max_num_steps=10**15)), 1.0",
     "solves": "ab.vmap(lambda x: ab.odeint(lambda t, x: np.cos(t), (0, 1e13), x)), np.ones(9)",
 }
 

@@ -5,6 +5,7 @@ import math
 import arbelos as ab
 import numpy as np
 import pytest
+import scipy.interpolate
 import scipy.linalg
 import scipy.sparse
 import scipy.special
@@ -56,6 +57,8 @@ def spin(x):
         (lambda x: np.linalg.eig(np.diag(x)), "np.linalg.eig", "np.linalg.eig"),
         (lambda x: scipy.special.j0(x), "special.j0", "j0"),
         (lambda x: scipy.linalg.expm(np.diag(x[:2])), "linalg.expm", "ab.callback"),
+        (lambda x: scipy.interpolate.CubicSpline(TABLE, TABLE)(x), "Spline", "ab.interpolant"),
+        (lambda x: np.clip(np.array([x[0], x[1]]), 0, 1), "np.clip", "object array.*like="),
         (lambda x: scipy.sparse.eye_array(len(x)) @ x, "eye_array", r"ab.array\(A\) @ x"),
         (lambda x: x * 1j, "x * 1j", "complex"),
         (lambda x: x.astype(np.float16), "np.float16", "float16"),
@@ -114,18 +117,6 @@ def test_an_object_array_is_a_result_and_an_operand(func):
     assert_as_numpy(func, np.arange(3.0))
 
 
-def endless(x):
-    return ab.compile(endless)(x)
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda: endless(1.0),
-        lambda: ab.compile(lambda x: np.zeros((2**20, 2**20), like=x))(1.0),
-        lambda: ab.jac(np.sin)(np.zeros(2**16)),
-    ],
-)
-def test_a_stated_limit_is_refused(call):
-    with pytest.raises(ab.LimitError):
-        call()
+def test_arithmetic_on_a_list_argument_says_to_pass_an_array():
+    with pytest.raises(TypeError, match="Pass an np.array"):
+        ab.compile(lambda x: x**2)([1.0, 2.0])

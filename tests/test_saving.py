@@ -200,7 +200,7 @@ def test_every_truncation_and_every_altered_byte_is_refused(tmp_path, good):
     for k in [*range(40), *range(40, len(good), 17)]:
         with pytest.raises(ab.FileError, match="truncated"):
             loading(tmp_path, good[:k])
-        with pytest.raises(ab.Error):
+        with pytest.raises(ab.FileError):
             loading(tmp_path, good[:k] + bytes([good[k] ^ 1 << k % 8]) + good[k + 1 :])
 
 
@@ -209,8 +209,11 @@ def test_a_foreign_a_newer_and_an_oversized_file_are_told_apart(tmp_path, good):
         loading(tmp_path, b"\x93NUMPY" * 9)
     with pytest.raises(ab.FileError, match="version 2, which is newer"):
         loading(tmp_path, good[:8] + b"\x02" + good[9:])
+    with (tmp_path / "f").open("wb") as file:
+        file.write(good[:16] + b"\x01" + good[17:])
+        file.truncate(2**32 + len(good))
     with pytest.raises(ab.LimitError, match="may have"):
-        loading(tmp_path, good[:17] + b"\x01" + good[18:])
+        ab.load(tmp_path / "f")
     with (tmp_path / "f").open("wb") as file:
         file.write(good)
         file.truncate(2**36)

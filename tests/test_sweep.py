@@ -1,5 +1,6 @@
 """A sweep gives the bits of `vmap` wherever it runs, and compiled functions travel."""
 
+import copy
 import functools
 import multiprocessing
 import os
@@ -178,7 +179,7 @@ def test_a_pool_that_breaks_keeps_what_was_finished():
                 raise RuntimeError("no more")
             return super().submit(fn, *args)
 
-    with pytest.raises(ab.SweepError, match="from instance 30 on .* no more") as caught:
+    with pytest.raises(ab.SweepError, match="from instance 30 on: .* no more") as caught:
         ab.sweep(np.sqrt, RATES, executor=Breaking(), chunk_size=10)
     assert caught.value.index is None and caught.value.finished.sum() == 30
 
@@ -262,3 +263,20 @@ def test_a_scripts_own_functions_and_structs_travel(tmp_path):
     (tmp_path / "script.py").write_text(script)
     done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+class Template:
+    def __init__(self, gain):
+        self.gain, self.f, self.slope = gain, ab.compile(self.rate), ab.grad(self.rate)
+
+    def rate(self, x):
+        return self.gain * x
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_the_functions_of_a_copied_object_read_that_copy(clone):
+    template = Template(2.0)
+    other = clone(template)
+    other.gain = 5.0
+    assert (other.f(1.0), other.slope(1.0), template.f(1.0)) == (5, 5, 2)
+    assert clone(template.slope)(1.0) == 2

@@ -22,6 +22,7 @@ from .error import (
     FileError,
     LimitError,
     NonFiniteError,
+    RetraceWarning,
     ShapeDtypeError,
     SolverError,
     SweepError,
@@ -39,14 +40,14 @@ __version__: str = _core.VERSION
 
 __all__ = [
     "CodegenError", "DeviceArray", "DeviceError", "Error", "Event", "FileError", "Function",
-    "LimitError",
-    "Lowered", "NonFiniteError", "Problem", "Scene", "ShapeDtypeError", "Solution", "SolverError",
-    "StructConfig", "SweepError", "TraceError", "TracedArray", "UnionConfig", "array", "callback",
-    "codegen", "compile", "cond", "custom_jvp", "discretize", "error", "eye", "field", "grad",
-    "hess", "implicit", "integrator", "interpolant", "jac", "jvp", "load", "mesh", "minimize",
-    "nlp_solver", "odeint", "ones", "ones_like", "optimize", "qpsol", "root", "save", "scan",
-    "simulate", "stop_gradient", "struct", "sweep", "switch", "sym", "sym_like", "tree",
-    "value_and_grad", "vjp", "vmap", "while_loop", "zeros", "zeros_like",
+    "LimitError", "Lowered", "NonFiniteError", "Problem", "RetraceWarning", "Scene",
+    "ShapeDtypeError", "Solution", "SolverError", "StructConfig", "SweepError", "TraceError",
+    "TracedArray", "UnionConfig", "array", "callback", "codegen", "compile", "cond", "custom_jvp",
+    "discretize", "error", "eye", "field", "grad", "hess", "implicit", "integrator", "interpolant",
+    "jac", "jvp", "load", "mesh", "minimize", "nlp_solver", "odeint", "ones", "ones_like",
+    "optimize", "qpsol", "root", "save", "scan", "simulate", "stop_gradient", "struct", "sweep",
+    "switch", "sym", "sym_like", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 _methods.install()

@@ -21,10 +21,10 @@ Descriptions = Mapping[str, str] | None
 Member = tuple[str, Any, str | None]
 
 
-def _children(value: Tree) -> list[Tree]:
-    """A node's parts, in the order of their leaves."""
+def _opened(value: Tree) -> tuple[list[Tree], _core.TreeDef]:
+    """A node's parts, in the order of their leaves, and what puts them together."""
     visits = iter([False])
-    return tree.flatten(value, lambda _: next(visits, True))[0]
+    return tree.flatten(value, lambda _: next(visits, True))
 
 
 def _names(value: Tree, count: int) -> list[str]:
@@ -52,7 +52,7 @@ def _layout(value: Tree, name: str) -> Any:
         return []
     if tree.is_leaf(value):
         return None
-    parts = _children(value)
+    parts = _opened(value)[0]
     if type(value) in (list, tuple):
         return [_layout(part, f"{name}_item") for part in parts]
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
@@ -85,9 +85,21 @@ def _named(result: Tree, names: Sequence[str] | str | None) -> dict[str, Tree]:
     return dict(zip(names, parts, strict=True))
 
 
-def _widened(leaf: Any) -> Any:
-    """`float_type` alone decides the precision, so every real example is traced alike."""
-    return leaf.astype(float) if getattr(leaf, "dtype", None) == np.float32 else leaf
+def _widened(value: Tree) -> Tree:
+    """`float_type` alone decides the precision, so every real example is traced alike. So is an
+    integer in a field that is declared a `float`."""
+    if tree.is_leaf(value):
+        return value.astype(float) if getattr(value, "dtype", None) == np.float32 else value
+    if value is None:
+        return None
+    parts, structure = _opened(value)
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    reals = {field.name for field in fields if field.type in (float, "float")}
+    names = _names(value, len(parts))
+    return structure.unflatten(
+        float(part) if type(part) is int and name in reals else _widened(part)
+        for name, part in zip(names, parts, strict=True)
+    )
 
 
 def _choice(given: Dtype, what: str, narrow: tuple[type, type], wide: type) -> bool:
@@ -109,12 +121,14 @@ def codegen(
     input_descriptions: Descriptions = None,
     output_descriptions: Descriptions = None,
     output_dir: str | os.PathLike[str] | None = None,
+    *,
+    name: str | None = None,
 ) -> tuple[Path, Path]:
     """Writes the function `f` as `f.h` and `f.c`, for arguments like `args`, and returns the paths.
 
     `float_type` is `float` or `np.float32` for C's `float`, and `np.float64` for `double`.
-    `int_type` is `int` or `np.int32` for `int32_t`, and `np.int64` for `int64_t`. What cannot be
-    exported raises `CodegenError`, and nothing is written.
+    `int_type` is `int` or `np.int32` for `int32_t`, and `np.int64` for `int64_t`. `name` replaces
+    the function's own. What cannot be exported raises `CodegenError`, and nothing is written.
     """
     if not isinstance(args, tuple | list):
         raise TypeError("args must be a tuple of example arguments, such as (x,)")
@@ -126,7 +140,7 @@ def codegen(
     arguments = _described(
         {labels[k]: value for k, value in given.items()}, input_descriptions, "input_descriptions"
     )
-    given = {place: tree.map(_widened, value) for place, value in given.items()}
+    given = {place: _widened(value) for place, value in given.items()}
     names = return_names or getattr(func, "return_names", None)
     results: list[Member] = []
 
@@ -135,7 +149,7 @@ def codegen(
         results.extend(_described(named, output_descriptions, "output_descriptions"))
         return [*named.values()]
 
-    name = getattr(func, "name", None) or name_of(func)
+    name = name or getattr(func, "name", None) or name_of(func)
     program = Function(body, parameters, name)._trace(*merge(given), False)
     examples = tree.leaves([*given.values()])
     if not program.is_closed or any(isinstance(leaf, _core.TracedArray) for leaf in examples):

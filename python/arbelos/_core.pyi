@@ -13,18 +13,18 @@ _Body: TypeAlias = Callable[[list[Array]], _Arrays]
 _Formula: TypeAlias = Callable[[list[Array]], Array]
 
 __all__ = [
-    "DeviceArray", "is_on_card", "open_card",
-    "Attribute", "Connection", "Dispatcher", "Integrator", "LeastSquares", "Minimizer", "Primitive",
-    "Problem", "Program", "Scene", "Solver", "Term", "TracedArray", "TreeDef", "VERSION",
-    "accumulate", "add_at", "apply", "arange", "as_traced", "astype", "backends", "broadcast_to",
-    "callback", "check_scheme", "cholesky", "concatenate", "cond", "copy", "custom_jvp", "decode",
-    "dependencies", "det", "diagonal", "discretize", "eigh", "eigvalsh", "encode", "export",
-    "flatten", "formulas", "full", "inv", "is_contiguous", "is_same", "is_tracing", "is_weak",
-    "jacobian", "jvp", "known", "label", "lstsq", "matmul", "norm", "permute", "pinv", "qr",
-    "read_file", "reduce", "register_fields", "register_node", "registered", "regroup", "reshape",
-    "root", "scan", "select", "shares_storage", "slogdet", "solve", "sort", "sparse_derivative",
-    "stop_gradient", "sum_of_products", "svd", "svdvals", "symbol", "threads", "ufunc_names",
-    "value_and_grad", "vjp", "vmap", "while_loop", "windows", "with_weak", "write_file",
+    "Attribute", "Connection", "DeviceArray", "Dispatcher", "Integrator", "LeastSquares",
+    "Minimizer", "Primitive", "Problem", "Program", "Scene", "Solver", "Term", "TracedArray",
+    "TreeDef", "VERSION", "accumulate", "add_at", "apply", "arange", "as_traced", "astype",
+    "backends", "broadcast_to", "callback", "check_scheme", "cholesky", "concatenate", "cond",
+    "copy", "custom_jvp", "decode", "dependencies", "det", "diagonal", "discretize", "eigh",
+    "eigvalsh", "encode", "export", "flatten", "formulas", "full", "inv", "is_contiguous",
+    "is_on_card", "is_same", "is_tracing", "is_weak", "jacobian", "jvp", "known", "label", "lstsq",
+    "matmul", "norm", "open_card", "permute", "pinv", "qr", "read_file", "reduce",
+    "register_fields", "register_node", "registered", "regroup", "reshape", "root", "scan",
+    "select", "shares_storage", "slogdet", "solve", "sort", "sparse_derivative", "stop_gradient",
+    "sum_of_products", "svd", "svdvals", "symbol", "threads", "ufunc_names", "value_and_grad",
+    "vjp", "vmap", "while_loop", "windows", "with_weak", "write_file",
 ]  # fmt: skip
 
 VERSION: str
@@ -140,6 +140,7 @@ class Dispatcher:
 
 @final
 class DeviceArray:
+    __hash__: ClassVar[None]  # type: ignore[assignment]
     def __new__(cls, value: Array) -> Self: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -147,7 +148,14 @@ class DeviceArray:
     def dtype(self) -> np.dtype[Any]: ...
     def __array__(self, dtype: Dtype = None, copy: bool | None = None) -> Array: ...
     def __float__(self) -> float: ...
+    def __int__(self) -> int: ...
+    def __len__(self) -> int: ...
     def __bool__(self) -> bool: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __lt__(self, other: object, /) -> bool: ...
+    def __le__(self, other: object, /) -> bool: ...
+    def __gt__(self, other: object, /) -> bool: ...
+    def __ge__(self, other: object, /) -> bool: ...
     def __dlpack__(
         self,
         *,

@@ -14,6 +14,7 @@ from . import _core, _devices
 from ._conversion import is_numbers
 from ._parameters import Args, Kwargs, Parameters
 from ._refusals import boundary, refusal
+from ._retracing import Retracing
 from ._statics import freeze
 from ._types import Func, Names, Numbers, Tree
 from .error import ShapeDtypeError
@@ -65,6 +66,7 @@ class Function(_core.Dispatcher):
     _parameters: Parameters
     # Per key, the `self` that it names by its address.
     _receivers: dict[Hashable, object]
+    _retracing: Retracing
 
     def __new__(cls, func: Func, parameters: Parameters, name: str) -> Self:
         keywords = [
@@ -76,7 +78,7 @@ class Function(_core.Dispatcher):
             cls, keywords, *statics, parameters.has_receiver, parameters.device == "cuda"
         )
         self._func, self._parameters, self._receivers = func, parameters, {}
-        self.name, self.return_names = name, None
+        self.name, self.return_names, self._retracing = name, None, Retracing()
         vars(self).update(__name__=name, __qualname__=name, __signature__=parameters.signature)
         return self
 
@@ -103,8 +105,10 @@ class Function(_core.Dispatcher):
     def __copy__(self) -> Self:
         return self
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Function":
+        from ._pickling import copied_with
+
+        return copied_with(self, memo)
 
     def _check_device(self) -> None:
         """Precedes each call of a function for the card."""
@@ -121,6 +125,7 @@ class Function(_core.Dispatcher):
             self._programs[key] = program
             if len(self._programs) > MAX_PROGRAMS:
                 self._forget([*self._programs][0])
+            self._retracing.notice(self.name, (self._parameters, args, kwargs, bound))
         return program
 
     def _watch(self, key: Hashable, receiver: object) -> None:
@@ -204,22 +209,24 @@ class Method(functools.partial[Any]):
 
 
 class Lowered(Function):
-    """One specialisation of a function. It takes the same arguments, and `str` gives its IR."""
+    """One specialisation of a function. It takes the same arguments, and `str` gives its IR.
+
+    `op_count` is its arithmetic operations, with a loop's body counted once.
+    """
 
     _source: Function
     _example: tuple[Args, Kwargs]
     _kind: Hashable = None
     _text: str
     op_count: int
-    """The arithmetic operations, with a loop's body counted once."""
 
     def __str__(self) -> str:
         return self._text
 
     def __reduce__(self) -> Any:
-        from ._saving import decode, encode
+        from ._saving import decode_for, encode
 
-        return decode, (encode(self, (), {}),)
+        return decode_for, (self._parameters.device, encode(self, (), {}))
 
     def _trace(self, args: Args, kwargs: Kwargs, bound: bool) -> _core.Program:
         traced, merge = self._partition(args, kwargs, bound)

@@ -5,6 +5,7 @@ import io
 import pickle
 import sys
 import threading
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -28,9 +29,25 @@ def _is_found(module: str, name: str, value: object) -> bool:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """It names the main script's classes, so that results of those can be pickled back."""
+    """It names the main script's classes, so that results of those can be pickled back.
 
-    has_named = False
+    It leaves out the `owners`, which hold the function as an attribute. A copy of such an object
+    must have a function that reads that copy, and not a second one.
+    """
+
+    def __init__(self, stream: io.BytesIO, function: Function) -> None:
+        super().__init__(stream)
+        self.function, self.has_named = function, False
+        self.owners: list[object] = []
+
+    def persistent_id(self, value: Any) -> int | None:
+        attributes = getattr(value, "__dict__", {})
+        if isinstance(value, type | ModuleType | FunctionType | Function) or not any(
+            each is self.function for each in attributes.values()
+        ):
+            return None
+        self.owners.append(value)
+        return len(self.owners) - 1
 
     def reducer_override(self, value: Any) -> Any:
         if (
@@ -55,18 +72,61 @@ def _unpickled(with_names: bytes, whole: bytes | None) -> Any:
         return pickle.loads(whole)
 
 
+def _dumped(function: Function, pickler: Any) -> None:
+    _progress.is_by_value = True
+    try:
+        pickler.dump(function)
+    finally:
+        _progress.is_by_value = False
+
+
+def _state(function: Function) -> dict[str, Any]:
+    own = "_receivers", "_retracing"
+    return {key: value for key, value in vars(function).items() if key not in own}
+
+
+def _blank(description: bytes) -> Function:
+    return Function(abs, *pickle.loads(description))
+
+
+def _with_owners(data: bytes, owners: list[object]) -> Function:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, number: int) -> object:
+            return owners[number]
+
+    function: Function = Unpickler(io.BytesIO(data)).load()
+    return function
+
+
+def _fill(function: Function, state: tuple[bytes, list[object]]) -> None:
+    vars(function).update(_state(_with_owners(*state)))
+
+
 def reduce(function: Function) -> Any:
     module, name = function.__module__, vars(function)["__qualname__"]
     if module != "__main__" and _is_found(module, name, function):
         return name
     if _progress.is_by_value:
         # The code follows as state, since it may refer to this very function.
-        state = {key: value for key, value in vars(function).items() if key != "_receivers"}
-        return Function, (None, function._parameters, function.name), state
-    _progress.is_by_value, stream = True, io.BytesIO()
+        return Function, (None, function._parameters, function.name), _state(function)
+    _dumped(function, pickler := _Pickler(stream := io.BytesIO(), function))
+    if pickler.owners:
+        description = cloudpickle.dumps((function._parameters, function.name))
+        return _blank, (description,), (stream.getvalue(), pickler.owners), None, None, _fill
+    whole = io.BytesIO()
+    if pickler.has_named:
+        _dumped(function, cloudpickle.Pickler(whole))
+    return _unpickled, (stream.getvalue(), whole.getvalue() or None)
+
+
+def copied_with(function: Function, memo: dict[int, Any]) -> Function:
+    """The function itself, unless it reads an object that holds it and is being copied."""
+    pickler = _Pickler(stream := io.BytesIO(), function)
     try:
-        (pickler := _Pickler(stream)).dump(function)
-        whole = cloudpickle.dumps(function) if pickler.has_named else None
-    finally:
-        _progress.is_by_value = False
-    return _unpickled, (stream.getvalue(), whole)
+        _dumped(function, pickler)
+    except (pickle.PicklingError, TypeError):
+        if any(id(owner) in memo for owner in pickler.owners):
+            raise
+    if not any(id(owner) in memo for owner in pickler.owners):
+        return function
+    return _with_owners(stream.getvalue(), [memo.get(id(each), each) for each in pickler.owners])

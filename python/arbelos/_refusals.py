@@ -3,9 +3,11 @@
 import functools
 import linecache
 import os
+import re
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -29,6 +31,16 @@ from .error import (
 
 LIKE = "Build arrays of traced values with np.array([...], like=x), where x is traced."
 SPARSE = "a sparse matrix is used with a traced array.\nWrite ab.array(A) @ x."
+
+# These test the items of an object array one by one, with no frame of their own to show for it.
+_COMPARES_OBJECTS = r"\.(clip|f?max(imum)?|f?min(imum)?|sign|arg(max|min)|sort)\("
+_TESTS_ITSELF = r"(?<![.\w])(if|while|and|or|not|min|max|float|int|bool|math|range)\b"
+_IN_PLACE_OF_SCIPY = {
+    "integrate": "Use ab.odeint",
+    "interpolate": "Use ab.interpolant or np.interp",
+    "linalg": "Use np.linalg",
+    "optimize": "Use ab.root, ab.minimize or ab.optimize.least_squares",
+}
 
 _NATIVE: dict[str, Callable[[str], Exception]] = {
     "Value": ValueError,
@@ -87,6 +99,13 @@ def refusal(message: str) -> TraceError:
     return _located(message, frame, frame.f_lineno if frame else 0)
 
 
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Gives a warning at the user's current line."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = next((k for k, frame in enumerate(frames, 1) if _is_users(frame)), 1)
+    warnings.warn(message, category, level)
+
+
 def native_error(kind: str, message: str) -> Exception:
     """The exception for an error of the Rust crates."""
     return refusal(message) if kind == "Trace" else _NATIVE.get(kind, Error)(message)
@@ -118,9 +137,10 @@ def _inside_scipy() -> str | None:
             message = SPARSE
         elif package == "scipy" and not (message and modules[:1] == ["_lib"]):
             name = f"scipy.{modules[0]}.{frame.f_code.co_name}"
+            advice = _IN_PLACE_OF_SCIPY.get(modules[0], "Write it with the manual's functions")
             message = (
                 f"{'this SciPy function' if '._' in name else name} cannot be traced.\n"
-                "Write it with the functions that the manual lists, or call it through ab.callback."
+                f"{advice}, or call it through ab.callback."
             )
     return message
 
@@ -142,7 +162,14 @@ def needs_value(what: str, value: _core.TracedArray, advice: str) -> TraceError:
         advice += f" If it seldom changes, list {names[0]} in static_argnames."
     elif names:
         advice = f"It depends on the arguments {', '.join(names)}. {advice}"
-    suspect(f"{what}\n{advice}" + (f"\n{LIKE}" if _suspicion.made_objects else ""))
+    frame = _users_frame()
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+    is_numpys = re.search(_COMPARES_OBJECTS, line) and not re.search(_TESTS_ITSELF, line)
+    if what.startswith("`if`") and is_numpys:
+        what, advice = "NumPy cannot do this with an object array, as np.array([a, b]) is.", LIKE
+    elif _suspicion.made_objects:
+        advice += f"\n{LIKE}"
+    suspect(f"{what}\n{advice}")
     return refusal(_suspicion.message)
 
 
@@ -184,6 +211,8 @@ def boundary() -> Iterator[None]:
     except (TypeError, ValueError, IndexError, AttributeError) as error:
         explanation = None if isinstance(error, Error) else _explanation(error)
         if explanation is None:
+            if re.search("'(list|tuple)'", str(error)) and not hasattr(error, "__notes__"):
+                error.add_note("A list or a tuple reaches the function as one. Pass an np.array.")
             raise
         raise explanation from error
     finally:

@@ -9,6 +9,7 @@ __all__ = [
     "FileError",
     "LimitError",
     "NonFiniteError",
+    "RetraceWarning",
     "ShapeDtypeError",
     "SolverError",
     "SweepError",
@@ -61,3 +62,7 @@ class SweepError(Error):
     """For each instance, whether it has its results."""
     results: Any
     """The results of the whole batch. Where they are missing they are NaN, or zero."""
+
+
+class RetraceWarning(UserWarning):
+    """A function is being traced and compiled again and again."""

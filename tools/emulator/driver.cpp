@@ -97,6 +97,7 @@ int cuInit(unsigned) { return 0; }
 int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuDeviceGet(int *device, int) { return *device = 0; }
 int cuDeviceGetAttribute(int *value, int attribute, int) { return *value = attribute == 75 ? 9 : 0, 0; }
+int cuDeviceTotalMem_v2(size_t *bytes, int) { return *bytes = CAPACITY, 0; }
 int cuDevicePrimaryCtxRetain(void **context, int) { return *context = &used, 0; }
 int cuCtxPushCurrent_v2(void *context) { return context == &used ? contexts++, 0 : INVALID_CONTEXT; }
 int cuCtxPopCurrent_v2(void **) { return contexts--, 0; }

@@ -123,7 +123,7 @@ pub fn jacobian(
     if rows.saturating_mul(columns) > MAX_ENTRIES {
         fail!(
             Limit,
-            "a dense derivative of {rows} by {columns} has more than {MAX_ENTRIES} entries. Ask for a sparse one, or use jvp or vjp."
+            "a dense derivative of {rows} by {columns} has more than {MAX_ENTRIES} entries.\nAsk for a sparse one with sparse=True, or use jvp or vjp."
         );
     }
     if rows * columns == 0 {

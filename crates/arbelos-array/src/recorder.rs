@@ -1,6 +1,6 @@
 //! The traces that are open on each thread, and values that cross from one to another.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -14,6 +14,8 @@ use crate::storage::Storage;
 pub(crate) const MAX_DEPTH: usize = 64;
 /// The most nodes in one trace.
 const MAX_NODES: usize = 50_000_000;
+/// The least that the passes over a node take.
+const BYTES_PER_NODE: usize = 128;
 
 /// A function being traced. It is empty once the trace has ended.
 pub(crate) struct Trace(Mutex<Option<Recorder>>);
@@ -32,6 +34,30 @@ pub(crate) struct Recorder {
     pub domains: RefCell<Domains>,
     /// Large constants by a hash of their contents, so that each is kept once.
     pub constants: RefCell<FxHashMap<u64, Buffer<'static>>>,
+    /// The nodes that there was last found to be memory for.
+    afforded: Cell<usize>,
+}
+
+impl Recorder {
+    /// Nodes are allocated with no way to fail, so a trace is stopped well before they would.
+    fn check_size(&self) -> Result<()> {
+        const ADVICE: &str = "Use scan or vmap in place of long Python loops.";
+        let nodes = self.builder.function().node_count();
+        if nodes > MAX_NODES {
+            fail!(Limit, "the trace has passed {MAX_NODES} operations. {ADVICE}");
+        }
+        if nodes > (self.afforded.get() / 4 * 5).max(1 << 20) {
+            let mut room = Vec::<u8>::new();
+            if std::hint::black_box(&mut room).try_reserve(nodes * BYTES_PER_NODE).is_err() {
+                fail!(
+                    Limit,
+                    "there is no memory to compile a trace of {nodes} operations. {ADVICE}"
+                );
+            }
+            self.afforded.set(nodes);
+        }
+        Ok(())
+    }
 }
 
 thread_local! {
@@ -117,9 +143,7 @@ pub(crate) struct Context<'c> {
 /// Runs `record` on the current trace. It must not call this again.
 pub(crate) fn record<T>(record: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
     OPEN.with_borrow(|open| open.last().cloned()).unwrap_or_else(Trace::free).visit(|cx| {
-        if cx.function().node_count() > MAX_NODES {
-            fail!(Limit, "the trace has passed {MAX_NODES} operations. Use scan or vmap in place of long Python loops.");
-        }
+        cx.recorder.check_size()?;
         let outcome = record(cx);
         let clash = cx.recorder.domains.borrow_mut().clash.take();
         clash.map_or(outcome, Err)

@@ -44,13 +44,13 @@ pub(crate) struct Compiler {
     options: Vec<String>,
 }
 
-/// The newest first, of those whose code the driver can load.
-fn candidates(cuda: c_int) -> Vec<OsString> {
+/// The newest first, of those whose code the driver can load. NVRTC 13 starts at compute capability 7.5.
+fn candidates(card: &Card) -> Vec<OsString> {
     if let Some(path) = std::env::var_os("ARBELOS_NVRTC").filter(|path| !path.is_empty()) {
         return vec![path];
     }
     let mut all = Vec::new();
-    for major in (12..=cuda).rev() {
+    for major in (12..=if card.architecture < 75 { 12 } else { card.cuda }).rev() {
         let name = if cfg!(windows) {
             format!("nvrtc64_{major}0_0.dll")
         } else {
@@ -69,8 +69,7 @@ impl Compiler {
         if let Some(known) = COMPILER.get() {
             return Ok(known);
         }
-        let Some(nvrtc) = candidates(card.cuda).iter().find_map(|path| Nvrtc::open(path).ok())
-        else {
+        let Some(nvrtc) = candidates(card).iter().find_map(|path| Nvrtc::open(path).ok()) else {
             fail!(
                 Device,
                 "there is no NVRTC for CUDA {} to compile kernels with.\nRun `pip install \"arbelos[cuda]\"`, or set ARBELOS_NVRTC to the library's path.",

@@ -18,6 +18,7 @@ crate::library!(Driver {
     cuDriverGetVersion(*mut c_int);
     cuDeviceGet(*mut c_int, c_int);
     cuDeviceGetAttribute(*mut c_int, c_int, c_int);
+    cuDeviceTotalMem_v2(*mut usize, c_int);
     cuDevicePrimaryCtxRetain(*mut Handle, c_int);
     cuCtxPushCurrent_v2(Handle);
     cuCtxPopCurrent_v2(*mut Handle);
@@ -46,6 +47,8 @@ pub(crate) struct Card {
     pub cuda: c_int,
     /// Such as 90.
     pub architecture: c_int,
+    /// Its memory.
+    pub bytes: usize,
 }
 
 impl Driver {
@@ -75,6 +78,7 @@ impl Card {
             Error::new(ErrorKind::Device, message)
         })?;
         let (mut version, mut device, mut capability, mut context) = (0, 0, [0; 2], null_mut());
+        let mut bytes = 0;
         let check = |code| driver.check("open a card", code);
         // SAFETY: each pointer is to a live value of the type that the function writes.
         unsafe {
@@ -84,6 +88,7 @@ impl Card {
             for (value, attribute) in capability.iter_mut().zip(CAPABILITY) {
                 check((driver.cuDeviceGetAttribute)(value, attribute, device))?;
             }
+            check((driver.cuDeviceTotalMem_v2)(&mut bytes, device))?;
             check((driver.cuDevicePrimaryCtxRetain)(&mut context, device))?;
         }
         let (cuda, architecture) = (version / 1000, 10 * capability[0] + capability[1]);
@@ -99,6 +104,7 @@ impl Card {
             process: std::process::id(),
             cuda,
             architecture,
+            bytes,
         })
     }
 

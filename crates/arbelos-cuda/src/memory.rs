@@ -11,8 +11,8 @@ use arbelos_ir::{Result, fail};
 use crate::driver::Card;
 use crate::lock;
 
-/// No more than this waits to be used again.
-const MAX_KEPT_BYTES: usize = 1 << 32;
+/// No more than one part in so many of the card's memory waits to be used again.
+const KEPT_SHARE: usize = 16;
 
 struct Kept {
     by_size: BTreeMap<usize, Vec<u64>>,
@@ -94,7 +94,7 @@ impl Drop for Memory {
         let mut kept = lock(&KEPT);
         kept.by_size.entry(self.size).or_default().push(self.pointer);
         kept.bytes += self.size;
-        if kept.bytes > MAX_KEPT_BYTES {
+        if kept.bytes > card.bytes / KEPT_SHARE {
             free_kept(card, &mut kept);
         }
     }

@@ -37,7 +37,12 @@ impl<'a> Buffer<'a> {
 
     /// The error for an array that could not be allocated.
     pub fn out_of_memory(element: Element, len: usize) -> Error {
-        Error::new(ErrorKind::Limit, format!("no memory for an array of {len} {element} values"))
+        Error::new(
+            ErrorKind::Limit,
+            format!(
+                "no memory for an array of {len} {element} values.\nUse a smaller batch, or sparse=True for a derivative."
+            ),
+        )
     }
 
     /// An array of equal elements.

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use arbelos_array::{Spec, display_shape};
 use arbelos_cuda::{Array, Executable};
 use numpy::PyArrayDescr;
-use pyo3::exceptions::{PyBufferError, PyValueError};
+use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::pyclass::CompareOp;
 use pyo3::types::PyTuple;
 
 use crate::errors::Outcome;
@@ -87,6 +88,29 @@ impl DeviceArray {
 
     fn __float__(&self, py: Python) -> Outcome<f64> {
         Ok(self.download(py)?.extract()?)
+    }
+
+    fn __int__<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        Ok(self.download(py)?.call_method0("__int__")?)
+    }
+
+    fn __len__(&self) -> PyResult<usize> {
+        self.spec
+            .shape
+            .first()
+            .copied()
+            .ok_or_else(|| PyTypeError::new_err("len() of unsized object"))
+    }
+
+    /// Python would compare identities.
+    fn __richcmp__(&self, _other: &Object, _op: CompareOp) -> PyResult<bool> {
+        Err(PyTypeError::new_err(
+            "an array on the card has no operators. Use np.asarray or from_dlpack.",
+        ))
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> Outcome<(Object<'py>, (Object<'py>,))> {
+        Ok((py.get_type::<DeviceArray>().into_any(), (self.download(py)?,)))
     }
 
     fn __bool__(&self, py: Python) -> Outcome<bool> {

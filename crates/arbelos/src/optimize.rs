@@ -167,7 +167,8 @@ impl<'r, const N: usize> Request<'r, N> {
 
     /// Runs the solve. Look at the solution's status.
     pub fn solve(mut self, solver: &impl Solver) -> Result<Solution> {
-        if !self.args.iter().map(|arg| &arg.spec).eq(self.problem.params()) {
+        let expected = self.problem.params().iter().map(|spec| (&spec.shape, spec.dtype));
+        if !self.args.iter().map(|arg| (&arg.spec.shape, arg.spec.dtype)).eq(expected) {
             fail!(Signature, "the arguments are not like those that the problem was made for");
         }
         let [m, n] = self.problem.jacobian_pattern().shape();

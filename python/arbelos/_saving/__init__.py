@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from .. import _core
-from .._function import Function
+from .._function import Function, compile
 from .._solvers.nlp import Problem
 from .._types import Func, Tree
 from ..error import FileError
@@ -39,6 +39,11 @@ def decode(encoded: bytes) -> Function | Problem:
         raise FileError(f"the file's arguments or results cannot be rebuilt: {error!r}") from error
     loaded._encoded = encoded
     return loaded
+
+
+def decode_for(device: str, encoded: bytes) -> Any:
+    loaded: Any = decode(encoded)
+    return loaded if device == "cpu" else compile(loaded, device=device)
 
 
 def save(f: Func | Problem, path: Path, *args: Tree, **kwargs: Tree) -> None:

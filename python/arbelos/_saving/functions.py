@@ -104,6 +104,8 @@ def restored(program: _core.Program, interface: Interface | None, arrays: list[A
     )
 
     def call(*args: Tree, **kwargs: Tree) -> Tree:
+        for key in kwargs.keys() - arguments.keys():
+            raise TypeError(f"{name} was saved without {key!r}. Give it to save, to vary it here.")
         given = signature.bind_partial(*args, **kwargs).arguments
         for key in trees.keys() - given.keys():
             raise TypeError(f"{name} lacks its argument {key!r}")

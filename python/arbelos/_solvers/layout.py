@@ -9,6 +9,7 @@ import numpy as np
 from .. import _core, tree
 from .._conversion import has_traced, numbers
 from .._function import leaves_of
+from .._refusals import warn
 from .._types import Array, Tree
 from ..error import ShapeDtypeError
 
@@ -124,7 +125,15 @@ class Layout:
         """The lower and the upper bound of each element."""
         pair = (None, None) if pair is None else (pair.lb, pair.ub) if hasattr(pair, "lb") else pair
         if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
-            raise ValueError(f"{what} must be a pair: (lower, upper)")
+            raise ValueError(
+                f"{what} must be a pair: (lower, upper). For SciPy's pair for each variable, give"
+                " tuple(zip(*pairs))."
+            )
+        if self.size == 2 and type(pair) is list and all(type(each) is tuple for each in pair):
+            warn(
+                f"{what} is read as (lower, upper), and not as SciPy's pair for each variable."
+                " Write it as a tuple if that is what you mean."
+            )
         return [
             self.bound(pair[0], -np.inf, f"the lower of {what}"),
             self.bound(pair[1], np.inf, f"the upper of {what}"),

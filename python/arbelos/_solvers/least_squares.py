@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _core
+from .._function import staged
 from .._refusals import boundary
 from .._sparse import Pattern
 from .._types import Array, Func, Names, Tree
@@ -19,6 +20,20 @@ if TYPE_CHECKING:
 METHODS = "hess-lm", "lm", "trf", "dogbox"
 
 
+def _ratio(func: Func, z: Array, slope: float) -> Array:
+    """`func(z) / z`, which starts from 1 with this slope."""
+    return np.where(z < 1e-8, 1 + slope * z, func(z) / z)
+
+
+# SciPy's losses of a squared residual `z`, each over `z`, so that it is smooth at zero.
+LOSSES: dict[str, Func] = {
+    "soft_l1": lambda z: 2 / (1 + np.sqrt(1 + z)),
+    "huber": lambda z: np.where(z <= 1, 1, (2 * np.sqrt(z) - 1) / z),
+    "cauchy": lambda z: _ratio(np.log1p, z, -0.5),
+    "arctan": lambda z: _ratio(np.arctan, z, 0),
+}
+
+
 def least_squares(
     func: Func,
     x0: Tree,
@@ -28,18 +43,26 @@ def least_squares(
     options: Mapping[str, Any] | None = None,
     *,
     static_argnames: Names = None,
+    loss: str = "linear",
+    f_scale: float = 1.0,
+    **more_options: Any,
 ) -> "Fit":
     """Finds the least half sum of squares of `func(x, *args)`, with `x` within `bounds`.
 
-    The options are `ftol`, `xtol`, `gtol` and `max_nfev`; by default a fit goes on until rounding
-    error. The result is like SciPy's, with `nit` and `history`. Look at its `success`.
+    The options, which may be keywords too, are `ftol`, `xtol`, `gtol` and `max_nfev`; by default a
+    fit goes on until rounding error. `loss` and `f_scale` discount outliers, as in SciPy. The
+    result is like SciPy's, with `nit`, `history` and `covariance()`. Look at its `success`.
     """
     from . import results
 
     if method not in METHODS:
         raise ValueError(f"there is no method {method!r}; use one of {', '.join(METHODS)}")
+    if loss not in ("linear", *LOSSES):
+        raise ValueError(f"there is no loss {loss!r}; use linear, {', '.join(LOSSES)}")
+    if not is_traced(f_scale) and not 0 < f_scale < np.inf:
+        raise ValueError(f"f_scale must be positive, not {f_scale}")
     ftol, xtol, gtol, limit = only(
-        dict(options or {}), ["ftol", "xtol", "gtol", "max_nfev"], method
+        dict(options or {}) | more_options, ["ftol", "xtol", "gtol", "max_nfev"], "least_squares"
     )
     if limit is not None and not 1 <= limit < 2**63:
         raise ValueError(f"max_nfev must be at least 1, not {limit}")
@@ -50,11 +73,19 @@ def least_squares(
     def residuals(x: list[Array]) -> Array:
         return as_vector(model(layout.unravel(x[0])), "the residuals")
 
+    def discounted(x: list[Array]) -> Array:
+        """Their squares are the losses."""
+        r = residuals(x)
+        return r if loss == "linear" else r * np.sqrt(LOSSES[loss]((r / f_scale) ** 2))
+
+    def plain(x: Array, found: Array) -> Array:
+        return found if loss == "linear" else staged(lambda: residuals([_core.as_traced(x)]))
+
     with boundary():
-        native = _core.LeastSquares(layout.size, residuals)
+        native = _core.LeastSquares(layout.size, discounted)
     if is_traced(*vectors):
-        x, *rest = native.record(tolerances, vectors)
-        return results.fit([layout.unravel(x, is_result=True), *rest])
+        x, fun, *rest = native.record(tolerances, vectors)
+        return results.fit([layout.unravel(x, is_result=True), plain(x, fun), *rest])
     (x, fun, entries, grad), (status, message), nfev, history = native.fit(tolerances, vectors)
     indices, is_dense = native.pattern()
     jac = Pattern.by_rows(layout.size, *indices).to_scipy(entries)
@@ -62,7 +93,7 @@ def least_squares(
     return results.Fit(
         x=layout.unravel(x, is_result=True),
         cost=history[-1][0],
-        fun=fun,
+        fun=plain(x, fun),
         jac=jac.toarray() if is_dense else jac,
         grad=grad,
         optimality=history[-1][1],

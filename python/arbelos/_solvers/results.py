@@ -33,6 +33,22 @@ class Fit(OptimizeResult):  # type: ignore[misc]
 
     LEAVES = "x", "fun", "cost", "success", "status", "nit"
 
+    def covariance(self, absolute_sigma: bool = False) -> Any:
+        """That of the variables, in the order of `tree.ravel`, as `curve_fit` estimates it.
+
+        With `absolute_sigma` the residuals are taken to have unit variance. Bounds are ignored. If
+        the data do not determine all the variables, it raises `LinAlgError`.
+        """
+        if "jac" not in self:
+            raise TypeError("a fit inside a compiled function has no Jacobian. Use ab.jac.")
+        jacobian = self.jac if isinstance(self.jac, np.ndarray) else self.jac.toarray()
+        (m, n), lengths = jacobian.shape, np.linalg.norm(jacobian, axis=0)
+        _, values, vectors = np.linalg.svd(jacobian / np.where(lengths, lengths, 1), False)
+        if m < n + (not absolute_sigma) or values[-1] <= m * np.finfo(float).eps * values[0]:
+            raise np.linalg.LinAlgError("the data do not determine all the variables")
+        root = vectors / values[:, None] / lengths
+        return root.T @ root * (1 if absolute_sigma else 2 * self.cost / (m - n))
+
 
 def solution(leaves: Any) -> Solution:
     result = Solution(zip(Solution.LEAVES, leaves, strict=True), message=None, statistics=None)

@@ -102,8 +102,10 @@ def sweep(
         for result in (result for result in results if result.dtype.kind == "f"):
             result[~finished] = np.nan
         assert outcome.error
-        what = f"instance {index}" if outcome.has_run else f"the chunk from instance {index} on"
-        error = sweep_error(f"{what} of the sweep failed: {outcome.error}", outcome.error)
+        cause = f"{type(outcome.error).__name__}: {outcome.error}"
+        what = f"instance {index} of the sweep failed"
+        what = what if outcome.has_run else f"the executor failed, from instance {index} on"
+        error = sweep_error(f"{what}: {cause}", outcome.error)
         error.index, error.finished = index if outcome.has_run else None, finished
         error.results = structure.unflatten(results)
         raise error from outcome.error

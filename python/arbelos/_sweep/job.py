@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _core
 from .._types import Array
+from ..error import FileError
 
 # A process keeps this many jobs, and then drops the oldest.
 MAX_JOBS = 4
@@ -34,7 +35,11 @@ class Job:
         self.batched: dict[int, _core.Program] = {}
 
     def encode(self) -> bytes:
-        return _core.encode(self.program, json.dumps([*self.shared]), [*self.shared.values()])
+        try:
+            return _core.encode(self.program, json.dumps([*self.shared]), [*self.shared.values()])
+        except FileError as error:
+            error.add_note("So it cannot reach another process. Sweep here, or on threads.")
+            raise
 
     @staticmethod
     def decode(encoded: bytes) -> "Job":

@@ -51,7 +51,11 @@ class Primitive:
         return self._native.count()
 
     def attribute(self, name: str, value: Array) -> Array:
-        """Data with a row for each instance. The traced array that results stands for one."""
+        """Data with a row for each instance. The traced array that results stands for one.
+
+        It has a `.value` and a `.device_value` to read and assign. It and what is computed from it
+        have a `.primitive`, and `.compute()` for all instances.
+        """
         return self._native.attribute(name, _inputs.data(value, f"the attribute {name!r}"))
 
     def connect(self, target: "Primitive", indices: Array, offsets: Array = None) -> Connection:

@@ -132,6 +132,35 @@ def _declaration(name: str, entry: tuple[str, Shape], is_output: bool) -> str:
     return f"{'const ' * needs_const}{kind} {name}{extents}"
 
 
+def _output_stores(
+    exprs: Sequence[Any], outputs: list[str], types: Abi, layout: str, is_added: bool
+) -> list[tuple[Any, str]]:
+    if len(exprs) != len(outputs) or len(set(outputs)) != len(outputs):
+        raise ValueError(f"{len(exprs)} expression(s) need as many outputs, each once: {outputs}")
+    stores = []
+    for expr, output in zip(exprs, outputs, strict=True):
+        if output not in types:
+            raise ValueError(f"the output {output} is not in outputs_ABI")
+        shape = types[output][1]
+        entries = _declared_entries(_converted(expr), output, shape, layout)
+        stores += _stores(entries, f"(*{output})" if shape else f"*{output}", is_added)
+    return stores
+
+
+def _definition(
+    target: str,
+    name: str,
+    template_args: Sequence[tuple[str, str]] | None,
+    arguments: list[str],
+    body: list[str],
+) -> str:
+    head = [QUALIFIERS[target], f"{name}("]
+    if template_args:
+        head.insert(0, f"template< {', '.join(map(' '.join, template_args))} >")
+    signature = ",\n".join(f"\t{argument}" for argument in arguments)
+    return "\n".join([*head, signature, ")", "{", *(f"\t{line}" for line in body), "}", ""])
+
+
 def make_function(
     exprs: Sequence[Any],
     printer: Any,
@@ -157,15 +186,7 @@ def make_function(
     if not isinstance(exprs, list | tuple):
         exprs = [exprs]
     outputs = [outputs] if isinstance(outputs, str) else [*map(str, outputs)]
-    if len(exprs) != len(outputs) or len(set(outputs)) != len(outputs):
-        raise ValueError(f"{len(exprs)} expression(s) need as many outputs, each once: {outputs}")
-    stores = []
-    for expr, output in zip(exprs, outputs, strict=True):
-        if output not in outputs_ABI:
-            raise ValueError(f"the output {output} is not in outputs_ABI")
-        shape = outputs_ABI[output][1]
-        entries = _declared_entries(_converted(expr), output, shape, layout)
-        stores += _stores(entries, f"(*{output})" if shape else f"*{output}", add_to_output)
+    stores = _output_stores(exprs, outputs, outputs_ABI, layout, add_to_output)
 
     templates = {own: (kind, None) for kind, own in template_args or ()}
     types, ignored = {**ABI, **outputs_ABI, **templates}, set(cse_ignore)
@@ -204,8 +225,4 @@ def make_function(
 
     arguments = [_declaration(x, ABI[x], False) for x in ABI if x in inputs]
     arguments += [_declaration(x, outputs_ABI[x], True) for x in outputs_ABI if x in outputs]
-    head = [QUALIFIERS[getattr(printer, "target", "kokkos")], f"{name}("]
-    if template_args:
-        head.insert(0, f"template< {', '.join(map(' '.join, template_args))} >")
-    signature = ",\n".join(f"\t{argument}" for argument in arguments)
-    return "\n".join([*head, signature, ")", "{", *(f"\t{line}" for line in body), "}", ""])
+    return _definition(getattr(printer, "target", "kokkos"), name, template_args, arguments, body)

@@ -5,6 +5,7 @@ mod cuda;
 mod depth;
 mod faults;
 mod interface;
+mod mutants;
 mod programs;
 #[path = "../../../arbelos-ir/tests/random/mod.rs"]
 mod random;

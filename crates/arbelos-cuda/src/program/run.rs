@@ -48,7 +48,7 @@ struct Run<'r> {
 }
 
 pub(super) fn run(program: &Executable, args: Vec<Value>, poll: Poll) -> Result<Vec<Value>> {
-    let mut run = Run { program, status: Memory::of_bytes(0xFF, 16)?, launches: Vec::new(), poll };
+    let mut run = Run { program, status: Memory::of_bytes(0xFF, 32)?, launches: Vec::new(), poll };
     let held = |arg| match arg {
         Value::Scalar(bits) => Held::Known(bits),
         Value::Array(array) => Held::Array(array),
@@ -66,13 +66,14 @@ pub(super) fn run(program: &Executable, args: Vec<Value>, poll: Poll) -> Result<
 impl Run<'_> {
     /// Waits for the launches so far, and fails if one of them has.
     fn check(&mut self) -> Result<()> {
-        let mut status = [0u64; 2];
+        let mut status = [0u64; 4];
         synchronise(self.poll)?;
-        // SAFETY: the status is two words.
+        // SAFETY: the status is four words.
         unsafe { read(self.status.pointer, &mut status) }?;
         let launches = std::mem::take(&mut self.launches);
         let Some(extents) = launches.get((status[0] >> 48) as usize) else { return (self.poll)() };
-        let error = Fault::ALL[usize::from(status[0] as u8) - 1].error(f64::from_bits(status[1]));
+        let evidence = status[1..].iter().rfold(0, |bits, word| bits << 24 | word & 0xFF_FFFF);
+        let error = Fault::ALL[usize::from(status[0] as u8) - 1].error(f64::from_bits(evidence));
         let (mut index, mut rest) = (extents.clone(), (status[0] >> 8) % MAX_INSTANCES);
         index
             .iter_mut()

@@ -53,13 +53,12 @@ fn check_header(start: &[u8], len: u64) -> Result<()> {
             "the file has the format version {version}, which is newer than this Arbelos's {VERSION}.\nUpgrade Arbelos."
         );
     }
-    check_len(promised)?;
-    let expected = promised + HEADER as u64;
+    let expected = promised.saturating_add(HEADER as u64);
     if len != expected {
         let state = if len < expected { "truncated" } else { "too long" };
         fail!(File, "the file is {state}: it has {len} bytes, and should have {expected}");
     }
-    Ok(())
+    check_len(promised)
 }
 
 pub(super) fn unwrap(bytes: &[u8]) -> Result<&[u8]> {

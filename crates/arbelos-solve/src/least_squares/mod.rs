@@ -52,6 +52,8 @@ pub enum Stop {
     Cost = 2,
     /// `xtol` is met.
     Step = 3,
+    /// No step lowers the cost, though its slope is steep. SciPy has no number for this.
+    Stalled = -2,
 }
 
 impl Stop {
@@ -63,6 +65,9 @@ impl Stop {
     /// The meaning, in plain words.
     pub fn message(self) -> &'static str {
         match self {
+            Stop::Stalled => {
+                "the fit has stalled far from a minimum: the residuals are too rough here. Set bounds, or start elsewhere"
+            }
             Stop::NotFinite => "the residuals or their Jacobian are not finite",
             Stop::Exhausted => "the maximum number of function evaluations was reached",
             Stop::Gradient => "the gradient is within gtol",

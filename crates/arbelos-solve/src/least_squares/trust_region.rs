@@ -13,6 +13,8 @@ use crate::panics::contained;
 const NOISE: f64 = 1e-13;
 /// A step is computed again this often, without the variables that it pushes against their bounds.
 const MAX_HOLDING_ROUNDS: usize = 4;
+/// A fit that ends with a [`steepness`](LeastSquares::steepness) above this is not at a minimum.
+const STEEP: f64 = 0.1;
 
 impl LeastSquares {
     /// Fits from `start`, between `lower` and `upper`. An error in the model is one of the fit only
@@ -38,9 +40,55 @@ impl LeastSquares {
         {
             fail!(Value, "ftol, xtol and gtol must not be negative");
         }
-        contained(|| self.iterate(tolerances, start, [lower, upper], params, poll))
+        contained(|| {
+            let run = |tolerances, start: &[f64]| {
+                self.iterate(tolerances, start, [lower, upper], params, poll)
+            };
+            let mut fit = run(tolerances, start)?;
+            // Rough residuals can shrink the radius to nothing on a slope. A new radius may get past.
+            while fit.stop == Stop::Stalled {
+                let (done, cost) = (fit.evaluations, dot(&fit.residuals, &fit.residuals));
+                let max_evaluations = tolerances.max_evaluations.saturating_sub(done);
+                if max_evaluations == 0 {
+                    return Ok(Fit { stop: Stop::Exhausted, ..fit });
+                }
+                let mut next = run(Tolerances { max_evaluations, ..tolerances }, &fit.x)?;
+                if dot(&next.residuals, &next.residuals) >= 0.99 * cost {
+                    let is_far = self.steepness(&fit, [lower, upper]) > STEEP;
+                    let stop = if is_far { Stop::Stalled } else { Stop::Step };
+                    return Ok(Fit { stop, evaluations: done + next.evaluations, ..fit });
+                }
+                let later = next.history[1..].iter();
+                fit.history.extend(
+                    later.map(|&each| Progress { evaluations: each.evaluations + done, ..each }),
+                );
+                (next.history, next.evaluations) = (fit.history, next.evaluations + done);
+                fit = next;
+            }
+            Ok(fit)
+        })
     }
 
+    /// The most of the residuals that one free variable could remove by the linear model, as a part of
+    /// them or of what the variables contribute to them, whichever is larger.
+    fn steepness(&self, fit: &Fit, [lower, upper]: [&[f64]; 2]) -> f64 {
+        let mut squares = vec![0.0; fit.x.len()];
+        for ((_, column), entry) in self.pattern.entries().zip(&fit.jacobian) {
+            squares[column as usize] += entry * entry;
+        }
+        let removable = |k: usize| {
+            let room =
+                if fit.gradient[k] > 0.0 { fit.x[k] - lower[k] } else { upper[k] - fit.x[k] };
+            let length = squares[k].sqrt();
+            if length > 0.0 { (fit.gradient[k].abs() / length).min(room * length) } else { 0.0 }
+        };
+        let most = (0..fit.x.len()).map(removable).fold(0.0, f64::max);
+        let parts: Vec<f64> =
+            fit.x.iter().zip(&squares).map(|(x, square)| x * square.sqrt()).collect();
+        most / norm(&parts).max(norm(&fit.residuals))
+    }
+
+    /// Ends as `Stalled` wherever it is the radius that makes the steps tiny.
     fn iterate(
         &self,
         tolerances: Tolerances,
@@ -154,7 +202,8 @@ impl LeastSquares {
                     && !fall.is_nan()
                     && wished < length;
                 if is_tiny {
-                    stop = Some(if trouble.is_some() { Stop::NotFinite } else { Stop::Step });
+                    let short = if is_full { Stop::Step } else { Stop::Stalled };
+                    stop = Some(if trouble.is_some() { Stop::NotFinite } else { short });
                 } else if (ratio > 0.25 || is_polish)
                     && held == is_held
                     && is_full

@@ -47,14 +47,15 @@ impl FromStr for Method {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Method> {
-        Ok(match name {
+        Ok(match &*name.to_lowercase() {
             "bdf" | "cvodes" | "idas" => Method::Bdf,
             "tsit45" => Method::Tsit45,
             "esdirk34" => Method::Esdirk34,
             "tr_bdf2" => Method::TrBdf2,
             _ => fail!(
                 Value,
-                "there is no method {name:?}; use bdf, cvodes, tsit45, esdirk34 or tr_bdf2"
+                "there is no method {name:?}; use bdf, cvodes, tsit45, esdirk34 or tr_bdf2.\n\
+                 SciPy's RK45 is closest to tsit45, and its LSODA to bdf."
             ),
         })
     }

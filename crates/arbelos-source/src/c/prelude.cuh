@@ -46,6 +46,8 @@ static bool ab_has_failed(const uint64_t *w) { return *(const volatile uint64_t 
 
 static void ab_fail(const uint64_t *w, uint64_t instance, int fault, double evidence)
 {
-    const unsigned long long failure = w[1] << 48 | instance << 8 | (uint64_t)fault;
-    if (atomicMin((unsigned long long *)w[0], failure) > failure) ((double *)w[0])[1] = evidence;
+    unsigned long long *const status = (unsigned long long *)w[0], failure = w[1] << 48 | instance << 8 | (uint64_t)fault;
+    atomicMin(status, failure);
+    /* Three more words take the evidence, in pieces behind the instance, so that all are of the same one. */
+    for (int k = 0; k < 3; k++) atomicMin(status + 1 + k, (unsigned long long)(instance << 24 | (ab_word(evidence) >> 24 * k & 0xffffff)));
 }

@@ -17,6 +17,7 @@ use super::{Pattern, shape};
 const MAX_LISTED: usize = 64;
 /// The most nodes and members that are visited.
 const MAX_WORK: usize = 1 << 32;
+const SAMPLES: u64 = 32;
 
 /// Sorted numbers of inputs, and beyond those of larger sets.
 type Set = Option<Rc<[u32]>>;
@@ -104,18 +105,17 @@ pub(super) fn pattern(f: &Function) -> Result<Pattern> {
     let result = this.run(f, args)?.remove(0);
     let sets: Vec<Set> = (0..rows).map(|row| this.load(&result, Some(row as u64)).set).collect();
     let mut seen_in = vec![u32::MAX; columns + this.large.len()];
+    // Rows that are mostly far too long are refused without a count of them all.
+    let samples =
+        (0..SAMPLES).filter(|_| rows > 1 << 14).map(|k| (k * 2_654_435_761) % rows as u64);
+    let mut lengths: Vec<usize> = (samples.zip(rows as u32..))
+        .map(|(row, mark)| this.members(&sets[row as usize], &mut seen_in, mark).len())
+        .collect();
+    lengths.sort_unstable();
+    this.check(lengths.get(lengths.len() / 2).map_or(0, |median| median * (rows / 8)))?;
     let (mut runs, mut entries) = (Vec::new(), 0);
     for (same, run) in sets.chunk_by(Set::eq).zip(0..) {
-        let (mut pending, mut members) = (same[0].as_deref().unwrap_or_default().to_vec(), vec![]);
-        while let Some(member) = pending.pop() {
-            this.work += 1;
-            if std::mem::replace(&mut seen_in[member as usize], run) != run {
-                match member.checked_sub(inputs) {
-                    Some(large) => pending.extend(&this.large[large as usize][..]),
-                    None => members.push(member),
-                }
-            }
-        }
+        let mut members = this.members(&same[0], &mut seen_in, run);
         members.sort_unstable();
         entries += same.len() * members.len();
         this.check(entries)?;
@@ -128,12 +128,27 @@ pub(super) fn pattern(f: &Function) -> Result<Pattern> {
 }
 
 impl Dependence {
+    /// The inputs in a set. `mark` is in no entry of `seen_in` yet.
+    fn members(&mut self, set: &Set, seen_in: &mut [u32], mark: u32) -> Vec<u32> {
+        let (mut pending, mut members) = (set.as_deref().unwrap_or_default().to_vec(), vec![]);
+        while let Some(member) = pending.pop() {
+            self.work += 1;
+            if std::mem::replace(&mut seen_in[member as usize], mark) != mark {
+                match member.checked_sub(self.inputs) {
+                    Some(large) => pending.extend(&self.large[large as usize][..]),
+                    None => members.push(member),
+                }
+            }
+        }
+        members
+    }
+
     fn check(&self, entries: usize) -> Result<()> {
         if self.work > MAX_WORK || entries > Pattern::MAX_ENTRIES {
             fail!(
                 Limit,
-                "the derivative is too large for its pattern to be found. An index array that is \
-                 an argument may point anywhere, so close over it or make it static."
+                "the derivative is too large for its pattern to be found.\nIf it is dense, use jvp or \
+                 vjp. An index array that is an argument may point anywhere, so close over it or make it static."
             );
         }
         Ok(())
