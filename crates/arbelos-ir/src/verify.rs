@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 use crate::{Element, Extent, Function, Id, Node, Result, Step, StepKind, Type, Write, fail};
 
@@ -57,8 +58,8 @@ fn check(f: &Function, id: Id) -> std::result::Result<(), &'static str> {
             && ty == Type::scalar(op.result(elements[arity - 1]));
         return rule(typed, MISFIT);
     }
-    let types: Vec<Type> = f.operands(id).iter().map(|&operand| f.ty(operand)).collect();
-    let scalar = Type::scalar(ty.element);
+    let types: SmallVec<[Type; 4]> = f.operands(id).iter().map(|&operand| f.ty(operand)).collect();
+    let (types, scalar) = (&types[..], Type::scalar(ty.element));
     rule(
         matches!(f.node(id), Node::Param(_)) == (id.index() < f.param_count),
         "parameters come first",
@@ -89,7 +90,7 @@ fn check(f: &Function, id: Id) -> std::result::Result<(), &'static str> {
                 && (mode, ty.element) != (Write::Add, Element::Bool)
         }
         Node::Step(index) => {
-            check_step(f.step(index), &types)?;
+            check_step(f.step(index), types)?;
             let results = f.step(index).result_types();
             f.outputs(id).all(|(position, output)| results.get(position) == Some(&f.ty(output)))
         }
@@ -144,13 +145,13 @@ fn check_step(step: &Step, operands: &[Type]) -> std::result::Result<(), &'stati
 fn readers(f: &Function) -> Vec<u32> {
     let mut counts = vec![0u32; f.node_count()];
     for id in f.ids().filter(|&id| !matches!(f.node(id), Node::Length(_))) {
-        let mut is_read = vec![true; f.operands(id).len()];
+        let mut is_read = Vec::new();
         if let Node::Step(index) = f.node(id)
             && !matches!(f.step(index).kind, StepKind::External(_))
             && f.operands(id).iter().any(|&id| f.ty(id).is_array())
         {
             let step = f.step(index);
-            is_read.fill(false);
+            is_read.resize(f.operands(id).len(), false);
             for body in &step.bodies {
                 let mut inner = readers(body);
                 for (k, result) in body.results.iter().enumerate() {
@@ -161,10 +162,9 @@ fn readers(f: &Function) -> Vec<u32> {
                 is_read.iter_mut().zip(inner).for_each(|(is_read, count)| *is_read |= count > 0);
             }
         }
-        f.operands(id)
-            .iter()
-            .zip(is_read)
-            .for_each(|(operand, is_read)| counts[operand.index()] += u32::from(is_read));
+        for (k, operand) in f.operands(id).iter().enumerate() {
+            counts[operand.index()] += u32::from(is_read.get(k) != Some(&false));
+        }
     }
     f.results.iter().for_each(|result| counts[result.index()] += 1);
     counts

@@ -8,6 +8,9 @@ use arbelos_ir::archive::shared;
 use arbelos_ir::{Buffer, Element, Function, Poll, Result, Type};
 use serde::{Deserialize, Serialize};
 
+/// A program of fewer nodes is compiled before another thread would have started.
+const MIN_SHARED_SIZE: u64 = 2000;
+
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -76,14 +79,30 @@ impl Program {
             && self.function.result_types() == [array(&result)]
     }
 
+    fn plan(&self) -> Result<&Arc<Plan>> {
+        if let Some(plan) = self.plan.get() {
+            return Ok(plan);
+        }
+        let prepared = self.prepared.get().cloned().unwrap_or_else(|| prepare(&self.function));
+        let plan = Plan::of_prepared(&prepared, Backend::from_environment()?)?;
+        Ok(self.plan.get_or_init(|| Arc::new(plan)))
+    }
+
+    /// Makes the machine code of those that are large side by side, the largest first.
+    pub fn compile_together<'p>(all: impl Iterator<Item = &'p Program>, poll: Poll) -> Result<()> {
+        let size = |program: &Program| program.function.cost().size;
+        let mut large: Vec<_> =
+            all.filter(|each| each.plan.get().is_none() && size(each) > MIN_SHARED_SIZE).collect();
+        if large.len() < 2 {
+            return Ok(());
+        }
+        large.sort_by_key(|program| std::cmp::Reverse(size(program)));
+        Backend::from_environment()?.for_each(large, poll, |program, _| program.plan().map(drop))
+    }
+
     /// The program with these parameters, in a workspace that an earlier solve left if there is one.
     pub fn bind(&self, params: &[Buffer]) -> Result<Bound<'_>> {
-        if self.plan.get().is_none() {
-            let prepared = self.prepared.get().cloned().unwrap_or_else(|| prepare(&self.function));
-            let plan = Plan::of_prepared(&prepared, Backend::from_environment()?)?;
-            self.plan.get_or_init(|| Arc::new(plan));
-        }
-        let (idle, plan) = (lock(&self.idle).pop(), self.plan.get().expect("it was just made"));
+        let (plan, idle) = (self.plan()?, lock(&self.idle).pop());
         let mut workspace = idle.map_or_else(|| Workspace::new(plan.clone()), Ok)?;
         let mut position = self.variables;
         let mut set = |bytes: &[u8]| {

@@ -169,7 +169,11 @@ impl Code {
         }
         f.results = self.results.into_iter().map(Id).collect();
         verify_locally(&f).map_err(invalid)?;
-        ensure(f.cost().depth <= MAX_DEPTH, "its steps nest too deeply")?;
+        let is_shallow = |body: &Arc<Function>| body.cost().depth < MAX_DEPTH;
+        ensure(
+            f.steps().all(|(step, _)| step.bodies.iter().all(is_shallow)),
+            "its steps nest too deeply",
+        )?;
         Ok(f)
     }
 }

@@ -8,7 +8,7 @@ use arbelos_ir::{Error, ErrorKind, Poll, Result};
 use super::{Iterate, Monitor, Problem, Quantity, Request, Solution, Statistics, Status, Timing};
 use crate::factors::{add_transposed, is_finite};
 use crate::panics::contained;
-use crate::program::Bound;
+use crate::program::{Bound, Program};
 
 /// Why a call was answered with false.
 enum Trouble {
@@ -43,6 +43,7 @@ impl<'e, 'm> Evaluator<'e, 'm> {
     ) -> Result<Self> {
         let hessian = needs_hessian.then(|| problem.hessian()).transpose()?;
         let programs = problem.programs.iter().chain(hessian.map(|hessian| &hessian.0));
+        Program::compile_together(programs.clone(), poll)?;
         Ok(Evaluator {
             programs: programs
                 .map(|program| program.bind(request.params))
