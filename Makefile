@@ -25,6 +25,7 @@ test-arm:
 EMULATE := $(BIN)/python tools/emulator/run.py
 test-cuda: develop
 	EMULATOR_SHARE=12 $(EMULATE) 12 cargo test --workspace --locked --exclude arbelos-python --test conformance --test interface
+	$(EMULATE) 12 cargo test --workspace --locked --exclude arbelos-python --test mesh ragged
 	$(EMULATE) 13 --backwards $(BIN)/pytest -q tests/test_cuda.py tests/test_docs.py -k "cuda or gpu"
 	$(EMULATE) 13 --backwards $(BIN)/pytest -q --cuda tests/test_scene_*.py -k "not (one_energy or eigenvalues)"
 	$(EMULATE) 12 --backwards $(BIN)/pytest -q --cuda --share 11 tests/test_numpy_functions.py -k numpys_answer

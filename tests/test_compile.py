@@ -344,3 +344,8 @@ def test_the_program_of_a_loop_does_not_grow_with_its_length():
     for func in (ab.compile(total), ab.grad(total)):
         short, long = (func.lower(np.ones(n)).op_count for n in (10_000, 1_000_000))
         assert long <= 1.5 * short
+
+
+def test_a_function_for_the_card_does_not_run_there_when_the_cpu_is_asked_for():
+    with pytest.raises(ab.DeviceError, match="called from code that runs on the CPU"):
+        ab.compile(ab.compile(np.sin, device="cuda"), device="cpu")(1.0)

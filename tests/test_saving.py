@@ -280,3 +280,20 @@ def test_a_loaded_problem_is_differentiable_and_needs_no_source(reloaded, tmp_pa
         end = ab.load(sys.argv[1]).solve(args=({"position": [0, 3, 4], "mass": 1}, "sphere"))
         assert np.allclose(end.x["point"], [0, 0.6, 0.8])"""
     elsewhere(script, tmp_path / "f.arb")
+
+
+def test_a_static_named_tuple_is_known_by_its_fields(tmp_path):
+    gains, swapped = (collections.namedtuple("Gains", fields) for fields in ("p i", "i p"))
+    law = ab.compile(lambda x, k: x * k.p, static_argnames="k")
+    ab.save(law, tmp_path / "f", 1.0, gains(2, 3))
+    loaded = ab.load(tmp_path / "f")
+    assert loaded(1.0, gains(2, 3)) == 2
+    with pytest.raises(ab.ShapeDtypeError, match=r"Gains\(p=2, i=3\)"):
+        loaded(1.0, swapped(2, 3))
+
+
+def test_what_is_saved_can_be_loaded_whatever_its_arguments_are_called(tmp_path):
+    ab.save(lambda arg1, *rest: arg1 - rest[0], tmp_path / "f", 1.0, 2.0)
+    assert ab.load(tmp_path / "f")(5.0, 1.0) == 4
+    with pytest.raises(ab.FileError, match="'a b'"):
+        ab.save(lambda **all: all["a b"], tmp_path / "f", **{"a b": 1.0})

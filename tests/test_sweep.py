@@ -1,6 +1,7 @@
 """A sweep gives the bits of `vmap` wherever it runs, and compiled functions travel."""
 
 import copy
+import ctypes
 import functools
 import multiprocessing
 import os
@@ -268,6 +269,7 @@ def test_a_scripts_own_functions_and_structs_travel(tmp_path):
 class Template:
     def __init__(self, gain):
         self.gain, self.f, self.slope = gain, ab.compile(self.rate), ab.grad(self.rate)
+        self.more = {"rates": [ab.compile(self.rate)]}
 
     def rate(self, x):
         return self.gain * x
@@ -279,4 +281,19 @@ def test_the_functions_of_a_copied_object_read_that_copy(clone):
     other = clone(template)
     other.gain = 5.0
     assert (other.f(1.0), other.slope(1.0), template.f(1.0)) == (5, 5, 2)
-    assert clone(template.slope)(1.0) == 2
+    assert clone(template.slope)(1.0) == 2 and other.more["rates"][0](1.0) == 5
+
+
+def test_a_function_that_cannot_be_pickled_is_its_own_copy():
+    gain = ctypes.pointer(ctypes.c_double(2.0))
+    called = ab.compile(lambda x: ab.callback(np.sin, x, x))
+    functions = [ab.compile(lambda x: gain[0] * x), called.lower(1.0)]
+    assert copy.deepcopy(functions) == functions
+
+
+def test_a_copy_of_a_problem_has_its_own_attributes():
+    problem = ab.Problem(lambda x: np.sum((x - 1) ** 2), np.zeros(1))
+    problem.log = []
+    shallow, deep = copy.copy(problem), copy.deepcopy(problem)
+    assert shallow is not problem and shallow.log is problem.log and deep.log is not problem.log
+    assert np.allclose(deep.solve().x, 1)

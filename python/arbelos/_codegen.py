@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _core, tree
 from ._conversion import is_sparse
-from ._function import Function, name_of
+from ._function import name_of, opened, program_of
 from ._parameters import Parameters
 from ._sparse import Sparse
 from ._types import Dtype, Func, Names, Numbers, Tree
@@ -19,12 +19,6 @@ from .error import CodegenError
 Descriptions = Mapping[str, str] | None
 # A name, a layout and a description.
 Member = tuple[str, Any, str | None]
-
-
-def _opened(value: Tree) -> tuple[list[Tree], _core.TreeDef]:
-    """A node's parts, in the order of their leaves, and what puts them together."""
-    visits = iter([False])
-    return tree.flatten(value, lambda _: next(visits, True))
 
 
 def _names(value: Tree, count: int) -> list[str]:
@@ -52,7 +46,7 @@ def _layout(value: Tree, name: str) -> Any:
         return []
     if tree.is_leaf(value):
         return None
-    parts = _opened(value)[0]
+    parts = opened(value)[0]
     if type(value) in (list, tuple):
         return [_layout(part, f"{name}_item") for part in parts]
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
@@ -92,7 +86,7 @@ def _widened(value: Tree) -> Tree:
         return value.astype(float) if getattr(value, "dtype", None) == np.float32 else value
     if value is None:
         return None
-    parts, structure = _opened(value)
+    parts, structure = opened(value)
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
     reals = {field.name for field in fields if field.type in (float, "float")}
     names = _names(value, len(parts))
@@ -150,7 +144,7 @@ def codegen(
         return [*named.values()]
 
     name = name or getattr(func, "name", None) or name_of(func)
-    program = Function(body, parameters, name)._trace(*merge(given), False)
+    program = program_of(body, parameters, name, *merge(given))
     examples = tree.leaves([*given.values()])
     if not program.is_closed or any(isinstance(leaf, _core.TracedArray) for leaf in examples):
         raise CodegenError("codegen takes concrete examples; call it outside compiled functions")

@@ -1,4 +1,4 @@
-"""Compiled functions. Calls that hit the cache never come here."""
+"""Compiled functions. Calls on the CPU that hit the cache never come here."""
 
 import dataclasses
 import functools
@@ -45,6 +45,12 @@ def leaves_of(tree: Tree, what: str, advice: str = "") -> tuple[list[Any], _core
     return leaves, structure
 
 
+def opened(node: Tree) -> tuple[list[Tree], _core.TreeDef]:
+    """A node's parts, in the order of their leaves, and what puts them together."""
+    visits = iter([False])
+    return _core.flatten(node, lambda _: next(visits, True))
+
+
 def copied(arguments: dict[Any, Tree]) -> dict[Any, Tree]:
     """Arguments from the trace outside, as the current one may assign into them."""
     leaves, structure = _core.flatten([*arguments.values()])
@@ -69,10 +75,7 @@ class Function(_core.Dispatcher):
     _retracing: Retracing
 
     def __new__(cls, func: Func, parameters: Parameters, name: str) -> Self:
-        keywords = [
-            each.name if each.kind == each.POSITIONAL_OR_KEYWORD else None
-            for each in parameters.positional
-        ]
+        keywords = parameters.keywords
         statics = [*parameters.static_positions], [*parameters.static_keywords]
         self = super().__new__(
             cls, keywords, *statics, parameters.has_receiver, parameters.device == "cuda"
@@ -263,7 +266,7 @@ def compile(  # type: ignore[misc]
     static_argnames: Names = None,
     return_names: Sequence[str] | None = None,
     name: str | None = None,
-    device: str = "cpu",
+    device: str | None = None,
     kind: str | None = None,
     jit: bool | None = None,
     buffered: bool | None = None,
@@ -272,14 +275,16 @@ def compile(  # type: ignore[misc]
 
     `func` is traced once for each tree structure, set of shapes and dtypes, and set of static
     values. What else it reads, such as globals, is fixed at that moment. With `device="cuda"` it
-    runs on the card, and so do its transforms. `kind`, `jit` and `buffered` are accepted for
-    programs written for Archimedes, and change nothing.
+    runs on the card, and so do its transforms. The default is `"cpu"`, or the device of a `func`
+    that is compiled already. `kind`, `jit` and `buffered` are accepted for programs written for
+    Archimedes, and change nothing.
     """
-    _devices.check_name(device)
+    if device is not None:
+        _devices.check_name(device)
 
     def decorate(func: Func) -> Function:
         parameters = Parameters.of(func, static_argnums, static_argnames)
-        if device != "cpu":
+        if device is not None:
             parameters = dataclasses.replace(parameters, device=device)
         function = Function(func, parameters, name or name_of(func))
         function.return_names = return_names or getattr(func, "return_names", None)
@@ -288,6 +293,13 @@ def compile(  # type: ignore[misc]
         return function
 
     return decorate if func is None else decorate(func)
+
+
+def program_of(
+    func: Func, parameters: Parameters, name: str, args: Args, kwargs: Kwargs
+) -> _core.Program:
+    """One trace, which no cache keeps."""
+    return Function(func, parameters, name)._trace(args, kwargs, False)
 
 
 def staged(body: Callable[[], Tree]) -> Tree:

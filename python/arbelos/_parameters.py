@@ -63,6 +63,11 @@ class Parameters:
     def positional(self) -> list[Parameter]:
         return [each for each in self.signature.parameters.values() if each.kind in _POSITIONAL]
 
+    @property
+    def keywords(self) -> list[str | None]:
+        """For each position, the keyword that can fill it."""
+        return [p.name if p.kind == p.POSITIONAL_OR_KEYWORD else None for p in self.positional]
+
     def has(self, kind: object) -> bool:
         return any(each.kind == kind for each in self.signature.parameters.values())
 
@@ -80,7 +85,14 @@ class Parameters:
 
     def name(self, position: int) -> str:
         positional = self.positional
-        return positional[position].name if position < len(positional) else f"arg{position}"
+        if position < len(positional):
+            return positional[position].name
+        return self._unused(f"arg{position}")
+
+    def _unused(self, name: str) -> str:
+        while name in self.signature.parameters:
+            name += "_"
+        return name
 
     def bound(self) -> "Parameters":
         """These parameters once the first is given."""
@@ -90,9 +102,7 @@ class Parameters:
 
     def inserted(self, position: int, name: str) -> "Parameters":
         """These parameters with one more, which is not static."""
-        all_ = [*self.signature.parameters.values()]
-        while name in self.signature.parameters:
-            name += "_"
+        all_, name = [*self.signature.parameters.values()], self._unused(name)
         if position <= len(self.positional):
             before = [each.replace(default=Parameter.empty) for each in all_[:position]]
             all_ = [*before, Parameter(name, before[-1].kind), *all_[position:]]

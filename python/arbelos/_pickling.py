@@ -28,10 +28,18 @@ def _is_found(module: str, name: str, value: object) -> bool:
     )
 
 
+def _holds(value: object, function: Function, depth: int = 3) -> bool:
+    """Whether `value` is the function, or has it in containers of no more than this depth."""
+    if depth == 0 or not isinstance(value, dict | list | tuple):
+        return value is function
+    parts = value.values() if isinstance(value, dict) else value
+    return any(_holds(part, function, depth - 1) for part in parts)
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """It names the main script's classes, so that results of those can be pickled back.
 
-    It leaves out the `owners`, which hold the function as an attribute. A copy of such an object
+    It leaves out the `owners`, which hold the function in an attribute. A copy of such an object
     must have a function that reads that copy, and not a second one.
     """
 
@@ -41,9 +49,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.owners: list[object] = []
 
     def persistent_id(self, value: Any) -> int | None:
-        attributes = getattr(value, "__dict__", {})
-        if isinstance(value, type | ModuleType | FunctionType | Function) or not any(
-            each is self.function for each in attributes.values()
+        if isinstance(value, type | ModuleType | FunctionType | Function) or not _holds(
+            getattr(value, "__dict__", None), self.function
         ):
             return None
         self.owners.append(value)
@@ -121,10 +128,12 @@ def reduce(function: Function) -> Any:
 
 def copied_with(function: Function, memo: dict[int, Any]) -> Function:
     """The function itself, unless it reads an object that holds it and is being copied."""
+    if not memo or type(function) is not Function:
+        return function
     pickler = _Pickler(stream := io.BytesIO(), function)
     try:
         _dumped(function, pickler)
-    except (pickle.PicklingError, TypeError):
+    except Exception:
         if any(id(owner) in memo for owner in pickler.owners):
             raise
     if not any(id(owner) in memo for owner in pickler.owners):

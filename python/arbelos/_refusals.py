@@ -1,6 +1,5 @@
 """Errors that say what happened, on which of the user's lines, and what to do."""
 
-import functools
 import linecache
 import os
 import re
@@ -11,7 +10,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +23,6 @@ from .error import (
     NonFiniteError,
     ShapeDtypeError,
     SolverError,
-    SweepError,
     TraceError,
 )
 
@@ -42,7 +39,7 @@ _IN_PLACE_OF_SCIPY = {
     "optimize": "Use ab.root, ab.minimize or ab.optimize.least_squares",
 }
 
-_NATIVE: dict[str, Callable[[str], Exception]] = {
+NATIVE: dict[str, Callable[[str], Exception]] = {
     "Value": ValueError,
     "Type": TypeError,
     "Index": IndexError,
@@ -108,22 +105,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 def native_error(kind: str, message: str) -> Exception:
     """The exception for an error of the Rust crates."""
-    return refusal(message) if kind == "Trace" else _NATIVE.get(kind, Error)(message)
-
-
-@functools.cache
-def _with_sweep_error(kind: Any) -> Any:
-    def reduce(self: SweepError) -> Any:
-        return sweep_error, (str(self), kind()), vars(self)
-
-    return type("SweepError", (SweepError, kind), {"__reduce__": reduce, "__module__": "arbelos"})
-
-
-def sweep_error(message: str, cause: Exception) -> Any:
-    """It is caught wherever the same failure of `vmap` would be."""
-    kind: Any = type(cause)
-    is_known = kind in _NATIVE.values() and kind is not np.exceptions.AxisError
-    return (_with_sweep_error(kind) if is_known else SweepError)(message)
+    return refusal(message) if kind == "Trace" else NATIVE.get(kind, Error)(message)
 
 
 def _inside_scipy() -> str | None:

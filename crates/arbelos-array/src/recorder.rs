@@ -2,8 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Builder, Id, Node, Result, fail};
 use rustc_hash::FxHashMap;
 
@@ -78,18 +79,18 @@ impl Trace {
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Recorder>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn free() -> Arc<Trace> {
-        let mut free = FREE.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut free = lock(&FREE);
         let trace = free.upgrade().unwrap_or_else(Trace::new);
         *free = Arc::downgrade(&trace);
         trace
     }
 
     pub fn is_free(self: &Arc<Self>) -> bool {
-        FREE.lock().unwrap_or_else(PoisonError::into_inner).as_ptr() == Arc::as_ptr(self)
+        lock(&FREE).as_ptr() == Arc::as_ptr(self)
     }
 
     /// Runs `visit` on a trace that is open on this thread, and not locked by the caller.

@@ -2,9 +2,10 @@
 //!
 //! A rule is traced when it is first needed, so it may record steps that have rules of their own.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use arbelos_ir::archive::{self, Kind, ensure, shared};
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Builder, Derivative, External, Function, Result, Step, StepKind};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -100,7 +101,7 @@ impl Ruled {
         further: &[Spec],
         rule: impl FnOnce(&[Array], &[Array]) -> Arrays,
     ) -> Result<Arc<Function>> {
-        let traces = || self.traces.lock().unwrap_or_else(PoisonError::into_inner);
+        let traces = || lock(&self.traces);
         if let Some(known) = traces().get(varied) {
             return Ok(known.clone());
         }

@@ -1,9 +1,8 @@
 //! The choice of instruction set and thread count.
 
 use std::env;
-use std::sync::Mutex;
 
-use arbelos_ir::{Poll, Result, fail};
+use arbelos_ir::{Result, fail};
 
 /// The instructions that kernels use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,20 +133,6 @@ impl Backend {
     /// The same instructions on no more than so many threads, and at least one.
     pub fn with_at_most(self, threads: usize) -> Backend {
         Backend { threads: threads.clamp(1, self.threads), ..self }
-    }
-
-    /// Runs `job` on each of `items`, on this back end's threads. The first error stops the rest.
-    pub fn for_each<T: Send>(
-        self,
-        items: impl IntoIterator<Item = T>,
-        poll: Poll,
-        job: impl Fn(T, Poll) -> Result<()> + Sync,
-    ) -> Result<()> {
-        let items: Vec<_> = items.into_iter().map(|item| Mutex::new(Some(item))).collect();
-        let take = |k: u64| items[k as usize].lock().ok()?.take();
-        crate::threads::share(self.threads, items.len() as u64, poll, &|pieces, poll| {
-            pieces.flatten().filter_map(take).try_for_each(|item| job(item, poll))
-        })
     }
 
     /// The most threads that one map runs on.

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use arbelos_ir::sync::lock;
 use arbelos_ir::{External, Function, Poll, Result, Type, Value, fail, interpret};
 
 use crate::threads;
@@ -60,7 +61,7 @@ impl External for Instances {
         let copies = Mutex::new(Vec::new());
         threads::share(threads, count, poll, &|pieces, poll| {
             let outputs = run(starts.clone(), &mut pieces.flatten(), poll)?;
-            copies.lock().unwrap_or_else(PoisonError::into_inner).push(outputs);
+            lock(&copies).push(outputs);
             Ok(())
         })?;
         let mut copies = copies.into_inner().unwrap_or_else(PoisonError::into_inner);

@@ -39,7 +39,8 @@ use std::sync::Arc;
 use arbelos_ir::{Buffer, Function, Poll, Result, Type, Value, fail, interpret};
 
 pub use backend::{Backend, InstructionSet};
-pub use tiles::{TILE, Tile, load_rows, prefetch};
+pub use threads::for_each;
+pub use tiles::{TILE, Tile, add_rows, load_rows, prefetch};
 pub use workspace::{Plan, Workspace};
 
 /// Arguments or results: the scalars' bits in order, and the arrays in order.

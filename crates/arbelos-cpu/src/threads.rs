@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use arbelos_ir::{Error, ErrorKind, Poll, Result};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
+use crate::Backend;
+
 /// How long a thread waits before it sleeps.
 const SPIN: Duration = Duration::from_micros(150);
 
@@ -115,4 +117,18 @@ pub(crate) fn share(threads: usize, pieces: u64, poll: Poll, worker: Worker) -> 
         }
     });
     failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// Runs `job` on each of `items`, on a back end's threads. The first error stops the rest.
+pub fn for_each<T: Send>(
+    backend: Backend,
+    items: impl IntoIterator<Item = T>,
+    poll: Poll,
+    job: impl Fn(T, Poll) -> Result<()> + Sync,
+) -> Result<()> {
+    let items: Vec<_> = items.into_iter().map(|item| Mutex::new(Some(item))).collect();
+    let take = |k: u64| items[k as usize].lock().ok()?.take();
+    share(backend.threads, items.len() as u64, poll, &|pieces, poll| {
+        pieces.flatten().filter_map(take).try_for_each(|item| job(item, poll))
+    })
 }

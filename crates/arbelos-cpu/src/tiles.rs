@@ -47,21 +47,19 @@ fn add_lane(values: &mut [f64], start: u32, tiles: &[Tile<f64>], lane: usize) {
     }
 }
 
-impl Backend {
-    /// Adds each lane of `tiles` in turn to the row of `values` that begins at its start. A lane whose
-    /// row is not all there is left out.
-    pub fn add_rows(self, values: &mut [f64], starts: &Tile<u32>, tiles: &[Tile<f64>]) {
-        match self.instructions {
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: a back end has only instructions that are available.
-            crate::InstructionSet::Avx2 | crate::InstructionSet::Avx512 => unsafe {
-                avx::add_rows(values, starts, tiles)
-            },
-            _ => starts
-                .iter()
-                .enumerate()
-                .for_each(|(lane, &start)| add_lane(values, start, tiles, lane)),
-        }
+/// Adds each lane of `tiles` in turn to the row of `values` that begins at its start. A lane whose
+/// row is not all there is left out.
+pub fn add_rows(backend: Backend, values: &mut [f64], starts: &Tile<u32>, tiles: &[Tile<f64>]) {
+    match backend.instructions {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a back end has only instructions that are available.
+        crate::InstructionSet::Avx2 | crate::InstructionSet::Avx512 => unsafe {
+            avx::add_rows(values, starts, tiles)
+        },
+        _ => starts
+            .iter()
+            .enumerate()
+            .for_each(|(lane, &start)| add_lane(values, start, tiles, lane)),
     }
 }
 

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 use std::sync::{Mutex, OnceLock};
 
+use arbelos_ir::sync::{get_or_make, lock};
 use arbelos_ir::{Error, ErrorKind, Result, fail};
 
 use crate::cache::Cache;
 use crate::driver::{Card, Handle};
-use crate::lock;
 
 /// Arithmetic stays as written, and functions need no `__device__`.
 const OPTIONS: [&str; 5] = [
@@ -66,9 +66,10 @@ impl Compiler {
     pub fn get() -> Result<&'static Compiler> {
         static COMPILER: OnceLock<Compiler> = OnceLock::new();
         let card = Card::get()?;
-        if let Some(known) = COMPILER.get() {
-            return Ok(known);
-        }
+        get_or_make(&COMPILER, || Compiler::open(card))
+    }
+
+    fn open(card: &Card) -> Result<Compiler> {
         let Some(nvrtc) = candidates(card).iter().find_map(|path| Nvrtc::open(path).ok()) else {
             fail!(
                 Device,
@@ -83,11 +84,7 @@ impl Compiler {
             .map(String::from)
             .into_iter()
             .chain([format!("--gpu-architecture=sm_{}", card.architecture)]);
-        Ok(COMPILER.get_or_init(|| Compiler {
-            nvrtc,
-            version: [major, minor],
-            options: options.collect(),
-        }))
+        Ok(Compiler { nvrtc, version: [major, minor], options: options.collect() })
     }
 
     /// Machine code for the card, from the disk if it has been compiled before.

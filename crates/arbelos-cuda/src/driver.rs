@@ -140,7 +140,7 @@ impl Card {
 }
 
 /// Waits for all that has been launched. If `poll` fails, that still runs to its end.
-pub fn synchronise(poll: Poll) -> Result<()> {
+pub(crate) fn synchronise(poll: Poll) -> Result<()> {
     let card = Card::get()?;
     for attempt in 0u64.. {
         // SAFETY: null is the default stream.

@@ -27,7 +27,7 @@ mod sparse;
 
 pub use array::{Array, Foreign, Item};
 pub use compiler::search_in;
-pub use driver::synchronise;
+use driver::synchronise;
 pub use program::{Executable, Value};
 pub use sparse::{Block, Matrix, OUTSIDE, Pcg, Stage, System, Tape};
 
@@ -57,7 +57,3 @@ macro_rules! library {
     };
 }
 use library;
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

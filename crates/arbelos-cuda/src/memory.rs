@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Result, fail};
 
 use crate::driver::Card;
-use crate::lock;
 
 /// No more than one part in so many of the card's memory waits to be used again.
 const KEPT_SHARE: usize = 16;

@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use arbelos_ir::Result;
+use arbelos_ir::sync::get_or_make;
 use arbelos_source::c::cuda::{MAX_WORDS, PRELUDE};
 
 use crate::compiler::Compiler;
@@ -33,11 +34,7 @@ impl Module {
 
     /// One of our own sources, which is compiled once.
     pub fn own(cell: &'static OnceLock<Module>, source: &str) -> Result<&'static Module> {
-        if let Some(known) = cell.get() {
-            return Ok(known);
-        }
-        let module = Module::new(&format!("{PRELUDE}{source}"))?;
-        Ok(cell.get_or_init(|| module))
+        get_or_make(cell, || Module::new(&format!("{PRELUDE}{source}")))
     }
 
     pub fn entry(&self, name: &str) -> Result<Entry> {

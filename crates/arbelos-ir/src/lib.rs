@@ -32,6 +32,7 @@ mod prune;
 mod scope;
 mod simplify;
 mod step;
+pub mod sync;
 mod text;
 mod types;
 mod val;

@@ -32,8 +32,6 @@ mod minimizer;
 mod scene;
 mod solve;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use arbelos_ir::{Error, ErrorKind, Result};
 use bytemuck::Zeroable;
 
@@ -49,8 +47,4 @@ fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
         let megabytes = len.saturating_mul(size_of::<T>()) >> 20;
         Error::new(ErrorKind::Limit, format!("the scene needs {megabytes} MB more than there are"))
     })
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

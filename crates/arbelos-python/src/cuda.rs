@@ -1,9 +1,9 @@
-//! Arrays on the card, and calls that run there.
+//! Arrays on the card.
 
 use std::path::PathBuf;
 
 use arbelos_array::{Spec, display_shape};
-use arbelos_cuda::{Array, Executable};
+use arbelos_cuda::Array;
 use numpy::PyArrayDescr;
 use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -12,9 +12,6 @@ use pyo3::types::PyTuple;
 
 use crate::errors::Outcome;
 use crate::ndarray::{descriptor, from_buffer};
-use crate::operand::Leaf;
-use crate::program::Program;
-use crate::signals::watching;
 use crate::{Object, dlpack};
 
 /// Fails unless there are a card and NVRTC, which is looked for in these folders first.
@@ -43,7 +40,7 @@ impl DeviceArray {
         Ok(found.map(|(spec, array)| DeviceArray { spec, array }))
     }
 
-    fn download<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+    pub fn download<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
         from_buffer(py, &self.spec, py.detach(|| self.array.download())?)
     }
 }
@@ -150,35 +147,3 @@ impl DeviceArray {
 
 /// The leaves of a call that are on the card, each with its position among all leaves.
 pub(crate) type Resident = Vec<(usize, Array)>;
-
-impl Program {
-    /// Runs it on the card. The results stay there if any argument was there.
-    pub fn call_on_card<'py>(
-        &self,
-        py: Python<'py>,
-        leaves: &[Leaf<'py>],
-        resident: Resident,
-    ) -> Outcome<Object<'py>> {
-        let executable = match self.on_card.get() {
-            Some(known) => known,
-            None => {
-                let function = self.traced.on_buffers(self.traced.inputs().len());
-                let made = py.detach(|| Executable::new(&function))?;
-                self.on_card.get_or_init(|| made)
-            }
-        };
-        let (mut args, stays) = (Vec::new(), !resident.is_empty());
-        for leaf in leaves {
-            let Leaf::Concrete(numbers) = leaf else { continue };
-            args.push(Array::upload(&numbers.buffer())?);
-        }
-        resident.into_iter().for_each(|(position, array)| args.insert(position, array));
-        let results = py.detach(|| watching(|poll| executable.call(args, poll)))?;
-        let mut results = results.into_iter().zip(self.traced.outputs());
-        self.results.get().build(py, || {
-            let (array, spec) = results.next().expect("each leaf is a result");
-            let result = DeviceArray { spec: Spec::new(&spec.shape, spec.dtype), array };
-            if stays { Ok(Bound::new(py, result)?.into_any()) } else { result.download(py) }
-        })
-    }
-}

@@ -2,7 +2,8 @@
 //!
 //! A cached call stays here from end to end: `dispatch` walks the arguments (`tree`, `key`), finds
 //! a `program`, runs it, and builds NumPy arrays (`ndarray`). While tracing, `traced` and `operand`
-//! turn Python's operators into the array layer's. NumPy's signatures are left to Python.
+//! turn Python's operators into the array layer's. NumPy's signatures are left to Python. The
+//! other modules bind the crates of solvers, scenes, files, source code and the card.
 
 mod cuda;
 mod dispatch;

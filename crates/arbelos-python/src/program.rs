@@ -5,11 +5,13 @@ use std::sync::OnceLock;
 
 use arbelos_array::{Array, Spec, Traced, trace};
 use arbelos_cpu::{Backend, Executable, InstructionSet, Values};
+use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{ErrorKind, Result};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::Object;
+use crate::cuda::{DeviceArray, Resident};
 use crate::errors::{Outcome, carry, raise};
 use crate::ndarray::{Form, descriptor, from_buffer, from_scalars};
 use crate::operand::Leaf;
@@ -45,7 +47,7 @@ pub(crate) struct Program {
     /// For each result, whether it is an array and not a scalar.
     mutable: Vec<bool>,
     executable: OnceLock<Executable>,
-    pub on_card: OnceLock<arbelos_cuda::Executable>,
+    on_card: OnceLock<arbelos_cuda::Executable>,
 }
 
 #[pymethods]
@@ -100,7 +102,7 @@ impl Program {
 
     /// Has it run on the calling thread alone, unless it has run already.
     fn keep_to_one_thread(&self, py: Python) -> Outcome<()> {
-        Ok(self.compile(py, Backend::from_environment()?.with_at_most(1)).map(drop)?)
+        Ok(self.compiled(py, 1).map(drop)?)
     }
 
     /// Runs it on leaves, or records a call.
@@ -138,9 +140,12 @@ impl Program {
         Program { traced, results, mutable, executable: OnceLock::new(), on_card: OnceLock::new() }
     }
 
-    fn compile(&self, py: Python, backend: Backend) -> Result<&Executable> {
-        let made = py.detach(|| Executable::new(self.traced.function(), backend))?;
-        Ok(self.executable.get_or_init(|| made))
+    #[inline]
+    fn compiled(&self, py: Python, most_threads: usize) -> Result<&Executable> {
+        get_or_make(&self.executable, || {
+            let backend = Backend::from_environment()?.with_at_most(most_threads);
+            py.detach(|| Executable::new(self.traced.function(), backend))
+        })
     }
 
     /// Whether a call has to be recorded, and cannot be run.
@@ -184,12 +189,35 @@ impl Program {
 
     #[inline]
     fn run(&self, py: Python, values: &mut Values) -> Result<()> {
-        let executable = match self.executable.get() {
-            Some(executable) => executable,
-            None => self.compile(py, Backend::from_environment()?)?,
-        };
+        let executable = self.compiled(py, usize::MAX)?;
         let mut run = || watching(|poll| executable.run(values, poll));
         if executable.work() < MIN_DETACHED_WORK { run() } else { py.detach(run) }
+    }
+
+    /// Runs it on the card. The results stay there if any argument was there.
+    pub fn call_on_card<'py>(
+        &self,
+        py: Python<'py>,
+        leaves: &[Leaf<'py>],
+        resident: Resident,
+    ) -> Outcome<Object<'py>> {
+        let executable = get_or_make(&self.on_card, || {
+            let function = self.traced.on_buffers(self.traced.inputs().len());
+            py.detach(|| arbelos_cuda::Executable::new(&function))
+        })?;
+        let (mut args, stays) = (Vec::new(), !resident.is_empty());
+        for leaf in leaves {
+            let Leaf::Concrete(numbers) = leaf else { continue };
+            args.push(arbelos_cuda::Array::upload(&numbers.buffer())?);
+        }
+        resident.into_iter().for_each(|(position, array)| args.insert(position, array));
+        let results = py.detach(|| watching(|poll| executable.call(args, poll)))?;
+        let mut results = results.into_iter().zip(self.traced.outputs());
+        self.results.get().build(py, || {
+            let (array, spec) = results.next().expect("each leaf is a result");
+            let result = DeviceArray { spec: Spec::new(&spec.shape, spec.dtype), array };
+            if stays { Ok(Bound::new(py, result)?.into_any()) } else { result.download(py) }
+        })
     }
 
     #[cold]

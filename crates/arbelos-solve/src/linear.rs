@@ -6,12 +6,13 @@ use arbelos_array::{
     Array, Pattern, Recipe, Sparse, Ufunc, jacobian, linalg, solver, sparse_jacobian,
     with_tangents, with_transpose,
 };
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Poll, Result, entry, fail};
 use serde::{Deserialize, Serialize};
 
 use crate::algebra::{formula, zeros};
 use crate::factors::{General, Symmetric, largest, multiply};
-use crate::program::{buffer, lock, numbers};
+use crate::program::{buffer, numbers};
 
 /// A system of up to this many unknowns is solved inside the kernel.
 const MAX_SMALL: usize = 16;

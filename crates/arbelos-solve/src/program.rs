@@ -1,19 +1,16 @@
 //! The functions that a solver calls, compiled once and run without allocating.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arbelos_array::{Array, MAX_UNROLLED, Spec, prepare, trace};
-use arbelos_cpu::{Backend, Plan, Workspace};
+use arbelos_cpu::{Backend, Plan, Workspace, for_each};
 use arbelos_ir::archive::shared;
+use arbelos_ir::sync::{get_or_make, lock};
 use arbelos_ir::{Buffer, Element, Function, Poll, Result, Type};
 use serde::{Deserialize, Serialize};
 
 /// A program of fewer nodes is compiled before another thread would have started.
 const MIN_SHARED_SIZE: u64 = 2000;
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The elements of an `f64` array.
 pub(crate) fn numbers(buffer: &Buffer) -> Vec<f64> {
@@ -80,12 +77,10 @@ impl Program {
     }
 
     fn plan(&self) -> Result<&Arc<Plan>> {
-        if let Some(plan) = self.plan.get() {
-            return Ok(plan);
-        }
-        let prepared = self.prepared.get().cloned().unwrap_or_else(|| prepare(&self.function));
-        let plan = Plan::of_prepared(&prepared, Backend::from_environment()?)?;
-        Ok(self.plan.get_or_init(|| Arc::new(plan)))
+        get_or_make(&self.plan, || {
+            let prepared = self.prepared.get().cloned().unwrap_or_else(|| prepare(&self.function));
+            Plan::of_prepared(&prepared, Backend::from_environment()?).map(Arc::new)
+        })
     }
 
     /// Makes the machine code of those that are large side by side, the largest first.
@@ -97,7 +92,7 @@ impl Program {
             return Ok(());
         }
         large.sort_by_key(|program| std::cmp::Reverse(size(program)));
-        Backend::from_environment()?.for_each(large, poll, |program, _| program.plan().map(drop))
+        for_each(Backend::from_environment()?, large, poll, |program, _| program.plan().map(drop))
     }
 
     /// The program with these parameters, in a workspace that an earlier solve left if there is one.

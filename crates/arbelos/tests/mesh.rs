@@ -77,3 +77,25 @@ fn a_union_follows_its_parts_values() -> Result<()> {
     assert_eq!(mixed.err().map(|error| error.kind()), Some(ErrorKind::Signature));
     Ok(())
 }
+
+#[test]
+fn a_ragged_energy_in_one_target_has_its_closed_form() -> Result<()> {
+    for scene in [Some(Scene::new()?), Scene::on_cuda().ok()].into_iter().flatten() {
+        let (points, groups) = (scene.primitive("points", 2)?, scene.primitive("groups", 1)?);
+        let x = points.attribute("x", [1.0, 2.0])?;
+        let weight = scene.attribute("weight", 3.0)?;
+        let members = groups.connect_ragged(&points, &[0], &[0, 1])?;
+        let energy = members.sum(&x.square()) * &weight;
+        scene.add_energy_in(&energy, Projection::None, &[&x])?;
+        members.update_ragged(&[0, 1, 1], &[0, 3])?;
+
+        // The energy is now 3 (x₀² + 2 x₁²).
+        let slopes = scene.minimizer(&[&x, &weight])?.gradient()?;
+        assert_eq!(slopes[0].to_vec::<f64>()?, [6.0, 24.0]);
+        assert_eq!(slopes[1].to_vec::<f64>()?, [0.0]);
+        let step = scene.minimizer(&[&x])?.solve_for(&[[6.0, 6.0].into()], Default::default())?;
+        let step = step[0].to_vec::<f64>()?;
+        assert!((step[0] - 1.0).abs() + (step[1] - 0.5).abs() < 1e-9, "{step:?}");
+    }
+    Ok(())
+}

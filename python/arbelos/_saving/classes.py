@@ -46,6 +46,13 @@ def registered(name: Name, fields: tuple[list[str], list[str]] | None) -> type |
     return current if current in matches else matches[-1] if matches else None
 
 
+def named_tuple(name: Name, fields: tuple[str, ...]) -> Any:
+    cls = imported(name)
+    is_tuple = isinstance(cls, type) and issubclass(cls, tuple)
+    fits = is_tuple and getattr(cls, "_fields", None) == fields
+    return cls if fits else record(name[1], fields, None)
+
+
 def _rebuilt(recipe: tuple[Any, ...], values: tuple[Any, ...]) -> Any:
     return record(*recipe)(*values)
 

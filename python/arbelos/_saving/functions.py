@@ -1,13 +1,14 @@
 """One specialisation of a function, and how Python calls it."""
 
 from inspect import Parameter, Signature
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from .. import _core
 from .._conversion import numbers
-from .._function import Function, Lowered, name_of
+from .._function import Function, Lowered, name_of, program_of
 from .._parameters import Args, Kwargs, Parameters
 from .._types import Array, Func, Tree
 from ..error import FileError, ShapeDtypeError
@@ -28,6 +29,11 @@ class Loaded(Function):
         return decode, (self._encoded,)
 
 
+def _signature(arguments: list[Interface]) -> Signature:
+    kinds = Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY
+    return Signature([Parameter(each["name"], kinds[each["is_keyword"]]) for each in arguments])
+
+
 def parts(func: Func, args: Args, kwargs: Kwargs) -> tuple[Any, Interface, list[Array]]:
     if isinstance(func, Lowered) and not (args or kwargs):
         args, kwargs = func._example
@@ -35,11 +41,9 @@ def parts(func: Func, args: Args, kwargs: Kwargs) -> tuple[Any, Interface, list[
     name = getattr(func, "name", None) or name_of(func)
     # As in a call, keywords move to their positions.
     kwargs = dict(kwargs)
-    while (keyword := parameters.name(len(args))) in kwargs.keys() & {
-        p.name for p in parameters.positional
-    }:
-        args = (*args, kwargs.pop(keyword))
-    program = Function(func, parameters, name)._trace(args, kwargs, False)
+    for keyword in takewhile(kwargs.__contains__, parameters.keywords[len(args) :]):
+        args = (*args, kwargs.pop(str(keyword)))
+    program = program_of(func, parameters, name, args, kwargs)
     traced, arguments = parameters.partition(args, kwargs)[0], []
     given: list[tuple[Any, Tree]] = [*enumerate(args), *kwargs.items()]
     for place, value in given:
@@ -56,6 +60,10 @@ def parts(func: Func, args: Args, kwargs: Kwargs) -> tuple[Any, Interface, list[
             except FileError:
                 argument["static"] = ["unsaved"]
         arguments.append(argument)
+    try:
+        _signature(arguments)
+    except ValueError as error:
+        raise FileError(f"the arguments of {name} cannot be saved: {error}") from None
     structure, mutable = program.results()
     names = getattr(func, "return_names", None)
     interface = {"name": str(name), "arguments": arguments, "return_names": names}
@@ -73,7 +81,7 @@ def _plain(program: _core.Program) -> Interface:
 
 
 def converted(what: str, value: Array, spec: tuple[list[int], Any, bool]) -> Array:
-    """A leaf in the type that was saved, if that loses nothing."""
+    """A leaf in the type that was saved, if NumPy calls that safe. Any float takes Python's."""
     array, (shape, dtype, _) = numbers(value), spec
     is_weak = type(value) in (bool, int, float) or _core.is_weak(value)
     fits = np.can_cast(array.dtype, dtype, "same_kind" if is_weak and dtype.kind == "f" else "safe")
@@ -98,10 +106,7 @@ def restored(program: _core.Program, interface: Interface | None, arrays: list[A
         specs
     ):
         raise ValueError("the arguments do not fit the program")
-    kinds = Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY
-    signature = Signature(
-        [Parameter(key, kinds[each["is_keyword"]]) for key, each in arguments.items()]
-    )
+    signature = _signature(interface["arguments"])
 
     def call(*args: Tree, **kwargs: Tree) -> Tree:
         for key in kwargs.keys() - arguments.keys():

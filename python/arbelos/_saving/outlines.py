@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _core
+from .._function import opened
 from .._types import Array, Tree
 from ..error import ShapeDtypeError
 from . import classes
@@ -56,13 +57,7 @@ def _nodes(outline: Outline, values: Values) -> Iterator[tuple[Any, int, Any, bo
     elif kind == "dict":
         cls, detail = dict, values.restore(outline["keys"])
     elif kind == "named tuple":
-        cls, fields = classes.imported(name), tuple(outline["fields"])
-        if not (
-            isinstance(cls, type)
-            and issubclass(cls, tuple)
-            and getattr(cls, "_fields", None) == fields
-        ):
-            cls = classes.record(name[1], fields, None)
+        cls = classes.named_tuple(name, tuple(outline["fields"]))
     elif kind == "node":
         cls, detail = classes.registered(name, None) or tuple, values.restore(outline["static"])
     else:
@@ -86,8 +81,7 @@ def _parts(outline: dict[str, Any], value: Tree, values: Values, what: str) -> d
         if value.keys() != set(keys):
             raise ShapeDtypeError(f"{what} must have the keys {keys}, not {[*value]}")
         return {f"[{key!r}]": value[key] for key in keys}
-    visits = iter([False])
-    parts, structure = _core.flatten(value, lambda _: next(visits, True))
+    parts, structure = opened(value)
     cls, _, detail, _ = structure._nodes()[-1]
     if kind == "none":
         fits = value is None

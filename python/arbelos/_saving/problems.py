@@ -76,11 +76,9 @@ class Loaded(nlp.Problem):
         self, native: _core.Problem, interface: Interface | None, arrays: list[Array]
     ) -> None:
         self._interface, self._values = interface or _plain(native, arrays), Values(arrays)
-        self._only = model = nlp.Model.__new__(nlp.Model)
-        model.native, model.is_constrained = native, self._interface["is_constrained"]
-        model.variables = _layout(self._interface["variables"], self._values)
-        model.constraints = _layout(self._interface["constraints"], self._values)
-        self._x0 = model.variables.unravel(arrays[0])
+        x, g = (_layout(self._interface[k], self._values) for k in ("variables", "constraints"))
+        self._only = nlp.Model(native, x, g, self._interface["is_constrained"])
+        self._x0 = x.unravel(arrays[0])
         self._params = arrays[1 : 1 + self._interface["fixed"].count(None)]
 
     def _model(self, params: list[Array]) -> nlp.Model:

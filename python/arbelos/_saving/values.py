@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,10 @@ _COLLECTIONS = {kind.__name__: kind for kind in (tuple, list, set, frozenset)}
 class Values:
     """Each value is plain JSON, or a list of its kind and its parts."""
 
-    def __init__(self, arrays: list[Array]) -> None:
-        self.arrays = arrays
+    def __init__(
+        self, arrays: list[Array], name_of: Callable[[type], Any] = classes.name_of
+    ) -> None:
+        self.arrays, self.name_of = arrays, name_of
 
     def describe(self, value: Any, depth: int = 0) -> Any:
         def each(items: Any) -> list[Any]:
@@ -36,6 +39,8 @@ class Values:
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
             self.arrays.append(np.asarray(value))
             return ["array" if isinstance(value, np.ndarray) else "scalar", len(self.arrays) - 1]
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return ["named tuple", self.name_of(kind), [*value._fields], each(value)]
         if isinstance(value, tuple | list):
             return ["tuple" if isinstance(value, tuple) else "list", each(value)]
         if isinstance(value, set | frozenset):
@@ -47,7 +52,7 @@ class Values:
         if hasattr(value, "__qualname__") and classes.imported(classes.name_of(value)) is value:
             return ["named", classes.name_of(value)]
         if not isinstance(value, type) and (fields := _fields(value)):
-            return ["object", classes.name_of(kind), each(fields.items())]
+            return ["object", self.name_of(kind), each(fields.items())]
         raise FileError(
             f"the static value {value!r:.80} cannot be saved.\n"
             "Close over it, or use numbers, text, containers or a function of a module."
@@ -69,6 +74,8 @@ class Values:
                 return getattr(classes.imported(name), "__members__", {}).get(member, member)
             case ["named", name]:
                 return classes.imported(name) or ".".join(name)
+            case ["named tuple", name, fields, items]:
+                return classes.named_tuple(name, tuple(fields))._make(map(self.restore, items))
             case ["object", name, items]:
                 return _object(name, dict(map(self.restore, items)))
             case [kind, items]:
@@ -77,7 +84,8 @@ class Values:
 
     def is_like(self, described: Any, value: Any) -> bool:
         """Whether a value is the one that was described, or what restoring gives for that."""
-        own, other = Values([]), Values([])
+        # A stand-in has its class's name, but not its module.
+        own, other = (Values([], lambda cls: cls.__name__) for _ in range(2))
         try:
             is_same = own.describe(self.restore(described)) == other.describe(value)
         except FileError:

@@ -1,5 +1,7 @@
 """Nonlinear and quadratic programs."""
 
+import copy
+import dataclasses
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,26 +26,31 @@ if TYPE_CHECKING:
 Bounds = tuple[Tree, Tree] | None
 
 
+@dataclasses.dataclass(frozen=True)
 class Model:
-    """An objective and constraints, traced for variables like `x0` and for `params`.
+    """An objective and constraints, with the trees that their vectors stand for."""
 
-    Both take the variables, and then stand-ins for `params`.
-    """
+    native: _core.Problem
+    variables: Layout
+    constraints: Layout
+    is_constrained: bool
 
-    def __init__(self, obj: Func, constr: Func | None, x0: Tree, params: list[Array]) -> None:
-        self.variables, self.is_constrained = Layout.of(x0, "x0"), constr is not None
+    @staticmethod
+    def trace(obj: Func, constr: Func | None, x0: Tree, params: list[Array]) -> "Model":
+        """Both functions take variables like `x0`, and then stand-ins for `params`."""
+        variables, layouts = Layout.of(x0, "x0"), []
 
         def objective(args: list[Array]) -> Array:
-            value = obj(self.variables.unravel(args[0]), *args[1:])
-            return as_vector(value, "the objective")
+            return as_vector(obj(variables.unravel(args[0]), *args[1:]), "the objective")
 
         def constraints(args: list[Array]) -> Array:
-            values = () if constr is None else constr(self.variables.unravel(args[0]), *args[1:])
-            self.constraints = Layout.of(values, "the constraints")
+            values = () if constr is None else constr(variables.unravel(args[0]), *args[1:])
+            layouts.append(Layout.of(values, "the constraints"))
             return as_measures(values, "the constraints")
 
         with boundary():
-            self.native = _core.Problem(self.variables.size, params, objective, constraints)
+            native = _core.Problem(variables.size, params, objective, constraints)
+        return Model(native, variables, layouts[0], constr is not None)
 
     def vectors(self, x0: Tree, bounds: Bounds, constr_bounds: Bounds) -> list[Array]:
         if constr_bounds is not None and not self.is_constrained:
@@ -125,10 +132,16 @@ class Problem:
         return decode, (encode(self, (), {}),)
 
     def __copy__(self) -> "Problem":
-        return self
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
-    def __deepcopy__(self, memo: object) -> "Problem":
-        return self
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Problem":
+        # What is compiled never changes, and so is shared.
+        other = memo[id(self)] = copy.copy(self)
+        added = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        vars(other).update(copy.deepcopy(added, memo))
+        return other
 
     def _model(self, params: list[Array]) -> Model:
         def with_args(func: Func) -> Func:
@@ -142,7 +155,7 @@ class Problem:
         key = tuple(numbers(param).dtype for param in params)
         if key not in self._models:
             obj, constr = self._functions
-            self._models[key] = Model(
+            self._models[key] = Model.trace(
                 with_args(obj), constr and with_args(constr), self._x0, params
             )
         return self._models[key]
@@ -199,7 +212,7 @@ def _snapshot(leaf: Any) -> Any:
 
 def _closed(obj: Func, constr: Func | None, x0: Tree, *further: Any) -> Model:
     """A model that closes over its further arguments, which are those of `bound`."""
-    return Model(bound(obj, 1, *further), constr and bound(constr, 1, *further[:2]), x0, [])
+    return Model.trace(bound(obj, 1, *further), constr and bound(constr, 1, *further[:2]), x0, [])
 
 
 def minimize(
@@ -309,7 +322,7 @@ def qpsol(
         def linear(x: Array) -> Array:
             return values([start])[0] + _core.jvp([start], [x - start], values)[0]
 
-        model = Model(quadratic, linear, start, [])
+        model = Model.trace(quadratic, linear, start, [])
         lower, upper = shapes[0].bounds((lba, uba), "(lba, uba)")
         end = model.native.record(solver, [], model.vectors(start, None, (lower, upper)), True)
         return QPSolution(layout.unravel(end[0], is_result=True), end[3])

@@ -8,11 +8,12 @@ import numpy as np
 from .. import _core
 from .._batching import axis_per_argument_leaf
 from .._conversion import has_traced, numbers
-from .._function import Function, leaves_of, name_of
+from .._function import leaves_of, name_of, program_of
 from .._parameters import Parameters
-from .._refusals import refusal, sweep_error
+from .._refusals import refusal
 from .._types import Array, Func, Tree
 from ..error import DeviceError
+from .errors import sweep_error
 from .job import Job, Outcome
 from .places import place_of
 
@@ -48,7 +49,7 @@ def _prepared(func: Func, batch: Tree, in_axes: Tree) -> tuple[Job, list[Array],
         for k, leaf in enumerate(leaves)
     ]
     one = merge(dict(zip(traced, structure.unflatten(rows), strict=True)))
-    program = Function(func, parameters, name_of(func))._trace(*one, False)
+    program = program_of(func, parameters, name_of(func), *one)
     shared = {k: numbers(leaf) for k, leaf in enumerate(leaves) if k not in mapped}
     return Job(program, shared), [*mapped.values()], program.results()[0]
 

@@ -1,9 +1,10 @@
 //! The external steps that linear algebra records, each made once for its operands' shapes.
 
 use std::ops::Range;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use arbelos_ir::archive::{self, Kind, ensure};
+use arbelos_ir::sync::{get_or_make, lock};
 use arbelos_ir::{
     Builder, Derivative, External, Function, Poll, Result, Step, StepKind, Type, Value,
 };
@@ -144,7 +145,7 @@ impl Routine {
         static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
         debug_assert!(self.takes(&specs(args)), "{self:?} would not load with {:?}", specs(args));
         let (instance, bodies) = {
-            let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut cache = lock(&CACHE);
             if cache.len() >= MAX_CACHED {
                 cache.clear();
             }
@@ -278,16 +279,16 @@ impl Instance {
         directions: &[Spec],
         rule: impl FnOnce(&[Array], &[Array]) -> Result<Vec<Array>>,
     ) -> Result<Arc<Function>> {
-        if let Some(function) = cached.get() {
-            return Ok(function.clone());
-        }
-        let floats = directions.iter().filter(|spec| spec.dtype.is_float());
-        let inputs: Vec<Spec> = self.inputs.iter().chain(floats).cloned().collect();
-        let traced = trace(&inputs, |all| {
-            let (args, directions) = all.split_at(self.inputs.len());
-            rule(args, directions)
-        })?;
-        Ok(cached.get_or_init(|| optimise(traced.function())).clone())
+        let make = || {
+            let floats = directions.iter().filter(|spec| spec.dtype.is_float());
+            let inputs: Vec<Spec> = self.inputs.iter().chain(floats).cloned().collect();
+            let traced = trace(&inputs, |all| {
+                let (args, directions) = all.split_at(self.inputs.len());
+                rule(args, directions)
+            })?;
+            Ok(optimise(traced.function()))
+        };
+        get_or_make(cached, make).cloned()
     }
 }
 

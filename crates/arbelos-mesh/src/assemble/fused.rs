@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use arbelos_cpu::{TILE, Tile, prefetch};
 use arbelos_cuda::Array;
+use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Poll, Result, Write};
 
 use super::Culprit;
@@ -13,7 +14,7 @@ use super::matrix::{Couplings, Slots, Strip};
 use super::ordering::Cliques;
 use super::unknowns::{Target, Unknowns};
 use crate::formula::{Group, Kernel, Run, card};
-use crate::scene::{Source, get_or_make};
+use crate::scene::Source;
 use crate::{Projection, zeros};
 
 /// The slot of a lane beyond the last instance, which no strip owns.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arbelos_cpu::{Backend, Tile};
+use arbelos_cpu::{Backend, Tile, add_rows};
 use arbelos_ir::{Result, fail};
 
 use super::unknowns::Unknowns;
@@ -235,7 +235,7 @@ impl Strip<'_> {
     pub fn add_rows(&mut self, backend: Backend, slots: &Tile<u32>, tiles: &[Tile<f64>]) {
         let mut starts = *slots;
         starts.iter_mut().for_each(|start| *start = start.wrapping_sub(self.first));
-        backend.add_rows(self.values, &starts, tiles);
+        add_rows(backend, self.values, &starts, tiles);
     }
 
     /// Clears what no instance has reached, and says whether all values are finite.

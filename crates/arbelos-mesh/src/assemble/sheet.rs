@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use arbelos_cpu::for_each;
 use arbelos_cuda::Array;
 use arbelos_ir::{Poll, Result, fail};
 
@@ -142,7 +143,7 @@ impl Sheet {
         }
         let (ready, work) = ready()?;
         let (backend, is_finite) = (run.backend_for(work), AtomicBool::new(true));
-        backend.for_each(self.matrix.strips(backend.threads()), poll, |mut strip, poll| {
+        for_each(backend, self.matrix.strips(backend.threads()), poll, |mut strip, poll| {
             for (name, part) in &ready {
                 let has_finite_energies = match part {
                     Ready::Fused(fused, kernel) => {

@@ -3,13 +3,14 @@
 use std::sync::{Arc, OnceLock};
 
 use arbelos_cuda::{Array, Executable, Value};
+use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{
     Buffer, Builder, Element, Extent, Function, Id, Poll, Result, Scope, StepKind, Type, Val, Write,
 };
 
 use super::tiles::{from_word, to_word};
 use super::{Formula, Group, Run};
-use crate::scene::{Source, Words, get_or_make};
+use crate::scene::{Source, Words};
 
 /// For each read: the width of its source, its column, and its components with their parameters.
 pub(crate) type Reads = Vec<(usize, Option<usize>, Vec<(usize, usize)>)>;

@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Builder, Id, Result, Type, fail};
 use rustc_hash::FxHashMap;
 
 use super::shape::{Fingerprint, Shape};
 use super::{Formula, Input};
-use crate::lock;
 use crate::scene::{Source, State, WHOLE};
 
 /// The most functions that one attribute may unfold into.

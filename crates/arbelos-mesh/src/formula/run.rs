@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arbelos_cpu::{Backend, TILE, Tile, load_rows, prefetch};
+use arbelos_cpu::{Backend, TILE, Tile, for_each, load_rows, prefetch};
 use arbelos_ir::{Buffer, Element, Error, ErrorKind, Function, Poll, Result};
 use rustc_hash::FxHashMap;
 
@@ -156,7 +156,7 @@ impl<'s> Run<'s> {
         let chunks = table.chunks_mut(CHUNK * width.max(1)).zip((0..).step_by(CHUNK));
         let name = &self.state.sets[formula.primitive()].name;
         let backend = self.backend_for(kernel.work() * group.len() as f64);
-        backend.for_each(chunks, poll, |(chunk, first), poll| {
+        for_each(backend, chunks, poll, |(chunk, first), poll| {
             poll()?;
             kernel.with(|runner| {
                 for (rows, start) in chunk.chunks_mut(TILE * width).zip((first..).step_by(TILE)) {

@@ -4,10 +4,9 @@ use std::any::Any;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex};
 
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Function, Id, Node, Result, StepKind, Type};
 use rustc_hash::FxHashMap;
-
-use crate::lock;
 
 /// Equal for two functions only if they compute the same. Steps and tables count by their address.
 #[derive(PartialEq, Eq, Hash)]

@@ -3,11 +3,10 @@
 use std::sync::{Arc, Mutex};
 
 use arbelos_cpu::{Backend, Executable, Plan, TILE, Tile, Values, Workspace};
+use arbelos_ir::sync::lock;
 use arbelos_ir::{
     Builder, Element, Error, ErrorKind, Function, Id, Node, Poll, Result, Type, Val, Write,
 };
-
-use crate::lock;
 
 /// Arguments and results are words: floats are `f64`, and booleans are integers.
 pub(crate) struct Kernel {

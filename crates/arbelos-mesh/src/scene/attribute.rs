@@ -1,12 +1,12 @@
 //! Data attributes, and the values of any attribute.
 
 use arbelos_array::{Array, Dtype, Spec, display_shape};
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Element, Id, Poll, Result, fail};
 
 use super::state::Data;
 use super::{Meaning, Primitive, Scene, Shared, Source, State, WHOLE, Words, check_width};
 use crate::formula::Run;
-use crate::lock;
 
 /// A traced array as the scene that it belongs to sees it.
 pub struct Attribute {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use arbelos_array::{Array, Dtype, Ufunc, display_shape};
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Id, Result, fail};
 
 use super::state::{Link, MAX_COUNT, Rows, Set, Sum};
 use super::{Meaning, Primitive, Scene, Source, WHOLE, check_width};
-use crate::lock;
 
 /// For each instance of one primitive, some instances of another.
 #[derive(Clone)]

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use arbelos_array::{Array, Domain, Dtype, Spec, display_shape};
 use arbelos_cpu::Backend;
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Id, Result, fail};
 use rustc_hash::FxHashMap;
 
@@ -20,10 +21,9 @@ pub(crate) use state::{Energy, Source, State, WHOLE};
 use state::{MAX_COUNT, Set, united};
 pub(crate) use symbols::{Meaning, Symbols};
 pub use term::Term;
-pub(crate) use words::{Words, get_or_make};
+pub(crate) use words::Words;
 
 use crate::formula::Formula;
-use crate::lock;
 
 /// The most elements that one instance has in an attribute that is data, joined, summed or united.
 const MAX_WIDTH: usize = 1 << 14;

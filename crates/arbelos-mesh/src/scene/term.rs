@@ -1,6 +1,7 @@
 //! The terms of a scene's energy.
 
 use arbelos_array::{Array, Dtype};
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Result, fail};
 
 use super::{Attribute, Energy, Scene};
@@ -64,7 +65,7 @@ impl Scene {
 
 impl Term {
     fn change(&self, change: impl FnOnce(&mut Energy)) {
-        let mut state = crate::lock(&self.scene.0.state);
+        let mut state = lock(&self.scene.0.state);
         let state = std::sync::Arc::make_mut(&mut state);
         change(&mut state.energies[self.number]);
         state.version += 1;

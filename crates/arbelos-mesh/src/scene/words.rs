@@ -3,20 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use arbelos_cuda::Array;
+use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Buffer, Result};
 
 /// Eight bytes an element, on the host or on the card. Each side copies the other's when it first
 /// needs them.
 #[derive(Clone)]
 pub(crate) struct Words(Arc<(OnceLock<Buffer<'static>>, OnceLock<Array>)>);
-
-/// What a cell holds, which is made if need be.
-pub(crate) fn get_or_make<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-    match cell.get() {
-        Some(known) => Ok(known),
-        None => make().map(|made| cell.get_or_init(|| made)),
-    }
-}
 
 impl From<Buffer<'static>> for Words {
     fn from(buffer: Buffer<'static>) -> Words {

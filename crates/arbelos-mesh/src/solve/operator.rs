@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arbelos_cpu::Backend;
+use arbelos_cpu::{Backend, for_each};
 use arbelos_ir::{Poll, Result};
 
 use crate::assemble::{MAX_BLOCK, Matrix, Row, Unknowns};
@@ -143,7 +143,7 @@ impl<'s> Operator<'s> {
                 .map(|rest| rest.split_off_mut(..share.range.len()).unwrap_or_default());
             (share, own, sums.split_off_mut(..share.spans.len()).unwrap_or_default())
         });
-        self.backend.for_each(parts, poll, |(share, vectors, sums), _| {
+        for_each(self.backend, parts, poll, |(share, vectors, sums), _| {
             job(share, vectors, sums);
             Ok(())
         })

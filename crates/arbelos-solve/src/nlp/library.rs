@@ -8,12 +8,12 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Error, ErrorKind, Result, fail};
 
 use super::evaluator::Evaluator;
 use super::ipopt::{OptionValue, Options, multipliers, write_structure};
 use super::{Quantity, Solution, Status};
-use crate::program::lock;
 
 const SYSTEM_NAMES: [&str; 5] =
     ["libipopt.so.3", "libipopt.so.1", "libipopt.so", "libipopt.dylib", "ipopt.dll"];

@@ -18,6 +18,7 @@ use arbelos_array::{
     Array, Pattern, Spec, Subject, Traced, close, sparse_hessian, sparse_jacobian, specs, trace,
 };
 use arbelos_ir::archive::{Entry, shared};
+use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Buffer, Poll, Result, entry, fail};
 pub use ipopt::{Ipopt, OptionValue};
 pub(crate) use optimality::Optimality;
@@ -210,9 +211,10 @@ impl Problem {
     }
 
     fn hessian(&self) -> Result<&(Program, Arc<Pattern>)> {
-        if let Some(hessian) = self.hessian.get() {
-            return Ok(hessian);
-        }
+        get_or_make(&self.hessian, || self.derive_hessian())
+    }
+
+    fn derive_hessian(&self) -> Result<(Program, Arc<Pattern>)> {
         let ([m, n], mut pattern) = (self.jacobian.shape(), None);
         let Optimality { objective, constraints } = &self.optimality;
         let variables = [real(&[n]), real(&[]), real(&[m])];
@@ -226,7 +228,7 @@ impl Problem {
             pattern = Some(matrix.pattern);
             Ok(vec![matrix.values])
         })?;
-        Ok(self.hessian.get_or_init(|| (program, pattern.expect("it was traced"))))
+        Ok((program, pattern.expect("it was traced")))
     }
 
     fn program(&self, quantity: Quantity) -> Result<&Program> {

@@ -6,6 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Mutex};
 
 use arbelos_array::{Array, Pattern, Spec, sparse_jacobian};
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Error, ErrorKind, Poll, Result};
 
 use super::adjoint::Trajectory;
@@ -13,7 +14,7 @@ use super::{Method, Settings};
 use crate::algebra::real;
 use crate::factors::{self, General};
 use crate::linear::is_dense;
-use crate::program::{Bound, Program, lock};
+use crate::program::{Bound, Program};
 
 /// A function of the time, the state and a vector that drives it, and then of the parameters.
 pub(super) type Formula<'f> = &'f dyn Fn(&[Array], &[Array]) -> Result<Array>;

@@ -1,6 +1,7 @@
 //! A chain on the card. Kernels tabulate its levels there, and the rule is recorded once as a tape.
 
 use arbelos_cuda::{Array, Tape};
+use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Poll, Result};
 
 use super::number::{Number, Record, Recorded};
@@ -9,7 +10,6 @@ use super::{Chain, Level, scatter};
 use crate::Projection;
 use crate::assemble::{Matrix, Unknowns};
 use crate::formula::Run;
-use crate::scene::get_or_make;
 
 pub(super) struct Recording {
     tape: Tape,
