@@ -81,7 +81,8 @@ fn a_union_follows_its_parts_values() -> Result<()> {
 #[test]
 fn a_ragged_energy_in_one_target_has_its_closed_form() -> Result<()> {
     for scene in [Some(Scene::new()?), Scene::on_cuda().ok()].into_iter().flatten() {
-        let (points, groups) = (scene.primitive("points", 2)?, scene.primitive("groups", 1)?);
+        let points = scene.primitive("points", 2)?;
+        let groups = scene.dynamic_primitive("groups", 1)?;
         let x = points.attribute("x", [1.0, 2.0])?;
         let weight = scene.attribute("weight", 3.0)?;
         let members = groups.connect_ragged(&points, &[0], &[0, 1])?;

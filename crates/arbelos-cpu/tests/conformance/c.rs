@@ -45,7 +45,7 @@ fn patched(source: &str) -> String {
     for &op in Op::ALL.iter().filter(|op| op.is_elementary()) {
         let name = match op {
             Op::LogGamma => "lgamma".into(),
-            Op::Sech2 | Op::Polygamma => format!("ab_{}", op.name()),
+            _ if source.contains(&format!("ab_{}", op.name())) => format!("ab_{}", op.name()),
             _ => op.name().to_string(),
         };
         let (params, b) = if op.arity() == 1 { ("a", "0") } else { ("a, b", "b") };

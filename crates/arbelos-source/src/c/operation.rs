@@ -6,7 +6,7 @@ use super::code::words;
 use super::scalar::{Level, Range, Scalar, c_type};
 
 /// The functions that operations call. `REAL` and `F` stand for a type and its suffix.
-const HELPERS: [(&str, &str); 9] = [
+const HELPERS: &[(&str, &str)] = &[
     (
         "ab_is_absentF",
         "/* A derivative that is absent, as on a branch not taken, is -0. */\nstatic bool ab_is_absentF(REAL x) { return x == 0 && signbit(x); }",
