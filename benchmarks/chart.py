@@ -9,7 +9,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 # How a row of the table starts, and its label.
 SHOWN = {
     "First call of the RK4 Jacobian": "First call of a Jacobian · JAX",
-    "Building Lukšan-Vlček": "Building a program of 10,000 variables · CasADi",
+    "Building Lukšan-Vlček,": "Building a program of 10,000 variables · CasADi",
     "Cached call of the quadrotor": "A call on nested structs · Archimedes",
     "10,000 trajectories": "10,000 trajectories · diffrax",
     "Assembly of 100,000 tetrahedra, projection `none`": "Hessian of 100,000 tetrahedra · JAX",
@@ -17,7 +17,7 @@ SHOWN = {
     "Robertson": "A stiff equation · CVODES",
     "PCG to": "Conjugate gradients · SciPy",
     "Whole solves on the embedded": "Whole nonlinear programs · CasADi",
-    "Nonlinear 5-point stencil": "A stencil on a million points · JAX",
+    "Nonlinear 5-point stencil": "A stencil on a million points · parallel Numba",
     "Exported Kalman step": "A Kalman filter as C · CasADi's C",
 }
 

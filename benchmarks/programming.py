@@ -56,7 +56,7 @@ def building() -> None:
     small, large = (
         in_new_process(__file__, "Arbelos", "luksan_vlcek", n, rounds=2) for n in (10**5, 10**6)
     )
-    work = "Building it with a million variables, against 100,000"
+    work = "Building Lukšan-Vlček with a million variables, against 100,000"
     report_growth(work, small["seconds"], large["seconds"], 12)
     report_growth(
         "Its peak memory, the solver's included",
