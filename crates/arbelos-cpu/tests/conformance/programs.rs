@@ -103,8 +103,11 @@ fn has_call(f: &Function) -> bool {
 
 #[test]
 fn calls_that_are_not_inlined_agree() {
-    let mut kernels_with_calls = 0;
-    for seed in seeds(400) {
+    let (asked, mut kernels_with_calls) = (seeds(400), 0);
+    for seed in asked.start..asked.end + 400 {
+        if seed >= asked.end && kernels_with_calls > 0 {
+            break;
+        }
         let mut generator = Generator::new(seed, Domain::Wild);
         let f = generator.program(9 + seed as usize % 8, 60);
         let args = [generator.arguments(&f), vec![Value::Scalar(0); 2]].concat();
