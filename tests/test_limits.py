@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from test_processes import run
 
+# The cap just lets the allocator reserve one more GiB, which would leave nothing for anyone else.
 CAPPED = """
 import resource, time
 ab.compile(np.sum)(np.ones(10**6))
 mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**30,) * 2)
+resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**30 + 2**23,) * 2)
 
 def deep(n):
     return np.sin if n == 0 else ab.compile(lambda x: deep(n - 1)(x))
@@ -30,6 +31,7 @@ def nested(n):
 try:
     {}
 except (ab.LimitError, ValueError) as error:
+    np.empty(2**28, np.uint8)  # The address space has come back.
     print(error, ab.grad(np.sin)(0.0))
 """
 

@@ -5,6 +5,8 @@
 //! turn Python's operators into the array layer's. NumPy's signatures are left to Python. The
 //! other modules bind the crates of solvers, scenes, files, source code and the card.
 
+#[cfg(target_os = "linux")]
+mod allocator;
 mod cuda;
 mod dispatch;
 mod dlpack;
@@ -26,6 +28,10 @@ mod traced;
 mod transforms;
 mod tree;
 
+#[cfg(target_os = "linux")]
+use allocator::Allocator;
+#[cfg(not(target_os = "linux"))]
+use mimalloc::MiMalloc as Allocator;
 use pyo3::prelude::*;
 
 /// An attribute of a Python module, imported on first use.
@@ -39,7 +45,7 @@ use python;
 
 /// Tracing and the embedded solver make many small objects.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator = Allocator;
 
 type Object<'py> = Bound<'py, PyAny>;
 
