@@ -47,9 +47,10 @@ impl Recorder {
         if nodes > MAX_NODES {
             fail!(Limit, "the trace has passed {MAX_NODES} operations. {ADVICE}");
         }
-        if nodes > (self.afforded.get() / 4 * 5).max(1 << 20) {
+        if nodes > (self.afforded.get() / 4 * 5).max(1 << 18) {
             let mut room = Vec::<u8>::new();
-            if std::hint::black_box(&mut room).try_reserve(nodes * BYTES_PER_NODE).is_err() {
+            let wanted = nodes.max(1 << 20) * BYTES_PER_NODE;
+            if std::hint::black_box(&mut room).try_reserve(wanted).is_err() {
                 fail!(
                     Limit,
                     "there is no memory to compile a trace of {nodes} operations. {ADVICE}"
