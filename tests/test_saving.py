@@ -84,6 +84,23 @@ def test_a_file_of_the_first_version_opens_whole():
     np.testing.assert_allclose(end.x["point"], 2 * X / np.linalg.norm(X), rtol=1e-6)
 
 
+def test_small_numbers_large_numbers_and_distant_operands_are_kept(reloaded):
+    def f(x, n):
+        y = x
+        for _ in range(66_000):
+            y = y + x
+        return y, n * np.array([65_534, 65_535, 65_536, -2, 2**62])
+
+    y, counts = reloaded(f, 1.0, 1)(0.5, 1)
+    assert y == 33_000.5 and counts.tolist() == [65_534, 65_535, 65_536, -2, 2**62]
+
+
+def test_a_table_of_150_megabytes_is_kept(reloaded):
+    table = np.arange(19_000_000.0)
+    g = reloaded(lambda x: x * table, 1.0)
+    np.testing.assert_array_equal(g(2.0), 2 * table)
+
+
 def test_trees_names_and_static_values_are_kept(reloaded):
     f = ab.compile(nested, static_argnames="order", return_names=["out"])
     g = reloaded(f, *ARGS, scale=0.5)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use crate::{Element, Extent, Function, Id, Node, Result, Step, StepKind, Type, Write, fail};
+use crate::{Element, Extent, Function, Id, Node, Op, Result, Step, StepKind, Type, Write, fail};
 
 /// Checks a function and all that it runs. Back ends and passes assume that this holds.
 pub fn verify(f: &Function) -> Result<()> {
@@ -22,7 +22,20 @@ pub fn verify(f: &Function) -> Result<()> {
 /// Checks a function whose steps' bodies have been checked.
 pub(crate) fn verify_locally(f: &Function) -> Result<()> {
     let is_step = |id: &Id| matches!(f.node(*id), Node::Step(_));
+    // A file may have millions of nodes, and most are an operation on the same types as its last use.
+    let mut scalars: Vec<u8> = Vec::with_capacity(f.node_count());
+    let mut passed = [None; Op::ALL.len()];
     for id in f.ids() {
+        let ty = f.ty(id);
+        scalars.push(if ty.is_array() || is_step(&id) { u8::MAX } else { ty.element as u8 });
+        if let Node::Op(op, [a, b, c]) = f.node(id)
+            && a.max(b).max(c) < id
+        {
+            let types = Some([a, b, c, id].map(|id| scalars[id.index()]));
+            if std::mem::replace(&mut passed[op as usize], types) == types {
+                continue;
+            }
+        }
         let operands = f.operands(id);
         if operands.iter().any(|&operand| operand >= id) {
             fail!(InvalidIr, "%{} reads a value that is not defined before it", id.0);
@@ -48,16 +61,6 @@ fn rule(holds: bool, text: &'static str) -> std::result::Result<(), &'static str
 
 fn check(f: &Function, id: Id) -> std::result::Result<(), &'static str> {
     let ty = f.ty(id);
-    // Most nodes are operations, and a file may have millions.
-    if let (Node::Op(op, operands), true) = (f.node(id), id.index() >= f.param_count) {
-        let (types, arity) =
-            ([f.ty(operands[0]), f.ty(operands[1]), f.ty(operands[2])], op.arity());
-        let elements = &[types[0].element, types[1].element, types[2].element][..arity];
-        let typed = !types[..arity].iter().any(|ty| ty.is_array())
-            && op.accepts(elements)
-            && ty == Type::scalar(op.result(elements[arity - 1]));
-        return rule(typed, MISFIT);
-    }
     let types: SmallVec<[Type; 4]> = f.operands(id).iter().map(|&operand| f.ty(operand)).collect();
     let (types, scalar) = (&types[..], Type::scalar(ty.element));
     rule(
@@ -70,7 +73,12 @@ fn check(f: &Function, id: Id) -> std::result::Result<(), &'static str> {
             let width = if element == Element::Bool { 1 } else { 8 * element.size() as u32 };
             ty == Type::scalar(element) && bits.checked_shr(width).unwrap_or(0) == 0
         }
-        Node::Op(..) => unreachable!("those were checked above"),
+        Node::Op(op, _) => {
+            let elements: SmallVec<[Element; 3]> = types.iter().map(|ty| ty.element).collect();
+            !types.iter().any(|ty| ty.is_array())
+                && op.accepts(&elements)
+                && ty == Type::scalar(op.result(elements[op.arity() - 1]))
+        }
         Node::Check(..) => ty == scalar && types == [ty, Type::BOOL],
         Node::Table(index) => ty == Type::array(f.table(index).element(), f.table(index).len()),
         Node::Fill([len, _]) => {

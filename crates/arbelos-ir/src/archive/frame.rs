@@ -83,6 +83,7 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>> {
     let len = file.metadata().map_err(&failed)?.len();
     (&file).take(HEADER as u64).read_to_end(&mut bytes).map_err(&failed)?;
     check_header(&bytes, len)?;
+    bytes.try_reserve_exact(len as usize).map_err(|cause| failed(cause.into()))?;
     file.take(len).read_to_end(&mut bytes).map_err(&failed)?;
     Ok(bytes)
 }

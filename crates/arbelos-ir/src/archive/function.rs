@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_bytes::{ByteBuf, Bytes};
+use serde_bytes::Bytes;
 
 use super::{Entry, Kind, carry, ensure, get, invalid, put, put_as, record, shared};
 use crate::function::append;
@@ -43,23 +43,24 @@ enum Form {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Code {
+struct Code<'b> {
     forms: Vec<(Form, Type)>,
     /// For each node, the number of its form. Then a constant has its bits, a table its entry, an
     /// output its position, and a step its entry if it is external, and the count and the entries of
     /// its bodies. The operands follow as distances, after their count in a pack or a step.
-    words: Vec<u64>,
+    #[serde(borrow, with = "serde_bytes")]
+    words: Cow<'b, [u8]>,
     results: Vec<u32>,
 }
 
-impl Code {
-    fn of(f: &Function) -> Result<Code> {
+impl Code<'_> {
+    fn of(f: &Function) -> Result<Self> {
         let (mut code, mut forms) = (Code::default(), FxHashMap::default());
+        let mut details = Vec::new();
         for id in f.ids() {
-            let (operands, start) = (f.operands(id), code.words.len());
-            code.words.push(0);
+            let operands = f.operands(id);
             let mut with = |form: Form, word: u64| {
-                code.words.push(word);
+                details.push(word);
                 form
             };
             let form = match f.node(id) {
@@ -86,19 +87,21 @@ impl Code {
                             with(Form::External, external.save()?.into())
                         }
                     };
-                    code.words.push(bodies.len() as u64);
+                    details.push(bodies.len() as u64);
                     for body in bodies {
-                        code.words.push(body.save()?.into());
+                        details.push(body.save()?.into());
                     }
-                    code.words.push(operands.len() as u64);
+                    details.push(operands.len() as u64);
                     form
                 }
             };
             let number = forms
                 .entry((form, f.ty(id)))
                 .or_insert_with_key(|new| append(&mut code.forms, new.clone()));
-            code.words[start] = (*number).into();
-            code.words.extend(operands.iter().map(|operand| u64::from(id.0 - operand.0)));
+            let distances = operands.iter().map(|operand| u64::from(id.0 - operand.0));
+            for word in [(*number).into()].into_iter().chain(details.drain(..)).chain(distances) {
+                Words::write(word, code.words.to_mut());
+            }
         }
         code.results = f.results().iter().map(|id| id.0).collect();
         Ok(code)
@@ -132,14 +135,14 @@ impl Code {
             })
         };
         let templates: Vec<Node> = self.forms.iter().map(template).collect::<Result<_>>()?;
-        let (mut f, mut words) = (Function::default(), Words(self.words.iter()));
-        // An operation takes about three words.
-        f.nodes.reserve(self.words.len() / 3);
-        f.types.reserve(self.words.len() / 3);
-        while let Some(&form) = words.0.next() {
-            let mut node =
-                *templates.get(form as usize).ok_or_else(|| invalid("a node has no form"))?;
-            let ((form, ty), id) = (&self.forms[form as usize], f.node_count() as u32);
+        let (mut f, mut words) = (Function::default(), Words(&self.words));
+        // An operation takes about three short words.
+        f.nodes.reserve(self.words.len() / 6);
+        f.types.reserve(self.words.len() / 6);
+        while !words.0.is_empty() {
+            let form: usize = words.next()?;
+            let mut node = *templates.get(form).ok_or_else(|| invalid("a node has no form"))?;
+            let ((form, ty), id) = (&self.forms[form], f.node_count() as u32);
             match &mut node {
                 Node::Param(position) => (*position, f.param_count) = (id, f.param_count + 1),
                 Node::Const(_, bits) => *bits = words.next()?,
@@ -178,18 +181,38 @@ impl Code {
     }
 }
 
-struct Words<'w>(std::slice::Iter<'w, u64>);
+/// Numbers in two bytes each, little-endian. One that does not fit is `LONG`, and then eight bytes.
+/// Nearly all have the one length, so reading them takes no guesses, as MessagePack's would.
+struct Words<'w>(&'w [u8]);
 
 impl Words<'_> {
-    #[inline]
-    fn next<T: TryFrom<u64>>(&mut self) -> Result<T> {
-        self.0
-            .next()
-            .and_then(|&word| word.try_into().ok())
-            .ok_or_else(|| invalid("a node is incomplete"))
+    const LONG: u16 = u16::MAX;
+
+    fn write(word: u64, out: &mut Vec<u8>) {
+        let short = word.try_into().unwrap_or(Self::LONG);
+        out.extend(short.to_le_bytes());
+        if short == Self::LONG {
+            out.extend(word.to_le_bytes());
+        }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let bytes;
+        (bytes, self.0) = self.0.split_first_chunk()?;
+        Some(*bytes)
+    }
+
+    #[inline(always)]
+    fn next<T: TryFrom<u64>>(&mut self) -> Result<T> {
+        let word = match self.take().map(u16::from_le_bytes) {
+            Some(Self::LONG) => self.take().map(u64::from_le_bytes),
+            short => short.map(u64::from),
+        };
+        word.and_then(|word| word.try_into().ok()).ok_or_else(|| invalid("a node is incomplete"))
+    }
+
+    #[inline(always)]
     fn operand(&mut self, user: u32) -> Result<Id> {
         user.checked_sub(self.next()?).map(Id).ok_or_else(|| invalid("an operand is not defined"))
     }
@@ -213,13 +236,13 @@ fn save_table(table: &Buffer) -> Result<u32> {
     put_as("table", key, || Ok((table.element(), Bytes::new(table.bytes()))))
 }
 
-fn load_table((element, bytes): (Element, ByteBuf)) -> Result<Buffer<'static>> {
+fn load_table((element, bytes): (Element, &Bytes)) -> Result<Buffer<'static>> {
     let is_valid = element != Element::Bool || bytes.iter().all(|&byte| byte < 2);
     ensure(
         is_valid && bytes.len().is_multiple_of(element.size()),
         "a table does not fit its type",
     )?;
-    Buffer::borrowed(element, &bytes).into_owned()
+    Buffer::borrowed(element, bytes).into_owned()
 }
 
 impl Serialize for Buffer<'_> {

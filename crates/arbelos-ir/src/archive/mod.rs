@@ -129,7 +129,7 @@ pub fn get<T: Any + Clone>(number: u32) -> Result<T> {
 }
 
 /// The record in an entry's bytes.
-pub fn record<R: DeserializeOwned>(bytes: &[u8]) -> Result<R> {
+pub fn record<'b, R: Deserialize<'b>>(bytes: &'b [u8]) -> Result<R> {
     let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
     reader.set_max_depth(32);
     R::deserialize(&mut reader).map_err(carried)
