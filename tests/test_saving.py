@@ -5,12 +5,14 @@ import enum
 import random
 import subprocess
 import sys
+import warnings
 import zlib
 from pathlib import Path
 
 import arbelos as ab
 import numpy as np
 import pytest
+from exported import Exported
 from kinds import KINDS, X
 
 FILES = Path(__file__).parent / "files"
@@ -297,6 +299,55 @@ def test_a_loaded_problem_is_differentiable_and_needs_no_source(reloaded, tmp_pa
         end = ab.load(sys.argv[1]).solve(args=({"position": [0, 3, 4], "mass": 1}, "sphere"))
         assert np.allclose(end.x["point"], [0, 0.6, 0.8])"""
     elsewhere(script, tmp_path / "f.arb")
+
+
+def test_dicts_and_tuples_stand_for_the_structs_of_a_loaded_problem(reloaded):
+    def distance(x):
+        return np.sum((x["body"].position - X) ** 2) + (x["body"].mass - 5) ** 2
+
+    loaded = reloaded(ab.Problem(distance, {"body": Body(np.zeros(3), 0.0)}))
+    for start in {"mass": 2.0, "position": np.arange(7, 10)}, (np.arange(7, 10), 2.0):
+        end = loaded.solve({"body": start}, options={"max_iter": 0}).x["body"]
+        assert (end.position.tolist(), end.mass) == ([7, 8, 9], 2)
+    for upper in {"mass": 2.0, "position": None}, (None, 2.0):
+        end = loaded.solve(bounds=(None, {"body": upper})).x["body"]
+        np.testing.assert_allclose([*end.position, end.mass], [*X, 2], rtol=1e-6)
+    with pytest.raises(ab.ShapeDtypeError, match="'position', 'mass'"):
+        loaded.solve({"body": {"weight": 2.0, "position": X}})
+
+
+def digits(given):
+    tens, ones = given.values()
+    return 10 * tens + ones + np.sum(given["q"])
+
+
+def test_a_problem_sees_a_dict_in_the_order_that_it_is_given():
+    problem = ab.Problem(lambda x, c: (x - digits(c[0])) ** 2, 0.0, ([{"p": 1.0, "q": 2.0}],))
+    for given in {"q": 2.0, "p": 1.0}, {"p": 3.0, "q": 4.0}:
+        assert problem.solve(args=([given],)).x == pytest.approx(digits(given))
+    problem = ab.Problem(
+        lambda x, c: (x - np.sum(next(iter(c.values())))) ** 2, 0.0, ({"p": X, "q": X},)
+    )
+    assert problem.solve(args=({"q": [1, 2, 4], "p": [0, 0, 0]},)).x == pytest.approx(7)
+
+
+def test_what_was_loaded_warns_that_it_reads_a_dict_in_the_saved_order(reloaded):
+    saved, given = {"q": 1.0, "p": 2.0}, {"p": 3.0, "q": 4.0}
+    f = reloaded(digits, saved)
+    problem = reloaded(ab.Problem(lambda x, c: (x - digits(c)) ** 2, 0.0, (saved,)))
+    for call in f, lambda c: problem.solve(args=(c,)).x:
+        with pytest.warns(UserWarning, match=r"saved order, \['q', 'p'\]"):
+            assert call(given) == pytest.approx(47)
+        with warnings.catch_warnings(action="error"):
+            assert call(saved) == pytest.approx(13)
+
+
+def test_a_function_that_was_saved_or_lowered_in_float32_exports(reloaded, tmp_path):
+    x, f = np.float32([0.1, 3.0]), ab.compile(lambda x: np.sum(x * x))
+    cases = [(f.lower(x), f(x)), (reloaded(f, x), f(x)), (ab.grad(reloaded(f, x)), 2 * x)]
+    for k, (g, expected) in enumerate(cases):
+        exported = Exported(g, (x,), tmp_path / str(k), np.float32)
+        np.testing.assert_array_equal(exported(x)[0], expected)
 
 
 def test_a_static_named_tuple_is_known_by_its_fields(tmp_path):

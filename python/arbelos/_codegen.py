@@ -14,7 +14,7 @@ from ._function import name_of, opened, program_of
 from ._parameters import Parameters
 from ._sparse import Sparse
 from ._types import Dtype, Func, Names, Numbers, Tree
-from .error import CodegenError
+from .error import CodegenError, ShapeDtypeError
 
 Descriptions = Mapping[str, str] | None
 # A name, a layout and a description.
@@ -134,17 +134,21 @@ def codegen(
     arguments = _described(
         {labels[k]: value for k, value in given.items()}, input_descriptions, "input_descriptions"
     )
-    given = {place: _widened(value) for place, value in given.items()}
     names = return_names or getattr(func, "return_names", None)
     results: list[Member] = []
 
     def body(*args: Tree, **kwargs: Tree) -> Tree:
         named = _named(func(*args, **kwargs), names)
-        results.extend(_described(named, output_descriptions, "output_descriptions"))
+        results[:] = _described(named, output_descriptions, "output_descriptions")
         return [*named.values()]
 
     name = name or getattr(func, "name", None) or name_of(func)
-    program = program_of(body, parameters, name, *merge(given))
+    try:
+        widened = {place: _widened(value) for place, value in given.items()}
+        program, given = program_of(body, parameters, name, *merge(widened)), widened
+    except ShapeDtypeError:
+        # What was lowered or loaded takes its own types alone.
+        program = program_of(body, parameters, name, *merge(given))
     examples = tree.leaves([*given.values()])
     if not program.is_closed or any(isinstance(leaf, _core.TracedArray) for leaf in examples):
         raise CodegenError("codegen takes concrete examples; call it outside compiled functions")

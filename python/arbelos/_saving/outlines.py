@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .. import _core
+from .. import _core, tree
 from .._function import opened
+from .._refusals import warn
 from .._types import Array, Tree
 from ..error import ShapeDtypeError
 from . import classes
@@ -106,11 +107,22 @@ def _parts(outline: dict[str, Any], value: Tree, values: Values, what: str) -> d
     return dict(zip(places, parts, strict=True))
 
 
+def conformed(outline: Outline, value: Tree, values: Values, what: str) -> Tree:
+    """A value in the outline's own classes, down to where either has a leaf or the value `None`."""
+    if outline is None or value is None or tree.is_leaf(value):
+        return value
+    parts = zip(outline["parts"], _parts(outline, value, values, what).items(), strict=True)
+    children = [conformed(part, child, values, what + place) for part, (place, child) in parts]
+    return restore(outline | {"parts": [None] * len(children)}, values).unflatten(children)
+
+
 def leaves(outline: Outline, value: Tree, values: Values, what: str) -> Iterator[tuple[str, Array]]:
     """What stands where the outline has its leaves, each with its name."""
     if outline is None:
         yield what, value
         return
     parts = _parts(outline, value, values, what).items()
+    if outline["kind"] == "dict" and [*value] != (keys := [*values.restore(outline["keys"])]):
+        warn(f"{what} is read with its keys in the saved order, {keys}, and not as {[*value]}")
     for part, (place, child) in zip(outline["parts"], parts, strict=True):
         yield from leaves(part, child, values, what + place)

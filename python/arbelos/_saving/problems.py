@@ -1,5 +1,6 @@
 """A `Problem`, with the structure of its variables, its constraints and its arguments."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -10,7 +11,7 @@ from .._conversion import is_numbers, numbers
 from .._solvers import nlp
 from .._solvers.arguments import as_tuple
 from .._solvers.layout import Layout
-from .._types import Array
+from .._types import Array, Tree
 from ..error import ShapeDtypeError
 from . import outlines
 from .functions import Interface, converted
@@ -26,19 +27,40 @@ def _described(layout: Layout, values: Values) -> Interface:
     }
 
 
+@dataclasses.dataclass(frozen=True)
+class _Restored(Layout):
+    """Its classes may be out of the user's reach, so dicts and tuples may stand for them."""
+
+    outline: outlines.Outline
+    values: Values
+
+    def ravel(self, value: Tree, what: str, dtype: Any = float, is_strict: bool = False) -> Array:
+        try:
+            return super().ravel(value, what, dtype, is_strict)
+        except ShapeDtypeError:
+            value = outlines.conformed(self.outline, value, self.values, what)
+            return super().ravel(value, what, dtype, is_strict)
+
+    def bound(self, value: Tree, default: float, what: str) -> Array:
+        try:
+            return super().bound(value, default, what)
+        except ShapeDtypeError:
+            value = outlines.conformed(self.outline, value, self.values, what)
+            return super().bound(value, default, what)
+
+
 def _layout(described: Interface, values: Values) -> Layout:
     shapes, dtypes = (
         tuple(map(tuple, described["shapes"])),
         tuple(map(np.dtype, described["dtypes"])),
     )
-    return Layout(
-        outlines.restore(described["tree"], values), shapes, dtypes, sum(map(math.prod, shapes))
-    )
+    outline, size = described["tree"], sum(map(math.prod, shapes))
+    return _Restored(outlines.restore(outline, values), shapes, dtypes, size, outline, values)
 
 
 def parts(problem: nlp.Problem) -> tuple[Any, Interface, list[Array]]:
     """The arrays start with the first guess and the parameters, which is all that Rust reads."""
-    model = problem._model(problem._params)
+    model = problem._model(None)[0]
     values = Values([model.variables.ravel(problem._x0, "x0"), *map(numbers, problem._params)])
     interface = {
         "variables": _described(model.variables, values),
@@ -81,10 +103,9 @@ class Loaded(nlp.Problem):
         self._x0 = x.unravel(arrays[0])
         self._params = arrays[1 : 1 + self._interface["fixed"].count(None)]
 
-    def _model(self, params: list[Array]) -> nlp.Model:
-        return self._only
-
-    def _converted(self, args: Any) -> list[Array]:
+    def _model(self, args: Any) -> tuple[nlp.Model, list[Array]]:
+        if args is None:
+            return self._only, self._params
         found = outlines.leaves(self._interface["args"], as_tuple(args), self._values, "args")
         params: list[Array] = []
         for (what, leaf), fixed in zip(found, self._interface["fixed"], strict=True):
@@ -93,4 +114,4 @@ class Loaded(nlp.Problem):
                 params.append(converted(what, leaf, (saved.shape, saved.dtype, False)))
             elif not self._values.is_like(fixed[0], leaf):
                 raise ShapeDtypeError(f"{what} was saved as {self._values.restore(fixed[0])!r:.80}")
-        return params
+        return self._only, params

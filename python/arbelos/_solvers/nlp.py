@@ -124,7 +124,7 @@ class Problem:
         leaves, self._structure = _core.flatten(self._args)
         self._fixed = freeze([leaf for leaf in leaves if not is_numbers(leaf)])
         self._params = [leaf for leaf in leaves if is_numbers(leaf)]
-        self._model(self._params)
+        self._model(None)
 
     def __reduce__(self) -> Any:
         from .._saving import decode, encode
@@ -143,24 +143,30 @@ class Problem:
         vars(other).update(copy.deepcopy(added, memo))
         return other
 
-    def _model(self, params: list[Array]) -> Model:
+    def _model(self, args: Any) -> tuple[Model, list[Array]]:
+        """The model for arguments like these, and their numbers."""
+        given = (self._params, self._structure) if args is None else self._converted(args)
+        params, structure = given
+
         def with_args(func: Func) -> Func:
             def call(x: Tree, *stand_ins: Array) -> Tree:
                 rest = iter(stand_ins)
-                args = tree.map(lambda leaf: next(rest) if is_numbers(leaf) else leaf, self._args)
-                return bound(func, 1, args)(x)
+                leaves = (next(rest) if is_numbers(old) else old for old in tree.leaves(self._args))
+                return bound(func, 1, structure.unflatten(leaves))(x)
 
             return call
 
-        key = tuple(numbers(param).dtype for param in params)
+        # A model may go through a dict, so it is traced for each order of the keys.
+        orders = (keys for cls, _, keys, _ in structure._nodes() if cls is dict)
+        key = (*(numbers(param).dtype for param in params), *orders)
         if key not in self._models:
             obj, constr = self._functions
             self._models[key] = Model.trace(
                 with_args(obj), constr and with_args(constr), self._x0, params
             )
-        return self._models[key]
+        return self._models[key], params
 
-    def _converted(self, args: Any) -> list[Array]:
+    def _converted(self, args: Any) -> tuple[list[Array], _core.TreeDef]:
         """The numbers in `args`, in the types that were compiled for unless that loses digits."""
         leaves, structure = _core.flatten(as_tuple(args))
         if structure != self._structure:
@@ -168,6 +174,8 @@ class Problem:
                 leaves = self._structure.flatten_up_to(as_tuple(args))
             except (ValueError, TypeError):
                 raise ShapeDtypeError(f"args must be {self._structure}, not {structure}") from None
+            arrays = {*map(id, leaves)}
+            structure = _core.flatten(as_tuple(args), lambda part: id(part) in arrays)[1]
         pairs = [*zip(leaves, tree.leaves(self._args), strict=True)]
         if freeze([new for new, old in pairs if not is_numbers(old)]) != self._fixed:
             raise ValueError("only the numbers in args can change; make a new Problem")
@@ -178,7 +186,7 @@ class Problem:
                     f"an array in args has the shape {new.shape}, not {old.shape}"
                 )
             params.append(new.astype(np.promote_types(new.dtype, old.dtype)))
-        return params
+        return params, structure
 
     def solve(
         self,
@@ -196,8 +204,7 @@ class Problem:
         After each iteration `callback` gets an object with `x`, `fun`, `nit`, `inf_pr`, `inf_du`
         and `mu`. It stops the solve by returning true, or by raising `StopIteration`.
         """
-        params = self._params if args is None else self._converted(args)
-        model = self._model(params)
+        model, params = self._model(args)
         if x0 is None:
             x0 = self._x0 if warm_start is None else warm_start.x
         vectors = model.vectors(x0, bounds, constr_bounds)
