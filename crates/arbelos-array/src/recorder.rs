@@ -49,6 +49,7 @@ impl Recorder {
         }
         if nodes > (self.afforded.get() / 4 * 5).max(1 << 18) {
             let mut room = Vec::<u8>::new();
+            // A smaller request would be met from an allocator's reserve, which large tables cannot use.
             let wanted = nodes.max(1 << 20) * BYTES_PER_NODE;
             if std::hint::black_box(&mut room).try_reserve(wanted).is_err() {
                 fail!(
