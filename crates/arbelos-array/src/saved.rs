@@ -38,8 +38,8 @@ impl<T: Subject> Saved<T> {
     }
 
     /// `solvers` are the further kinds of entry that this build has.
-    pub fn load(archive: &Archive, solvers: &[Kind]) -> Result<Saved<T>> {
-        let saved: Saved<T> = archive.load(T::NAME, &[&KINDS, solvers])?;
+    pub fn load(archive: &Archive, solvers: &[&[Kind]]) -> Result<Saved<T>> {
+        let saved: Saved<T> = archive.load(T::NAME, &[&[&KINDS[..]], solvers].concat())?;
         let fits = |(spec, array): &(Spec, Buffer)| {
             (spec.dtype.element(), spec.size()) == (array.element(), array.len())
         };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arbelos_array::{Pattern, Sparse};
 use arbelos_ir::ErrorKind;
+use arbelos_native::Diffsol;
 use arbelos_solve::Newton;
 use arbelos_solve::ode::{self, Equation, Event, Field, Mass, Scheme, Settings};
 use pyo3::prelude::*;
@@ -111,6 +112,12 @@ impl Integrator {
         });
         let equation = Equation { rate: field(rate), mass, events: events.collect() };
         let outputs = outputs.as_ref().map(|times| &times.0);
-        Ok(TracedArray::value(ode::odeint(equation, &self.0, [first, last], start, outputs)?))
+        Ok(TracedArray::value(ode::odeint::<Diffsol>(
+            equation,
+            &self.0,
+            [first, last],
+            start,
+            outputs,
+        )?))
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use arbelos_array::{Array, Spec};
 use arbelos_ir::archive::Entry;
 use arbelos_ir::{Buffer, ErrorKind, Poll, Result, fail};
+use arbelos_native::{Ipopt, OptionValue, Quadratic};
 use arbelos_solve::nlp::{
-    self, Ipopt, Iterate, Monitor, OptionValue, Quadratic, Quantity, Request, Solution, Status,
-    TracedRequest,
+    self, Iterate, Monitor, Quantity, Request, Solution, Status, TracedRequest,
 };
 use numpy::PyArray1;
 use pyo3::prelude::*;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use arbelos_array::{Saved, Subject, Traced};
 use arbelos_ir::ErrorKind;
 use arbelos_ir::archive::{self, Archive};
-use arbelos_solve::KINDS;
+use arbelos_native::KINDS;
 use arbelos_solve::nlp::Posed;
 use pyo3::prelude::*;
 use pyo3::types::PyList;

@@ -4,6 +4,9 @@
 //! itself traced, so that it runs across lanes. Either way its derivative is a rule in array code,
 //! from what defines its solution. No iteration is differentiated.
 //!
+//! The solvers of other libraries are in `arbelos-native`, behind the traits [`nlp::Solver`] and
+//! [`ode::driver::Integrator`].
+//!
 //! ```
 //! use arbelos_array::{Array, Dtype, Spec, Ufunc, trace};
 //! use arbelos_ir::{Value, interpret};
@@ -19,7 +22,7 @@
 //! ```
 
 mod algebra;
-mod factors;
+pub mod factors;
 pub mod least_squares;
 mod linear;
 pub mod nlp;
@@ -30,18 +33,18 @@ mod root;
 
 pub use root::{Newton, root};
 
-/// The kinds of entry that solvers have in a file.
-pub const KINDS: &[arbelos_ir::archive::Kind] = &[
-    root::Root::KIND,
-    linear::Systems::KIND,
-    least_squares::LeastSquares::KIND,
-    least_squares::Fitting::KIND,
-    nlp::Problem::KIND,
-    nlp::Minimisation::KIND,
-    nlp::Ipopt::KIND,
-    nlp::Quadratic::KIND,
-    ode::System::KIND,
-    ode::Flow::KIND,
-    ode::Linear::KIND,
-    ode::Adjoint::KIND,
-];
+/// The kinds of entry that this crate has in a file. Differential equations will run on `I`.
+pub const fn kinds<I: ode::driver::Integrator>() -> [arbelos_ir::archive::Kind; 10] {
+    [
+        root::Root::KIND,
+        linear::Systems::KIND,
+        least_squares::LeastSquares::KIND,
+        least_squares::Fitting::KIND,
+        nlp::Problem::KIND,
+        nlp::Minimisation::KIND,
+        ode::System::kind::<I>(),
+        ode::Flow::KIND,
+        ode::Linear::KIND,
+        ode::Adjoint::KIND,
+    ]
+}

@@ -90,9 +90,9 @@ pub struct Lowered<const N: usize, R> {
 
 /// The kinds of entry in a file that this build has beyond those of arrays.
 #[cfg(feature = "solvers")]
-const SOLVERS: &[Kind] = arbelos_solve::KINDS;
+const SOLVERS: &[&[Kind]] = arbelos_native::KINDS;
 #[cfg(not(feature = "solvers"))]
-const SOLVERS: &[Kind] = &[];
+const SOLVERS: &[&[Kind]] = &[];
 
 impl<const N: usize, R: Tensors> Lowered<N, R> {
     /// Writes the function to a file, as IR that loads on any processor.

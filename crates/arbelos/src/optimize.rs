@@ -21,13 +21,12 @@ use std::sync::Arc;
 use arbelos_array::{Array as Traced, Saved};
 use arbelos_ir::archive::{Archive, read_file, write_file};
 use arbelos_ir::{Result, fail};
+pub use arbelos_native::{Ipopt, OptionValue, Quadratic};
 pub use arbelos_solve::Newton;
 use arbelos_solve::least_squares::LeastSquares;
 pub use arbelos_solve::least_squares::{Fit, Progress, Stop, Tolerances};
 use arbelos_solve::nlp::{self, Monitor, Posed, TracedRequest};
-pub use arbelos_solve::nlp::{
-    Ipopt, Iterate, OptionValue, Quadratic, Solution, Statistics, Status, Timing,
-};
+pub use arbelos_solve::nlp::{Iterate, Solution, Statistics, Status, Timing};
 
 use crate::tensor::{located, wrap};
 use crate::{Array, Tensor};
@@ -97,7 +96,7 @@ impl<const N: usize> Problem<N> {
     /// A problem that was saved from Rust or from Python, where the leaves of `args` are its arguments.
     pub fn load(path: impl AsRef<Path>) -> Result<Problem<N>> {
         let Saved { subject: Posed(inner), arrays, .. } =
-            Saved::load(&Archive::open(&read_file(path.as_ref())?)?, arbelos_solve::KINDS)?;
+            Saved::load(&Archive::open(&read_file(path.as_ref())?)?, arbelos_native::KINDS)?;
         let count = inner.params().len();
         let mut arrays = arrays.into_iter().map(|(spec, data)| Array { spec, data });
         match (arrays.next(), <[Array; N]>::try_from(Vec::from_iter(arrays.take(count)))) {

@@ -11,6 +11,7 @@
 //! ```
 
 use arbelos_ir::Result;
+use arbelos_native::Diffsol;
 use arbelos_solve::ode::{self, Equation, Event, Field, Mass, Settings};
 pub use arbelos_solve::ode::{Method, Scheme};
 
@@ -117,7 +118,13 @@ impl<'f> Ode<'f> {
             Equation { rate: self.rate, mass, events: self.events },
             times.map(|all| all.0).transpose()?,
         );
-        ode::odeint(equation, &self.settings, [&first.0?, &last.0?], &start.0?, times.as_ref())
+        ode::odeint::<Diffsol>(
+            equation,
+            &self.settings,
+            [&first.0?, &last.0?],
+            &start.0?,
+            times.as_ref(),
+        )
     }
 
     /// The state at the end of `span`.

@@ -7,7 +7,7 @@ mod unstructured;
 use arbelos_array::Pattern;
 use arbelos_ir::Result;
 use banded::Banded;
-pub(crate) use symmetric::Symmetric;
+pub use symmetric::Symmetric;
 use unstructured::Unstructured;
 
 enum Form {
@@ -16,7 +16,7 @@ enum Form {
 }
 
 /// The LU factors of a square matrix.
-pub(crate) struct General {
+pub struct General {
     form: Form,
     is_finite: bool,
 }
@@ -34,6 +34,7 @@ impl General {
         Ok(General { form, is_finite: false })
     }
 
+    /// Factorises the matrix with these entries.
     pub fn factor(&mut self, values: &[f64]) {
         self.is_finite = is_finite(values);
         match &mut self.form {
@@ -55,14 +56,14 @@ impl General {
 
 /// Whether all the numbers are finite. The sums are apart so that they run on vector lanes.
 #[inline]
-pub(crate) fn is_finite(numbers: &[f64]) -> bool {
+pub fn is_finite(numbers: &[f64]) -> bool {
     let ((chunks, rest), mut sums) = (numbers.as_chunks::<8>(), [0.0; 8]);
     chunks.iter().for_each(|chunk| (0..8).for_each(|k| sums[k] += 0.0 * chunk[k]));
     rest.iter().all(|x| x.is_finite()) && sums == [0.0; 8]
 }
 
 /// The product of a sparse matrix and a vector.
-pub(crate) fn multiply(pattern: &Pattern, values: &[f64], x: &[f64], product: &mut [f64]) {
+pub fn multiply(pattern: &Pattern, values: &[f64], x: &[f64], product: &mut [f64]) {
     for (row, sum) in product.iter_mut().enumerate() {
         let terms = pattern.row(row).iter().zip(&values[pattern.starts()[row]..]);
         *sum = terms.map(|(&column, value)| value * x[column as usize]).sum();
@@ -77,7 +78,7 @@ pub(crate) fn add_transposed(pattern: &Pattern, values: &[f64], x: &[f64], sums:
 }
 
 /// The largest magnitude, which is NaN if any number is.
-pub(crate) fn largest(numbers: &[f64]) -> f64 {
+pub fn largest(numbers: &[f64]) -> f64 {
     numbers.iter().fold(0.0, |most, x| if x.abs() > most || x.is_nan() { x.abs() } else { most })
 }
 

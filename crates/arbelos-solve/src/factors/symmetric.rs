@@ -4,7 +4,7 @@ use arbelos_array::Pattern;
 use feral::{CscMatrix, FactorStatus};
 
 /// The LDLᵀ factors of a symmetric matrix that may be indefinite, with numbers added to its diagonal.
-pub(crate) struct Symmetric {
+pub struct Symmetric {
     matrix: CscMatrix,
     /// Each entry's position among the given values. A diagonal that the pattern lacks has none.
     sources: Vec<Option<u32>>,
@@ -31,6 +31,7 @@ impl Symmetric {
         }
     }
 
+    /// For a matrix with this pattern.
     pub fn of(pattern: &Pattern) -> Symmetric {
         let entries = pattern.entries().zip(0..).map(|((row, column), k)| (row, column, k));
         Symmetric::new(pattern.shape()[0], entries)

@@ -16,16 +16,20 @@ enum Trouble {
     NotFinite(Quantity, usize, f64),
 }
 
-pub(super) struct Evaluator<'e, 'm> {
+/// A problem with its parameters, for one solve.
+pub struct Evaluator<'e, 'm> {
+    /// What is to be solved.
     pub request: &'e Request<'e>,
+    /// The pattern of the constraints' Jacobian.
     pub jacobian: &'e Pattern,
-    /// It is there if the solver asked for it.
+    /// The pattern of the Hessian, if the solver asked for it.
     pub hessian: Option<&'e Pattern>,
     programs: Vec<Bound<'e>>,
     timings: [Timing; 5],
     started: Instant,
     monitor: Option<Monitor<'m>>,
     poll: Poll<'e>,
+    /// The highest iteration that has been noted.
     pub iterations: usize,
     /// The latest error, or without one the latest value that was not finite.
     trouble: Option<Trouble>,
@@ -34,6 +38,7 @@ pub(super) struct Evaluator<'e, 'm> {
 }
 
 impl<'e, 'm> Evaluator<'e, 'm> {
+    /// Compiles the programs that the solver will call, unless an earlier solve has.
     pub fn new(
         problem: &'e Problem,
         request: &'e Request<'e>,

@@ -1,15 +1,11 @@
 //! Nonlinear programs: the least `f(x)` with `x` and `g(x)` within bounds.
 //!
-//! A [`Problem`] is five programs. A [`Solver`] calls them through an `evaluator`, and `step` makes
+//! A [`Problem`] is five programs. A [`Solver`] calls them through an [`Evaluator`], and `step` makes
 //! a solve part of a program, with the derivative that the optimality conditions give it.
 
-mod embedded;
 mod evaluator;
-mod ipopt;
-mod library;
 mod optimality;
 mod outcome;
-mod quadratic;
 mod step;
 
 use std::sync::{Arc, OnceLock};
@@ -20,10 +16,9 @@ use arbelos_array::{
 use arbelos_ir::archive::{Entry, shared};
 use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Buffer, Poll, Result, entry, fail};
-pub use ipopt::{Ipopt, OptionValue};
+pub use evaluator::Evaluator;
 pub(crate) use optimality::Optimality;
 pub use outcome::{Iterate, Solution, Statistics, Status, Timing};
-pub use quadratic::Quadratic;
 use serde::{Deserialize, Serialize};
 pub(crate) use step::Minimisation;
 pub use step::{TracedRequest, TracedSolution};

@@ -10,9 +10,9 @@ use arbelos_ir::archive::shared;
 use arbelos_ir::{Buffer, Element, Poll, Result, entry};
 use serde::{Deserialize, Serialize};
 
+use super::driver::{Leg, Stepper};
 use super::dynamics::Dynamics;
 use super::native::{self, POLL_WORK};
-use super::stepper::{Leg, Stepper, integrate};
 use super::system::{System, algebraic, constraints};
 use crate::algebra::{back, call, dot, formula, joined, parted, picked, placed, real, zeros};
 use crate::factors::largest;
@@ -189,7 +189,7 @@ impl Backward {
                 span,
                 first_step: f64::INFINITY,
             };
-            integrate(run, &leg, &mut |stepper| {
+            (system.integrate)(run, &leg, &mut |stepper| {
                 let mut work = 0;
                 while stepper.step()? < span {
                     work = if work < POLL_WORK { work + n } else { poll().map(|()| 0)? };

@@ -20,26 +20,30 @@ use crate::program::{Bound, Program};
 pub(super) type Formula<'f> = &'f dyn Fn(&[Array], &[Array]) -> Result<Array>;
 
 /// The matrices of an implicit method, which share one layout.
-pub(super) struct Matrices {
+pub struct Matrices {
     jacobian: Program,
     /// The entries of all of them, column by column, unless they are dense.
     pub columns: Option<Pattern>,
     /// Where the entries of the Jacobian and of the mass matrix go.
     pub slots: [Vec<usize>; 2],
+    /// The pattern of the mass matrix, unless that is the identity.
     pub mass: Option<Arc<Pattern>>,
     idle: Mutex<Vec<General>>,
 }
 
-pub(super) struct Dynamics {
+/// The programs of an equation, and the layout of its matrices.
+pub struct Dynamics {
+    /// The method, with a tolerance for each state.
     pub settings: Settings,
     rate: Program,
     /// What is integrated beside the state, and its length.
     integrand: Option<(Program, usize)>,
+    /// An explicit method has none.
     pub matrices: Option<Matrices>,
 }
 
 impl Dynamics {
-    pub fn new(
+    pub(super) fn new(
         settings: &Settings,
         [driver, integrals]: [usize; 2],
         params: &[Spec],
@@ -98,11 +102,12 @@ impl Dynamics {
         })
     }
 
+    /// The number of quantities that are integrated beside the state.
     pub fn integrals(&self) -> usize {
         self.integrand.as_ref().map_or(0, |integrand| integrand.1)
     }
 
-    pub fn bind<'r>(
+    pub(super) fn bind<'r>(
         &'r self,
         params: &[Buffer],
         mass: Vec<f64>,
@@ -133,33 +138,40 @@ impl Dynamics {
     }
 }
 
+/// One of the functions of an equation.
 #[derive(Clone, Copy)]
-pub(super) enum Part {
+pub enum Part {
+    /// The right-hand side.
     Rate,
+    /// The entries of its Jacobian in the state.
     Jacobian,
+    /// What is integrated beside the state.
     Integrand,
 }
 
 /// Dynamics with their parameters, for one solve.
-pub(super) struct Run<'r> {
+pub struct Run<'r> {
+    /// The equation.
     pub dynamics: &'r Dynamics,
     programs: RefCell<[Option<Bound<'r>>; 3]>,
+    /// The factors of Newton's matrix, if that is sparse.
     pub factors: RefCell<Option<General>>,
     trajectory: Option<&'r Trajectory>,
     /// The time that the trajectory was last read at, and its state there.
     driver: RefCell<(f64, Vec<f64>)>,
+    /// The entries of the mass matrix.
     pub mass: Vec<f64>,
     /// The time at which the stepper's is zero, and the sign of its direction.
     pub clock: Cell<[f64; 2]>,
     /// The calls since the last whose result was not finite.
     pub finite_calls: Cell<usize>,
     /// The model's latest error. A shorter step may avoid it.
-    pub error: RefCell<Option<Error>>,
-    pub poll: Poll<'r>,
+    error: RefCell<Option<Error>>,
+    poll: Poll<'r>,
 }
 
 impl Run<'_> {
-    pub fn time(&self, elapsed: f64) -> f64 {
+    pub(super) fn time(&self, elapsed: f64) -> f64 {
         let [origin, sign] = self.clock.get();
         origin + sign * elapsed
     }

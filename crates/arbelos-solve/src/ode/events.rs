@@ -6,8 +6,8 @@
 use arbelos_array::Array;
 use arbelos_ir::{Buffer, Poll, Result};
 
+use super::driver::Stepper;
 use super::dynamics::{Formula, Run};
-use super::stepper::Stepper;
 use super::system::{System, Trigger};
 use crate::algebra::{along, call, joined, number, real};
 use crate::factors::largest;

@@ -2,13 +2,10 @@
 
 use arbelos_array::{Array, Dtype, Index, elementwise, scan, while_loop};
 use arbelos_ir::{Fault, Result};
-use diffsol::Tableau;
 
 use super::system::System;
+use super::tsit45::{COUPLINGS, DEGREE, DENSE, ERROR, NODES, STAGES};
 use crate::algebra::{call, constant, dot, formula, number, require, test, zeros};
-
-/// The degree of the polynomial between two steps.
-const DEGREE: usize = 4;
 
 /// `start + step × Σ weights × slopes`.
 fn advanced(
@@ -27,8 +24,7 @@ fn advanced(
 
 /// The states at `times`, and their number. Inside, time runs forwards from zero.
 pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<Vec<Array>> {
-    let (tableau, origin, end) =
-        (Tableau::<f64>::tsit45(), &params[0], times.get(&[Index::At(-1)])?);
+    let (origin, end) = (&params[0], times.get(&[Index::At(-1)])?);
     let sign = formula([&end, origin], |[end, origin]| end.like(1.0).copysign(end - origin))?;
     let elapsed = |t: &Array| formula([t, origin], |[t, origin]| (t - origin).abs());
     let clock = |s: &Array| formula([s, origin, &sign], |[s, origin, sign]| origin + sign * s);
@@ -51,16 +47,13 @@ pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<V
         })?;
         let signed = formula([&step, &sign], |[step, sign]| step * sign)?;
         let (mut slopes, mut y) = (vec![state[3].clone()], x.clone());
-        for stage in 1..tableau.s() {
-            y = advanced(x, &signed, &slopes, |k| tableau.a(stage, k))?;
-            let at = formula([s, &step], |[s, step]| s + tableau.c().as_slice()[stage] * step)?;
+        for stage in 1..STAGES {
+            y = advanced(x, &signed, &slopes, |k| COUPLINGS[stage][k])?;
+            let at = formula([s, &step], |[s, step]| s + NODES[stage] * step)?;
             slopes.push(call(&system.rate, &[&clock(&at)?, &y], params)?);
         }
         let nothing = number(-0.0)?;
-        let error = mean_square(
-            &advanced(&nothing, &step, &slopes, |k| tableau.d().as_slice()[k])?,
-            [x, &y],
-        )?;
+        let error = mean_square(&advanced(&nothing, &step, &slopes, |k| ERROR[k])?, [x, &y])?;
         let is_good = test([&error], |[error]| error.le(1.0))?;
         let next = formula([&step, &error], |[step, error]| {
             let factor = 0.9
@@ -79,10 +72,9 @@ pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<V
         let next = require(&next, &is_within, Fault::TooManySteps, &clock(s)?)?;
         let mut new = vec![arrival, next, y, slopes[slopes.len() - 1].clone(), steps];
         if state.len() > new.len() {
-            let beta = tableau.beta_t().expect("the method has a dense output");
             new.extend([step, x.clone()]);
-            for power in 0..DEGREE {
-                new.push(advanced(&nothing, &signed, &slopes, |k| beta[(power, k)])?);
+            for weights in DENSE {
+                new.push(advanced(&nothing, &signed, &slopes, |k| weights[k])?);
             }
         }
         let mut kept: Vec<Array> = new

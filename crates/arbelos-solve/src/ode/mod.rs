@@ -1,20 +1,21 @@
 //! Initial value problems `M x' = f(t, x)`, with events.
 //!
 //! A `system` is the problem as closed functions of its parameters, and its *flow* gives the states
-//! at some times. That runs on `diffsol` (`native`, `events`, `stepper`), or for a small system and
+//! at some times. That runs on an [`Integrator`] (`native`, `events`), or for a small system and
 //! the explicit method as a traced loop (`explicit`). The flow's derivative (`derivative`) is the
 //! flow of a larger system, or an `adjoint` run.
 
 mod adjoint;
 mod derivative;
 mod discretize;
+pub mod driver;
 mod dynamics;
 mod events;
 mod explicit;
 mod mass;
 mod native;
-mod stepper;
 mod system;
+mod tsit45;
 
 use std::str::FromStr;
 
@@ -23,6 +24,7 @@ use arbelos_array::{Array, Ufunc};
 use arbelos_ir::{Error, Fault, Result, fail};
 pub(crate) use derivative::{Flow, Linear};
 pub use discretize::{Scheme, discretize};
+use driver::Integrator;
 pub use mass::Mass;
 use serde::{Deserialize, Serialize};
 pub(crate) use system::System;
@@ -141,7 +143,7 @@ fn checked(outputs: &Array, [start, end]: [&Array; 2]) -> Result<Array> {
 
 /// Integrates from `start` over `span`. Returns the last state, or the states at the times
 /// `outputs` along a new first axis.
-pub fn odeint(
+pub fn odeint<I: Integrator>(
     equation: Equation,
     settings: &Settings,
     span: [&Array; 2],
@@ -160,6 +162,6 @@ pub fn odeint(
         return zeros(&shape);
     }
     let times = checked(&times, [&first, &last])?;
-    let (system, captured) = System::new(equation, settings, start)?;
+    let (system, captured) = System::new(equation, settings, start, I::integrate)?;
     shaped(&derivative::flow(&system, &[vec![times, first], captured].concat())?, &shape)
 }

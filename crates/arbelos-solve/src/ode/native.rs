@@ -4,9 +4,9 @@ use arbelos_array::Array;
 use arbelos_ir::{Buffer, Element, Error, ErrorKind, Poll, Result};
 
 use super::adjoint::Trajectory;
+use super::driver::Leg;
 use super::dynamics::Dynamics;
 use super::events::{Events, Finding};
-use super::stepper::{Leg, integrate};
 use super::system::System;
 use crate::algebra::{call, real, zeros};
 use crate::program::{Program, numbers};
@@ -96,7 +96,7 @@ pub(super) fn run(
         let leg = Leg { state: &x, slope: slope.call(&[&[t], &x], poll)?, span, first_step };
         watch.iter_mut().try_for_each(|watch| watch.begin(&run, &x))?;
         let (mut finding, written) = (Finding::Nothing, states.len());
-        integrate(&run, &leg, &mut |stepper| {
+        (system.integrate)(&run, &leg, &mut |stepper| {
             let (mut before, mut work) = (0.0, 0);
             while before < span && matches!(finding, Finding::Nothing) {
                 let mut now = stepper.step()?;

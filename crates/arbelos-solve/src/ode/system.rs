@@ -3,9 +3,11 @@
 use std::sync::{Arc, OnceLock};
 
 use arbelos_array::{Array, Dtype, Pattern, Sparse, Spec, Traced, close, optimise, specs, trace};
-use arbelos_ir::{Result, entry, fail};
+use arbelos_ir::archive::{self, Entry};
+use arbelos_ir::{Result, fail};
 use serde::{Deserialize, Serialize};
 
+use super::driver::{Integrate, Integrator};
 use super::native::Forward;
 use super::{Equation, Field, Method, Settings};
 use crate::algebra::{along, call, flat, formula, joined, number, part, real, shaped, test, zeros};
@@ -38,20 +40,49 @@ pub(crate) struct System {
     pub(super) triggers: Vec<Trigger>,
     #[serde(skip)]
     pub(super) forward: OnceLock<Forward>,
+    #[serde(skip, default = "unlinked")]
+    pub(super) integrate: Integrate,
 }
 
-entry!("system", System as System, |own| {
-    let is_state = |f: &Traced| matches!(f.outputs(), [state] if state.shape[..] == [own.len]);
-    own.settings.check().is_ok()
-        && own.settings.atol.len() == own.len
-        && own.len > 0
-        && !own.params.is_empty()
-        && [&own.start, &own.rate]
-            .into_iter()
-            .chain(own.triggers.iter().map(|each| &each.reset))
-            .all(is_state)
-        && own.mass.as_ref().is_none_or(|mass| mass.0.shape() == [own.len; 2])
-});
+/// What a system has between being read and being given its integrator by [`System::kind`].
+fn unlinked() -> Integrate {
+    |_, _, _| Err(archive::invalid("a system has no integrator"))
+}
+
+impl Entry for System {
+    fn save(&self) -> Result<u32> {
+        archive::put(System::NAME, self, || Ok(self))
+    }
+}
+
+impl System {
+    const NAME: &str = "system";
+
+    /// How a system is loaded. A file names a method, and the build chooses the library.
+    pub const fn kind<I: Integrator>() -> archive::Kind {
+        archive::Kind {
+            name: System::NAME,
+            load: |bytes| {
+                let system = System { integrate: I::integrate, ..archive::record(bytes)? };
+                archive::ensure(system.is_consistent(), "the parts of a system do not fit")?;
+                Ok(Box::new(Arc::new(system)))
+            },
+        }
+    }
+
+    fn is_consistent(&self) -> bool {
+        let is_state = |f: &Traced| matches!(f.outputs(), [state] if state.shape[..] == [self.len]);
+        self.settings.check().is_ok()
+            && self.settings.atol.len() == self.len
+            && self.len > 0
+            && !self.params.is_empty()
+            && [&self.start, &self.rate]
+                .into_iter()
+                .chain(self.triggers.iter().map(|each| &each.reset))
+                .all(is_state)
+            && self.mass.as_ref().is_none_or(|mass| mass.0.shape() == [self.len; 2])
+    }
+}
 
 /// For each row of `mass`, whether it holds only zeros.
 pub(super) fn algebraic(mass: &Sparse) -> Result<Array> {
@@ -68,10 +99,11 @@ pub(super) fn constraints(mass: &Sparse, v: &Array, rate: &Array) -> Result<Arra
 
 impl System {
     /// Returns the parameters after the initial time too.
-    pub fn new(
+    pub(super) fn new(
         equation: Equation,
         settings: &Settings,
         start: &Array,
+        integrate: Integrate,
     ) -> Result<(Arc<System>, Vec<Array>)> {
         let (Equation { rate, mass, events }, len) = (equation, start.size());
         if mass.is_some() && settings.method == Method::Tsit45 {
@@ -153,6 +185,7 @@ impl System {
             mass: reduced.map(|mass| mass.0.pattern).zip(Some(with_start_time(2)?)),
             triggers: kinds.into_iter().enumerate().map(trigger).collect::<Result<_>>()?,
             forward: OnceLock::new(),
+            integrate,
             params,
         };
         Ok((Arc::new(system), captured))
@@ -307,6 +340,7 @@ impl System {
             mass: self.mass.as_ref().map(blocks).transpose()?,
             triggers: self.triggers.iter().map(trigger).collect::<Result<_>>()?,
             forward: OnceLock::new(),
+            integrate: self.integrate,
             params: params.clone(),
         }))
     }

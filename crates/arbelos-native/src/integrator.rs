@@ -1,9 +1,12 @@
-//! `diffsol`'s methods behind one small interface, on dense or on sparse matrices.
+//! `diffsol`'s methods as an [`Integrator`], on dense or on sparse matrices.
 
 use std::marker::PhantomData;
 
 use arbelos_array::Pattern;
 use arbelos_ir::Result;
+use arbelos_solve::factors::{self, largest};
+use arbelos_solve::ode::Method;
+use arbelos_solve::ode::driver::{Drive, Integrator, Leg, Part, Run, Stepper};
 use diffsol::{
     Bdf, BdfState, ConstantOp, DefaultDenseMatrix, DiffsolError, ExplicitRk, FaerSparseMat,
     FaerVec, LaError, LaLinearOp, LinearOp, Matrix, MatrixCommon, NalgebraLU, NalgebraMat,
@@ -13,10 +16,6 @@ use diffsol::{
 };
 use diffsol_la::LinearSolver;
 use faer::sparse::SymbolicSparseColMat;
-
-use super::Method;
-use super::dynamics::{Part, Run};
-use crate::factors::{self, largest};
 
 /// After this many steps in a row that barely change the time, the step size has collapsed.
 const MAX_CREEPING_STEPS: usize = 100;
@@ -29,24 +28,6 @@ const UNACCEPTABLE: f64 = 1e100;
 const COLLAPSE: &str = "the step size collapsed. The solution may blow up there.";
 const TOO_MANY: &str = "it took max_num_steps steps. Raise that, unless the model chatters there.";
 const NOT_FINITE: &str = "the state or its rate of change is not finite";
-
-/// A method under way. Its time runs forwards from zero.
-pub(super) trait Stepper {
-    /// Takes a step, and returns the time after it, which is exactly the span after the last.
-    fn step(&mut self) -> Result<f64>;
-    /// The state at a time within the last step.
-    fn state(&mut self, time: f64) -> &[f64];
-    fn integrals(&self) -> &[f64];
-}
-
-/// Where a stretch of integration starts, how long it is, and the longest first step.
-pub(super) struct Leg<'l> {
-    pub state: &'l [f64],
-    /// By the model's time.
-    pub slope: &'l [f64],
-    pub span: f64,
-    pub first_step: f64,
-}
 
 trait Storage: Matrix<T = f64, V: DefaultDenseMatrix> + 'static {
     fn numbers(vector: &Self::V) -> &[f64];
@@ -330,7 +311,6 @@ impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>
     }
 }
 
-type Drive<'d> = &'d mut dyn FnMut(&mut dyn Stepper) -> Result<()>;
 type Made<T> = std::result::Result<T, DiffsolError>;
 
 fn problem<'e, 'r, M: Storage>(
@@ -388,52 +368,56 @@ fn go<'p, 'e: 'p, 'r: 'e, M: Storage>(
     }))
 }
 
-/// Starts the run's method, and has `drive` take its steps.
-pub(super) fn integrate(run: &Run, leg: &Leg, drive: Drive) -> Result<()> {
-    if !(largest(leg.state) + largest(leg.slope)).is_finite() {
-        let cause = if run.mass.is_empty() {
-            NOT_FINITE.into()
-        } else {
-            format!("{NOT_FINITE}, or the index is above 1")
-        };
-        return Err(run.failure(0.0, &cause));
-    }
-    macro_rules! implicit {
-        ($storage:ty, $solver:expr, $tableau:expr) => {{
-            let problem = problem::<$storage>(run, leg)?;
-            match $tableau {
-                None => go(
-                    Bdf::<_, _>::new(
-                        &problem,
-                        start::<_, BdfState<_>>(&problem, leg, 1)?,
-                        $solver,
-                    )?,
-                    leg,
-                    drive,
-                ),
-                Some(tableau) => {
-                    let state: RkState<_> = start(&problem, leg, tableau.order())?;
-                    go(Sdirk::<_, _>::new(&problem, state, tableau, $solver)?, leg, drive)
+/// The integrator whose methods are those of `diffsol`.
+pub struct Diffsol;
+
+impl Integrator for Diffsol {
+    fn integrate(run: &Run, leg: &Leg, drive: Drive) -> Result<()> {
+        if !(largest(leg.state) + largest(leg.slope)).is_finite() {
+            let cause = if run.mass.is_empty() {
+                NOT_FINITE.into()
+            } else {
+                format!("{NOT_FINITE}, or the index is above 1")
+            };
+            return Err(run.failure(0.0, &cause));
+        }
+        macro_rules! implicit {
+            ($storage:ty, $solver:expr, $tableau:expr) => {{
+                let problem = problem::<$storage>(run, leg)?;
+                match $tableau {
+                    None => go(
+                        Bdf::<_, _>::new(
+                            &problem,
+                            start::<_, BdfState<_>>(&problem, leg, 1)?,
+                            $solver,
+                        )?,
+                        leg,
+                        drive,
+                    ),
+                    Some(tableau) => {
+                        let state: RkState<_> = start(&problem, leg, tableau.order())?;
+                        go(Sdirk::<_, _>::new(&problem, state, tableau, $solver)?, leg, drive)
+                    }
                 }
+            }};
+        }
+        let tableau = match run.dynamics.settings.method {
+            Method::Bdf => None,
+            Method::Tsit45 => Some(Tableau::<f64>::tsit45()),
+            Method::Esdirk34 => Some(Tableau::esdirk34()),
+            Method::TrBdf2 => Some(Tableau::tr_bdf2()),
+        };
+        let mut started = || match (&run.dynamics.matrices, tableau) {
+            (None, Some(tableau)) => {
+                let problem = problem::<Dense>(run, leg)?;
+                let state: RkState<_> = start(&problem, leg, tableau.order())?;
+                go(ExplicitRk::<_>::new(&problem, state, tableau)?, leg, drive)
             }
-        }};
+            (Some(all), tableau) if all.columns.is_some() => {
+                implicit!(Sparse, Reused { run: Some(run), matrix: None }, tableau)
+            }
+            (_, tableau) => implicit!(Dense, NalgebraLU::default(), tableau),
+        };
+        started().unwrap_or_else(|error| Err(run.failure(0.0, &error.to_string())))
     }
-    let tableau = match run.dynamics.settings.method {
-        Method::Bdf => None,
-        Method::Tsit45 => Some(Tableau::<f64>::tsit45()),
-        Method::Esdirk34 => Some(Tableau::esdirk34()),
-        Method::TrBdf2 => Some(Tableau::tr_bdf2()),
-    };
-    let mut started = || match (&run.dynamics.matrices, tableau) {
-        (None, Some(tableau)) => {
-            let problem = problem::<Dense>(run, leg)?;
-            let state: RkState<_> = start(&problem, leg, tableau.order())?;
-            go(ExplicitRk::<_>::new(&problem, state, tableau)?, leg, drive)
-        }
-        (Some(all), tableau) if all.columns.is_some() => {
-            implicit!(Sparse, Reused { run: Some(run), matrix: None }, tableau)
-        }
-        (_, tableau) => implicit!(Dense, NalgebraLU::default(), tableau),
-    };
-    started().unwrap_or_else(|error| Err(run.failure(0.0, &error.to_string())))
 }

@@ -1,16 +1,17 @@
 //! Ipopt's algorithm and its options, on the embedded solver or on the real library.
 
+mod embedded;
+mod library;
+
 use std::sync::Arc;
 
 use arbelos_array::Pattern;
 use arbelos_ir::archive::{self, Entry, Kind};
 use arbelos_ir::{Poll, Result, fail};
+use arbelos_solve::nlp::{Evaluator, Monitor, Problem, Request, Solution, Solver};
+use library::Library;
 use pounce_rs::pounce_common::reg_options::{OptionType, RegisteredOption, RegisteredOptions};
 use serde::{Deserialize, Serialize};
-
-use super::evaluator::Evaluator;
-use super::library::Library;
-use super::{Monitor, Problem, Request, Solution, Solver, embedded};
 
 /// The value of one of Ipopt's options.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,7 +48,7 @@ impl From<bool> for OptionValue {
     }
 }
 
-pub(super) type Options = Vec<(String, OptionValue)>;
+type Options = Vec<(String, OptionValue)>;
 
 /// Ipopt's algorithm, with options that have been checked.
 #[derive(Clone)]
@@ -188,14 +189,14 @@ impl Ipopt {
 }
 
 /// Writes the row and the column of each entry.
-pub(super) fn write_structure(pattern: &Pattern, rows: &mut [i32], columns: &mut [i32]) {
+fn write_structure(pattern: &Pattern, rows: &mut [i32], columns: &mut [i32]) {
     for ((row, column), entry) in rows.iter_mut().zip(columns).zip(pattern.entries()) {
         (*row, *column) = (entry.0 as i32, entry.1 as i32);
     }
 }
 
 /// The multipliers to start from: of the constraints, of the lower bounds and of the upper ones.
-pub(super) fn multipliers(request: &Request) -> [Vec<f64>; 3] {
+fn multipliers(request: &Request) -> [Vec<f64>; 3] {
     let Some([lam_g, lam_x]) = request.multipliers else {
         let lens = [request.constraint_bounds[0].len(), request.start.len(), request.start.len()];
         return lens.map(|len| vec![0.0; len]);

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use arbelos_array::Pattern;
 use arbelos_ir::{Poll, Result, entry, fail};
+use arbelos_solve::factors::{Symmetric, largest, multiply};
+use arbelos_solve::nlp::{
+    Evaluator, Monitor, Problem, Quantity, Request, Solution, Solver, Status,
+};
 use clarabel::algebra::CscMatrix;
 use clarabel::solver::default::ffi::DefaultInfoFFI;
 use clarabel::solver::{DefaultSettings, DefaultSolver, IPSolver, SolverStatus, SupportedConeT};
 use serde::{Deserialize, Serialize};
-
-use super::evaluator::Evaluator;
-use super::{Monitor, Problem, Quantity, Request, Solution, Solver, Status};
-use crate::factors::{Symmetric, largest, multiply};
 
 /// Solves the quadratic model of a problem about its start, which must be convex.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use arbelos_ir::{Result, fail};
+use arbelos_solve::nlp::{Evaluator, Quantity, Solution, Status};
 use pounce_rs::pounce_algorithm::alg_builder::AlgorithmBuilder;
 use pounce_rs::pounce_algorithm::application::{
     default_backend_factory, feral_config_from_options, ma57_config_from_options,
@@ -17,9 +18,7 @@ use pounce_rs::{
     NlpInfo, SparsityRequest, StartingPoint, TNLP,
 };
 
-use super::evaluator::Evaluator;
-use super::ipopt::{OptionValue, Options, multipliers, write_structure};
-use super::{Quantity, Solution, Status};
+use super::{OptionValue, Options, multipliers, write_structure};
 
 /// Each of these has a failed solve start again unasked, beyond the user's limits.
 pub(super) const RETRIES: [&str; 9] = [

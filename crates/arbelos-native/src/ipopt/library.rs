@@ -10,10 +10,9 @@ use std::time::Duration;
 
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Error, ErrorKind, Result, fail};
+use arbelos_solve::nlp::{Evaluator, Quantity, Solution, Status};
 
-use super::evaluator::Evaluator;
-use super::ipopt::{OptionValue, Options, multipliers, write_structure};
-use super::{Quantity, Solution, Status};
+use super::{OptionValue, Options, multipliers, write_structure};
 
 const SYSTEM_NAMES: [&str; 5] =
     ["libipopt.so.3", "libipopt.so.1", "libipopt.so", "libipopt.dylib", "ipopt.dll"];
