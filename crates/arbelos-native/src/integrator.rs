@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use arbelos_array::Pattern;
-use arbelos_ir::Result;
+use arbelos_ir::{Result, fail};
 use arbelos_solve::factors::{self, largest};
 use arbelos_solve::ode::Method;
 use arbelos_solve::ode::driver::{Drive, Integrator, Leg, Part, Run, Stepper};
@@ -406,6 +406,7 @@ impl Integrator for Diffsol {
             Method::Tsit45 => Some(Tableau::<f64>::tsit45()),
             Method::Esdirk34 => Some(Tableau::esdirk34()),
             Method::TrBdf2 => Some(Tableau::tr_bdf2()),
+            other => fail!(Value, "diffsol has no method {other:?}"),
         };
         let mut started = || match (&run.dynamics.matrices, tableau) {
             (None, Some(tableau)) => {
