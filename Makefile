@@ -2,17 +2,25 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-DEVELOP := VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --release --locked
+INSTALL := VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --locked
+# A worker takes whole files of tests, so that the fixtures of each file are made once.
+PYTEST := $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+# The target that gives the tests their Python module. It is empty to test the one that is installed.
+MODULE ?= develop
 
-.PHONY: demo test test-arm test-cuda lint bench wheel develop
+.PHONY: demo test test-rust test-python test-arm test-cuda lint bench wheel develop install-wheel
 
 demo: develop
 	$(BIN)/python examples/quadrotor.py
 
-test: develop
+test: test-rust test-python
+
+test-rust:
 	cargo test --workspace --locked --exclude arbelos-python
 	$${CARGO_TARGET_DIR:-target}/debug/examples/cart_pole
-	ARBELOS_VERIFY=1 $(BIN)/pytest -q
+
+test-python: $(MODULE)
+	ARBELOS_VERIFY=1 $(PYTEST)
 
 # The AArch64 emitter against the interpreter, under emulation. It takes Debian's qemu-user and
 # gcc-aarch64-linux-gnu, and `rustup target add aarch64-unknown-linux-gnu`.
@@ -23,14 +31,14 @@ test-arm:
 
 # The CUDA back end with no card. Each kernel takes two compilers, so these run a share of the cases.
 EMULATE := $(BIN)/python tools/emulator/run.py
-test-cuda: develop
+test-cuda: $(MODULE)
 	EMULATOR_SHARE=12 $(EMULATE) 12 cargo test --workspace --locked --exclude arbelos-python --test conformance --test interface
 	$(EMULATE) 12 cargo test --workspace --locked --exclude arbelos-python --test mesh ragged
-	$(EMULATE) 13 --backwards $(BIN)/pytest -q tests/test_cuda.py tests/test_docs.py -k "cuda or gpu"
-	$(EMULATE) 13 --backwards $(BIN)/pytest -q --cuda tests/test_scene_*.py -k "not (one_energy or eigenvalues)"
-	$(EMULATE) 12 --backwards $(BIN)/pytest -q --cuda --share 11 tests/test_numpy_functions.py -k numpys_answer
+	$(EMULATE) 13 --backwards $(PYTEST) --dist load tests/test_cuda.py tests/test_docs.py -k "cuda or gpu"
+	$(EMULATE) 13 --backwards $(PYTEST) --cuda tests/test_scene_*.py -k "not (one_energy or eigenvalues)"
+	$(EMULATE) 12 --backwards $(PYTEST) --dist load --cuda --share 11 tests/test_numpy_functions.py -k numpys_answer
 
-lint: develop
+lint: .venv/requirements.txt
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(BIN)/ruff format --check .
@@ -38,14 +46,25 @@ lint: develop
 	$(BIN)/mypy
 
 bench: $(BIN)/maturin
-	$(DEVELOP) --extras dev,bench
+	$(INSTALL) --release --extras dev,bench
 	$(BIN)/python benchmarks/run.py
 
 wheel: $(BIN)/maturin
+	rm -f dist/arbelos-*.whl
 	$(BIN)/maturin build --release --locked --interpreter $(BIN)/python --out dist
 
-develop: $(BIN)/maturin
-	$(DEVELOP) --extras dev
+develop: .venv/requirements.txt
+	$(INSTALL) --profile develop
+
+install-wheel: wheel .venv/requirements.txt
+	$(BIN)/pip install --quiet --force-reinstall --no-deps dist/arbelos-*.whl
+
+# What the package and its extra `dev` depend on. Installing these builds no Rust.
+.venv/requirements.txt: pyproject.toml | $(BIN)/maturin
+	$(BIN)/python -c 'import tomllib; project = tomllib.load(open("$<", "rb"))["project"];'\
+	'print(*project["dependencies"], *project["optional-dependencies"]["dev"], sep="\n")' > $@.new
+	$(BIN)/pip install --quiet --requirement $@.new
+	mv $@.new $@
 
 $(BIN)/maturin:
 	$(PYTHON) -m venv .venv
