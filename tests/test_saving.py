@@ -10,6 +10,7 @@ import zlib
 from pathlib import Path
 
 import arbelos as ab
+import layouts
 import numpy as np
 import pytest
 from exported import Exported
@@ -73,8 +74,9 @@ def test_every_kind_of_step_keeps_its_bits_and_its_derivatives(reloaded, kind):
     assert_same(reloaded(slope, X)(X), slope(X))
 
 
-def test_a_file_of_the_first_version_opens_whole():
-    f = ab.load(FILES / "version-1-function.arb")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_each_version_opens_whole(version):
+    f = ab.load(FILES / f"version-{version}-function.arb")
     found, slopes = f(BODY), ab.jvp(f)(BODY, Body(np.ones(3), 0.0))
     assert [*found] == [*KINDS]
     for kind, plain in KINDS.items():
@@ -82,8 +84,51 @@ def test_a_file_of_the_first_version_opens_whole():
         np.testing.assert_allclose(
             slopes[kind], ab.jvp(plain)(X, np.ones(3)), 1e-5, 1e-7, err_msg=kind
         )
-    end = ab.load(FILES / "version-1-problem.arb").solve(args=(Body(X, 4.0), "sphere"))
+    end = ab.load(FILES / f"version-{version}-problem.arb").solve(args=(Body(X, 4.0), "sphere"))
     np.testing.assert_allclose(end.x["point"], 2 * X / np.linalg.norm(X), rtol=1e-6)
+
+
+def assert_close(found, expected):
+    assert ab.tree.structure(found) == ab.tree.structure(expected)
+    for ours, theirs in zip(*map(ab.tree.leaves, (found, expected)), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-7 * np.max(np.abs(theirs)))
+
+
+def with_derivatives(f):
+    """The results, their tangents and a gradient, at the arguments of `layouts`."""
+
+    def total(args):
+        return sum(np.sum(np.sin(leaf)) for leaf in ab.tree.leaves(f(*args)))
+
+    args = layouts.ARGS
+    return f(*args), ab.jvp(lambda args: f(*args))(args, args), ab.grad(total)(args)
+
+
+@pytest.fixture(scope="module")
+def traced_layouts():
+    return with_derivatives(ab.compile(layouts.function))
+
+
+# Builds with `MAX_UNROLLED` and `MAX_SMALL` at 128 and 8, and at 512 and 32, wrote the last two.
+WRITERS = ["version-1-layouts", "version-2-halved", "version-2-doubled"]
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_function_is_the_same_whatever_its_writer_unrolled(reloaded, traced_layouts, writer):
+    f = ab.load(FILES / f"{writer}-function.arb")
+    assert_close(with_derivatives(f), traced_layouts)
+    assert_same(reloaded(f)(*layouts.ARGS), f(*layouts.ARGS))
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_problem_is_the_same_whatever_its_writer_unrolled(reloaded, writer):
+    loaded, (short, long) = ab.load(FILES / f"{writer}-problem.arb"), layouts.ARGS
+    both = np.concatenate([2 * short, long])
+    for problem in loaded, reloaded(loaded):
+        end = problem.solve(args=(2 * short, long))
+        np.testing.assert_allclose(end.x, [np.mean(both), np.mean(both**2)], rtol=1e-7)
+    slopes = ab.grad(lambda short: loaded.solve(args=(short, long)).x[1])(short)
+    np.testing.assert_allclose(slopes, 2 * short / both.size, rtol=1e-7)
 
 
 def test_small_numbers_large_numbers_and_distant_operands_are_kept(reloaded):
@@ -226,8 +271,8 @@ def test_every_truncation_and_every_altered_byte_is_refused(tmp_path, good):
 def test_a_foreign_a_newer_and_an_oversized_file_are_told_apart(tmp_path, good):
     with pytest.raises(ab.FileError, match="not a file that Arbelos saved"):
         loading(tmp_path, b"\x93NUMPY" * 9)
-    with pytest.raises(ab.FileError, match="version 2, which is newer"):
-        loading(tmp_path, good[:8] + b"\x02" + good[9:])
+    with pytest.raises(ab.FileError, match="version 3, which is newer"):
+        loading(tmp_path, good[:8] + b"\x03" + good[9:])
     with (tmp_path / "f").open("wb") as file:
         file.write(good[:16] + b"\x01" + good[17:])
         file.truncate(2**32 + len(good))
@@ -266,6 +311,25 @@ def test_behind_a_good_checksum_the_verifier_and_the_checks_of_indices_hold(tmp_
     bad[20:24] = zlib.crc32(bad[:20] + bad[24:]).to_bytes(4, "little")
     with pytest.raises(IndexError):
         loading(tmp_path, bad)(np.ones(300))
+
+
+@pytest.mark.parametrize(
+    ("length", "old", "new", "words"),
+    [
+        (3, b"unrolled\xc3\xa7outputs", b"unrolled\xc2\xa7outputs", "does not fit its shapes"),
+        (1, b"unrolled\xc3", b"unrolled\xc2", "not passed that way"),
+        (5000, b"unrolled\xc2", b"unrolled\xc3", "not passed that way"),
+        (3, b"\xa6Scalar\x93", b"\xd9\x05Dense\x93", "does not hold a valid program"),
+    ],
+)
+def test_a_file_that_misstates_a_layout_is_refused(tmp_path, length, old, new, words):
+    ab.save(lambda x: np.linalg.det(np.resize(x, (5, 5))), tmp_path / "f", np.ones(length))
+    good = (tmp_path / "f").read_bytes()
+    bad = bytearray(good.replace(old, new))
+    assert bad != good
+    bad[20:24] = zlib.crc32(bad[:20] + bad[24:]).to_bytes(4, "little")
+    with pytest.raises(ab.FileError, match=words):
+        loading(tmp_path, bad)
 
 
 def sphere():

@@ -11,6 +11,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::layout::{Layout, Shape, display_shape, size};
 use crate::recorder::{Trace, record};
+use crate::signature::SavedSpec;
 use crate::storage::{Ids, check_len};
 use crate::{Dtype, Owner};
 
@@ -19,19 +20,14 @@ pub const MAX_UNROLLED: usize = 256;
 
 /// All that a trace knows of an argument or a result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "SavedSpec", try_from = "SavedSpec")]
 pub struct Spec {
     /// The length of each axis.
-    #[serde(deserialize_with = "checked_shape")]
     pub shape: Shape,
     /// The type of the elements.
     pub dtype: Dtype,
     /// Whether it is a Python scalar, which adapts to the type of the array beside it.
     pub weak: bool,
-}
-
-fn checked_shape<'d, D: serde::Deserializer<'d>>(input: D) -> std::result::Result<Shape, D::Error> {
-    let shape: Shape = Vec::deserialize(input)?.into();
-    check_len(&shape).map(|_| shape).map_err(serde::de::Error::custom)
 }
 
 /// The IR types that stand for these in a signature.

@@ -34,6 +34,7 @@ mod recorder;
 mod reduce;
 mod rules;
 mod saved;
+mod signature;
 mod sort;
 mod sparse;
 mod storage;

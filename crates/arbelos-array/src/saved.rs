@@ -5,10 +5,15 @@ use arbelos_ir::{Buffer, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::signature::load_step;
 use crate::{Spec, Traced, external, linalg, rules};
 
-const KINDS: [Kind; 4] =
-    [external::Custom::KIND, external::CallOut::KIND, rules::RULED, linalg::ROUTINE];
+const KINDS: [Kind; 4] = [
+    external::Custom::KIND,
+    Kind { load: |bytes| load_step(external::CallOut::KIND, bytes), ..external::CallOut::KIND },
+    Kind { load: |bytes| load_step(rules::RULED, bytes), ..rules::RULED },
+    linalg::ROUTINE,
+];
 
 /// What a file can hold.
 pub trait Subject: Serialize + DeserializeOwned {

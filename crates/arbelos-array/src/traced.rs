@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use arbelos_ir::archive::{carry, ensure, shared};
+use arbelos_ir::archive::{carry, shared};
 use arbelos_ir::{Buffer, Builder, Element, Function, Id, Result, Step, StepKind, Value, fail};
 use serde::{Deserialize, Serialize};
 
-use crate::array::types;
 use crate::recorder::{Context, MAX_DEPTH, Open, Trace, record};
+use crate::signature::SavedFunction;
 use crate::storage::check_len;
 use crate::{Array, Dtype, Spec};
 
 /// A function of arrays, as IR. Its parameters are those of its inputs and then its captures.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize)]
 #[serde(remote = "Self")]
 pub struct Traced {
     #[serde(with = "shared")]
@@ -32,17 +32,10 @@ impl Serialize for Traced {
 
 impl<'d> Deserialize<'d> for Traced {
     fn deserialize<D: serde::Deserializer<'d>>(input: D) -> std::result::Result<Traced, D::Error> {
-        let traced = Traced::deserialize(input)?;
-        let fits = has_signature(&traced.function, &traced.inputs, &traced.outputs);
-        carry(
-            ensure(fits, "a function does not fit its shapes").map(|()| traced),
-            serde::de::Error::custom,
-        )
+        let adapted = SavedFunction::deserialize(input)?.adapted();
+        let (function, [inputs, outputs]) = carry(adapted, serde::de::Error::custom)?;
+        Ok(Traced { function, inputs, outputs, captures: Vec::new() })
     }
-}
-
-fn has_signature(f: &Function, inputs: &[Spec], outputs: &[Spec]) -> bool {
-    types(inputs).eq(f.params().iter().copied()) && types(outputs).eq(f.result_types())
 }
 
 /// Records what `body` does to arrays of the given shapes and types.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use arbelos_array::{Array, MAX_UNROLLED, Spec, prepare, trace};
+use arbelos_array::{Array, Spec, prepare, trace};
 use arbelos_cpu::{Backend, Plan, Workspace, for_each};
 use arbelos_ir::archive::shared;
 use arbelos_ir::sync::{get_or_make, lock};
@@ -99,15 +99,17 @@ impl Program {
     pub fn bind(&self, params: &[Buffer]) -> Result<Bound<'_>> {
         let (plan, idle) = (self.plan()?, lock(&self.idle).pop());
         let mut workspace = idle.map_or_else(|| Workspace::new(plan.clone()), Ok)?;
-        let mut position = self.variables;
-        let mut set = |bytes: &[u8]| {
-            workspace.argument_mut(position).copy_from_slice(bytes);
-            position += 1;
-        };
-        for param in params {
-            match param.len() <= MAX_UNROLLED {
-                true => param.iter().for_each(|bits| set(&bits.to_ne_bytes())),
-                false => set(param.bytes()),
+        let (types, mut position) = (self.function.params(), self.variables);
+        for param in params.iter().filter(|param| !param.is_empty()) {
+            // A loaded program takes each as scalars or as a buffer, as the build that saved it did.
+            let is_buffer = types.get(position).is_some_and(|ty| ty.is_array());
+            let mut set = |bytes: &[u8]| {
+                workspace.argument_mut(position).copy_from_slice(bytes);
+                position += 1;
+            };
+            match is_buffer {
+                true => set(param.bytes()),
+                false => param.iter().for_each(|bits| set(&bits.to_ne_bytes())),
             }
         }
         Ok(Bound { program: self, workspace: Some(workspace) })

@@ -29,10 +29,12 @@ fn a_loaded_function_runs_and_is_differentiated() -> Result<()> {
 
 #[test]
 fn a_function_from_python_takes_and_gives_the_leaves_of_its_trees() -> Result<()> {
-    let loaded = Lowered::<2, [Tensor; 10]>::load(released("version-1-function.arb"))?;
-    let results = loaded.call([[0.5, 1.0, 2.0].into(), 1.0.into()])?;
-    // The results are in the order of their keys, where the cubes come last but one.
-    assert_eq!(results[8].to_vec::<f64>()?, [0.125, 1.0, 8.0]);
+    for name in ["version-1-function.arb", "version-2-function.arb"] {
+        let loaded = Lowered::<2, [Tensor; 10]>::load(released(name))?;
+        let results = loaded.call([[0.5, 1.0, 2.0].into(), 1.0.into()])?;
+        // The results are in the order of their keys, where the cubes come last but one.
+        assert_eq!(results[8].to_vec::<f64>()?, [0.125, 1.0, 8.0]);
+    }
     Ok(())
 }
 

@@ -15,11 +15,17 @@ use serde::{Deserialize, Serialize};
 use super::solve::System;
 use super::{dense, determinant, kernel, least_squares, loops, multiply, spectral, triangular};
 use crate::recorder::record;
+use crate::signature::{Passed, Signature};
 use crate::traced::specs;
 use crate::{Array, Dtype, Spec, from_values, to_values, trace};
 
 /// A matrix with up to this many rows and columns is factorised by scalar code in the kernel.
 pub(super) const MAX_SMALL: usize = 16;
+/// What that was for every file of version 1, which does not record the forms.
+const VERSION_1_MAX_SMALL: usize = 16;
+/// No file has scalar code for a larger matrix.
+const MAX_SAVED_SMALL: usize = 64;
+const _: () = assert!(MAX_SMALL <= MAX_SAVED_SMALL);
 /// The cache starts again at this many steps.
 const MAX_CACHED: usize = 4096;
 
@@ -84,18 +90,53 @@ impl Rule {
 
 type Cache = FxHashMap<(Routine, Vec<Spec>), (Arc<Instance>, Vec<Arc<Function>>)>;
 
+/// How a routine is computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum Form {
+    /// By a body of scalar IR. LU's factors lie by rows, with a boolean pivot for each pair of rows.
+    Scalar,
+    /// By `dense`. LU's factors lie by columns, with an integer pivot for each row.
+    Dense,
+}
+
+impl Form {
+    /// The form of the LU that made these pivots. In a loaded function, its size does not tell.
+    pub fn of_pivots(pivots: Dtype) -> Form {
+        if pivots == Dtype::Bool { Form::Scalar } else { Form::Dense }
+    }
+}
+
+/// A routine as a file has it. Version 1 ends after the inputs.
+#[derive(Deserialize)]
+struct SavedRoutine {
+    routine: Routine,
+    inputs: Vec<Passed>,
+    #[serde(default)]
+    form: Option<Form>,
+    /// Whether each output is passed as scalars.
+    #[serde(default)]
+    unrolled: Option<Vec<bool>>,
+}
+
 pub(crate) const ROUTINE: Kind = Kind {
     name: "linalg",
     load: |bytes| {
-        let (routine, inputs): (Routine, Vec<Spec>) = archive::record(bytes)?;
-        ensure(routine.takes(&inputs), "a routine does not fit its matrices")?;
-        let instance = Instance::new(routine, inputs);
-        instance
-            .outputs
-            .iter()
-            .try_for_each(|output| crate::storage::check_len(&output.shape).map(drop))?;
-        let step: Arc<dyn External> = Arc::new(instance);
-        Ok(Box::new(step))
+        let SavedRoutine { routine, inputs, form, unrolled } = archive::record(bytes)?;
+        let specs: Vec<Spec> = inputs.iter().map(|input| input.spec.clone()).collect();
+        ensure(routine.takes(&specs), "a routine does not fit its matrices")?;
+        let form = form.unwrap_or_else(|| routine.form(&specs, VERSION_1_MAX_SMALL));
+        let mut possible =
+            [0, MAX_SAVED_SMALL].into_iter().map(|limit| routine.form(&specs, limit));
+        ensure(possible.any(|other| other == form), "a routine has no such form")?;
+        let instance = Instance::new(routine, specs, form);
+        let is_complete = unrolled.as_ref().is_none_or(|all| all.len() == instance.outputs.len());
+        ensure(is_complete, "a routine does not fit its results")?;
+        let output = |(k, spec): (usize, &Spec)| {
+            crate::storage::check_len(&spec.shape)?;
+            Passed::saved(spec.clone(), unrolled.as_ref().map(|all| all[k]))
+        };
+        let outputs = instance.outputs.iter().enumerate().map(output).collect::<Result<_>>()?;
+        Ok(Signature { inputs, outputs }.entry(Arc::new(instance)))
     },
 };
 
@@ -123,13 +164,29 @@ impl Routine {
                 m == n
                     && matrix(count - 1).is_some_and(|rhs| rhs[0] == n)
                     && (count == 2
-                        || count == 4 && inputs[1..3] == Routine::Lu.outputs(inputs)[..2])
+                        || count == 4
+                            && inputs[1..3]
+                                == Routine::Lu.outputs(inputs, Form::of_pivots(inputs[2].dtype))
+                                    [..2])
             }
             _ if count != 1 => false,
             Routine::Qr(kept) => kept == m || kept == m.min(n),
             Routine::Svd(kept) => m >= n && (kept == m || kept == n),
             Routine::SingularValues => m >= n,
             Routine::Lu | Routine::Cholesky | Routine::Eigenvalues | Routine::Eigh => m == n,
+        }
+    }
+
+    /// The form for these arguments, where a matrix of up to `max_small` rows and columns is small.
+    fn form(self, inputs: &[Spec], max_small: usize) -> Form {
+        match (self, inputs) {
+            (Routine::Known(_), _) => Form::Scalar,
+            (Routine::Product(_) | Routine::Eigenvalues | Routine::SingularValues, _) => {
+                Form::Dense
+            }
+            (Routine::Solve(_), [_, _, pivots, _]) => Form::of_pivots(pivots.dtype),
+            _ if inputs[0].shape.iter().all(|&len| len <= max_small) => Form::Scalar,
+            _ => Form::Dense,
         }
     }
 
@@ -150,7 +207,7 @@ impl Routine {
                 cache.clear();
             }
             let make = |(_, inputs): &(Routine, Vec<Spec>)| {
-                let instance = Instance::new(self, inputs.clone());
+                let instance = Instance::new(self, inputs.clone(), self.form(inputs, MAX_SMALL));
                 let bodies = instance.body().into_iter().collect();
                 (Arc::new(instance), bodies)
             };
@@ -163,11 +220,11 @@ impl Routine {
         record(|cx| Ok(cx.arrays_of(&instance.outputs, cx.step(step, &cx.all_values(args)?))))
     }
 
-    fn outputs(self, inputs: &[Spec]) -> Vec<Spec> {
+    fn outputs(self, inputs: &[Spec], form: Form) -> Vec<Spec> {
         let real = |shape: &[usize]| Spec::new(shape, Dtype::F64);
         let [m, n] = inputs[0].shape.first_chunk().copied().unwrap_or_default();
         match self {
-            Routine::Lu if n <= MAX_SMALL => {
+            Routine::Lu if form == Form::Scalar => {
                 vec![real(&[n, n]), Spec::new(&[n * (n - 1) / 2], Dtype::Bool), real(&[])]
             }
             Routine::Lu => vec![real(&[n, n]), Spec::new(&[n], Dtype::I64), real(&[])],
@@ -220,6 +277,7 @@ impl Routine {
 /// records routines that have rules of their own.
 struct Instance {
     routine: Routine,
+    form: Form,
     inputs: Vec<Spec>,
     outputs: Vec<Spec>,
     tangent: OnceLock<Arc<Function>>,
@@ -232,10 +290,11 @@ fn types(specs: &[Spec]) -> Vec<Type> {
 }
 
 impl Instance {
-    fn new(routine: Routine, inputs: Vec<Spec>) -> Instance {
-        let outputs = routine.outputs(&inputs);
+    fn new(routine: Routine, inputs: Vec<Spec>, form: Form) -> Instance {
+        let outputs = routine.outputs(&inputs, form);
         Instance {
             routine,
+            form,
             inputs,
             outputs,
             tangent: OnceLock::new(),
@@ -250,11 +309,7 @@ impl Instance {
     }
 
     fn is_opaque(&self) -> bool {
-        match self.routine {
-            Routine::Known(_) => false,
-            Routine::Product(_) => true,
-            _ => !is_small(&self.inputs[0].shape),
-        }
+        self.form == Form::Dense
     }
 
     fn body(&self) -> Option<Arc<Function>> {
@@ -262,14 +317,17 @@ impl Instance {
             return None;
         }
         let b = Builder::new();
-        let params = b.params(&types(&self.inputs));
         if let Routine::Known(rule) = self.routine {
-            return Some(b.finish(&params[self.operands(rule.results())]));
+            return Some(b.finish(&b.params(&types(&self.inputs))[self.operands(rule.results())]));
         }
-        let arg = |k: usize| params[self.operands(k..k + 1)].iter().map(|&id| b.val(id)).collect();
-        let args: Vec<_> = (0..self.inputs.len()).map(arg).collect();
+        let arg = |spec: &Spec| {
+            (0..spec.size()).map(|_| b.val(b.param(Type::scalar(spec.dtype.element())))).collect()
+        };
+        let args: Vec<_> = self.inputs.iter().map(arg).collect();
         let results = kernel::build(self.routine, self.inputs[0].shape[0], &args);
-        Some(b.finish(&results.iter().map(|result| result.id).collect::<Vec<_>>()))
+        let body = b.finish(&results.iter().map(|result| result.id).collect::<Vec<_>>());
+        // The factors in a loaded function may be larger than what this build unrolls.
+        Some(Signature::of_scalars(&self.inputs, &self.outputs).adapt(body))
     }
 
     /// A function of the arguments and then of arrays like the floats among `directions`.
@@ -303,7 +361,8 @@ impl External for Instance {
     }
 
     fn save(&self) -> Result<u32> {
-        archive::put(ROUTINE.name, self, || Ok((self.routine, &self.inputs)))
+        let unrolled: Vec<bool> = self.outputs.iter().map(Spec::is_unrolled).collect();
+        archive::put(ROUTINE.name, self, || Ok((self.routine, &self.inputs, self.form, unrolled)))
     }
 
     fn signature(&self) -> Option<(Vec<Type>, Vec<Type>)> {

@@ -4,7 +4,7 @@ use arbelos_ir::{Result, fail};
 use serde::{Deserialize, Serialize};
 
 use super::matrix::{column, eye, minus, only_where, present};
-use super::routine::{Routine, is_small};
+use super::routine::{Form, Routine, is_small};
 use super::stack::{each, order};
 use crate::layout::display_shape;
 use crate::{Array, MAX_UNROLLED, matmul, vmap};
@@ -62,7 +62,11 @@ impl System {
 
     /// Solves with `matrix`, which is a lower triangular one, or any with its factors and pivots.
     pub fn solve(self, matrix: &[Array], b: &Array) -> Result<Array> {
-        if is_small(matrix[0].shape()) && b.size() > MAX_UNROLLED {
+        let is_scalar = match matrix {
+            [_, _, pivots] => Form::of_pivots(pivots.dtype) == Form::Scalar,
+            _ => is_small(matrix[0].shape()),
+        };
+        if is_scalar && b.size() > MAX_UNROLLED && b.shape()[1] > 1 {
             let side = |b: Vec<Array>| {
                 Ok(vec![self.solve(matrix, &column(&b[0])?)?.with_shape(b[0].shape())?])
             };

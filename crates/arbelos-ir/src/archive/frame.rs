@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::{Error, ErrorKind, Result, fail};
 
 const SIGNATURE: &[u8; 8] = b"\x89Arbelos";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const CHECKSUM: usize = 20;
 const HEADER: usize = 24;
 const MAX_LEN: u64 = 1 << 31;

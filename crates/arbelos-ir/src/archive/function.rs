@@ -1,6 +1,7 @@
 //! Functions and tables as entries.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -14,6 +15,17 @@ use crate::{Buffer, Element, Fault, Function, Id, Node, Op, Result, Step, StepKi
 
 /// The passes recurse into steps. No trace nests them half as deep as this.
 const MAX_DEPTH: u32 = 260;
+
+/// What the entry of an external step loads as, if this build's step has other operands or results
+/// than the file's. From the step's bodies it makes a function, which is called in the step's place.
+pub type Adapter = Rc<dyn Fn(&[Arc<Function>]) -> Result<Arc<Function>>>;
+
+fn external_step(entry: u32, bodies: Vec<Arc<Function>>) -> Result<Step> {
+    match get(entry) {
+        Ok(external) => Ok(Step { kind: StepKind::External(external), bodies }),
+        Err(_) => Ok(Step::new(StepKind::Call, get::<Adapter>(entry)?(&bodies)?)),
+    }
+}
 
 pub(super) const KINDS: [Kind; 2] = [
     Kind { name: "code", load: |bytes| Ok(Box::new(Arc::new(record::<Code>(bytes)?.function()?))) },
@@ -150,18 +162,17 @@ impl Code<'_> {
                 Node::Pack(index) => *index = append(&mut f.packs, words.operands(id)?),
                 Node::Output(_, position) => *position = words.next()?,
                 Node::Step(index) => {
-                    let kind = match form {
-                        Form::Call => StepKind::Call,
-                        Form::Branch => StepKind::Branch,
-                        Form::For => StepKind::For,
-                        Form::While => StepKind::While,
-                        Form::Map(axes) => StepKind::Map((*axes).into()),
-                        _ => StepKind::External(get(words.next()?)?),
+                    let step = match form {
+                        Form::Call => Step { kind: StepKind::Call, bodies: words.bodies()? },
+                        Form::Branch => Step { kind: StepKind::Branch, bodies: words.bodies()? },
+                        Form::For => Step { kind: StepKind::For, bodies: words.bodies()? },
+                        Form::While => Step { kind: StepKind::While, bodies: words.bodies()? },
+                        Form::Map(axes) => {
+                            Step { kind: StepKind::Map((*axes).into()), bodies: words.bodies()? }
+                        }
+                        _ => external_step(words.next()?, words.bodies()?)?,
                     };
-                    let bodies = (0..words.next::<u32>()?)
-                        .map(|_| get(words.next()?))
-                        .collect::<Result<_>>()?;
-                    *index = append(&mut f.steps, (Step { kind, bodies }, words.operands(id)?));
+                    *index = append(&mut f.steps, (step, words.operands(id)?));
                 }
                 _ => {}
             }
@@ -215,6 +226,10 @@ impl Words<'_> {
     #[inline(always)]
     fn operand(&mut self, user: u32) -> Result<Id> {
         user.checked_sub(self.next()?).map(Id).ok_or_else(|| invalid("an operand is not defined"))
+    }
+
+    fn bodies(&mut self) -> Result<Vec<Arc<Function>>> {
+        (0..self.next::<u32>()?).map(|_| get(self.next()?)).collect()
     }
 
     fn operands(&mut self, user: u32) -> Result<Box<[Id]>> {

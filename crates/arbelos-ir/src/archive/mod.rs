@@ -20,6 +20,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::{ByteBuf, Bytes};
 
 pub use frame::{read_file, write_file};
+pub use function::Adapter;
 
 use crate::{Error, ErrorKind, Result, fail};
 
