@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from ._solvers.least_squares import least_squares
-from ._solvers.nlp import Problem, minimize, nlp_solver, qpsol
+from ._solvers.nlp import Problem, minimize, nlp_solver
+from ._solvers.quadratic import qpsol
 from ._solvers.roots import implicit, root
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ Name = list[str]
 _OURS = {
     "Fit": "._solvers.results",
     "Pattern": "._sparse",
-    "QPSolution": "._solvers.nlp",
+    "QPSolution": "._solvers.quadratic",
     "Solution": "._solvers.results",
     "Sparse": "._sparse",
 }

@@ -1,23 +1,23 @@
-"""Nonlinear and quadratic programs."""
+"""Nonlinear programs."""
 
 import copy
 import dataclasses
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _core, tree
 from .._conversion import is_numbers, numbers
-from .._function import Function, staged
+from .._function import Function
 from .._parameters import Args, Kwargs
 from .._refusals import boundary
 from .._statics import freeze
 from .._types import Array, Func, Names, Tree
 from ..error import ShapeDtypeError
 from . import methods
-from .arguments import as_tuple, bound, only, solver_function
+from .arguments import as_tuple, bound, solver_function
 from .layout import Layout, as_measures, as_vector, is_traced
 
 if TYPE_CHECKING:
@@ -270,69 +270,3 @@ def nlp_solver(
         return model.variables.unravel(x, is_result=True)
 
     return solver_function(solve, obj, 1, own, static_argnames, name, "nlp")
-
-
-class QPSolution(NamedTuple):
-    """The solution of a quadratic program, and the multipliers of its constraints."""
-
-    x: Tree
-    lam_a: Array
-
-
-def qpsol(
-    obj: Func,
-    constr: Func | None,
-    x0: Tree,
-    lba: Tree = None,
-    uba: Tree = None,
-    lam_a0: Array = None,
-    args: Any = (),
-    verbose: bool = False,
-    name: str | None = None,
-    warm_start: bool = True,
-    *,
-    static_argnames: Names = None,
-    **options: Any,
-) -> QPSolution:
-    """Finds the least convex quadratic `obj(x, *args)` with `lba <= constr(x, *args) <= uba`.
-
-    Other functions are replaced by their quadratic and linear models about `x0`. A failed solve
-    raises `SolverError`. The method has no use for `lam_a0` and `warm_start`. The options are
-    `max_iter`, and the tolerances `eps_abs` and `eps_rel`, of which the smaller counts.
-    """
-    max_iter, *tolerances = only(options, ["max_iter", "eps_abs", "eps_rel"], "qpsol")
-    solver = _core.Solver.quadratic(max_iter, min(filter(None, tolerances), default=None), verbose)
-    layout = Layout.of(x0, "x0")
-
-    def run() -> QPSolution:
-        start = _core.as_traced(layout.ravel(x0, "x0"))
-        f = bound(obj, 1, as_tuple(args), None, static_argnames)
-        g = bound(constr or (lambda *_: ()), 1, as_tuple(args))
-        shapes: list[Layout] = []
-
-        def objective(x: list[Array]) -> Array:
-            return as_vector(f(layout.unravel(x[0])), "the objective")
-
-        def slope(x: list[Array]) -> list[Array]:
-            return _core.value_and_grad(x, objective)[1]
-
-        def values(x: list[Array]) -> list[Array]:
-            found = g(layout.unravel(x[0]))
-            shapes.append(Layout.of(found, "the constraints"))
-            return [as_measures(found, "the constraints")]
-
-        # The models are written out, so that the derivative of a solution is that of theirs.
-        def quadratic(x: Array) -> Array:
-            bend = _core.jvp([start], [x - start], slope)[0]
-            return (x - start) @ (slope([start])[0] + 0.5 * bend)
-
-        def linear(x: Array) -> Array:
-            return values([start])[0] + _core.jvp([start], [x - start], values)[0]
-
-        model = Model.trace(quadratic, linear, start, [])
-        lower, upper = shapes[0].bounds((lba, uba), "(lba, uba)")
-        end = model.native.record(solver, [], model.vectors(start, None, (lower, upper)), True)
-        return QPSolution(layout.unravel(end[0], is_result=True), end[3])
-
-    found: QPSolution = staged(run)
-    return found
