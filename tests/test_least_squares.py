@@ -128,3 +128,72 @@ def test_a_fit_goes_on_after_a_narrow_place_has_shrunk_its_steps():
 
     fit = ab.optimize.least_squares(residuals, np.full(1, 0.7))
     assert fit.success and np.allclose(fit.x, 5)
+
+
+def test_a_fit_moves_parameters_of_very_different_sizes():
+    hertz, truth = np.linspace(4.9e14, 5.1e14, 41), np.array([3e-9, 5.01e14, 2e12])
+
+    def line(p):
+        return p[0] / (1 + ((hertz - p[1]) / p[2]) ** 2)
+
+    fit = least_squares(lambda p: line(p) - line(truth), np.array([1e-9, 5e14, 3e12]))
+    assert fit.success
+    assert_allclose(fit.x, truth, rtol=1e-10)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e-20, 1e18, 1e200])
+@pytest.mark.parametrize("start", [0, 1e-15, 1])
+def test_a_fit_does_not_depend_on_the_unit_of_its_data(unit, start):
+    data = 2 * unit * np.exp(-3 * T)
+    fit = least_squares(lambda p: p[0] * np.exp(-p[1] * T) - data, np.array([start * unit, 1]))
+    assert fit.success
+    assert_allclose(fit.x, [2 * unit, 3], rtol=1e-10)
+
+
+@pytest.mark.parametrize("copies", [1, 60])
+@pytest.mark.parametrize(
+    "residuals",
+    [
+        lambda x, y: [1e17 * (x - 2), y**2 - 9],
+        lambda x, y: [1e17 * (x + y - 5), y**2 - 9],
+        lambda x, y: [1e17 * (x - y + 1), x - 1, y - 4],
+        lambda x, y: [1e17 + 0 * x, x**2 - 4, y**2 - 9],
+        lambda x, y: [1e12 * (x - 1), 1e12 * (x - 3), y**2 - 9],
+    ],
+)
+def test_a_heavy_residual_does_not_end_the_fit_of_a_light_one(residuals, copies):
+    fit = least_squares(lambda p: residuals(*p), np.ones((2, copies)))
+    assert fit.success
+    assert_allclose(fit.x.T, [[2, 3]] * copies, rtol=1e-9)
+
+
+def test_a_narrow_peak_is_found_at_a_large_offset():
+    t = 1.7e9 + np.linspace(-3e-3, 3e-3, 50)
+
+    def peak(centre):
+        return np.exp(-(((t - centre) / 1e-3) ** 2))
+
+    fit = least_squares(lambda centre: peak(centre) - peak(1.7e9), 1.7e9 + 1.2e-3)
+    assert fit.success and abs(fit.x - 1.7e9) < 1e-6
+
+
+@pytest.mark.parametrize(
+    "residuals",
+    [
+        lambda p: np.hypot(p[0], p[1]) - 4,
+        lambda p: p**2 - 9,
+        lambda p: p[0] * p[1] + 2,
+        lambda p: np.sqrt(p) - 2,
+        lambda p: np.sqrt(p + 1e-40) - 2,
+        
+    ],
+)
+def test_a_fit_leaves_a_start_where_a_slope_is_zero_or_infinite(residuals):
+    fit = least_squares(residuals, np.zeros(2))
+    assert fit.success and fit.cost < 1e-25
+
+
+@pytest.mark.parametrize("residuals", [lambda p: p**2 + 1, lambda p: np.sqrt(p) + 1])
+def test_a_fit_stays_at_a_minimum_where_a_slope_is_zero_or_infinite(residuals):
+    fit = least_squares(residuals, 0.0, bounds=(0, None))
+    assert fit.x == 0 and (fit.success or "not finite" in fit.message)

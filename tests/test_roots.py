@@ -1,6 +1,9 @@
 """Roots are found to rounding error, with the derivatives of the implicit function, or refused."""
 
+import contextlib
+
 import arbelos as ab
+import minpack
 import numpy as np
 import pytest
 import scipy.special
@@ -40,9 +43,77 @@ def test_where_there_is_no_root_the_residual_is_reported(func, n):
         ab.root(func, np.full(n, 0.7))
 
 
-def test_an_infinite_slope_is_no_root():
-    with pytest.raises(ab.SolverError, match="still 2.0"):
-        ab.root(lambda x: np.sqrt(x) - 2, 0.0)
+@pytest.mark.parametrize(
+    ("func", "start"),
+    [
+        (lambda x: (x - 1e9) ** 2 + 1, 1e9 + 50),
+        (lambda x: 1e-30 * ((x - 1e9) ** 2 + 1), 1e9 + 50),
+        (lambda x: np.abs(x - 1e9) + 1, 0.0),
+        (lambda x: x - 1e9 + np.where(x > 1e9, 1, -1), 0.0),
+        (lambda x: 1 / (x - 1), 1 + 2e-16),
+        (lambda x: np.exp(-(x**2)), 1e-3),
+        (lambda x: np.array([[0.1, 0.3], [0.3, 0.9]]) @ x - [1, 2], np.zeros(2)),
+    ],
+)
+def test_a_dip_a_jump_a_pole_an_underflow_and_parallel_lines_are_no_roots(func, start):
+    with pytest.raises(ab.SolverError, match="no root"):
+        ab.root(func, start)
+
+
+@pytest.mark.parametrize(
+    ("func", "start", "expected", "rtol"),
+    [
+        (lambda x: np.sqrt(x) - 2, 0.0, 4, 1e-14),
+        (lambda x: np.sqrt(-x) - 2, 0.0, -4, 1e-14),
+        (lambda x: np.sqrt(x) - 0.5, 1e-30, 0.25, 1e-14),
+        (np.log, 0.0, 1, 1e-14),
+        (lambda x: np.stack([x[1] - x[0] ** 3 - 3 * x[0], x[1] ** 0.5 - 2]), np.zeros(2), [1, 4], 1e-14),
+        (lambda v: v + 2 * v * np.sqrt(v @ v) - [6, 8], np.zeros(2), [1.2, 1.6], 1e-14),
+        (lambda x: np.arctan(x - 1e9), 1e9 + 30, 1e9, 1e-15),
+        (lambda x: 1e20 * (np.exp(x) - 1 - 1e-7), 1.0, np.log1p(1e-7), 1e-8),
+        (lambda x: x * x - 0.2 * x + 0.01, 1.0, 0.1, 1e-7),
+        (lambda x: np.maximum(np.tanh(x), 0) * np.minimum(x + 9, 1), 1e-9, 0, 0),
+    ],
+)
+def test_a_root_is_found_from_a_steep_start_and_through_noise(func, start, expected, rtol):
+    assert_allclose(ab.root(func, start), expected, rtol, 1e-20)
+
+
+@pytest.mark.parametrize("copies", [1, 20])
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda x, y: [x**2 + 4 * y**2 - 13, x - y - 2],
+        lambda x, y: [x - 2, x * y - 6],
+        lambda x, y: [x + y - 2, 2 * x + 2 * y - 4],
+        lambda x, y: [x**2 - 4, x * y + 1],
+    ],
+)
+def test_a_root_is_found_from_a_singular_start(pair, copies):
+    def func(x):
+        return np.concatenate(pair(x[:copies], x[copies:]))
+
+    assert_allclose(func(ab.root(func, np.zeros(2 * copies))), 0, atol=1e-13)
+
+
+def test_minpacks_starts_lead_to_roots_or_to_errors():
+    found = 0
+    for func, standard, count in minpack.SYSTEMS:
+        solve = ab.implicit(func)
+        for start in minpack.starts(standard, count):
+            with contextlib.suppress(ab.SolverError):
+                assert_allclose(func(solve(start)), 0, atol=1e-9)
+                found += 1
+    assert found >= 52
+
+
+def test_arguments_go_by_position_as_in_archimedes_and_a_fourth_number_is_tol():
+    found = ab.root(lambda x, n: x ** int(n) - 4, np.ones(1), (2,), ("n",), "newton", 1e-12)
+    assert_allclose(found, [2])
+    assert 1e-9 < abs(ab.root(lambda x: x**2 - 2, 1.0, (), 1e-2) ** 2 - 2) < 1e-2
+    for options in {"tol": np.inf}, {"max_iter": 2.5}:
+        with pytest.raises(ValueError, match=next(iter(options))):
+            ab.root(np.sin, 1.0, **options)
 
 
 def test_derivatives_of_three_orders_are_those_of_lamberts_function():

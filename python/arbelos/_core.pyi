@@ -303,6 +303,13 @@ class Integrator:
         events: Sequence[tuple[_Formula, int, _Formula | None]],
     ) -> Array: ...
 
+def qpsol(
+    start: Array,
+    options: tuple[int | None, float | None, bool],
+    objective: _Formula,
+    constraints: _Formula,
+    bounds: Callable[[], tuple[Array, Array, Array | None]],
+) -> list[Array]: ...
 def root(
     start: Array, tolerance: float | None, max_iterations: int | None, residual: _Formula
 ) -> Array: ...

@@ -21,6 +21,7 @@ mod nlp;
 mod operand;
 mod primitives;
 mod program;
+mod quadratic;
 mod saving;
 mod signals;
 mod source;
@@ -78,6 +79,8 @@ mod _core {
     };
     #[pymodule_export]
     use crate::program::{Program, backends, threads};
+    #[pymodule_export]
+    use crate::quadratic::qpsol;
     #[pymodule_export]
     use crate::saving::{decode, encode, read_file, write_file};
     #[pymodule_export]

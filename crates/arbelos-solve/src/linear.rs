@@ -3,14 +3,14 @@
 use std::sync::{Arc, Mutex};
 
 use arbelos_array::{
-    Array, Pattern, Recipe, Sparse, Ufunc, jacobian, linalg, solver, sparse_jacobian,
-    with_tangents, with_transpose,
+    Array, Dtype, Index, Pattern, Recipe, Sparse, Ufunc, jacobian, linalg, matmul, solver,
+    sparse_jacobian, with_tangents, with_transpose,
 };
 use arbelos_ir::sync::lock;
-use arbelos_ir::{Buffer, Poll, Result, entry, fail};
+use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
 use serde::{Deserialize, Serialize};
 
-use crate::algebra::{formula, zeros};
+use crate::algebra::{formula, joined, part, zeros};
 use crate::factors::{General, Symmetric, largest, multiply};
 use crate::program::{buffer, numbers};
 
@@ -158,6 +158,14 @@ pub(crate) fn is_dense(pattern: &Pattern) -> bool {
     n <= MAX_SMALL || pattern.columns().len() > n * n / 4
 }
 
+/// The elements of a vector at these positions.
+fn gathered(vector: &Array, positions: impl Iterator<Item = u32>) -> Result<Array> {
+    let words: Vec<u64> = positions.map(u64::from).collect();
+    let len = words.len();
+    let data = Buffer::from_words(Element::I64, len, words);
+    vector.get(&[Index::Array(Array::constant(&[len], Dtype::I64, data)?)])
+}
+
 /// A Jacobian, in the form that is better factorised.
 pub(crate) enum Linearised {
     Dense(Array),
@@ -187,6 +195,64 @@ impl Linearised {
                 formula([&linalg::solve_unchecked(dense, rhs)?, &slope], |[step, slope]| {
                     slope.lt(f64::INFINITY).select(step, f64::NAN)
                 })
+            }
+        }
+    }
+
+    /// Its product with a vector.
+    pub fn multiply(&self, x: &Array) -> Result<Array> {
+        match self {
+            Linearised::Dense(dense) => {
+                formula([dense, x], |[a, x]| a * x)?.reduce(Ufunc::Add, &[1], false)
+            }
+            Linearised::Sparse(matrix) => matrix.multiply(x),
+        }
+    }
+
+    /// Levenberg and Marquardt's step: the vector that it takes nearest to `rhs` in the rows'
+    /// `weights`, with `damping` times each column's square as a penalty on that unknown.
+    pub fn solve_damped(&self, rhs: &Array, weights: &Array, damping: &Array) -> Result<Array> {
+        let (n, rhs) = (rhs.size(), formula([rhs, weights], |[rhs, weight]| rhs * weight)?);
+        let penalty = |squares: &Array| {
+            formula([squares, damping], |[square, damping]| {
+                square.gt(0.0).select(damping * square, 1.0)
+            })
+        };
+        match self {
+            Linearised::Dense(dense) => {
+                let turned = formula([&dense.transpose(), weights], |[a, weight]| a * weight)?;
+                let normal = matmul(&turned, &turned.transpose())?;
+                let (added, all) = (penalty(&normal.diagonal(0, 0, 1)?)?, Array::arange(n)?);
+                let matrix = formula([&normal, &added, &all, &all.expand(1)?], |[a, b, i, j]| {
+                    i.eq(j).select(a + b, a)
+                })?;
+                linalg::solve_unchecked(&matrix, &matmul(&turned, &rhs)?)
+            }
+            // The system `[[I, J], [Jᵀ, -penalty]]` stays sparse where `JᵀJ` would not.
+            Linearised::Sparse(matrix) => {
+                let Sparse { pattern, values } = matrix.transposed()?;
+                let weights = gathered(weights, pattern.columns().iter().copied())?;
+                let values = formula([&values, &weights], |[a, weight]| a * weight)?;
+                let ones = Array::full(&[n], values.dtype(), 1.0)?;
+                let squares = formula([&values], |[a]| a * a)?;
+                let squares =
+                    Sparse { pattern: pattern.clone(), values: squares }.multiply(&ones)?;
+                let corner = formula([&penalty(&squares)?], |[penalty]| -penalty)?;
+                let order = n as u32;
+                let mut entries: Vec<_> = (0..2 * order).map(|k| (k, k, k)).collect();
+                let below = pattern.entries().zip(2 * order..);
+                entries.extend(below.map(|((row, column), k)| (order + row, column, k)));
+                entries.sort_unstable();
+                let positions = entries.iter().map(|entry| (entry.0, entry.1));
+                let lower = Sparse {
+                    pattern: Arc::new(Pattern::new([2 * n; 2], positions)),
+                    values: gathered(
+                        &joined(&[ones, corner, values])?,
+                        entries.iter().map(|entry| entry.2),
+                    )?,
+                };
+                let rhs = joined(&[rhs, zeros(&[n])?])?;
+                part(&solve(&lower.mirrored()?, Kind::TrialOptimality, &rhs)?, n..2 * n)
             }
         }
     }

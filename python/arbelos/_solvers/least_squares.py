@@ -12,6 +12,7 @@ from .._sparse import Pattern
 from .._types import Array, Func, Names, Tree
 from .arguments import as_tuple, bound, only
 from .layout import Layout, as_vector, is_traced
+from .options import count, tolerance
 
 if TYPE_CHECKING:
     from .results import Fit
@@ -64,9 +65,8 @@ def least_squares(
     ftol, xtol, gtol, limit = only(
         dict(options or {}) | more_options, ["ftol", "xtol", "gtol", "max_nfev"], "least_squares"
     )
-    if limit is not None and not 1 <= limit < 2**63:
-        raise ValueError(f"max_nfev must be at least 1, not {limit}")
-    tolerances = ftol, xtol, gtol, limit and int(limit)
+    ftol, xtol, gtol = tolerance(ftol, "ftol"), tolerance(xtol, "xtol"), tolerance(gtol, "gtol")
+    tolerances = ftol, xtol, gtol, count(limit, "max_nfev", 1)
     layout, model = Layout.of(x0, "x0"), bound(func, 1, as_tuple(args), None, static_argnames)
     vectors = [layout.ravel(x0, "x0"), *layout.bounds(bounds, "bounds")]
 

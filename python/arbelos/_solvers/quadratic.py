@@ -2,12 +2,15 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import _core
 from .._function import staged
 from .._types import Array, Func, Names, Tree
+from ..error import ShapeDtypeError
 from .arguments import as_tuple, bound, only
 from .layout import Layout, as_measures, as_vector
-from .nlp import Model
+from .options import count, tolerance
 
 
 class QPSolution(NamedTuple):
@@ -34,16 +37,20 @@ def qpsol(
 ) -> QPSolution:
     """Finds the least convex quadratic `obj(x, *args)` with `lba <= constr(x, *args) <= uba`.
 
-    Other functions are replaced by their quadratic and linear models about `x0`. A failed solve
-    raises `SolverError`. The method has no use for `lam_a0` and `warm_start`. The options are
-    `max_iter`, and the tolerances `eps_abs` and `eps_rel`, of which the smaller counts.
+    A failed solve raises `SolverError`, and so do an objective that is not quadratic and a
+    constraint that is not linear. With `warm_start`, an earlier solution as `x0` and `lam_a0` makes
+    the solve faster. The options are `max_iter`, and the tolerances `eps_abs` and `eps_rel`, of
+    which the smaller counts.
     """
-    max_iter, *tolerances = only(options, ["max_iter", "eps_abs", "eps_rel"], "qpsol")
-    solver = _core.Solver.quadratic(max_iter, min(filter(None, tolerances), default=None), verbose)
+    max_iter, eps_abs, eps_rel = only(options, ["max_iter", "eps_abs", "eps_rel"], "qpsol")
+    tolerances = tolerance(eps_abs, "eps_abs", 1), tolerance(eps_rel, "eps_rel", 1)
+    if tolerances == (0, 0):
+        raise ValueError("eps_abs and eps_rel cannot both be zero")
+    least = min(filter(None, tolerances), default=None)
+    settings = count(max_iter, "max_iter", 1), least, bool(verbose)
     layout = Layout.of(x0, "x0")
 
     def run() -> QPSolution:
-        start = _core.as_traced(layout.ravel(x0, "x0"))
         f = bound(obj, 1, as_tuple(args), None, static_argnames)
         g = bound(constr or (lambda *_: ()), 1, as_tuple(args))
         shapes: list[Layout] = []
@@ -51,26 +58,23 @@ def qpsol(
         def objective(x: list[Array]) -> Array:
             return as_vector(f(layout.unravel(x[0])), "the objective")
 
-        def slope(x: list[Array]) -> list[Array]:
-            return _core.value_and_grad(x, objective)[1]
-
-        def values(x: list[Array]) -> list[Array]:
+        def constraints(x: list[Array]) -> Array:
             found = g(layout.unravel(x[0]))
             shapes.append(Layout.of(found, "the constraints"))
-            return [as_measures(found, "the constraints")]
+            return as_measures(found, "the constraints")
 
-        # The models are written out, so that the derivative of a solution is that of theirs.
-        def quadratic(x: Array) -> Array:
-            bend = _core.jvp([start], [x - start], slope)[0]
-            return (x - start) @ (slope([start])[0] + 0.5 * bend)
+        def bounds() -> tuple[Array, Array, Array | None]:
+            lower, upper = shapes[0].bounds((lba, uba), "(lba, uba)")
+            if lam_a0 is None or not warm_start:
+                return lower, upper, None
+            lam = as_vector(lam_a0, "lam_a0")
+            if lam.size not in (1, lower.size):
+                raise ShapeDtypeError(f"lam_a0 must have {lower.size} elements, not {lam.size}")
+            return lower, upper, lam
 
-        def linear(x: Array) -> Array:
-            return values([start])[0] + _core.jvp([start], [x - start], values)[0]
-
-        model = Model.trace(quadratic, linear, start, [])
-        lower, upper = shapes[0].bounds((lba, uba), "(lba, uba)")
-        end = model.native.record(solver, [], model.vectors(start, None, (lower, upper)), True)
-        return QPSolution(layout.unravel(end[0], is_result=True), end[3])
+        start = layout.ravel(x0, "x0") if warm_start else np.zeros(layout.size)
+        x, lam_a = _core.qpsol(start, settings, objective, constraints, bounds)
+        return QPSolution(layout.unravel(x, is_result=True), lam_a)
 
     found: QPSolution = staged(run)
     return found

@@ -2,14 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
 from .. import _core
 from .._function import Function, staged
 from .._parameters import Args, Kwargs
 from .._types import Array, Func, Names, Tree
 from .arguments import as_tuple, bound, only, solver_function
 from .layout import Layout, as_measures
+from .options import count, tolerance
 
-# All name Newton's method with a line search.
+# All name Newton's method with a line search, which falls back on a trust region.
 METHODS = "newton", "fast_newton", "kinsol"
 
 
@@ -21,8 +24,7 @@ def check_method(method: str) -> None:
 def _newton(method: str, options: Kwargs) -> Func:
     check_method(method)
     tol, max_iter = only(options, ["tol", "max_iter"], method)
-    if max_iter is not None and max_iter < 0:
-        raise ValueError(f"max_iter must not be negative, but is {max_iter}")
+    tol, max_iter = tolerance(tol, "tol"), count(max_iter, "max_iter", 0)
 
     def solve(func: Func, x0: Tree) -> Tree:
         layout = Layout.of(x0, "x0")
@@ -60,12 +62,18 @@ def root(
     func: Func,
     x0: Tree,
     args: Any = (),
-    tol: float | None = None,
-    *,
-    static_argnames: Names = None,
+    static_argnames: Names | float = None,
     method: str = "newton",
+    tol: float | None = None,
     **options: Any,
 ) -> Tree:
-    """The `x` near `x0` with `func(x, *args) = 0`. To solve many times, use `implicit`."""
+    """The `x` near `x0` with `func(x, *args) = 0`. To solve many times, use `implicit`.
+
+    A number in the place of `static_argnames` is `tol`.
+    """
+    if isinstance(static_argnames, int | float | np.number):
+        if tol is not None:
+            raise TypeError("root got tol twice: as its fourth argument, and by name")
+        static_argnames, tol = None, float(static_argnames)
     newton = _newton(method, options | {"tol": tol})
     return staged(lambda: newton(bound(func, 1, as_tuple(args), None, static_argnames), x0))

@@ -1,6 +1,7 @@
 //! Nonlinear least squares within bounds: the least `½ ‖r(x)‖²`.
 
 mod model;
+mod passes;
 mod step;
 mod trust_region;
 

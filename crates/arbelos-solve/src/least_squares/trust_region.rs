@@ -1,147 +1,115 @@
 //! The trust-region iteration. A variable on a bound is held while it would move outwards, and each
 //! step is cut off at the bounds.
 
-use arbelos_ir::{Buffer, Error, ErrorKind, Poll, Result, fail};
+use arbelos_ir::{Error, ErrorKind, Result};
 
 use super::model::{Model, dot, norm};
-use super::{Fit, LeastSquares, Progress, Stop, Tolerances};
-use crate::factors::{add_transposed, largest, multiply};
-use crate::nlp::check_bounds;
-use crate::panics::contained;
+use super::passes::Passes;
+use super::{Fit, Progress, Stop, Tolerances};
+use crate::factors::{add_transposed, is_finite, largest, multiply};
 
 /// A change in the cost below this fraction of it may be rounding error.
 const NOISE: f64 = 1e-13;
 /// A step is computed again this often, without the variables that it pushes against their bounds.
 const MAX_HOLDING_ROUNDS: usize = 4;
-/// A fit that ends with a [`steepness`](LeastSquares::steepness) above this is not at a minimum.
-const STEEP: f64 = 0.1;
 
-impl LeastSquares {
-    /// Fits from `start`, between `lower` and `upper`. An error in the model is one of the fit only
-    /// if shorter steps do not avoid it.
-    pub fn fit(
-        &self,
-        tolerances: Tolerances,
-        [start, lower, upper]: [&[f64]; 3],
-        params: &[Buffer],
-        poll: Poll,
-    ) -> Result<Fit> {
-        let n = self.pattern.shape()[1];
-        if [start, lower, upper].iter().any(|vector| vector.len() != n) {
-            fail!(Signature, "the start and each bound must have {n} elements");
-        }
-        check_bounds("variable", [lower, upper])?;
-        if let Some(k) = start.iter().position(|x| !x.is_finite()) {
-            fail!(Value, "element {k} of the start is {}", start[k]);
-        }
-        if ![tolerances.ftol, tolerances.xtol, tolerances.gtol]
-            .iter()
-            .all(|tolerance| *tolerance >= 0.0)
-        {
-            fail!(Value, "ftol, xtol and gtol must not be negative");
-        }
-        contained(|| {
-            let run = |tolerances, start: &[f64]| {
-                self.iterate(tolerances, start, [lower, upper], params, poll)
-            };
-            let mut fit = run(tolerances, start)?;
-            // Rough residuals can shrink the radius to nothing on a slope. A new radius may get past.
-            while fit.stop == Stop::Stalled {
-                let (done, cost) = (fit.evaluations, dot(&fit.residuals, &fit.residuals));
-                let max_evaluations = tolerances.max_evaluations.saturating_sub(done);
-                if max_evaluations == 0 {
-                    return Ok(Fit { stop: Stop::Exhausted, ..fit });
-                }
-                let mut next = run(Tolerances { max_evaluations, ..tolerances }, &fit.x)?;
-                if dot(&next.residuals, &next.residuals) >= 0.99 * cost {
-                    let is_far = self.steepness(&fit, [lower, upper]) > STEEP;
-                    let stop = if is_far { Stop::Stalled } else { Stop::Step };
-                    return Ok(Fit { stop, evaluations: done + next.evaluations, ..fit });
-                }
-                let later = next.history[1..].iter();
-                fit.history.extend(
-                    later.map(|&each| Progress { evaluations: each.evaluations + done, ..each }),
-                );
-                (next.history, next.evaluations) = (fit.history, next.evaluations + done);
-                fit = next;
-            }
-            Ok(fit)
-        })
-    }
+/// The units in which the trust region is a ball. Neither depends on the user's units.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scaling {
+    /// Each variable's largest size so far. This keeps one that has little effect from running off.
+    Sizes,
+    /// The move of each variable that changes the residuals by their size, at its steepest so far.
+    Slopes,
+}
 
-    /// The most of the residuals that one free variable could remove by the linear model, as a part of
-    /// them or of what the variables contribute to them, whichever is larger.
-    fn steepness(&self, fit: &Fit, [lower, upper]: [&[f64]; 2]) -> f64 {
-        let mut squares = vec![0.0; fit.x.len()];
-        for ((_, column), entry) in self.pattern.entries().zip(&fit.jacobian) {
-            squares[column as usize] += entry * entry;
-        }
-        let removable = |k: usize| {
-            let room =
-                if fit.gradient[k] > 0.0 { fit.x[k] - lower[k] } else { upper[k] - fit.x[k] };
-            let length = squares[k].sqrt();
-            if length > 0.0 { (fit.gradient[k].abs() / length).min(room * length) } else { 0.0 }
-        };
-        let most = (0..fit.x.len()).map(removable).fold(0.0, f64::max);
-        let parts: Vec<f64> =
-            fit.x.iter().zip(&squares).map(|(x, square)| x * square.sqrt()).collect();
-        most / norm(&parts).max(norm(&fit.residuals))
-    }
+/// One run of the iteration.
+pub(super) struct Pass {
+    pub start: Vec<f64>,
+    pub scaling: Scaling,
+    /// A factor for each residual. The fit that comes back has the residuals without it.
+    pub weights: Option<Vec<f64>>,
+    /// The evaluations of earlier passes.
+    pub spent: usize,
+}
 
+impl Passes<'_> {
     /// Ends as `Stalled` wherever it is the radius that makes the steps tiny.
-    fn iterate(
-        &self,
-        tolerances: Tolerances,
-        start: &[f64],
-        [lower, upper]: [&[f64]; 2],
-        params: &[Buffer],
-        poll: Poll,
-    ) -> Result<Fit> {
-        let (Tolerances { ftol, xtol, gtol, max_evaluations }, [m, n]) =
-            (tolerances, self.pattern.shape());
+    pub(super) fn iterate(&self, Pass { start, scaling, weights, spent }: Pass) -> Result<Fit> {
+        let Passes { model: problem, bounds: [lower, upper], params, poll, .. } = *self;
+        let Tolerances { ftol, xtol, gtol, max_evaluations } = self.tolerances;
+        let (pattern, [m, n]) = (&*problem.pattern, problem.pattern.shape());
         let (mut residuals, mut jacobian) =
-            (self.residuals.bind(params)?, self.jacobian.bind(params)?);
-        let x: Vec<f64> = (0..n).map(|k| start[k].clamp(lower[k], upper[k])).collect();
+            (problem.residuals.bind(params)?, problem.jacobian.bind(params)?);
         let mut fit = Fit {
-            residuals: residuals.call(&[&x], poll)?.to_vec(),
+            residuals: residuals.call(&[&start], poll)?.to_vec(),
             jacobian: Vec::new(),
             gradient: Vec::new(),
             stop: Stop::Exhausted,
-            evaluations: 1,
+            // A later pass starts where the residuals have been evaluated before.
+            evaluations: spent.max(1),
             history: Vec::new(),
-            x,
+            x: start.clone(),
         };
-        let mut model = Model::new(&self.pattern, self.is_dense());
-        let (mut radius, mut length) =
-            (Some(norm(&fit.x)).filter(|&size| size > 1e-6).unwrap_or(1.0), 0.0);
-        let (mut stop, mut change) = (None, vec![0.0; m]);
+        let weights = weights.unwrap_or_else(|| vec![1.0; m]);
+        let mut model = Model::new(pattern, problem.is_dense());
+        let (mut units, mut radius, mut length) = (vec![0.0; n], 1.0, 0.0);
+        let (mut stop, mut change, mut last_step) = (None, vec![0.0; m], 0.0);
+        let mut first_size = None;
         loop {
-            let (x, found, gradient) = (&mut fit.x, &mut fit.residuals, &mut fit.gradient);
+            let x = &mut fit.x;
             fit.jacobian = jacobian.call(&[x], poll)?.to_vec();
-            *gradient = vec![0.0; n];
-            add_transposed(&self.pattern, &fit.jacobian, found, gradient);
+            fit.gradient = vec![0.0; n];
+            add_transposed(pattern, &fit.jacobian, &fit.residuals, &mut fit.gradient);
+
+            // The largest residual is brought near one, so that squares neither overflow nor vanish.
+            let size = (0..m).map(|k| (weights[k] * fit.residuals[k]).abs()).fold(1e-300, f64::max);
+            let level = (-size.log2().round()).exp2();
+            let weighed = |values: &[f64]| -> Vec<f64> {
+                values.iter().zip(&weights).map(|(value, weight)| value * weight * level).collect()
+            };
+            let found = weighed(&fit.residuals);
+            let mut slopes: Vec<f64> = (pattern.entries().zip(&fit.jacobian))
+                .map(|((row, _), entry)| entry * weights[row as usize])
+                .collect();
+            let (lengths, first_size) = (self.lengths(&slopes), *first_size.get_or_insert(size));
+            for (k, unit) in units.iter_mut().enumerate() {
+                let natural = Some(first_size / lengths[k]).filter(|unit| unit.is_normal());
+                *unit = match (scaling, natural) {
+                    (Scaling::Sizes, Some(natural)) if *unit == 0.0 && x[k] == 0.0 => natural,
+                    (Scaling::Sizes, _) => x[k].abs().max(*unit),
+                    (Scaling::Slopes, Some(natural)) if *unit == 0.0 || natural < *unit => natural,
+                    (Scaling::Slopes, _) => *unit,
+                };
+            }
+            let columns = pattern.columns().iter().map(|&k| k as usize);
+            slopes.iter_mut().zip(columns).for_each(|(slope, k)| *slope *= units[k] * level);
+            let mut gradient = vec![0.0; n];
+            add_transposed(pattern, &slopes, &found, &mut gradient);
+
             let is_blocked = |k: usize, x: &[f64], way: f64| {
                 (x[k] == lower[k] && way <= 0.0) || (x[k] == upper[k] && way >= 0.0)
             };
             let is_held: Vec<bool> = (0..n).map(|k| is_blocked(k, x, -gradient[k])).collect();
-            let free: Vec<f64> =
-                (0..n).map(|k| if is_held[k] { 0.0 } else { gradient[k] }).collect();
-            let (cost, optimality) = (0.5 * dot(found, found), largest(&free));
+            let free = |slopes: &[f64]| -> Vec<f64> {
+                (0..n).map(|k| if is_held[k] { 0.0 } else { slopes[k] }).collect()
+            };
+            let (optimality, slope) = (largest(&free(&fit.gradient)), norm(&free(&gradient)));
             fit.history.push(Progress {
-                cost,
+                cost: 0.5 * dot(&fit.residuals, &fit.residuals),
                 optimality,
-                step: length,
+                step: last_step,
                 evaluations: fit.evaluations,
             });
             stop = match stop {
-                _ if !(cost + largest(gradient)).is_finite() => Some(Stop::NotFinite),
-                _ if optimality <= gtol => Some(Stop::Gradient),
+                _ if !(is_finite(&found) && is_finite(&slopes)) => Some(Stop::NotFinite),
+                _ if slope == 0.0 || (gtol > 0.0 && optimality <= gtol) => Some(Stop::Gradient),
                 stop => stop,
             };
             if let Some(stop) = stop {
                 return Ok(Fit { stop, ..fit });
             }
-            model.update(&fit.jacobian, &is_held, found, poll)?;
+            model.update(&slopes, &is_held, &found, poll)?;
+            let terms = weighed(&self.terms(x, &fit.jacobian));
             let mut held = is_held.clone();
             let mut trouble = None::<Option<Error>>;
             // Ever shorter steps, until one lowers the cost.
@@ -152,9 +120,9 @@ impl LeastSquares {
                 }
                 if held != is_held {
                     held.clone_from(&is_held);
-                    model.update(&fit.jacobian, &held, found, poll)?;
+                    model.update(&slopes, &held, &found, poll)?;
                 }
-                let (mut step, mut is_full) = model.step(radius, norm(&free));
+                let (mut step, mut is_full) = model.step(radius, slope);
                 for _ in 0..MAX_HOLDING_ROUNDS {
                     let is_pushed =
                         |k: usize| !held[k] && step[k] != 0.0 && is_blocked(k, x, step[k]);
@@ -162,36 +130,48 @@ impl LeastSquares {
                         break;
                     }
                     held = (0..n).map(|k| held[k] || is_pushed(k)).collect();
-                    model.update(&fit.jacobian, &held, found, poll)?;
-                    (step, is_full) = model.step(radius, norm(&free));
+                    model.update(&slopes, &held, &found, poll)?;
+                    (step, is_full) = model.step(radius, slope);
                 }
                 let wished = norm(&step);
-                let moved = |k: usize| {
-                    if held[k] { x[k] } else { (x[k] + step[k]).clamp(lower[k], upper[k]) }
-                };
-                let trial: Vec<f64> = (0..n).map(moved).collect();
+                if !wished.is_finite() {
+                    return Ok(Fit { stop: Stop::Stalled, ..fit });
+                }
+                let wish = |k: usize| if held[k] { 0.0 } else { step[k] * units[k] };
+                let trial: Vec<f64> =
+                    (0..n).map(|k| (x[k] + wish(k)).clamp(lower[k], upper[k])).collect();
+                // A variable that tends to zero never changes little against itself. Its step is
+                // tiny once that is lost in the rounding of every residual, or of its own start.
+                let mut is_felt = vec![false; n];
+                for ((row, k), slope) in pattern.entries().zip(&slopes) {
+                    let (row, k) = (row as usize, k as usize);
+                    let noise = f64::EPSILON * (terms[row] + found[row].abs());
+                    is_felt[k] |= (slope * step[k]).abs() > noise;
+                }
                 let is_tiny = (0..n).all(|k| {
-                    held[k]
-                        || step[k].abs() <= xtol.max(f64::EPSILON) * (xtol.max(1e-30) + x[k].abs())
+                    let least = xtol.max(f64::EPSILON) * x[k].abs() + 1e-30 * start[k].abs();
+                    !is_felt[k] || wish(k).abs() <= least
                 });
-                (0..n).for_each(|k| step[k] = trial[k] - x[k]);
-                multiply(&self.pattern, &fit.jacobian, &step, &mut change);
-                let expected = -dot(gradient, &step) - 0.5 * dot(&change, &change);
+                let moves: Vec<f64> = (0..n).map(|k| trial[k] - x[k]).collect();
+                (0..n).for_each(|k| {
+                    step[k] = if moves[k] == 0.0 { 0.0 } else { moves[k] / units[k] }
+                });
+                multiply(pattern, &slopes, &step, &mut change);
+                let expected = -dot(&gradient, &step) - 0.5 * dot(&change, &change);
                 fit.evaluations += 1;
-                let fall = match residuals.call(&[&trial], poll) {
+                // The cost of the residuals that the step moves, so that no other can hide them.
+                let (mut fall, mut cost) = (0.0, 0.0);
+                match residuals.call(&[&trial], poll) {
                     Ok(new) => {
-                        0.5 * found
-                            .iter()
-                            .zip(new)
-                            .map(|(old, new)| (old - new) * (old + new))
-                            .sum::<f64>()
+                        for ((old, new), change) in found.iter().zip(weighed(new)).zip(&change) {
+                            fall += 0.5 * (old - new) * (old + new);
+                            let is_moved = new != *old || *change != 0.0;
+                            cost += if is_moved { 0.5 * old * old } else { 0.0 };
+                        }
                     }
                     Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
-                    Err(error) => {
-                        trouble = Some(Some(error));
-                        f64::NAN
-                    }
-                };
+                    Err(error) => (trouble, fall) = (Some(Some(error)), f64::NAN),
+                }
                 if !fall.is_finite() {
                     trouble.get_or_insert(None);
                 }
@@ -201,7 +181,10 @@ impl LeastSquares {
                     && expected.abs().max(fall.abs()) <= NOISE * cost
                     && !fall.is_nan()
                     && wished < length;
-                if is_tiny {
+                // A variable with a large offset can gain much from a relatively tiny step.
+                let is_gaining =
+                    xtol <= Tolerances::default().xtol && ratio > 0.25 && fall > 0.01 * cost;
+                if is_tiny && !is_gaining {
                     let short = if is_full { Stop::Step } else { Stop::Stalled };
                     stop = Some(if trouble.is_some() { Stop::NotFinite } else { short });
                 } else if (ratio > 0.25 || is_polish)
@@ -218,11 +201,11 @@ impl LeastSquares {
                     radius = 0.25 * wished.min(radius);
                 }
                 if fall > 0.0 || is_polish {
-                    length = norm(&step);
-                    (*x, *found) = (trial, residuals.result(0).to_vec());
+                    (length, last_step) = (norm(&step), norm(&moves));
+                    (*x, fit.residuals) = (trial, residuals.result(0).to_vec());
                     break;
                 }
-                match (stop, trouble.take_if(|_| stop.is_some() || !wished.is_finite())) {
+                match (stop, trouble.take_if(|_| stop.is_some())) {
                     (_, Some(Some(error))) => {
                         let message =
                             format!("the fit failed after an error in the residuals: {error}");

@@ -1,0 +1,101 @@
+//! How far a point is from optimal, and whether multipliers prove that no point is feasible.
+//!
+//! Each equation is judged against the size of its own terms, which no choice of units changes.
+
+use arbelos_solve::factors::largest;
+
+use super::scaled::{Point, Scaled};
+
+/// An equation whose own terms vanish is judged against this fraction of the largest of its kind.
+pub(super) const FLOOR: f64 = 1e-3;
+
+/// The two sides of the optimality conditions at some unknowns.
+pub(super) struct Balance {
+    /// `P x + q + Aᵀ y`, and then `A x`.
+    pub sums: Vec<f64>,
+    /// The same sums of the terms' magnitudes.
+    pub sizes: Vec<f64>,
+    /// The size of the variables.
+    pub primal: f64,
+    /// The size of the multipliers.
+    pub dual: f64,
+}
+
+impl Scaled<'_> {
+    pub fn balance(&self, unknowns: &[f64]) -> Balance {
+        let line = |(k, (columns, values)): (usize, (&[u32], &[f64]))| {
+            let first = self.slope.get(k).copied().unwrap_or(0.0);
+            let terms = columns.iter().zip(values).map(|(&k, value)| value * unknowns[k as usize]);
+            terms.fold((first, first.abs()), |(sum, size), term| (sum + term, size + term.abs()))
+        };
+        let (sums, sizes): (_, Vec<f64>) = self.matrices.lines().enumerate().map(line).unzip();
+        let [primal, dual] =
+            self.magnitudes(&unknowns[..self.slope.len()], &sizes[..self.slope.len()]);
+        Balance { sums, sizes, primal, dual }
+    }
+
+    /// The sizes of the variables and of the multipliers, which are never zero.
+    pub fn magnitudes(&self, x: &[f64], forces: &[f64]) -> [f64; 2] {
+        let least = 1e-6 * self.length;
+        [largest(x).max(least), largest(forces).max(least * self.stiffness)]
+    }
+
+    /// The largest relative error in the constraints, in stationarity and in complementarity.
+    pub fn error(&self, Point { unknowns, prices }: &Point) -> f64 {
+        let (n, Balance { sums, sizes, primal, dual }) = (prices.len(), self.balance(unknowns));
+        let (mut errors, mut gap) = (Vec::with_capacity(unknowns.len() + n + 2), 0.0);
+        for k in 0..unknowns.len() {
+            let [value, size, lam] = match k < n {
+                true => [unknowns[k], unknowns[k].abs(), prices[k]],
+                false => [sums[k], sizes[k], unknowns[k]],
+            };
+            let (low, high) = (self.bounds[0][k], self.bounds[1][k]);
+            errors.push((low - value).max(value - high).max(0.0) / (size + FLOOR * primal));
+            // What a constraint's distance from its bound is worth, beyond its rounding error.
+            if lam != 0.0 {
+                let distance = (if lam > 0.0 { high } else { low } - value).abs();
+                gap += lam.abs() * (distance - 16.0 * f64::EPSILON * size).max(0.0);
+            }
+        }
+        let left: Vec<f64> = (0..n).map(|k| sums[k] + prices[k]).collect();
+        errors.extend((0..n).map(|k| left[k] / (sizes[k] + prices[k].abs() + FLOOR * dual)));
+
+        let mut x = unknowns.clone();
+        x[n..].fill(0.0);
+        let bend = &self.matrices.multiply(&x)[..n];
+        let objective: f64 =
+            (0..n).map(|k| (x[k] * bend[k]).abs() + (x[k] * self.slope[k]).abs()).sum();
+        errors.push(0.01 * gap / (objective + 1e-6 * primal * primal * self.stiffness));
+        // Far along a ray, all of an unbounded objective's slope is lost in its terms' rounding.
+        if largest(&self.slope) > 0.0
+            && largest(&left) > 1e-3 * largest(&self.slope).max(largest(bend))
+        {
+            errors.push(1.0);
+        }
+        Some(largest(&errors))
+            .filter(|error| error.is_finite() && largest(unknowns).is_finite())
+            .unwrap_or(f64::INFINITY)
+    }
+
+    /// Whether some constraints, weighted by the largest of these multipliers, add up to one that
+    /// nothing within the variables' bounds can meet. This is Farkas's certificate.
+    pub fn is_refuted_by(&self, point: &Point) -> bool {
+        let (n, most) = (self.slope.len(), largest(&point.unknowns[self.slope.len()..]));
+        [1e-13, 1e-10, 1e-7, 1e-4].into_iter().any(|least| {
+            let kept =
+                |(k, &y): (usize, &f64)| if k >= n && y.abs() > least * most { y } else { 0.0 };
+            let weights: Vec<f64> = point.unknowns.iter().enumerate().map(kept).collect();
+            let (mut support, mut size) = (0.0, 0.0);
+            for (k, (columns, values)) in self.matrices.lines().enumerate() {
+                let terms =
+                    || columns.iter().zip(values).map(|(&k, value)| value * weights[k as usize]);
+                let lam = if k < n { -terms().sum::<f64>() } else { weights[k] };
+                let term = lam * self.bounds[usize::from(lam > 0.0)][k];
+                if lam.abs() > 1e-11 * terms().map(f64::abs).sum::<f64>() {
+                    (support, size) = (support + term, size + term.abs());
+                }
+            }
+            support < -1e-11 * size
+        })
+    }
+}

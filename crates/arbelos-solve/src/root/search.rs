@@ -1,0 +1,134 @@
+//! The choice of a step. Newton's is tried first, and then fractions of it or damped steps.
+
+use arbelos_array::{Array, Dtype, Ufunc, cond, while_loop};
+use arbelos_ir::Result;
+
+use super::Residual;
+use super::attempts::truth;
+use super::verdict::Point;
+use crate::algebra::{dot, formula, largest, number, reduce, test};
+
+/// The line search gives up at this fraction of Newton's step.
+const MIN_FRACTION: f64 = 1e-10;
+/// The trust region gives up at this damping.
+const MAX_DAMPING: f64 = 1e12;
+
+/// What follows if Newton's step does not lower the residual. Without either, it is halved.
+pub(super) struct Strategy {
+    /// Levenberg and Marquardt's steps follow, whose damping sets the size of a trust region.
+    pub has_region: Array,
+    /// The step is taken all the same, if the residual is finite there.
+    pub is_undamped: Array,
+}
+
+/// The point that was tried last.
+pub(super) struct Trial {
+    pub x: Array,
+    pub residual: Array,
+    /// Whether it is to be the next iterate.
+    pub is_better: Array,
+    /// Whether it gains next to nothing.
+    pub is_slow: Array,
+    /// The damping with which the next search starts.
+    pub damping: Array,
+}
+
+/// The weight of each equation. A trust region depends on their units, so it levels their slopes.
+/// The largest weighted residual is one, so that the squares neither overflow nor vanish.
+fn weights(point: &Point, strategy: &Strategy) -> Result<Array> {
+    let ones = Array::full(point.x.shape(), Dtype::F64, 1.0)?;
+    let levelled = || {
+        let sums = point.slopes.spread(&ones)?;
+        Ok(vec![formula([&sums], |[sum]| {
+            sum.le(sum.threshold(1e-150, 1e-18)).select(sum.like(1.0), 1.0 / sum)
+        })?])
+    };
+    let weights = cond(&strategy.has_region, levelled, || Ok(vec![ones.clone()]))?.swap_remove(0);
+    let size = largest(&formula([&point.residual, &weights], |[r, weight]| r * weight)?)?;
+    formula([&weights, &size], |[weight, size]| {
+        weight / size.max(size.threshold(f64::MIN_POSITIVE, 1e-37))
+    })
+}
+
+pub(super) fn search(
+    f: Residual,
+    point: &Point,
+    strategy: &Strategy,
+    damping: &Array,
+) -> Result<Trial> {
+    let (Point { x, residual, slopes, step, noise, .. }, Strategy { has_region, is_undamped }) =
+        (point, strategy);
+    let weights = weights(point, strategy)?;
+    // Only what lies beyond rounding counts, or the noise of a large equation would hide the
+    // progress of a small one.
+    let merit = |residual: &Array| {
+        let excess = formula([residual, noise, &weights], |[r, noise, weight]| {
+            (r.abs() - noise).max(0.0) * weight
+        })?;
+        dot(&excess, &excess)
+    };
+    let before = merit(residual)?;
+    let attempt = |state: Vec<Array>| {
+        let [_, _, _, _, damping, fraction] = std::array::from_fn(|k| &state[k]);
+        let is_damped =
+            test([has_region, fraction, &point.is_regular], |[has, fraction, is_regular]| {
+                has & (fraction.lt(1.0) | !is_regular)
+            })?;
+        let damped = || {
+            let step = slopes.solve_damped(residual, &weights, damping)?;
+            let left = formula([residual, &slopes.multiply(&step)?], |[r, change]| r - change)?;
+            Ok(vec![step, merit(&left)?])
+        };
+        let shortened =
+            || Ok(vec![formula([step, fraction], |[step, part]| part * step)?, number(0.0)?]);
+        let chosen = cond(&is_damped, damped, shortened)?;
+        let (step, promised) = (&chosen[0], &chosen[1]);
+        let tried =
+            formula([x, step], |[x, step]| step.abs().lt(f64::INFINITY).select(x - step, x))?;
+        let found = f(&tried)?;
+        let after = merit(&found)?;
+        let is_better = test(
+            [&after, &before, promised, fraction, &is_damped, has_region, is_undamped],
+            |[after, before, promised, fraction, is_damped, has_region, is_undamped]| {
+                let share = has_region.select(after.like(0.2), 1e-4 * fraction);
+                let needed = is_damped.select(1e-4 * (before - promised).max(0.0), share * before);
+                after.lt(before - needed) | after.eq(0.0) | (is_undamped & after.lt(f64::INFINITY))
+            },
+        )?;
+        let damping = formula(
+            [damping, &is_damped, &after, &before, promised],
+            |[damping, is_damped, after, before, promised]| {
+                let ratio = after.lt(before).select((before - after) / (before - promised), 0.0);
+                let worse = ratio.gt(0.25).select(damping, 4.0 * damping);
+                let next = ratio.gt(0.75).select(0.2 * damping, worse);
+                is_damped.select(next.max(next.threshold(1e-15, 1e-6)), damping)
+            },
+        )?;
+        let fraction = formula([fraction], |[fraction]| 0.5 * fraction)?;
+        let has_moved = reduce(Ufunc::LogicalOr, &test([&tried, x], |[new, old]| new.ne(old))?)?;
+        let goes_on = test(
+            [&is_better, &has_moved, &point.is_close, has_region, &damping, &fraction],
+            |[is_better, has_moved, is_close, has_region, damping, fraction]| {
+                let has_room = (has_region & damping.lt(MAX_DAMPING))
+                    | (!has_region & has_moved & fraction.gt(MIN_FRACTION));
+                !is_better & !is_close & has_room
+            },
+        )?;
+        let is_slow = test([&after, &before, is_undamped], |[after, before, is_undamped]| {
+            !is_undamped & after.gt(0.998 * before)
+        })?;
+        Ok(vec![tried, found, is_better, is_slow, damping, fraction, goes_on])
+    };
+    // Where a slope is not finite there is no step to try, and where it is singular no line.
+    let has_step = test(
+        [&largest(noise)?, &largest(residual)?, &point.is_regular, has_region],
+        |[noise, size, is_regular, has_region]| {
+            (noise + size).lt(f64::INFINITY) & (is_regular | has_region)
+        },
+    )?;
+    let (no, whole) = (truth(false)?, number(1.0)?);
+    let state = [x.clone(), residual.clone(), no.clone(), no, damping.clone(), whole, has_step];
+    let end = while_loop(&state, None, |mut state| Ok(state.pop().expect("it is last")), attempt)?;
+    let [x, residual, is_better, is_slow, damping] = std::array::from_fn(|k| end[k].clone());
+    Ok(Trial { x, residual, is_better, is_slow, damping })
+}
