@@ -52,10 +52,15 @@ def direct(program: programs.Program) -> Callable[[], Any]:
     below, above = (~is_equal & np.isfinite(bound) for bound in (lower, upper))
     rows = sp.csc_matrix(sp.vstack([A[is_equal], -A[below], A[above]]))
     limits = np.concatenate([upper[is_equal], -lower[below], upper[above]])
-    cones = [clarabel.ZeroConeT(is_equal.sum()), clarabel.NonnegativeConeT(below.sum() + above.sum())]
+    cones = [
+        clarabel.ZeroConeT(is_equal.sum()),
+        clarabel.NonnegativeConeT(below.sum() + above.sum()),
+    ]
     settings, triangle = clarabel.DefaultSettings(), sp.csc_matrix(sp.triu(P))
     settings.verbose, settings.max_threads = False, 1
-    return lambda: np.array(clarabel.DefaultSolver(triangle, q, rows, limits, cones, settings).solve().x)
+    return lambda: np.array(
+        clarabel.DefaultSolver(triangle, q, rows, limits, cones, settings).solve().x
+    )
 
 
 def sparse(name: str, program: programs.Program) -> float:
@@ -74,7 +79,9 @@ def control(steps: int = 20) -> None:
     for _ in range(steps):
         all_bounds.append([np.append(state, bound[nx:]) for bound in program[3:]])
         force = solve(1.0, program.q, *all_bounds[-1], *cold).x[inputs]
-        state = A @ state + B @ force + np.append(np.zeros(nx // 2), rng.uniform(-0.5, 0.5, nx // 2))
+        state = (
+            A @ state + B @ force + np.append(np.zeros(nx // 2), rng.uniform(-0.5, 0.5, nx // 2))
+        )
 
     def loop(is_warm: bool) -> list[Any]:
         ends = [cold]
@@ -83,7 +90,15 @@ def control(steps: int = 20) -> None:
         return [end[0][inputs] for end in ends[1:]]
 
     peer, matrices = osqp.OSQP(), [sp.csc_matrix(each) for each in (program.P, program.A)]
-    peer.setup(matrices[0], program.q, matrices[1], *all_bounds[0], eps_abs=1e-6, eps_rel=1e-6, verbose=False)
+    peer.setup(
+        matrices[0],
+        program.q,
+        matrices[1],
+        *all_bounds[0],
+        eps_abs=1e-6,
+        eps_rel=1e-6,
+        verbose=False,
+    )
 
     def theirs() -> list[Any]:
         forces = []
@@ -92,7 +107,9 @@ def control(steps: int = 20) -> None:
             forces.append(peer.solve(raise_error=True).x[inputs].copy())
         return forces
 
-    times = race({"warm": lambda: loop(True), "cold": lambda: loop(False), "OSQP": theirs}, rtol=1e-3)
+    times = race(
+        {"warm": lambda: loop(True), "cold": lambda: loop(False), "OSQP": theirs}, rtol=1e-3
+    )
     for start, words in ("warm", "from the last solution"), ("cold", "from no guess"):
         each = {"Arbelos": times[start] / steps, "OSQP to 1e-6, warm": times["OSQP"] / steps}
         report_speed(f"A linear MPC's QP with 462 variables, {words}", each, [*each][1:], 1)

@@ -94,7 +94,11 @@ def staircase(m: int = 600, n: int = 1500, seed: int = 0) -> Program:
     rng = np.random.default_rng(seed)
     rows = np.clip(np.repeat(np.arange(n) * m // n, 3) + rng.integers(-9, 9, 3 * n), 0, m - 1)
     A = sp.csr_array((rng.normal(size=3 * n), (rows, np.repeat(np.arange(n), 3))), (m, n))
-    A = sp.diags_array(10 ** rng.uniform(-1, 1, m)) @ A @ sp.diags_array(10 ** rng.uniform(-1, 1, n))
+    A = (
+        sp.diags_array(10 ** rng.uniform(-1, 1, m))
+        @ A
+        @ sp.diags_array(10 ** rng.uniform(-1, 1, n))
+    )
     b = A @ (rng.uniform(0, 100, n) * (rng.uniform(size=n) < 0.3))
     q = A.T @ rng.normal(size=m) + rng.uniform(size=n) * (rng.uniform(size=n) < 0.7)
     P = sp.diags_array(1.0 * (rng.uniform(size=n) < 0.05))
@@ -113,4 +117,8 @@ def masses(count: int = 6, horizon: int = 30) -> tuple[Program, Any, Any]:
     shift = sp.eye(horizon + 1, k=-1)
     steps = sp.hstack([sp.eye(states) - sp.kron(shift, A), -sp.kron(shift.tocsc()[:, :-1], B)])
     limits, n = np.repeat([4, 0.5], [states - nx, inputs]), states + inputs
-    return program(sp.eye(n), np.zeros(n), (steps, 0, 0), (sp.eye(n - nx, n, nx), -limits, limits)), A, B
+    return (
+        program(sp.eye(n), np.zeros(n), (steps, 0, 0), (sp.eye(n - nx, n, nx), -limits, limits)),
+        A,
+        B,
+    )

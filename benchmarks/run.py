@@ -9,7 +9,16 @@ from pathlib import Path
 SCRIPTS: tuple[str, ...] = "calls", "jacobian", "first_call", "arrays", "linear_algebra", "exports"
 SCRIPTS += "formulas", "simulation", "programming", "meshes", "travel"
 SCRIPTS += "roots", "quadratic"
-PEERS: tuple[str, ...] = "numpy", "jax", "casadi", "archimedes", "numba", "diffrax", "sympy", "wrenfold"
+PEERS: tuple[str, ...] = (
+    "numpy",
+    "jax",
+    "casadi",
+    "archimedes",
+    "numba",
+    "diffrax",
+    "sympy",
+    "wrenfold",
+)
 PEERS += "clarabel", "osqp"
 
 if __name__ == "__main__":

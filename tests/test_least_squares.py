@@ -185,7 +185,6 @@ def test_a_narrow_peak_is_found_at_a_large_offset():
         lambda p: p[0] * p[1] + 2,
         lambda p: np.sqrt(p) - 2,
         lambda p: np.sqrt(p + 1e-40) - 2,
-        
     ],
 )
 def test_a_fit_leaves_a_start_where_a_slope_is_zero_or_infinite(residuals):

@@ -79,7 +79,13 @@ def test_a_dense_program_is_scipys_bounded_fit():
 def test_constraints_that_contradict_each_other_are_infeasible(gap, unit):
     A, free = unit * np.array([[1.0, 1], [1, -1], [1, 0]]), np.full(3, np.inf)
     with pytest.raises(ab.SolverError, match="is infeasible"):
-        dense(np.eye(2), np.ones(2), A, unit * np.array([1, 1, -np.inf]), np.append(free[1:], unit * (1 - gap)))
+        dense(
+            np.eye(2),
+            np.ones(2),
+            A,
+            unit * np.array([1, 1, -np.inf]),
+            np.append(free[1:], unit * (1 - gap)),
+        )
 
 
 def test_a_valley_that_falls_for_ever_is_unbounded():

@@ -1,7 +1,8 @@
 //! The drivers of the solver libraries: `diffsol`, POUNCE, Ipopt and Clarabel.
 //!
 //! Each implements a trait of `arbelos-solve`, which has the problems and their derivative rules.
-//! The libraries take minutes to build, and no other crate names them.
+//! The libraries take minutes to build, and no other crate names them. [`Quadratic`] has methods of
+//! its own, and falls back on Clarabel.
 //!
 //! ```
 //! use arbelos_array::{Array, Ufunc, trace};

@@ -7,12 +7,12 @@
 use arbelos_ir::Result;
 use arbelos_solve::factors::largest;
 
-use super::check::{Balance, FLOOR};
+use super::check::{Balance, FLOOR, floor};
 use super::scaled::{Point, Scaled};
 use super::system::{LEFT_OUT, MAX_ROUNDS, Run, add};
 
 /// The [`error`](Scaled::error) of a point that is exact but for rounding.
-const EXACT: f64 = 1e-12;
+pub(super) const EXACT: f64 = 1e-12;
 const MAX_REFINEMENTS: usize = 5;
 
 /// For each item, the bound that holds: 0 for the lower, and 1 for the upper.
@@ -42,13 +42,13 @@ impl Scaled<'_> {
     }
 
     /// Corrects the active set where it is wrong by more than `margin` of an item's own size plus
-    /// `floor` of the largest. Returns the number of changes.
+    /// its floor, which is at most `most_floor` of the largest. Returns the number of changes.
     fn revise(
         &self,
         active: &mut Active,
         unknowns: &[f64],
         balance: &Balance,
-        [margin, floor]: [f64; 2],
+        [margin, most_floor]: [f64; 2],
     ) -> usize {
         let (n, Balance { sums, sizes, primal, dual }) = (self.slope.len(), balance);
         let mut changes = 0;
@@ -57,7 +57,10 @@ impl Scaled<'_> {
                 true => [unknowns[k], unknowns[k].abs(), -sums[k], sizes[k]],
                 false => [sums[k], sizes[k], unknowns[k], 0.0],
             };
-            let (room, give) = (margin * (size + floor * primal), margin * (force + floor * dual));
+            let nearest = value.clamp(self.bounds[0][k], self.bounds[1][k]);
+            let room = margin * (size + floor(nearest).min(most_floor) * primal);
+            let give = margin
+                * (force + self.slope.get(k).map_or(FLOOR, |&q| floor(q)).min(most_floor) * dual);
             let next = match *side {
                 None if value < self.bounds[0][k] - room => Some(0),
                 None if value > self.bounds[1][k] + room => Some(1),
@@ -80,8 +83,11 @@ impl Scaled<'_> {
             _ => 0.0,
         };
         let residual: Vec<f64> = active.iter().enumerate().map(lack).collect();
-        let part =
-            |k: usize| residual[k].abs() / (sizes[k] + FLOOR * if k < n { dual } else { primal });
+        let least = |k: usize| match active[k] {
+            _ if k < n => floor(self.slope[k]) * dual,
+            side => floor(self.bounds[usize::from(side.unwrap_or(0))][k]) * primal,
+        };
+        let part = |k: usize| residual[k].abs() / (sizes[k] + least(k));
         let most = (0..residual.len()).map(part).fold(0.0, f64::max);
         (residual, most)
     }
@@ -149,8 +155,9 @@ impl Run<'_> {
                 }
                 // An item far smaller than the rest is heard at first. What goes on changing is noise.
                 refined += 1;
-                let floor = if refined == 1 { 1e-12 } else { FLOOR };
-                changes = program.revise(&mut active, &unknowns, &balance, [0.1 * EXACT, floor]);
+                let most_floor = if refined == 1 { 1e-12 } else { FLOOR };
+                changes =
+                    program.revise(&mut active, &unknowns, &balance, [0.1 * EXACT, most_floor]);
             }
             if self.is_verbose {
                 println!("{:4}  active set: {changes} changes", self.iterations);
@@ -161,7 +168,7 @@ impl Run<'_> {
             }
             setbacks += usize::from(changes >= fewest);
             fewest = fewest.min(changes);
-            if setbacks > 1 || changes > 2 * fewest + 10 {
+            if setbacks > if changes <= 10 { 3 } else { 1 } || changes > 2 * fewest + 10 {
                 break;
             }
         }

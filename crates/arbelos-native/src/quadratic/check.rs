@@ -9,6 +9,14 @@ use super::scaled::{Point, Scaled};
 /// An equation whose own terms vanish is judged against this fraction of the largest of its kind.
 pub(super) const FLOOR: f64 = 1e-3;
 
+/// The most of the objective that the error in stationarity may be worth.
+const MAX_DOUBT: f64 = 1e-6;
+
+/// The floor of an equation with this constant term. One that is not zero is a size of its own.
+pub(super) fn floor(constant: f64) -> f64 {
+    if constant == 0.0 { FLOOR } else { 1e-16 }
+}
+
 /// The two sides of the optimality conditions at some unknowns.
 pub(super) struct Balance {
     /// `P x + q + Aᵀ y`, and then `A x`.
@@ -41,7 +49,12 @@ impl Scaled<'_> {
     }
 
     /// The largest relative error in the constraints, in stationarity and in complementarity.
-    pub fn error(&self, Point { unknowns, prices }: &Point) -> f64 {
+    pub fn error(&self, point: &Point) -> f64 {
+        self.error_above(point, floor)
+    }
+
+    /// As [`error`](Self::error), with the floor that `floor` gives each equation's constant term.
+    pub fn error_above(&self, Point { unknowns, prices }: &Point, floor: fn(f64) -> f64) -> f64 {
         let (n, Balance { sums, sizes, primal, dual }) = (prices.len(), self.balance(unknowns));
         let (mut errors, mut gap) = (Vec::with_capacity(unknowns.len() + n + 2), 0.0);
         for k in 0..unknowns.len() {
@@ -50,7 +63,8 @@ impl Scaled<'_> {
                 false => [sums[k], sizes[k], unknowns[k]],
             };
             let (low, high) = (self.bounds[0][k], self.bounds[1][k]);
-            errors.push((low - value).max(value - high).max(0.0) / (size + FLOOR * primal));
+            let nearest = value.clamp(low, high);
+            errors.push((value - nearest) / (size + floor(nearest) * primal));
             // What a constraint's distance from its bound is worth, beyond its rounding error.
             if lam != 0.0 {
                 let distance = (if lam > 0.0 { high } else { low } - value).abs();
@@ -58,17 +72,32 @@ impl Scaled<'_> {
             }
         }
         let left: Vec<f64> = (0..n).map(|k| sums[k] + prices[k]).collect();
-        errors.extend((0..n).map(|k| left[k] / (sizes[k] + prices[k].abs() + FLOOR * dual)));
+        errors.extend(
+            (0..n).map(|k| left[k] / (sizes[k] + prices[k].abs() + floor(self.slope[k]) * dual)),
+        );
 
         let mut x = unknowns.clone();
         x[n..].fill(0.0);
-        let bend = &self.matrices.multiply(&x)[..n];
-        let objective: f64 =
-            (0..n).map(|k| (x[k] * bend[k]).abs() + (x[k] * self.slope[k]).abs()).sum();
+        let Balance { sums: slopes, sizes: terms, .. } = self.balance(&x);
+        let own = |k: usize| (slopes[k] - self.slope[k]).abs() + self.slope[k].abs();
+        let objective: f64 = (0..n).map(|k| x[k].abs() * own(k)).sum();
         errors.push(0.01 * gap / (objective + 1e-6 * primal * primal * self.stiffness));
-        // Far along a ray, all of an unbounded objective's slope is lost in its terms' rounding.
-        if largest(&self.slope) > 0.0
-            && largest(&left) > 1e-3 * largest(&self.slope).max(largest(bend))
+
+        // Huge terms that cancel would pass any relative test. They come from multipliers of
+        // redundant constraints, and from a point far along a ray on which the objective falls.
+        let steepest = largest(&self.slope);
+        let scale = match steepest > 0.0 {
+            true => objective + 1e-4 * primal * steepest,
+            false => {
+                (0..n).map(|k| x[k].abs() * terms[k]).sum::<f64>()
+                    + 1e-4 * primal * primal * self.stiffness
+            }
+        };
+        let doubt = |k: usize| left[k].abs() + f64::EPSILON * sizes[k];
+        let most = largest(&terms[..n]).max(1e-4 * primal * largest(&self.matrices.curvature));
+        if most > 0.0
+            && (0..n)
+                .any(|k| doubt(k) > MAX_DOUBT * most || doubt(k) * x[k].abs() > MAX_DOUBT * scale)
         {
             errors.push(1.0);
         }

@@ -14,6 +14,8 @@ use super::active_set::Active;
 use super::scaled::Point;
 use super::system::Run;
 
+const MAX_ITERATIONS: usize = 100;
+
 /// The matrix whose columns are the rows of a pattern.
 fn by_columns(pattern: &Pattern, values: Vec<f64>) -> CscMatrix {
     let ([height, width], rows) = (pattern.shape(), pattern.columns().iter().map(|&k| k as usize));
@@ -74,7 +76,7 @@ impl Run<'_> {
         let limits: Vec<f64> = sides.iter().map(|side| side.2).collect();
         let settings = DefaultSettings {
             verbose: self.is_verbose,
-            max_iter: u32::try_from(self.max_iterations - self.iterations).unwrap_or(u32::MAX),
+            max_iter: (self.max_iterations - self.iterations).min(MAX_ITERATIONS) as u32,
             tol_feas: 1e-12,
             tol_gap_abs: 1e-12,
             tol_gap_rel: 1e-12,

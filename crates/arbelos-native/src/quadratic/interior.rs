@@ -5,8 +5,9 @@ use arbelos_ir::Result;
 use arbelos_solve::factors::largest;
 
 use super::active_set::Active;
+use super::check::FLOOR;
 use super::scaled::Point;
-use super::system::{LEFT_OUT, MAX_ROUNDS, Run, add, dot};
+use super::system::{FINE_SHIFT, LEFT_OUT, MAX_ROUNDS, Run, add, dot};
 
 /// The method gives up after this many iterations that make next to no progress.
 const PATIENCE: usize = 15;
@@ -34,10 +35,10 @@ impl State {
     }
 }
 
-/// How the method ended: with the solution, or with its best point and that point's error.
+/// How the method ended: with the solution, or with its best point.
 pub(super) enum End {
     Exact(Point),
-    Approximate(Point, f64),
+    Approximate(Point),
 }
 
 impl Run<'_> {
@@ -67,7 +68,7 @@ impl Run<'_> {
     }
 
     /// A centred start, from the solution with each item drawn to its feasible value nearest zero.
-    fn first_state(&mut self, sides: &[Side]) -> Result<State> {
+    fn first_state(&mut self, sides: &[Side], boosts: [f64; 2]) -> Result<State> {
         let (program, n) = (self.program, self.program.slope.len());
         let [lower, upper] = &program.bounds;
         let aims: Vec<f64> =
@@ -89,9 +90,10 @@ impl Run<'_> {
         let mean = stretch.sum::<f64>() / sides.len() as f64;
         let least =
             rooms.iter().fold(mean.max(1e-8 * balance.primal), |most, room| most.max(-1.5 * room));
-        let slacks: Vec<f64> = rooms.iter().map(|room| room.max(least)).collect();
+        let slacks: Vec<f64> = rooms.iter().map(|room| room.max(boosts[0] * least)).collect();
+        let pull = boosts[1] * program.stiffness * least;
         let duals: Vec<f64> =
-            slacks.iter().map(|slack| program.stiffness * least * (least / slack)).collect();
+            slacks.iter().map(|slack| pull * (boosts[0] * least / slack)).collect();
         (n..aims.len()).filter(|&k| !program.is_equality(k)).for_each(|k| unknowns[k] = 0.0);
         for (side, dual) in sides.iter().zip(&duals).filter(|pair| pair.0.item >= n) {
             unknowns[side.item] += side.sign * dual;
@@ -117,15 +119,15 @@ impl Run<'_> {
     }
 
     /// Iterates until the solution is found, or else a point within `tolerance`, or progress ends.
-    pub fn interior(&mut self, tolerance: f64) -> Result<End> {
+    pub fn interior(&mut self, tolerance: f64, boosts: [f64; 2]) -> Result<End> {
         let (program, sides) = (self.program, self.sides());
         let (n, len, count) = (program.slope.len(), program.matrices.items(), sides.len());
         let mut best = (program.origin(), f64::INFINITY);
         if count == 0 {
             let found = self.settle(vec![None; len], &best.0.unknowns, 1)?;
-            return Ok(found.map_or(End::Approximate(best.0, best.1), End::Exact));
+            return Ok(found.map_or(End::Approximate(best.0), End::Exact));
         }
-        let mut state = self.first_state(&sides)?;
+        let mut state = self.first_state(&sides, boosts)?;
         let first_mu = dot(&state.slacks, &state.duals) / count as f64;
         let (mut infeasibility, mut next_try, mut tries) = (1f64, 1e-4, 0);
         let (mut active, mut changes): (Active, _) = (vec![None; len], usize::MAX);
@@ -146,12 +148,12 @@ impl Run<'_> {
             (record, idle) =
                 if progress < 0.9 * record { (progress, 0) } else { (record, idle + 1) };
             let is_over = idle >= PATIENCE
-                || progress < 1e-40
+                || progress < 1e-60
                 || !(relative_mu.is_finite() && largest(x).is_finite());
             let is_late = progress < 1e-6 && relative_mu < 1e-7;
             if is_late || is_over {
                 let point = self.point(&sides, &state);
-                let error = program.error(&point);
+                let error = program.error_above(&point, |_| FLOOR);
                 if error < best.1 {
                     best = (point, error);
                 }
@@ -163,8 +165,8 @@ impl Run<'_> {
                 }
                 (next_try, tries) = (1e-3 * progress, tries + usize::from(is_good));
             }
-            if is_over || tries > 1 || !self.goes_on() {
-                return Ok(End::Approximate(best.0, best.1));
+            if is_over || (tries > 1 && program.error(&best.0) <= tolerance) || !self.goes_on() {
+                return Ok(End::Approximate(best.0));
             }
 
             let value = |k: usize| if k < n { x[k] } else { balance.sums[k] };
@@ -233,6 +235,9 @@ impl Run<'_> {
             });
             let (step, rounds) = newton(&wanted, true);
             is_delicate = rounds > 2;
+            if rounds > 3 && program.matrices.is_curved() {
+                self.shift = FINE_SHIFT;
+            }
             let length = ((1.0 - centring.clamp(1e-3, 0.01)) * state.reach(&step)).min(1.0);
 
             // Of a slack and its multiplier, the one that tends to zero shrinks by the larger fraction.

@@ -1,7 +1,7 @@
 //! Convex quadratic programs.
 //!
-//! A solve reads the coefficients off the functions (`model`) and levels them (`scaled`). It tries
-//! an active-set method, then an interior-point method, and then Clarabel (`embedding`). Whichever
+//! A solve reads the coefficients off the functions (`model`) and levels them (`scaled`). `search`
+//! tries an active-set method, an interior-point method, and then Clarabel (`embedding`). Whichever
 //! finds a point, that is a solution only if it passes `check`.
 
 mod active_set;
@@ -12,6 +12,7 @@ mod interior;
 mod ldl;
 mod model;
 mod scaled;
+mod search;
 mod step;
 mod system;
 
@@ -20,19 +21,11 @@ use std::sync::{Arc, Mutex, Weak};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Poll, Result, entry, fail};
 use arbelos_solve::nlp::{Evaluator, Monitor, Problem, Request, Solution, Solver, Status};
-use interior::{End, FINISHING_ROUNDS};
 use ldl::Ldl;
 use model::Model;
-use scaled::{Matrices, Point, Scaled};
+use scaled::Matrices;
 use serde::{Deserialize, Serialize};
-use system::{Factors, Run};
-
-/// The relative shifts of the diagonal. The first is safe, and the second sees finer constraints.
-const SHIFTS: [f64; 2] = [1e-9, 1e-13];
-/// The rounds of the active-set method from the user's guess.
-const FIRST_ROUNDS: usize = 12;
-/// A point with this error is returned as acceptable if no method finds a better one.
-const ACCEPTABLE: f64 = 1e-7;
+use system::Factors;
 
 /// Solves a problem whose objective is convex and quadratic, and whose constraints are linear. Any
 /// other problem is an error.
@@ -55,7 +48,7 @@ pub struct Quadratic {
 impl Default for Quadratic {
     fn default() -> Self {
         Quadratic {
-            max_iterations: 500,
+            max_iterations: 1000,
             tolerance: 1e-10,
             is_verbose: false,
             is_proven: false,
@@ -149,89 +142,19 @@ impl Solver for Quadratic {
         }
         let old = lock(&self.idle.0).pop();
         let mut prepared = Prepared::new(problem, &model, old)?;
-        let Some(program) = Scaled::new(&prepared.matrices, &model, request) else {
-            return evaluator.finish(failure(Status::INFEASIBLE, 0));
-        };
-        let mut run = Run {
-            program: &program,
-            factors: &mut prepared.factors,
-            shift: SHIFTS[0],
-            diagonal: Vec::new(),
-            iterations: 0,
-            max_iterations: self.max_iterations as usize,
-            is_verbose: self.is_verbose,
-            poll,
-        };
-        let end = match self.search(&mut run, request)? {
-            (status, Some(point)) => {
-                Solution::new(program.unscaled(&point), status, run.iterations)
-            }
-            (Status::NO_STEP, None) => {
-                let mut end = failure(Status::NO_STEP, run.iterations);
+        let end = match self.search(&mut prepared, &model, request, poll)? {
+            (status, Some(found), iterations) => Solution::new(found, status, iterations),
+            (Status::NO_STEP, None, iterations) => {
+                let mut end = failure(Status::NO_STEP, iterations);
                 end.message = "no point was found that meets the optimality conditions: the problem may be infeasible, or too ill-conditioned".into();
                 end
             }
-            (status, None) => failure(status, run.iterations),
+            (status, None, iterations) => failure(status, iterations),
         };
         lock(&self.idle.0).push(prepared);
         if end.status.is_success() && !self.is_proven {
             model.check_at(&end.x, &mut evaluator)?;
         }
         evaluator.finish(end)
-    }
-}
-
-impl Quadratic {
-    /// Tries each method in turn. A status of success comes with its point.
-    fn search(&self, run: &mut Run, request: &Request) -> Result<(Status, Option<Point>)> {
-        let program = run.program;
-        let start = program.point_of(request.start, request.multipliers);
-        let is_priced = request
-            .multipliers
-            .is_some_and(|all| all.iter().any(|lam| lam.iter().any(|&x| x != 0.0)));
-        let guess = program.guess(&start, is_priced);
-        let is_warm = is_priced || guess.iter().any(Option::is_some);
-        // From no guess it takes several factorisations, and gets nowhere without curvature.
-        let has_curvature = program.matrices.curvature.iter().any(|&entry| entry > 0.0);
-        if is_warm || (has_curvature && !run.factors.ldl.is_costly()) {
-            let from = if is_warm { start } else { program.origin() };
-            if let Some(point) =
-                run.settle(guess, &from.unknowns, FIRST_ROUNDS.min(run.max_iterations.div_ceil(4)))?
-            {
-                return Ok((Status::SOLVED, Some(point)));
-            }
-        }
-        let (mut best, mut verdict) = ((program.origin(), f64::INFINITY), Status::NO_STEP);
-        for (shift, reach) in SHIFTS.into_iter().zip([1e8, f64::INFINITY]) {
-            run.shift = shift;
-            match run.interior(self.tolerance)? {
-                End::Exact(point) => return Ok((Status::SOLVED, Some(point))),
-                End::Approximate(point, error) if error < best.1 => best = (point, error),
-                End::Approximate(..) => {}
-            }
-            if best.1 <= self.tolerance || run.iterations >= run.max_iterations {
-                break;
-            }
-            let (status, point, active) = run.embed(reach)?;
-            if program.is_refuted_by(&point) {
-                return Ok((Status::INFEASIBLE, None));
-            }
-            verdict = if status == Status::UNBOUNDED { status } else { Status::NO_STEP };
-            if status == Status::NO_STEP {
-                if let Some(point) = run.settle(active, &point.unknowns, FINISHING_ROUNDS)? {
-                    return Ok((Status::SOLVED, Some(point)));
-                }
-                let error = program.error(&point);
-                best = if error < best.1 { (point, error) } else { best };
-            }
-        }
-        Ok(match best {
-            (point, error) if error <= self.tolerance => (Status::SOLVED, Some(point)),
-            _ if run.iterations >= run.max_iterations => (Status::ITERATION_LIMIT, None),
-            (point, error) if error <= ACCEPTABLE.min(1e3 * self.tolerance) => {
-                (Status::ACCEPTABLE, Some(point))
-            }
-            _ => (verdict, None),
-        })
     }
 }

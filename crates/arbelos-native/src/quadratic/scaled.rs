@@ -10,6 +10,7 @@ use arbelos_solve::nlp::Request;
 use super::model::Model;
 
 const EQUILIBRATION_ROUNDS: usize = 12;
+const AVERAGING_ROUNDS: usize = 100;
 /// A bound this far out, on its open side, is none.
 const INFINITE: f64 = 1e100;
 /// Two bounds that cross by this fraction are taken to meet.
@@ -26,6 +27,7 @@ enum Row {
 }
 
 /// What follows from `P` and `A` alone, and so serves again when only the vectors change.
+#[derive(Clone)]
 pub(super) struct Matrices {
     pub variables: usize,
     /// The pattern of `[[P, Aᵀ], [A, 0]]`, with both triangles and the whole diagonal.
@@ -120,6 +122,11 @@ impl Matrices {
 
     pub fn items(&self) -> usize {
         self.scales.len()
+    }
+
+    /// Whether every variable has curvature.
+    pub fn is_curved(&self) -> bool {
+        self.curvature.iter().all(|&entry| entry > 0.0)
     }
 
     /// The columns and the values of each row.
@@ -225,6 +232,62 @@ impl<'s> Scaled<'s> {
         let pulled = (largest(&slope) / stiffness).min(reach.unwrap_or(f64::INFINITY));
         let length = Some(forced.max(pulled)).filter(|&length| length > 0.0).unwrap_or(1.0);
         Some(Scaled { matrices, slope, bounds, length, stiffness, owners })
+    }
+
+    /// Matrices in the units that bring all coefficients, bounds and slopes nearest to one, by least
+    /// squares of their logarithms. Unlike equilibration this has one answer whatever the user's
+    /// units were, but a few stray coefficients can spoil it.
+    pub fn averaged(&self) -> Matrices {
+        let (mut matrices, n) = (self.matrices.clone(), self.slope.len());
+        let logarithms: Vec<f64> = matrices.values.iter().map(|value| value.abs().log2()).collect();
+        // Each bound and slope asks a shift of its item, up to one that all of its kind share.
+        let mut wishes: Vec<(usize, usize, f64)> = Vec::new();
+        for k in 0..matrices.items() {
+            let sizes =
+                self.bounds.iter().map(|bound| bound[k].abs()).filter(|size| size.is_normal());
+            wishes.extend(sizes.reduce(f64::min).map(|size| (k, 0, size.log2())));
+            wishes.extend(
+                self.slope.get(k).filter(|q| q.is_normal()).map(|q| (k, 1, q.abs().log2())),
+            );
+        }
+        let way = |k: usize, kind: usize| if kind == 0 && k < n { -1.0 } else { 1.0 };
+        let mut shifts = vec![0.0; matrices.items()];
+        for _ in 0..AVERAGING_ROUNDS {
+            let mut shared = [(0.0, 0.0); 2];
+            for &(k, kind, size) in &wishes {
+                shared[kind] =
+                    (shared[kind].0 + size + way(k, kind) * shifts[k], shared[kind].1 + 1.0);
+            }
+            let mut pulls = vec![(0.0, 0.0); shifts.len()];
+            for &(k, kind, size) in &wishes {
+                let wish = way(k, kind) * (shared[kind].0 / shared[kind].1 - size);
+                pulls[k] = (pulls[k].0 + 0.1 * wish, pulls[k].1 + 0.1);
+            }
+            for (k, (mut sum, mut weight)) in pulls.into_iter().enumerate() {
+                let own =
+                    matrices.pattern.row(k).iter().zip(&logarithms[matrices.pattern.starts()[k]..]);
+                for (&other, size) in own.filter(|entry| entry.1.is_finite()) {
+                    sum -= if other as usize == k {
+                        0.5 * size
+                    } else {
+                        size + shifts[other as usize]
+                    };
+                    weight += 1.0;
+                }
+                shifts[k] = if weight > 0.0 { sum / weight } else { 0.0 };
+            }
+        }
+        let factors: Vec<f64> = shifts.iter().map(|shift| power_of_two(shift.exp2())).collect();
+        for ((i, j), value) in matrices.pattern.entries().zip(&mut matrices.values) {
+            *value *= factors[i as usize] * factors[j as usize];
+        }
+        matrices.scales.iter_mut().zip(&factors).for_each(|(scale, factor)| *scale *= factor);
+        matrices
+            .curvature
+            .iter_mut()
+            .zip(&factors)
+            .for_each(|(entry, factor)| *entry *= factor * factor);
+        matrices
     }
 
     pub fn is_equality(&self, item: usize) -> bool {

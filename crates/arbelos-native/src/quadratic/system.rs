@@ -11,6 +11,10 @@ use super::scaled::Scaled;
 
 /// On the diagonal, this takes an item out of the system: its part of a solution is zero.
 pub(super) const LEFT_OUT: f64 = 1e200;
+/// The usual shift of the diagonal, relative to the program's stiffness.
+pub(super) const SHIFT: f64 = 1e-9;
+/// One that sees finer constraints, and is stable if every variable has curvature.
+pub(super) const FINE_SHIFT: f64 = 1e-14;
 /// The most rounds of the conjugate residual method, each of which stores two vectors.
 pub(super) const MAX_ROUNDS: usize = 60;
 

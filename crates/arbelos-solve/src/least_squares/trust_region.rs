@@ -16,7 +16,8 @@ const MAX_HOLDING_ROUNDS: usize = 4;
 /// The units in which the trust region is a ball. Neither depends on the user's units.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Scaling {
-    /// Each variable's largest size so far. This keeps one that has little effect from running off.
+    /// Each variable's size at the start, unless that is zero. This keeps one that has little effect
+    /// from running off.
     Sizes,
     /// The move of each variable that changes the residuals by their size, at its steepest so far.
     Slopes,
@@ -75,8 +76,9 @@ impl Passes<'_> {
             for (k, unit) in units.iter_mut().enumerate() {
                 let natural = Some(first_size / lengths[k]).filter(|unit| unit.is_normal());
                 *unit = match (scaling, natural) {
-                    (Scaling::Sizes, Some(natural)) if *unit == 0.0 && x[k] == 0.0 => natural,
-                    (Scaling::Sizes, _) => x[k].abs().max(*unit),
+                    (Scaling::Sizes, _) if *unit > 0.0 => *unit,
+                    (Scaling::Sizes, Some(natural)) if x[k] == 0.0 => natural,
+                    (Scaling::Sizes, _) => x[k].abs(),
                     (Scaling::Slopes, Some(natural)) if *unit == 0.0 || natural < *unit => natural,
                     (Scaling::Slopes, _) => *unit,
                 };

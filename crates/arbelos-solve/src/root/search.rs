@@ -10,6 +10,8 @@ use crate::algebra::{dot, formula, largest, number, reduce, test};
 
 /// The line search gives up at this fraction of Newton's step.
 const MIN_FRACTION: f64 = 1e-10;
+/// A step that leaves more than this fraction of the squared residual gains next to nothing.
+const SLOW: f64 = 0.998;
 /// The trust region gives up at this damping.
 const MAX_DAMPING: f64 = 1e12;
 
@@ -33,40 +35,67 @@ pub(super) struct Trial {
     pub damping: Array,
 }
 
-/// The weight of each equation. A trust region depends on their units, so it levels their slopes.
-/// The largest weighted residual is one, so that the squares neither overflow nor vanish.
-fn weights(point: &Point, strategy: &Strategy) -> Result<Array> {
-    let ones = Array::full(point.x.shape(), Dtype::F64, 1.0)?;
-    let levelled = || {
-        let sums = point.slopes.spread(&ones)?;
-        Ok(vec![formula([&sums], |[sum]| {
-            sum.le(sum.threshold(1e-150, 1e-18)).select(sum.like(1.0), 1.0 / sum)
-        })?])
-    };
-    let weights = cond(&strategy.has_region, levelled, || Ok(vec![ones.clone()]))?.swap_remove(0);
-    let size = largest(&formula([&point.residual, &weights], |[r, weight]| r * weight)?)?;
-    formula([&weights, &size], |[weight, size]| {
-        weight / size.max(size.threshold(f64::MIN_POSITIVE, 1e-37))
-    })
+/// The weights, scaled so that the largest weighted residual is one. Then the squares neither
+/// overflow nor vanish.
+fn normalised(weights: &Array, residual: &Array) -> Result<Array> {
+    let size = largest(&formula([residual, weights], |[r, weight]| r * weight)?)?;
+    let scale =
+        formula([&size], |[size]| 1.0 / size.max(size.threshold(f64::MIN_POSITIVE, 1e-37)))?;
+    formula([weights, &scale], |[weight, scale]| weight * scale)
 }
 
+/// The weighted sum of squares of what lies beyond rounding. If all of each residual counted, the
+/// noise of a large equation would hide the progress of a small one.
+fn merit(residual: &Array, noise: &Array, weights: &Array) -> Result<Array> {
+    let excess = formula([residual, noise, weights], |[r, noise, weight]| {
+        (r.abs() - noise).max(0.0) * weight
+    })?;
+    dot(&excess, &excess)
+}
+
+/// Newton's whole step if that plainly serves, as it nearly always does, and else a searched one.
 pub(super) fn search(
     f: Residual,
     point: &Point,
     strategy: &Strategy,
     damping: &Array,
 ) -> Result<Trial> {
+    let Point { x, residual, step, noise, is_regular, is_close, .. } = point;
+    let tried =
+        formula([x, step, is_regular], |[x, step, is_regular]| is_regular.select(x - step, x))?;
+    let (found, weights) = (f(&tried)?, normalised(&number(1.0)?, residual)?);
+    let [before, after] = [residual, &found].map(|each| merit(each, noise, &weights));
+    let is_better = test([&after?, &before?, is_regular], |[after, before, is_regular]| {
+        is_regular & after.le(SLOW * before)
+    })?;
+    let serves =
+        test([&is_better, is_close, &strategy.has_region], |[is_better, is_close, has_region]| {
+            (is_better | is_close) & !has_region
+        })?;
+    let whole = || {
+        Ok(vec![tried.clone(), found.clone(), is_better.clone(), truth(false)?, damping.clone()])
+    };
+    let end = cond(&serves, whole, || backtrack(f, point, strategy, damping))?;
+    let [x, residual, is_better, is_slow, damping] = std::array::from_fn(|k| end[k].clone());
+    Ok(Trial { x, residual, is_better, is_slow, damping })
+}
+
+/// Tries ever shorter steps. Returns the fields of a [`Trial`].
+fn backtrack(
+    f: Residual,
+    point: &Point,
+    strategy: &Strategy,
+    damping: &Array,
+) -> Result<Vec<Array>> {
     let (Point { x, residual, slopes, step, noise, .. }, Strategy { has_region, is_undamped }) =
         (point, strategy);
-    let weights = weights(point, strategy)?;
-    // Only what lies beyond rounding counts, or the noise of a large equation would hide the
-    // progress of a small one.
-    let merit = |residual: &Array| {
-        let excess = formula([residual, noise, &weights], |[r, noise, weight]| {
-            (r.abs() - noise).max(0.0) * weight
-        })?;
-        dot(&excess, &excess)
-    };
+    // A trust region depends on the units of the equations, so it levels their slopes.
+    let sums = slopes.spread(&Array::full(x.shape(), Dtype::F64, 1.0)?)?;
+    let weights = formula([&sums, has_region], |[sum, has_region]| {
+        (has_region & sum.gt(sum.threshold(1e-150, 1e-18))).select(1.0 / sum, 1.0)
+    })?;
+    let weights = normalised(&weights, residual)?;
+    let merit = |residual: &Array| merit(residual, noise, &weights);
     let before = merit(residual)?;
     let attempt = |state: Vec<Array>| {
         let [_, _, _, _, damping, fraction] = std::array::from_fn(|k| &state[k]);
@@ -95,15 +124,18 @@ pub(super) fn search(
                 after.lt(before - needed) | after.eq(0.0) | (is_undamped & after.lt(f64::INFINITY))
             },
         )?;
-        let damping = formula(
-            [damping, &is_damped, &after, &before, promised],
-            |[damping, is_damped, after, before, promised]| {
-                let ratio = after.lt(before).select((before - after) / (before - promised), 0.0);
-                let worse = ratio.gt(0.25).select(damping, 4.0 * damping);
-                let next = ratio.gt(0.75).select(0.2 * damping, worse);
-                is_damped.select(next.max(next.threshold(1e-15, 1e-6)), damping)
-            },
-        )?;
+        let adapted = || {
+            Ok(vec![formula(
+                [damping, &after, &before, promised],
+                |[damping, after, before, promised]| {
+                    let ratio =
+                        after.lt(before).select((before - after) / (before - promised), 0.0);
+                    let worse = ratio.gt(0.25).select(damping, 4.0 * damping);
+                    ratio.gt(0.75).select(0.2 * damping, worse).max(damping.threshold(1e-15, 1e-6))
+                },
+            )?])
+        };
+        let damping = cond(&is_damped, adapted, || Ok(vec![damping.clone()]))?.swap_remove(0);
         let fraction = formula([fraction], |[fraction]| 0.5 * fraction)?;
         let has_moved = reduce(Ufunc::LogicalOr, &test([&tried, x], |[new, old]| new.ne(old))?)?;
         let goes_on = test(
@@ -115,7 +147,7 @@ pub(super) fn search(
             },
         )?;
         let is_slow = test([&after, &before, is_undamped], |[after, before, is_undamped]| {
-            !is_undamped & after.gt(0.998 * before)
+            !is_undamped & after.gt(SLOW * before)
         })?;
         Ok(vec![tried, found, is_better, is_slow, damping, fraction, goes_on])
     };
@@ -128,7 +160,8 @@ pub(super) fn search(
     )?;
     let (no, whole) = (truth(false)?, number(1.0)?);
     let state = [x.clone(), residual.clone(), no.clone(), no, damping.clone(), whole, has_step];
-    let end = while_loop(&state, None, |mut state| Ok(state.pop().expect("it is last")), attempt)?;
-    let [x, residual, is_better, is_slow, damping] = std::array::from_fn(|k| end[k].clone());
-    Ok(Trial { x, residual, is_better, is_slow, damping })
+    let mut end =
+        while_loop(&state, None, |mut state| Ok(state.pop().expect("it is last")), attempt)?;
+    end.truncate(5);
+    Ok(end)
 }

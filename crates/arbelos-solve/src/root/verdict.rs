@@ -59,12 +59,22 @@ impl Point {
         let slack = slopes.spread(&formula([x], |[x]| {
             x.threshold(1e-6, 1e-3) * x.abs() + x.threshold(1e-13, 1e-6)
         })?)?;
-        let blur = slopes.spread(&formula([&step], |[step]| 4.0 * step.epsilon() * step.abs())?)?;
-        let is_clear =
-            reduce(Ufunc::LogicalOr, &test([residual, &blur], |[r, blur]| r.abs().gt(blur))?)?;
-        let length = largest(&step)?;
-        let is_regular =
-            test([&is_clear, &length], |[is_clear, length]| is_clear & length.lt(f64::INFINITY))?;
+        let (length, is_noise) =
+            (largest(&step)?, all([residual, &noise], |[r, noise]| r.abs().le(noise))?);
+        // The step of a singular matrix is huge, unless there is nothing left to solve for.
+        let is_suspect = test([&length, &reach, &is_noise], |[length, reach, is_noise]| {
+            is_noise | !length.lt(length.threshold(1e6, 1e3) * reach)
+        })?;
+        let is_clear = || {
+            let blur =
+                slopes.spread(&formula([&step], |[step]| 4.0 * step.epsilon() * step.abs())?)?;
+            let is_clear =
+                reduce(Ufunc::LogicalOr, &test([residual, &blur], |[r, blur]| r.abs().gt(blur))?)?;
+            Ok(vec![test([&is_clear, &length], |[is_clear, length]| {
+                is_clear & length.lt(f64::INFINITY)
+            })?])
+        };
+        let is_regular = cond(&is_suspect, is_clear, || Ok(vec![truth(true)?]))?.swap_remove(0);
         let is_slight = all([residual, &slack], |[r, slack]| r.abs().le(slack))?;
         let is_near = test(
             [&length, &reach, &is_slight, &is_regular],
@@ -73,7 +83,6 @@ impl Point {
                 length.le(limit) & is_slight & is_regular
             },
         )?;
-        let is_noise = all([residual, &noise], |[r, noise]| r.abs().le(noise))?;
         let is_settled =
             test([&is_noise, &is_near, &is_regular], |[is_noise, is_near, is_regular]| {
                 is_noise & (is_near | !is_regular)
