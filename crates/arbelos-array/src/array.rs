@@ -235,21 +235,23 @@ impl Array {
 
     /// The elements in row-major order, if they were given as constants or have folded to them.
     pub fn known(&self) -> Result<Option<Buffer<'static>>> {
-        let bits: Option<Vec<u64>> = record(|cx| {
+        let collect = |bits: Option<Vec<u64>>| {
+            bits.map(|bits| Buffer::collect(self.dtype.element(), bits.into_iter()))
+        };
+        record(|cx| {
             if self.size() <= MAX_UNROLLED {
                 let bits =
                     |&id| if let Node::Const(_, bits) = cx.node(id) { Some(bits) } else { None };
-                return Ok(cx.scalars(self)?.iter().map(bits).collect());
+                return Ok(collect(cx.scalars(self)?.iter().map(bits).collect()));
             }
             let (Node::Table(table), None) = (cx.node(cx.storage(self)?), &self.shift) else {
                 return Ok(None);
             };
-            Ok(self
-                .layout
-                .positions()
-                .map(|position| cx.function().table(table).get(position))
-                .collect())
-        })?;
-        Ok(bits.map(|bits| Buffer::collect(self.dtype.element(), bits.into_iter())))
+            let table = cx.function().table(table).clone();
+            if self.layout.is_whole(table.len()) {
+                return Ok(Some(table));
+            }
+            Ok(collect(self.layout.positions().map(|position| table.get(position)).collect()))
+        })
     }
 }

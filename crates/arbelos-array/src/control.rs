@@ -56,7 +56,7 @@ fn read_row(scope: &Scope, source: &Source, spec: &Spec, index: Val) -> Vec<Id> 
 }
 
 /// Puts the next values, which stand for one `spec`, into row `index` of `rows`.
-fn write_row(
+pub(crate) fn write_row(
     b: &Builder,
     rows: Id,
     spec: &Spec,

@@ -44,7 +44,8 @@ pub fn elementwise(
         for &element in &elements {
             if let Node::Check(fault, [_, condition]) = cx.node(element)
                 && matches!(cx.node(condition), Node::Const(..))
-                && !fault.has_evidence()
+                && !fault.is_solvers()
+                && fault != Fault::Raised
             {
                 return Err(fault.into());
             }
@@ -105,7 +106,7 @@ impl Array {
         let value = if value.shares_storage(self) { &value.copy()? } else { value };
         let value = self.conform(value, self.shape())?;
         record(|cx| {
-            cx.check_writable(self)?;
+            cx.prepare_write(self)?;
             if self.size() <= MAX_UNROLLED {
                 return cx.set_elements(self, self.layout.positions().zip(cx.scalars(&value)?));
             }

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arbelos_ir::{Buffer, Function, Id, Node, Op, Result, StepKind, Value, interpret};
+use arbelos_ir::{Function, Id, Node, Op, Result, StepKind};
 
-use crate::recorder::{Context, record};
-use crate::{Array, from_values};
+use crate::recorder::{Context, Trace, record};
+use crate::Array;
 
 /// A formula is cut short beyond this many characters or this depth.
 const MAX_TEXT: usize = 2000;
@@ -33,21 +33,10 @@ impl Array {
     /// The names of the arguments and symbols that this array depends on.
     pub fn dependencies(&self) -> Result<BTreeSet<String>> {
         let mut names = BTreeSet::new();
-        self.trace.visit(|cx| collect_names(cx, &cx.values(self)?, &mut names))?;
+        let (trace, _) = record(|cx| Ok(cx.locate(self)))?;
+        let trace = self.shift.as_ref().map_or(trace, |_| Trace::current().unwrap_or_else(Trace::free));
+        trace.visit(|cx| collect_names(cx, &cx.values(self)?, &mut names))?;
         Ok(names)
-    }
-
-    /// The elements of an array that was computed outside any function, from constants alone.
-    pub fn evaluate(&self) -> Result<Option<Buffer<'static>>> {
-        if !self.trace.is_free() || !self.dependencies()?.is_empty() {
-            return Ok(None);
-        }
-        let f = self.trace.visit(|cx| {
-            let (values, b) = (cx.values(self)?, arbelos_ir::Builder::new());
-            Ok(b.finish(&b.splice(&cx.function(), &Default::default(), &values)))
-        })?;
-        let values: Vec<Value> = interpret(&f, vec![], &|| Ok(()))?;
-        Ok(from_values(&[self.spec()], values).pop())
     }
 
     /// Whether the two are computed alike, element by element, and so are equal whatever the arguments.

@@ -322,7 +322,7 @@ impl Array {
         let known =
             (positions.size() <= MAX_UNROLLED).then(|| positions.known()).transpose()?.flatten();
         record(|cx| {
-            cx.check_writable(self)?;
+            cx.prepare_write(self)?;
             if let Some(known) = known {
                 for (position, mut value) in
                     known.iter().map(|bits| bits as usize).zip(cx.scalars(&value)?)

@@ -16,6 +16,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod aliasing;
 mod array;
 mod control;
 mod derivatives;
@@ -25,6 +26,7 @@ mod elementwise;
 mod expression;
 mod external;
 mod index;
+mod inspection;
 mod join;
 mod layout;
 pub mod linalg;
@@ -32,6 +34,7 @@ mod product;
 mod recipe;
 mod recorder;
 mod reduce;
+mod region;
 mod rules;
 mod saved;
 mod sort;
@@ -50,11 +53,13 @@ pub use dtype::Dtype;
 pub use elementwise::elementwise;
 pub use external::{Callback, callback, custom_jvp, solver};
 pub use index::Index;
+pub use inspection::{Failure, trace_size};
 pub use join::{concatenate, stack};
 pub use layout::{Shape, broadcast_shapes, display_shape};
 pub use product::{matmul, sum_of_products};
 pub use recipe::Recipe;
 pub use recorder::is_tracing;
+pub use region::{Body, Region, Slot};
 pub use rules::{with_tangents, with_transpose};
 pub use saved::{Saved, Subject};
 pub use sparse::{Sparse, sparse_hessian, sparse_jacobian};

@@ -5,11 +5,13 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use arbelos_ir::sync::lock;
-use arbelos_ir::{Buffer, Builder, Id, Node, Result, fail};
+use arbelos_ir::{Buffer, Builder, Id, Node, Result, Site, fail};
 use rustc_hash::FxHashMap;
 
 use crate::domain::Domains;
-use crate::storage::Storage;
+use crate::inspection::Progress;
+use crate::storage::{Ids, Storage};
+use crate::{Array, Spec};
 
 /// Traces may be open inside each other this deep, and the steps they record may nest twice as deep.
 pub(crate) const MAX_DEPTH: usize = 64;
@@ -19,7 +21,24 @@ const MAX_NODES: usize = 50_000_000;
 const BYTES_PER_NODE: usize = 128;
 
 /// A function being traced. It is empty once the trace has ended.
-pub(crate) struct Trace(Mutex<Option<Recorder>>);
+pub(crate) struct Trace(Mutex<Option<Recorder>>, pub Mutex<Foreign>);
+
+/// A storage, by the address of its trace and its position there.
+pub(crate) type Key = (usize, usize);
+
+/// What a trace knows of storages that other traces may own. The traces inside it read this while
+/// it is recording, so it has a lock of its own.
+#[derive(Default)]
+pub(crate) struct Foreign {
+    /// Whether it may write to the arrays of the traces around it.
+    pub may_write: bool,
+    /// The storages of those that it has written, each with the position of its own version.
+    pub written: FxHashMap<Key, usize>,
+    /// The same, as whole arrays, in the order of their first writes.
+    pub order: Vec<Array>,
+    /// For a storage, those that are the same memory in some runs of the program.
+    pub links: FxHashMap<Key, Vec<Array>>,
+}
 
 /// The name of an argument or a symbol, with the element's position if it is one of several.
 type Label = (Arc<str>, Option<usize>);
@@ -35,6 +54,11 @@ pub(crate) struct Recorder {
     pub domains: RefCell<Domains>,
     /// Large constants by a hash of their contents, so that each is kept once.
     pub constants: RefCell<FxHashMap<u64, Buffer<'static>>>,
+    /// The arguments, each with its parameters.
+    pub inputs: RefCell<Vec<(Spec, Ids)>>,
+    /// How often each storage has been written.
+    pub versions: RefCell<FxHashMap<usize, u64>>,
+    pub progress: RefCell<Progress>,
     /// The nodes that there was last found to be memory for.
     afforded: Cell<usize>,
 }
@@ -76,8 +100,48 @@ pub fn is_tracing() -> bool {
 }
 
 impl Trace {
-    fn new() -> Arc<Trace> {
-        Arc::new(Trace(Mutex::new(Some(Recorder::default()))))
+    pub fn new() -> Arc<Trace> {
+        Arc::new(Trace(Mutex::new(Some(Recorder::default())), Mutex::default()))
+    }
+
+    /// The innermost of this thread's open traces.
+    pub fn current() -> Option<Arc<Trace>> {
+        OPEN.with_borrow(|open| open.last().cloned())
+    }
+
+    /// Makes this the trace that operations are recorded in, until [`Trace::leave`].
+    pub fn enter(self: &Arc<Self>) -> Result<()> {
+        if OPEN.with_borrow(Vec::len) >= MAX_DEPTH {
+            fail!(
+                Limit,
+                "compiled functions, transforms, loops and branches nest more than {MAX_DEPTH} deep. Does a function call itself?"
+            );
+        }
+        OPEN.with_borrow_mut(|open| open.push(self.clone()));
+        Ok(())
+    }
+
+    pub fn leave() {
+        OPEN.with_borrow_mut(Vec::pop);
+    }
+
+    /// Frees what was recorded. The trace's arrays can no longer be used.
+    pub fn end(&self) {
+        self.lock().take();
+        // The links hold arrays, which hold this trace.
+        drop(std::mem::take(&mut *lock(&self.1)));
+    }
+
+    pub fn is_open(self: &Arc<Self>) -> bool {
+        OPEN.with_borrow(|open| open.iter().any(|trace| Arc::ptr_eq(trace, self))) || self.is_free()
+    }
+
+    /// The first answer of `look` for this trace and then each one around it.
+    pub fn outwards<T>(self: &Arc<Self>, look: impl FnMut(&Arc<Trace>) -> Option<T>) -> Option<T> {
+        OPEN.with_borrow(|open| {
+            let own = open.iter().position(|trace| Arc::ptr_eq(trace, self))?;
+            open[..=own].iter().rev().find_map(look)
+        })
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Recorder>> {
@@ -97,9 +161,7 @@ impl Trace {
 
     /// Runs `visit` on a trace that is open on this thread, and not locked by the caller.
     pub fn visit<T>(self: &Arc<Self>, visit: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
-        if !OPEN.with_borrow(|open| open.iter().any(|trace| Arc::ptr_eq(trace, self)))
-            && !self.is_free()
-        {
+        if !self.is_open() {
             fail!(
                 Trace,
                 "a traced value is used after its trace has ended, or on another thread.\n\
@@ -118,22 +180,16 @@ pub(crate) struct Open(Arc<Trace>);
 
 impl Open {
     pub fn new() -> Result<Open> {
-        if OPEN.with_borrow(Vec::len) >= MAX_DEPTH {
-            fail!(
-                Limit,
-                "compiled functions and transforms nest more than {MAX_DEPTH} deep. Does a function call itself?"
-            );
-        }
         let trace = Trace::new();
-        OPEN.with_borrow_mut(|open| open.push(trace.clone()));
+        trace.enter()?;
         Ok(Open(trace))
     }
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
-        OPEN.with_borrow_mut(Vec::pop);
-        self.0.lock().take();
+        Trace::leave();
+        self.0.end();
     }
 }
 
@@ -145,9 +201,11 @@ pub(crate) struct Context<'c> {
 
 /// Runs `record` on the current trace. It must not call this again.
 pub(crate) fn record<T>(record: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
-    OPEN.with_borrow(|open| open.last().cloned()).unwrap_or_else(Trace::free).visit(|cx| {
+    Trace::current().unwrap_or_else(Trace::free).visit(|cx| {
         cx.recorder.check_size()?;
-        let outcome = record(cx);
+        // Copying nodes, as inlining does, changes the current site.
+        let (site, outcome) = (Site::current(), record(cx));
+        site.enter();
         let clash = cx.recorder.domains.borrow_mut().clash.take();
         clash.map_or(outcome, Err)
     })
@@ -177,7 +235,7 @@ impl Context<'_> {
         })
     }
 
-    fn capture(&self, outer: &Context, id: Id) -> Id {
+    pub fn capture(&self, outer: &Context, id: Id) -> Id {
         let key = (Arc::as_ptr(outer.trace) as usize, id);
         match outer.node(id) {
             Node::Const(element, bits) => self.constant(element, bits),

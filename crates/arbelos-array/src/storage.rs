@@ -1,11 +1,11 @@
 //! The elements behind an array and all its views.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use arbelos_ir::{Id, Node, Result, Scope, Val, Write, fail};
 use smallvec::SmallVec;
 
+use crate::aliasing::stale;
 use crate::layout::{Layout, display_shape, size};
 use crate::recorder::Context;
 use crate::{Array, Dtype, Spec};
@@ -15,10 +15,13 @@ pub(crate) type Ids = SmallVec<[Id; 4]>;
 /// The most elements in one array.
 const MAX_LEN: usize = u32::MAX as usize;
 
+#[derive(Clone)]
 pub(crate) enum Storage {
     Scalars(Ids),
     /// An IR array, and the elements that have been assigned one by one since it was made.
     Buffer(Id, BTreeMap<usize, Id>),
+    /// So many elements, which are not known, since a write may or may not have reached them.
+    Stale(usize),
 }
 
 impl Storage {
@@ -26,6 +29,7 @@ impl Storage {
         match self {
             Storage::Scalars(scalars) => scalars,
             Storage::Buffer(buffer, _) => std::slice::from_ref(buffer),
+            Storage::Stale(_) => &[],
         }
     }
 }
@@ -136,8 +140,10 @@ impl Context<'_> {
                 .map(|position| storage.load(shift + position as i64).id)
                 .collect());
         }
-        self.fetch(&array.trace, |cx| {
-            Ok(match &cx.recorder.storages.borrow()[array.slot] {
+        let (trace, slot) = self.locate(array);
+        self.fetch(&trace, |cx| {
+            Ok(match &cx.recorder.storages.borrow()[slot] {
+                Storage::Stale(_) => return Err(stale()),
                 Storage::Scalars(scalars) => positions.map(|position| scalars[position]).collect(),
                 Storage::Buffer(buffer, assigned) => {
                     let load = |position| cx.load(*buffer, cx.index(position).id);
@@ -158,8 +164,10 @@ impl Context<'_> {
 
     /// An array's whole storage as an IR array.
     pub fn storage(&self, array: &Array) -> Result<Id> {
-        let [buffer] = self.fetch(&array.trace, |cx| {
-            Ok([match &mut cx.recorder.storages.borrow_mut()[array.slot] {
+        let (trace, slot) = self.locate(array);
+        let [buffer] = self.fetch(&trace, |cx| {
+            Ok([match &mut cx.recorder.storages.borrow_mut()[slot] {
+                Storage::Stale(_) => return Err(stale()),
                 Storage::Scalars(scalars) => cx.pack(array.dtype.element(), scalars),
                 Storage::Buffer(buffer, assigned) => {
                     for (position, value) in std::mem::take(assigned) {
@@ -223,22 +231,6 @@ impl Context<'_> {
         }))
     }
 
-    /// Refuses a write that this trace cannot make.
-    pub fn check_writable(&self, array: &Array) -> Result<()> {
-        if array.read_only {
-            fail!(Value, "assignment destination is read-only");
-        }
-        if !Arc::ptr_eq(&array.trace, self.trace) {
-            array.trace.visit(|_| Ok(()))?;
-            fail!(
-                Trace,
-                "a traced function assigns into an array that was made outside it.\n\
-                 Assign into a copy, and return that."
-            );
-        }
-        Ok(())
-    }
-
     /// Assigns to positions of an array's layout.
     pub fn set_elements(
         &self,
@@ -253,19 +245,22 @@ impl Context<'_> {
             return Ok(());
         }
         let elements: SmallVec<[(usize, Id); 4]> = elements.collect();
-        let storage = &mut self.recorder.storages.borrow_mut()[array.slot];
+        let slot = self.locate(array).1;
+        let storage = &mut self.recorder.storages.borrow_mut()[slot];
         self.owner(storage.nodes().iter().copied().chain(elements.iter().map(|each| each.1)))?;
         match storage {
             Storage::Scalars(scalars) => {
                 elements.into_iter().for_each(|(position, value)| scalars[position] = value)
             }
             Storage::Buffer(_, assigned) => assigned.extend(elements),
+            Storage::Stale(_) => return Err(stale()),
         }
         Ok(())
     }
 
     /// Replaces an array's whole storage.
     pub fn set_storage(&self, array: &Array, buffer: Id) {
-        self.recorder.storages.borrow_mut()[array.slot] = Storage::Buffer(buffer, BTreeMap::new());
+        let slot = self.locate(array).1;
+        self.recorder.storages.borrow_mut()[slot] = Storage::Buffer(buffer, BTreeMap::new());
     }
 }

@@ -20,7 +20,7 @@ pub struct Traced {
     pub(crate) inputs: Vec<Spec>,
     pub(crate) outputs: Vec<Spec>,
     #[serde(skip)]
-    captures: Vec<(Arc<Trace>, Id)>,
+    pub(crate) captures: Vec<(Arc<Trace>, Id)>,
 }
 
 impl Serialize for Traced {
@@ -52,12 +52,7 @@ pub fn trace(
 ) -> Result<Traced> {
     inputs.iter().try_for_each(|spec| check_len(&spec.shape).map(drop))?;
     let _open = Open::new()?;
-    let args = record(|cx| {
-        Ok(inputs
-            .iter()
-            .map(|spec| cx.array_of(spec, &mut spec.types().map(|ty| cx.param(ty))))
-            .collect())
-    })?;
+    let args = record(|cx| Ok(inputs.iter().map(|spec| cx.input(spec)).collect()))?;
     let results = body(args)?;
     record(|cx| {
         let function = cx.finish(&cx.all_values(&results)?);

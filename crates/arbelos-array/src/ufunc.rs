@@ -217,7 +217,8 @@ impl Ufunc {
     }
 
     /// Applies the function as a Python operator does. On Python scalars alone the result is one
-    /// too, booleans count as integers, and an integer that Python would widen is a failure.
+    /// too, and booleans count as integers. A division by zero is then a failure, and so is an
+    /// integer that Python would widen.
     pub fn operate(self, operands: &[&Array]) -> Result<Array> {
         if !operands.iter().all(|operand| operand.weak) {
             return self.apply(operands);
@@ -232,24 +233,24 @@ impl Ufunc {
         };
         let widened: SmallVec<[Array; 2]> = operands.iter().map(widen).collect::<Result<_>>()?;
         let result = self.apply(&widened.iter().collect::<SmallVec<[&Array; 2]>>())?;
-        if result.dtype != Dtype::I64 {
+        let divides = matches!(self, Ufunc::Divide | Ufunc::FloorDivide | Ufunc::Remainder);
+        if result.dtype != Dtype::I64 && !divides {
             return Ok(result.with_weak(true));
         }
         let operands: Vec<&Array> = widened.iter().chain([&result]).collect();
-        let checked = elementwise(&operands, Dtype::I64, |x| {
+        let checked = elementwise(&operands, result.dtype, |x| {
             let (result, real) = (x[x.len() - 1], |k: usize| x[k].cast(Element::F64));
             let fits = |estimate: Val| estimate.abs().lt(2f64.powi(63)).id;
             let fits = match self {
-                Ufunc::Add | Ufunc::Subtract | Ufunc::Multiply | Ufunc::Power => {
-                    fits(self.formula(&[real(0), real(1)]))
-                }
+                _ if divides => return result.require(x[1].ne(0), Fault::ZeroDivision),
+                // A sum has wrapped around if its sign is that of neither term.
+                Ufunc::Add => ((x[0] ^ result) & (x[1] ^ result)).ge(0).id,
+                Ufunc::Subtract => ((x[0] ^ x[1]) & (x[0] ^ result)).ge(0).id,
+                Ufunc::Multiply | Ufunc::Power => fits(self.formula(&[real(0), real(1)])),
                 Ufunc::LeftShift => fits(real(0) * real(1).min(64.0).apply(Op::Exp2)),
-                Ufunc::FloorDivide | Ufunc::Remainder => {
-                    return result.require(x[1].ne(0), Fault::ZeroDivision);
-                }
                 _ => return result,
             };
-            result.require(result.with(fits), Fault::Overflow)
+            result.require(result.with(fits), Fault::WideInteger)
         })?;
         Ok(checked.with_weak(true))
     }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use arbelos_ir::{Buffer, Element, Error, Fault, Op, Poll, Result};
+use arbelos_ir::{Buffer, Element, Error, Fault, Op, Poll, Result, Site};
 use memmap2::Mmap;
 
 use crate::linear::{Code, frame};
@@ -19,7 +19,7 @@ pub(crate) enum Status {
     Done,
     /// A poll failed.
     Stopped,
-    Failed(Fault),
+    Failed(Fault, Site),
 }
 
 impl Status {
@@ -27,7 +27,7 @@ impl Status {
         match self {
             Status::Done => 0,
             Status::Stopped => 1,
-            Status::Failed(fault) => 2 + fault as u32,
+            Status::Failed(fault, site) => site.0 << 8 | (2 + fault as u32),
         }
     }
 
@@ -35,7 +35,7 @@ impl Status {
         match status {
             0 => Status::Done,
             1 => Status::Stopped,
-            fault => Status::Failed(Fault::ALL[fault as usize - 2]),
+            _ => Status::Failed(Fault::ALL[usize::from(status as u8) - 2], Site(status as u32 >> 8)),
         }
     }
 }
@@ -256,10 +256,11 @@ impl Kernel {
             )
         };
         match Status::decode(status) {
-            Status::Failed(fault) => {
+            Status::Failed(fault, site) => {
                 let lane = frame.header(frame::FAILED).trailing_zeros();
                 let scratch = frame.lines[frame.origin + frame::SCRATCH[0] as usize / 64].0;
-                Err((fault.error(f64::from_bits(scratch[lane as usize % LINE_WORDS])), Some(lane)))
+                let quoted = f64::from_bits(scratch[lane as usize % LINE_WORDS]);
+                Err((fault.error(quoted).at(site), Some(lane)))
             }
             Status::Done | Status::Stopped => {
                 context.error.map_or(Ok(()), |error| Err((error, None)))

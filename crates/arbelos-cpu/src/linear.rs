@@ -5,7 +5,7 @@
 //! word. A value defined inside a loop or a conditional block is not used after it; the frame
 //! carries results out.
 
-use arbelos_ir::{Buffer, Element, Fault, Op, Write};
+use arbelos_ir::{Buffer, Element, Fault, Op, Write, Site};
 
 /// The position of an instruction, which names its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -124,7 +124,7 @@ pub(crate) enum Inst {
     /// Ends a loop's body, having done this much work; polls if the fuel is spent.
     Repeat(i32),
     /// Ends the run if the condition holds in any lane.
-    Fail(V, Fault),
+    Fail(V, Fault, Site),
     /// Runs another routine, which may use every register.
     Call(u32),
 }
@@ -221,7 +221,7 @@ impl Code {
             Copy(v) | Spread(v) | Set(_, v) | First(v) | Linear(None, v, _) | SetWord(_, v) => {
                 visit(v)
             }
-            If(v) | While(v) | Fail(v, _) => visit(v),
+            If(v) | While(v) | Fail(v, ..) => visit(v),
             Extreme { yes: a, no: b, .. }
             | Linear(Some(a), b, _)
             | Product(a, b)

@@ -260,7 +260,10 @@ impl Scheduler {
                         &copied(operands),
                     )
                 }
-                _ => b.step(Step { kind: step.kind.clone(), bodies }, &copied(operands)),
+                _ => {
+                    f.site(id).enter();
+                    b.step(Step { kind: step.kind.clone(), bodies }, &copied(operands))
+                }
             }
         };
         f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);

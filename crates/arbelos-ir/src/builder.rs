@@ -306,6 +306,7 @@ impl Builder {
     /// there. A step enters its outputs, so copying an output does nothing.
     #[inline]
     pub fn copy(&self, source: &Function, id: Id, values: &mut [Id]) {
+        source.site(id).enter();
         let at = |operand: Id| values[operand.index()];
         let list = || source.operands(id).iter().map(|&operand| at(operand)).collect::<Vec<Id>>();
         values[id.index()] = match source.node(id) {
@@ -347,6 +348,7 @@ impl Builder {
             };
             let operands: Vec<Id> =
                 source.operands(id).iter().map(|id| values[id.index()]).collect();
+            source.site(id).enter();
             let outputs = rewrite(source.step(index), &operands);
             source.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
         }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::Site;
+
 /// The result of anything in Arbelos that can fail.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -46,6 +48,8 @@ pub enum ErrorKind {
     Io,
     /// An error from the caller's own code; see [`std::error::Error::source`].
     Foreign,
+    /// A check that the user wrote has failed; see [`Error::site`].
+    Raised,
     /// The run was told to stop, as by Ctrl-C. No solver recovers from this.
     Interrupted,
 }
@@ -54,8 +58,9 @@ pub enum ErrorKind {
 #[derive(Clone, Debug)]
 pub struct Error(Arc<Details>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Details {
+    site: Site,
     kind: ErrorKind,
     message: String,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
@@ -64,7 +69,7 @@ struct Details {
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
-        Error(Arc::new(Details { kind, message: message.into(), source: None }))
+        Error(Arc::new(Details { kind, message: message.into(), source: None, site: Site::NONE }))
     }
 
     /// Carries the caller's own error through a trace or a run.
@@ -78,18 +83,37 @@ impl Error {
         message: impl Into<String>,
         source: impl std::error::Error + Send + Sync + 'static,
     ) -> Error {
-        Error(Arc::new(Details { kind, message: message.into(), source: Some(Arc::new(source)) }))
+        let (message, site) = (message.into(), Site::NONE);
+        Error(Arc::new(Details { kind, message, source: Some(Arc::new(source)), site }))
     }
 
     /// This error, as that of one instance of a map.
     pub fn in_instance(self, index: &[u64]) -> Error {
         match self.kind() {
             ErrorKind::Foreign | ErrorKind::Interrupted => self,
-            kind => {
+            _ => {
                 let message = format!("{self} (in instance {index:?} of a map)");
-                Error(Arc::new(Details { kind, message, source: self.0.source.clone() }))
+                Error(Arc::new(Details { message, ..(*self.0).clone() }))
             }
         }
+    }
+
+    /// This error, as that of a line of source, unless it has its line already.
+    pub fn at(self, site: Site) -> Error {
+        if self.0.site != Site::NONE || site == Site::NONE {
+            return self;
+        }
+        let raised = site.place().filter(|_| self.kind() == ErrorKind::Raised);
+        let message = match raised.as_ref().and_then(|place| place.raises.as_ref()) {
+            Some((class, message)) => format!("{class}: {message}"),
+            None => self.0.message.clone(),
+        };
+        Error(Arc::new(Details { site, message, ..(*self.0).clone() }))
+    }
+
+    /// The line of source at which a run failed.
+    pub fn site(&self) -> Site {
+        self.0.site
     }
 
     /// The class of this error.
@@ -119,7 +143,7 @@ macro_rules! fail {
 }
 
 macro_rules! faults {
-    ($($variant:ident $name:literal $kind:ident $message:literal;)*) => {
+    ($($variant:ident $name:literal $kind:ident quotes: $quotes:literal solver: $solver:literal $message:literal;)*) => {
         /// Why an instance fails at run time.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Fault {
@@ -135,6 +159,16 @@ macro_rules! faults {
                 match self { $(Fault::$variant => $name,)* }
             }
 
+            /// Whether the message quotes the value that was checked.
+            pub fn quotes_value(self) -> bool {
+                match self { $(Fault::$variant => $quotes,)* }
+            }
+
+            /// Whether it is the failure of a solver, which is reported with its instance.
+            pub fn is_solvers(self) -> bool {
+                match self { $(Fault::$variant => $solver,)* }
+            }
+
             fn description(self) -> (ErrorKind, &'static str) {
                 match self { $(Fault::$variant => (ErrorKind::$kind, $message),)* }
             }
@@ -143,15 +177,10 @@ macro_rules! faults {
 }
 
 impl Fault {
-    /// Whether the message quotes the value that was checked, as those of solvers do.
-    pub fn has_evidence(self) -> bool {
-        self.description().1.contains("{}")
-    }
-
-    /// The error for a failed check of the `f64` `evidence`.
-    pub fn error(self, evidence: f64) -> Error {
+    /// The error for a failed check of this value.
+    pub fn error(self, value: f64) -> Error {
         let (kind, message) = self.description();
-        Error::new(kind, message.replace("{}", &format!("{evidence:?}")))
+        Error::new(kind, message.replace("{}", &format!("{value:?}")))
     }
 }
 
@@ -162,17 +191,46 @@ impl From<Fault> for Error {
 }
 
 faults! {
-    Index "index" Index "an index computed at run time is out of bounds";
-    Singular "singular" LinAlg "Singular matrix";
-    Indefinite "indefinite" LinAlg "Matrix is not positive definite";
-    Unconverged "unconverged" LinAlg "The matrix decomposition did not converge";
-    Overflow "overflow" Overflow "a Python integer left the range of its integer type";
-    ZeroDivision "zero_division" ZeroDivision "a Python number was divided by zero";
-    NegativePower "negative_power" Value "Integers to negative integer powers are not allowed.";
-    StepLimit "step_limit" Solver "while_loop did not finish within max_steps";
-    NoRoot "no_root" Solver "Newton's method found no root: the largest residual is still {}";
-    Stalled "stalled" Solver "the integration failed at t = {}: the step size collapsed, or the state is not finite";
-    TooManySteps "too_many_steps" Solver "the integration failed at t = {}: it took max_num_steps steps. Raise that, unless the model is stiff or chatters there.";
-    Times "times" Value "the time {} is out of place: t_span must be finite, and t_eval run in order within it";
-    Unsolved "unsolved" Solver "a solve that failed, with status {}, has no derivative";
+    Index "index" Index quotes: false solver: false
+        "an index computed at run time is out of bounds";
+    Singular "singular" LinAlg quotes: false solver: false
+        "Singular matrix";
+    Indefinite "indefinite" LinAlg quotes: false solver: false
+        "Matrix is not positive definite";
+    Unconverged "unconverged" LinAlg quotes: false solver: false
+        "The matrix decomposition did not converge";
+    Overflow "overflow" Overflow quotes: false solver: false
+        "a Python integer left the range of its integer type";
+    ZeroDivision "zero_division" ZeroDivision quotes: false solver: false
+        "a Python number was divided by zero";
+    NegativePower "negative_power" Value quotes: false solver: false
+        "Integers to negative integer powers are not allowed.";
+    StepLimit "step_limit" Solver quotes: false solver: false
+        "while_loop did not finish within max_steps";
+    NoRoot "no_root" Solver quotes: true solver: true
+        "Newton's method found no root: the largest residual is still {}";
+    Stalled "stalled" Solver quotes: true solver: true
+        "the integration failed at t = {}: the step size collapsed, or the state is not finite";
+    TooManySteps "too_many_steps" Solver quotes: true solver: true
+        "the integration failed at t = {}: it took max_num_steps steps. Raise that, unless the model is stiff or chatters there.";
+    Times "times" Value quotes: true solver: true
+        "the time {} is out of place: t_span must be finite, and t_eval run in order within it";
+    Unsolved "unsolved" Solver quotes: true solver: true
+        "a solve that failed, with status {}, has no derivative";
+    Raised "raised" Raised quotes: false solver: false
+        "an assert or a raise statement of the model was reached";
+    WideInteger "wide_integer" Limit quotes: false solver: false
+        "a Python integer overflows: compiled code holds one in 64 bits.\nUse floats for numbers this large.";
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_has_a_place_for_the_value_exactly_if_it_quotes_one() {
+        for fault in Fault::ALL {
+            assert_eq!(fault.description().1.contains("{}"), fault.quotes_value(), "{fault:?}");
+        }
+    }
 }

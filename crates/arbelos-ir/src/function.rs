@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Buffer, Element, Fault, Op, Step, StepKind, Type};
+use crate::{Buffer, Element, Fault, Op, Site, Step, StepKind, Type};
 
 /// The position of a node in its function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,6 +83,8 @@ pub struct Cost {
     pub depth: u32,
     /// Whether a solver runs, at any depth, whose failure should name its instance.
     pub has_solver: bool,
+    /// Whether a step that only its own code can compute runs, at any depth.
+    pub has_opaque: bool,
 }
 
 /// A straight line of nodes from parameters to results.
@@ -90,6 +92,7 @@ pub struct Cost {
 pub struct Function {
     pub(crate) nodes: Vec<Node>,
     pub(crate) types: Vec<Type>,
+    pub(crate) sites: Vec<Site>,
     pub(crate) packs: Vec<Box<[Id]>>,
     pub(crate) tables: Vec<Buffer<'static>>,
     pub(crate) steps: Vec<(Step, Box<[Id]>)>,
@@ -118,6 +121,12 @@ impl Function {
     /// The type of a node.
     pub fn ty(&self, id: Id) -> Type {
         self.types[id.index()]
+    }
+
+    /// The line of source that a node comes from.
+    #[inline]
+    pub fn site(&self, id: Id) -> Site {
+        self.sites[id.index()]
     }
 
     /// The types of the parameters.
@@ -244,17 +253,19 @@ impl Function {
         *self.cost.get_or_init(|| {
             let work = self.ids().map(|id| self.work(id)).sum();
             let has_solver = self.nodes.iter().any(|node| match node {
-                Node::Check(fault, _) => fault.has_evidence(),
+                Node::Check(fault, _) => fault.is_solvers(),
                 Node::Step(index) => {
                     matches!(&self.step(*index).kind, StepKind::External(step) if step.is_solver())
                 }
                 _ => false,
             });
-            let mut cost = Cost { size: self.nodes.len() as u64, work, depth: 0, has_solver };
+            let (size, has_opaque) = (self.nodes.len() as u64, self.steps().any(|(step, _)| step.is_opaque()));
+            let mut cost = Cost { size, work, depth: 0, has_solver, has_opaque };
             for body in self.steps.iter().flat_map(|(step, _)| &step.bodies) {
                 cost.size = cost.size.saturating_add(body.cost().size);
                 cost.depth = cost.depth.max(body.cost().depth + 1);
                 cost.has_solver |= body.cost().has_solver;
+                cost.has_opaque |= body.cost().has_opaque;
             }
             cost
         })
@@ -301,6 +312,7 @@ impl Function {
         let count = self.param_count + needed.iter().filter(|&&needed| needed).count();
         compact.nodes.reserve(count);
         compact.types.reserve(count);
+        compact.sites.reserve(count);
         let mut moved = vec![Id(0); self.nodes.len()];
         for id in self.ids().filter(is_param).chain(rest) {
             let list = || self.operands(id).iter().map(|operand| moved[operand.index()]).collect();
@@ -315,7 +327,7 @@ impl Function {
                 }
                 node => node.inline_operands().iter_mut().for_each(|id| *id = moved[id.index()]),
             }
-            moved[id.index()] = compact.push(node, self.ty(id));
+            moved[id.index()] = compact.push_at(self.site(id), node, self.ty(id));
         }
         compact.results = results.iter().map(|id| moved[id.index()]).collect();
         compact
@@ -323,6 +335,12 @@ impl Function {
 
     #[inline]
     pub(crate) fn push(&mut self, node: Node, ty: Type) -> Id {
+        self.push_at(Site::current(), node, ty)
+    }
+
+    #[inline]
+    pub(crate) fn push_at(&mut self, site: Site, node: Node, ty: Type) -> Id {
+        self.sites.push(site);
         self.types.push(ty);
         Id(append(&mut self.nodes, node))
     }

@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use crate::{Buffer, Fault, Function, Id, Node, Op, Result, Step, StepKind, Value, Write, fail};
+use crate::{Buffer, Error, Fault, Function, Id, Node, Op, Result, Step, StepKind, Value, Write, fail};
 
 /// Called now and then during a long run, on the calling thread. An error from it stops the run.
 pub type Poll<'p> = &'p dyn Fn() -> Result<()>;
@@ -59,6 +59,7 @@ impl Interpreter<'_> {
         let mut outputs: Vec<Value<'a>> = Vec::new();
         for id in f.ids().skip(f.param_count) {
             let bits = |operand: Id| values[operand.index()].bits();
+            let outside = || Error::from(Fault::Index).at(f.site(id));
             let value = match f.node(id) {
                 Node::Param(_) => unreachable!("parameters come first"),
                 Node::Const(_, bits) => Value::Scalar(bits),
@@ -71,11 +72,9 @@ impl Interpreter<'_> {
                     continue;
                 }
                 Node::Check(fault, [value, condition]) if bits(condition) == 0 => {
-                    let is_evidence = f.ty(value).element == crate::Element::F64;
-                    return Err(match is_evidence {
-                        true => fault.error(f64::from_bits(bits(value))),
-                        false => fault.into(),
-                    });
+                    let is_real = f.ty(value).element == crate::Element::F64;
+                    let quoted = if is_real { f64::from_bits(bits(value)) } else { f64::NAN };
+                    return Err(fault.error(quoted).at(f.site(id)));
                 }
                 Node::Check(_, [value, _]) => Value::Scalar(bits(value)),
                 Node::Table(index) => Value::Array(f.table(index).clone()),
@@ -89,7 +88,7 @@ impl Interpreter<'_> {
                 }
                 Node::Length(array) => Value::Scalar(values[array.index()].buffer().len() as u64),
                 Node::Load([array, index]) => Value::Scalar(
-                    values[array.index()].buffer().get(bits(index) as usize).ok_or(Fault::Index)?,
+                    values[array.index()].buffer().get(bits(index) as usize).ok_or_else(outside)?,
                 ),
                 Node::Write(mode, [array, index, value]) => {
                     let (index, mut new) = (bits(index) as usize, bits(value));
@@ -97,7 +96,7 @@ impl Interpreter<'_> {
                     let mut buffer =
                         if last[array.index()] == id.0 { take(slot) } else { slot.clone() }
                             .into_buffer();
-                    let old = buffer.get(index).ok_or(Fault::Index)?;
+                    let old = buffer.get(index).ok_or_else(outside)?;
                     if mode == Write::Add {
                         new = Op::Add.evaluate(buffer.element(), [old, new, 0]);
                     }
@@ -108,7 +107,7 @@ impl Interpreter<'_> {
                     let operands =
                         f.operands(id).iter().map(|id| values[id.index()].clone()).collect();
                     release(f, id, values);
-                    outputs = self.step(f.step(index), operands)?;
+                    outputs = self.step(f.step(index), operands).map_err(|e| e.at(f.site(id)))?;
                     Value::default()
                 }
                 Node::Output(_, position) => take(&mut outputs[position as usize]),

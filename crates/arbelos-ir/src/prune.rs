@@ -98,6 +98,7 @@ impl Pruner {
                     let step = self.narrow(f.step(index), &operands, &results);
                     let operands: Vec<Id> =
                         chosen(f.operands(id), &operands).map(|id| values[id.index()]).collect();
+                    f.site(id).enter();
                     let mut outputs = b.step(step, &operands).into_iter();
                     let outputs: Vec<_> = results
                         .iter()

@@ -1,37 +1,29 @@
 //! Calling a compiled function: from arguments to the program that was traced for their like.
 
-use std::sync::OnceLock;
-
 use arbelos_array::Dtype;
-use arbelos_ir::ErrorKind;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
-use smallvec::SmallVec;
 
+use crate::cache::{Cache, Specialisation};
 use crate::cuda::{DeviceArray, Resident};
-use crate::errors::{Outcome, raise};
+use crate::errors::Outcome;
+use crate::guards::{Call, Registers};
 use crate::key::Key;
 use crate::ndarray::Form;
-use crate::operand::Leaf;
-use crate::program::Program;
+use crate::operand::{Leaf, Leaves};
 use crate::tree::{Children, Node};
 use crate::{Object, python};
 
-/// The base of `arbelos.Function`, which supplies `_specialise` for calls that miss the cache.
+/// The base of `arbelos.Function`, whose methods take the calls that miss the cache, those that are
+/// made in a trace, and those that fail without a message.
 #[pyclass(frozen, subclass, module = "arbelos._core")]
 pub(crate) struct Dispatcher {
-    #[pyo3(get, name = "_programs")]
-    programs: Py<PyDict>,
-    /// The first entry of `programs` that was asked for again. Most functions have no other, and
-    /// this one is found without making a Python key.
-    usual: OnceLock<(Box<[u8]>, Py<Program>)>,
+    cache: Cache,
     /// For each positional parameter, the keyword that may stand for it.
     keywords: Vec<Option<Py<PyString>>>,
     static_positions: Vec<usize>,
     static_keywords: Vec<String>,
-    /// Whether a first argument that is neither numbers nor a container is static by identity.
-    has_receiver: bool,
     is_cuda: bool,
 }
 
@@ -39,39 +31,38 @@ pub(crate) struct Dispatcher {
 #[derive(Default)]
 struct Arguments<'py> {
     key: Key<'py>,
-    leaves: SmallVec<[Leaf<'py>; 16]>,
+    leaves: Leaves<'py>,
     /// `None` unless the call is to run on the card.
     resident: Option<Resident>,
 }
 
 impl<'py> Arguments<'py> {
-    /// Adds a tree. Returns false at a leaf that is not numbers.
-    fn add(&mut self, value: &Object<'py>, depth: usize) -> Outcome<bool> {
+    /// Adds a tree. A leaf that is not numbers is left to the guards.
+    fn add(&mut self, value: &Object<'py>, depth: usize) -> Outcome<()> {
+        const OBJECT: u64 = 15;
         let mut children = Children::new();
         let node = Node::open(value, &mut children, depth)?;
         if !matches!(node, Node::Leaf) {
             node.identify(value.py(), children.len(), true, &mut self.key)?;
-            for child in &children {
-                if !self.add(child, depth + 1)? {
-                    return Ok(false);
-                }
-            }
-            return Ok(true);
+            return children.iter().try_for_each(|child| self.add(child, depth + 1));
         }
         let leaf = match Leaf::plain(value)? {
             Some(leaf) => leaf,
-            None if self.add_resident(value)? => return Ok(true),
+            None if self.add_resident(value)? => return Ok(()),
             None if python!(value.py(), "arbelos._conversion", "is_numbers")?
                 .call1((value,))?
                 .is_truthy()? =>
             {
                 Leaf::of(value)?
             }
-            None => return Ok(false),
+            None => {
+                self.key.number(OBJECT);
+                return Ok(());
+            }
         };
         self.describe(leaf.describe());
         self.leaves.push(leaf);
-        Ok(true)
+        Ok(())
     }
 
     /// Adds a leaf if it is on the card and can stay there.
@@ -108,30 +99,26 @@ impl Dispatcher {
         Ok(rest)
     }
 
-    /// The program for a call, whose leaves are left in `parts`.
+    /// The specialisation for a call. Its arguments' leaves, and then its hidden inputs, are left in
+    /// `parts`, and what its guards have read in `registers`.
     #[inline]
     fn find<'py>(
         this: &Bound<'py, Self>,
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
         parts: &mut Arguments<'py>,
-    ) -> Outcome<Bound<'py, Program>> {
+        registers: &mut Registers<'py>,
+    ) -> Outcome<Bound<'py, Specialisation>> {
         const STATIC: u64 = 7;
         let (py, own) = (this.py(), this.get());
         let mut args: Children = args.iter().collect();
         let kwargs = kwargs.map(|kwargs| own.normalise(&mut args, kwargs)).transpose()?;
-        let (mut complete, mut is_bound) = (true, false);
         for (position, arg) in args.iter().enumerate() {
             if own.static_positions.contains(&position) {
                 parts.key.number(STATIC);
                 parts.key.value(arg)?;
-            } else if !parts.add(arg, 0)? {
-                let is_receiver = position == 0 && own.has_receiver;
-                is_bound |=
-                    is_receiver && matches!(Node::open(arg, &mut Children::new(), 0)?, Node::Leaf);
-                complete &= is_bound && position == 0;
-                parts.key.number(STATIC + 8);
-                parts.key.address(arg);
+            } else {
+                parts.add(arg, 0)?;
             }
         }
         for (name, arg) in kwargs.iter().flatten() {
@@ -143,35 +130,25 @@ impl Dispatcher {
                 .any(|keyword| name.cast::<PyString>().is_ok_and(|name| name == keyword.as_str()))
             {
                 true => parts.key.value(&arg)?,
-                false => complete &= parts.add(&arg, 0)?,
+                false => parts.add(&arg, 0)?,
             }
         }
-        // A receiver's address may come to stand for another object.
-        let bytes = parts.key.bytes().filter(|_| complete && !is_bound);
-        if let Some((usual, program)) = own.usual.get()
-            && bytes == Some(usual)
-        {
-            return Ok(program.bind(py).clone());
+        let call = Call { args: &args, kwargs: kwargs.as_ref() };
+        let mut fits = |found: &Specialisation| found.guards.hold(py, &call, registers, &mut parts.leaves);
+        if let Some(latest) = own.cache.latest(py, &parts.key).filter(|found| fits(found.get())) {
+            return Ok(latest);
         }
-        let bytes = bytes.filter(|_| own.usual.get().is_none()).map(Box::from);
         let key = parts.key.finish(py)?;
-        let program = match own.programs.bind(py).get_item(&key)? {
-            Some(program) => {
-                if let (Some(bytes), Ok(program)) = (bytes, program.cast::<Program>()) {
-                    own.usual.get_or_init(|| (bytes, program.clone().unbind()));
-                }
-                program
-            }
-            None => {
-                let (args, kwargs) =
-                    (PyTuple::new(py, args)?, kwargs.unwrap_or_else(|| PyDict::new(py)));
-                this.call_method1("_specialise", (key, args, kwargs, is_bound))?
-            }
-        };
-        if !complete {
-            return raise(ErrorKind::Type, "an argument is not a tree of numbers");
+        if let Some(found) = own.cache.find(&key, &parts.key, &mut fits)? {
+            return Ok(found);
         }
-        Ok(program.cast_into().map_err(PyErr::from)?)
+        let given = (PyTuple::new(py, &args)?, kwargs.clone().unwrap_or_else(|| PyDict::new(py)));
+        let made = this.call_method1("_specialise", given)?.cast_into::<Specialisation>().map_err(PyErr::from)?;
+        if !fits(made.get()) {
+            return Err(PyErr::from_value(this.call_method1("_unsteady", (&made,))?).into());
+        }
+        own.cache.insert(&key, &made)?;
+        Ok(made)
     }
 }
 
@@ -183,19 +160,9 @@ impl Dispatcher {
         keywords: Vec<Option<Py<PyString>>>,
         static_positions: Vec<usize>,
         static_keywords: Vec<String>,
-        has_receiver: bool,
         is_cuda: bool,
     ) -> Dispatcher {
-        let programs = PyDict::new(py).unbind();
-        Dispatcher {
-            programs,
-            usual: OnceLock::new(),
-            keywords,
-            static_positions,
-            static_keywords,
-            has_receiver,
-            is_cuda,
-        }
+        Dispatcher { cache: Cache::new(py), keywords, static_positions, static_keywords, is_cuda }
     }
 
     #[pyo3(signature = (*args, **kwargs))]
@@ -204,32 +171,44 @@ impl Dispatcher {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> Outcome<Object<'py>> {
-        let (py, mut parts) = (this.py(), Arguments::default());
+        let (py, mut parts, mut registers) = (this.py(), Arguments::default(), Registers::new());
+        if arbelos_array::is_tracing() {
+            return Ok(this.call_method("_call_in_trace", args, kwargs)?);
+        }
         if this.get().is_cuda {
             this.call_method0("_check_device")?;
-            parts.resident = (!arbelos_array::is_tracing()).then(Vec::new);
+            parts.resident = Some(Vec::new());
         }
-        let program = Dispatcher::find(this, args, kwargs, &mut parts)?;
-        match parts.resident.take() {
-            Some(resident) if !program.get().is_symbolic(&parts.leaves) => {
-                program.get().call_on_card(py, &parts.leaves, resident)
+        let found = Dispatcher::find(this, args, kwargs, &mut parts, &mut registers)?;
+        let outcome = found.get().call(py, &parts.leaves, parts.resident.take(), &registers);
+        outcome.or_else(|error| {
+            let error = PyErr::from(error);
+            match error.is_instance(py, python!(py, "arbelos._refusals", "Unexplained")?) {
+                true => Ok(this.call_method("_explain", args, kwargs)?),
+                false => Err(error.into()),
             }
-            _ => program.get().call(py, &parts.leaves),
-        }
+        })
     }
 
+    /// The specialisation for a call, its inputs, and what its guards have read.
     #[pyo3(signature = (*args, **kwargs))]
-    fn _program<'py>(
+    fn _find<'py>(
         this: &Bound<'py, Self>,
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> Outcome<Bound<'py, Program>> {
+    ) -> Outcome<(Bound<'py, Specialisation>, Vec<Object<'py>>, Vec<Object<'py>>)> {
         let resident = this.get().is_cuda.then(Vec::new);
-        Dispatcher::find(this, args, kwargs, &mut Arguments { resident, ..Arguments::default() })
+        let (mut parts, mut registers) = (Arguments { resident, ..Arguments::default() }, Registers::new());
+        let found = Dispatcher::find(this, args, kwargs, &mut parts, &mut registers)?;
+        let inputs = parts.leaves.iter().map(|leaf| leaf.object(this.py())).collect::<Outcome<_>>()?;
+        Ok((found, inputs, registers.into_vec()))
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        visit.call(self.usual.get().map(|usual| &usual.1))?;
-        visit.call(&self.programs)
+        self.cache.traverse(&visit)
+    }
+
+    fn __clear__(&self) {
+        self.cache.forget_latest();
     }
 }

@@ -64,12 +64,12 @@ impl<'py> Key<'py> {
     }
 
     #[inline]
-    pub fn finish(&mut self, py: Python<'py>) -> PyResult<Object<'py>> {
+    pub fn finish(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         let bytes = PyBytes::new(py, &self.bytes).into_any();
         if self.objects.is_empty() {
             return Ok(bytes);
         }
-        self.objects.push(bytes);
-        Ok(PyTuple::new(py, self.objects.drain(..))?.into_any())
+        let items: Vec<&Object> = self.objects.iter().chain([&bytes]).collect();
+        Ok(PyTuple::new(py, items)?.into_any())
     }
 }

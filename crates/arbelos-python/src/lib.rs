@@ -8,10 +8,12 @@
 #[cfg(target_os = "linux")]
 mod allocator;
 mod cuda;
+mod cache;
 mod dispatch;
 mod dlpack;
 mod equations;
 mod errors;
+mod guards;
 mod key;
 mod least_squares;
 mod linalg;
@@ -21,8 +23,10 @@ mod nlp;
 mod operand;
 mod primitives;
 mod program;
+mod region;
 mod saving;
 mod signals;
+mod sites;
 mod source;
 mod traced;
 mod transforms;
@@ -54,6 +58,8 @@ mod _core {
     #[pymodule_export]
     use crate::cuda::{DeviceArray, open_card};
     #[pymodule_export]
+    use crate::cache::{Detached, Specialisation};
+    #[pymodule_export]
     use crate::dispatch::Dispatcher;
     #[pymodule_export]
     use crate::dlpack::is_on_card;
@@ -71,13 +77,20 @@ mod _core {
     use crate::nlp::{Problem, Solver};
     #[pymodule_export]
     use crate::primitives::{
-        accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, concatenate, copy,
+        accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, by_precision, concatenate, copy,
         dependencies, diagonal, formulas, full, is_contiguous, is_same, is_tracing, is_weak, known,
         label, matmul, permute, reduce, reshape, select, shares_storage, sort, stop_gradient,
         sum_of_products, symbol, ufunc_names, windows, with_weak,
     };
     #[pymodule_export]
     use crate::program::{Program, backends, threads};
+    #[pymodule_export]
+    use crate::region::{
+        Body, Region, base, distance, failures, folded, is_buffer, is_constant, is_read_only, is_stale, link,
+        mark, partners, placed, placement, require, restore, storage_key, trace_size, version, window,
+    };
+    #[pymodule_export]
+    use crate::sites::{enter_site, place_of, site_of};
     #[pymodule_export]
     use crate::saving::{decode, encode, read_file, write_file};
     #[pymodule_export]
@@ -86,8 +99,8 @@ mod _core {
     use crate::traced::TracedArray;
     #[pymodule_export]
     use crate::transforms::{
-        callback, cond, custom_jvp, jacobian, jvp, scan, sparse_derivative, value_and_grad, vjp,
-        vmap, while_loop,
+        callback, custom_jvp, jacobian, jvp, scan, sparse_derivative, value_and_grad, vjp,
+        vmap,
     };
     #[pymodule_export]
     use crate::tree::{TreeDef, flatten, register_fields, register_node, registered};

@@ -220,6 +220,17 @@ pub(crate) fn from_scalars<'py>(
     narrowed(array, spec.dtype)
 }
 
+/// NumPy's scalar in place of an array of no axes.
+#[inline]
+pub(crate) fn as_scalar(array: Object<'_>) -> Outcome<Object<'_>> {
+    let py = array.py();
+    // SAFETY: NumPy takes the reference to the array, and returns a new one.
+    unsafe {
+        let scalar = PY_ARRAY_API.PyArray_Return(py, array.into_ptr().cast());
+        Ok(Bound::from_owned_ptr_or_err(py, scalar)?)
+    }
+}
+
 /// The memory of a large result.
 #[pyclass(frozen, module = "arbelos._core")]
 struct Memory(#[expect(dead_code, reason = "NumPy reads it")] Buffer<'static>);

@@ -130,7 +130,7 @@ impl Solver {
 
 /// The numbers in captured arrays, for a solve that runs now.
 pub(crate) fn evaluated(captured: &[Array]) -> Outcome<Vec<Buffer<'static>>> {
-    let evaluate = |array: &Array| match array.evaluate()? {
+    let evaluate = |array: &Array| match crate::region::evaluate(array)? {
         Some(numbers) => Ok(numbers),
         None => raise(
             ErrorKind::Trace,

@@ -1,6 +1,6 @@
 //! Python values as operands and indices of the array layer.
 
-use arbelos_array::{Array, Dtype, Index};
+use arbelos_array::{Array, Dtype, Index, Spec};
 use arbelos_ir::ErrorKind;
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
@@ -8,7 +8,8 @@ use pyo3::types::{PyBool, PyInt, PySlice, PyTuple};
 use smallvec::SmallVec;
 
 use crate::errors::{Outcome, raise};
-use crate::ndarray::{Concrete, Form, dtype_of};
+use crate::ndarray::{Concrete, Form, dtype_of, from_buffer};
+use crate::region::evaluate;
 use crate::traced::TracedArray;
 use crate::{Object, python};
 
@@ -18,7 +19,19 @@ pub(crate) enum Leaf<'py> {
     Traced(Bound<'py, TracedArray>),
 }
 
+pub(crate) type Leaves<'py> = SmallVec<[Leaf<'py>; 16]>;
+
 impl<'py> Leaf<'py> {
+    /// The numbers as an array.
+    pub fn object(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+        match self {
+            Leaf::Traced(traced) => Ok(traced.clone().into_any()),
+            Leaf::Concrete(numbers) => {
+                from_buffer(py, &Spec::new(numbers.shape(), numbers.dtype), numbers.buffer())
+            }
+        }
+    }
+
     /// The numbers in a value that needs no conversion.
     #[inline]
     pub fn plain(value: &Object<'py>) -> Outcome<Option<Self>> {
@@ -152,6 +165,10 @@ impl Subscript {
                     Leaf::of(&python!(py, "arbelos._conversion", "positions")?.call1((entry,))?)?
                 }
             };
+            // A mask that follows from constants gives a shape that is known.
+            if let (Leaf::Traced(mask), Dtype::Bool) = (&leaf, leaf.describe().1) {
+                evaluate(&mask.get().array)?;
+            }
             self.copies |= leaf.describe() == (&[], leaf.describe().1, Form::Array);
             Index::Array(leaf.array()?)
         };

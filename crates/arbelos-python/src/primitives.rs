@@ -8,6 +8,7 @@ use crate::Object;
 use crate::errors::{Outcome, raise};
 use crate::ndarray::{Form, from_buffer};
 use crate::operand::{DtypeLike, Leaf, Operand, Subscript, arrays};
+use crate::region::evaluate;
 use crate::traced::{self, TracedArray, ufunc_named};
 
 type Made = Outcome<TracedArray>;
@@ -150,6 +151,14 @@ pub(crate) fn stop_gradient(x: Operand) -> Made {
     Ok(TracedArray::value(x.0.stop_gradient()?))
 }
 
+/// `double`, or `single` in C that computes in single precision.
+#[pyfunction]
+pub(crate) fn by_precision(double: f64, single: f64) -> Made {
+    let zero = Array::float(0.0)?;
+    let value = arbelos_array::elementwise(&[&zero], zero.dtype(), |x| x[0].threshold(double, single))?;
+    Ok(TracedArray::value(value.with_weak(true)))
+}
+
 #[pyfunction]
 pub(crate) fn concatenate(parts: Vec<Operand>, axis: isize) -> Made {
     Ok(TracedArray::value(arbelos_array::concatenate(&arrays(parts), axis)?))
@@ -174,8 +183,7 @@ pub(crate) fn sort(x: Operand, axis: isize) -> Outcome<(TracedArray, TracedArray
 /// The values of an array that depends on no argument or symbol, if they can be told.
 #[pyfunction]
 pub(crate) fn known(py: Python<'_>, x: Operand) -> Outcome<Option<Object<'_>>> {
-    let known = x.0.known()?.map_or_else(|| x.0.evaluate(), |known| Ok(Some(known)))?;
-    known.map(|buffer| from_buffer(py, &x.0.spec(), buffer)).transpose()
+    evaluate(&x.0)?.map(|buffer| from_buffer(py, &x.0.spec(), buffer)).transpose()
 }
 
 #[pyfunction]

@@ -13,8 +13,9 @@ use pyo3::{PyTraverseError, PyVisit};
 use crate::Object;
 use crate::cuda::{DeviceArray, Resident};
 use crate::errors::{Outcome, carry, raise};
-use crate::ndarray::{Form, descriptor, from_buffer, from_scalars};
+use crate::ndarray::{Form, as_scalar, descriptor, from_buffer, from_scalars};
 use crate::operand::Leaf;
+use crate::region::{Body, evaluate};
 use crate::signals::watching;
 use crate::traced::TracedArray;
 use crate::tree::TreeDef;
@@ -27,6 +28,8 @@ thread_local! {
 }
 
 type Description<'py> = (Vec<usize>, Bound<'py, numpy::PyArrayDescr>, bool);
+
+type Observed = (Option<(String, Vec<f64>, f64, u32)>, Vec<(u32, u64, f64, f64)>);
 
 /// The most threads that one map runs on.
 #[pyfunction]
@@ -81,6 +84,29 @@ impl Program {
         Ok(Program::of(traced, results, mutable))
     }
 
+    /// The program of a body. Results beyond the leaves of `results` are computed and dropped.
+    #[staticmethod]
+    fn of_body(body: &Body, results: Py<TreeDef>, mutable: Vec<bool>) -> Program {
+        Program::of(body.0.traced(), results, mutable)
+    }
+
+    /// Runs it node by node. Gives where the first of `count` results to be NaN or infinite became
+    /// so, and what ran at each site. The derivative rules stay in unless it is `prepared`.
+    fn observe(&self, leaves: Vec<Object>, count: usize, prepared: bool) -> Outcome<Observed> {
+        let leaves = crate::operand::concrete(&leaves)?;
+        let args = arbelos_array::to_values(leaves.iter().map(|leaf| leaf.buffer()).collect());
+        let f = self.traced.function();
+        let f = if prepared { arbelos_array::prepare(f) } else { arbelos_ir::simplify(f) };
+        let values = |spec: &Spec| if spec.is_unrolled() { spec.size() } else { 1 };
+        let count = self.traced.outputs().iter().take(count).map(values).sum();
+        let seen = watching(|poll| arbelos_ir::observe(&f, args, count, poll))?;
+        let tallies = seen.tallies.into_iter();
+        Ok((
+            seen.origin.map(|at| (at.operation, at.operands, at.value, at.site.0)),
+            tallies.map(|(site, all)| (site.0, all.operations, all.work, all.time.as_secs_f64())).collect(),
+        ))
+    }
+
     /// The shape and the type of each argument and of each result, and whether it is a Python number.
     fn specs<'py>(&self, py: Python<'py>) -> [Vec<Description<'py>>; 2] {
         let describe = |spec: &Spec| (spec.shape.to_vec(), descriptor(py, spec.dtype), spec.weak);
@@ -94,7 +120,7 @@ impl Program {
 
     /// The same code, whose results are given otherwise.
     fn with_results(&self, results: Py<TreeDef>, mutable: Vec<bool>) -> Outcome<Program> {
-        if [results.get().num_leaves, mutable.len()] != [self.traced.outputs().len(); 2] {
+        if results.get().num_leaves != mutable.len() || mutable.len() > self.traced.outputs().len() {
             return raise(ErrorKind::File, "the results do not fit their structure");
         }
         Ok(Program::of(self.traced.clone(), results, mutable))
@@ -169,9 +195,9 @@ impl Program {
         self.run(py, &mut values)?;
 
         let (mut scalars, mut arrays) = (&values.scalars[..], values.arrays.into_iter());
-        let mut specs = self.traced.outputs().iter();
+        let mut specs = self.traced.outputs().iter().zip(&self.mutable);
         let results = self.results.get().build(py, || {
-            let spec = specs.next().expect("each leaf is a result");
+            let (spec, &mutable) = specs.next().expect("each leaf is a result");
             if !spec.is_unrolled() {
                 return from_buffer(
                     py,
@@ -181,7 +207,8 @@ impl Program {
             }
             let own;
             (own, scalars) = scalars.split_at(spec.size());
-            from_scalars(py, spec, own)
+            let array = from_scalars(py, spec, own)?;
+            if mutable { Ok(array) } else { as_scalar(array) }
         });
         SCALARS.set(values.scalars);
         results
@@ -212,11 +239,15 @@ impl Program {
         }
         resident.into_iter().for_each(|(position, array)| args.insert(position, array));
         let results = py.detach(|| watching(|poll| executable.call(args, poll)))?;
-        let mut results = results.into_iter().zip(self.traced.outputs());
+        let mut results = results.into_iter().zip(self.traced.outputs()).zip(&self.mutable);
         self.results.get().build(py, || {
-            let (array, spec) = results.next().expect("each leaf is a result");
+            let ((array, spec), &mutable) = results.next().expect("each leaf is a result");
             let result = DeviceArray { spec: Spec::new(&spec.shape, spec.dtype), array };
-            if stays { Ok(Bound::new(py, result)?.into_any()) } else { result.download(py) }
+            match (stays, mutable) {
+                (true, _) => Ok(Bound::new(py, result)?.into_any()),
+                (false, true) => result.download(py),
+                (false, false) => as_scalar(result.download(py)?),
+            }
         })
     }
 
@@ -226,8 +257,9 @@ impl Program {
         let mut results = self.traced.call(&args)?.into_iter().zip(&self.mutable);
         self.results.get().build(py, || {
             let (array, &mutable) = results.next().expect("each leaf is a result");
-            if let Some(known) = array.evaluate()? {
-                return from_buffer(py, &array.spec(), known);
+            if !arbelos_array::is_tracing() && let Some(known) = evaluate(&array)? {
+                let known = from_buffer(py, &array.spec(), known)?;
+                return if mutable { Ok(known) } else { as_scalar(known) };
             }
             let wrap = if mutable { TracedArray::array } else { TracedArray::value };
             Ok(Bound::new(py, wrap(array))?.into_any())

@@ -38,12 +38,14 @@ fn layout(given: &Object, specs: &mut Specs) -> PyResult<Layout> {
     Ok(Layout::Struct(name, members(own, specs)?))
 }
 
-/// Writes the two files. `types` says whether numbers are doubles, and whether integers are wide.
+/// Writes the two files. `sides` are the arguments, the results and the state.
+/// `types` says whether numbers are doubles, and whether integers are wide.
 #[pyfunction]
 pub(crate) fn export<'py>(
     program: &Program,
     name: &str,
-    sides: [Vec<Described<'py>>; 2],
+    sides: [Vec<Described<'py>>; 3],
+    written: Vec<usize>,
     examples: Vec<Object<'py>>,
     types: (bool, bool),
     folder: PathBuf,
@@ -51,11 +53,13 @@ pub(crate) fn export<'py>(
     let (traced, examples, mut options) =
         (&program.traced, concrete(&examples)?, Options::default());
     (options.is_double, options.is_wide) = types;
-    let [arguments, results] = sides;
+    let ([arguments, results, state], mut inputs) = (sides, traced.inputs().iter());
     let export = Export {
         name,
         function: traced.function(),
-        arguments: members(arguments, &mut traced.inputs().iter())?,
+        arguments: members(arguments, &mut inputs)?,
+        state: members(state, &mut inputs)?,
+        written,
         results: members(results, &mut traced.outputs().iter())?,
         examples: &examples.iter().map(|example| example.buffer()).collect::<Vec<_>>(),
         options,

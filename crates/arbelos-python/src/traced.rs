@@ -59,6 +59,15 @@ pub(crate) fn ufunc_named(name: &Object) -> Outcome<Option<Ufunc>> {
     position.map(|position| Ok(Ufunc::ALL[position.extract::<usize>()?])).transpose()
 }
 
+/// The function that a ufunc is, if it is NumPy's or SciPy's own and not just named like it.
+fn native_ufunc(ufunc: &Object) -> Outcome<Option<Ufunc>> {
+    let known = python!(ufunc.py(), "arbelos._numpy.ufuncs", "GENUINE")?;
+    match known.contains(ufunc)? {
+        true => ufunc_named(&ufunc.getattr(pyo3::intern!(ufunc.py(), "__name__"))?),
+        false => Ok(None),
+    }
+}
+
 pub(crate) fn apply(ufunc: Ufunc, values: &[Object]) -> Outcome<TracedArray> {
     let operands = operands(values)?;
     Ok(TracedArray::value(ufunc.apply(&operands.iter().collect::<SmallVec<[_; 2]>>())?))
@@ -196,6 +205,10 @@ methods! {
         Ok(this.get().array.set(&indices, &operand(value)?)?)
     }
 
+    fn __hash__(this: &Bound<Self>) -> PyResult<isize> {
+        python!(this.py(), "arbelos._methods", "as_key")?.call1((this,))?.hash()
+    }
+
     fn __len__(&self) -> Outcome<usize> {
         self.array.shape().first().map_or_else(|| raise(ErrorKind::Type, "len() of unsized object"), |&len| Ok(len))
     }
@@ -214,7 +227,7 @@ methods! {
         }
         if method == "__call__"
             && options.is_none_or(|options| options.is_empty())
-            && let Some(ufunc) = ufunc_named(&ufunc.getattr(pyo3::intern!(py, "__name__"))?)?
+            && let Some(ufunc) = native_ufunc(ufunc)?
         {
             let inputs: SmallVec<[Object; 2]> = inputs.iter().collect();
             return Ok(Bound::new(py, apply(ufunc, &inputs)?)?.into_any());

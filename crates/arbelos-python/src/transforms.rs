@@ -82,26 +82,6 @@ pub(crate) fn scan(
     Ok(values(arbelos_array::scan(&arrays(starts), &arrays(xs), len, |args| many(body, args))?))
 }
 
-#[pyfunction]
-pub(crate) fn while_loop(
-    starts: Vec<Operand>,
-    max_steps: Option<usize>,
-    condition: &Object,
-    body: &Object,
-) -> Many {
-    let (condition, body) = (|args| one(condition, args), |args| many(body, args));
-    Ok(values(arbelos_array::while_loop(&arrays(starts), max_steps, condition, body)?))
-}
-
-#[pyfunction]
-pub(crate) fn cond(condition: Operand, if_true: &Object, if_false: &Object) -> Many {
-    Ok(values(arbelos_array::cond(
-        &condition.0,
-        || many(if_true, vec![]),
-        || many(if_false, vec![]),
-    )?))
-}
-
 /// `rule` takes the arguments and then their tangents, in one list.
 #[pyfunction]
 pub(crate) fn custom_jvp(args: Vec<Operand>, function: &Object, rule: &Object) -> Many {

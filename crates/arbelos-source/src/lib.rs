@@ -14,6 +14,8 @@
 //!     function: sine.function(),
 //!     arguments: vec![Member::new("angle", Layout::Leaf(x.clone()))],
 //!     results: vec![Member::new("height", Layout::Leaf(x))],
+//!     state: vec![],
+//!     written: vec![],
 //!     examples: &[],
 //!     options: Options::default(),
 //! }

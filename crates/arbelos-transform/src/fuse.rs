@@ -281,6 +281,7 @@ impl Fusion<'_> {
         let mut values = b.params(f.params());
         values.resize(f.node_count(), Id(0));
         for id in f.ids() {
+            f.site(id).enter();
             let outputs = match (self.by_step.get(&id), steps.get(&id)) {
                 (Some(&map), _) if self.maps[map].fused => continue,
                 (Some(&map), Some(step)) => self.build_root(&b, map, step, &values),

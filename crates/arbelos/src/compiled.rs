@@ -180,6 +180,8 @@ impl<const N: usize, R: Tensors> Lowered<N, R> {
             function: self.traced.function(),
             arguments,
             results,
+            state: vec![],
+            written: vec![],
             examples: &[],
             options,
         }

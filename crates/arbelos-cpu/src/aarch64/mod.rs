@@ -283,9 +283,9 @@ impl Emitter<'_> {
                 self.loops.last_mut().expect("loops nest").1.push(self.out.asm.jump(condition));
             }
             Inst::Repeat(work) => self.repeat(work),
-            Inst::Fail(condition, fault) => {
+            Inst::Fail(condition, fault, site) => {
                 let jump = self.jump_on(condition, Condition::NotZero(A));
-                self.failures.push((jump, Status::Failed(fault)));
+                self.failures.push((jump, Status::Failed(fault, site)));
             }
             Inst::Call(routine) => {
                 self.registers.flush(&mut self.out);

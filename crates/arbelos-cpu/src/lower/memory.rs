@@ -215,7 +215,7 @@ impl Lowerer {
         );
         let outside = self.binary(Op::Or, Element::Bool, negative, beyond);
         let failing = self.narrowed(outside, true);
-        self.push(Inst::Fail(failing, Fault::Index));
+        self.push(Inst::Fail(failing, Fault::Index, self.site));
         false
     }
 

@@ -8,7 +8,7 @@ mod memory;
 
 use std::rc::Rc;
 
-use arbelos_ir::{Element, Function, Id, Node, Op};
+use arbelos_ir::{Element, Function, Id, Node, Op, Site};
 use rustc_hash::FxHashMap;
 
 pub(crate) use entry::{Layout, Output, map_kernel, point_kernel};
@@ -68,6 +68,8 @@ struct Lowerer {
     /// The active lanes, of which there is always one at least. `None` is all.
     mask: Option<V>,
     frame: Frame,
+    /// The line that a failure is reported at.
+    site: Site,
     routines: FxHashMap<(*const Function, bool), Rc<control::Routine>>,
 }
 
@@ -81,6 +83,7 @@ impl Lowerer {
             known: FxHashMap::default(),
             trail: Vec::new(),
             mask: None,
+            site: Site::NONE,
             frame: Frame::new(words_end),
             routines: FxHashMap::default(),
         }
@@ -210,20 +213,21 @@ impl Lowerer {
             Node::Const(_, bits) => Lowered::Lanes(self.constant(bits)),
             Node::Output(_, position) => std::mem::take(&mut run.outputs[position as usize]),
             node => {
+                self.site = f.site(id);
                 let mut operands = run.get(f.operands(id));
                 run.release(f.operands(id), id);
                 match node {
                     Node::Check(fault, _) => {
                         let condition = self.lanes(&operands[1]);
                         let failing = self.narrowed(condition, false);
-                        if fault.has_evidence() {
-                            let evidence = match f.ty(id).element {
+                        if fault.quotes_value() {
+                            let quoted = match f.ty(id).element {
                                 Element::F64 => self.lanes(&operands[0]),
                                 _ => self.constant(f64::NAN.to_bits()),
                             };
-                            self.push(Inst::Set(crate::linear::frame::SCRATCH[0], evidence));
+                            self.push(Inst::Set(crate::linear::frame::SCRATCH[0], quoted));
                         }
-                        self.push(Inst::Fail(failing, fault));
+                        self.push(Inst::Fail(failing, fault, self.site));
                         operands.swap_remove(0)
                     }
                     Node::Table(index) => self.table(f.table(index)),

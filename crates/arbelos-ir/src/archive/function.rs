@@ -10,7 +10,7 @@ use serde_bytes::Bytes;
 use super::{Entry, Kind, carry, ensure, get, invalid, put, put_as, record, shared};
 use crate::function::append;
 use crate::verify::verify_locally;
-use crate::{Buffer, Element, Fault, Function, Id, Node, Op, Result, Step, StepKind, Type, Write};
+use crate::{Buffer, Element, Fault, Function, Id, Node, Op, Place, Result, Site, Step, StepKind, Type, Write};
 
 /// The passes recurse into steps. No trace nests them half as deep as this.
 const MAX_DEPTH: u32 = 260;
@@ -51,6 +51,9 @@ struct Code<'b> {
     #[serde(borrow, with = "serde_bytes")]
     words: Cow<'b, [u8]>,
     results: Vec<u32>,
+    /// The checks that the user wrote, each by its node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    raised: Vec<(u32, Place)>,
 }
 
 impl Code<'_> {
@@ -102,6 +105,12 @@ impl Code<'_> {
             for word in [(*number).into()].into_iter().chain(details.drain(..)).chain(distances) {
                 Words::write(word, code.words.to_mut());
             }
+        }
+        for id in f.ids().filter(|&id| matches!(f.node(id), Node::Check(Fault::Raised, _))) {
+            let Some(mut place) = f.site(id).place().as_deref().cloned() else { continue };
+            // The folders of the user's machine stay out of the file.
+            place.file = place.file.rsplit(['/', '\\']).next().unwrap_or_default().into();
+            code.raised.push((id.0, place));
         }
         code.results = f.results().iter().map(|id| id.0).collect();
         Ok(code)
@@ -168,7 +177,11 @@ impl Code<'_> {
             for operand in node.inline_operands() {
                 *operand = words.operand(id)?;
             }
-            f.push(node, *ty);
+            f.push_at(Site::NONE, node, *ty);
+        }
+        for (id, place) in self.raised {
+            *f.sites.get_mut(id as usize).ok_or_else(|| invalid("a check has no node"))? =
+                Site::of(place);
         }
         f.results = self.results.into_iter().map(Id).collect();
         verify_locally(&f).map_err(invalid)?;

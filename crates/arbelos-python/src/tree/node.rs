@@ -23,8 +23,9 @@ pub(crate) enum Node {
     NamedTuple(Py<PyAny>),
     /// The keys in the order of the children, and in the dict's own.
     Dict(Py<PyTuple>, Py<PyTuple>),
-    /// With the static part, if any, and whether `__post_init__` has attributes to restore.
-    Registered(Py<Registration>, Option<Py<PyAny>>, bool),
+    /// With the static part, if any, and the attributes beside the fields that `__post_init__` has set:
+    /// the names of those that are the last children, and the others with their values.
+    Registered(Py<Registration>, Option<Py<PyAny>>, Option<Py<PyAny>>),
 }
 
 pub(crate) type Children<'py> = SmallVec<[Object<'py>; 8]>;
@@ -88,18 +89,25 @@ impl Node {
         children: &mut Children<'py>,
     ) -> Outcome<Node> {
         let py = value.py();
-        let (fixed, restores) = match &registration.get().method {
+        let (fixed, extras) = match &registration.get().method {
             Method::Fields { data, statics, has_post_init } => {
                 for name in data {
                     children.push(value.getattr(name)?);
                 }
                 let fixed =
                     statics.iter().map(|name| value.getattr(name)).collect::<PyResult<Vec<_>>>()?;
-                let restores = *has_post_init
+                let has_extras = *has_post_init
                     && value.getattr("__dict__").and_then(|all| all.len()).unwrap_or(0)
                         > data.len() + statics.len();
                 let fixed = (!fixed.is_empty()).then(|| PyTuple::new(py, fixed)).transpose()?;
-                (fixed.map(|fixed| fixed.into_any().unbind()), restores)
+                let mut extras = None;
+                if has_extras {
+                    let found = python!(py, "arbelos._struct", "extras")?.call1((value,))?;
+                    let items: Vec<Object>;
+                    (items, extras) = found.extract()?;
+                    children.extend(items);
+                }
+                (fixed.map(|fixed| fixed.into_any().unbind()), extras)
             }
             Method::Functions { to_iter, .. } => {
                 let (items, fixed): (Object, Py<PyAny>) =
@@ -107,10 +115,10 @@ impl Node {
                 for item in items.try_iter()? {
                     children.push(item?);
                 }
-                (Some(fixed), false)
+                (Some(fixed), None)
             }
         };
-        Ok(Node::Registered(registration.unbind(), fixed, restores))
+        Ok(Node::Registered(registration.unbind(), fixed, extras))
     }
 
     /// The container of a class, given the keys of a dict or the static part of what is registered.
@@ -118,19 +126,17 @@ impl Node {
         class: Object,
         arity: usize,
         detail: Option<Object>,
-        restores: bool,
+        extras: Option<Py<PyAny>>,
     ) -> Outcome<Node> {
         let py = class.py();
         let detail = detail.unwrap_or_else(|| py.None().into_bound(py));
         Ok(if let Some(registration) = registry(py).get_item(&class)? {
             let registration = registration.cast_into::<Registration>().map_err(PyErr::from)?;
-            let (has_fixed, restores) = match &registration.get().method {
-                Method::Fields { statics, has_post_init, .. } => {
-                    (!statics.is_empty(), restores && *has_post_init)
-                }
-                Method::Functions { .. } => (true, false),
+            let (has_fixed, extras) = match &registration.get().method {
+                Method::Fields { statics, .. } => (!statics.is_empty(), extras),
+                Method::Functions { .. } => (true, None),
             };
-            Node::Registered(registration.unbind(), has_fixed.then(|| detail.unbind()), restores)
+            Node::Registered(registration.unbind(), has_fixed.then(|| detail.unbind()), extras)
         } else if class.is(py.get_type::<PyDict>()) {
             let own = detail.cast_into::<PyTuple>().map_err(PyErr::from)?;
             if own.len() != arity {
@@ -173,10 +179,10 @@ impl Node {
                 tag(5);
                 key.value(if ordered { own } else { sorted }.bind(py))?;
             }
-            Node::Registered(registration, fixed, _) => {
+            Node::Registered(registration, fixed, extras) => {
                 tag(6);
                 key.address(registration.bind(py));
-                fixed.iter().try_for_each(|fixed| key.value(fixed.bind(py)))?;
+                fixed.iter().chain(extras).try_for_each(|fixed| key.value(fixed.bind(py)))?;
             }
         }
         Ok(())
@@ -185,7 +191,7 @@ impl Node {
     pub fn close<'py>(
         &self,
         py: Python<'py>,
-        children: impl ExactSizeIterator<Item = Object<'py>>,
+        mut children: impl ExactSizeIterator<Item = Object<'py>>,
     ) -> PyResult<Object<'py>> {
         match self {
             Node::Leaf | Node::None => Ok(py.None().into_bound(py)),
@@ -204,7 +210,7 @@ impl Node {
                     .try_for_each(|(key, child)| dict.set_item(key, child))?;
                 Ok(dict.into_any())
             }
-            Node::Registered(registration, fixed, restores) => match &registration.get().method {
+            Node::Registered(registration, fixed, extras) => match &registration.get().method {
                 Method::Functions { from_iter, .. } => {
                     from_iter.bind(py).call1((fixed, PyTuple::new(py, children)?))
                 }
@@ -213,10 +219,11 @@ impl Node {
                         .iter()
                         .filter_map(|fixed| fixed.bind(py).cast::<PyTuple>().ok())
                         .flatten();
-                    let fields = data.iter().zip(children).chain(statics.iter().zip(fixed));
+                    let fields = data.iter().zip(children.by_ref()).chain(statics.iter().zip(fixed));
                     let value = assemble(registration.get().class.bind(py), fields)?;
-                    if *restores {
-                        python!(py, "arbelos._struct", "restore")?.call1((&value,))?;
+                    if let Some(extras) = extras {
+                        let rest = PyTuple::new(py, children)?;
+                        python!(py, "arbelos._struct", "set_extras")?.call1((&value, extras, rest))?;
                     }
                     Ok(value)
                 }

@@ -12,8 +12,8 @@ use crate::errors::{Outcome, raise};
 use crate::key::Key;
 
 /// A node's class unless it is a leaf, its number of children, its keys or its static part, and
-/// whether `__post_init__` has attributes to restore.
-type Description<'py> = (Option<Object<'py>>, usize, Option<Object<'py>>, bool);
+/// the attributes beside its fields.
+type Description<'py> = (Option<Object<'py>>, usize, Option<Object<'py>>, Option<Py<PyAny>>);
 
 /// The structure of a tree: everything but its leaves.
 #[pyclass(frozen, module = "arbelos.tree")]
@@ -128,7 +128,7 @@ impl TreeDef {
     fn _nodes<'py>(&self, py: Python<'py>) -> Vec<Description<'py>> {
         let describe = |(node, arity): &(Node, usize)| {
             let (class, detail) = match node {
-                Node::Leaf => return (None, 0, None, false),
+                Node::Leaf => return (None, 0, None, None),
                 Node::None => (py.None().bind(py).get_type().into_any(), None),
                 Node::Tuple => (py.get_type::<PyTuple>().into_any(), None),
                 Node::List => (py.get_type::<PyList>().into_any(), None),
@@ -141,7 +141,8 @@ impl TreeDef {
                     fixed.as_ref().map(|fixed| fixed.bind(py)),
                 ),
             };
-            (Some(class), *arity, detail.cloned(), matches!(node, Node::Registered(_, _, true)))
+            let extras = if let Node::Registered(_, _, extras) = node { extras.as_ref() } else { None };
+            (Some(class), *arity, detail.cloned(), extras.map(|extras| extras.clone_ref(py)))
         };
         self.nodes.iter().map(describe).collect()
     }
@@ -150,10 +151,10 @@ impl TreeDef {
     #[staticmethod]
     fn _of(described: Vec<Description>) -> Outcome<TreeDef> {
         let (mut nodes, mut open) = (Vec::new(), Some(0usize));
-        for (class, arity, detail, restores) in described {
+        for (class, arity, detail, extras) in described {
             open = open.and_then(|open| open.checked_sub(arity)).map(|open| open + 1);
             nodes.push((
-                class.map_or(Ok(Node::Leaf), |class| Node::of(class, arity, detail, restores))?,
+                class.map_or(Ok(Node::Leaf), |class| Node::of(class, arity, detail, extras))?,
                 arity,
             ));
         }
@@ -216,7 +217,7 @@ impl TreeDef {
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         self.nodes.iter().try_for_each(|(node, _)| match node {
-            Node::Registered(_, fixed, _) => visit.call(fixed),
+            Node::Registered(_, fixed, extras) => visit.call(fixed).and_then(|()| visit.call(extras)),
             _ => Ok(()),
         })
     }

@@ -38,6 +38,7 @@ impl Member {
 }
 
 /// Where a leaf is in the structs.
+#[derive(Clone)]
 pub(super) struct Leaf {
     pub path: String,
     pub spec: Spec,
@@ -69,17 +70,18 @@ pub(super) struct Structs<'s> {
 
 impl<'s> Structs<'s> {
     pub fn new(function: &'s str, options: Options) -> Self {
-        let known = ["arg", "res", "work"].map(|root| (format!("{function}_{root}_t"), "?".into()));
+        let known = ["arg", "res", "state", "work"].map(|root| (format!("{function}_{root}_t"), "?".into()));
         Structs { function, options, known: known.into_iter().collect(), text: String::new() }
     }
 
-    /// Defines the struct of the arguments or of the results, and returns its leaves in order.
-    pub fn root(&mut self, root: &str, members: &[Member]) -> Result<Vec<Leaf>> {
+    /// Defines the struct of the arguments, the results or the state, and returns its leaves in order.
+    /// `access` is how C reaches a member.
+    pub fn root(&mut self, root: &str, access: &str, members: &[Member]) -> Result<Vec<Leaf>> {
         let mut leaves = Vec::new();
         let [_, body] = self.body(members, &mut leaves)?;
         let body = if body.is_empty() { "    char unused;\n" } else { &body };
         self.text += &format!("typedef struct {{\n{body}}} {}_{root}_t;\n\n", self.function);
-        leaves.iter_mut().for_each(|leaf| leaf.path = format!("{root}->{}", &leaf.path[1..]));
+        leaves.iter_mut().for_each(|leaf| leaf.path = format!("{access}{}", &leaf.path[1..]));
         Ok(leaves)
     }
 

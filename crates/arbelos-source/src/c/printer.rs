@@ -105,8 +105,8 @@ impl<'p> Printer<'p> {
     }
 
     /// The body of the function that sets the arguments to their examples.
-    pub fn initialiser(&mut self, leaves: &[Leaf], examples: &[Buffer]) -> Result<String> {
-        for root in ["arg", "res"] {
+    pub fn initialiser(&mut self, leaves: &[Leaf], examples: &[Buffer], has_state: bool) -> Result<String> {
+        for root in ["arg", "res"].into_iter().chain(has_state.then_some("&work->state")) {
             self.code.line(format!(
                 "for (uint32_t k = 0; k < sizeof *{root}; k++) ((unsigned char *){root})[k] = 0;"
             ));
@@ -134,12 +134,14 @@ impl<'p> Printer<'p> {
         Ok(self.finish())
     }
 
-    /// The body of the function that runs the program.
+    /// The body of the function that runs the program. The outputs after the first `kept` are inputs
+    /// too, and so are stored only once all is computed.
     pub fn entry(
         &mut self,
         f: &Arc<Function>,
         inputs: &[Leaf],
         outputs: &[Leaf],
+        kept: usize,
     ) -> Result<String> {
         let argument = |(leaf, position): Target| match position {
             Some(k) => Value::Scalar(Scalar {
@@ -150,10 +152,21 @@ impl<'p> Printer<'p> {
         };
         let args = targets(inputs, f.params())?.into_iter().map(argument).collect();
         let mut wanted: FxHashMap<Id, Vec<Target>> = FxHashMap::default();
-        for (&id, target) in f.results().iter().zip(targets(outputs, &f.result_types())?) {
+        let targets = targets(outputs, &f.result_types())?;
+        let early = targets.partition_point(|target| outputs[..kept].as_ptr_range().contains(&(target.0 as *const _)));
+        for (&id, &target) in f.results().iter().zip(&targets[..early]) {
             wanted.entry(id).or_default().push(target);
         }
-        self.function_with(f, args, &wanted)?;
+        let results = self.function_with(f, args, &wanted)?;
+        let mut late = Vec::new();
+        for value in &results[early..] {
+            late.push(match value {
+                Value::Scalar(scalar) => Value::Scalar(self.copied(scalar.clone())),
+                Value::Array(array) if array.slot.is_none() => Value::Array(self.owned(array)),
+                array => array.borrowed(),
+            });
+        }
+        late.iter().zip(&targets[early..]).try_for_each(|(value, &target)| self.store(target, value))?;
         Ok(self.finish())
     }
 
@@ -406,7 +419,7 @@ impl<'p> Printer<'p> {
             Node::Check(fault, _) => {
                 if x[1].scalar().text != "true" {
                     if self.storage.lifted.is_some()
-                        && fault.has_evidence()
+                        && fault.quotes_value()
                         && element == Element::F64
                     {
                         self.code.line(format!("work->evidence = {};", x[0].scalar().text));

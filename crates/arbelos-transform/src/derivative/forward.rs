@@ -110,6 +110,7 @@ impl Forward {
                     let tangents: Vec<Tangents> =
                         f.operands(id).iter().map(|&id| of(id).to_vec()).collect();
                     let results;
+                    f.site(id).enter();
                     (results, outputs) = self.step(b, f.step(index), &operands, &tangents)?;
                     f.outputs(id).for_each(|(k, output)| values[output.index()] = results[k]);
                 }
@@ -266,6 +267,7 @@ pub(super) fn through_op<'t>(
     spare: &mut Tangents,
 ) {
     let Node::Op(op, x) = f.node(id) else { return };
+    f.site(id).derivative().enter();
     let (y, of) = (values[id.index()], |k: usize| of(x[k]));
     let (operands, element): ([Val; 3], _) =
         (x.map(|id| b.val(values[id.index()])), f.ty(id).element);

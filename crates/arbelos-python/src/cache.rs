@@ -1,0 +1,162 @@
+//! A function's specialisations, by the key of their arguments and then by their guards.
+
+use std::sync::Mutex;
+
+use arbelos_ir::sync::lock;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::Object;
+use crate::cuda::Resident;
+use crate::errors::Outcome;
+use crate::guards::{Call, Described, Guards, Registers};
+use crate::key::Key;
+use crate::operand::{Leaf, Leaves};
+use crate::program::Program;
+
+/// A function keeps this many specialisations, and then drops the oldest.
+const MAX_SPECIALISATIONS: usize = 512;
+
+/// A program, with the guards under which it means what the function does.
+#[pyclass(frozen, weakref, module = "arbelos._core")]
+pub(crate) struct Specialisation {
+    #[pyo3(get)]
+    program: Py<Program>,
+    pub guards: Guards,
+    /// Where there is more to a call than results that are numbers, Python does the rest. The plan's
+    /// `begin` gets the registers, and its `end` the program's results, or `None` after a failure.
+    #[pyo3(get)]
+    plan: Option<Py<PyAny>>,
+}
+
+#[pymethods]
+impl Specialisation {
+    #[new]
+    fn new(
+        program: Py<Program>,
+        guards: Vec<Described>,
+        apart: Vec<(usize, usize)>,
+        plan: Option<Py<PyAny>>,
+    ) -> Outcome<Specialisation> {
+        Ok(Specialisation { program, guards: Guards::new(guards, apart)?, plan })
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(&self.program)?;
+        visit.call(&self.plan)?;
+        self.guards.traverse(&visit)
+    }
+}
+
+/// Guards on their own, for what is compiled without a dispatcher.
+#[pyclass(frozen, name = "Guards", module = "arbelos._core")]
+pub(crate) struct Detached(Guards);
+
+#[pymethods]
+impl Detached {
+    #[new]
+    fn new(guards: Vec<Described>) -> Outcome<Detached> {
+        Ok(Detached(Guards::new(guards, Vec::new())?))
+    }
+
+    /// What each has read, if all hold.
+    fn check<'py>(&self, py: Python<'py>) -> Option<Vec<Object<'py>>> {
+        let (call, mut registers) = (Call { args: &[], kwargs: None }, Registers::new());
+        self.0.hold(py, &call, &mut registers, &mut Leaves::new()).then(|| registers.into_vec())
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        self.0.traverse(&visit)
+    }
+}
+
+impl Specialisation {
+    #[inline]
+    pub fn call<'py>(
+        &self,
+        py: Python<'py>,
+        leaves: &[Leaf<'py>],
+        resident: Option<Resident>,
+        registers: &Registers<'py>,
+    ) -> Outcome<Object<'py>> {
+        let program = self.program.get();
+        let run = || match resident {
+            Some(resident) if !program.is_symbolic(leaves) => program.call_on_card(py, leaves, resident),
+            _ => program.call(py, leaves),
+        };
+        let Some(plan) = &self.plan else { return run() };
+        let (plan, registers) = (plan.bind(py), PyTuple::new(py, registers)?);
+        plan.call_method1(pyo3::intern!(py, "begin"), (&registers,))?;
+        let results = run();
+        let ended = plan.call_method1(pyo3::intern!(py, "end"), (registers, results.as_ref().ok()));
+        results.and(Ok(ended?))
+    }
+}
+
+pub(crate) struct Cache {
+    /// For each key, a list of specialisations with the oldest first.
+    all: Py<PyDict>,
+    /// The one that was last asked for again, which is found without making a Python key.
+    latest: Mutex<Option<(Box<[u8]>, Py<Specialisation>)>>,
+}
+
+impl Cache {
+    pub fn new(py: Python) -> Cache {
+        Cache { all: PyDict::new(py).unbind(), latest: Mutex::new(None) }
+    }
+
+    #[inline]
+    pub fn latest<'py>(&self, py: Python<'py>, key: &Key) -> Option<Bound<'py, Specialisation>> {
+        let latest = lock(&self.latest);
+        let (bytes, found) = latest.as_ref()?;
+        (key.bytes() == Some(bytes)).then(|| found.bind(py).clone())
+    }
+
+    /// The newest specialisation under a key that `fits`.
+    pub fn find<'py>(
+        &self,
+        hashed: &Object<'py>,
+        key: &Key,
+        mut fits: impl FnMut(&Specialisation) -> bool,
+    ) -> PyResult<Option<Bound<'py, Specialisation>>> {
+        let Some(list) = self.all.bind(hashed.py()).get_item(hashed)? else { return Ok(None) };
+        let candidates: Vec<Bound<Specialisation>> = list.extract()?;
+        let found = candidates.into_iter().rev().find(|found| fits(found.get()));
+        if let (Some(bytes), Some(found)) = (key.bytes(), &found) {
+            // The old one is dropped without the lock, since that may run any code.
+            let old = lock(&self.latest).replace((bytes.into(), found.clone().unbind()));
+            drop(old);
+        }
+        Ok(found)
+    }
+
+    pub fn insert(&self, hashed: &Object, made: &Bound<Specialisation>) -> PyResult<()> {
+        let (py, all) = (hashed.py(), self.all.bind(hashed.py()));
+        if !made.get().program.get().is_closed() {
+            return Ok(());
+        }
+        all.call_method1("setdefault", (hashed, PyList::empty(py)))?.cast_into::<PyList>()?.append(made)?;
+        let lists = all.values();
+        if lists.iter().map(|list| list.len().unwrap_or(0)).sum::<usize>() > MAX_SPECIALISATIONS {
+            self.forget_latest();
+            let oldest = lists.get_item(0)?;
+            oldest.del_item(0)?;
+            if oldest.is_empty()? {
+                all.del_item(all.keys().get_item(0)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn forget_latest(&self) {
+        let old = lock(&self.latest).take();
+        drop(old);
+    }
+
+    pub fn traverse(&self, visit: &PyVisit) -> Result<(), PyTraverseError> {
+        // No Python code runs under the lock, so no collection can start while it is held.
+        visit.call(lock(&self.latest).as_ref().map(|latest| &latest.1))?;
+        visit.call(&self.all)
+    }
+}

@@ -1,0 +1,225 @@
+//! Regions, and the questions about arrays that `arbelos._rewrite` joins and carries them by.
+
+use arbelos_array::{Array, Failure, MAX_UNROLLED, Slot, Spec};
+use arbelos_cpu::{Backend, Executable, Values};
+use arbelos_ir::{Buffer, Error, ErrorKind, Result, Value, interpret};
+use pyo3::prelude::*;
+
+use crate::Object;
+use crate::errors::{Outcome, raise};
+use crate::operand::{DtypeLike, Operand};
+use crate::signals::watching;
+use crate::traced::TracedArray;
+
+/// A constant with up to this much work takes less time to interpret than to compile.
+const MAX_INTERPRETED_WORK: f64 = 2e4;
+
+/// A shape, a type, whether it is a Python number, and whether it is held as a buffer.
+type Given = (Vec<usize>, DtypeLike, bool, bool);
+
+fn slot((shape, dtype, weak, is_buffer): Given) -> Slot {
+    Slot { spec: Spec { weak, ..Spec::new(&shape, dtype.0) }, is_buffer }
+}
+
+fn optional(operands: Vec<Option<Operand>>) -> Vec<Option<Array>> {
+    operands.into_iter().map(|operand| operand.map(|operand| operand.0)).collect()
+}
+
+fn arrays(arrays: Vec<Array>) -> Vec<TracedArray> {
+    arrays.into_iter().map(TracedArray::array).collect()
+}
+
+/// The elements of an array that follows from constants alone.
+pub(crate) fn evaluate(array: &Array) -> Result<Option<Buffer<'static>>> {
+    array.evaluate(|f| {
+        if f.cost().work <= MAX_INTERPRETED_WORK {
+            return watching(|poll| interpret(f, vec![], poll));
+        }
+        let (executable, mut values) = (Executable::new(f, Backend::from_environment()?)?, Values::default());
+        watching(|poll| executable.run(&mut values, poll))?;
+        let scalars = values.scalars.into_iter().map(Value::Scalar);
+        Ok(scalars.chain(values.arrays.into_iter().map(Value::Array)).collect())
+    })
+}
+
+/// A trace that is entered with `with`.
+#[pyclass(frozen, module = "arbelos._core")]
+pub(crate) struct Region(arbelos_array::Region);
+
+#[pymethods]
+impl Region {
+    #[new]
+    fn new() -> Region {
+        Region(Default::default())
+    }
+
+    #[staticmethod]
+    fn current() -> Outcome<Region> {
+        let current = arbelos_array::Region::current().map(Region);
+        current.map_or_else(|| raise(ErrorKind::Trace, "no function is being traced"), Ok)
+    }
+
+    fn __enter__(&self) -> Outcome<()> {
+        Ok(self.0.enter()?)
+    }
+
+    #[pyo3(signature = (*_details))]
+    fn __exit__(&self, _details: &Object) {
+        self.0.leave();
+    }
+
+    fn owns(&self, x: &TracedArray) -> bool {
+        self.0.owns(&x.array)
+    }
+
+    fn written(&self) -> Vec<TracedArray> {
+        arrays(self.0.written())
+    }
+
+    fn input(&self, given: Given) -> Outcome<TracedArray> {
+        Ok(TracedArray::array(self.0.input(&slot(given))?))
+    }
+
+    fn close(&self, slots: Vec<Given>, results: Vec<Option<Operand>>) -> Outcome<Body> {
+        let results: Vec<_> = slots.into_iter().map(slot).zip(optional(results)).collect();
+        Ok(Body(self.0.close(&results)?))
+    }
+}
+
+#[pyclass(frozen, module = "arbelos._core")]
+pub(crate) struct Body(pub arbelos_array::Body);
+
+type Many = Outcome<Vec<TracedArray>>;
+
+#[pymethods]
+impl Body {
+    fn is_callable(&self) -> bool {
+        self.0.is_callable()
+    }
+
+    fn reads(&self, count: usize) -> Vec<bool> {
+        self.0.reads(count)
+    }
+
+    fn call(&self, args: Vec<Option<Operand>>) -> Many {
+        Ok(arrays(self.0.call(&optional(args))?))
+    }
+
+    fn branch(&self, other: &Body, condition: Operand) -> Many {
+        Ok(arrays(self.0.branch(&other.0, &condition.0)?))
+    }
+
+    fn repeat(&self, count: Operand, starts: Vec<Option<Operand>>) -> Many {
+        Ok(arrays(self.0.repeat(&count.0, &optional(starts))?))
+    }
+
+    fn repeat_while(&self, first: Operand, limit: Option<i64>, starts: Vec<Option<Operand>>) -> Many {
+        Ok(arrays(self.0.repeat_while(&first.0, limit, &optional(starts))?))
+    }
+}
+
+/// Computes a large array now if it follows from constants, so that no call has to.
+#[pyfunction]
+pub(crate) fn folded(value: Object) -> Outcome<Object> {
+    if let Ok(traced) = value.cast_exact::<TracedArray>()
+        && traced.get().array.size() > MAX_UNROLLED
+    {
+        evaluate(&traced.get().array)?;
+    }
+    Ok(value)
+}
+
+#[pyfunction]
+pub(crate) fn is_constant(x: &TracedArray) -> Outcome<bool> {
+    Ok(x.array.is_constant()?)
+}
+
+#[pyfunction]
+pub(crate) fn trace_size() -> Outcome<u64> {
+    Ok(arbelos_array::trace_size()?)
+}
+
+#[pyfunction]
+pub(crate) fn mark() -> Outcome<usize> {
+    Ok(Failure::mark()?)
+}
+
+/// The kind of error or the step's description, and the site, of all that can fail since a mark.
+#[pyfunction]
+pub(crate) fn failures(mark: usize) -> Outcome<Vec<(String, u32)>> {
+    let describe = |failure| match failure {
+        Failure::Check(fault, site) => (format!("{:?}", Error::from(fault).kind()), site.0),
+        Failure::Step(description) => (description, 0),
+    };
+    Ok(Failure::since(mark)?.into_iter().map(describe).collect())
+}
+
+#[pyfunction]
+pub(crate) fn require(x: Operand, holds: Operand) -> Outcome<TracedArray> {
+    Ok(TracedArray::value(x.0.require(&holds.0)?))
+}
+
+#[pyfunction]
+pub(crate) fn distance(a: Operand, b: Operand) -> Outcome<Option<i64>> {
+    Ok(a.0.distance(&b.0)?)
+}
+
+#[pyfunction]
+pub(crate) fn storage_key(x: &TracedArray) -> (usize, usize) {
+    x.array.key()
+}
+
+#[pyfunction]
+pub(crate) fn base(x: &TracedArray) -> Outcome<TracedArray> {
+    Ok(TracedArray::array(x.array.base()?))
+}
+
+#[pyfunction]
+pub(crate) fn version(x: &TracedArray) -> Outcome<((usize, usize), u64)> {
+    Ok(x.array.version()?)
+}
+
+#[pyfunction]
+pub(crate) fn is_buffer(x: &TracedArray) -> Outcome<bool> {
+    Ok(x.array.is_buffer()?)
+}
+
+#[pyfunction]
+pub(crate) fn is_read_only(x: &TracedArray) -> bool {
+    x.array.is_read_only()
+}
+
+#[pyfunction]
+pub(crate) fn is_stale(x: &TracedArray) -> Outcome<bool> {
+    Ok(x.array.is_stale()?)
+}
+
+#[pyfunction]
+pub(crate) fn restore(x: &TracedArray, contents: Option<Operand>) -> Outcome<()> {
+    Ok(x.array.restore(contents.as_ref().map(|contents| &contents.0))?)
+}
+
+#[pyfunction]
+pub(crate) fn link(a: &TracedArray, b: &TracedArray) -> Outcome<()> {
+    Ok(a.array.link(&b.array)?)
+}
+
+#[pyfunction]
+pub(crate) fn partners(x: &TracedArray) -> Many {
+    Ok(arrays(x.array.partners()?))
+}
+
+#[pyfunction]
+pub(crate) fn placement(x: &TracedArray) -> Option<(i64, Vec<i64>)> {
+    x.array.placement()
+}
+
+#[pyfunction]
+pub(crate) fn placed(x: &TracedArray, shape: Vec<usize>, offset: i64, strides: Vec<i64>) -> Outcome<TracedArray> {
+    Ok(TracedArray::array(x.array.placed(&shape, (offset, &strides), None)?))
+}
+
+#[pyfunction]
+pub(crate) fn window(x: Operand, axis: usize, start: Operand, len: usize) -> Outcome<TracedArray> {
+    Ok(TracedArray::array(x.0.window(axis, &start.0, len)?))
+}

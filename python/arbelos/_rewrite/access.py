@@ -1,0 +1,313 @@
+"""Reading and storing attributes and items."""
+
+import functools
+import operator
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._conversion import refuse_labelled
+from .._core import TracedArray, folded
+from .._masks import Picked
+from .._refusals import needs_value, refusal
+from .._struct import is_struct
+from ..error import TraceError
+from . import branches, calls, failures, lists, natives, objects, operators, text
+from .journal import CONTAINERS, Field, base_of
+from .outside import Slot, Unread
+from .state import current
+from .values import UNBOUND, Choice, Placeholder, Text
+
+_BUILT_IN = frozenset({float, int, bool, str, tuple, list, dict, set, type(None), range, slice})
+
+
+def opened(value: Any) -> Any:
+    return current().outside.present(value.real, value.ref) if isinstance(value, Unread) else value
+
+
+def read(location: Field | Slot, is_lazy: bool = False) -> Any:
+    trace = current()
+    return trace.outside.lazily(location) if is_lazy and isinstance(location, Slot) else trace.read(location)
+
+
+def _missing(obj: Any, name: str) -> AttributeError:
+    return AttributeError(f"{natives.python_type(obj).__name__!r} object has no attribute {name!r}")
+
+
+def _of_array(x: TracedArray, name: str) -> Any:
+    if x._is_scalar and _core.is_weak(x) or name.startswith("__"):
+        if name == "__class__":
+            return natives.python_type(x)
+        if name == "is_integer":
+            return lambda: np.isfinite(x) & (x == np.floor(x))
+        # What a Python number lacks, the library's own arguments have always had.
+        if name.startswith("__") and not hasattr(natives.python_type(x), name):
+            raise _missing(x, name)
+    try:
+        return getattr(x, name)
+    except TraceError:
+        return natives.borrowed(getattr(natives.real(x, f"an array whose `{name}` is read"), name))
+
+
+def _of_class(cls: type, name: str, is_lazy: bool) -> Any:
+    found = objects.lookup(cls, name)
+    owner = next((base for base in cls.__mro__ if name in vars(base)), cls)
+    if not objects.is_users(owner) or name.startswith("__") and found is UNBOUND:
+        return getattr(cls, name)
+    outside = current().outside
+    # A store to a base class shows through the classes below it.
+    stored = (outside.slots.get((id(base), name)) for base in cls.__mro__)
+    slot = next((each for each in stored if each and each.is_written), None)
+    value = read(slot or outside.slot(cls, "attribute", name), is_lazy)
+    if value is UNBOUND:
+        raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
+    return value
+
+
+def _described(descriptor: Any, obj: Any, name: str) -> Any:
+    """What a descriptor of its class gives for an object."""
+    if isinstance(descriptor, property):
+        if descriptor.fget is None:
+            raise _missing(obj, name)
+        return calls.callee(descriptor.fget)(obj)
+    if isinstance(descriptor, functools.cached_property):
+        value = calls.callee(descriptor.func)(obj)
+        if not is_struct(obj):
+            store_field(obj, name, value)
+        return value
+    if method := operators.special(descriptor, "__get__"):
+        return method(obj, type(obj))
+    return natives.borrowed(descriptor.__get__(obj, type(obj)))
+
+
+def load_field(obj: Any, name: str, is_lazy: bool = False) -> Any:
+    """`object.__getattribute__`."""
+    outside, cls = current().outside, type(obj)
+    found = objects.lookup(cls, name)
+    kind = type(found)
+    if name == "__dict__":
+        return natives.vars_(obj)
+    if isinstance(found, MemberDescriptorType) or not hasattr(kind, "__get__") or found is UNBOUND:
+        location = outside.field(obj, name)
+        is_own = Field(obj, name).get() is not UNBOUND or isinstance(location, Slot) and location.is_written
+        if is_own or found is UNBOUND or isinstance(found, MemberDescriptorType):
+            if (value := read(location, is_lazy)) is UNBOUND:
+                raise _missing(obj, name)
+            return value
+        if isinstance(location, Slot) and location.ref.register is None:
+            outside.guard(location.ref, "same", outside.register(outside.slot(cls, "attribute", name).ref))
+        return _of_class(cls, name, is_lazy)
+    if not hasattr(kind, "__set__"):
+        location = outside.field(obj, name)
+        is_stored = isinstance(location, Slot) and location.is_written
+        if is_stored or Field(obj, name).get() is not UNBOUND:
+            return read(location, is_lazy)
+        if isinstance(location, Slot) and location.ref.register is None:
+            if kind is FunctionType:
+                outside.guard(location.ref, "method", found)
+                return MethodType(found, obj)
+            outside.guard(outside.refs[id(obj)], "predicate", lambda x: Field(x, name).get() is UNBOUND)
+    if kind in (FunctionType, property, staticmethod, classmethod) and objects.is_users(cls):
+        _of_class(cls, name, False)
+    return _described(found, obj, name)
+
+
+def _of_object(obj: Any, name: str, is_lazy: bool) -> Any:
+    try:
+        method = operators.special(obj, "__getattribute__")
+        return method(name) if method else load_field(obj, name, is_lazy)
+    except AttributeError as error:
+        fallback = operators.special(obj, "__getattr__")
+        if fallback is None or isinstance(error, TraceError):
+            raise
+    return fallback(name)
+
+
+def _of_super(proxy: Any, name: str) -> Any:
+    obj, order = proxy.__self__, proxy.__self_class__.__mro__
+    for base in order[order.index(proxy.__thisclass__) + 1 :]:
+        if name in vars(base):
+            if not objects.is_users(base) or isinstance(obj, type):
+                break
+            value = _of_class(base, name, False)
+            return _described(vars(base)[name], obj, name) if hasattr(type(vars(base)[name]), "__get__") else value
+    return getattr(proxy, name)
+
+
+def attribute(obj: Any, name: str, is_lazy: bool = False) -> Any:
+    cls = type(obj)
+    if cls is TracedArray:
+        return _of_array(obj, name)
+    if cls in _BUILT_IN:
+        return getattr(obj, name)
+    if isinstance(obj, ModuleType):
+        if objects.package_of(obj) in objects.LIBRARIES:
+            return getattr(obj, name)
+        if (value := read(current().outside.slot(obj, "attribute", name), is_lazy)) is UNBOUND:
+            raise AttributeError(f"module {obj.__name__!r} has no attribute {name!r}")
+        return value
+    if isinstance(obj, type):
+        return _of_class(obj, name, is_lazy)
+    if isinstance(obj, Placeholder):
+        if isinstance(obj, Text) and name in natives.STRING_METHODS:
+            return functools.partial(text.deferred, getattr(str, name), obj)
+        if isinstance(obj, Choice):
+            return branches.spread(attribute, obj, name)
+        raise obj.error()
+    if cls is super:
+        return _of_super(obj, name)
+    refuse_labelled(obj)
+    if objects.is_plain(obj) or objects.is_users(cls) and not objects.is_generator(obj):
+        return _of_object(obj, name, is_lazy)
+    is_state = cls is FunctionType or objects.package_of(cls) not in objects.LIBRARIES
+    if is_state and id(obj) not in current().births and not callable(getattr(obj, name, None)):
+        if (value := read(current().outside.slot(obj, "attribute", name), is_lazy)) is UNBOUND:
+            raise _missing(obj, name)
+        return value
+    return natives.borrowed(getattr(obj, name))
+
+
+def store_field(obj: Any, name: str, value: Any) -> None:
+    """`object.__setattr__`, and with `UNBOUND` `object.__delattr__`."""
+    trace, found = current(), objects.lookup(type(obj), name)
+    if isinstance(found, property):
+        method = found.fdel if value is UNBOUND else found.fset
+        if method is None:
+            raise AttributeError(f"property {name!r} of {type(obj).__name__!r} cannot be changed")
+        calls.callee(method)(obj, *[value] * (value is not UNBOUND))
+    elif found is not UNBOUND and (setter := operators.special(found, "__set__")):
+        setter(obj, value)
+    else:
+        if name in objects.static_fields(type(obj)) and not objects.is_plain(value):
+            value = natives.real(value, f"the static field `{name}`")
+        lists.will_change(obj)
+        trace.store(trace.outside.field(obj, name), value)
+
+
+def set_attribute(value: Any, obj: Any, name: str) -> None:
+    trace, cls = current(), type(obj)
+    if isinstance(obj, Choice):
+        branches.spread(lambda obj: set_attribute(value, obj, name), obj)
+    elif isinstance(obj, TracedArray | Placeholder) or cls in _BUILT_IN:
+        setattr(obj, name, value)
+    elif isinstance(obj, type | ModuleType) or cls is FunctionType and id(obj) not in trace.births:
+        trace.store(trace.outside.slot(obj, "attribute", name), value)
+    elif getattr(getattr(cls, "__dataclass_params__", None), "frozen", False):
+        setattr(obj, name, None)
+    elif method := operators.special(obj, "__delattr__" if value is UNBOUND else "__setattr__"):
+        method(name, *[value] * (value is not UNBOUND))
+    elif objects.is_plain(obj) or objects.is_users(cls) or cls is FunctionType or isinstance(obj, BaseException):
+        store_field(obj, name, value)
+    else:
+        setattr(natives.will_change(obj), name, natives.real(value, "an attribute of a library's object"))
+
+
+def key_of(key: Any) -> Any:
+    """A value as the key of a dict or a set."""
+    outside = current().outside
+    if objects.is_plain(key) and (ref := outside.refs.get(id(key))):
+        if id(key) in outside.met:
+            outside.guard(ref, "is", key)
+        return key
+    return natives.real(key, "a key") if isinstance(key, TracedArray | tuple) else key
+
+
+def _window(x: TracedArray, key: Any) -> tuple[TracedArray, Any]:
+    """Takes the slices with traced bounds out of a subscript, where their lengths are known."""
+    entries = [*map(natives.plain, key)] if isinstance(key, tuple) else [natives.plain(key)]
+    axis, used = 0, sum(each is not None and each is not ... for each in entries)
+    for k, each in enumerate(entries):
+        if isinstance(each, slice) and not (operators.is_known(each.start) and operators.is_known(each.stop)):
+            start, stop = each.start, each.stop
+            count = None if start is None or stop is None else _core.distance(stop, start)
+            what = "the length of this slice depends on traced values."
+            traced = stop if operators.is_known(start) else start
+            if count is None or not 0 <= count <= x.shape[axis] or each.step not in (None, 1):
+                raise needs_value(what, traced, "Use a slice of a fixed length, or a mask.")
+            fits = (start >= 0) & (stop <= x.shape[axis])
+            if not failures.assume(fits, IndexError("a slice at a traced position is out of bounds")):
+                raise needs_value(what, traced, "It may reach beyond the array. Use x[i + np.arange(n)].")
+            # A window that does not fit has failed its check, but may be read before that is made.
+            x, entries[k] = _core.window(x, axis, np.clip(start, 0, x.shape[axis] - count), count), slice(None)
+        axis += x.ndim - used if each is ... else each is not None
+    return x, tuple(entries)
+
+
+def _of_mapping(mapping: Any, key: Any) -> Any:
+    if not all(map(operators.is_known, natives.leaves(key))):
+        keys = [*lists.settled(mapping, is_ordered=False)]
+        position: Any = len(keys)
+        for k, each in enumerate(keys):
+            position = operators.pick(operators.HOOKS["on_eq"](each, key), k, position)
+        position = failures.required(position, position < len(keys), KeyError("a traced key"))
+        return branches.switch(position, [lambda x=mapping[each]: x for each in keys])  # type: ignore[misc]
+    key, mapping = key_of(key), lists.settled(mapping, is_ordered=False)
+    if key not in mapping:
+        if method := operators.special(mapping, "__missing__"):
+            return method(key)
+        if factory := objects.setting_of(mapping):
+            lists.writable(mapping)[key] = calls.callee(factory)()
+    return base_of(mapping).__getitem__(mapping, key)
+
+
+def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
+    cls = type(obj)
+    if cls is TracedArray:
+        if isinstance(key, Picked) or type(key) is tuple and key and isinstance(key[0], Picked):
+            return natives.at_picked(obj, key)
+        try:
+            return folded(obj[key])
+        except TraceError:
+            view, key = _window(obj, key)
+        return view[key]
+    if cls is Unread:
+        if type(obj.real) is dict and type(key) in (str, int):
+            if (value := read(current().outside.slot(obj.real, "entry", key), is_lazy)) is UNBOUND:
+                raise KeyError(key)
+            return value
+        return item(opened(obj), key)
+    if isinstance(obj, Choice) or isinstance(key, Choice):
+        return branches.spread(item, obj, key)
+    if method := operators.special(obj, "__getitem__"):
+        return method(key)
+    if isinstance(obj, dict):
+        return _of_mapping(obj, key)
+    if isinstance(obj, (*CONTAINERS, tuple, str, range)):
+        return lists.item(obj, key)
+    if obj is np.r_ or obj is np.c_:
+        return natives.joined(obj, key)
+    return obj[key] if isinstance(obj, Placeholder | Picked | type) else natives.on_numbers(operator.getitem, obj, key)
+
+
+def set_item(value: Any, obj: Any, key: Any) -> None:
+    """`obj[key] = value`, and with `UNBOUND` `del obj[key]`."""
+    if type(obj) is TracedArray and value is not UNBOUND:
+        value = value if type(value) in operators.NUMBERS else natives.plain(value)
+        current().stores += 1
+        if isinstance(key, Picked) or type(key) is tuple and key and isinstance(key[0], Picked):
+            key = natives.as_mask(obj, key)
+        try:
+            obj[key] = value
+            return
+        except TraceError:
+            obj, key = _window(obj, key)
+        obj[key] = value
+    elif isinstance(obj, Choice) or isinstance(key, Choice):
+        branches.spread(lambda obj, key: set_item(value, obj, key), obj, key)
+    elif method := operators.special(obj, "__delitem__" if value is UNBOUND else "__setitem__"):
+        method(key, *[value] * (value is not UNBOUND))
+    elif isinstance(obj, CONTAINERS) and value is UNBOUND:
+        del lists.writable(obj)[key_of(key)]
+    elif isinstance(obj, dict):
+        base_of(obj).__setitem__(lists.writable(obj), key_of(key), value)
+    elif isinstance(obj, CONTAINERS):
+        lists.set_item(obj, key, value)
+    elif isinstance(obj, Placeholder | Picked | tuple | str) or objects.package_of(type(obj)) == "arbelos":
+        obj[key] = value
+    elif objects.package_of(type(obj)) in objects.NUMERIC:
+        what = f"what is stored in a {type(obj).__name__}"
+        natives.will_change(obj)[natives.real(key, what)] = natives.real(value, what)
+    else:
+        raise refusal(f"a store into a {type(obj).__name__} cannot be compiled.\nUse an array, a list or a dict.")

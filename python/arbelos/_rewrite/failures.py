@@ -1,0 +1,180 @@
+"""Exceptions under traced conditions, as checks that the program makes when it runs.
+
+A check carries only its site, which names an exception. Where the exception holds traced numbers,
+or stores before it must reach the caller, the check raises `Unexplained`. The call is then made
+again with a *careful* trace, in which the exception is an effect.
+"""
+
+import contextlib
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _core, _refusals
+from .._core import TracedArray
+from .._refusals import Unexplained, refusal
+from .._types import Array, Func
+from ..error import Error, SolverError, TraceError
+from . import branches, calls, effects, writes
+from .exports import Exporter, Run
+from .flow import Flow
+from .state import ISOLATING, Diverged, current
+from .values import Text
+
+
+def _site(error: BaseException, make: Func | None, where: tuple[str, int] | None = None) -> int:
+    """A site for a check at this line, or else the current one, whose failure raises `make()`."""
+    file, line = where or (_core.place_of(_core.current_site()) or ("", 0))[:2]
+    parts = ("..." if isinstance(each, Text | TracedArray) else str(each) for each in error.args)
+    cls = type(error)
+    site = _core.site_of(file, line, (cls.__name__, ", ".join(parts)), id(cls) + (make is None))
+    _refusals.CHECKS[site] = cls, make
+    return site
+
+
+def _checked(value: Array, holds: Array, site: int) -> Array:
+    outer = _core.enter_site(site)
+    try:
+        return _core.require(value, holds)
+    finally:
+        _core.enter_site(outer)
+
+
+def required(value: Array, holds: Array, error: Exception) -> Array:
+    """`value`, whose use raises an error like this one unless `holds`."""
+    if not isinstance(holds, TracedArray) or _core.is_constant(holds):
+        if holds:
+            return value
+        raise error
+    return _checked(value, holds, _site(error, lambda: type(error)(*error.args)))
+
+
+def check(holds: Array, error: Exception) -> None:
+    """Raises an error like this one unless `holds`, whether or not any result is used."""
+    trace = current()
+    trace.store(trace.token, required(trace.token.get(), holds, error))
+
+
+def assume(holds: Array, error: Exception) -> bool:
+    """Whether the trace may go on as if `holds`. Where it does not, a careful trace takes over."""
+    trace = current()
+    if trace.purpose.is_careful:
+        return False
+    is_final = trace.purpose.is_snapshot
+    trace.has_unexplained |= not is_final
+    site = _site(error, (lambda: type(error)(*error.args)) if is_final else None)
+    trace.store(trace.token, _checked(trace.token.get(), holds, site))
+    return True
+
+
+def record(error: Exception) -> None:
+    """Has the program raise an exception here."""
+    trace, where = current(), _refusals.users_line(error)
+    exporter = Exporter(trace, copies=True)
+    build = exporter.export(error)
+    stored = [] if trace.within(*ISOLATING) else writes.pending(trace)
+    purpose, make = trace.purpose, None
+    if not exporter.leaves and not stored:
+        make = lambda: build(Run(()))  # noqa: E731
+    elif purpose.is_careful:
+        _raise_carefully(error, stored, where)
+    elif purpose.destination and purpose.is_snapshot:
+        make = lambda: _refusals.rebuilt(type(error).__name__, "the check failed")  # noqa: E731
+    else:
+        trace.has_unexplained = True
+    trace.store(trace.token, _checked(trace.token.get(), False, _site(error, make, where)))
+
+
+def _raise_carefully(error: Exception, stored: list[writes.Write], where: Any) -> None:
+    exporter, described = Exporter(current()), Exporter(current(), copies=True)
+    store = writes.stores(exporter, stored)
+    exporter.finish()
+    build, count = described.export(error), len(exporter.leaves)
+
+    def run(call: Run, leaves: list[Array]) -> Any:
+        store(Run(leaves[:count], call.registers))
+        raise _refusals.noted(build(Run(leaves[count:])), where)
+
+    effects.record("raise", exporter.leaves + described.leaves, [], run, exporter.refs)
+
+
+def is_ours(error: BaseException) -> BaseException | None:
+    """The error to give if an exception says nothing about the user's own program."""
+    if isinstance(error, TraceError) or not isinstance(error, Exception):
+        return None if isinstance(error, GeneratorExit) else error
+    if isinstance(error, RecursionError | MemoryError):
+        return error
+    if any(isinstance(each, str) and "TracedArray" in each for each in error.args):
+        return _refusals.explanation(error) or refusal(f"this cannot be traced: {error}")
+    return _refusals.explanation(error)
+
+
+def deferring(run: Callable[[], Any]) -> Any:
+    """`run()`. What it raises is left to the program, since that may never come this way."""
+    try:
+        return run()
+    except Exception as error:
+        if ours := is_ours(error) or isinstance(error, Error) and error:
+            raise ours from ours.__cause__  # type: ignore[misc]
+        record(error)
+        traceback.clear_frames(error.__traceback__)
+        raise Diverged from None
+
+
+def raised(error: Any) -> Any:
+    return calls.callee(error)() if isinstance(error, type) else branches.narrowed(error)
+
+
+def assert_(holds: Array, message: Func | None) -> None:
+    def fail() -> None:
+        raise AssertionError(*([message()] if message else []))
+
+    branches.branch(holds, None, fail)
+
+
+def caught(flow: Flow) -> None:
+    """Starts an `except` block, which must not take an error of the tracing for the program's."""
+    error = sys.exception()
+    if error and (ours := is_ours(error)):
+        raise ours
+    flow.leave(0)
+
+
+def classes(mark: int) -> Iterator[type[BaseException]]:
+    """What the nodes since a mark can raise."""
+    for kind, site in _core.failures(mark):
+        if kind == "Raised":
+            if site in _refusals.CHECKS:
+                yield _refusals.CHECKS[site][0]
+        elif kind in _refusals.NATIVE:
+            if kind != "Limit":
+                yield type(_refusals.NATIVE[kind](""))
+        elif kind != "callback":
+            # A step that is run whole is a factorisation or a solver.
+            yield from (np.linalg.LinAlgError, SolverError)
+
+
+@contextlib.contextmanager
+def catching(handlers: Callable[[], tuple[Any, ...]]) -> Iterator[None]:
+    """Surrounds the body of a `try`. `handlers` gives what each handler takes, or `None` for all."""
+    mark = _core.mark()
+
+    def check() -> None:
+        handled = tuple(BaseException if each is None else each for each in handlers())
+        for cls in classes(mark):
+            if issubclass(cls, handled) and cls is not Unexplained:
+                raise refusal(
+                    f"a step in this `try` can raise {cls.__name__} when the program runs, where no"
+                    " `except` can catch it.\nTest for the cause with `if` before that step."
+                )
+
+    try:
+        yield
+    except (Exception, Diverged) as error:
+        if not isinstance(error, TraceError):
+            check()
+        raise
+    check()

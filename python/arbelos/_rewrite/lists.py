@@ -1,0 +1,345 @@
+"""Lists and the other containers, of which a part may be `Maybe` or `Rows`, and iteration."""
+
+import itertools
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._core import TracedArray
+from .._masks import Picked
+from .._refusals import needs_value, refusal
+from .._types import Array, Func
+from . import access, branches, calls, effects, failures, natives, objects, operators, templates
+from .journal import CONTAINERS, Items
+from .outside import Unread
+from .state import current
+from .values import ABSENT, Choice, Maybe, Placeholder, Poison, Rows
+
+# A list of other things than numbers takes a traced index if it is no longer than this.
+MAX_CHOICES = 64
+
+_READERS = "get", "keys", "values", "items", "copy", "count", "index", "__getitem__", "__len__"
+_SHARED = Poison(
+    "this object is the same as another on some paths only, and that one was changed.",
+    "Copy it where a branch or a loop gives it a second name.",
+)
+
+
+def is_unsettled(container: Any) -> bool:
+    return id(container) in current().unsettled and any(
+        isinstance(each, Maybe | Rows | Poison) for each in container
+    )
+
+
+def presence(item: Any) -> tuple[Array, Any]:
+    return (item.is_present, item.value) if isinstance(item, Maybe) else (True, item)
+
+
+def _expanded(items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        if isinstance(item, Rows):
+            yield from map(item.at, range(item.count))
+        elif isinstance(item, Poison):
+            raise item.error()
+        elif not isinstance(item, Maybe) or not operators.is_known(item.is_present):
+            yield item
+        elif item.is_present:
+            yield item.value
+
+
+def _check_iterator(iterator: Any) -> None:
+    trace = current()
+    if ref := trace.outside.refs.get(id(iterator)):
+        raise refusal(
+            f"`{ref.name}` is an iterator from outside, which cannot be advanced at each call.\n"
+            "Advance it in the caller and pass its value, or use ab.callback."
+        )
+    is_older = len(trace.frames) > 1 and not trace.is_fresh(iterator, trace.frames[-1])
+    if is_older or id(iterator) in trace.ambiguous:
+        raise refusal(
+            "how far this iterator has been advanced depends on a traced condition.\n"
+            "Make a list of it, and keep a position in that."
+        )
+
+
+def elements(value: Any) -> Iterator[Any]:
+    """`iter(value)`, with a `Maybe` for each element that may be absent."""
+    cls = type(value)
+    if cls in (tuple, range, TracedArray, str):
+        return iter(value)
+    if isinstance(value, Placeholder):
+        return elements(branches.narrowed(value))
+    if isinstance(value, Picked):
+        mask = value._mask.reshape(-1)
+        return map(Maybe, mask, value._values.reshape(len(mask), *value._values.shape[value._mask.ndim :]))
+    if method := operators.special(value, "__iter__"):
+        found = method()
+        if advance := operators.special(found, "__next__"):
+            return iter(advance, ABSENT)
+        return elements(found)
+    if isinstance(value, CONTAINERS):
+        current().outside.ordered.add(id(value))
+        return _expanded(value) if id(value) in current().unsettled else iter(value)
+    if method := operators.special(value, "__getitem__"):
+        return _by_index(method)
+    if (iterator := iter(value)) is value:
+        _check_iterator(value)
+    is_numpys = objects.package_of(cls) in objects.NUMERIC
+    return map(natives.adopted, iterator) if is_numpys else iterator
+
+
+def _by_index(method: Func) -> Iterator[Any]:
+    for position in itertools.count():
+        try:
+            yield method(position)
+        except IndexError:
+            return
+
+
+def _certain(item: Any) -> Any:
+    if isinstance(item, Maybe):
+        raise item.error()
+    return item
+
+
+def iterate(value: Any) -> Iterator[Any]:
+    found = elements(value)
+    return found if type(value) in (tuple, range, TracedArray) else map(_certain, found)
+
+
+def settled(container: Any, is_ordered: bool = True) -> Any:
+    """A container as Python's own code may read it."""
+    container = branches.narrowed(container) if isinstance(container, Placeholder) else container
+    if is_ordered and isinstance(container, dict):
+        current().outside.ordered.add(id(container))
+    if isinstance(container, CONTAINERS) and is_unsettled(container):
+        return current().new([*iterate(container)])
+    return container
+
+
+def will_change(obj: Any) -> None:
+    """Precedes any store to a container or an object, which may have a twin."""
+    trace = current()
+    for twin in templates.partners(trace, obj) if any(x.twins for x in trace.frames) else ():
+        if isinstance(twin, CONTAINERS):
+            trace.store(trace.contents(twin), _SHARED)
+        else:
+            for name in trace.outside.fields_of(twin):
+                trace.store(trace.outside.field(twin, name), _SHARED)
+
+
+def writable(container: Any, is_settled: bool = True) -> Any:
+    """A container that is about to be changed."""
+    trace = current()
+    will_change(container)
+    trace.will_store(location := trace.contents(container))
+    if is_settled and is_unsettled(container):
+        location.set(Items((), (*iterate(container),)))
+    return container
+
+
+def extend(container: Any, items: Any) -> Any:
+    added = [*items] if type(items) is list else [*elements(items)]
+    if any(isinstance(each, Maybe | Rows | Poison) for each in added):
+        if type(container) is not list:
+            added = [*iterate(items)]
+        current().unsettled[id(container)] = container
+    writable(container, type(container) is not list).extend(added)
+    return container
+
+
+def grow(owner: Any, name: str, value: Any) -> Any:
+    """`owner.append(value)` or `owner.extend(value)`."""
+    if isinstance(owner, Unread):
+        if type(owner.real) is list:
+            items = value if name == "append" else extend([], value)
+            return effects.log(owner, name, items)
+        owner = access.opened(owner)
+    if type(owner) is not list:
+        return calls.callee(access.attribute(owner, name))(value)
+    return writable(owner, False).append(value) if name == "append" else extend(owner, value) and None
+
+
+def length(value: Any) -> Array:
+    if isinstance(value, Choice):
+        return branches.spread(length, value)
+    if isinstance(value, Picked):
+        return _core.with_weak(np.sum(value._mask), True)
+    if method := operators.special(value, "__len__"):
+        return method()
+    if isinstance(value, TracedArray) and value._is_scalar:
+        raise TypeError(f"object of type {natives.python_type(value).__name__!r} has no len()")
+    if not isinstance(value, CONTAINERS) or not is_unsettled(value):
+        return len(value)
+    total: Array = 0
+    for item in value:
+        if isinstance(item, Poison):
+            raise item.error()
+        total = total + (item.count if isinstance(item, Rows) else presence(item)[0])
+    return _core.with_weak(total, True) if isinstance(total, TracedArray) else int(total)
+
+
+def as_array(items: Any) -> Array:
+    """A list with `Rows` or `Maybe` as an array, or as the elements under a mask."""
+    parts, masks = [], []
+    for item in items:
+        if isinstance(item, Rows):
+            parts.append(item.stacks[0] if item.is_plain else _stacked(item))
+            masks.append(np.ones(item.count, bool))
+        elif isinstance(item, Poison):
+            raise item.error()
+        else:
+            is_present, value = presence(item)
+            parts.append(_core.copy(natives.plain(value))[None])
+            masks.append(_core.astype(is_present, bool)[None])
+    values = _core.concatenate(parts, 0) if len(parts) > 1 else _core.copy(parts[0])
+    is_masked = any(isinstance(item, Maybe) for item in items)
+    return Picked(_core.copy(values), _core.concatenate(masks, 0)) if is_masked else _core.copy(values)
+
+
+def _stacked(rows: Rows) -> Array:
+    def row(leaves: list[Array]) -> list[Array]:
+        return [_core.as_traced(natives.plain(rows.element(leaves)))]
+
+    if not rows.stacks:
+        value = row([])[0]
+        return _core.broadcast_to(value, (rows.count, *value.shape))
+    return _core.vmap(rows.stacks, row)[0]
+
+
+def _sliced(items: list[Any], key: slice) -> Any:
+    start, stop, step = key.indices(length(items))
+    if step != 1:
+        return current().new(settled(items)[key])
+    part, position = [], 0
+    for item in items:
+        count = item.count if isinstance(item, Rows) else 1
+        low, high = max(start - position, 0), min(stop - position, count)
+        if low < high and isinstance(item, Rows):
+            part.append(Rows(item.element, [x[low:high] for x in item.stacks], high - low, item.is_plain))
+        elif low < high:
+            part.append(item)
+        position += count
+    return extend(current().new([]), part)
+
+
+def _position(items: Any, index: Array) -> Array:
+    count = length(items)
+    position = operators.pick(index < 0, index + count, index)
+    message = f"{type(items).__name__} index out of range"
+    return failures.required(position, (position >= 0) & (position < count), IndexError(message))
+
+
+def item(items: Any, key: Any) -> Any:
+    """An element or a slice of a list, a tuple, a deque or a string."""
+    if isinstance(key, slice):
+        return _sliced(items, key) if is_unsettled(items) else natives.adopted(items[key])
+    if operators.is_known(key) and not is_unsettled(items):
+        return items[key]
+    if operators.is_known(key):
+        index = operator.index(key)
+        for each in items if index >= 0 else reversed(items):
+            if isinstance(each, Maybe | Poison):
+                break
+            count = each.count if isinstance(each, Rows) else 1
+            if -count <= index < count:
+                return each.at(index) if isinstance(each, Rows) else each
+            index += count if index < 0 else -count
+    if not natives.is_whole(key):
+        raise TypeError(f"{type(items).__name__} indices must be integers or slices")
+    return _chosen(items, _position(items, key))
+
+
+def _chosen(items: Any, position: Array) -> Any:
+    forms = [templates.number_of(presence(each)[1]) for each in items if not isinstance(each, Rows)]
+    stacks = [vars(each.element)["template"] for each in items if isinstance(each, Rows)]
+    if all(isinstance(form, templates.Number) and form.is_scalar for form in forms + stacks):
+        value = (as_array(items) if is_unsettled(items) else _core.as_traced([*items]))[position]
+        return _core.with_weak(value, all(form.is_weak for form in forms + stacks))
+    options = settled(items)
+    if len(options) > MAX_CHOICES:
+        what = f"a traced index picks from more than {MAX_CHOICES} things that are not numbers."
+        raise needs_value(what, position, "Keep them in arrays.")
+    return branches.switch(position, [lambda x=each: x for each in options])  # type: ignore[misc]
+
+
+def set_item(items: Any, key: Any, value: Any) -> None:
+    if isinstance(key, slice) or operators.is_known(key):
+        writable(items)[key] = [*iterate(value)] if isinstance(key, slice) else value
+        return
+    if len(settled(items)) > MAX_CHOICES:
+        what = f"a list of more than {MAX_CHOICES} elements is written at a traced index."
+        raise needs_value(what, key, "Use an array.")
+    position = _position(items, key)
+    for k, old in enumerate([*writable(items)]):
+        items[k] = operators.pick(position == k, value, old)
+
+
+def method(func: Any) -> Func:
+    """A built-in method of a container."""
+    container, name = func.__self__, func.__name__
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        from . import builtins
+
+        is_mapping = isinstance(container, dict | set)
+        if name == "sort":
+            ordered = builtins.sorted_(container, **kwargs)
+            return set_item(container, slice(None), ordered)
+        if name in ("append", "extend") and type(container) is list:
+            return grow(container, name, *args)
+        if name == "get" and not all(map(operators.is_known, natives.leaves(args[0]))):
+            return branches.branch(
+                operators.truth(operators.on_in(args[0], container)),
+                lambda: access.item(container, args[0]),
+                lambda: (*args, None)[1],
+            )
+        if name in ("extend", "extendleft", "update") or isinstance(container, set) and name not in ("add", "remove", "discard"):
+            args = tuple(settled(x) if isinstance(x, dict) else [*iterate(x)] for x in args)
+        elif is_mapping and args:
+            args = access.key_of(args[0]), *args[1:]
+        if name in _READERS:
+            return natives.adopted(getattr(settled(container, name != "get"), name)(*args, **kwargs), False)
+        writable(settled(container) if is_mapping else container)
+        return natives.adopted(func(*args, **kwargs), False)
+
+    return call
+
+
+def unpacked(value: Any, shape: tuple[Any, ...]) -> Any:
+    """The parts for the targets of an assignment, of which `shape` gives the nesting."""
+    if isinstance(value, Choice):
+        return branches.spread(lambda x: (*unpacked(x, shape),), value)
+    parts = value if type(value) is tuple else iterate(value)
+    if ... in shape or not any(shape):
+        return parts
+    parts = [*itertools.islice(parts, len(shape) + 1)]
+    if len(parts) != len(shape):
+        return parts
+    return [unpacked(part, inner) if inner else part for part, inner in zip(parts, shape, strict=True)]
+
+
+def items(value: Any, shape: Any) -> Iterator[Any]:
+    """What a comprehension runs over."""
+    return map(unpacked, iterate(value), itertools.repeat(shape)) if shape else iterate(value)
+
+
+def filtered(condition: Array, element: Func) -> tuple[Any, ...]:
+    """What a comprehension gives for one item under its `if`."""
+    if isinstance(condition := operators.truth(condition), TracedArray):
+        return (Maybe(condition, branches.branch(condition, element, lambda: ABSENT)),)
+    return (element(),) if condition else ()
+
+
+def listed(generator: Iterator[Any]) -> list[Any]:
+    made: list[Any] = current().new([*generator])
+    if any(isinstance(each, Maybe) for each in made):
+        current().unsettled[id(made)] = made
+    return made
+
+
+def collected(kind: str, generator: Iterator[Any]) -> Any:
+    return current().new((set if kind == "set" else dict)(map(_certain, generator)))

@@ -1,0 +1,67 @@
+"""Strings that are made of traced values, and the calls that print or log them."""
+
+import builtins
+import logging
+import sys
+import warnings
+from typing import Any
+
+from .. import _core
+from .._types import Array, Func
+from . import effects
+from .exports import Exporter, Run
+from .state import current
+from .values import Text
+
+_CONVERSIONS: dict[int, Func] = {-1: lambda x: x, ord("s"): str, ord("r"): repr, ord("a"): ascii}
+LOGGING = "debug", "info", "warning", "warn", "error", "exception", "critical", "log"
+
+
+def deferred(func: Func, /, *args: Any, **kwargs: Any) -> Any:
+    """The string that `func` makes of these arguments, now if they are known and else later."""
+    exporter = Exporter(current(), copies=True)
+    build = exporter.export((args, kwargs))
+    real = {current().outside.register(ref): current().outside.real(ref) for ref in exporter.refs}
+
+    def render(leaves: list[Array]) -> Any:
+        args, kwargs = build(Run(leaves, real))  # type: ignore[arg-type]
+        return func(*args, **kwargs)
+
+    return Text(render, [*map(_core.copy, exporter.leaves)]) if exporter.leaves else render([])
+
+
+def formatted(value: Any, conversion: int, spec: Any) -> Any:
+    return deferred(lambda value, spec: format(_CONVERSIONS[conversion](value), spec), value, spec)
+
+
+def concatenated(*parts: Any) -> Any:
+    return "".join(parts) if all(type(x) is str for x in parts) else deferred("".join, parts)
+
+
+def print_(*args: Any, **kwargs: Any) -> None:
+    # The streams are looked up at each call, since a caller may redirect them.
+    stream = next((x for x in ("stdout", "stderr") if kwargs.get("file") is getattr(sys, x)), None)
+    if stream:
+        del kwargs["file"]
+
+    def show(*args: Any, **kwargs: Any) -> None:
+        builtins.print(*args, **kwargs | ({"file": getattr(sys, stream)} if stream else {}))
+
+    effects.perform("`print`", show, *args, **kwargs)
+
+
+def warn(message: Any, category: Any = None, stacklevel: int = 1, **options: Any) -> None:
+    file, line, *_ = _core.place_of(_core.current_site()) or ("", 0)
+    registry: dict[Any, Any] = {}
+
+    def show(message: Any) -> None:
+        warnings.warn_explicit(message, category or UserWarning, file, line, registry=registry)
+
+    effects.perform("`warnings.warn`", show, message)
+
+
+def is_logging(func: Any) -> bool:
+    receiver = getattr(func, "__self__", None)
+    is_loggers = isinstance(receiver, logging.Logger | logging.LoggerAdapter)
+    name = getattr(func, "__name__", "")
+    return name in LOGGING and (is_loggers or func is getattr(logging, name, None))
