@@ -37,6 +37,7 @@ mod reduce;
 mod region;
 mod rules;
 mod saved;
+mod signature;
 mod sort;
 mod sparse;
 mod storage;
