@@ -9,7 +9,9 @@ from ._control import cond, scan, switch, while_loop
 from ._core import DeviceArray, TracedArray
 from ._creation import array, eye, ones, ones_like, sym, sym_like, zeros, zeros_like
 from ._derivatives import grad, hess, jac, jvp, value_and_grad, vjp
+from ._diagnosis import locate_nan, profile
 from ._extension import callback, custom_jvp, stop_gradient
+from ._frozen import frozen
 from ._function import Function, Lowered, compile
 from ._interpolant import interpolant
 from ._saving import load, save
@@ -43,9 +45,9 @@ __all__ = [
     "LimitError", "Lowered", "NonFiniteError", "Problem", "RetraceWarning", "Scene",
     "ShapeDtypeError", "Solution", "SolverError", "StructConfig", "SweepError", "TraceError",
     "TracedArray", "UnionConfig", "array", "callback", "codegen", "compile", "cond", "custom_jvp",
-    "discretize", "error", "eye", "field", "grad", "hess", "implicit", "integrator", "interpolant",
-    "jac", "jvp", "load", "mesh", "minimize", "nlp_solver", "odeint", "ones", "ones_like",
-    "optimize", "qpsol", "root", "save", "scan", "simulate", "stop_gradient", "struct", "sweep",
+    "discretize", "error", "eye", "field", "frozen", "grad", "hess", "implicit", "integrator", "interpolant",
+    "jac", "jvp", "load", "locate_nan", "mesh", "minimize", "nlp_solver", "odeint", "ones", "ones_like",
+    "optimize", "profile", "qpsol", "root", "save", "scan", "simulate", "stop_gradient", "struct", "sweep",
     "switch", "sym", "sym_like", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "zeros",
     "zeros_like",
 ]  # fmt: skip

@@ -9,6 +9,8 @@ from . import _core
 from ._conversion import is_numbers
 from ._function import Function, copied, leaves_of, name_of
 from ._parameters import Parameters
+from ._rewrite import invoke
+from ._rewrite.instances import mapped_over
 from ._types import Array, Func, Names, Numbers, Tree
 from .error import ShapeDtypeError
 
@@ -85,8 +87,8 @@ def vmap(
             args, kwargs = merge(
                 dict(zip(traced, structure.unflatten(given.values()), strict=True))
             )
-            result = func(*args, **kwargs)
-            outputs, result_structure = leaves_of(result, "the result")
+            outputs, result_structure = leaves_of(invoke(func, *args, **kwargs), "the result")
+            result = result_structure.unflatten(outputs)
             placed = _axis_per_leaf("out_axes", out_axes, result)
             for output, axis in zip(outputs, placed, strict=True):
                 if axis is None and label in _core.dependencies(output):
@@ -94,8 +96,8 @@ def vmap(
             results.append((result_structure, placed))
             return outputs
 
-        stacked = _core.vmap([np.moveaxis(leaves[k], axis, 0) for k, axis in moved.items()], body)
-        result_structure, placed = results[0]
+        stacked = mapped_over([np.moveaxis(leaves[k], axis, 0) for k, axis in moved.items()], body)
+        result_structure, placed = results[-1]
         return result_structure.unflatten(
             x[0] if axis is None else np.moveaxis(x, 0, axis)
             for x, axis in zip(stacked, placed, strict=True)

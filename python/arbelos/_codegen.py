@@ -10,9 +10,12 @@ import numpy as np
 
 from . import _core, tree
 from ._conversion import is_sparse
-from ._function import name_of, opened, program_of
+from ._function import leaves_of, name_of, opened
 from ._parameters import Parameters
+from ._rewrite import invoke
+from ._rewrite.snapshots import Snapshot, snapshot
 from ._sparse import Sparse
+from ._struct import extras
 from ._types import Dtype, Func, Names, Numbers, Tree
 from .error import CodegenError, ShapeDtypeError
 
@@ -26,6 +29,7 @@ def _names(value: Tree, count: int) -> list[str]:
         return tree.leaves(_keys(value))
     if dataclasses.is_dataclass(value):
         names = [f.name for f in dataclasses.fields(value) if not f.metadata.get("static")]
+        names += (extras(value)[1] or [()])[0] if len(names) < count else ()
     else:
         names = [*getattr(value, "_fields", ())]
     return names if len(names) == count else [f"item{k}" for k in range(count)]
@@ -96,6 +100,18 @@ def _widened(value: Tree) -> Tree:
     )
 
 
+def _check_integers(made: Snapshot, examples: list[Any]) -> None:
+    """A real number whose example is written as `0` would be cut to an integer in C."""
+    for name, example, is_real in zip(
+        made.names, examples, made.program.are_read_as_reals(), strict=False
+    ):
+        if is_real and type(example) is int:
+            raise CodegenError(
+                f"the example for `{name}` is the integer {example}, but it is only used as a real"
+                f" number.\nWrite {example}.0, or np.int64({example}) if it is meant to be an integer."
+            )
+
+
 def _choice(given: Dtype, what: str, narrow: tuple[type, type], wide: type) -> bool:
     if given is not narrow[0] and np.dtype(given) not in (narrow[1], wide):
         names = f"{narrow[0].__name__}, np.{narrow[1].__name__} or np.{wide.__name__}"
@@ -138,22 +154,27 @@ def codegen(
     results: list[Member] = []
 
     def body(*args: Tree, **kwargs: Tree) -> Tree:
-        named = _named(func(*args, **kwargs), names)
+        leaves, structure = leaves_of(invoke(func, *args, **kwargs), "the result")
+        named = _named(structure.unflatten(leaves), names)
         results[:] = _described(named, output_descriptions, "output_descriptions")
         return [*named.values()]
 
     name = name or getattr(func, "name", None) or name_of(func)
+    destination = "exported as C", CodegenError
     try:
         widened = {place: _widened(value) for place, value in given.items()}
-        program, given = program_of(body, parameters, name, *merge(widened)), widened
+        made, given = snapshot(body, parameters, *merge(widened), destination, True), widened
     except ShapeDtypeError:
         # What was lowered or loaded takes its own types alone.
-        program = program_of(body, parameters, name, *merge(given))
+        made = snapshot(body, parameters, *merge(given), destination, True)
     examples = tree.leaves([*given.values()])
-    if not program.is_closed or any(isinstance(leaf, _core.TracedArray) for leaf in examples):
+    if not made.program.is_closed or any(isinstance(leaf, _core.TracedArray) for leaf in examples):
         raise CodegenError("codegen takes concrete examples; call it outside compiled functions")
     folder = Path(output_dir or ".")
+    _check_integers(made, examples)
+    members = [arguments, results, [(each, None, None) for each in made.state]]
+    examples += made.state.values()
     paths = _core.export(
-        program, name, [arguments, results], examples, (is_double, is_wide), folder
+        made.program, name, members, made.written, examples, (is_double, is_wide), folder
     )
     return paths[0], paths[1]

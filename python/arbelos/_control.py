@@ -2,24 +2,59 @@
 
 import operator
 from collections.abc import Sequence
+from types import CellType
 from typing import Any
 
 import numpy as np
 
 from . import _core
-from ._conversion import constant, is_numbers
-from ._function import copied, leaves_of, staged
+from ._conversion import constant
+from ._function import leaves_of, staged
+from ._rewrite import branches as branching
+from ._rewrite import invoke
+from ._rewrite.journal import Cell
+from ._rewrite.loops import row
+from ._rewrite.operators import truth
+from ._rewrite.repetition import Body, Loop
 from ._types import Array, Func, Tree
 from .error import ShapeDtypeError
 
 
-def _carry_leaves(structure: _core.TreeDef, carry: Tree) -> list[Array]:
-    leaves, found = leaves_of(carry, "a loop's carry")
-    if found != structure:
-        raise ShapeDtypeError(
-            f"a loop's carry must keep its structure, but {structure} becomes {found}"
+class _Carry:
+    """A tree that a loop carries, as a variable for each leaf."""
+
+    def __init__(self, start: Tree) -> None:
+        leaves, self.structure = leaves_of(start, "a loop's carry")
+        self.cells = [Cell(CellType(_core.as_traced(leaf))) for leaf in leaves]
+
+    def get(self) -> Tree:
+        return self.structure.unflatten(cell.get() for cell in self.cells)
+
+    def set(self, value: Tree) -> None:
+        leaves, found = leaves_of(value, "a loop's carry")
+        if found != self.structure:
+            raise ShapeDtypeError(
+                f"a loop's carry must keep its structure, but {self.structure} becomes {found}"
+            )
+        for cell, leaf in zip(self.cells, map(_core.as_traced, leaves), strict=True):
+            if leaf.shape != cell.get().shape:
+                shapes = f"{cell.get().shape} and {leaf.shape}"
+                raise ShapeDtypeError(f"a loop's carry must keep its shape, but has both {shapes}")
+            cell.set(leaf)
+
+    def loop(self, body: Body) -> Loop:
+        variables = [cell.owner for cell in self.cells]
+        loop = Loop(body, variables, self.cells)
+        # A body that writes to its carry writes to the arrays that the loop began with.
+        return Loop(body, variables) if loop.stale else loop
+
+
+def _condition(what: str, value: Array) -> Array:
+    if np.size(value) != 1:
+        raise ValueError(
+            f"the condition of {what} must be one value, not of shape {np.shape(value)}"
         )
-    return leaves
+    return truth(value)
 
 
 def _count(what: str, count: int | None) -> int | None:
@@ -36,30 +71,40 @@ def scan(func: Func, init_carry: Tree, xs: Tree = None, length: int | None = Non
 
     With `length` in place of `xs`, `x` is the index. The body is compiled once, for any length.
     """
-    starts, carried = leaves_of(init_carry, "a loop's carry")
-    rows, row_structure = leaves_of(xs, "xs")
-    if not rows and length is None:
-        raise ValueError("scan needs xs or length")
-    if any(np.ndim(row) == 0 for row in rows):
-        raise ValueError("each leaf of xs needs an axis. Make a list of numbers an array first.")
-    stacked: list[_core.TreeDef] = []
+    count = _count("length", length)
 
-    def body(args: list[Array]) -> list[Array]:
-        x = row_structure.unflatten(args[len(starts) :]) if rows else args[-1]
-        result = func(carried.unflatten(args[: len(starts)]), x)
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise ShapeDtypeError("the function of scan must return a pair: (carry, y)")
-        ys, structure = leaves_of(result[1], "the result")
-        stacked.append(structure)
-        return _carry_leaves(carried, result[0]) + ys
+    def run(init_carry: Tree, xs: Tree) -> Tree:
+        carry, (rows, row_structure) = _Carry(init_carry), leaves_of(xs, "xs")
+        if not rows and count is None:
+            raise ValueError("scan needs xs or length")
+        if any(np.ndim(each) == 0 for each in rows):
+            raise ValueError(
+                "each leaf of xs needs an axis. Make a list of numbers an array first."
+            )
+        rows = [*map(_core.as_traced, rows)]
+        lengths = [*map(len, rows), *([] if count is None else [count])]
+        if len({*lengths}) > 1:
+            raise ValueError(f"scan needs axes of one length, but they have the lengths {lengths}")
+        stacked: list[_core.TreeDef] = []
 
-    def run() -> Tree:
-        results = _core.scan(starts, rows, _count("length", length), body)
-        return carried.unflatten(results[: len(starts)]), stacked[-1].unflatten(
-            results[len(starts) :]
-        )
+        def body(index: Array) -> tuple[Array, list[Array]]:
+            x = row_structure.unflatten(row(each, index) for each in rows) if rows else index
+            result = invoke(func, carry.get(), x)
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise ShapeDtypeError("the function of scan must return a pair: (carry, y)")
+            ys, structure = leaves_of(result[1], "the result")
+            stacked.append(structure)
+            carry.set(result[0])
+            return True, ys
 
-    return staged(run)
+        loop = carry.loop(body)
+        if not loop.is_live:
+            # There are no results to stack, so the exception is raised here.
+            body(0)
+        ys = loop.counted(lengths[0])
+        return carry.get(), stacked[-1].unflatten(ys)
+
+    return staged(run, init_carry, xs)
 
 
 def while_loop(cond: Func, body: Func, init: Tree, max_steps: int | None = None) -> Tree:
@@ -67,38 +112,46 @@ def while_loop(cond: Func, body: Func, init: Tree, max_steps: int | None = None)
 
     A loop that needs more than `max_steps` raises `SolverError`.
     """
-    starts, carried = leaves_of(init, "a loop's carry")
-
-    def test(args: list[Array]) -> Array:
-        return cond(carried.unflatten(args))
-
-    def step(args: list[Array]) -> list[Array]:
-        return _carry_leaves(carried, body(carried.unflatten(args)))
-
     limit = _count("max_steps", max_steps)
-    return staged(lambda: carried.unflatten(_core.while_loop(starts, limit, test, step)))
+
+    def run(init: Tree) -> Tree:
+        carry = _Carry(init)
+
+        def iteration(index: Array) -> tuple[Array, list[Array]]:
+            carry.set(invoke(body, carry.get()))
+            return _condition("while_loop", invoke(cond, carry.get())), []
+
+        first = _condition("while_loop", invoke(cond, carry.get()))
+        carry.loop(iteration).conditional(first, limit)
+        return carry.get()
+
+    return staged(run, init)
 
 
 def _branch(pred: Array, if_true: Func, if_false: Func, args: tuple[Tree, ...]) -> Tree:
-    structures: list[_core.TreeDef] = []
+    forms: list[tuple[_core.TreeDef, list[tuple[int, ...]]]] = []
 
-    def arm(func: Func) -> list[Array]:
-        given, structure = _core.flatten(args)
-        given = [_core.as_traced(leaf) if is_numbers(leaf) else leaf for leaf in given]
-        result = func(*copied({0: structure.unflatten(given)})[0])
-        leaves, structure = leaves_of(result, "the result of a branch")
-        structures.append(structure)
-        if structure != structures[0]:
-            raise ShapeDtypeError(f"one branch returns {structures[0]} and another {structure}")
-        return leaves
+    def arm(func: Func) -> tuple[Array, ...]:
+        leaves, structure = leaves_of(invoke(func, *args), "the result of a branch")
+        forms.append((structure, [*map(np.shape, leaves)]))
+        if structure != forms[0][0]:
+            raise ShapeDtypeError(f"one branch returns {forms[0][0]} and another {structure}")
+        if forms[-1][1] != forms[0][1]:
+            shapes = f"{forms[0][1]} and {forms[-1][1]}"
+            raise ShapeDtypeError(
+                f"a result of the branches must keep its shape, but has both {shapes}"
+            )
+        return tuple(leaves)
 
-    results = _core.cond(pred, lambda _: arm(if_true), lambda _: arm(if_false))
-    return structures[0].unflatten(results)
+    results = branching.branch(
+        _condition("cond", pred), lambda: arm(if_true), lambda: arm(if_false)
+    )
+    return forms[0][0].unflatten(results)
 
 
 def cond(pred: Array, if_true: Func, if_false: Func, *args: Tree) -> Tree:
     """`if_true(*args)` or `if_false(*args)`. The other has no effect on values or derivatives."""
-    return staged(lambda: _branch(pred, if_true, if_false, args))
+    return staged(lambda pred, *args: _branch(pred, if_true, if_false, args), pred, *args)
 
 
 def switch(
@@ -115,11 +168,11 @@ def switch(
     if not branches:
         raise ValueError("switch needs at least one branch")
 
-    def among(low: int, high: int) -> Func:
+    def among(index: Array, low: int, high: int) -> Func:
         if high - low == 1:
             return branches[low]
         middle = (low + high) // 2
-        lower, upper = among(low, middle), among(middle, high)
+        lower, upper = among(index, low, middle), among(index, middle, high)
         return lambda *args: _branch(np.greater_equal(index, middle), upper, lower, args)
 
-    return staged(lambda: among(0, len(branches))(*args))
+    return staged(lambda index, *args: invoke(among(index, 0, len(branches)), *args), index, *args)

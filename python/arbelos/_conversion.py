@@ -9,7 +9,7 @@ import numpy as np
 from . import _core
 from ._core import TracedArray
 from ._masks import Picked
-from ._refusals import LIKE, SPARSE, needs_value, refusal, suspect
+from ._refusals import SPARSE, needs_value, refusal
 from ._types import Array, Dtype
 from .error import LimitError
 
@@ -43,12 +43,25 @@ def has_traced(value: Any) -> bool:
     return isinstance(value, TracedArray)
 
 
+def refuse_labelled(value: Any) -> None:
+    """Refuses the objects of pandas and its kin, whose arithmetic aligns elements by label."""
+    package = type(value).__module__.partition(".")[0]
+    if package in ("pandas", "xarray") and not isinstance(value, type):
+        raise refusal(
+            f"a {type(value).__name__} of {package} aligns its elements by label, which cannot be"
+            " traced.\nPass its .to_numpy()."
+        )
+
+
 def numbers(value: Any) -> Array:
     """`value` as a traced array, or else as a plain NumPy array of numbers."""
     if isinstance(value, TracedArray):
         return value
     if is_sparse(value):
         raise refusal(SPARSE)
+    if isinstance(value, Picked):
+        value._refuse()
+    refuse_labelled(value)
     if isinstance(value, np.matrix) or hasattr(value, "_mask") or hasattr(value, "units"):
         raise refusal(
             f"a {type(value).__name__} has its own arithmetic, which cannot be traced.\n"
@@ -105,20 +118,14 @@ def to_numpy(x: TracedArray, dtype: Dtype = None, copy: bool | None = None) -> A
             raise needs_value(
                 "a traced value is stored in, or converted to, a plain NumPy array.",
                 x,
-                "Add like=, as in np.zeros(3, like=x) or np.asarray(x, float, like=x). To convert,"
-                " use x.astype; to look up, ab.array(table)[i].",
+                "Make the array inside the compiled function, or with like=, as in np.zeros(3, like=x).",
             )
         array = known.astype(dtype)
-    elif not _core.is_tracing() and (known := _core.known(x)) is not None:
+    elif (known := _core.known(x)) is not None:
         array = known
     else:
         if x.size > MAX_OBJECTS:
-            raise LimitError(f"NumPy would take {x.size} traced values apart one by one. {LIKE}")
-        suspect(
-            "a traced array is passed to a function that cannot be traced.\n"
-            f"Use the NumPy functions that the manual lists, or ab.callback. {LIKE}",
-            makes_objects=True,
-        )
+            raise LimitError(f"NumPy would take {x.size} traced values apart one by one.")
         array = np.empty(x.shape, object)
         for index in np.ndindex(x.shape):
             array[index] = x[index]

@@ -9,6 +9,8 @@ import numpy as np
 from . import _core
 from ._function import Function, copied, leaves_of, name_of
 from ._parameters import Args, Kwargs, Parameters
+from ._rewrite import current, invoke
+from ._rewrite.isolation import differentiated
 from ._sparse import Pattern, Sparse
 from ._types import Array, Func, Names, Numbers, Tree
 from .error import ShapeDtypeError
@@ -41,7 +43,7 @@ def _transform(
 
         def partial(*xs: Tree) -> Tree:
             args, kwargs = merge(copied(traced) | dict(zip(chosen, xs, strict=True)))
-            return func(*args, **kwargs)
+            return invoke(func, *args, **kwargs)
 
         return rule(partial, *(args[position] for position in chosen))
 
@@ -57,6 +59,11 @@ def _with_defaults(parameters: Parameters, args: Args, kwargs: Kwargs, last: int
     return bound.args, bound.kwargs
 
 
+def _numbers(result: Tree) -> Tree:
+    leaves, structure = leaves_of(result, "the result")
+    return structure.unflatten(leaves)
+
+
 def _one_or_all(results: Any) -> Tree:
     results = tuple(results)
     return results[0] if len(results) == 1 else results
@@ -66,14 +73,14 @@ def _value_and_grad(func: Func, *xs: Tree) -> tuple[Array, Tree]:
     leaves, structure = leaves_of(xs, "a differentiated argument")
 
     def body(leaves: list[Array]) -> Array:
-        value = func(*structure.unflatten(leaves))
+        value = _numbers(func(*structure.unflatten(leaves)))
         if not is_leaf(value):
             raise ShapeDtypeError(
                 f"grad needs a function that returns one number, not a {type(value).__name__}"
             )
         return value
 
-    value, gradient = _core.value_and_grad(leaves, body)
+    value, gradient = differentiated(functools.partial(_core.value_and_grad, leaves), leaves, body)
     return value, _one_or_all(structure.unflatten(gradient))
 
 
@@ -101,8 +108,7 @@ def _restricted(func: Func, xs: Args, which: int) -> tuple[Array, Func]:
     array, back = _as_one_array(xs[which])
 
     def body(arrays: list[Array]) -> Array:
-        result = func(*(copied(dict(enumerate(xs))) | {which: back(arrays[0])}).values())
-        leaves_of(result, "the result")
+        result = _numbers(func(*(copied(dict(enumerate(xs))) | {which: back(arrays[0])}).values()))
         return result if is_leaf(result) else ravel(result)[0]
 
     return array, body
@@ -110,12 +116,14 @@ def _restricted(func: Func, xs: Args, which: int) -> tuple[Array, Func]:
 
 def _dense(func: Func, xs: Args, which: int, symmetric: bool = False) -> Array:
     array, body = _restricted(func, xs, which)
-    return _core.jacobian(array, symmetric, body)
+    return differentiated(functools.partial(_core.jacobian, array, symmetric), [array], body)
 
 
 def _sparse(func: Func, xs: Args, which: int, is_hessian: bool = False) -> Sparse:
     array, body = _restricted(func, xs, which)
-    indices, data = _core.sparse_derivative(array, is_hessian, body)
+    with current().unrolling():
+        transform = functools.partial(_core.sparse_derivative, array, is_hessian)
+        indices, data = differentiated(transform, [array], body)
     return Sparse(Pattern.by_rows(np.size(array), *indices), data)
 
 
@@ -219,7 +227,7 @@ def _product(
 
         def body(leaves: list[Array]) -> list[Array]:
             args, kwargs = merge(copied(traced) | {first: structure.unflatten(leaves)})
-            leaves, result = leaves_of(func(*args, **kwargs), "the result")
+            leaves, result = leaves_of(invoke(func, *args, **kwargs), "the result")
             results.append(result)
             return leaves
 
@@ -238,7 +246,7 @@ def jvp(
     """`jvp(func)(x, v, *rest)` is the derivative of `func(x, *rest)` along `v`."""
 
     def rule(body: Func, x: list[Array], given: Any, results: Any, v: Tree) -> Tree:
-        tangents = _core.jvp(x, given.flatten_up_to(v), body)
+        tangents = differentiated(functools.partial(_core.jvp, x, given.flatten_up_to(v)), x, body)
         return results[0].unflatten(tangents)
 
     return _product("jvp", rule, func, name, static_argnums, static_argnames)
@@ -253,6 +261,7 @@ def vjp(
     """`vjp(func)(x, w, *rest)` is the gradient in `x` of `func(x, *rest)` weighted by `w`."""
 
     def rule(body: Func, x: list[Array], given: Any, results: Any, w: Tree) -> Tree:
-        return given.unflatten(_core.vjp(x, lambda _: results[0].flatten_up_to(w), body))
+        transform = functools.partial(_core.vjp, x, lambda _: results[0].flatten_up_to(w))
+        return given.unflatten(differentiated(transform, x, body))
 
     return _product("vjp", rule, func, name, static_argnums, static_argnames)

@@ -60,6 +60,14 @@ def check_caller(name: str) -> None:
         )
 
 
+def on_host(tree: Tree) -> Tree:
+    """`tree` with copies of its arrays that are on the card."""
+    leaves, structure = _core.flatten(tree)
+    return structure.unflatten(
+        np.asarray(_core.DeviceArray(x)) if _core.is_on_card(x) else x for x in leaves
+    )
+
+
 def stand_ins(tree: Tree) -> Tree:
     """`tree` for tracing, with NumPy arrays in place of those on the card."""
     leaves, structure = _core.flatten(tree)

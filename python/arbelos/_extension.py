@@ -6,8 +6,11 @@ import numpy as np
 
 from . import _core, tree
 from ._conversion import has_traced, is_numbers
-from ._function import Function, caching, leaves_of, name_of, staged
+from ._function import Function, caching, copied, leaves_of, name_of, staged
 from ._parameters import Parameters
+from ._rewrite import current, effects, invoke
+from ._rewrite.exports import Exporter, Run
+from ._rewrite.isolation import modelled
 from ._types import Array, Func, Names, Numbers, Tree
 from .error import ShapeDtypeError
 
@@ -60,7 +63,10 @@ def custom_jvp(
         shapes: list[tuple[int, ...]] = []
 
         def primal(leaves: list[Array]) -> list[Array]:
-            result = func(*merge(structure.unflatten(leaves))[0], **kwargs)
+            def run() -> Tree:
+                return invoke(func, *merge(copied(structure.unflatten(leaves)))[0], **kwargs)
+
+            result = modelled(run, "custom_jvp")
             outputs, result_structure = leaves_of(result, "the result")
             results.append(result_structure)
             shapes.extend(_core.as_traced(output).shape for output in outputs)
@@ -71,7 +77,8 @@ def custom_jvp(
             tangents = structure.unflatten(both[len(leaves) :]) | zeros
             outer, caching.suspended = caching.suspended, True
             try:
-                result = rule(primals, tuple(tangents.get(k) for k in range(len(args))))
+                given = {0: primals, 1: tuple(tangents.get(k) for k in range(len(args)))}
+                result = modelled(lambda: invoke(rule, *copied(given).values()), "custom_jvp")
             finally:
                 caching.suspended = outer
             if not isinstance(result, tuple | list) or len(result) != 2:
@@ -85,21 +92,21 @@ def custom_jvp(
     return Function(custom, parameters, name or name_of(func))
 
 
-def callback(func: Func, result_shape_dtypes: Tree, *args: Tree) -> Tree:
-    """Calls `func(*args)` on NumPy arrays whenever the compiled code needs its result.
+def callback(func: Func, result_shape_dtypes: Tree, *args: Tree, pure: bool = False) -> Tree:
+    """Calls `func(*args)` on NumPy arrays at each call of the compiled code, in order.
 
-    `result_shape_dtypes` is a tree like that result, whose leaves give shapes and dtypes. A call
-    whose result is not used is left out. To be differentiated it needs a `custom_jvp`.
+    `result_shape_dtypes` is a tree like the result, whose leaves give shapes and dtypes. A `pure`
+    function has no effects, so that its calls may be merged, moved or left out. To be
+    differentiated, a callback needs a `custom_jvp`.
     """
-    leaves, structure = leaves_of(args, "an argument of a callback")
     templates, result_structure = _core.flatten(result_shape_dtypes)
     templates = [each if hasattr(each, "dtype") else np.asarray(each) for each in templates]
     outputs = [(tuple(each.shape), np.dtype(each.dtype)) for each in templates]
     name = name_of(func)
 
-    def call(arrays: list[Array]) -> list[Array]:
-        result = func(*structure.unflatten(arrays))
-        results = [np.asarray(each) for each in result_structure.flatten_up_to(result)]
+    def checked(result: Tree) -> list[Array]:
+        parts = result_structure.flatten_up_to(result) if outputs else []
+        results = [*map(np.asarray, parts)]
         for found, (shape, dtype) in zip(results, outputs, strict=True):
             fits = found.squeeze().shape == tuple(n for n in shape if n != 1)
             if not fits or not np.can_cast(found.dtype, dtype, "same_kind"):
@@ -109,4 +116,22 @@ def callback(func: Func, result_shape_dtypes: Tree, *args: Tree) -> Tree:
                 )
         return [found.astype(dtype) for found, (_, dtype) in zip(results, outputs, strict=True)]
 
-    return staged(lambda: result_structure.unflatten(_core.callback(name, leaves, outputs, call)))
+    def record(*args: Tree) -> Tree:
+        leaves, structure = leaves_of(args, "an argument of a callback")
+        # The function may close over values of the trace, which it then gets as further operands.
+        exporter, count = Exporter(current(), holds=True), len(leaves)
+        build = exporter.export(func)
+        exporter.finish()
+
+        def call(arrays: list[Array]) -> list[Array]:
+            return checked(build(Run(arrays[count:]))(*structure.unflatten(arrays[:count])))
+
+        leaves += exporter.leaves
+        if pure:
+            return result_structure.unflatten(_core.callback(name, leaves, outputs, call))
+        found = effects.record(
+            "callback", leaves, outputs, lambda _, x: call(x), label=name, is_varied=True
+        )
+        return result_structure.unflatten(found)
+
+    return staged(record, *args)

@@ -4,23 +4,21 @@ import dataclasses
 import functools
 import inspect
 import threading
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self, overload
 
 import numpy as np
 
 from . import _core, _devices
-from ._conversion import is_numbers
+from ._conversion import is_numbers, numbers
 from ._parameters import Args, Kwargs, Parameters
-from ._refusals import boundary, refusal
+from ._refusals import refusal
 from ._retracing import Retracing
+from ._rewrite import Lessons, Purpose, isolation, nesting, thread, tracing
+from ._rewrite.state import Trace
 from ._statics import freeze
 from ._types import Func, Names, Numbers, Tree
-from .error import ShapeDtypeError
-
-# A function keeps this many traces, and then drops the oldest.
-MAX_PROGRAMS = 512
+from .error import DeviceError, ShapeDtypeError
 
 
 class _Caching(threading.local):
@@ -33,22 +31,7 @@ class _Caching(threading.local):
 
 caching = _Caching()
 
-
-def leaves_of(tree: Tree, what: str, advice: str = "") -> tuple[list[Any], _core.TreeDef]:
-    """Flattens a tree whose leaves must all be numbers."""
-    leaves, structure = _core.flatten(tree)
-    for leaf in leaves:
-        if not is_numbers(leaf):
-            if dataclasses.is_dataclass(leaf):
-                advice = f"Decorate {type(leaf).__name__} with @ab.struct. {advice}"
-            raise refusal(f"{what} holds a {type(leaf).__name__}, which is not an array.\n{advice}")
-    return leaves, structure
-
-
-def opened(node: Tree) -> tuple[list[Tree], _core.TreeDef]:
-    """A node's parts, in the order of their leaves, and what puts them together."""
-    visits = iter([False])
-    return _core.flatten(node, lambda _: next(visits, True))
+leaves_of, opened = tracing.numbers_in, tracing.opened
 
 
 def copied(arguments: dict[Any, Tree]) -> dict[Any, Tree]:
@@ -70,17 +53,16 @@ class Function(_core.Dispatcher):
     return_names: Sequence[str] | None
     _func: Func
     _parameters: Parameters
-    # Per key, the `self` that it names by its address.
-    _receivers: dict[Hashable, object]
+    _purpose: Purpose
+    _lessons: Lessons
     _retracing: Retracing
 
     def __new__(cls, func: Func, parameters: Parameters, name: str) -> Self:
-        keywords = parameters.keywords
+        is_cuda = parameters.device == "cuda"
         statics = [*parameters.static_positions], [*parameters.static_keywords]
-        self = super().__new__(
-            cls, keywords, *statics, parameters.has_receiver, parameters.device == "cuda"
-        )
-        self._func, self._parameters, self._receivers = func, parameters, {}
+        self = super().__new__(cls, parameters.keywords, *statics, is_cuda)
+        self._func, self._parameters, self._lessons = func, parameters, Lessons()
+        self._purpose = Purpose(destination=("run on a GPU", DeviceError) if is_cuda else None)
         self.name, self.return_names, self._retracing = name, None, Retracing()
         vars(self).update(__name__=name, __qualname__=name, __signature__=parameters.signature)
         return self
@@ -115,63 +97,51 @@ class Function(_core.Dispatcher):
 
     def _check_device(self) -> None:
         """Precedes each call of a function for the card."""
-        if _core.is_tracing():
-            _devices.check_caller(self.name)
-        else:
-            _devices.check_available(self._parameters.device)
+        _devices.check_available(self._parameters.device)
 
-    def _specialise(self, key: Hashable, args: Args, kwargs: Kwargs, bound: bool) -> _core.Program:
-        program = self._trace(args, kwargs, bound)
-        if program.is_closed and not caching.suspended:
-            if bound:
-                self._watch(key, args[0])
-            self._programs[key] = program
-            if len(self._programs) > MAX_PROGRAMS:
-                self._forget([*self._programs][0])
-            self._retracing.notice(self.name, (self._parameters, args, kwargs, bound))
-        return program
-
-    def _watch(self, key: Hashable, receiver: object) -> None:
-        """Keeps another object from being taken for `receiver`, once that has gone."""
-        try:
-            self._receivers[key] = weakref.ref(receiver, lambda _: self._forget(key))
-        except TypeError:
-            self._receivers[key] = receiver
-
-    def _forget(self, key: Hashable) -> None:
-        self._programs.pop(key, None)
-        self._receivers.pop(key, None)
-
-    def _partition(self, args: Args, kwargs: Kwargs, bound: bool) -> tuple[dict[Any, Tree], Func]:
-        traced, merge = self._parameters.partition(args, kwargs, bound)
+    def _call_in_trace(self, /, *args: Any, **kwargs: Any) -> Any:
+        if thread.trace is None:
+            return isolation.modelled(lambda: self._call_in_trace(*args, **kwargs))
         if self._parameters.device == "cuda":
-            traced = {place: _devices.stand_ins(tree) for place, tree in traced.items()}
-        return traced, merge
+            _devices.check_caller(self.name)
+        args, kwargs = self._parameters.normalised(args, kwargs)
+        return nesting.call(self._func, self._parameters, args, kwargs, not caching.suspended)
 
-    def _trace(self, args: Args, kwargs: Kwargs, bound: bool) -> _core.Program:
-        traced, merge = self._partition(args, kwargs, bound)
-        names = {k: k if isinstance(k, str) else self._parameters.name(k) for k in traced}
-        parts = {
-            place: leaves_of(
-                traced[place],
-                f"the argument `{name}`",
-                f"List `{name}` in static_argnames, or use ab.field(static=True) in a struct.",
-            )
-            for place, name in names.items()
-        }
+    def _specialise(self, args: Args, kwargs: Kwargs) -> _core.Specialisation:
+        if self._parameters.device == "cuda":
+            traced, merge = self._parameters.partition(args, kwargs)
+            args, kwargs = merge({place: _devices.stand_ins(x) for place, x in traced.items()})
 
-        def body(stand_ins: list[_core.TracedArray]) -> tuple[list[Any], _core.TreeDef]:
-            rest, changed = iter(stand_ins), {}
-            for place, (leaves, structure) in parts.items():
-                own = [next(rest) for _ in leaves]
-                for stand_in in own:
-                    _core.label(stand_in, names[place])
-                changed[place] = structure.unflatten(own)
-            args, kwargs = merge(changed)
-            return leaves_of(self._func(*args, **kwargs), f"the result of {self.name}")
+        def run(trace: Trace) -> tuple[_core.Specialisation, Callable[[], Any]]:
+            made = tracing.specialised(trace, self._func, self._parameters, args, kwargs)
+            return made, trace.outside.traits
 
-        with boundary(), _devices.tracing_for(self._parameters.device):
-            return _core.Program([leaf for leaves, _ in parts.values() for leaf in leaves], body)
+        with _devices.tracing_for(self._parameters.device):
+            made, traits = tracing.traced(run, self._purpose, self._lessons)
+        self._retracing.notice(self.name, (self._parameters, args, kwargs), traits)
+        return made
+
+    def _unsteady(self) -> Exception:
+        """The error for a trace whose guards fail as soon as it has ended."""
+        return refusal(
+            f"something that {self.name} reads has changed while it was traced, or is made anew each"
+            " time that it is read.\nKeep what changes in arrays, lists, dicts or your own objects."
+        )
+
+    def _explain(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Makes a call again whose check has failed, with a trace that can say why."""
+        if "_careful" not in vars(self):
+            parameters = dataclasses.replace(self._parameters, device="cpu")
+            vars(self)["_careful"] = careful(self._func, parameters, self.name)
+        if self._parameters.device == "cuda":
+            args, kwargs = _devices.on_host((args, kwargs))
+        return vars(self)["_careful"](*args, **kwargs)
+
+
+def careful(func: Func, parameters: Parameters, name: str) -> Function:
+    function = Function(func, parameters, name)
+    function._purpose = Purpose(is_careful=True)
+    return function
 
 
 class Method(functools.partial[Any]):
@@ -217,9 +187,8 @@ class Lowered(Function):
     `op_count` is its arithmetic operations, with a loop's body counted once.
     """
 
-    _source: Function
     _example: tuple[Args, Kwargs]
-    _kind: Hashable = None
+    _only: tuple[Hashable, _core.Specialisation] | None = None
     _text: str
     op_count: int
 
@@ -231,27 +200,47 @@ class Lowered(Function):
 
         return decode_for, (self._parameters.device, encode(self, (), {}))
 
-    def _trace(self, args: Args, kwargs: Kwargs, bound: bool) -> _core.Program:
-        traced, merge = self._partition(args, kwargs, bound)
-        leaves, structure = _core.flatten([*traced.values()])
-        program = self._source._program(*args, **kwargs)
-        types = [(np.shape(leaf), _core.as_traced(leaf).dtype) for leaf in leaves]
-        static_args, static_kwargs = merge(dict.fromkeys(traced))
-        statics = freeze((static_args[bound:], static_kwargs))
-        kind = (structure, tuple(types), statics, id(args[0]) if bound else None)
-        if self._kind not in (None, kind):
-            raise ShapeDtypeError(
-                f"{self.name} was lowered for other shapes, dtypes or static values than these"
+    def _specialise(self, args: Args, kwargs: Kwargs) -> _core.Specialisation:
+        traced, merge = self._parameters.partition(args, kwargs)
+        leaves, structure = _core.flatten([*map(_devices.stand_ins, traced.values())])
+        types = [(np.shape(x), numbers(x).dtype) if is_numbers(x) else None for x in leaves]
+        orders = [keys for cls, _, keys, _ in structure._nodes() if cls is dict]
+        kind = structure, orders, types, freeze(merge(dict.fromkeys(traced)))
+        if self._only is None:
+            self._only = kind, super()._specialise(args, kwargs)  # type: ignore[assignment]
+        assert self._only
+        if self._only[0] != kind:
+            raise self._unsteady()
+        return self._only[1]
+
+    def _unsteady(self) -> Exception:
+        return ShapeDtypeError(
+            f"{self.name} was lowered for other shapes, dtypes or static values than these"
+        )
+
+    def _call_in_trace(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._parameters.device == "cuda":
+            _devices.check_caller(self.name)
+        args, kwargs = self._parameters.normalised(args, kwargs)
+        only, traced = self._specialise(args, kwargs), self._parameters.partition(args, kwargs)[0]
+        leaves = [x for x in _core.flatten([*traced.values()])[0] if is_numbers(x)]
+        if only.plan or len(only.program.specs()[0]) > len(leaves):
+            raise refusal(
+                f"{self.name} was lowered, and has writes or effects that another function cannot"
+                " take over.\nCall the function that it was lowered from."
             )
-        self._kind = kind
-        return program
+        return only.program(leaves)
 
 
 def _lowered(source: Function, args: Args, kwargs: Kwargs) -> Lowered:
+    if isinstance(source, Lowered):
+        source._specialise(*source._parameters.normalised(args, kwargs))
+        return source
     lowered = Lowered(source._func, source._parameters, source.name)
-    lowered._source, lowered.return_names = source, source.return_names
-    lowered._example = args, kwargs
-    lowered._text, lowered.op_count = lowered._program(*args, **kwargs).describe()
+    lowered._purpose = dataclasses.replace(lowered._purpose, is_snapshot=True)
+    lowered._example, lowered.return_names = (args, kwargs), source.return_names
+    only = lowered._specialise(*source._parameters.normalised(args, kwargs))
+    lowered._text, lowered.op_count = only.program.describe()
     return lowered
 
 
@@ -273,8 +262,9 @@ def compile(  # type: ignore[misc]
 ) -> Function | Callable[[Func], Function]:
     """Compiles a NumPy function, or a method, to machine code.
 
-    `func` is traced once for each tree structure, set of shapes and dtypes, and set of static
-    values. What else it reads, such as globals, is fixed at that moment. With `device="cuda"` it
+    A call means what calling `func` means: it sees globals and attributes as they are then, and
+    its writes, prints and random draws happen. `func` is traced once for each tree structure, set
+    of shapes and dtypes, and set of static values. With `device="cuda"` it
     runs on the card, and so do its transforms. The default is `"cpu"`, or the device of a `func`
     that is compiled already. `kind`, `jit` and `buffered` are accepted for programs written for
     Archimedes, and change nothing.
@@ -295,13 +285,8 @@ def compile(  # type: ignore[misc]
     return decorate if func is None else decorate(func)
 
 
-def program_of(
-    func: Func, parameters: Parameters, name: str, args: Args, kwargs: Kwargs
-) -> _core.Program:
-    """One trace, which no cache keeps."""
-    return Function(func, parameters, name)._trace(args, kwargs, False)
-
-
-def staged(body: Callable[[], Tree]) -> Tree:
-    """`body()`, in the open trace or else compiled and run."""
-    return body() if _core.is_tracing() else Function(body, Parameters.of(body), "the function")()
+def staged(body: Func, *args: Tree) -> Tree:
+    """`body(*args)`, in the open trace or else compiled and run."""
+    if thread.trace:
+        return body(*args)
+    return Function(body, Parameters.of(body), "the function")(*args)

@@ -1,26 +1,114 @@
-"""`x[mask]` under a traced mask, which can be computed with and assigned back under that mask."""
+"""`x[mask]` under a traced mask, which can be computed with, reduced, and assigned back."""
 
+import math
 from typing import Any, NoReturn
 
 import numpy as np
 
 from . import _core
-from ._refusals import refusal
+from ._refusals import needs_value, refusal
 from ._types import Array
 
 _SIZED_BY_VALUES = (
     "a traced mask would give an array whose length depends on values.\n"
-    "Use np.where(mask, a, b) or np.sum(x, where=mask), or assign it back under the same mask."
+    "Use np.where(mask, a, b), reduce it, as by a sum, or assign it back under the same mask."
 )
+_REDUCTIONS = "sum prod mean std var any all max min amax amin count_nonzero median ptp norm size"
 
 
 class Picked(np.lib.mixins.NDArrayOperatorsMixin):
     """The elements under a mask, held with all the others so that the shape is known."""
 
-    def __init__(self, values: Array, mask: Array, error: Exception) -> None:
+    def __init__(self, values: Array, mask: Array) -> None:
         self._values, self._mask = values, mask
-        # Made where the mask was applied, which is the line to change.
-        self._error = error
+
+    @property
+    def ndim(self) -> int:
+        return int(self._values.ndim - self._mask.ndim + 1)
+
+    @property
+    def shape(self) -> tuple[Array, ...]:
+        return _core.with_weak(np.sum(self._mask), True), *self._values.shape[self._mask.ndim :]
+
+    @property
+    def size(self) -> Array:
+        return math.prod(self.shape)
+
+    def _rows(self) -> tuple[Array, Array]:
+        """The values with one axis in place of the mask's, and the mask to go with them."""
+        rest = self._values.shape[self._mask.ndim :]
+        return self._values.reshape(self._mask.size, *rest), self._mask.reshape(
+            -1, *[1] * len(rest)
+        )
+
+    def _required(self, value: Array, count: Array, error: Exception) -> Array:
+        from ._rewrite.failures import required
+
+        return required(value, np.sum(self._mask) > count, error)
+
+    def _reduced(self, name: str, axis: int | None = None, **options: Any) -> Array:
+        (values, mask), func = self._rows(), getattr(np, name, None)
+        if name == "size":
+            return self.size
+        if axis not in (None, 0) or options.keys() - {"ddof", "dtype"}:
+            self._refuse()
+        if name in ("count_nonzero", "norm"):
+            return (func or np.linalg.norm)(np.where(mask, values, 0), axis=axis)
+        if name == "ptp":
+            return self._reduced("max", axis) - self._reduced("min", axis)
+        if name == "median":
+            if self.ndim > 1:
+                self._refuse()
+            ordered, count = np.sort(np.where(mask, values, np.inf)), self.shape[0]
+            middle = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
+            return np.where((count == 0) | np.any(mask & (values != values)), np.nan, middle)[()]
+        assert func
+        if name not in ("max", "min", "amax", "amin"):
+            return func(values, axis, where=mask, **options)
+        extreme = func(np.where(mask, values, values[np.argmax(mask)]), axis)
+        message = f"zero-size array to reduction operation {name} which has no identity"
+        return self._required(extreme, 0, ValueError(message))
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        name = func.__name__
+        if args and args[0] is self and name in ("array", "asarray", "copy"):
+            return self.astype(*args[1:], **kwargs)
+        if name in ("clip", "where"):
+            values = [self._spread(each) for each in args]
+            return Picked(func(*values, **kwargs), self._mask)
+        if (
+            not args
+            or args[0] is not self
+            or name not in _REDUCTIONS.split()
+            or name == "norm"
+            and args[1:]
+        ):
+            self._refuse()
+        return self._reduced(name, *args[1:], **kwargs)
+
+    def astype(self, dtype: Any = None) -> "Picked":
+        return Picked(self._values.astype(dtype or self.dtype), self._mask)
+
+    def __getitem__(self, key: Any) -> Array:
+        values, mask = self._rows()
+        first, *rest = key if isinstance(key, tuple) else (key,)
+        if isinstance(first, slice) and first == slice(None):
+            return Picked(values[key], mask.reshape(-1))
+        if isinstance(first, Picked) and first.dtype == bool and not rest:
+            return Picked(self._values, self._mask & first.spread(self._mask, self._mask.ndim))
+        if not isinstance(first, int | np.integer | _core.TracedArray) or np.ndim(first):
+            self._refuse()
+        wanted = np.where(first < 0, first + self.shape[0], first)
+        position = np.argmax(np.cumsum(mask) > wanted)
+        needed = np.where(first < 0, -1 - first, first)
+        return values[
+            (self._required(position, needed, IndexError("index is out of bounds")), *rest)
+        ]
+
+    def _spread(self, x: Any) -> Array:
+        if isinstance(x, Picked):
+            return x.spread(self._mask, self._values.ndim)
+        return x if np.ndim(x) <= self._values.ndim - self._mask.ndim else self._refuse()
 
     @property
     def dtype(self) -> Any:
@@ -33,27 +121,25 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         return self._values
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        def spread(x: Any) -> Array:
-            if isinstance(x, Picked):
-                return x.spread(self._mask, self._values.ndim)
-            return x if np.ndim(x) <= self._values.ndim - self._mask.ndim else self._refuse()
-
+        spread = self._spread
         out = options.pop("out", [None])[0]
         is_plain = method == "__call__" and ufunc.nout == 1 and not (ufunc.signature or options)
         if not is_plain or not isinstance(out, Picked | None):
             self._refuse()
         values = ufunc(*map(spread, inputs), out=None if out is None else spread(out))
-        return Picked(values, self._mask, self._error) if out is None else out
+        return Picked(values, self._mask) if out is None else out
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise self._error
+        what, advice = _SIZED_BY_VALUES.split("\n")
+        raise needs_value(what, self._mask, advice)
 
-    __array__ = __array_function__ = __bool__ = __float__ = _refuse
-    __getitem__ = __setitem__ = __iter__ = __len__ = _refuse
+    __array__ = __bool__ = __float__ = __setitem__ = __iter__ = __len__ = _refuse
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced array has no attribute {name!r}")
+        if name in _REDUCTIONS.split():
+            return lambda *args, **options: self._reduced(name, *args, **options)
         self._refuse()
 
 
@@ -71,7 +157,13 @@ def _under(x: Array, key: Any) -> tuple[Array, Array]:
 def pick(x: Array, key: Any) -> Picked:
     """`x[key]`, where `key` starts with a traced mask."""
     view, mask = _under(x, key)
-    return Picked(_core.copy(view), _core.copy(mask), refusal(_SIZED_BY_VALUES))
+    return Picked(_core.copy(view), _core.copy(mask))
+
+
+def positions(mask: Array) -> tuple[Picked, ...]:
+    """`np.nonzero` of a traced array."""
+    mask = _core.copy(_core.astype(mask, bool))
+    return tuple(Picked(_core.copy(grid), mask) for grid in np.indices(mask.shape))
 
 
 def assign(x: Array, key: Any, value: Any) -> bool:

@@ -35,9 +35,15 @@ def _number(x: TracedArray) -> Any:
     return _value(
         x,
         "a Python number is needed here, but this value is traced.",
-        "Use NumPy's functions in place of float(), int() and math. To store it in an array, make"
-        " that with like=, as in np.zeros(3, like=x).",
+        "Use NumPy's functions on it, or call the code that needs it through ab.callback.",
     )
+
+
+def as_key(x: TracedArray) -> Any:
+    """The number that a scalar stands for in a dict or a set."""
+    if not x._is_scalar:
+        raise TypeError("unhashable type: 'numpy.ndarray'")
+    return _value(x, "a key must be known when compiling, but is traced.", "").item()
 
 
 def _packed(args: tuple[Any, ...]) -> Any:
@@ -87,9 +93,8 @@ class _Methods:
                 "The truth value of an array with more than one element, or none, is ambiguous."
                 " Use np.where, or ab.cond with a.any() or a.all()."
             )
-        what = "`if`, `while`, `and`, `or`, min() and max() need a value now, but this condition"
-        advice = "Use np.where, np.maximum, `&`, ab.cond or ab.while_loop."
-        return bool(_value(self, f"{what} is traced.", advice))
+        what = "this condition is traced, and is tested by code that is not compiled with it."
+        return bool(_value(self, what, "Use np.where, np.maximum, `&`, ab.cond or ab.while_loop."))
 
     def __float__(self: Array) -> float:
         return float(_number(self))
@@ -105,8 +110,7 @@ class _Methods:
             _value(
                 self,
                 "a Python integer is needed here, but this value is traced.",
-                "To index a table, write ab.array(table)[i]; to slice, x[i + np.arange(n)]; to"
-                " loop, use ab.while_loop. A shape cannot be traced.",
+                "The length of an array or a list cannot depend on traced values.",
             )
         )
 
@@ -148,6 +152,12 @@ class _Methods:
         return self.__copy__()
 
     def __str__(self: Array) -> str:
+        if _core.is_tracing():
+            what = "a string is made of this traced value by code that is not compiled with it."
+            return str(_value(self, what, "Pass the value itself to print.")[()])
+        return _Methods._formulas(self)
+
+    def _formulas(self: Array) -> str:
         try:
             formulas = _core.formulas(self)
         except TraceError:
@@ -158,10 +168,10 @@ class _Methods:
         return np.array2string(table, separator=", ", formatter={"all": str})
 
     def __repr__(self: Array) -> str:
-        return f"TracedArray({self}, dtype={self.dtype})"
+        return f"TracedArray({self._formulas()}, dtype={self.dtype})"
 
     def __format__(self: Array, spec: str) -> str:
-        return str(self)
+        return format(_number(self)[()], spec) if _core.is_tracing() else str(self)
 
     __setattr__ = _attributes.assign
 
@@ -206,6 +216,8 @@ class _Methods:
         self[...] = np.sort(self, *args, **options)
 
     def tolist(self: Array) -> Any:
+        if (known := _core.known(self)) is not None:
+            return known.tolist()
         return [row.tolist() for row in self] if self.ndim else _core.with_weak(self[()], True)
 
 

@@ -5,6 +5,7 @@ import inspect
 import operator
 from collections.abc import Callable
 from inspect import Parameter, Signature
+from itertools import takewhile
 from typing import Any
 
 from ._types import Func, Names, Numbers
@@ -109,11 +110,18 @@ class Parameters:
         positions = frozenset(k + (k >= position) for k in self.static_positions)
         return dataclasses.replace(self, signature=Signature(all_), static_positions=positions)
 
+    def normalised(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+        """The same call with keywords moved to their positions, as the dispatcher has it."""
+        kwargs = dict(kwargs)
+        for keyword in takewhile(kwargs.__contains__, self.keywords[len(args) :] if kwargs else ()):
+            args = (*args, kwargs.pop(str(keyword)))
+        return args, kwargs
+
     def partition(
-        self, args: Args, kwargs: Kwargs, is_bound: bool = False
+        self, args: Args, kwargs: Kwargs
     ) -> tuple[dict[int | str, Any], Callable[[dict[int | str, Any]], tuple[Args, Kwargs]]]:
         """The arguments that are not static, and the function that puts others in their place."""
-        fixed = self.static_positions | self.static_keywords | ({0} if is_bound else set())
+        fixed = self.static_positions | self.static_keywords
         given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
 
         def merge(changed: dict[int | str, Any]) -> tuple[Args, Kwargs]:

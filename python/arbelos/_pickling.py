@@ -88,7 +88,7 @@ def _dumped(function: Function, pickler: Any) -> None:
 
 
 def _state(function: Function) -> dict[str, Any]:
-    own = "_receivers", "_retracing"
+    own = "_lessons", "_retracing", "_careful"
     return {key: value for key, value in vars(function).items() if key not in own}
 
 

@@ -1,5 +1,6 @@
 """Errors that say what happened, on which of the user's lines, and what to do."""
 
+import builtins
 import linecache
 import os
 import re
@@ -14,6 +15,7 @@ from types import FrameType
 import numpy as np
 
 from . import _core
+from ._types import Array
 from .error import (
     CodegenError,
     DeviceError,
@@ -26,12 +28,8 @@ from .error import (
     TraceError,
 )
 
-LIKE = "Build arrays of traced values with np.array([...], like=x), where x is traced."
 SPARSE = "a sparse matrix is used with a traced array.\nWrite ab.array(A) @ x."
 
-# These test the items of an object array one by one, with no frame of their own to show for it.
-_COMPARES_OBJECTS = r"\.(clip|f?max(imum)?|f?min(imum)?|sign|arg(max|min)|sort)\("
-_TESTS_ITSELF = r"(?<![.\w])(if|while|and|or|not|min|max|float|int|bool|math|range)\b"
 _IN_PLACE_OF_SCIPY = {
     "integrate": "Use ab.odeint",
     "interpolate": "Use ab.interpolant or np.interp",
@@ -57,21 +55,31 @@ NATIVE: dict[str, Callable[[str], Exception]] = {
 }
 
 
-class _Suspicion(threading.local):
-    """What has happened in this thread's trace that would explain a later error from NumPy."""
+# For the site of each check that a trace has recorded: its exception's class, and what makes that.
+CHECKS: dict[int, tuple[type[BaseException], Callable[[], BaseException] | None]] = {}
 
-    # The user's frame and instruction, and the message to give if that instruction fails.
-    place: tuple[int, int] | None = None
-    message = ""
-    made_objects = False
+Line = tuple[str, int]
 
 
-_suspicion = _Suspicion()
+class Unexplained(Error):
+    """A check has failed whose exception only a more careful trace can give."""
+
+
+class _Refusals(threading.local):
+    count = 0
+
+
+_refusals = _Refusals()
+
+
+def count() -> int:
+    """How many refusals this thread has made, whether or not they were caught."""
+    return _refusals.count
 
 
 def _is_users(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package not in ("arbelos", "numpy", "scipy", "contextlib")
+    return package not in ("arbelos", "numpy", "scipy", *sys.stdlib_module_names)
 
 
 def _users_frame() -> FrameType | None:
@@ -81,19 +89,34 @@ def _users_frame() -> FrameType | None:
     return frame
 
 
-def _located(message: str, frame: FrameType | None, line: int) -> TraceError:
-    if frame is None:
-        return TraceError(message)
-    path = frame.f_code.co_filename
-    source = linecache.getline(path, line, frame.f_globals).strip()
+def users_line(error: BaseException) -> Line | None:
+    """The innermost of the user's lines that an exception has passed through."""
+    frames = [each for each in traceback.walk_tb(error.__traceback__) if _is_users(each[0])]
+    return (frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None
+
+
+def quoted(line: Line) -> str:
+    return f"  {os.path.basename(line[0])}:{line[1]}: {linecache.getline(*line).strip()}".rstrip()
+
+
+def located(message: str, line: Line | None = None) -> str:
+    """A message with a line, or else the user's current one, after its own first line."""
+    if line is None and (frame := _users_frame()):
+        line = frame.f_code.co_filename, frame.f_lineno
     what, _, advice = message.partition("\n")
-    return TraceError(f"{what}\n  {os.path.basename(path)}:{line}: {source}\n{advice}".rstrip())
+    return message if line is None else f"{what}\n{quoted(line)}\n{advice}".rstrip()
 
 
 def refusal(message: str) -> TraceError:
-    """An error with the user's current line between the first line of `message` and the rest."""
-    frame = _users_frame()
-    return _located(message, frame, frame.f_lineno if frame else 0)
+    _refusals.count += 1
+    return TraceError(located(message))
+
+
+def noted(error: BaseException, line: Line | None) -> BaseException:
+    """The user's own exception, with the line that raised it."""
+    if line:
+        error.add_note(f"It was raised in compiled code, at\n{quoted(line)}")
+    return error
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
@@ -103,100 +126,78 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, level)
 
 
-def native_error(kind: str, message: str) -> Exception:
-    """The exception for an error of the Rust crates."""
-    return refusal(message) if kind == "Trace" else NATIVE.get(kind, Error)(message)
+def native_error(kind: str, message: str, site: int) -> BaseException:
+    """The exception for an error of the Rust crates, which a run gives the site of."""
+    place = _core.place_of(site)
+    line = place[:2] if place else None
+    if kind == "Raised" and site in CHECKS:
+        make = CHECKS[site][1]
+        return noted(make(), line) if make else Unexplained(message)
+    if kind == "Raised":
+        if not place or not place[2]:
+            return Unexplained(message)
+        # The check is from a file, which has no more of its class than the name.
+        cls = getattr(builtins, place[2][0], None)
+        is_built_in = isinstance(cls, type) and issubclass(cls, Exception)
+        return noted(cls(place[2][1]) if cls and is_built_in else Error(message), line)
+    if kind == "Trace":
+        return refusal(message)
+    return NATIVE.get(kind, Error)(located(message, line) if line else message)
 
 
-def _inside_scipy() -> str | None:
-    """The message to give if the user's line has called SciPy, whose own lines mean little."""
-    message = None
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        package, *modules = str(frame.f_globals.get("__name__")).split(".")
-        if _is_users(frame):
-            break
-        if package == "scipy" and modules[:1] == ["sparse"]:
-            message = SPARSE
-        elif package == "scipy" and not (message and modules[:1] == ["_lib"]):
-            name = f"scipy.{modules[0]}.{frame.f_code.co_name}"
-            advice = _IN_PLACE_OF_SCIPY.get(modules[0], "Write it with the manual's functions")
-            message = (
-                f"{'this SciPy function' if '._' in name else name} cannot be traced.\n"
-                f"{advice}, or call it through ab.callback."
-            )
-    return message
+def in_place_of(name: str) -> str:
+    """What to do about a function of a library that cannot be traced."""
+    module = name.removeprefix("scipy.").partition(".")[0] if name.startswith("scipy.") else ""
+    advice = _IN_PLACE_OF_SCIPY.get(module, "Write it with the functions that the manual lists")
+    return f"{advice}, or call it through ab.callback."
 
 
-def suspect(message: str, *, makes_objects: bool = False) -> None:
-    """Has `message` replace the error, if the instruction that the user is at should fail."""
-    frame = _users_frame()
-    place = (id(frame), frame.f_lasti) if frame else None
-    if place != _suspicion.place or not makes_objects:
-        _suspicion.place, _suspicion.message = place, _inside_scipy() or message
-    _suspicion.made_objects |= makes_objects
+def blame(error: TraceError, value: Array) -> TraceError:
+    """Notes in an error that it might not arise if a traced value were known."""
+    if isinstance(value, _core.TracedArray):
+        cause = _core.dependencies(value), value.dtype.kind != "f"
+        vars(error).setdefault("causes", []).append(cause)
+    return error
 
 
-def needs_value(what: str, value: _core.TracedArray, advice: str) -> TraceError:
+def needs_value(what: str, value: Array, advice: str) -> TraceError:
     """The error for code that needs the numbers in a traced array."""
-    names = [f"`{name}`" for name in _core.dependencies(value) if name.isidentifier()]
-    if len(names) == 1:
-        advice = f"It depends on the argument {names[0]}. {advice}".rstrip()
-        advice += f" If it seldom changes, list {names[0]} in static_argnames."
-    elif names:
-        advice = f"It depends on the arguments {', '.join(names)}. {advice}"
+    try:
+        labels = _core.dependencies(value)
+    except TraceError:
+        # It belongs to a branch or a loop that has ended.
+        return refusal(f"{what}\n{advice}")
+    found = dict.fromkeys(label.partition("#")[0] for label in labels if label[0] != "<")
+    if names := ", ".join(f"`{name}`" for name in found):
+        advice = f"It depends on {names}. {advice}".rstrip()
     frame = _users_frame()
-    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
-    is_numpys = re.search(_COMPARES_OBJECTS, line) and not re.search(_TESTS_ITSELF, line)
-    if what.startswith("`if`") and is_numpys:
-        what, advice = "NumPy cannot do this with an object array, as np.array([a, b]) is.", LIKE
-    elif _suspicion.made_objects:
-        advice += f"\n{LIKE}"
-    suspect(f"{what}\n{advice}")
-    return refusal(_suspicion.message)
+    if frame and type(frame.f_globals) is not dict:
+        advice += (
+            f"\n{frame.f_code.co_name} has no source, so its own `if`, `while` and conversions cannot"
+            " be compiled. Define it in a file or in a notebook's cell."
+        )
+    return blame(refusal(f"{what}\n{advice}"), value)
 
 
-def _explanation(error: Exception) -> TraceError | None:
-    entries, entry = [], error.__traceback__
-    while entry:
-        entries.append(entry)
-        entry = entry.tb_next
-    # An error that we raised, or a ragged list, needs no other explanation.
-    is_ours = str(entries[-1].tb_frame.f_globals.get("__name__")).startswith("arbelos")
-    if is_ours or "inhomogeneous" in str(error):
-        return None
-    for entry in entries:
-        if (id(entry.tb_frame), entry.tb_lasti) == _suspicion.place:
-            return _located(_suspicion.message, entry.tb_frame, entry.tb_lineno)
-    signs = (
-        "dtype('O')",
-        "object arrays",
-        "input types",
-        "TracedArray",
-        "only integers",
-        "used as",
-        "has no callable",
-        "read-only",
-    )
-    if _suspicion.made_objects and any(sign in str(error) for sign in signs):
-        frames = traceback.walk_tb(error.__traceback__)
-        frame, line = next((each for each in reversed([*frames]) if _is_users(each[0])), (None, 0))
-        return _located(f"NumPy cannot do this with an object array.\n{LIKE}", frame, line)
+def explanation(error: BaseException) -> TraceError | None:
+    """The refusal behind an error that Python or NumPy has raised about a traced array."""
+    if isinstance(error.__cause__, TraceError):
+        return error.__cause__
+    if any(isinstance(each, str) and "TracedArray" in each for each in error.args):
+        message = f"this is not supported on traced values: {error}\n{in_place_of('')}"
+        return TraceError(located(message, users_line(error)))
     return None
 
 
 @contextmanager
 def boundary() -> Iterator[None]:
     """Surrounds a trace. NumPy replaces some of our errors with its own; this puts them back."""
-    outer = vars(_suspicion).copy()
     try:
         yield
     except (TypeError, ValueError, IndexError, AttributeError) as error:
-        explanation = None if isinstance(error, Error) else _explanation(error)
-        if explanation is None:
+        found = None if isinstance(error, Error) else explanation(error)
+        if found is None:
             if re.search("'(list|tuple)'", str(error)) and not hasattr(error, "__notes__"):
                 error.add_note("A list or a tuple reaches the function as one. Pass an np.array.")
             raise
-        raise explanation from error
-    finally:
-        vars(_suspicion).clear()
-        vars(_suspicion).update(outer)
+        raise found from error

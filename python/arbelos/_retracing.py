@@ -1,6 +1,6 @@
 """Telling the user, once, that a function keeps being traced."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,10 @@ from .error import RetraceWarning
 PATIENCE, COMPARED = 32, 8
 
 _ADVICE = {
-    "value": "Pass numbers that change as ordinary arguments, and reuse functions and objects.",
-    "identity": "Make its class an @ab.struct, so that one trace serves all instances.",
+    "value": "It is static, or decides a shape or a length. Use a few sizes, and mask with np.where.",
+    "identity": "Make it once, and use it again.",
+    "length": "Give it a fixed length, or do not read it where it is appended to.",
+    "keys": "Give it all its keys from the start.",
     "structure or static fields": "Keep what changes in fields that are not static.",
     "shape or dtype": "Pad it to a few sizes, and mask with np.where.",
 }
@@ -24,9 +26,9 @@ _ADVICE = {
 Traits = dict[tuple[str, str], Hashable]
 
 
-def _traits(parameters: Parameters, args: Args, kwargs: Kwargs, is_bound: bool) -> Traits:
+def _traits(parameters: Parameters, args: Args, kwargs: Kwargs) -> Traits:
     """What each argument's part of the cache's key stands for."""
-    traced, traits = parameters.partition(args, kwargs, is_bound)[0], Traits()
+    traced, traits = parameters.partition(args, kwargs)[0], Traits()
     given: list[tuple[Any, Any]] = [*enumerate(args), *kwargs.items()]
     for place, value in given:
         name = place if isinstance(place, str) else parameters.name(place)
@@ -34,8 +36,6 @@ def _traits(parameters: Parameters, args: Args, kwargs: Kwargs, is_bound: bool) 
             leaves, traits[name, "structure or static fields"] = _core.flatten(value)
             forms = ((np.shape(x), str(getattr(x, "dtype", type(x)))) for x in leaves)
             traits[name, "shape or dtype"] = tuple(forms)
-        elif is_bound and place == 0:
-            traits[name, "identity"] = object()
         else:
             traits[name, "value"] = freeze(value)
     return traits
@@ -46,11 +46,13 @@ class Retracing:
         self.count = 0
         self.latest: list[Traits] = []
 
-    def notice(self, name: str, call: tuple[Parameters, Args, Kwargs, bool]) -> None:
+    def notice(
+        self, name: str, call: tuple[Parameters, Args, Kwargs], guarded: Callable[[], Traits]
+    ) -> None:
         self.count += 1
         if not PATIENCE - COMPARED < self.count <= PATIENCE:
             return
-        self.latest.append(_traits(*call))
+        self.latest.append(_traits(*call) | guarded())
         if self.count < PATIENCE:
             return
         latest, self.latest = self.latest, []
@@ -58,7 +60,7 @@ class Retracing:
         if changes:
             argument, what = max(changes, key=changes.__getitem__)
             message = (
-                f"{name} has been traced and compiled {PATIENCE} times, because the {what} of its "
-                f"argument `{argument}` keeps changing.\n{_ADVICE[what]}"
+                f"{name} has been traced and compiled {PATIENCE} times, because the {what} of "
+                f"{'its argument ' * (argument in call[0].names)}`{argument}` keeps changing.\n{_ADVICE[what]}"
             )
             warn(message, RetraceWarning)

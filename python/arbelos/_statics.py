@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from . import _core
 from ._conversion import is_sparse
 from ._core import TracedArray
-from ._refusals import refusal
+from ._refusals import needs_value
 
 MAX_DEPTH = 100
 
@@ -23,10 +24,12 @@ def freeze(value: Any, depth: int = 0) -> Hashable:
 
     contents: Hashable
     if isinstance(value, TracedArray):
-        raise refusal(
-            "a static argument or field is given a traced value.\n"
-            "Make it static in the calling function too, or do not make it static here."
-        )
+        known = _core.known(value)
+        if known is None:
+            what = "a static argument or field is given a traced value."
+            advice = "Make it static in the calling function too, or do not make it static here."
+            raise needs_value(what, value, advice)
+        value = known.item() if _core.is_weak(value) else known[()] if value._is_scalar else known
     if isinstance(value, np.ndarray | np.generic | float | complex):
         array = np.asarray(value)
         data = each(array.flat) if array.dtype == object else array.tobytes()

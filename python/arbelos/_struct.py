@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, dataclass_transform, overload
 
@@ -9,14 +10,36 @@ from . import _core
 
 T = TypeVar("T")
 
-# The native module builds a struct from these two.
+# The native module builds a struct from this.
 allocate = object.__new__
 
+# Of the attributes beside a struct's fields, the names of those that are children of its tree, and
+# the others with their values.
+Extras = tuple[tuple[str, ...], tuple[tuple[str, Any], ...]]
 
-def restore(value: Any) -> None:
-    """Gives a rebuilt struct the attributes beside its fields that `__post_init__` sets."""
+
+def extras(value: Any) -> tuple[list[Any], Extras | None]:
+    """The attributes that `__post_init__` has set beside the fields: the children, and the rest."""
+    cls, children, statics = type(value), {}, {}
+    for name, part in vars(value).items():
+        is_cached = isinstance(getattr(cls, name, None), functools.cached_property)
+        if name not in cls.__dataclass_fields__ and not is_cached:
+            leaves = _core.flatten(part)[0]
+            is_numbers = all(
+                hasattr(type(x), "__array__") or type(x) in (int, float) for x in leaves
+            )
+            (children if is_numbers else statics)[name] = part
+    described = (*children,), (*statics.items(),)
+    return [*children.values()], described if children or statics else None
+
+
+def set_extras(value: Any, described: Extras | bool, children: tuple[Any, ...]) -> None:
+    if isinstance(described, tuple):
+        vars(value).update([*zip(described[0], children, strict=True), *described[1]])
+        return
+    # A file of format 1 holds the fields alone, and says that `__post_init__` gives the rest.
     scratch = copy.copy(value)
-    scratch.__post_init__()
+    getattr(scratch, "__post_init__", lambda: None)()
     vars(value).update(vars(scratch) | vars(value))
 
 
@@ -33,8 +56,8 @@ def replace(obj: T, /, **changes: Any) -> T:
 class _Registration:
     """The mark of a struct. Where its class is pickled by value, it registers the copy."""
 
-    def __init__(self, cls: type, data: list[str], statics: list[str], restores: bool) -> None:
-        self.parts = cls, data, statics, restores
+    def __init__(self, cls: type, data: list[str], statics: list[str], has_post_init: bool) -> None:
+        self.parts = cls, data, statics, has_post_init
         _core.register_fields(*self.parts)
 
     def __reduce__(self) -> Any:

@@ -150,11 +150,16 @@ def register_dataclass(
     def values(x: _T, names: list[str]) -> tuple[Any, ...]:
         return tuple(getattr(x, name) for name in names)
 
-    register_struct(
-        nodetype,
-        lambda x: (values(x, data), values(x, meta)),
-        lambda static, items: nodetype(**dict(zip(meta + data, static + items, strict=True))),
-    )
+    def called(static: tuple[Any, ...], items: tuple[Any, ...]) -> _T:
+        return nodetype(**dict(zip(meta + data, static + items, strict=True)))
+
+    if hasattr(nodetype, "__post_init__"):
+        # Its constructor would convert the fields a second time.
+        derived = [each.name for each in fields(nodetype) if each.name not in data + meta]  # type: ignore[arg-type]
+        kept = [name for name in derived if name not in drop_fields]
+        _core.register_fields(nodetype, data + kept, meta, True)
+    else:
+        register_struct(nodetype, lambda x: (values(x, data), values(x, meta)), called)
     return nodetype
 
 

@@ -59,7 +59,7 @@ pub use join::{concatenate, stack};
 pub use layout::{Shape, broadcast_shapes, display_shape};
 pub use product::{matmul, sum_of_products};
 pub use recipe::Recipe;
-pub use recorder::is_tracing;
+pub use recorder::{is_tracing, untraced};
 pub use region::{Body, Region, Slot};
 pub use rules::{with_tangents, with_transpose};
 pub use saved::{Saved, Subject};

@@ -99,6 +99,14 @@ pub fn is_tracing() -> bool {
     OPEN.with_borrow(|open| !open.is_empty())
 }
 
+/// Runs `job` as if no function were being traced on this thread.
+pub fn untraced<T>(job: impl FnOnce() -> T) -> T {
+    let open = OPEN.take();
+    let outcome = job();
+    OPEN.set(open);
+    outcome
+}
+
 impl Trace {
     pub fn new() -> Arc<Trace> {
         Arc::new(Trace(Mutex::new(Some(Recorder::default())), Mutex::default()))

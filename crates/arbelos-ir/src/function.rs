@@ -272,7 +272,7 @@ impl Function {
     }
 
     /// The arithmetic operations, with a loop's body counted once and a callee once per call.
-    /// Integer operations that only compute addresses are left out.
+    /// Integer operations that only compute addresses or the conditions of checks are left out.
     pub fn op_count(&self) -> u64 {
         self.count_ops(&mut Default::default())
     }
@@ -285,7 +285,7 @@ impl Function {
             let node = self.node(id);
             let data = is_data[id.index()] || self.ty(id).element.is_float();
             for (position, operand) in self.operands(id).iter().enumerate() {
-                let address = position == 1 && matches!(node, Node::Load(_) | Node::Write(..));
+                let address = position == 1 && matches!(node, Node::Load(_) | Node::Write(..) | Node::Check(..));
                 is_data[operand.index()] |= data && !address;
             }
             match node {

@@ -145,7 +145,7 @@ impl Dispatcher {
         let given = (PyTuple::new(py, &args)?, kwargs.clone().unwrap_or_else(|| PyDict::new(py)));
         let made = this.call_method1("_specialise", given)?.cast_into::<Specialisation>().map_err(PyErr::from)?;
         if !fits(made.get()) {
-            return Err(PyErr::from_value(this.call_method1("_unsteady", (&made,))?).into());
+            return Err(PyErr::from_value(this.call_method0("_unsteady")?).into());
         }
         own.cache.insert(&key, &made)?;
         Ok(made)

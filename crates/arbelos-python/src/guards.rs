@@ -48,6 +48,9 @@ enum Test {
     /// It is the object in an earlier register.
     Same,
     Type,
+    Length,
+    /// It is a dict with these keys, in this order.
+    Keys,
     /// It has the type and the value, and for a float the sign of zero.
     Equal,
     /// It is an array with the dtype, the shape and the bytes.
@@ -100,6 +103,8 @@ impl Guards {
                 "is" => Test::Is,
                 "same" => Test::Same,
                 "type" => Test::Type,
+                "length" => Test::Length,
+                "keys" => Test::Keys,
                 "equal" => Test::Equal,
                 "bytes" => Test::Bytes,
                 "input" => Test::Input,
@@ -163,6 +168,8 @@ impl Guard {
             Test::Is => value.is(expected),
             Test::Same => expected.extract::<usize>().is_ok_and(|k| value.is(&registers[k])),
             Test::Type => value.get_type_ptr().cast() == expected.as_ptr(),
+            Test::Length => value.len().ok() == expected.extract().ok(),
+            Test::Keys => has_keys(&value, expected).unwrap_or(false),
             Test::Equal => value.is(expected) || is_equal(&value, expected),
             Test::Bytes => has_bytes(&value, expected),
             Test::Input => {
@@ -219,6 +226,12 @@ fn is_equal(value: &Object, expected: &Object) -> bool {
         (Ok(a), Ok(b)) => a.value().to_bits() == b.value().to_bits(),
         _ => value.eq(expected).unwrap_or(false),
     }
+}
+
+fn has_keys(value: &Object, expected: &Object) -> PyResult<bool> {
+    let (dict, keys) = (value.cast::<PyDict>()?, expected.cast::<PyTuple>()?);
+    let is_same = |((found, _), key): ((Object, Object), Object)| found.is(&key) || is_equal(&found, &key);
+    Ok(dict.len() == keys.len() && dict.iter().zip(keys).all(is_same))
 }
 
 fn has_bytes(value: &Object, expected: &Object) -> bool {

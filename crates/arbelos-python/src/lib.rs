@@ -87,10 +87,10 @@ mod _core {
     #[pymodule_export]
     use crate::region::{
         Body, Region, base, distance, failures, folded, is_buffer, is_constant, is_read_only, is_stale, link,
-        mark, partners, placed, placement, require, restore, storage_key, trace_size, version, window,
+        mark, partners, placed, placement, require, restore, storage_key, trace_size, untraced, version, window,
     };
     #[pymodule_export]
-    use crate::sites::{enter_site, place_of, site_of};
+    use crate::sites::{current_site, enter_site, place_of, site_of};
     #[pymodule_export]
     use crate::saving::{decode, encode, read_file, write_file};
     #[pymodule_export]

@@ -171,6 +171,11 @@ impl Problem {
         Ok(Problem { inner, captured })
     }
 
+    /// This problem without what it captured, and those arrays, which follow its parameters.
+    fn released(&self) -> (Problem, Vec<TracedArray>) {
+        (Problem { inner: self.inner.clone(), captured: Vec::new() }, values(self.captured.clone()))
+    }
+
     /// Where each row starts and the entries' columns, of the Jacobian or the Hessian's lower triangle.
     fn pattern<'py>(&self, py: Python<'py>, is_hessian: bool) -> Outcome<[Object<'py>; 2]> {
         Ok(from_pattern(

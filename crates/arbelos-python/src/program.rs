@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use arbelos_array::{Array, Spec, Traced, trace};
 use arbelos_cpu::{Backend, Executable, InstructionSet, Values};
 use arbelos_ir::sync::get_or_make;
-use arbelos_ir::{ErrorKind, Result};
+use arbelos_ir::{ErrorKind, Function, Id, Node, Op, Result};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
@@ -30,6 +30,22 @@ thread_local! {
 type Description<'py> = (Vec<usize>, Bound<'py, numpy::PyArrayDescr>, bool);
 
 type Observed = (Option<(String, Vec<f64>, f64, u32)>, Vec<(u32, u64, f64, f64)>);
+
+/// Whether every use of a node converts it to a float, or `None` if it has no use.
+fn is_converted(f: &Function, value: Id) -> Option<bool> {
+    let mut uses: Vec<bool> = f.results().iter().filter(|&&id| id == value).map(|_| false).collect();
+    for id in f.ids() {
+        for (k, _) in f.operands(id).iter().enumerate().filter(|each| *each.1 == value) {
+            match f.node(id) {
+                Node::Step(index) if k >= f.step(index).carries().end && !f.step(index).is_opaque() => {
+                    uses.extend(f.step(index).bodies.iter().filter_map(|body| is_converted(body, Id(k as u32))))
+                }
+                node => uses.push(matches!(node, Node::Op(Op::ToF64, _))),
+            }
+        }
+    }
+    uses.into_iter().reduce(|a, b| a && b)
+}
 
 /// The most threads that one map runs on.
 #[pyfunction]
@@ -111,6 +127,17 @@ impl Program {
     fn specs<'py>(&self, py: Python<'py>) -> [Vec<Description<'py>>; 2] {
         let describe = |spec: &Spec| (spec.shape.to_vec(), descriptor(py, spec.dtype), spec.weak);
         [self.traced.inputs(), self.traced.outputs()].map(|all| all.iter().map(describe).collect())
+    }
+
+    /// For each argument, whether it is an integer that is used, and only ever converted to a float.
+    fn are_read_as_reals(&self) -> Vec<bool> {
+        let (f, mut first) = (arbelos_ir::simplify(self.traced.function()), 0);
+        let is_real = |spec: &Spec| {
+            let param = Id(first);
+            first += if spec.is_unrolled() { spec.size() as u32 } else { 1 };
+            spec.shape.is_empty() && !spec.dtype.is_float() && is_converted(&f, param) == Some(true)
+        };
+        self.traced.inputs().iter().map(is_real).collect()
     }
 
     /// The structure of its results, and whether each is an array and not a scalar.

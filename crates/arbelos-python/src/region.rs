@@ -129,6 +129,12 @@ pub(crate) fn folded(value: Object) -> Outcome<Object> {
     Ok(value)
 }
 
+/// Calls a function as if nothing were being traced.
+#[pyfunction]
+pub(crate) fn untraced<'py>(func: &Object<'py>) -> PyResult<Object<'py>> {
+    arbelos_array::untraced(|| func.call0())
+}
+
 #[pyfunction]
 pub(crate) fn is_constant(x: &TracedArray) -> Outcome<bool> {
     Ok(x.array.is_constant()?)

@@ -9,13 +9,13 @@ import numpy as np
 from .. import _core
 from .._core import as_traced
 from .._types import Array
-from .table import implements, sized_by_values
+from .table import implements
 
 
 @implements("where")
 def where(condition: Array, x: Array = None, y: Array = None, /) -> Array:
     if x is None and y is None:
-        raise sized_by_values("np.where with one argument")
+        return np.nonzero(condition)
     if x is None or y is None:
         raise ValueError("either both or neither of x and y should be given")
     return _core.select(condition, x, y)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import _core
+from .. import _core, _masks
 from .._conversion import constant
 from .._core import as_traced
 from .._types import Array, Shape
@@ -37,6 +37,15 @@ def ix_(*args: Array) -> tuple[Array, ...]:
         return np.flatnonzero(constant("a mask in np.ix_", x)) if x.dtype == bool else x
 
     return np.meshgrid(*map(positions, map(as_traced, args)), sparse=True, indexing="ij")
+
+
+@implements("nonzero")
+def nonzero(a: Array) -> tuple[Array, ...]:
+    known = _core.known(a)
+    return _masks.positions(a) if known is None else np.nonzero(known)
+
+
+implements("flatnonzero")(lambda a: nonzero(as_traced(a).reshape(-1))[0])
 
 
 @implements("unravel_index")

@@ -16,7 +16,7 @@ F = TypeVar("F", bound=Func)
 
 FUNCTIONS: dict[Func, Func] = {}
 
-_SIZED_BY_VALUES = "nonzero flatnonzero argwhere unique extract trim_zeros"
+_SIZED_BY_VALUES = "argwhere unique extract trim_zeros"
 # Options that change no result.
 _HINTS = ("device", "subok", "overwrite_input", "assume_unique")
 

@@ -1,6 +1,7 @@
 """Ufuncs with options or methods, and those built from others. Plain calls stay in Rust."""
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from .special import SPECIAL
 from .table import unsupported
 
 NATIVE = frozenset(_core.ufunc_names())
+# The ufuncs that `is_genuine` has accepted. The native module looks here.
+GENUINE: set[np.ufunc] = set()
 
 
 def _real(x: Array) -> Array:
@@ -146,8 +149,39 @@ _METHODS: dict[str, Func] = {
 }
 
 
+def is_genuine(ufunc: np.ufunc) -> bool:
+    """Whether a ufunc is NumPy's or SciPy's own, and not another's of the same name."""
+    owners = np, np._core.umath, sys.modules.get("scipy.special")  # type: ignore[attr-defined]
+    if any(getattr(owner, ufunc.__name__, None) is ufunc for owner in owners):
+        GENUINE.add(ufunc)
+    return ufunc in GENUINE
+
+
+def foreign(ufunc: np.ufunc, *inputs: Array) -> Array:
+    """A ufunc that has no traced form, as a callback."""
+    weak = {"f": float, "i": int}
+    operands = [as_traced(each) for each in inputs]
+    given = [weak.get(x.dtype.kind, x.dtype) if _core.is_weak(x) else x.dtype for x in operands]
+    dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))  # type: ignore[arg-type]
+    shape = np.broadcast_shapes(*(x.shape for x in operands))
+
+    def call(arrays: list[Array]) -> list[Array]:
+        with np.errstate(all="ignore"):
+            results = ufunc(*arrays)
+        return [*map(np.asarray, results if ufunc.nout > 1 else [results])]
+
+    operands = [*map(_core.astype, operands, dtypes)]
+    outputs = [(shape, dtype) for dtype in dtypes[ufunc.nin :]]
+    results = _core.callback(ufunc.__name__, operands, outputs, call)
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
 def dispatch(ufunc: np.ufunc, method: str, inputs: tuple[Array, ...], **options: Any) -> Array:
     name = ufunc.__name__
+    if not is_genuine(ufunc) or name not in NATIVE and name not in COMPOSED:
+        if method == "__call__" and not options and not ufunc.signature:
+            return foreign(ufunc, *inputs)
+        raise unsupported(f"this call of the ufunc {name}")
     if name not in NATIVE and (name not in COMPOSED or method != "__call__"):
         raise unsupported(f"the ufunc {name}" + ("" if method == "__call__" else f".{method}"))
     if method not in _METHODS:

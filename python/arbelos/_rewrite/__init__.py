@@ -12,10 +12,23 @@ read from `outside` leaves guards, and what is stored there is made after each r
 
 # The modules call each other, and this order lets each find what it needs when it is imported.
 from . import operators  # isort: skip
-from . import builtins, hooks, maths, sourceless
+from . import builtins, hooks, isolation, maths, nesting, sourceless, tracing
 from .calls import invoke
 from .state import Lessons, Purpose, current, thread
 
 sourceless.install()
 
-__all__ = ["Lessons", "Purpose", "builtins", "current", "hooks", "invoke", "maths", "operators", "thread"]
+__all__ = [
+    "Lessons",
+    "Purpose",
+    "builtins",
+    "current",
+    "hooks",
+    "invoke",
+    "isolation",
+    "maths",
+    "nesting",
+    "operators",
+    "thread",
+    "tracing",
+]

@@ -29,7 +29,11 @@ def opened(value: Any) -> Any:
 
 def read(location: Field | Slot, is_lazy: bool = False) -> Any:
     trace = current()
-    return trace.outside.lazily(location) if is_lazy and isinstance(location, Slot) else trace.read(location)
+    return (
+        trace.outside.lazily(location)
+        if is_lazy and isinstance(location, Slot)
+        else trace.read(location)
+    )
 
 
 def _missing(obj: Any, name: str) -> AttributeError:
@@ -91,13 +95,19 @@ def load_field(obj: Any, name: str, is_lazy: bool = False) -> Any:
         return natives.vars_(obj)
     if isinstance(found, MemberDescriptorType) or not hasattr(kind, "__get__") or found is UNBOUND:
         location = outside.field(obj, name)
-        is_own = Field(obj, name).get() is not UNBOUND or isinstance(location, Slot) and location.is_written
+        is_own = (
+            Field(obj, name).get() is not UNBOUND
+            or isinstance(location, Slot)
+            and location.is_written
+        )
         if is_own or found is UNBOUND or isinstance(found, MemberDescriptorType):
             if (value := read(location, is_lazy)) is UNBOUND:
                 raise _missing(obj, name)
             return value
         if isinstance(location, Slot) and location.ref.register is None:
-            outside.guard(location.ref, "same", outside.register(outside.slot(cls, "attribute", name).ref))
+            outside.guard(
+                location.ref, "same", outside.register(outside.slot(cls, "attribute", name).ref)
+            )
         return _of_class(cls, name, is_lazy)
     if not hasattr(kind, "__set__"):
         location = outside.field(obj, name)
@@ -108,7 +118,9 @@ def load_field(obj: Any, name: str, is_lazy: bool = False) -> Any:
             if kind is FunctionType:
                 outside.guard(location.ref, "method", found)
                 return MethodType(found, obj)
-            outside.guard(outside.refs[id(obj)], "predicate", lambda x: Field(x, name).get() is UNBOUND)
+            outside.guard(
+                outside.refs[id(obj)], "predicate", lambda x: Field(x, name).get() is UNBOUND
+            )
     if kind in (FunctionType, property, staticmethod, classmethod) and objects.is_users(cls):
         _of_class(cls, name, False)
     return _described(found, obj, name)
@@ -132,7 +144,11 @@ def _of_super(proxy: Any, name: str) -> Any:
             if not objects.is_users(base) or isinstance(obj, type):
                 break
             value = _of_class(base, name, False)
-            return _described(vars(base)[name], obj, name) if hasattr(type(vars(base)[name]), "__get__") else value
+            return (
+                _described(vars(base)[name], obj, name)
+                if hasattr(type(vars(base)[name]), "__get__")
+                else value
+            )
     return getattr(proxy, name)
 
 
@@ -198,10 +214,19 @@ def set_attribute(value: Any, obj: Any, name: str) -> None:
         setattr(obj, name, None)
     elif method := operators.special(obj, "__delattr__" if value is UNBOUND else "__setattr__"):
         method(name, *[value] * (value is not UNBOUND))
-    elif objects.is_plain(obj) or objects.is_users(cls) or cls is FunctionType or isinstance(obj, BaseException):
+    elif (
+        objects.is_plain(obj)
+        or objects.is_users(cls)
+        or cls is FunctionType
+        or isinstance(obj, BaseException)
+    ):
         store_field(obj, name, value)
     else:
-        setattr(natives.will_change(obj), name, natives.real(value, "an attribute of a library's object"))
+        setattr(
+            natives.will_change(obj),
+            name,
+            natives.real(value, "an attribute of a library's object"),
+        )
 
 
 def key_of(key: Any) -> Any:
@@ -219,7 +244,9 @@ def _window(x: TracedArray, key: Any) -> tuple[TracedArray, Any]:
     entries = [*map(natives.plain, key)] if isinstance(key, tuple) else [natives.plain(key)]
     axis, used = 0, sum(each is not None and each is not ... for each in entries)
     for k, each in enumerate(entries):
-        if isinstance(each, slice) and not (operators.is_known(each.start) and operators.is_known(each.stop)):
+        if isinstance(each, slice) and not (
+            operators.is_known(each.start) and operators.is_known(each.stop)
+        ):
             start, stop = each.start, each.stop
             count = None if start is None or stop is None else _core.distance(stop, start)
             what = "the length of this slice depends on traced values."
@@ -227,10 +254,17 @@ def _window(x: TracedArray, key: Any) -> tuple[TracedArray, Any]:
             if count is None or not 0 <= count <= x.shape[axis] or each.step not in (None, 1):
                 raise needs_value(what, traced, "Use a slice of a fixed length, or a mask.")
             fits = (start >= 0) & (stop <= x.shape[axis])
-            if not failures.assume(fits, IndexError("a slice at a traced position is out of bounds")):
-                raise needs_value(what, traced, "It may reach beyond the array. Use x[i + np.arange(n)].")
+            if not failures.assume(
+                fits, IndexError("a slice at a traced position is out of bounds")
+            ):
+                raise needs_value(
+                    what, traced, "It may reach beyond the array. Use x[i + np.arange(n)]."
+                )
             # A window that does not fit has failed its check, but may be read before that is made.
-            x, entries[k] = _core.window(x, axis, np.clip(start, 0, x.shape[axis] - count), count), slice(None)
+            x, entries[k] = (
+                _core.window(x, axis, np.clip(start, 0, x.shape[axis] - count), count),
+                slice(None),
+            )
         axis += x.ndim - used if each is ... else each is not None
     return x, tuple(entries)
 
@@ -278,7 +312,11 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
         return lists.item(obj, key)
     if obj is np.r_ or obj is np.c_:
         return natives.joined(obj, key)
-    return obj[key] if isinstance(obj, Placeholder | Picked | type) else natives.on_numbers(operator.getitem, obj, key)
+    return (
+        obj[key]
+        if isinstance(obj, Placeholder | Picked | type)
+        else natives.on_numbers(operator.getitem, obj, key)
+    )
 
 
 def set_item(value: Any, obj: Any, key: Any) -> None:
@@ -304,10 +342,15 @@ def set_item(value: Any, obj: Any, key: Any) -> None:
         base_of(obj).__setitem__(lists.writable(obj), key_of(key), value)
     elif isinstance(obj, CONTAINERS):
         lists.set_item(obj, key, value)
-    elif isinstance(obj, Placeholder | Picked | tuple | str) or objects.package_of(type(obj)) == "arbelos":
+    elif (
+        isinstance(obj, Placeholder | Picked | tuple | str)
+        or objects.package_of(type(obj)) == "arbelos"
+    ):
         obj[key] = value
     elif objects.package_of(type(obj)) in objects.NUMERIC:
         what = f"what is stored in a {type(obj).__name__}"
         natives.will_change(obj)[natives.real(key, what)] = natives.real(value, what)
     else:
-        raise refusal(f"a store into a {type(obj).__name__} cannot be compiled.\nUse an array, a list or a dict.")
+        raise refusal(
+            f"a store into a {type(obj).__name__} cannot be compiled.\nUse an array, a list or a dict."
+        )

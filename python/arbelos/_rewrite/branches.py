@@ -13,7 +13,7 @@ from .._types import Array, Func
 from ..error import LimitError, TraceError
 from . import failures, operators
 from .flow import RETURN, Flow
-from .journal import Cell, Contents, Frame, Items, Location
+from .journal import Cell, Contents, Items, Location
 from .state import Diverged, Trace, current
 from .templates import Aliases, Joiner, Number, Parts, build, number_of, slots
 from .values import ABSENT, UNBOUND, Choice, Maybe, Placeholder
@@ -54,7 +54,9 @@ def _aligned(old: Items, ends: list[Any]) -> tuple[int, list[Any]]:
     return count, [tail if tail is ABSENT else Items((), tuple(tail)) for tail in tails]
 
 
-def _ends(trace: Trace, arms: list[Arm], location: Location, flow: Flow | None, own: set[int]) -> list[Any]:
+def _ends(
+    trace: Trace, arms: list[Arm], location: Location, flow: Flow | None, own: set[int]
+) -> list[Any]:
     def end(arm: Arm) -> Any:
         if not arm.is_live and location.key != trace.token.key:
             return ABSENT
@@ -177,7 +179,10 @@ def _short_circuit(is_and: bool, value: Any, rest: tuple[Func, ...]) -> Any:
         if isinstance(holds, TracedArray):
             # The operand's own value is known where it is a Python boolean that decides.
             decided = (not is_and) if holds is value and _core.is_weak(value) else value
-            arms = (lambda k=k: _short_circuit(is_and, rest[k](), rest[k + 1 :])), lambda d=decided: d
+            arms = (
+                (lambda k=k: _short_circuit(is_and, rest[k](), rest[k + 1 :])),
+                lambda d=decided: d,
+            )
             return branch(holds, *(arms if is_and else arms[::-1]))
         if holds != is_and:
             break
@@ -199,7 +204,9 @@ def chain(names: tuple[str, ...], left: Any, right: Any, *rest: Func) -> Any:
     return both(first, lambda: chain(names[1:], right, rest[0](), *rest[1:])) if rest else first
 
 
-def switch(tag: Array, options: Sequence[Callable[[], Any]], first: int = 0, cells: Sequence[CellType] = ()) -> Any:
+def switch(
+    tag: Array, options: Sequence[Callable[[], Any]], first: int = 0, cells: Sequence[CellType] = ()
+) -> Any:
     """Runs the option whose position, counted from `first`, is `tag`. That must be in range."""
     if len(options) == 1:
         return options[0]()

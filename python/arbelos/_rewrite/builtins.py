@@ -21,6 +21,7 @@ from .._types import Array, Func
 from ..error import TraceError
 from . import access, branches, calls, failures, lists, natives, objects, operators, templates, text
 from .calls import replaces
+from .instances import mapped_over
 from .operators import HOOKS, is_known, pick, special, truth
 from .state import current
 from .values import ABSENT, UNBOUND, Choice, Maybe, Placeholder, Rows
@@ -79,7 +80,11 @@ def type_(value: Any, *rest: Any) -> Any:
 @replaces(np.isscalar)
 @spreading
 def _isscalar(value: Any) -> bool:
-    return value._is_scalar if isinstance(value, TracedArray) else natives.python_type(value) is str or np.isscalar(value)
+    return (
+        value._is_scalar
+        if isinstance(value, TracedArray)
+        else natives.python_type(value) is str or np.isscalar(value)
+    )
 
 
 @replaces(np.iterable)
@@ -102,7 +107,9 @@ def getattr_(obj: Any, name: str, default: Any = _NONE) -> Any:
             raise
         return default
     if isinstance(value, Choice) and any(each is UNBOUND for each in value.options):
-        return branches.switch(value.tag, [lambda x=x: default if x is UNBOUND else x for x in value.options])  # type: ignore[misc]
+        return branches.switch(
+            value.tag, [lambda x=x: default if x is UNBOUND else x for x in value.options]
+        )  # type: ignore[misc]
     return value
 
 
@@ -188,7 +195,9 @@ def whole(x: Array) -> Array:
     return _core.with_weak(_core.astype(x, int), True)
 
 
-float_ = replaces(float)(_converting(float, "__float__", lambda x: _core.with_weak(_core.astype(x, float), True)))
+float_ = replaces(float)(
+    _converting(float, "__float__", lambda x: _core.with_weak(_core.astype(x, float), True))
+)
 int_ = replaces(int)(_converting(int, "__int__", whole))
 
 
@@ -303,8 +312,12 @@ def _tested(items: Any, wanted: bool) -> Array:
         if found is True or ended:
             break
         if count > MAX_TESTED and is_lazy and found is not False:
-            raise refusal(f"`any` or `all` tests more than {MAX_TESTED} traced values one by one.\nUse np.any.")
-        found = truth(branches.branch(found, lambda: True, advance) if is_lazy else found | advance())
+            raise refusal(
+                f"`any` or `all` tests more than {MAX_TESTED} traced values one by one.\nUse np.any."
+            )
+        found = truth(
+            branches.branch(found, lambda: True, advance) if is_lazy else found | advance()
+        )
     return bool_(found)
 
 
@@ -348,8 +361,16 @@ def _extreme(name: str, beats: Func, reduce: Func) -> Func:
         for item in lists.elements(items):
             is_present, value = lists.presence(item)
             size = branches.branch(is_present, lambda x=value: measure(x), lambda: ABSENT)  # type: ignore[misc]
-            wins = is_present if is_found is False else is_present & (operators.on_not(is_found) | truth(beats(size, best[1])))
-            best = (pick(wins, value, best[0]),) * 2 if key is None else pick(wins, (value, size), best)
+            wins = (
+                is_present
+                if is_found is False
+                else is_present & (operators.on_not(is_found) | truth(beats(size, best[1])))
+            )
+            best = (
+                (pick(wins, value, best[0]),) * 2
+                if key is None
+                else pick(wins, (value, size), best)
+            )
             is_found = truth(is_found | is_present)
         if default is not _NONE:
             return pick(is_found, best[0], default)
@@ -370,27 +391,38 @@ def sorted_(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
     keys = values if key is None else [*map(calls.callee(key), values)]
     keys = [natives.plain(each) for each in keys]
     if all(map(is_known, natives.leaves(keys))):
-        less = functools.cmp_to_key(lambda a, b: -operators.decide(HOOKS["on_lt"](keys[a], keys[b])))
+        less = functools.cmp_to_key(
+            lambda a, b: -operators.decide(HOOKS["on_lt"](keys[a], keys[b]))
+        )
         order = sorted(range(len(keys)), key=less, reverse=operators.decide(reverse))
         return current().new([values[k] for k in order])
     columns = [*zip(*keys, strict=True)] if isinstance(keys[0], tuple) else [keys]
     # What follows the numbers in a tuple decides only between equal ones.
-    count = next((k for k, x in enumerate(columns) if not all(map(templates.number_of, x))), len(columns))
+    count = next(
+        (k for k, x in enumerate(columns) if not all(map(templates.number_of, x))), len(columns)
+    )
     table = _core.astype([[*column] for column in columns[:count]], float)
     if table.ndim != 2:
         raise ValueError("The truth value of an array with more than one element is ambiguous.")
-    failures.check(~np.any(np.isnan(table)), TraceError("sorted is given a NaN, which has no place in an order."))
+    failures.check(
+        ~np.any(np.isnan(table)),
+        TraceError("sorted is given a NaN, which has no place in an order."),
+    )
     positions = np.lexsort((-table if operators.decide(reverse) else table)[::-1])
     if count < len(columns):
         is_tie = np.all(np.diff(table[:, positions]) == 0, axis=0)
-        failures.check(~np.any(is_tie), TraceError("sorted must compare things that are not numbers."))
+        failures.check(
+            ~np.any(is_tie), TraceError("sorted must compare things that are not numbers.")
+        )
     return current().new([lists.item(values, _core.with_weak(k, True)) for k in positions])
 
 
 def _bisecting(is_before: Func) -> Func:
     def call(items: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Array:
         def at(k: Array) -> Any:
-            return access.item(items, k) if key is None else calls.callee(key)(access.item(items, k))
+            return (
+                access.item(items, k) if key is None else calls.callee(key)(access.item(items, k))
+            )
 
         hi = lists.length(items) if hi is None else hi
         for _ in range(len(items).bit_length()):
@@ -441,8 +473,12 @@ replaces(copy.deepcopy)(lambda value, memo=None: _copied(value, {}))
 @replaces(dataclasses.replace, _struct.replace)
 @spreading
 def _replace(obj: Any, /, **changes: Any) -> Any:
-    names = [each.name for each in dataclasses.fields(obj) if each.init and each.name not in changes]
-    return calls.callee(type(obj))(**{name: access.attribute(obj, name) for name in names} | changes)
+    names = [
+        each.name for each in dataclasses.fields(obj) if each.init and each.name not in changes
+    ]
+    return calls.callee(type(obj))(
+        **{name: access.attribute(obj, name) for name in names} | changes
+    )
 
 
 @replaces(np.fromiter)
@@ -456,17 +492,21 @@ replaces(np.vectorize)(np.vectorize)
 
 def vectorized(func: np.vectorize, /, *args: Any, **kwargs: Any) -> Array:
     """A call of what `np.vectorize` has made."""
-    from .._batching import mapped_over
-
     if func.signature or func.excluded or kwargs:
-        raise refusal("np.vectorize is supported without signature, excluded and keywords.\nUse ab.vmap.")
+        raise refusal(
+            "np.vectorize is supported without signature, excluded and keywords.\nUse ab.vmap."
+        )
     arrays = np.broadcast_arrays(*(_core.copy(natives.plain(each)) for each in args))
 
     def each(rows: list[Array]) -> list[Array]:
         result = calls.invoke(func.pyfunc, *(_core.with_weak(row, True) for row in rows))
         if not func.otypes and len({np.dtype(cls).kind for cls in _types(result)}) > 1:
-            raise refusal("np.vectorize takes its type from the first result, which may be an int here.\nGive otypes=[float].")
+            raise refusal(
+                "np.vectorize takes its type from the first result, which may be an int here.\nGive otypes=[float]."
+            )
         return [branches.narrowed(result)]
 
     (result,) = mapped_over([array.reshape(-1) for array in arrays], each)
-    return _core.copy(result.astype(func.otypes[0]) if func.otypes else result).reshape(arrays[0].shape)
+    return _core.copy(result.astype(func.otypes[0]) if func.otypes else result).reshape(
+        arrays[0].shape
+    )

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import inspect
 import random
 import weakref
 from types import (
@@ -25,9 +26,22 @@ from .. import _core
 from .._conversion import refuse_labelled
 from .._refusals import refusal
 from .._types import Func
-from . import access, branches, draws, effects, lists, natives, objects, operators, source, sourceless, statements, text
+from . import (
+    access,
+    branches,
+    draws,
+    effects,
+    lists,
+    natives,
+    objects,
+    operators,
+    source,
+    sourceless,
+    statements,
+    text,
+)
 from .journal import CONTAINERS
-from .state import current
+from .state import current, thread
 from .values import Choice, Placeholder
 
 # By the identity of a function of a library, what stands for it. `builtins` and `maths` fill this.
@@ -36,7 +50,7 @@ TABLE: dict[int, Func] = {}
 # By the identity of a function's code, its rewritten form, or `None` if it has no source.
 _REWRITTEN: dict[int, CodeType | None] = {}
 # The code of the functions that rewritten code defines. Their cells are not from outside.
-INNER: set[int] = set()
+_INNER: set[int] = set()
 
 _TOUCH_THE_WORLD = """load save savez savez_compressed savetxt loadtxt genfromtxt fromfile memmap
     loadmat savemat seterr set_printoptions dump open input eval exec compile globals locals id
@@ -58,32 +72,54 @@ def _rewritten(func: FunctionType) -> CodeType | None:
         node = source.definition(func)
         new = _REWRITTEN[id(code)] = node and statements.rewritten(node, code)
         inner = {id(each) for each in source.nested(new)} if new else set()
-        INNER.update(inner)
+        _INNER.update(inner)
         weakref.finalize(code, _forget, id(code), inner).atexit = False
     return _REWRITTEN[id(code)]
 
 
 def _forget(key: int, inner: set[int]) -> None:
     _REWRITTEN.pop(key, None)
-    INNER.difference_update(inner)
+    _INNER.difference_update(inner)
+
+
+def is_inner(func: Any) -> bool:
+    """Whether traced code has defined a function."""
+    is_function = isinstance(func, FunctionType)
+    return is_function and (
+        id(func.__code__) in _INNER or isinstance(func.__globals__, sourceless.Globals)
+    )
 
 
 def _function(func: FunctionType) -> Func:
     from .hooks import Hooks
 
     outside, defaults, named = current().outside, func.__defaults__, func.__kwdefaults__
-    if id(func.__code__) not in INNER and not sourceless.is_inner(func):
+    if not is_inner(func):
         name = func.__name__
         outside.slot(func, "attribute", "__code__", name).get()
         outside.cells.update({id(cell): cell for cell in func.__closure__ or ()})
-        defaults = defaults and outside.slot(func, "attribute", "__defaults__", f"the defaults of {name}").get()
-        named = named and outside.slot(func, "attribute", "__kwdefaults__", f"the defaults of {name}").get()
+        defaults = (
+            defaults
+            and outside.slot(func, "attribute", "__defaults__", f"the defaults of {name}").get()
+        )
+        named = (
+            named
+            and outside.slot(func, "attribute", "__kwdefaults__", f"the defaults of {name}").get()
+        )
     code, hooks = _rewritten(func), Hooks(func)
     if code is None:
         return sourceless.prepared(func, hooks, defaults, named)
     cells = hooks.cells | {"_ab": CellType(hooks)}
-    made = FunctionType(code, func.__globals__, func.__name__, defaults, (*map(cells.__getitem__, code.co_freevars),))
+    made = FunctionType(
+        code,
+        func.__globals__,
+        func.__name__,
+        defaults,
+        (*map(cells.__getitem__, code.co_freevars),),
+    )
     made.__kwdefaults__ = named
+    if code.co_flags & inspect.CO_GENERATOR:
+        return lambda *args, **kwargs: current().new(made(*args, **kwargs))
     return made
 
 
@@ -92,14 +128,25 @@ def _generated_init(init: FunctionType, obj: Any, *args: Any, **kwargs: Any) -> 
     cls = next(base for base in type(obj).__mro__ if vars(base).get("__init__") is init)
     given = {*init.__code__.co_varnames[1 : 1 + len(args)], *kwargs}
     fields, later = dataclasses.fields(cls), []
-    made = {x.name: callee(x.default_factory)() for x in fields if callable(x.default_factory) and x.name not in given}
+    made = {
+        x.name: callee(x.default_factory)()
+        for x in fields
+        if callable(x.default_factory) and x.name not in given
+    }
     record = SimpleNamespace(__post_init__=lambda *args: later.append(args))
-    init(record, *args, **kwargs, **{x.name: made[x.name] for x in fields if x.init and x.name in made})
+    init(
+        record,
+        *args,
+        **kwargs,
+        **{x.name: made[x.name] for x in fields if x.init and x.name in made},
+    )
     is_frozen = vars(cls)["__dataclass_params__"].frozen
     for name, value in (vars(record) | made).items():
         if name != "__post_init__":
             value = value if name in given or name in made else current().outside.enter(value, name)
-            access.store_field(obj, name, value) if is_frozen else access.set_attribute(value, obj, name)
+            access.store_field(obj, name, value) if is_frozen else access.set_attribute(
+                value, obj, name
+            )
     for args in later:
         callee(access.attribute(obj, "__post_init__"))(*args)
 
@@ -121,7 +168,11 @@ def _instance(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _class(cls: type) -> Func:
     package = objects.package_of(cls)
-    if issubclass(cls, random.Random) or package == "numpy" and cls.__name__ in ("Generator", "RandomState"):
+    if (
+        issubclass(cls, random.Random)
+        or package == "numpy"
+        and cls.__name__ in ("Generator", "RandomState")
+    ):
         return functools.partial(draws.created, cls)
     if issubclass(cls, enum.Enum):
         return lambda *args: cls(*natives.real(args, "the value of an enum"))
@@ -130,17 +181,28 @@ def _class(cls: type) -> Func:
     if issubclass(cls, BaseException) or cls is SimpleNamespace:
         return lambda *args, **kwargs: current().new(cls(*args, **kwargs))
     if issubclass(cls, np.generic) and cls not in (np.generic, np.number):
-        return lambda x=0: natives.numeric(np.array)(x, cls)[()] if not operators.is_known(x) else natives.numeric(cls)(x)
+        return lambda x=0: (
+            natives.numeric(np.array)(x, cls)[()]
+            if not operators.is_known(x)
+            else natives.numeric(cls)(x)
+        )
     return _of_library(cls, package)
 
 
 def _of_library(func: Any, package: str) -> Func:
     name = getattr(func, "__qualname__", type(func).__name__)
     is_bits = isinstance(func, type) and package == "numpy" and hasattr(func, "random_raw")
-    if package not in objects.LIBRARIES - {"logging", "random", "warnings", "_warnings"} or name in _TOUCH_THE_WORLD and not hasattr(getattr(func, "__self__", None), "shape") or is_bits:
+    if (
+        package not in objects.LIBRARIES - {"logging", "random", "warnings", "_warnings"}
+        or name in _TOUCH_THE_WORLD
+        and not hasattr(getattr(func, "__self__", None), "shape")
+        or is_bits
+    ):
 
         def refuse(*args: Any, **kwargs: Any) -> Any:
-            if (is_bits or name == "SeedSequence") and any(x is not None for x in (*args, *kwargs.values())):
+            if (is_bits or name == "SeedSequence") and any(
+                x is not None for x in (*args, *kwargs.values())
+            ):
                 return natives.numeric(func)(*args, **kwargs)
             prefix = f"{package}." if package not in ("builtins", "None", "") else ""
             raise refusal(
@@ -158,7 +220,9 @@ def _of_library(func: Any, package: str) -> Func:
 def _method(func: Any, receiver: Any) -> Func:
     """A method that is written in C."""
     name = func.__name__
-    if isinstance(func, MethodWrapperType) and (found := TABLE.get(id(getattr(func.__objclass__, name)))):
+    if isinstance(func, MethodWrapperType) and (
+        found := TABLE.get(id(getattr(func.__objclass__, name)))
+    ):
         return functools.partial(found, receiver)
     if isinstance(receiver, CONTAINERS):
         return lists.method(func)
@@ -183,12 +247,19 @@ def _cached(func: Any) -> Func:
     def call(*args: Any, **kwargs: Any) -> Any:
         parts = [*natives.leaves([*args, *kwargs.values()])]
         is_plain = all(operators.is_known(x) and not objects.is_plain(x) for x in parts)
-        if not is_plain or id(getattr(func.__wrapped__, "__code__", None)) in INNER:
+        if not is_plain or is_inner(func.__wrapped__):
             return callee(func.__wrapped__)(*args, **kwargs)
         args, kwargs = natives.real((args, kwargs), "an argument")
-        with _core.Suspension():
-            result = func(*args, **kwargs)
-        return current().outside.enter(result) if isinstance(result, CONTAINERS) else natives.borrowed(result)
+        trace, thread.trace = thread.trace, None
+        try:
+            result = _core.untraced(lambda: func(*args, **kwargs))
+        finally:
+            thread.trace = trace
+        return (
+            current().outside.enter(result)
+            if isinstance(result, CONTAINERS)
+            else natives.borrowed(result)
+        )
 
     return call
 
@@ -209,10 +280,14 @@ def _resolved(func: Any) -> Func:
     if isinstance(inner, FunctionType) and objects.package_of(inner) not in objects.LIBRARIES:
         # A library's decorator would run the user's function as it is.
         dispatch = getattr(func, "dispatch", lambda cls: inner)
-        return lambda *args, **kwargs: callee(dispatch(natives.python_type([*args, None][0])))(*args, **kwargs)
+        return lambda *args, **kwargs: callee(dispatch(natives.python_type([*args, None][0])))(
+            *args, **kwargs
+        )
     if isinstance(func, MethodDescriptorType | WrapperDescriptorType):
         if func.__objclass__ is np.ndarray:
-            return lambda x, *args, **kwargs: callee(access.attribute(x, func.__name__))(*args, **kwargs)
+            return lambda x, *args, **kwargs: callee(access.attribute(x, func.__name__))(
+                *args, **kwargs
+            )
         return lambda x, *args, **kwargs: callee(func.__get__(x))(*args, **kwargs)
     if isinstance(func, np.ufunc):
         return natives.numeric(func)
@@ -222,7 +297,9 @@ def _resolved(func: Any) -> Func:
         return functools.partial(vectorized, func)
     if isinstance(func, _core.Dispatcher):
         return lambda *args, **kwargs: natives.adopted(func(*args, **kwargs))
-    if package == "numba" and (inner := getattr(func, "py_func", None) or getattr(func, "ufunc", None)):
+    if package == "numba" and (
+        inner := getattr(func, "py_func", None) or getattr(func, "ufunc", None)
+    ):
         return callee(inner)
     if not callable(func):
         raise TypeError(f"{natives.python_type(func).__name__!r} object is not callable")
@@ -240,13 +317,19 @@ def callee(func: Any) -> Func:
         return known[1]  # type: ignore[no-any-return]
     if isinstance(func, Placeholder):
         if isinstance(func, Choice):
-            return lambda *args, **kwargs: branches.spread(lambda f: callee(f)(*args, **kwargs), func)
+            return lambda *args, **kwargs: branches.spread(
+                lambda f: callee(f)(*args, **kwargs), func
+            )
         raise func.error()
     if isinstance(func, functools.partial):
         return functools.partial(callee(func.func), *func.args, **func.keywords)
     if text.is_logging(func):
         return functools.partial(effects.perform, "logging", func)
-    receiver = getattr(func, "__self__", None) if cls in (MethodType, BuiltinFunctionType, MethodWrapperType) else None
+    receiver = (
+        getattr(func, "__self__", None)
+        if cls in (MethodType, BuiltinFunctionType, MethodWrapperType)
+        else None
+    )
     if receiver is not None and not isinstance(receiver, ModuleType):
         if objects.is_generator(receiver):
             return functools.partial(draws.draw, receiver, func.__name__)
@@ -256,9 +339,15 @@ def callee(func: Any) -> Func:
         if package in objects.NUMERIC | {"arbelos"} and isinstance(func.__func__, FunctionType):
             return _of_library(func, package)
         return functools.partial(callee(func.__func__), receiver)
-    if cls is not FunctionType and (method := operators.special(func, "__call__")) and not isinstance(func, type):
+    if (
+        cls is not FunctionType
+        and operators.special(func, "__call__")
+        and not isinstance(func, type)
+    ):
         if objects.package_of(cls) != "numba":
-            return lambda *args, **kwargs: callee(objects.lookup(cls, "__call__"))(func, *args, **kwargs)
+            return lambda *args, **kwargs: callee(objects.lookup(cls, "__call__"))(
+                func, *args, **kwargs
+            )
     refuse_labelled(func)
     found = _resolved(func)
     trace.memo[id(func)] = func, found
@@ -269,4 +358,6 @@ def invoke(func: Func, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a function that the user has given to the library."""
     if type(func) is FunctionType and objects.package_of(func) == "arbelos":
         return func(*args, **kwargs)
-    return callee(func if type(func) is FunctionType else current().outside.enter(func))(*args, **kwargs)
+    return callee(func if type(func) is FunctionType else current().outside.enter(func))(
+        *args, **kwargs
+    )

@@ -29,7 +29,11 @@ _ROTATIONS, _ROUNDS, _PARITY = (16, 42, 12, 31, 16, 32, 24, 21), 13, 0x1BD11BDAA
 _NORMAL = "standard_normal", {"loc": 0.0, "scale": 1.0}, lambda z, loc, scale: loc + scale * z
 _LAWS: dict[str, tuple[str, dict[str, Any], Func]] = {
     "normal": _NORMAL,
-    "lognormal": ("standard_normal", {"mean": 0.0, "sigma": 1.0}, lambda z, m, s: np.exp(m + s * z)),
+    "lognormal": (
+        "standard_normal",
+        {"mean": 0.0, "sigma": 1.0},
+        lambda z, m, s: np.exp(m + s * z),
+    ),
     "uniform": ("random", {"low": 0.0, "high": 1.0}, lambda u, low, high: low + (high - low) * u),
     "exponential": ("standard_exponential", {"scale": 1.0}, lambda e, scale: scale * e),
 }
@@ -99,7 +103,9 @@ def _scratch(generator: Any, seed: Any = 0) -> Any:
     if isinstance(generator, random.Random):
         return random.Random(repr(seed))
     bits = np.random.Philox(seed)
-    return np.random.Generator(bits) if hasattr(generator, "integers") else np.random.RandomState(bits)
+    return (
+        np.random.Generator(bits) if hasattr(generator, "integers") else np.random.RandomState(bits)
+    )
 
 
 def _example(leaf: Array, position: int, count: int) -> Array:
@@ -110,7 +116,9 @@ def _example(leaf: Array, position: int, count: int) -> Array:
     if leaf.ndim == 2 and leaf.shape[0] == leaf.shape[1] and position == count - 1:
         return np.eye(len(leaf))
     is_weights = leaf.ndim == 1 and position == count - 1
-    return np.full(leaf.shape, 1 / max(leaf.size, 1) if is_weights else (position + 1) / (count + 1))
+    return np.full(
+        leaf.shape, 1 / max(leaf.size, 1) if is_weights else (position + 1) / (count + 1)
+    )
 
 
 def _is_run_later(trace: Trace, generator: Any, is_known: bool) -> bool:
@@ -120,7 +128,10 @@ def _is_run_later(trace: Trace, generator: Any, is_known: bool) -> bool:
         return True
     if is_known and trace.is_fresh(generator, trace.frames[-1]):
         return False
-    if any(x.kind != "root" and trace.is_fresh(generator, x) for x in trace.frames) or trace.purpose.destination:
+    if (
+        any(x.kind != "root" and trace.is_fresh(generator, x) for x in trace.frames)
+        or trace.purpose.destination
+    ):
         raise refusal(
             "a generator that the function has seeded is used under a traced condition.\n"
             "Draw the numbers before the branch or the loop."
@@ -165,7 +176,9 @@ def sample(generator: Any, func: Func, name: str, args: Any, kwargs: Any) -> Any
     if stream:
 
         def hashed(arrays: list[Array]) -> list[Array]:
-            return checked(call(_scratch(generator, [int(x) % 2**64 for x in arrays[:2]]), arrays[2:]))
+            return checked(
+                call(_scratch(generator, [int(x) % 2**64 for x in arrays[:2]]), arrays[2:])
+            )
 
         if trace.purpose.destination:
             place, error = trace.purpose.destination
@@ -174,7 +187,9 @@ def sample(generator: Any, func: Func, name: str, args: Any, kwargs: Any) -> Any
     else:
         source, key = _source(trace, generator, exporter), id(generator)
         run = lambda own, values: checked(call(source(own, key), values))  # noqa: E731
-        (result,) = effects.record(f"a random draw ({name})", leaves, outputs, run, exporter.refs, True)
+        (result,) = effects.record(
+            f"a random draw ({name})", leaves, outputs, run, exporter.refs, True
+        )
     if example is None or isinstance(example, list):
         return None if example is None else trace.new(result.tolist())
     return _core.with_weak(result, True) if type(example) in (int, float) else result
@@ -241,10 +256,18 @@ def _by_formula(generator: Any, name: str, args: Any, kwargs: Any) -> Any:
         args = (args or None,)
     names = [*(() if is_standard else defaults), "size"]
     if not is_numpys:
-        kwargs = {{"mu": "loc", "a": "low", "b": "high", "sigma": "scale"}.get(k, k): x for k, x in kwargs.items()}
+        kwargs = {
+            {"mu": "loc", "a": "low", "b": "high", "sigma": "scale"}.get(k, k): x
+            for k, x in kwargs.items()
+        }
     given = defaults | {"size": None} | dict(zip(names, args, strict=False)) | kwargs
-    size, values = natives.real(given.pop("size"), "the size of a draw"), natives.plain([*given.values()])
-    is_traced = any(isinstance(x, TracedArray) and not _core.is_constant(x) for x in natives.leaves(values))
+    size, values = (
+        natives.real(given.pop("size"), "the size of a draw"),
+        natives.plain([*given.values()]),
+    )
+    is_traced = any(
+        isinstance(x, TracedArray) and not _core.is_constant(x) for x in natives.leaves(values)
+    )
     if len(values) != len(defaults) or len(args) > len(names) or not (stream or is_traced):
         return None
     values = [_core.as_traced(value) for value in values]
@@ -266,29 +289,47 @@ def _by_position(generator: Any, name: str, population: Any, args: Any, kwargs: 
     count = lists.length(population)
     if isinstance(generator, random.Random):
         if name == "shuffle":
-            order = sample(generator, lambda own, x: own.shuffle(x) or x, name, ([*range(count)],), {})
-            return access.set_item([access.item(population, k) for k in order], population, slice(None))
+            order = sample(
+                generator, lambda own, x: own.shuffle(x) or x, name, ([*range(count)],), {}
+            )
+            return access.set_item(
+                [access.item(population, k) for k in order], population, slice(None)
+            )
         chosen = _direct(generator, name, range(count), *args, **kwargs)
         if name == "choice":
             return access.item(population, chosen)
         return current().new([access.item(population, k) for k in chosen])
-    chosen = _direct(generator, "permutation" if name == "shuffle" else name, count, *args, **kwargs)
+    chosen = _direct(
+        generator, "permutation" if name == "shuffle" else name, count, *args, **kwargs
+    )
     if name != "shuffle":
         return _core.as_traced(natives.plain(population))[chosen]
-    picked = population[chosen] if isinstance(population, TracedArray) else [access.item(population, k) for k in chosen]
+    picked = (
+        population[chosen]
+        if isinstance(population, TracedArray)
+        else [access.item(population, k) for k in chosen]
+    )
     return access.set_item(picked, population, slice(None))
 
 
 def draw(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """The method `name` of a generator."""
     if name in ("spawn", "getstate", "setstate", "get_state", "set_state") or "out" in kwargs:
-        raise refusal(f"this use of a generator's `{name}` is not supported in a compiled function.")
+        raise refusal(
+            f"this use of a generator's `{name}` is not supported in a compiled function."
+        )
     is_sequence = args and (isinstance(args[0], list | tuple) or getattr(args[0], "ndim", 0))
-    if name in ("choice", "choices", "sample", "shuffle", "permutation") and is_sequence and "axis" not in kwargs:
+    if (
+        name in ("choice", "choices", "sample", "shuffle", "permutation")
+        and is_sequence
+        and "axis" not in kwargs
+    ):
         return _by_position(generator, name, args[0], args[1:], kwargs)
     if name == "shuffle":
         raise refusal("shuffle is supported along the first axis of an array or a list alone.")
-    if name == "multivariate_normal" and isinstance(mean := natives.plain([*args, None][0]), TracedArray):
+    if name == "multivariate_normal" and isinstance(
+        mean := natives.plain([*args, None][0]), TracedArray
+    ):
         return mean + _direct(generator, name, np.zeros(mean.shape), *args[1:], **kwargs)
     found = _by_formula(generator, name, args, kwargs)
     return _direct(generator, name, *args, **kwargs) if found is None else found

@@ -36,6 +36,7 @@ def record(
     run: Callable[[Run, list[Array]], Any],
     refs: Iterable[Ref] = (),
     is_varied: bool = False,
+    label: str | None = None,
 ) -> list[Array]:
     """Has the program call `run`, with the call that it belongs to and the values of `leaves`.
 
@@ -45,7 +46,9 @@ def record(
     if trace.purpose.destination and name != "callback":
         place, error = trace.purpose.destination
         advice = "Remove it, or move it to the function's caller."
-        raise error(located(f"{name} needs Python at each call, and so cannot be {place}.\n{advice}"))
+        raise error(
+            located(f"{name} needs Python at each call, and so cannot be {place}.\n{advice}")
+        )
     for frame in trace.frames:
         if frame.kind == "vmap" and ("ordered", frame) not in trace.memo:
             raise NeedsOrder(frame)
@@ -65,7 +68,9 @@ def record(
         return results
 
     leaves = leaves if is_varied else [*map(_core.stop_gradient, leaves)]
-    token, *results = _core.callback(name, [trace.token.get(), *leaves], [((), int), *outputs], call)
+    token, *results = _core.callback(
+        label or name, [trace.token.get(), *leaves], [((), int), *outputs], call
+    )
     trace.store(trace.token, token)
     return results
 
@@ -89,7 +94,12 @@ def log(target: Unread, method: str, value: Any) -> None:
     trace.outside.logs[id(target.real)] = target.ref
     build = exporter.export((target, value))
     # The list gets a copy of an array that the function made, which must then stay as it is.
-    arrays = [x for key, group in exporter.arrays.items() if key not in trace.outside.arrays for x, _ in group]
+    arrays = [
+        x
+        for key, group in exporter.arrays.items()
+        if key not in trace.outside.arrays
+        for x, _ in group
+    ]
     exporter.finish()
     trace.memo.setdefault("logged", []).extend((x, _core.version(x), target.ref) for x in arrays)
 

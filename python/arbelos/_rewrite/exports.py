@@ -6,19 +6,21 @@ value from them when the program runs.
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Sequence
-from types import FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from .. import _core
+from .._conversion import has_traced
 from .._core import TracedArray
 from .._masks import Picked
 from .._refusals import refusal
 from .._types import Array
-from . import objects
-from .journal import CONTAINERS, Field, fields_of
+from . import calls, objects, sourceless
+from .journal import CONTAINERS, Cell, Field, fields_of
 from .outside import Borrowed, Ref, Unread
 from .state import Trace
 from .templates import Node, Number, Same, Template, Union, slots
@@ -56,9 +58,14 @@ def _view(base: Array, shape: tuple[int, ...], offset: int, strides: list[int]) 
     def address(position: int) -> int:
         return int(np.dot(np.unravel_index(position, base.shape), base.strides))
 
-    steps = [address(offset + x) - address(offset) if n > 1 else 0 for n, x in zip(shape, strides, strict=True)]
+    steps = [
+        address(offset + x) - address(offset) if n > 1 else 0
+        for n, x in zip(shape, strides, strict=True)
+    ]
     last = sum((n - 1) * x for n, x in zip(shape, strides, strict=True))
-    if address(offset + last) != address(offset) + sum((n - 1) * x for n, x in zip(shape, steps, strict=True)):
+    if address(offset + last) != address(offset) + sum(
+        (n - 1) * x for n, x in zip(shape, steps, strict=True)
+    ):
         # NumPy too would have had to copy.
         return _view(np.ascontiguousarray(base), shape, offset, strides)
     first = base[(*(slice(k, k + 1) for k in np.unravel_index(offset, base.shape)), ...)]
@@ -91,10 +98,15 @@ def _is_closed(template: Template) -> bool:
 
 
 class Exporter:
-    """With `copies`, what is outside is exported as the trace now sees it, and not by reference."""
+    """With `copies`, what is outside is exported as the trace now sees it, and not by reference.
 
-    def __init__(self, trace: Trace, copies: bool = False) -> None:
+    If it `holds` the outside objects, they are guarded by identity, and a run needs no registers.
+    """
+
+    def __init__(self, trace: Trace, copies: bool = False, holds: bool = False) -> None:
         self.trace, self.outside, self.copies = trace, trace.outside, copies
+        # A solver may run outside any call.
+        self.holds = holds or trace.within("solver") is not None
         self.leaves: list[Array] = []
         # The ways to the outside objects that are built.
         self.refs: set[Ref] = set()
@@ -117,8 +129,7 @@ class Exporter:
 
     def reference(self, ref: Ref) -> Builder:
         self.is_tree = False
-        if self.trace.within("solver"):
-            # A solver may run outside any call, and so holds the object itself.
+        if self.holds:
             real = self.outside.real(ref)
             self.outside.guard(ref, "is", real)
             return lambda run: real
@@ -164,7 +175,10 @@ class Exporter:
                     later.append(self.leaf(value))
                 continue
             self.is_tree, first = False, group[0][0]
-            is_one = all((x.shape, _core.placement(x)) == (first.shape, _core.placement(first)) for x, _ in group)
+            is_one = all(
+                (x.shape, _core.placement(x)) == (first.shape, _core.placement(first))
+                for x, _ in group
+            )
             whole = borrowed.tracer if borrowed else first if is_one else _core.base(first)
             base = self.reference(borrowed.ref) if borrowed else self.leaf(whole)
             for value, later in group:
@@ -216,7 +230,9 @@ class Exporter:
                 return lambda run: stacks[0](run).tolist() if template.is_weak else stacks[0](run)
             if not _is_closed(template) or len(slots(template)) != len(stacks):
                 raise item.error()
-            return lambda run: [_from_rows(template, (x(run)[k] for x in stacks)) for k in range(count)]
+            return lambda run: [
+                _from_rows(template, (x(run)[k] for x in stacks)) for k in range(count)
+            ]
         is_present = self.export(item.is_present if isinstance(item, Maybe) else True)
         value = self.export(item.value if isinstance(item, Maybe) else item, depth)
         return lambda run: [value(run)] if is_present(run) else []
@@ -235,20 +251,50 @@ class Exporter:
         self.is_tree = False
         return build
 
+    def closure(self, func: FunctionType, depth: int) -> Builder:
+        """An inner function, with cells that hold what its variables hold here."""
+
+        def cell(own: CellType) -> Builder:
+            value = sourceless.unwrapped(Cell(own).get())
+            if id(own) in self.outside.cells and id(own) not in self.trace.births or value is func:
+                return lambda run: own
+            contents = self.export(value, depth)
+            return lambda run: CellType() if value is UNBOUND else CellType(contents(run))
+
+        cells = [*map(cell, func.__closure__ or ())]
+        defaults = self.export((func.__defaults__, func.__kwdefaults__), depth)
+
+        def build(run: Run) -> FunctionType:
+            made = FunctionType(
+                func.__code__, func.__globals__, None, None, (*(x(run) for x in cells),)
+            )
+            made.__defaults__, made.__kwdefaults__ = defaults(run)
+            return made
+
+        return build
+
     def opaque(self, value: Any, depth: int) -> Builder:
         """What cannot be taken apart."""
-        if isinstance(value, np.ndarray) and value.dtype == object:
+        if isinstance(value, np.ndarray) and value.dtype == object and has_traced(value):
             return self.export(_core.as_traced(value))
         self.is_tree = False
         if isinstance(value, MethodType):
             func, receiver = self.export(value.__func__, depth), self.export(value.__self__, depth)
             return lambda run: MethodType(func(run), receiver(run))
+        if isinstance(value, FunctionType) and calls.is_inner(value):
+            return self.closure(value, depth)
         if id(value) not in self.trace.births:
             return lambda run: value
-        is_closure = isinstance(value, FunctionType) and value.__closure__
-        if is_closure or hasattr(value, "__next__") or ("drawn", id(value)) in self.trace.memo:
+        if isinstance(value, functools.partial):
+            parts = self.export((value.func, value.args, value.keywords), depth)
+            return lambda run: (lambda f, args, named: functools.partial(f, *args, **named))(
+                *parts(run)
+            )
+        if hasattr(value, "__next__") or ("drawn", id(value)) in self.trace.memo:
             raise refusal(
                 f"a {type(value).__name__} that the function made would outlive its trace.\n"
                 "Make it outside the compiled function."
             )
-        return lambda run: value if objects.package_of(type(value)) == "arbelos" else copy.deepcopy(value)
+        return lambda run: (
+            value if objects.package_of(type(value)) == "arbelos" else copy.deepcopy(value)
+        )

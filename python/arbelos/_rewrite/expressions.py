@@ -52,7 +52,9 @@ class Expressions:
         """A call of a hook. Arguments that are not nodes are constants."""
         at = self.at
         given = [x if isinstance(x, ast.AST) else ast.Constant(x, **at) for x in args]
-        return ast.Call(ast.Attribute(ast.Name("_ab", LOAD, **at), name, LOAD, **at), given, [], **at)  # type: ignore[arg-type]
+        return ast.Call(
+            ast.Attribute(ast.Name("_ab", LOAD, **at), name, LOAD, **at), given, [], **at
+        )  # type: ignore[arg-type]
 
     def thunk(self, body: ast.expr) -> ast.Lambda:
         return ast.Lambda(arguments(), body, **self.at)
@@ -123,7 +125,9 @@ class Expressions:
     def call(self, node: ast.Call, hook: str, args: list[ast.expr]) -> ast.expr:
         def keyword(each: ast.keyword) -> ast.keyword:
             value = self.expr(each.value)
-            return ast.keyword(each.arg, value if each.arg else self.hook("settled", value), **self.at)
+            return ast.keyword(
+                each.arg, value if each.arg else self.hook("settled", value), **self.at
+            )
 
         func = self.hook(hook, self.expr(node.func))
         return ast.Call(func, args, [*map(keyword, node.keywords)], **self.at)

@@ -6,6 +6,7 @@ again with a *careful* trace, in which the exception is an effect.
 """
 
 import contextlib
+import functools
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -18,19 +19,30 @@ from .._core import TracedArray
 from .._refusals import Unexplained, refusal
 from .._types import Array, Func
 from ..error import Error, SolverError, TraceError
-from . import branches, calls, effects, writes
+from . import branches, calls, effects, objects, writes
 from .exports import Exporter, Run
 from .flow import Flow
 from .state import ISOLATING, Diverged, current
 from .values import Text
 
 
+def _outline(error: BaseException) -> str:
+    """An exception's message without the traced values in it."""
+    parts = (each.outline() if isinstance(each, Text) else each for each in error.args)
+    return ", ".join("..." if isinstance(each, TracedArray) else str(each) for each in parts)
+
+
+def _outlined(cls: Any, message: str) -> BaseException:
+    made: BaseException = objects.blank(cls)
+    made.args = (message,)
+    return made
+
+
 def _site(error: BaseException, make: Func | None, where: tuple[str, int] | None = None) -> int:
     """A site for a check at this line, or else the current one, whose failure raises `make()`."""
     file, line = where or (_core.place_of(_core.current_site()) or ("", 0))[:2]
-    parts = ("..." if isinstance(each, Text | TracedArray) else str(each) for each in error.args)
     cls = type(error)
-    site = _core.site_of(file, line, (cls.__name__, ", ".join(parts)), id(cls) + (make is None))
+    site = _core.site_of(file, line, (cls.__name__, _outline(error)), id(cls) + (make is None))
     _refusals.CHECKS[site] = cls, make
     return site
 
@@ -61,9 +73,9 @@ def check(holds: Array, error: Exception) -> None:
 def assume(holds: Array, error: Exception) -> bool:
     """Whether the trace may go on as if `holds`. Where it does not, a careful trace takes over."""
     trace = current()
-    if trace.purpose.is_careful:
-        return False
     is_final = trace.purpose.is_snapshot
+    if trace.purpose.is_careful and not is_final:
+        return False
     trace.has_unexplained |= not is_final
     site = _site(error, (lambda: type(error)(*error.args)) if is_final else None)
     trace.store(trace.token, _checked(trace.token.get(), holds, site))
@@ -79,10 +91,10 @@ def record(error: Exception) -> None:
     purpose, make = trace.purpose, None
     if not exporter.leaves and not stored:
         make = lambda: build(Run(()))  # noqa: E731
+    elif purpose.is_snapshot:
+        make = functools.partial(_outlined, type(error), _outline(error))
     elif purpose.is_careful:
         _raise_carefully(error, stored, where)
-    elif purpose.destination and purpose.is_snapshot:
-        make = lambda: _refusals.rebuilt(type(error).__name__, "the check failed")  # noqa: E731
     else:
         trace.has_unexplained = True
     trace.store(trace.token, _checked(trace.token.get(), False, _site(error, make, where)))
@@ -107,8 +119,6 @@ def is_ours(error: BaseException) -> BaseException | None:
         return None if isinstance(error, GeneratorExit) else error
     if isinstance(error, RecursionError | MemoryError):
         return error
-    if any(isinstance(each, str) and "TracedArray" in each for each in error.args):
-        return _refusals.explanation(error) or refusal(f"this cannot be traced: {error}")
     return _refusals.explanation(error)
 
 

@@ -39,7 +39,10 @@ class _Managed:
 
 def managed(manager: Any) -> Any:
     if isinstance(manager, np.errstate):
-        if any(getattr(manager, f"_{x}", None) in ("raise", "call") for x in "all divide over under invalid".split()):
+        if any(
+            getattr(manager, f"_{x}", None) in ("raise", "call")
+            for x in "all divide over under invalid".split()
+        ):
             raise refusal(
                 "np.errstate cannot raise in compiled code, which has no floating-point flags.\n"
                 "Test the result with np.isfinite, or look for its cause with ab.locate_nan."
@@ -52,7 +55,9 @@ def managed(manager: Any) -> Any:
         return stack
     if operators.special(manager, "__enter__"):
         return _Managed(manager)
-    raise refusal(f"`with` cannot enter a {type(manager).__name__} at each call.\nEnter it in the caller.")
+    raise refusal(
+        f"`with` cannot enter a {type(manager).__name__} at each call.\nEnter it in the caller."
+    )
 
 
 def bind(variable: FunctionType, value: Any) -> Any:
@@ -76,7 +81,9 @@ def unsupported(what: str) -> None:
 def _is_sequence(subject: Any, count: int, has_more: bool) -> Any:
     if isinstance(subject, Choice):
         return branches.spread(_is_sequence, subject, count, has_more)
-    if not issubclass(natives.python_type(subject), collections.abc.Sequence) or isinstance(subject, str | bytes):
+    if not issubclass(natives.python_type(subject), collections.abc.Sequence) or isinstance(
+        subject, str | bytes
+    ):
         return False
     return lists.length(subject) >= count if has_more else lists.length(subject) == count
 
@@ -91,7 +98,9 @@ class Hooks:
 
     def __init__(self, func: FunctionType) -> None:
         self.scope = func.__globals__
-        self.cells: dict[str, CellType] = dict(zip(func.__code__.co_freevars, func.__closure__ or (), strict=True))
+        self.cells: dict[str, CellType] = dict(
+            zip(func.__code__.co_freevars, func.__closure__ or (), strict=True)
+        )
         self.places: dict[str, Cell | Slot] = {}
 
     def place(self, name: str) -> Cell | Slot:
@@ -107,7 +116,9 @@ class Hooks:
 
     def load(self, name: str, is_lazy: bool = False) -> Any:
         place, trace = self.places.get(name) or self.place(name), current()
-        value = trace.outside.lazily(place) if is_lazy and type(place) is Slot else trace.read(place)
+        value = (
+            trace.outside.lazily(place) if is_lazy and type(place) is Slot else trace.read(place)
+        )
         if value is UNBOUND:
             value = UNBOUND if name in self.cells else vars(builtins).get(name, UNBOUND)
             if value is UNBOUND:
@@ -126,12 +137,24 @@ class Hooks:
 _STATIC: dict[str, Any] = {
     **operators.HOOKS,
     **{x.__name__: x for x in (managed, bind, own, unsupported, Flow, slice)},
-    **{x.__name__: x for x in (access.attribute, access.set_attribute, access.item, access.set_item)},
+    **{
+        x.__name__: x
+        for x in (access.attribute, access.set_attribute, access.item, access.set_item)
+    },
     **{x.__name__: x for x in (branches.if_, branches.both, branches.either, branches.chain)},
     **{x.__name__: x for x in (loops.for_, loops.while_, loops.header, calls.callee)},
-    **{x.__name__: x for x in (operators.truth, operators.decide, text.formatted, text.concatenated)},
-    **{x.__name__: x for x in (failures.raised, failures.assert_, failures.caught, failures.catching)},
-    **{x.__name__: x for x in (lists.iterate, lists.settled, lists.unpacked, lists.grow, lists.items)},
+    **{
+        x.__name__: x
+        for x in (operators.truth, operators.decide, text.formatted, text.concatenated)
+    },
+    **{
+        x.__name__: x
+        for x in (failures.raised, failures.assert_, failures.caught, failures.catching)
+    },
+    **{
+        x.__name__: x
+        for x in (lists.iterate, lists.settled, lists.unpacked, lists.grow, lists.items)
+    },
     **{x.__name__: x for x in (lists.filtered, lists.listed, lists.collected)},
     "at": _core.enter_site,
     "choose": branches.branch,
@@ -141,8 +164,12 @@ _STATIC: dict[str, Any] = {
     "is_sequence": _is_sequence,
     "positional": _positional,
     "middle": lambda x, before, after: current().new([*x][before : len(x) - after]),
-    "without": lambda x, *keys: current().new({k: v for k, v in lists.settled(x).items() if k not in keys}),
-    "has_keys": lambda x, *keys: isinstance(x, dict) and all(key in lists.settled(x, False) for key in keys),
+    "without": lambda x, *keys: current().new(
+        {k: v for k, v in lists.settled(x).items() if k not in keys}
+    ),
+    "has_keys": lambda x, *keys: (
+        isinstance(x, dict) and all(key in lists.settled(x, False) for key in keys)
+    ),
     "has_attribute": replaced.hasattr_,
     "is_instance": replaced.isinstance_,
 }

@@ -21,8 +21,10 @@ def tied(value: Array, token: Array) -> Array:
     return _core.require(value, token >= 0) if isinstance(token, TracedArray) else value
 
 
-def _never_returns() -> Exception:
-    return refusal("this function raises an exception on every path, and so has no result to transform.")
+def never_returns() -> Exception:
+    return refusal(
+        "this function raises an exception on every path, and so has no result to transform."
+    )
 
 
 def differentiated(transform: Callable[[Func], T], args: list[Array], func: Func) -> T:
@@ -38,7 +40,7 @@ def differentiated(transform: Callable[[Func], T], args: list[Array], func: Func
             try:
                 result = func(leaves)
             except Diverged:
-                raise _never_returns() from None
+                raise never_returns() from None
             token = trace.token.get()
         if trace.token.key in frame.after and isinstance(token, TracedArray):
             side = frame.region.close([((), token.dtype, False, False)], [token])
@@ -59,7 +61,9 @@ def _name(trace: Trace, location: Location) -> str:
     return ".".join(filter(None, [ref and ref.name, name])) or "a variable outside it"
 
 
-def check_stateless(trace: Trace, frame: Frame, run: Callable[[], list[Array]], what: str, ignored: Any = ()) -> None:
+def check_stateless(
+    trace: Trace, frame: Frame, run: Callable[[], list[Array]], what: str, ignored: Any = ()
+) -> None:
     """Refuses a model whose results depend on what it stores, since the stores are dropped.
 
     The model is traced again, with an unknown in place of each thing that it has changed.
@@ -127,11 +131,13 @@ def modelled(run: Callable[[], Any], what: str = "a solver") -> Any:
         try:
             leaves, structure = _core.flatten(plain())
         except Diverged:
-            raise _never_returns() from None
+            raise never_returns() from None
         leaves = [*map(natives.plain, leaves)]
         forms = {k: form for k, leaf in enumerate(leaves) if (form := number_of(leaf))}
         is_checked = isinstance(trace.token.get(), TracedArray)
-        forms = {k: form for k, form in forms.items() if is_checked or isinstance(leaves[k], TracedArray)}
+        forms = {
+            k: form for k, form in forms.items() if is_checked or isinstance(leaves[k], TracedArray)
+        }
         layout = [(*form.slot[:3], False) for form in forms.values()]
         body = frame.region.close(layout, [tied(leaves[k], trace.token.get()) for k in forms])
     with trace.unrolling():

@@ -74,7 +74,9 @@ def elements(value: Any) -> Iterator[Any]:
         return elements(branches.narrowed(value))
     if isinstance(value, Picked):
         mask = value._mask.reshape(-1)
-        return map(Maybe, mask, value._values.reshape(len(mask), *value._values.shape[value._mask.ndim :]))
+        return map(
+            Maybe, mask, value._values.reshape(len(mask), *value._values.shape[value._mask.ndim :])
+        )
     if method := operators.special(value, "__iter__"):
         found = method()
         if advance := operators.special(found, "__next__"):
@@ -160,7 +162,9 @@ def grow(owner: Any, name: str, value: Any) -> Any:
         owner = access.opened(owner)
     if type(owner) is not list:
         return calls.callee(access.attribute(owner, name))(value)
-    return writable(owner, False).append(value) if name == "append" else extend(owner, value) and None
+    return (
+        writable(owner, False).append(value) if name == "append" else extend(owner, value) and None
+    )
 
 
 def length(value: Any) -> Array:
@@ -197,7 +201,9 @@ def as_array(items: Any) -> Array:
             masks.append(_core.astype(is_present, bool)[None])
     values = _core.concatenate(parts, 0) if len(parts) > 1 else _core.copy(parts[0])
     is_masked = any(isinstance(item, Maybe) for item in items)
-    return Picked(_core.copy(values), _core.concatenate(masks, 0)) if is_masked else _core.copy(values)
+    return (
+        Picked(_core.copy(values), _core.concatenate(masks, 0)) if is_masked else _core.copy(values)
+    )
 
 
 def _stacked(rows: Rows) -> Array:
@@ -219,7 +225,9 @@ def _sliced(items: list[Any], key: slice) -> Any:
         count = item.count if isinstance(item, Rows) else 1
         low, high = max(start - position, 0), min(stop - position, count)
         if low < high and isinstance(item, Rows):
-            part.append(Rows(item.element, [x[low:high] for x in item.stacks], high - low, item.is_plain))
+            part.append(
+                Rows(item.element, [x[low:high] for x in item.stacks], high - low, item.is_plain)
+            )
         elif low < high:
             part.append(item)
         position += count
@@ -297,12 +305,18 @@ def method(func: Any) -> Func:
                 lambda: access.item(container, args[0]),
                 lambda: (*args, None)[1],
             )
-        if name in ("extend", "extendleft", "update") or isinstance(container, set) and name not in ("add", "remove", "discard"):
+        if (
+            name in ("extend", "extendleft", "update")
+            or isinstance(container, set)
+            and name not in ("add", "remove", "discard")
+        ):
             args = tuple(settled(x) if isinstance(x, dict) else [*iterate(x)] for x in args)
         elif is_mapping and args:
             args = access.key_of(args[0]), *args[1:]
         if name in _READERS:
-            return natives.adopted(getattr(settled(container, name != "get"), name)(*args, **kwargs), False)
+            return natives.adopted(
+                getattr(settled(container, name != "get"), name)(*args, **kwargs), False
+            )
         writable(settled(container) if is_mapping else container)
         return natives.adopted(func(*args, **kwargs), False)
 
@@ -319,7 +333,9 @@ def unpacked(value: Any, shape: tuple[Any, ...]) -> Any:
     parts = [*itertools.islice(parts, len(shape) + 1)]
     if len(parts) != len(shape):
         return parts
-    return [unpacked(part, inner) if inner else part for part, inner in zip(parts, shape, strict=True)]
+    return [
+        unpacked(part, inner) if inner else part for part, inner in zip(parts, shape, strict=True)
+    ]
 
 
 def items(value: Any, shape: Any) -> Iterator[Any]:

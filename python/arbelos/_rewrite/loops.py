@@ -206,12 +206,22 @@ def _unroll(
     start, trial, guarded, how = _size(trace), 2, 0, 0
     marks = trace.effects, trace.stores
     for done, item in enumerate(source, 1):
-        if guarded and (guarded > MAX_GUARDED and not items or marks != (trace.effects, trace.stores)):
-            what = "a loop with a traced `break` runs over an iterator that is endless or has effects."
+        if guarded and (
+            guarded > MAX_GUARDED and not items or marks != (trace.effects, trace.stores)
+        ):
+            what = (
+                "a loop with a traced `break` runs over an iterator that is endless or has effects."
+            )
             raise needs_value(what, how, "Write it with `while`, or run over a range.")
         if isinstance(item, Maybe):
             is_run = item.is_present & (flow.exit.cell_contents == 0)
-            branch(is_run, lambda x=item.value: (flow.leave(0), body(x))[1], None, flow.cells(body), flow)
+            branch(
+                is_run,
+                lambda x=item.value: (flow.leave(0), body(x))[1],
+                None,
+                flow.cells(body),
+                flow,
+            )
         elif guarded:
             flow.proceed(body, item)
         else:

@@ -47,7 +47,9 @@ def _is_infinite(x: Array) -> Array:
     return (x == np.inf) | (x == -np.inf)
 
 
-def _function(name: str, ufunc: Func, is_outside: Func | None = None, overflows: bool = False) -> None:
+def _function(
+    name: str, ufunc: Func, is_outside: Func | None = None, overflows: bool = False
+) -> None:
     @_on_traced(getattr(math, name))
     def call(*args: Any) -> Array:
         x = [*map(_real, args)]
@@ -120,7 +122,9 @@ _on_traced(math.modf)(lambda x: _weak(np.modf(_real(x))))
 _on_traced(math.frexp)(lambda x: _weak((np.frexp(_real(x))[0], np.frexp(_real(x))[1].astype(int))))
 _on_traced(math.ldexp)(lambda x, n: _core.with_weak(np.ldexp(_real(x), n), True))
 _on_traced(math.gcd)(lambda *x: _core.with_weak(functools.reduce(np.gcd, x, 0), True))
-_on_traced(math.dist)(lambda p, q: float_(np.linalg.norm(np.subtract(_core.copy(p), _core.copy(q)))))
+_on_traced(math.dist)(
+    lambda p, q: float_(np.linalg.norm(np.subtract(_core.copy(p), _core.copy(q))))
+)
 _on_traced(math.prod)(lambda x, start=1: functools.reduce(HOOKS["on_mul"], lists.iterate(x), start))
 
 
@@ -135,7 +139,10 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Arra
 @_on_traced(math.fsum)
 def _fsum(items: Any) -> Array:
     """A sum in three times the precision, whose corrections have no derivative."""
-    terms = [np.where(x, _real(y), 0.0) if x is not True else _real(y) for x, y in map(lists.presence, lists.elements(items))]
+    terms = [
+        np.where(x, _real(y), 0.0) if x is not True else _real(y)
+        for x, y in map(lists.presence, lists.elements(items))
+    ]
     sums: list[Array] = [0.0, 0.0, 0.0]
     for term in terms:
         for k in range(2):

@@ -4,6 +4,7 @@ Where all the numbers are known, the library computes at once. Where any is trac
 functions go to their traced forms, and any other is refused.
 """
 
+import collections
 import functools
 import inspect
 import numbers
@@ -15,10 +16,9 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _numpy
-from .._conversion import refuse_labelled
+from .._conversion import has_traced, refuse_labelled
 from .._core import TracedArray
 from .._masks import Picked
-from .._numpy import ufuncs
 from .._numpy.table import full_name
 from .._refusals import in_place_of, needs_value, refusal
 from .._types import Array, Func
@@ -29,7 +29,9 @@ from .state import current, thread
 from .values import Choice, Placeholder, Text
 
 NUMERIC = TracedArray, Picked, np.ndarray, np.generic, numbers.Number
-STRING_METHODS = "format join strip lstrip rstrip upper lower ljust rjust center replace zfill".split()
+STRING_METHODS = (
+    "format join strip lstrip rstrip upper lower ljust rjust center replace zfill".split()
+)
 
 # These take a sequence of arrays, which must not become one array.
 _OF_SEQUENCES = """concatenate concat stack hstack vstack dstack column_stack block select choose
@@ -64,7 +66,7 @@ def is_whole(value: Any) -> bool:
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | collections.deque):
         for part in value:
             yield from leaves(part)
     else:
@@ -88,7 +90,9 @@ def plain(value: Any, keeps_lists: bool = False) -> Any:
         value = lists.settled(value)
     if cls is list or cls is tuple or isinstance(value, tuple) and hasattr(cls, "_fields"):
         parts = [plain(part, keeps_lists) for part in value]
-        return value if all(a is b for a, b in zip(parts, value, strict=True)) else _like(value, parts)
+        return (
+            value if all(a is b for a, b in zip(parts, value, strict=True)) else _like(value, parts)
+        )
     if cls is dict:
         found = {key: plain(part, keeps_lists) for key, part in lists.settled(value).items()}
         return value if all(found[key] is value[key] for key in value) else found
@@ -98,16 +102,25 @@ def plain(value: Any, keeps_lists: bool = False) -> Any:
 def wrapped(func: Any, gives_real: bool = False) -> Any:
     """A function of the user's, as a library may call it. Anything else stays as it is."""
     inner = func.__func__ if isinstance(func, MethodType) else func
-    is_users = isinstance(inner, FunctionType) and objects.package_of(inner) not in objects.LIBRARIES
+    is_users = (
+        isinstance(inner, FunctionType) and objects.package_of(inner) not in objects.LIBRARIES
+    )
     is_hooked = not gives_real and callable(func) and not isinstance(func, type)
-    if not (is_users or is_hooked or isinstance(func, functools.partial | _core.Dispatcher) or operators.special(func, "__call__")):
+    if not (
+        is_users
+        or is_hooked
+        or isinstance(func, functools.partial | _core.Dispatcher)
+        or operators.special(func, "__call__")
+    ):
         return func
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if thread.trace is None:
             return func(*args, **kwargs)
         result = calls.callee(func)(*adopted(args), **kwargs)
-        return real(result, "the result of a function that a library calls") if gives_real else result
+        return (
+            real(result, "the result of a function that a library calls") if gives_real else result
+        )
 
     vars(call)["__wrapped__"] = func
     return call
@@ -138,7 +151,9 @@ def _thawed(value: Any, copies: list[tuple[TracedArray, Array]]) -> Any:
         return found[0].make([_thawed(part, copies) for part in found[1]])
     refuse_labelled(value)
     if objects.is_generator(value) and not current().is_fresh(value, current().frames[-1]):
-        raise refusal("a library would draw from this generator once, and not at each call.\nCall the generator's own methods.")
+        raise refusal(
+            "a library would draw from this generator once, and not at each call.\nCall the generator's own methods."
+        )
     if method := operators.special(value, "__array__"):
         return _thawed(method(), copies)
     if hasattr(cls, "__next__"):
@@ -153,7 +168,9 @@ def real(value: Any, what: str) -> Any:
     try:
         return _thawed(plain(value), [])
     except Unknown as unknown:
-        raise needs_value(f"{what} must be known when compiling, but is traced.", unknown.value, "") from None
+        raise needs_value(
+            f"{what} must be known when compiling, but is traced.", unknown.value, ""
+        ) from None
 
 
 def adopted(value: Any, is_deep: bool = True) -> Any:
@@ -164,6 +181,8 @@ def adopted(value: Any, is_deep: bool = True) -> Any:
     if cls is np.ndarray and objects.is_supported(value.dtype):
         made = _core.copy(value)
         return made if value.flags.writeable else _core.broadcast_to(made, made.shape)
+    if cls is np.ndarray and has_traced(value):
+        return _core.copy(value)
     if value is None or isinstance(value, int | float | str | np.generic | type | Placeholder):
         return value
     trace = current()
@@ -171,7 +190,11 @@ def adopted(value: Any, is_deep: bool = True) -> Any:
         return value
     if isinstance(value, tuple):
         parts = [adopted(part) for part in value] if is_deep else value
-        return value if all(a is b for a, b in zip(parts, value, strict=True)) else _like(value, [*parts])
+        return (
+            value
+            if all(a is b for a, b in zip(parts, value, strict=True))
+            else _like(value, [*parts])
+        )
     # An object that is neither from outside nor known to be new was held by what the call was given.
     if isinstance(value, FunctionType | MethodType) or objects.is_plain(value) and not is_deep:
         return value
@@ -219,7 +242,12 @@ def _on_known(func: Func, args: Any, kwargs: Any, traced_form: Func | None) -> A
     result = func(*args_, **kwargs_)
     changed = [pair for pair, old in zip(copies, before, strict=True) if pair[1].tobytes() != old]
     arrays = [x for x in leaves(result) if isinstance(x, np.ndarray)]
-    views = [pair for pair in copies for x in arrays if x is not pair[1] and np.may_share_memory(x, pair[1])]
+    views = [
+        pair
+        for pair in copies
+        for x in arrays
+        if x is not pair[1] and np.may_share_memory(x, pair[1])
+    ]
     if (views or changed and len(copies) > 1) and traced_form:
         return traced_form()
     for original, copy in changed:
@@ -246,7 +274,9 @@ def _as_operand(value: Any) -> Any:
     if method := operators.special(value, "__array__"):
         return method()
     is_nested = isinstance(value, (tuple, *CONTAINERS)) and not isinstance(value, dict)
-    if is_nested and any(isinstance(x, TracedArray) and not _core.is_constant(x) for x in leaves([*value])):
+    if is_nested and any(
+        isinstance(x, TracedArray) and not _core.is_constant(x) for x in leaves([*value])
+    ):
         return _core.copy([*value])
     return value
 
@@ -260,7 +290,9 @@ def _recorded(func: Func, args: Any, kwargs: dict[str, Any]) -> Any:
         is_lost = not any(isinstance(each, TracedArray | Picked) for each in args)
         return func(*map(_core.as_traced, args) if is_lost else args, **kwargs)
     if any(isinstance(each, Picked) for each in args):
-        return next(x for x in args if isinstance(x, Picked)).__array_function__(func, (), args, kwargs)
+        return next(x for x in args if isinstance(x, Picked)).__array_function__(
+            func, (), args, kwargs
+        )
     if func.__name__ in ("apply_along_axis", "piecewise"):
         args = [[*map(wrapped, x)] if isinstance(x, list) else wrapped(x) for x in args]
     return adopted(_numpy.dispatch(func, tuple(args), kwargs))
@@ -276,7 +308,11 @@ def _seed_parameters(func: Func) -> set[str]:
 
 def _check_seeded(func: Any, kwargs: dict[str, Any]) -> None:
     """SciPy's own draws would be made once, when tracing."""
-    names = _seed_parameters(getattr(func, "__func__", func)) if isinstance(func, FunctionType | MethodType | type) else ()
+    names = (
+        _seed_parameters(getattr(func, "__func__", func))
+        if isinstance(func, FunctionType | MethodType | type)
+        else ()
+    )
     if names and all(kwargs.get(name) is None for name in names):
         raise refusal(
             f"{func.__name__} draws random numbers, which would be the same at each call.\n"
@@ -289,7 +325,9 @@ def _variates(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     generator = kwargs.pop("random_state", None) or func.__self__.random_state
     if not objects.is_generator(generator):
         generator = draws.created(np.random.RandomState, generator)
-    return draws.sample(generator, lambda own, *x, **named: func(*x, random_state=own, **named), "rvs", args, kwargs)
+    return draws.sample(
+        generator, lambda own, *x, **named: func(*x, random_state=own, **named), "rvs", args, kwargs
+    )
 
 
 def numeric(func: Any) -> Func:
@@ -304,17 +342,34 @@ def numeric(func: Any) -> Func:
     is_blank = is_recorded and name in _BLANK.split()
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if is_ufunc and not kwargs and type(args[0]) is TracedArray and len(args) == 1 and not _core.is_constant(args[0]):
-            return func(*args) if func in ufuncs.GENUINE else ufuncs.foreign(func, *args)
+        if (
+            is_ufunc
+            and not kwargs
+            and type(args[0]) is TracedArray
+            and len(args) == 1
+            and not _core.is_constant(args[0])
+        ):
+            return func(*args)
         if any(isinstance(each, Choice) for each in args):
             return branches.spread(lambda *args: call(*args, **kwargs), *args)
         if name == "rvs" and package == "scipy":
             return _variates(func, args, kwargs)
         if package == "scipy":
             _check_seeded(func, kwargs)
-        if is_recorded and name in _OF_SEQUENCES.split() and args and isinstance(args[0], list) and lists.is_unsettled(args[0]):
+        if (
+            is_recorded
+            and name in _OF_SEQUENCES.split()
+            and args
+            and isinstance(args[0], list)
+            and lists.is_unsettled(args[0])
+        ):
             stacked = lists.as_array(args[0])
-            if isinstance(stacked, TracedArray) and name in ("stack", "vstack") and len(args) + len(kwargs) == 1 and stacked.ndim <= 2:
+            if (
+                isinstance(stacked, TracedArray)
+                and name in ("stack", "vstack")
+                and len(args) + len(kwargs) == 1
+                and stacked.ndim <= 2
+            ):
                 return stacked.reshape(len(stacked), -1) if name == "vstack" else stacked
             args = lists.settled(args[0]), *args[1:]
         args, kwargs = plain((args, kwargs))
@@ -353,8 +408,6 @@ def _unsupported(func: Any, args: Any, kwargs: Any, value: Array) -> Any:
         return operators.with_traced(lambda a, b: a @ b, receiver, *args)
     try:
         return adopted(func(*map(_as_operand, args), **kwargs))
-    except TraceError:
-        raise
     except Exception as error:
         name = full_name(func) if hasattr(func, "__name__") else type(func).__name__
         raise needs_value(f"{name} cannot be traced.", value, in_place_of(name)) from error
@@ -404,7 +457,15 @@ def structural(func: Any) -> Func:
     """A function of the standard library that only moves values about."""
     name = getattr(func, "__name__", "")
     changes = name.startswith(("heap", "insort"))
-    calls_back = name not in ("partial", "dict", "defaultdict", "setitem", "OrderedDict", "wraps", "update_wrapper")
+    calls_back = name not in (
+        "partial",
+        "dict",
+        "defaultdict",
+        "setitem",
+        "OrderedDict",
+        "wraps",
+        "update_wrapper",
+    )
 
     def prepared(value: Any) -> Any:
         if isinstance(value, Choice | Picked):
@@ -419,6 +480,8 @@ def structural(func: Any) -> Func:
             return branches.spread(lambda *args: call(*args, **kwargs), *args)
         if changes:
             lists.writable(args[0])
-        return adopted(func(*map(prepared, args), **{k: prepared(x) for k, x in kwargs.items()}), False)
+        return adopted(
+            func(*map(prepared, args), **{k: prepared(x) for k, x in kwargs.items()}), False
+        )
 
     return call

@@ -90,16 +90,24 @@ def call(func: Func, parameters: Parameters, args: Args, kwargs: Kwargs, is_cach
     # An array that is given twice is one input.
     firsts = {id(leaf): leaf for leaf in leaves if isinstance(leaf, TracedArray)}
     mutable = [key for key, leaf in firsts.items() if not leaf._is_scalar]
-    inputs = [x for x in leaves if isinstance(x, TracedArray) and x._is_scalar] + [firsts[key] for key in mutable]
+    inputs = [x for x in leaves if isinstance(x, TracedArray) and x._is_scalar] + [
+        firsts[key] for key in mutable
+    ]
     forms = [Number(x.shape, x.dtype, _core.is_weak(x), x._is_scalar) for x in inputs]
-    pattern = [mutable.index(id(x)) if id(x) in mutable else -1 if isinstance(x, TracedArray) else (id(x),) for x in leaves]
+    pattern = [
+        mutable.index(id(x)) if id(x) in mutable else -1 if isinstance(x, TracedArray) else (id(x),)
+        for x in leaves
+    ]
     orders = [keys for cls, _, keys, _ in structure._nodes() if cls is dict]
     key = id(func), structure, *forms, *pattern, *orders, freeze(statics), trace.unrolls
     kept: list[Any] = [func, *(x for x in leaves if not isinstance(x, TracedArray))]
 
     def run(given: list[Array]) -> Any:
         scalars, arrays = iter(given), given[len(given) - len(mutable) :]
-        own = (x if isinstance(k, tuple) else next(scalars) if k < 0 else arrays[k] for x, k in zip(leaves, pattern, strict=True))
+        own = (
+            x if isinstance(k, tuple) else next(scalars) if k < 0 else arrays[k]
+            for x, k in zip(leaves, pattern, strict=True)
+        )
         args, kwargs = merge(dict(zip(traced, structure.unflatten(own), strict=True)))
         return calls.invoke(func, *args, **kwargs)
 

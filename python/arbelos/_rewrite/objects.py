@@ -75,7 +75,18 @@ def static_fields(cls: type) -> list[str]:
 
 
 def is_supported(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind + str(dtype.itemsize) in ("f8", "i8", "f4", "b1", "i4", "u4", "i2", "u2", "i1", "u1")
+    return dtype.kind + str(dtype.itemsize) in (
+        "f8",
+        "i8",
+        "f4",
+        "b1",
+        "i4",
+        "u4",
+        "i2",
+        "u2",
+        "i1",
+        "u1",
+    )
 
 
 def lookup(cls: type, name: str) -> Any:
@@ -95,7 +106,9 @@ def setting_of(container: Any) -> Any:
 
 def blank(cls: Any, setting: Any = None) -> Any:
     """An empty container, or an object without attributes."""
-    native: Any = next(base for base in cls.__mro__ if not is_users(base) and "__new__" in vars(base))
+    native: Any = next(
+        base for base in cls.__mro__ if not is_users(base) and "__new__" in vars(base)
+    )
     made = native.__new__(cls)
     if isinstance(made, collections.deque):
         collections.deque.__init__(made, (), setting)

@@ -43,7 +43,9 @@ def special(value: Any, name: str) -> Func | None:
     if cls in NUMBERS or not objects.is_users(cls):
         return None
     method = objects.lookup(cls, name)
-    is_own = isinstance(method, FunctionType) and objects.package_of(method) not in objects.LIBRARIES
+    is_own = (
+        isinstance(method, FunctionType) and objects.package_of(method) not in objects.LIBRARIES
+    )
     if not is_own and not isinstance(method, _core.Dispatcher):
         return None
     access.attribute(cls, name)
@@ -79,7 +81,9 @@ def decide(condition: Array) -> bool:
 
 def on_not(value: Any) -> Array:
     holds = truth(value)
-    return _core.with_weak(~holds.astype(bool), True) if isinstance(holds, TracedArray) else not holds
+    return (
+        _core.with_weak(~holds.astype(bool), True) if isinstance(holds, TracedArray) else not holds
+    )
 
 
 def pick(condition: Array, yes: Any, no: Any) -> Any:
@@ -90,7 +94,9 @@ def pick(condition: Array, yes: Any, no: Any) -> Any:
 def _overloaded(name: str, a: Any, b: Any, is_in_place: bool) -> Any:
     """The operator as the user's classes define it, or `NotImplemented`."""
     reflected = _REFLECTED.get(name, "r" + name)
-    attempts = [(a, name, b), (b, reflected, a)][: 1 + (type(a) is not type(b) or name in _REFLECTED)]
+    attempts = [(a, name, b), (b, reflected, a)][
+        : 1 + (type(a) is not type(b) or name in _REFLECTED)
+    ]
     if type(a) is not type(b) and isinstance(b, type(a)):
         attempts.reverse()
     for own, method_name, other in [(a, "i" + name, b)] * is_in_place + attempts:
@@ -118,7 +124,9 @@ def _compared(name: str, a: Any, b: Any) -> Array:
 
 
 def _on_containers(name: str, func: Func, a: Any, b: Any, is_in_place: bool) -> Any:
-    is_alike = isinstance(a, list) and isinstance(b, list) or isinstance(a, tuple) and isinstance(b, tuple)
+    is_alike = (
+        isinstance(a, list) and isinstance(b, list) or isinstance(a, tuple) and isinstance(b, tuple)
+    )
     if name in _REFLECTED and is_alike:
         return _compared(name, a, b)
     if is_in_place and isinstance(a, CONTAINERS):
@@ -131,21 +139,30 @@ def _on_containers(name: str, func: Func, a: Any, b: Any, is_in_place: bool) -> 
 def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -> Any:
     if isinstance(a, Choice) or isinstance(b, Choice):
         return branches.spread(HOOKS["on_" + "i" * is_in_place + name], a, b)
-    if isinstance(a, str | Text) and name in ("add", "mod") or name == "add" and isinstance(b, Text):
+    if (
+        isinstance(a, str | Text)
+        and name in ("add", "mod")
+        or name == "add"
+        and isinstance(b, Text)
+    ):
         return a + b if type(a) is type(b) is str and name == "add" else text.deferred(func, a, b)
     for each in (a, b):
         if isinstance(each, Placeholder):
             raise each.error()
     if (result := _overloaded(name, a, b, is_in_place)) is not NotImplemented:
         return result
-    if name in ("eq", "ne") and not all(isinstance(x, (*natives.NUMERIC, *CONTAINERS, tuple)) for x in (a, b)):
+    if name in ("eq", "ne") and not all(
+        isinstance(x, (*natives.NUMERIC, *CONTAINERS, tuple)) for x in (a, b)
+    ):
         if objects.is_plain(a) and objects.is_plain(b) and type(a).__eq__ is object.__eq__:
             return on_is(a, b) == (name == "eq")
         if not any(isinstance(x, TracedArray) and not x._is_scalar for x in (a, b)):
             return func(*(object() if isinstance(x, TracedArray) else x for x in (a, b)))
     is_sequence = [isinstance(x, (*CONTAINERS, tuple, str)) for x in (a, b)]
     count = b if is_sequence[0] else a
-    is_repeat = name == "mul" and any(is_sequence) and np.ndim(count) == 0 and natives.is_whole(count)
+    is_repeat = (
+        name == "mul" and any(is_sequence) and np.ndim(count) == 0 and natives.is_whole(count)
+    )
     if is_repeat or is_sequence[0] and (is_in_place or not isinstance(b, natives.NUMERIC)):
         a, b = (operator.index(x) if is_repeat and x is count else x for x in (a, b))
         return _on_containers(name, func, a, b, is_in_place)
@@ -190,7 +207,9 @@ def _power(plain: Func) -> Func:
             return result
         if not is_positive:
             message = "0.0 cannot be raised to a negative power"
-            result = failures.required(result, (a != 0) | (b >= 0) | (b != b), ZeroDivisionError(message))
+            result = failures.required(
+                result, (a != 0) | (b >= 0) | (b != b), ZeroDivisionError(message)
+            )
         if not is_whole[1] and not (is_known(b) and float(b).is_integer()):
             is_real = on_not(a < 0) | (b == np.floor(b)) | (b != b) | (a == -np.inf)
             message = "a negative number has a fractional power, which is complex."
@@ -228,14 +247,28 @@ def on_is(a: Any, b: Any) -> Array:
         if isinstance(one, Placeholder) and not isinstance(one, Text):
             raise one.error()
         if isinstance(one, TracedArray) and one._is_scalar and one is not other:
-            is_flag = [type(x) is bool or is_python_number(x) and getattr(x, "dtype", 0) == bool for x in (one, other)]
+            is_flag = [
+                type(x) is bool or is_python_number(x) and getattr(x, "dtype", 0) == bool
+                for x in (one, other)
+            ]
             if is_flag[1] and id(one) in trace.ambiguous:
                 raise refusal("`is` tests a value whose type differs between paths.\nUse `==`.")
-            if is_python_number(one) and natives.is_whole(one) and natives.is_whole(other) and not any(is_flag):
-                raise refusal("`is` compares two integers, whose identity is not defined.\nUse `==`.")
+            if (
+                is_python_number(one)
+                and natives.is_whole(one)
+                and natives.is_whole(other)
+                and not any(is_flag)
+            ):
+                raise refusal(
+                    "`is` compares two integers, whose identity is not defined.\nUse `==`."
+                )
             return one == other if all(is_flag) else False
-        if any(templates.key_of(x) == templates.key_of(other) for x in templates.partners(trace, one)):
-            raise refusal("`is` compares values that are one object on some paths only.\nKeep a flag.")
+        if any(
+            templates.key_of(x) == templates.key_of(other) for x in templates.partners(trace, one)
+        ):
+            raise refusal(
+                "`is` compares values that are one object on some paths only.\nKeep a flag."
+            )
     refs = [trace.outside.refs.get(id(x)) for x in (a, b)]
     if a is not b and all(refs):
         trace.outside.compared.update(ref for ref in refs if ref)
@@ -254,7 +287,11 @@ def on_in(value: Any, container: Any) -> Array:
         return access.key_of(value) in lists.settled(container, is_ordered=False)
     if isinstance(container, range) and natives.is_whole(value):
         steps = (value - container.start) // container.step
-        return (steps >= 0) & (steps < len(container)) & ((value - container.start) % container.step == 0)
+        return (
+            (steps >= 0)
+            & (steps < len(container))
+            & ((value - container.start) % container.step == 0)
+        )
     found: Array = False
     for item in lists.elements(container):
         is_present, item = lists.presence(item)

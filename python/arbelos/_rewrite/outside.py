@@ -23,7 +23,7 @@ from .._struct import is_struct
 from .._types import Array
 from . import objects
 from .journal import CONTAINERS, Field, Items, fields_of, fill, items_of
-from .state import Trace
+from .state import Retrace, Trace
 from .templates import number_of
 from .values import UNBOUND, Placeholder
 
@@ -100,6 +100,10 @@ class Slot:
     def is_written(self) -> bool:
         return self.value is not self.first
 
+    @property
+    def is_read(self) -> bool:
+        return self.first is not _NOT_READ
+
     def initial(self) -> Any:
         if self.first is _NOT_READ:
             is_unread = self.value is _NOT_READ
@@ -157,6 +161,7 @@ class Outside:
         # The numbers that were read as constants, and the hidden inputs with their values.
         self.constants: list[Ref] = []
         self.inputs: list[tuple[Ref, Any]] = []
+        self.tracers: list[Array] = []
         # By its label, each input that could be a constant instead, and whether it is a real argument.
         self.pinnable: dict[str, tuple[Ref, bool]] = {}
         # The objects whose identity has been tested, and the lists that are appended to unread.
@@ -220,7 +225,9 @@ class Outside:
         if id(obj) not in self.trace.births and not is_struct(obj):
             self.enter(obj)
             self.guard(self.refs[id(obj)], "predicate", _has_fields(names[:]))
-            names += [key for (owner, key), x in self.slots.items() if owner == id(obj) and x.is_written]
+            names += [
+                key for (owner, key), x in self.slots.items() if owner == id(obj) and x.is_written
+            ]
         found = {name: self.trace.read(self.field(obj, name)) for name in names}
         return {name: value for name, value in found.items() if value is not UNBOUND}
 
@@ -282,11 +289,15 @@ class Outside:
             return self.method(value, ref)
         if cls is BuiltinMethodType and isinstance(value.__self__, (*CONTAINERS, np.ndarray)):
             self.guard(ref.child("attribute", "__name__"), "equal", value.__name__)
-            return getattr(self.present(value.__self__, ref.child("attribute", "__self__")), value.__name__)
+            return getattr(
+                self.present(value.__self__, ref.child("attribute", "__self__")), value.__name__
+            )
         if isinstance(value, functools.partial):
             self.guard(ref, "type", cls)
             names = "func", "args", "keywords"
-            func, args, named = (self.present(getattr(value, x), ref.child("attribute", x)) for x in names)
+            func, args, named = (
+                self.present(getattr(value, x), ref.child("attribute", x)) for x in names
+            )
             return self.remember(value, ref, self.trace.new(cls(func, *args, **named)))
         if objects.is_plain(value) or objects.is_generator(value):
             self.guard(ref, "type", cls)
@@ -304,7 +315,9 @@ class Outside:
     def method(self, value: MethodType, ref: Ref) -> MethodType:
         func = self.present(value.__func__, ref.child("attribute", "__func__"))
         name = "self" if ref.read == "owner" else ref.name
-        return MethodType(func, self.present(value.__self__, ref.child("attribute", "__self__", name)))
+        return MethodType(
+            func, self.present(value.__self__, ref.child("attribute", "__self__", name))
+        )
 
     def watch(self, value: Any, ref: Ref, depth: int = 0) -> None:
         """Guards the numbers in an object that a library's own code will read."""
@@ -343,6 +356,7 @@ class Outside:
         _core.label(tracer, label)
         self.guard(ref, "input", value)
         self.inputs.append((ref, value))
+        self.tracers.append(tracer)
         self.pinnable[label] = ref, False
         return tracer
 
@@ -378,7 +392,9 @@ class Outside:
 
     def borrow(self, value: Any, ref: Ref, tracer: TracedArray) -> TracedArray:
         with self.region:
-            self.arrays[_core.storage_key(tracer)] = Borrowed(ref, value, tracer, _core.version(tracer))
+            self.arrays[_core.storage_key(tracer)] = Borrowed(
+                ref, value, tracer, _core.version(tracer)
+            )
         self.remember(value, ref, tracer)
         return tracer
 
@@ -394,7 +410,8 @@ class Outside:
     def elements(self, value: Any, ref: Ref) -> list[Any]:
         """The values of a tuple or a container."""
         if isinstance(value, dict):
-            self.guard(ref, "predicate", _has_keys(type(value), (*dict.keys(value),)))
+            self.guard(ref, "type", type(value))
+            self.guard(ref, "keys", (*dict.keys(value),))
             return [self.slot(value, "entry", key).initial() for key in dict.keys(value)]
         items = (*(value if isinstance(value, tuple) else items_of(value).values),)
         is_long = len(items) > MAX_CONSTANT and all(type(each) in (int, float) for each in items)
@@ -435,6 +452,25 @@ class Outside:
         self.copies.append(Copy(ref, made, items, fields_of(made)))
         return made
 
+    def traits(self) -> dict[tuple[str, str], Hashable]:
+        """What the guards expect, by name, for finding what keeps changing."""
+        kinds = {
+            "equal": "value",
+            "bytes": "value",
+            "is": "identity",
+            "length": "length",
+            "keys": "keys",
+        }
+        found = ((ref.name, kinds[test], x) for ref, test, x in self.guards if test in kinds)
+        return {
+            (name, kind): id(x)
+            if kind == "identity"
+            else repr(x)
+            if kind != "value" or not isinstance(x, np.ndarray)
+            else hash(x.tobytes())
+            for name, kind, x in found
+        }
+
     def described(self, kept: set[Ref] | None = None) -> list[Any]:
         """The guards for the dispatcher. With `kept`, any that lead elsewhere check nothing."""
 
@@ -462,10 +498,6 @@ def _placement(array: Any) -> tuple[tuple[int, ...], int, list[int]] | None:
 
 def _has_fields(names: list[str]) -> Any:
     return lambda other: [*fields_of(other)] == names
-
-
-def _has_keys(cls: type, keys: tuple[Any, ...]) -> Any:
-    return lambda other: type(other) is cls and (*dict.keys(other),) == keys
 
 
 def _has_items(cls: type, items: tuple[Any, ...]) -> Any:

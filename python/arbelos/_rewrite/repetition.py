@@ -100,7 +100,9 @@ class Loop:
         """Sets all that is carried from its leaves, and returns the writable parts."""
         holders: list[Any] = []
         for each in self.carried.values():
-            assign(self.trace, each.location, build(each.template, leaves, holders, self.trace), own)
+            assign(
+                self.trace, each.location, build(each.template, leaves, holders, self.trace), own
+            )
         for base, _ in self.written.values():
             _core.restore(base, next(leaves))
         for base in self.stale.values():
@@ -127,9 +129,13 @@ class Loop:
             except Diverged:
                 self.is_live = False
             pairs = zip(self.holders, versions, strict=True)
-            self.rewritten = [x for x, old in pairs if isinstance(x, TracedArray) and _core.version(x) != old]
+            self.rewritten = [
+                x for x, old in pairs if isinstance(x, TracedArray) and _core.version(x) != old
+            ]
             has_writes = bool(self.rewritten or frame.region.written()) or trace.stores > stores
-        self.joiner = Joiner(trace, [frame], self.again if isinstance(self.again, TracedArray) else None)
+        self.joiner = Joiner(
+            trace, [frame], self.again if isinstance(self.again, TracedArray) else None
+        )
         before = [each.template for each in self.carried.values()], len(self.growing)
         is_settled = self.learn_arrays(frame)
         self.learn_locations(frame)
@@ -178,7 +184,9 @@ class Loop:
                 self.growing[location.key] = Growing(location, start, Cell(CellType(tail)))
                 self.cells.append(self.growing[location.key].tail.owner)
             else:
-                self.carried[location.key] = Carried(location, start, self.joiner.absorb(None, start))
+                self.carried[location.key] = Carried(
+                    location, start, self.joiner.absorb(None, start)
+                )
         with frame.region:
             for key, each in self.carried.items():
                 is_read = self.is_live or key == self.trace.token.key
@@ -190,11 +198,19 @@ class Loop:
         parts = self.joiner.parts(template, each.element)
         # An element that a later iteration writes to has no row of its own.
         sources = [source for holder in parts.holders for source in holder]
-        keys = {key_of(x) for source in sources for x in [source, *partners(self.trace, source, self.frame)]}
+        keys = {
+            key_of(x)
+            for source in sources
+            for x in [source, *partners(self.trace, source, self.frame)]
+        }
         pairs = zip(self.holders, self.ends().holders, strict=True)
         reused = [x for x, ends in pairs if keys & {*map(key_of, [x, *ends])}]
         is_written = any(x is other for x in reused for other in self.rewritten)
-        if is_written or keys & self.written.keys() or any(type(x) is not TracedArray for x in reused):
+        if (
+            is_written
+            or keys & self.written.keys()
+            or any(type(x) is not TracedArray for x in reused)
+        ):
             raise refusal("a loop writes to what it has appended to a list.\nAppend a copy.")
         return template, parts
 

@@ -91,6 +91,7 @@ def _is_identical(a: CodeType, b: CodeType) -> bool:
 def _is_source(node: Definition, func: FunctionType) -> bool:
     code, scope = func.__code__, func.__globals__
     names = {name for each in [code, *nested(code)] for name in each.co_names}
+    names = {*filter(str.isidentifier, names)}
     modules = [name for name in names if isinstance(dict.get(scope, name), ModuleType)]
     try:
         found = compiled(node, code, [*code.co_freevars], modules)

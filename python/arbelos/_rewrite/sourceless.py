@@ -54,11 +54,20 @@ def _forwarded(name: str, hook: Func) -> None:
 
 def _is_wrapped(value: Any) -> bool:
     if isinstance(value, type):
-        return value is type or objects.is_users(value) and not issubclass(value, BaseException | enum.Enum)
+        return (
+            value is type
+            or objects.is_users(value)
+            and not issubclass(value, BaseException | enum.Enum)
+        )
     if isinstance(value, Placeholder | TracedArray | enum.Enum) or type(value) is Proxy:
         return False
     is_holder = isinstance(value, (ModuleType, *CONTAINERS)) or objects.is_plain(value)
-    return is_holder or callable(value) or objects.is_generator(value) or id(value) in current().outside.refs
+    return (
+        is_holder
+        or callable(value)
+        or objects.is_generator(value)
+        or id(value) in current().outside.refs
+    )
 
 
 def wrapped(value: Any) -> Any:
@@ -78,7 +87,9 @@ def unwrapped(value: Any) -> Any:
         return tuple.__new__(cls, [*map(unwrapped, value)])
     if cls is list or cls is dict:
         parts = [*map(unwrapped, value if cls is list else value.values())]
-        if any(a is not b for a, b in zip(parts, value if cls is list else value.values(), strict=True)):
+        if any(
+            a is not b for a, b in zip(parts, value if cls is list else value.values(), strict=True)
+        ):
             return parts if cls is list else dict(zip(value, parts, strict=True))
     if hasattr(cls, "__next__") and thread.trace and id(value) not in current().outside.refs:
         return current().new(map(unwrapped, value))
@@ -100,14 +111,21 @@ _forwarded("__bool__", lambda obj: bool(operators.truth(obj)))
 _forwarded("__contains__", lambda obj, value: operators.on_in(value, obj))
 _forwarded("__array__", lambda obj, *args, **kwargs: np.asarray(obj, *args))
 for _name in "__enter__ __exit__ __next__ __float__ __int__ __index__ __str__ __repr__".split():
-    _forwarded(_name, functools.partial(lambda name, obj, *args: calls.callee(getattr(obj, name))(*args), _name))
+    _forwarded(
+        _name,
+        functools.partial(lambda name, obj, *args: calls.callee(getattr(obj, name))(*args), _name),
+    )
 
 
 def install() -> None:
     """Gives a proxy its operators."""
     for name, hook in operators.HOOKS.items():
         name = name.removeprefix("on_")
-        if hasattr(int, f"__{name.removeprefix('i')}__") or hasattr(int, f"__{name}__") or "matmul" in name:
+        if (
+            hasattr(int, f"__{name.removeprefix('i')}__")
+            or hasattr(int, f"__{name}__")
+            or "matmul" in name
+        ):
             _forwarded(f"__{name}__", hook)
             _forwarded(f"__r{name}__", _reflected(hook))
 
@@ -118,16 +136,14 @@ class Globals(dict[str, Any]):
     def __init__(self, hooks: Any) -> None:
         self.hooks = hooks
         importer = lambda *args: wrapped(__import__(*args)) if thread.trace else __import__(*args)  # noqa: E731
-        super().__init__(__name__=hooks.scope.get("__name__"), __builtins__={"__import__": importer})
+        super().__init__(
+            __name__=hooks.scope.get("__name__"), __builtins__={"__import__": importer}
+        )
 
     def __missing__(self, name: str) -> Any:
         if thread.trace is None:
             return eval(name, self.hooks.scope)
         return wrapped(self.hooks.load(name))
-
-
-def is_inner(func: FunctionType) -> bool:
-    return isinstance(func.__globals__, Globals)
 
 
 @functools.lru_cache(256)
@@ -137,8 +153,12 @@ def _survey(code: CodeType) -> tuple[str | None, bool, bool]:
     for each in [code, *source.nested(code)]:
         all_ = [*dis.get_instructions(each)]
         for before, one in zip(all_, all_[1:], strict=False):
-            is_cell = one.opname in ("STORE_DEREF", "DELETE_DEREF") and one.argval in code.co_freevars
-            stored = one.argval if is_cell or one.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") else stored
+            is_cell = (
+                one.opname in ("STORE_DEREF", "DELETE_DEREF") and one.argval in code.co_freevars
+            )
+            stored = (
+                one.argval if is_cell or one.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") else stored
+            )
             handlers += (one.opname == "PUSH_EXC_INFO") - (one.opname == "WITH_EXCEPT_START")
             tests_flag |= one.opname == "IS_OP" and isinstance(before.argval, bool)
     return stored, handlers > 0, tests_flag
@@ -158,14 +178,22 @@ def prepared(func: FunctionType, hooks: Any, defaults: Any, named: Any) -> Func:
         flags = (x for x in _core.flatten((args, kwargs))[0] if isinstance(x, TracedArray))
         if tests_flag and any(x.dtype == bool and not x.ndim for x in flags):
             raise refuse("tests with `is` where it is given a traced flag")
-        values = (hooks.load(name) if Cell(cell).get() is not UNBOUND else UNBOUND for name, cell in hooks.cells.items())
-        cells = [CellType() if x is UNBOUND else CellType(x if name == "__class__" else wrapped(x)) for name, x in zip(hooks.cells, values, strict=True)]
+        values = (
+            hooks.load(name) if Cell(cell).get() is not UNBOUND else UNBOUND
+            for name, cell in hooks.cells.items()
+        )
+        cells = [
+            CellType() if x is UNBOUND else CellType(x if name == "__class__" else wrapped(x))
+            for name, x in zip(hooks.cells, values, strict=True)
+        ]
         made = FunctionType(code, scope, func.__name__, wrapped(defaults), tuple(cells))
         made.__kwdefaults__ = named and {name: wrapped(value) for name, value in named.items()}
         site = _core.enter_site(_core.site_of(code.co_filename, code.co_firstlineno))
         mark, count = _core.mark(), _refusals.count()
         try:
-            result = made(*map(wrapped, args), **{name: wrapped(value) for name, value in kwargs.items()})
+            result = made(
+                *map(wrapped, args), **{name: wrapped(value) for name, value in kwargs.items()}
+            )
         finally:
             _core.enter_site(site)
         if has_try and (_refusals.count() > count or any(failures.classes(mark))):

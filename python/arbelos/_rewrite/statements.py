@@ -88,7 +88,7 @@ class Statements(Expressions):
             else:
                 out += handler(node)
             self.at = at
-            if isinstance(node, ast.Return | ast.Break | ast.Continue):
+            if not rest or isinstance(node, ast.Return | ast.Break | ast.Continue):
                 break
             if exits and rest and not (self.is_generator and self.is_native):
                 out.append(self.do(self.flow("proceed", self.part(out, rest))))
@@ -117,7 +117,9 @@ class Statements(Expressions):
             test, at = self.hook("decide", test), self.at
             return [ast.While(test, self.block(node.body), self.block(node.orelse), **at)]
         site = self.hook("at", _core.site_of(self.code.co_filename, node.lineno))
-        out: Block = [self.define(name := self.fresh(), [self.do(site), ast.Return(test, **self.at)])]
+        out: Block = [
+            self.define(name := self.fresh(), [self.do(site), ast.Return(test, **self.at)])
+        ]
         parts = self.name(name), self.part(out, node.body), self.part(out, node.orelse)
         exits = summary(*node.body).exits
         return [*out, self.do(self.hook("while_", self.name(FLOW), *parts, exits))]
@@ -125,10 +127,19 @@ class Statements(Expressions):
     def on_For(self, node: ast.For) -> Block:
         if self.stays_native(node):
             items, at = self.hook("iterate", self.expr(node.iter)), self.at
-            target, start = self.name("_ab_item", STORE), self.assign(node.target, self.name("_ab_item"))
-            return [ast.For(target, items, start + self.block(node.body), self.block(node.orelse), **at)]
+            target, start = (
+                self.name("_ab_item", STORE),
+                self.assign(node.target, self.name("_ab_item")),
+            )
+            return [
+                ast.For(target, items, start + self.block(node.body), self.block(node.orelse), **at)
+            ]
         out: Block = []
-        parts = self.iterable(node.iter), self.part(out, node.body, node.target), self.part(out, node.orelse)
+        parts = (
+            self.iterable(node.iter),
+            self.part(out, node.body, node.target),
+            self.part(out, node.orelse),
+        )
         exits = summary(*node.body).exits
         return [*out, self.do(self.hook("for_", self.name(FLOW), *parts, exits))]
 
@@ -197,7 +208,9 @@ class Statements(Expressions):
             case ast.Name(name):
                 return [self.do(self.hook("store", self.mangled(name), value))]
             case ast.Attribute(owner, name):
-                return [self.do(self.hook("set_attribute", value, self.expr(owner), self.mangled(name)))]
+                return [
+                    self.do(self.hook("set_attribute", value, self.expr(owner), self.mangled(name)))
+                ]
             case ast.Subscript(owner, key):
                 return [self.do(self.hook("set_item", value, self.expr(owner), self.expr(key)))]
             case ast.Starred(inner):
@@ -237,7 +250,9 @@ class Statements(Expressions):
         else:
             current = self.name(target.id)
         name = "on_i" + OPERATORS[type(node.op)]
-        return out + self.assign(current, self.hook(name, self.expr(current), self.expr(node.value)))
+        return out + self.assign(
+            current, self.hook(name, self.expr(current), self.expr(node.value))
+        )
 
     def on_Delete(self, node: ast.Delete) -> Block:
         out: Block = []
@@ -263,7 +278,10 @@ class Statements(Expressions):
         changed = {"args": self.signature(node.args), "decorator_list": decorators, "returns": None}
         if node.name not in self.local_names:
             return [self.do(self.hook("unsupported", "a `def` of a global or nonlocal name"))]
-        return [ast.FunctionDef(**vars(node) | changed), self.do(self.hook("new", self.name(node.name)))]
+        return [
+            ast.FunctionDef(**vars(node) | changed),
+            self.do(self.hook("new", self.name(node.name))),
+        ]
 
     def on_Import(self, node: ast.Import) -> Block:
         if not summary(node).bound <= self.local_names:
@@ -301,7 +319,9 @@ def rewritten(node: source.Definition, code: CodeType) -> CodeType:
 
     # Python makes a name local where it is assigned, and some are assigned in inner functions alone.
     names: list[ast.expr] = [new.name(name, STORE) for name in local_names]
-    start: Block = [ast.If(ast.Constant(0, **at), [ast.Assign(names, new.name("_ab"), **at)], [], **at)]
+    start: Block = [
+        ast.If(ast.Constant(0, **at), [ast.Assign(names, new.name("_ab"), **at)], [], **at)
+    ]
     shared = [new.name(name) for name in code.co_cellvars if name in local_names]
     if shared:
         start.append(new.do(new.hook("own", new.thunk(ast.Tuple([*shared], LOAD, **at)))))

@@ -98,7 +98,9 @@ Template = Same | Number | Node | Union | None
 
 def number_of(value: Any) -> Number | None:
     if isinstance(value, TracedArray):
-        is_buffer = value.ndim > 0 and _core.is_buffer(value) and _core.base(value).size == value.size
+        is_buffer = (
+            value.ndim > 0 and _core.is_buffer(value) and _core.base(value).size == value.size
+        )
         return Number(value.shape, value.dtype, _core.is_weak(value), value._is_scalar, is_buffer)
     if type(value) in _WEAK and (type(value) is not int or -(2**63) <= value < 2**63):
         return Number((), _WEAK[type(value)], True, True)
@@ -285,7 +287,11 @@ class Joiner:
         if isinstance(value, Choice):
             return self.chosen(value.tag, [self.parts(template, x) for x in value.options])
         if isinstance(template, Number):
-            leaf = value if getattr(value, "dtype", None) is template.dtype else _core.astype(value, template.dtype)
+            leaf = (
+                value
+                if getattr(value, "dtype", None) is template.dtype
+                else _core.astype(value, template.dtype)
+            )
             is_array = isinstance(value, TracedArray) and not value._is_scalar
             return Parts([leaf], [[value] * is_array] * (not template.is_scalar))
         if isinstance(template, Node):
@@ -318,7 +324,9 @@ class Joiner:
             for source in sources:
                 places.setdefault(key_of(source), []).append(k)
         for k, sources in enumerate(holders):
-            for other in (x for source in sources for x in [source, *partners(self.trace, source, frame)]):
+            for other in (
+                x for source in sources for x in [source, *partners(self.trace, source, frame)]
+            ):
                 found.pairs.update((j, k) for j in places.get(key_of(other), ()) if j < k)
                 is_array = isinstance(other, TracedArray)
                 is_own = is_array and any(each.region.owns(other) for each in self.frames)

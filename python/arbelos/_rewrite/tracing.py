@@ -90,11 +90,18 @@ class Arguments:
         given, merge = parameters.partition(args, kwargs)
         self.examples = [x for x in _core.flatten([*given.values()])[0] if is_numbers(x)]
         self.inputs = [*map(self.input, self.examples)]
+        # The name of each input, and the copies of the dicts, each after those inside it.
+        self.names: list[str] = []
+        self.dicts: list[Any] = []
         rest, shown = iter(self.inputs), {}
         for place, value in [*enumerate(args), *kwargs.items()]:
             name = place if isinstance(place, str) else parameters.name(place)
             ref = Ref("argument", place, name, is_static=place not in given)
-            shown[place] = self.tree(value, ref, name, rest) if place in given else self.outside.present(value, ref)
+            shown[place] = (
+                self.tree(value, ref, name, rest)
+                if place in given
+                else self.outside.present(value, ref)
+            )
         self.args, self.kwargs = merge(shown)
 
     def input(self, value: Any) -> Array:
@@ -103,11 +110,14 @@ class Arguments:
             x = value if form else numbers(value)
             # This refuses a type that cannot be traced.
             dtype = x.dtype if form else _core.as_traced(np.empty(0, x.dtype)).dtype
-            form = Number(x.shape, dtype, bool(form and form.is_weak), bool(form and form.is_scalar))
+            form = Number(
+                x.shape, dtype, bool(form and form.is_weak), bool(form and form.is_scalar)
+            )
         return form.formed(self.outside.region.input(form.slot))
 
     def leaf(self, value: Any, ref: Ref, name: str, tracer: TracedArray) -> Any:
         outside, purpose = self.outside, self.trace.purpose
+        self.names.append(ref.name)
         if tracer._is_scalar and not purpose.is_snapshot and not isinstance(value, TracedArray):
             if ref.path in self.trace.lessons.pinned:
                 outside.guard(ref, "equal" if type(value) in (bool, int, float) else "bytes", value)
@@ -116,7 +126,11 @@ class Arguments:
             outside.pinnable[name] = ref, tracer.dtype.kind == "f"
         _core.label(tracer, name)
         if type(value) is not np.ndarray:
-            return tracer if tracer._is_scalar or isinstance(value, TracedArray) else _core.broadcast_to(tracer, tracer.shape)
+            return (
+                tracer
+                if tracer._is_scalar or isinstance(value, TracedArray)
+                else _core.broadcast_to(tracer, tracer.shape)
+            )
         # Examples that are one array still stand for two.
         if purpose.is_snapshot and id(value) in outside.met:
             value = value.copy()
@@ -128,11 +142,26 @@ class Arguments:
     def tree(self, value: Tree, ref: Ref, name: str, rest: Iterator[Array]) -> Tree:
         parts, structure = opened(value)
         if len(parts) == 1 and parts[0] is value:
-            return self.leaf(value, ref, name, next(rest)) if is_numbers(value) else self.outside.present(value, ref)
+            return (
+                self.leaf(value, ref, name, next(rest))
+                if is_numbers(value)
+                else self.outside.present(value, ref)
+            )
         keys = sorted(value) if type(value) is dict else range(len(parts))
-        names = [x.name for x in dataclasses.fields(value) if not x.metadata.get("static")] if is_struct(value) else []
-        labels = [f"{ref.name}.{x}" for x in names] if len(names) == len(parts) else [f"{ref.name}[{x!r}]" for x in keys]
-        made = structure.unflatten(self.tree(x, ref.child("child", k, labels[k]), name, rest) for k, x in enumerate(parts))
+        names = (
+            [x.name for x in dataclasses.fields(value) if not x.metadata.get("static")]
+            if is_struct(value)
+            else []
+        )
+        labels = (
+            [f"{ref.name}.{x}" for x in names]
+            if len(names) == len(parts)
+            else [f"{ref.name}[{x!r}]" for x in keys]
+        )
+        made = structure.unflatten(
+            self.tree(x, ref.child("child", k, labels[k]), name, rest) for k, x in enumerate(parts)
+        )
+        self.dicts += [made] * (type(made) is dict)
         if not (isinstance(made, CONTAINERS) or objects.is_plain(made)):
             return made
         if not self.trace.purpose.is_snapshot and self.outside.met_before(value, ref):
@@ -141,33 +170,50 @@ class Arguments:
         return self.outside.track(self.outside.remember(value, ref, made), ref)
 
 
-def outcome(trace: Trace, func: Func, arguments: Arguments) -> tuple[Any, list[writes.Write]]:
-    """The function's result, and what it stores. It has no result if it raises on every path."""
+def outcome(
+    trace: Trace, func: Func, arguments: Arguments, never: Any = None
+) -> tuple[Any, list[writes.Write]]:
+    """The function's result, or `never` if it raises on every path, and what it stores."""
     try:
         result = calls.invoke(func, *arguments.args, **arguments.kwargs)
     except Diverged:
-        return None, []
+        return never, []
     except Exception as error:
         # What came before an exception must still happen at each call.
         is_first = not isinstance(trace.token.get(), TracedArray) and not writes.pending(trace)
-        if is_first or isinstance(error, Error) or failures.is_ours(error) or trace.purpose.is_snapshot:
+        if (
+            is_first
+            or isinstance(error, Error)
+            or failures.is_ours(error)
+            or trace.purpose.is_snapshot
+        ):
             raise
         failures.record(error)
-        return None, []
+        return never, []
     stored = writes.pending(trace)
     writes.learn(trace, stored)
     for array, version, ref in trace.memo.get("logged", ()):
-        if trace.frames[0].region.owns(array) and _core.version(array) != version and version[0] == _core.storage_key(array):
-            raise refusal(f"an array is written after it was appended to `{ref.name}`.\nAppend a copy.")
+        if (
+            trace.frames[0].region.owns(array)
+            and _core.version(array) != version
+            and version[0] == _core.storage_key(array)
+        ):
+            raise refusal(
+                f"an array is written after it was appended to `{ref.name}`.\nAppend a copy."
+            )
     return result, stored
 
 
-def closed(trace: Trace, leaves: list[Array], structure: _core.TreeDef, are_arrays: list[bool]) -> _core.Program:
+def closed(
+    trace: Trace, leaves: list[Array], structure: _core.TreeDef, are_arrays: list[bool]
+) -> _core.Program:
     """The program with these results, and then the token, which is computed and dropped."""
     token = trace.token.get()
     leaves = [*map(_core.as_traced, leaves + [token] * isinstance(token, TracedArray))]
     layout = [(x.shape, x.dtype, _core.is_weak(x), False) for x in leaves]
-    return _core.Program.of_body(trace.frames[0].region.close(layout, leaves), structure, are_arrays)
+    return _core.Program.of_body(
+        trace.frames[0].region.close(layout, leaves), structure, are_arrays
+    )
 
 
 def _tree_of(result: Tree) -> tuple[list[Array], _core.TreeDef] | None:
@@ -175,10 +221,16 @@ def _tree_of(result: Tree) -> tuple[list[Array], _core.TreeDef] | None:
         leaves, structure = _core.flatten(result)
     except TypeError:
         return None
-    return (leaves, structure) if all(isinstance(x, TracedArray | np.ndarray) or number_of(x) for x in leaves) else None
+    return (
+        (leaves, structure)
+        if all(isinstance(x, TracedArray | np.ndarray) or number_of(x) for x in leaves)
+        else None
+    )
 
 
-def specialised(trace: Trace, func: Func, parameters: Parameters, args: Args, kwargs: Kwargs) -> _core.Specialisation:
+def specialised(
+    trace: Trace, func: Func, parameters: Parameters, args: Args, kwargs: Kwargs
+) -> _core.Specialisation:
     result, stored = outcome(trace, func, Arguments(trace, parameters, args, kwargs))
     outside, exporter = trace.outside, Exporter(trace)
     if trace.purpose.destination:
@@ -224,7 +276,9 @@ def numbers_in(result: Tree, what: str, advice: str = "") -> tuple[list[Any], _c
         result = natives.plain(result, keeps_lists=True)
     leaves, structure = _core.flatten(result)
     if thread.trace and not all(type(leaf) is TracedArray for leaf in leaves):
-        leaves, structure = _core.flatten(structure.unflatten(natives.plain(x, True) for x in leaves))
+        leaves, structure = _core.flatten(
+            structure.unflatten(natives.plain(x, True) for x in leaves)
+        )
     for leaf in leaves:
         if not is_numbers(leaf):
             if dataclasses.is_dataclass(leaf):

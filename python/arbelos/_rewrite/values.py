@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any, NoReturn
 
+import numpy as np
+
 from .._core import TracedArray
 from .._refusals import needs_value, refusal
 from .._types import Array, Func
@@ -115,6 +117,12 @@ class Text(Placeholder):
 
     render: Func
     leaves: list[TracedArray]
+
+    def outline(self) -> str:
+        """The string with dots for its numbers, as far as that can be told."""
+        examples = ([np.full(x.shape, k, x.dtype) for x in self.leaves] for k in (0, 1))
+        first, second = (str(self.render(each)).split(" ") for each in examples)
+        return " ".join(a if a == b else "..." for a, b in zip(first, second, strict=False))
 
     def error(self) -> Exception:
         what = "this string is made of traced values, and so is not known when compiling."

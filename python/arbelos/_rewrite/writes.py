@@ -43,7 +43,15 @@ def pending(trace: Trace) -> list[Write]:
         fields = fields_of(copy.made)
         for name in fields.keys() | copy.fields.keys():
             if (value := fields.get(name, UNBOUND)) is not copy.fields.get(name, UNBOUND):
-                found.append(Write(copy.ref.child("field", name), copy.ref, "field", value))
+                found.append(
+                    Write(
+                        copy.ref.child("field", name),
+                        copy.ref,
+                        "field",
+                        value,
+                        copy.fields.get(name, UNBOUND),
+                    )
+                )
     return found
 
 

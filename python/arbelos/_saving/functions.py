@@ -1,15 +1,15 @@
 """One specialisation of a function, and how Python calls it."""
 
 from inspect import Parameter, Signature
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from .. import _core
 from .._conversion import numbers
-from .._function import Function, Lowered, name_of, program_of
+from .._function import Function, Lowered, name_of
 from .._parameters import Args, Kwargs, Parameters
+from .._rewrite.snapshots import snapshot
 from .._types import Array, Func, Tree
 from ..error import FileError, ShapeDtypeError
 from . import outlines
@@ -39,11 +39,9 @@ def parts(func: Func, args: Args, kwargs: Kwargs) -> tuple[Any, Interface, list[
         args, kwargs = func._example
     parameters, values = Parameters.of(func), Values([])
     name = getattr(func, "name", None) or name_of(func)
-    # As in a call, keywords move to their positions.
-    kwargs = dict(kwargs)
-    for keyword in takewhile(kwargs.__contains__, parameters.keywords[len(args) :]):
-        args = (*args, kwargs.pop(str(keyword)))
-    program = program_of(func, parameters, name, args, kwargs)
+    args, kwargs = parameters.normalised(args, kwargs)
+    made = snapshot(func, parameters, args, kwargs, ("saved", FileError))
+    program, orders = made.program, iter(made.orders)
     traced, arguments = parameters.partition(args, kwargs)[0], []
     given: list[tuple[Any, Tree]] = [*enumerate(args), *kwargs.items()]
     for place, value in given:
@@ -53,7 +51,7 @@ def parts(func: Func, args: Args, kwargs: Kwargs) -> tuple[Any, Interface, list[
             "is_keyword": is_keyword,
         }
         if place in traced:
-            argument["tree"] = outlines.describe(_core.flatten(value)[1], values)
+            argument["tree"] = outlines.describe(_core.flatten(value)[1], values, orders)
         else:
             try:
                 argument["static"] = values.describe(value)
@@ -68,6 +66,7 @@ def parts(func: Func, args: Args, kwargs: Kwargs) -> tuple[Any, Interface, list[
     names = getattr(func, "return_names", None)
     interface = {"name": str(name), "arguments": arguments, "return_names": names}
     interface |= {"results": outlines.describe(structure, values), "are_arrays": mutable}
+    interface |= {"written": made.written} if made.written else {}
     return program, interface, values.arrays
 
 
@@ -100,7 +99,13 @@ def restored(program: _core.Program, interface: Interface | None, arrays: list[A
         {each["name"]: each for each in interface["arguments"]},
     )
     results = outlines.restore(interface["results"], values)
-    program, specs = program.with_results(results, interface["are_arrays"]), program.specs()[0]
+    # The new values of the arguments that it writes follow its results.
+    written, count = interface.get("written", []), results.num_leaves
+    as_list = _core.flatten([0] * (count + len(written)))[1]
+    program = program.with_results(as_list, interface["are_arrays"] + [True] * len(written))
+    specs, outputs = program.specs()
+    if len(outputs) != as_list.num_leaves or not all(0 <= k < len(specs) for k in written):
+        raise ValueError("the results do not fit the program")
     trees = {key: each["tree"] for key, each in arguments.items() if "static" not in each}
     if outlines.restore({"kind": "list", "parts": [*trees.values()]}, values).num_leaves != len(
         specs
@@ -125,7 +130,10 @@ def restored(program: _core.Program, interface: Interface | None, arrays: list[A
             for key, tree in trees.items()
             for leaf in outlines.leaves(tree, given[key], values, key)
         ]
-        return program([converted(*leaf, spec) for leaf, spec in zip(found, specs, strict=True)])
+        outputs = program([converted(*leaf, spec) for leaf, spec in zip(found, specs, strict=True)])
+        for position, new in zip(written, outputs[count:], strict=True):
+            found[position][1][...] = new
+        return results.unflatten(outputs[:count])
 
     statics = frozenset(arguments.keys() - trees.keys())
     positions = frozenset(

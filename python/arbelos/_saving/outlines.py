@@ -5,7 +5,6 @@ from typing import Any
 
 from .. import _core, tree
 from .._function import opened
-from .._refusals import warn
 from .._types import Array, Tree
 from ..error import ShapeDtypeError
 from . import classes
@@ -16,10 +15,13 @@ Outline = dict[str, Any] | None
 _SEQUENCES = {"none": type(None), "tuple": tuple, "list": list}
 
 
-def describe(structure: _core.TreeDef, values: Values) -> Outline:
+def describe(
+    structure: _core.TreeDef, values: Values, orders: Iterator[bool] | None = None
+) -> Outline:
+    """`orders` says for each dict, after its children, whether the order of its keys may matter."""
     stack: list[Outline] = []
     structs = _core.registered()
-    for cls, arity, detail, restores in structure._nodes():
+    for cls, arity, detail, extras in structure._nodes():
         if cls is None:
             stack.append(None)
             continue
@@ -28,6 +30,7 @@ def describe(structure: _core.TreeDef, values: Values) -> Outline:
             node["kind"] = cls.__name__.replace("NoneType", "none")
         elif cls is dict:
             node |= {"kind": "dict", "keys": values.describe(detail)}
+            node |= {"is_ordered": next(orders)} if orders else {}
         elif cls not in structs:
             node |= {"kind": "named tuple", "class": classes.name_of(cls), "fields": cls._fields}
         elif (fields := structs[cls]) is None:
@@ -39,20 +42,26 @@ def describe(structure: _core.TreeDef, values: Values) -> Outline:
         else:
             statics = dict(zip(fields[1], map(values.describe, detail or ()), strict=True))
             node |= {"kind": "struct", "class": classes.name_of(cls), "fields": fields[0]}
-            node |= {"statics": statics, "restores": restores}
+            node["statics"] = statics
+            if isinstance(extras, tuple):
+                node["fields"] = [*fields[0], *extras[0]]
+                node["extras"] = len(extras[0]), values.describe(extras[1])
+            elif extras:
+                node["restores"] = True
         stack.append(node)
     return stack[0]
 
 
-def _nodes(outline: Outline, values: Values) -> Iterator[tuple[Any, int, Any, bool]]:
+def _nodes(outline: Outline, values: Values) -> Iterator[tuple[Any, int, Any, Any]]:
     """The reverse of `describe`."""
     if outline is None:
-        yield None, 0, None, False
+        yield None, 0, None, None
         return
     for part in outline["parts"]:
         yield from _nodes(part, values)
     kind, name, detail = outline["kind"], outline.get("class", []), None
     cls: Any
+    extras = outline.get("restores") or None
     if kind in _SEQUENCES:
         cls = _SEQUENCES[kind]
     elif kind == "dict":
@@ -63,10 +72,14 @@ def _nodes(outline: Outline, values: Values) -> Iterator[tuple[Any, int, Any, bo
         cls, detail = classes.registered(name, None) or tuple, values.restore(outline["static"])
     else:
         data, statics = outline["fields"], outline["statics"]
-        cls = classes.registered(name, (data, [*statics]))
+        added, others = outline.get("extras", (0, None))
+        own = len(data) - added
+        cls = classes.registered(name, (data[:own], [*statics]))
+        if "extras" in outline:
+            extras = (*data[own:],) if cls else (), values.restore(others)
         cls = cls or classes.record(name[1], tuple(data), tuple(statics))
         detail = tuple(map(values.restore, statics.values()))
-    yield cls, len(outline["parts"]), detail, outline.get("restores", False)
+    yield cls, len(outline["parts"]), detail, extras
 
 
 def restore(outline: Outline, values: Values) -> _core.TreeDef:
@@ -89,7 +102,11 @@ def _parts(outline: dict[str, Any], value: Tree, values: Values, what: str) -> d
     elif cls in (tuple, list):
         fits = kind != "dict" and len(parts) == count
     elif kind in ("struct", "named tuple"):
-        fits = cls is not None and len(parts) == count and all(hasattr(value, k) for k in fields)
+        fits = (
+            cls is not None
+            and (len(parts) == count or outline.get("restores"))
+            and all(hasattr(value, k) for k in fields)
+        )
         fits &= type(value).__name__ == name
         parts = [getattr(value, field, None) for field in fields]
         for field, static in outline.get("statics", {}).items() if fits else ():
@@ -123,6 +140,10 @@ def leaves(outline: Outline, value: Tree, values: Values, what: str) -> Iterator
         return
     parts = _parts(outline, value, values, what).items()
     if outline["kind"] == "dict" and [*value] != (keys := [*values.restore(outline["keys"])]):
-        warn(f"{what} is read with its keys in the saved order, {keys}, and not as {[*value]}")
+        if outline.get("is_ordered", True):
+            raise ShapeDtypeError(
+                f"{what} was saved with its keys in the order {keys}, and the result may depend on"
+                f" that. Give them in that order, and not as {[*value]}."
+            )
     for part, (place, child) in zip(outline["parts"], parts, strict=True):
         yield from leaves(part, child, values, what + place)

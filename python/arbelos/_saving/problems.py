@@ -60,7 +60,7 @@ def _layout(described: Interface, values: Values) -> Layout:
 
 def parts(problem: nlp.Problem) -> tuple[Any, Interface, list[Array]]:
     """The arrays start with the first guess and the parameters, which is all that Rust reads."""
-    model = problem._model(None)[0]
+    model = problem._model(None, is_snapshot=True)[0]
     values = Values([model.variables.ravel(problem._x0, "x0"), *map(numbers, problem._params)])
     interface = {
         "variables": _described(model.variables, values),
@@ -103,7 +103,7 @@ class Loaded(nlp.Problem):
         self._x0 = x.unravel(arrays[0])
         self._params = arrays[1 : 1 + self._interface["fixed"].count(None)]
 
-    def _model(self, args: Any) -> tuple[nlp.Model, list[Array]]:
+    def _model(self, args: Any, is_snapshot: bool = False) -> tuple[nlp.Model, list[Array]]:
         if args is None:
             return self._only, self._params
         found = outlines.leaves(self._interface["args"], as_tuple(args), self._values, "args")

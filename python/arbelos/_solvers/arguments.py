@@ -11,6 +11,8 @@ from .. import _core
 from .._conversion import is_numbers
 from .._function import Function, name_of
 from .._parameters import Args, Kwargs, Parameters
+from .._rewrite import invoke
+from .._rewrite.isolation import modelled
 from .._types import Func, Names, Tree
 
 
@@ -38,10 +40,12 @@ def bound(
     parameters = Parameters.of(func, None, static_argnames)
 
     def call(*first: Tree) -> Tree:
-        traced, merge = parameters.partition((*first, *args), kwargs or {})
-        rest = {k: _own(x) for k, x in traced.items() if k not in range(count)}
-        all_args, all_kwargs = merge(rest)
-        return func(*all_args, **all_kwargs)
+        def run() -> Tree:
+            traced, merge = parameters.partition((*first, *args), kwargs or {})
+            all_args, all_kwargs = merge({k: _own(x) for k, x in traced.items()})
+            return invoke(func, *all_args, **all_kwargs)
+
+        return modelled(run)
 
     return call
 

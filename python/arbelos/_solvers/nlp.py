@@ -10,8 +10,8 @@ import numpy as np
 
 from .. import _core, tree
 from .._conversion import is_numbers, numbers
-from .._function import Function, staged
-from .._parameters import Args, Kwargs
+from .._function import Function, careful, name_of, staged
+from .._parameters import Args, Kwargs, Parameters
 from .._refusals import boundary
 from .._statics import freeze
 from .._types import Array, Func, Names, Tree
@@ -120,7 +120,7 @@ class Problem:
     def __init__(self, obj: Func, x0: Tree, args: Any = (), constr: Func | None = None) -> None:
         self._functions = obj, constr
         self._x0, self._args = tree.map(_snapshot, (x0, as_tuple(args)))
-        self._models: dict[tuple[Any, ...], Model] = {}
+        self._models: dict[tuple[Any, ...], Function] = {}
         leaves, self._structure = _core.flatten(self._args)
         self._fixed = freeze([leaf for leaf in leaves if not is_numbers(leaf)])
         self._params = [leaf for leaf in leaves if is_numbers(leaf)]
@@ -143,7 +143,7 @@ class Problem:
         vars(other).update(copy.deepcopy(added, memo))
         return other
 
-    def _model(self, args: Any) -> tuple[Model, list[Array]]:
+    def _model(self, args: Any, is_snapshot: bool = False) -> tuple[Model, list[Array]]:
         """The model for arguments like these, and their numbers."""
         given = (self._params, self._structure) if args is None else self._converted(args)
         params, structure = given
@@ -159,12 +159,24 @@ class Problem:
         # A model may go through a dict, so it is traced for each order of the keys.
         orders = (keys for cls, _, keys, _ in structure._nodes() if cls is dict)
         key = (*(numbers(param).dtype for param in params), *orders)
-        if key not in self._models:
-            obj, constr = self._functions
-            self._models[key] = Model.trace(
-                with_args(obj), constr and with_args(constr), self._x0, params
-            )
-        return self._models[key], params
+        (obj, constr), x0 = self._functions, self._x0
+
+        def traced() -> tuple[Model, list[Array]]:
+            model = Model.trace(with_args(obj), constr and with_args(constr), x0, params)
+            native, captured = model.native.released()
+            return dataclasses.replace(model, native=native), captured
+
+        if _core.is_tracing():
+            model, captured = traced()
+        elif is_snapshot or is_traced(*params):
+            return Model.trace(with_args(obj), constr and with_args(constr), x0, params), params
+        else:
+            # As a compiled function, the model is traced again when what it reads has changed. What
+            # keeps changing is then among the values that it captures.
+            if key not in self._models:
+                self._models[key] = careful(traced, Parameters.of(traced), name_of(obj))
+            model, captured = self._models[key]()
+        return model, params + captured
 
     def _converted(self, args: Any) -> tuple[list[Array], _core.TreeDef]:
         """The numbers in `args`, in the types that were compiled for unless that loses digits."""

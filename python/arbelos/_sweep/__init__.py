@@ -8,9 +8,12 @@ import numpy as np
 from .. import _core
 from .._batching import axis_per_argument_leaf
 from .._conversion import has_traced, numbers
-from .._function import leaves_of, name_of, program_of
+from .._function import copied, leaves_of, name_of
 from .._parameters import Parameters
 from .._refusals import refusal
+from .._rewrite import invoke
+from .._rewrite.isolation import modelled
+from .._rewrite.snapshots import snapshot
 from .._types import Array, Func, Tree
 from ..error import DeviceError
 from .errors import sweep_error
@@ -49,7 +52,12 @@ def _prepared(func: Func, batch: Tree, in_axes: Tree) -> tuple[Job, list[Array],
         for k, leaf in enumerate(leaves)
     ]
     one = merge(dict(zip(traced, structure.unflatten(rows), strict=True)))
-    program = program_of(func, parameters, name_of(func), *one)
+
+    def instance(*args: Tree) -> Tree:
+        traced, merge = parameters.partition(args, {})
+        return modelled(lambda: invoke(func, *merge(copied(traced))[0]), "sweep")
+
+    program = snapshot(instance, parameters, *one, None).program
     shared = {k: numbers(leaf) for k, leaf in enumerate(leaves) if k not in mapped}
     return Job(program, shared), [*mapped.values()], program.results()[0]
 
