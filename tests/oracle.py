@@ -1,6 +1,7 @@
 """Comparisons with NumPy and with finite differences."""
 
 import copy
+import functools
 import warnings
 
 import arbelos as ab
@@ -28,7 +29,7 @@ def assert_same(got, want, rtol=None):
     want, expected = ab.tree.flatten(want)
     assert structure == expected
     for found, wanted in zip(got, map(np.asarray, want), strict=True):
-        assert isinstance(found, np.ndarray)
+        assert isinstance(found, np.ndarray | np.generic)
         if wanted.dtype.kind != "f":
             assert_array_equal(found, wanted, strict=True)
             continue
@@ -38,6 +39,25 @@ def assert_same(got, want, rtol=None):
         assert_allclose(found, wanted, rtol=tolerance, atol=tolerance * min(float(scale), 1e3))
 
 
+def counter():
+    """A function that counts the traces that call it, and the list that grows with each."""
+    traces = []
+    # A cached function runs when it is traced, and this cache keeps nothing.
+    return functools.lru_cache(0)(lambda: traces.append(None)), traces
+
+
+def counted(func, **options):
+    """`func` compiled, and a list that grows with each trace."""
+    count, traces = counter()
+
+    @functools.wraps(func)
+    def counting(*args, **kwargs):
+        count()
+        return func(*args, **kwargs)
+
+    return ab.compile(counting, **options), traces
+
+
 def in_numpy(func, *args):
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -45,7 +65,10 @@ def in_numpy(func, *args):
 
 
 def assert_as_numpy(func, *args, rtol=None):
-    assert_same(ab.compile(func)(*args), in_numpy(func, *args), rtol)
+    """The compiled function gives the same results, and leaves the same in its arguments."""
+    own, numpys = copy.deepcopy(args), copy.deepcopy(args)
+    assert_same(ab.compile(func)(*own), in_numpy(lambda: func(*numpys)), rtol)
+    assert_same(*([x for x in each if isinstance(x, np.ndarray)] for each in (own, numpys)), rtol)
 
 
 def difference(func, x, h=1e-5):

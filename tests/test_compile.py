@@ -12,19 +12,7 @@ import arbelos as ab
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import SIZES, assert_as_numpy, assert_same
-
-
-def counted(func, **options):
-    """`func` compiled, and a list that grows with each trace."""
-    traces = []
-
-    @functools.wraps(func)
-    def counting(*args, **kwargs):
-        traces.append(None)
-        return func(*args, **kwargs)
-
-    return ab.compile(counting, **options), traces
+from oracle import SIZES, assert_as_numpy, assert_same, counted
 
 
 def test_each_structure_shape_and_dtype_is_traced_once():
@@ -180,7 +168,7 @@ class Spring:
         return x / 2
 
 
-def test_the_self_of_a_plain_class_is_static_by_identity():
+def test_the_self_of_a_plain_class_is_read_at_each_call():
     # Each spring is freed before the next is made, which then tends to have its address.
     assert [Spring(k).energy(2.0) for k in range(20)] == [4 * k for k in range(20)]
     spring = Spring(3.0)
@@ -243,7 +231,7 @@ def test_a_nested_function_may_close_over_traced_values(n):
 
     x, y = np.arange(n) + 1.0, np.full(n, 3.0)
     changed = np.r_[10.0, x[1:]]
-    assert_same(ab.compile(outer)(x, y), (x * y, changed * y, 2 * changed, changed + y))
+    assert_same(ab.compile(outer)(x.copy(), y), (x * y, changed * y, 2 * changed, changed + y))
 
 
 def test_recursion_on_a_static_ends():
@@ -255,34 +243,36 @@ def test_recursion_on_a_static_ends():
 
 
 @pytest.mark.parametrize("n", SIZES)
-def test_results_are_the_callers_own(n):
+def test_results_share_memory_as_they_do_in_python(n):
     table = np.ones(n)
 
     def func(x):
         y = x + 1
         return x, x[::-1], y, y, table, np.zeros_like(x)
 
-    compiled, x = ab.compile(func), np.arange(float(n))
-    first = compiled(x)
-    compiled(-x)
-    assert_same(first, func(x))
-    for k, result in enumerate(first):
-        result[:] = k
-    assert [result.max() for result in first] == [*range(6)]
-    assert_same(compiled(x), func(np.arange(float(n))))
+    def left_by(func):
+        first = func(np.arange(float(n)))
+        func(-np.ones(n))
+        for k, result in enumerate(first):
+            result[:] = k
+        return [result.max() for result in first]
+
+    assert left_by(ab.compile(func)) == left_by(func) == [1, 1, 3, 3, 4, 5]
 
 
 @pytest.mark.parametrize("n", SIZES)
-def test_assigning_into_an_argument_leaves_the_callers_array_alone(n):
+def test_assigning_into_an_argument_reaches_the_caller(n):
     @ab.compile
     def clear(x):
         x[0] = 0.0
         x *= 2
         return x
 
-    x, want = np.ones(n), np.r_[0.0, np.full(n - 1, 2.0)]
-    assert_same((clear(x), np.array(x)), (want, np.ones(n)))
-    assert_same(ab.compile(lambda x: (clear(x), x))(x), (want, np.ones(n)))
+    want = np.r_[0.0, np.full(n - 1, 2.0)]
+    assert clear(x := np.ones(n)) is x
+    assert_same(x, want)
+    assert_same(ab.compile(lambda x: (clear(x), x))(x := np.ones(n)), (want, want))
+    assert_same(x, want)
 
 
 @pytest.mark.parametrize("n", SIZES)

@@ -185,7 +185,7 @@ def test_vmap_gives_what_a_loop_gives(case):
     func = ab.compile(function(case, 5))
     rng = np.random.default_rng(1)
     batch = [rng.normal(size=(67, *x.shape)) for x in arguments(5)]
-    rows = [func(*args) for args in zip(*batch, strict=True)]
+    rows = [func(*map(np.copy, args)) for args in zip(*batch, strict=True)]
     looped = ab.tree.map(lambda *leaves: np.stack(leaves), *rows)
     ab.tree.map(np.testing.assert_array_equal, ab.vmap(func)(*batch), looped)
 

@@ -298,7 +298,7 @@ def test_behind_a_good_checksum_the_verifier_and_the_checks_of_indices_hold(tmp_
             continue
         try:
             # An altered loop may be endless, so it is compiled and not run.
-            g.lower(X)._program(X).keep_to_one_thread()
+            g.lower(X)._find(X).keep_to_one_thread()
             outcomes["compiled"] += 1
         except (ab.Error, TypeError):
             outcomes["unlike"] += 1

@@ -387,6 +387,8 @@ def numeric(func: Any) -> Func:
             value = unknown.value
         if traced_form:
             return traced_form()
+        if is_ufuncs and name == "at":
+            return func(*args[:2], *map(_as_operand, args[2:]))
         if is_ufuncs:
             return func(*map(_as_operand, args), **kwargs)
         return _unsupported(func, args, kwargs, value)

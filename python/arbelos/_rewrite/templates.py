@@ -205,11 +205,13 @@ class Joiner:
         is_value = isinstance(value, tuple | Items | Maybe | Picked | Rows | Text)
         if self.is_loop and isinstance(value, Rows | Text):
             return self.poison("this value was made in a loop, and cannot be kept beyond it.")
-        if is_value or self.is_fresh(value) or objects.is_frozen(value):
+        # What a library has built from leaves has no known age, and so may hold the frames' values.
+        is_built = id(value) not in self.trace.births and id(value) not in self.trace.outside.refs
+        if is_value or is_built or self.is_fresh(value) or objects.is_frozen(value):
             if found := self.opened(value):
                 children = (self.absorb(None, child, depth + 1) for child in found[1])
                 return Node(found[0], tuple(children))
-            if self.is_loop and not is_value:
+            if self.is_loop and not is_value and not is_built:
                 return self.poison(f"this {type(value).__name__} was made in a loop's body.")
         return Same(value)
 
