@@ -70,10 +70,17 @@ impl Ldl {
 
     /// Factorises the matrix with these entries, and with `added` added to its diagonal. A pivot
     /// that rounding has wiped out is replaced, which leaves an error for refinement to remove.
-    pub fn factor(&mut self, values: &[f64], added: &[f64], poll: Poll) -> Result<()> {
+    ///
+    /// `before` is what was added last time if the entries are the same as then, and else is empty.
+    pub fn factor(
+        &mut self,
+        values: &[f64],
+        [added, before]: [&[f64]; 2],
+        poll: Poll,
+    ) -> Result<()> {
         poll()?;
         match &mut self.form {
-            Form::Scalar(factors) => factors.factor(values, added, self.positives),
+            Form::Scalar(factors) => factors.factor(values, [added, before], self.positives),
             Form::Blocked(factors) => factors.factor(values, added, self.positives),
         }
         Ok(())
@@ -142,11 +149,23 @@ impl Scalar {
         })
     }
 
-    fn factor(&mut self, values: &[f64], added: &[f64], positives: usize) {
+    fn factor(&mut self, values: &[f64], [added, before]: [&[f64]; 2], positives: usize) {
         let (work, entries) = (&mut self.work[..], &mut self.entries[..]);
         let (starts, below) = (self.columns.starts(), self.columns.columns());
         work.fill(0.0);
+        // A row changes only with its own diagonal, or with a row below it in the elimination tree.
+        let mut is_stale: Vec<bool> = self
+            .order
+            .iter()
+            .map(|&k| before.get(k as usize) != Some(&added[k as usize]))
+            .collect();
         for (row, &given) in self.order.iter().enumerate() {
+            if !is_stale[row] {
+                continue;
+            }
+            if let Some(&parent) = self.columns.row(row).first() {
+                is_stale[parent as usize] = true;
+            }
             let (matrix, sources) = &self.matrix;
             for (&column, &k) in matrix.row(row).iter().zip(&sources[matrix.starts()[row]..]) {
                 work[column as usize] = values[k as usize];
@@ -158,7 +177,8 @@ impl Scalar {
                 let (value, earlier) = (std::mem::take(&mut work[column]), starts[column]..slot);
                 if value != 0.0 {
                     for (&k, entry) in below[earlier.clone()].iter().zip(&entries[earlier]) {
-                        work[k as usize] -= entry * value;
+                        // SAFETY: the indices of `L` are below its order, which is the length of `work`.
+                        *unsafe { work.get_unchecked_mut(k as usize) } -= entry * value;
                     }
                 }
                 entries[slot] = value * self.reciprocals[column];
@@ -181,7 +201,10 @@ impl Scalar {
         work.iter_mut().zip(&self.order).for_each(|(work, &k)| *work = x[k as usize]);
         for (k, column) in columns() {
             let value = work[k];
-            column.for_each(|(&row, entry)| work[row as usize] -= entry * value);
+            for (&row, entry) in column {
+                // SAFETY: the indices of `L` are below its order, which is the length of `work`.
+                *unsafe { work.get_unchecked_mut(row as usize) } -= entry * value;
+            }
         }
         for (k, column) in columns().rev() {
             let first = work[k] * self.reciprocals[k];

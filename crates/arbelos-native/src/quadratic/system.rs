@@ -66,8 +66,8 @@ impl Run<'_> {
         let added: Vec<f64> = diagonal.iter().enumerate().map(shifted).collect();
         self.diagonal = diagonal;
         if added != self.factors.added {
-            self.factors.added.clear();
-            self.factors.ldl.factor(&matrices.values, &added, self.poll)?;
+            let before = std::mem::take(&mut self.factors.added);
+            self.factors.ldl.factor(&matrices.values, [&added, &before], self.poll)?;
             self.factors.added = added;
         }
         Ok(())
