@@ -15,19 +15,19 @@ class Python:
         ys = []
         for k in range(len(ab.tree.leaves(xs)[0]) if length is None else length):
             x = k if xs is None else ab.tree.map(lambda leaf, k=k: leaf[k].copy(), xs)
-            carry, y = func(ab.tree.map(np.copy, carry), x)
+            carry, y = func(carry, x)
             ys.append(ab.tree.map(np.copy, y))
         return carry, ab.tree.map(lambda *rows: np.stack(rows), *ys)
 
     @staticmethod
     def while_loop(cond, body, carry, max_steps=None):
         while cond(carry):
-            carry = body(ab.tree.map(np.copy, carry))
+            carry = body(carry)
         return carry
 
     @staticmethod
     def cond(pred, if_true, if_false, *args):
-        return (if_true if pred else if_false)(*ab.tree.map(np.copy, args))
+        return (if_true if pred else if_false)(*args)
 
     @staticmethod
     def switch(index, branches, *args):
@@ -159,8 +159,8 @@ def points(n, count=4):
 @pytest.mark.parametrize("model", MODELS)
 def test_values_are_pythons_alone_and_under_vmap(model, n):
     func, batch = ab.compile(lambda x: model(ab, x)), points(n, 37)
-    want = np.stack([model(Python, x) for x in batch])
-    assert_same(np.stack([func(x) for x in batch]), want)
+    want = np.stack([model(Python, x) for x in batch.copy()])
+    assert_same(np.stack([func(x) for x in batch.copy()]), want)
     assert_same(ab.vmap(func)(batch), want)
     assert_same(ab.vmap(func)(batch[:2]), want[:2])
 
@@ -180,7 +180,7 @@ def test_derivatives_of_two_orders_agree_with_finite_differences(model, n):
     for x in batch[:4]:
         slope = (model(Python, x + h * v) - model(Python, x - h * v)) / (2 * h)
         assert_allclose(jvp(x, v), slope, rtol=1e-5, atol=1e-6)
-        assert_allclose(gradient(x) @ v, np.cos(model(Python, x)) @ jvp(x, v), rtol=1e-9)
+        assert_allclose(gradient(x) @ v, np.cos(model(Python, x.copy())) @ jvp(x, v), rtol=1e-9)
         curvature = (gradient(x + h * v) - gradient(x - h * v)) / (2 * h)
         assert_allclose(forward(x, v), curvature, atol=1e-5 * (1 + np.abs(curvature).max()))
         assert_same(reverse(x, v), forward(x, v), 1e-9)
@@ -269,20 +269,18 @@ def test_a_wrong_use_says_what_is_wrong(call, error, words):
 @pytest.mark.parametrize(
     "run",
     [
-        lambda body, x: ab.scan(lambda c, t: (body(c), None), x[0], x),
-        lambda body, x: ab.while_loop(lambda c: c < 0, body, x[0]),
-        lambda body, x: ab.cond(x[0] > 0, body, np.sin, x[0]),
-        lambda body, x: ab.vmap(body)(x),
+        lambda m, body, x: m.scan(lambda c, t: (body(c), 0.0), x[0], x)[0],
+        lambda m, body, x: m.while_loop(lambda c: c < 4, body, x[0]),
+        lambda m, body, x: m.cond(x[0] > 0, body, np.sin, x[0]),
     ],
 )
 @pytest.mark.parametrize("n", SIZES)
-def test_a_body_cannot_write_into_an_array_from_outside(run, n):
-    def model(x):
+def test_a_body_writes_into_an_array_from_outside(run, n):
+    def model(m, x):
         def body(value):
-            x[1] = value
-            return value
+            x[1] += value
+            return value + 1
 
-        return run(body, x)
+        return run(m, body, x), x
 
-    with pytest.raises(ab.TraceError, match=r"x\[1\] = value"):
-        ab.compile(model)(np.ones(n))
+    assert_same(ab.compile(lambda x: model(ab, x))(np.ones(n)), model(Python, np.ones(n)))

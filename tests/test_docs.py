@@ -16,10 +16,12 @@ def snippets(page):
 
 
 @pytest.mark.parametrize("page", [*filter(snippets, PAGES)], ids=lambda page: page.name)
-def test_the_snippets_of_a_page_pass_their_assertions(page):
+def test_the_snippets_of_a_page_pass_their_assertions(page, tmp_path):
     if "```python gpu" in page.read_text() and NO_CARD:
         pytest.skip(NO_CARD)
-    exec(compile("\n".join(snippets(page)), page.name, "exec"), {"__name__": "__main__"})
+    script = tmp_path / "snippets.py"
+    script.write_text("\n".join(snippets(page)))
+    runpy.run_path(str(script), run_name="__main__")
 
 
 def test_links_lead_to_files():

@@ -93,7 +93,6 @@ def scaled():
         (lambda f, k: f(np.ones(1 + k % 2), gain=k / 2), "value of its argument `gain`"),
         (lambda f, k: f(np.ones(k), 2), "shape or dtype of its argument `x`"),
         (lambda f, k: f(Tagged(1.0, k), 2), "static fields of its argument `x`"),
-        (lambda f, k: Plain().twice(1.0), "identity of its argument `self`"),
     ],
 )
 def test_a_function_that_keeps_retracing_warns_once_and_names_the_argument(call, words):

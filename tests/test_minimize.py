@@ -9,7 +9,7 @@ import scipy.optimize
 from arbelos._solvers.scipy_methods import METHODS
 from hock_schittkowski import CASES
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import difference
+from oracle import counter, difference
 
 HS71 = CASES[71]
 LIMITS = {"bounds": HS71.bounds, "constr_bounds": HS71.constr_bounds()}
@@ -80,10 +80,10 @@ def test_scipys_other_methods_run_alone_and_in_a_compiled_function(name):
 
 
 def test_parameters_bounds_and_start_change_without_tracing_again(method):
-    traces = []
+    count, traces = counter()
 
     def objective(x, target, weight):
-        traces.append(None)
+        count()
         return weight * np.sum((x["a"] - target) ** 2) + (x["b"] - 3) ** 2
 
     problem = ab.Problem(objective, {"a": np.zeros(2, int), "b": 0}, (np.ones(2), 1.0))

@@ -1,5 +1,6 @@
 """Compiled functions among threads, forks and signals."""
 
+import functools
 import subprocess
 import sys
 import threading
@@ -33,9 +34,12 @@ def test_threads_may_trace_and_call_one_function_at_once():
 def test_traces_that_overlap_in_time_stay_apart():
     barrier = threading.Barrier(2, timeout=60)
 
+    # A cached function runs when it is traced.
+    wait = functools.lru_cache(0)(barrier.wait)
+
     def model(x, k):
         y = x * k
-        barrier.wait()
+        wait()
         return y + x
 
     func = ab.compile(model, static_argnums=1)

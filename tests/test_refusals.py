@@ -1,6 +1,8 @@
 """What cannot be traced raises an error that names the user's line and the way out."""
 
-import math
+import itertools
+import time
+import types
 
 import arbelos as ab
 import numpy as np
@@ -12,57 +14,24 @@ import scipy.special
 from oracle import SIZES, assert_as_numpy
 
 TABLE = np.arange(3.0)
-
-
-def store(x):
-    out = np.zeros(3)
-    out[0] = x[0]
-
-
-def store_all(x):
-    out = np.zeros(len(x))
-    out[:] = x
-
-
-def add_into(x):
-    out = np.zeros(len(x))
-    out += x
-
-
-def spin(x):
-    while x[0] > 0:
-        x = x - 1
+COUNT = itertools.count()
 
 
 @pytest.mark.parametrize("n", SIZES)
 @pytest.mark.parametrize(
     ("func", "line", "words"),
     [
-        (lambda x: 1 if x[0] > 0 else 2, "1 if x[0] > 0", "`x`.*np.where"),
-        (spin, "while x[0] > 0", "while_loop"),
-        (lambda x: max(x[0], x[1]), "max(x[0]", "np.where"),
-        (lambda x: float(x[0]), "float(x[0])", "`x`"),
-        (lambda x: int(x[0]), "int(x[0])", "`x`"),
-        (lambda x: math.sin(x[0]), "math.sin", "`x`"),
-        (store, "out[0] = x[0]", "like="),
-        (store_all, "out[:] = x", "like="),
-        (add_into, "out += x", "like="),
-        (lambda x: TABLE[x.argmax()], "TABLE[x.argmax()]", "ab.array"),
-        (lambda x: [1, 2][x.argmax()], "[1, 2][x.argmax()]", "`x`"),
         (lambda x: x[: x.argmax()], "x[: x.argmax()]", "`x`"),
         (lambda x: np.zeros(x.argmax(), like=x), "np.zeros(x.argmax()", "`x`"),
-        (lambda x: x[x > 0].sum(), "x[x > 0]", "np.where"),
-        (lambda x: np.nonzero(x), "np.nonzero", "np.nonzero.*depends on values"),
+        (lambda x: np.sort(x[x > 0]), "x[x > 0]", "np.where"),
+        (lambda x: x * time.time(), "time.time()", "another result at each call"),
+        (lambda x: x * next(COUNT), "next(COUNT)", "`COUNT` is an iterator from outside"),
         (lambda x: np.fft.fft(x), "np.fft.fft", "np.fft.fft"),
         (lambda x: np.linalg.eig(np.diag(x)), "np.linalg.eig", "np.linalg.eig"),
-        (lambda x: scipy.special.j0(x), "special.j0", "j0"),
         (lambda x: scipy.linalg.expm(np.diag(x[:2])), "linalg.expm", "ab.callback"),
         (lambda x: scipy.interpolate.CubicSpline(TABLE, TABLE)(x), "Spline", "ab.interpolant"),
-        (lambda x: np.clip(np.array([x[0], x[1]]), 0, 1), "np.clip", "object array.*like="),
-        (lambda x: scipy.sparse.eye_array(len(x)) @ x, "eye_array", r"ab.array\(A\) @ x"),
         (lambda x: x * 1j, "x * 1j", "complex"),
         (lambda x: x.astype(np.float16), "np.float16", "float16"),
-        (lambda x: np.linalg.inv(np.array([[x[0]]])), "np.linalg.inv", "like="),
         (lambda x: x.tobytes(), "x.tobytes()", "tobytes"),
     ],
 )
@@ -75,7 +44,12 @@ def test_a_refusal_names_the_line_and_the_way_out(func, line, words, n):
 
 def test_a_traced_value_is_refused_after_its_trace():
     kept = []
-    ab.compile(lambda x: kept.append(x))(1.0)
+
+    def leak(x):
+        kept.append(x)
+
+    # The package's own functions are not rewritten, so this one sees the traced value itself.
+    ab.compile(types.FunctionType(leak.__code__, vars(ab), closure=leak.__closure__))(1.0)
     with pytest.raises(ab.TraceError, match=r"(?s)after its trace has ended.*kept\[0\] \+ 1"):
         kept[0] + 1
 

@@ -5,7 +5,6 @@ import enum
 import random
 import subprocess
 import sys
-import warnings
 import zlib
 from pathlib import Path
 
@@ -298,7 +297,7 @@ def test_behind_a_good_checksum_the_verifier_and_the_checks_of_indices_hold(tmp_
             continue
         try:
             # An altered loop may be endless, so it is compiled and not run.
-            g.lower(X)._find(X).keep_to_one_thread()
+            g.lower(X)._find(X)[0].program.keep_to_one_thread()
             outcomes["compiled"] += 1
         except (ab.Error, TypeError):
             outcomes["unlike"] += 1
@@ -395,15 +394,15 @@ def test_a_problem_sees_a_dict_in_the_order_that_it_is_given():
     assert problem.solve(args=({"q": [1, 2, 4], "p": [0, 0, 0]},)).x == pytest.approx(7)
 
 
-def test_what_was_loaded_warns_that_it_reads_a_dict_in_the_saved_order(reloaded):
+def test_what_was_loaded_refuses_a_dict_in_another_order_if_it_reads_the_order(reloaded):
     saved, given = {"q": 1.0, "p": 2.0}, {"p": 3.0, "q": 4.0}
     f = reloaded(digits, saved)
     problem = reloaded(ab.Problem(lambda x, c: (x - digits(c)) ** 2, 0.0, (saved,)))
     for call in f, lambda c: problem.solve(args=(c,)).x:
-        with pytest.warns(UserWarning, match=r"saved order, \['q', 'p'\]"):
-            assert call(given) == pytest.approx(47)
-        with warnings.catch_warnings(action="error"):
-            assert call(saved) == pytest.approx(13)
+        with pytest.raises(ab.ShapeDtypeError, match=r"order \['q', 'p'\]"):
+            call(given)
+        assert call(saved) == pytest.approx(13)
+    assert reloaded(lambda c: c["p"] - c["q"], saved)(given) == -1
 
 
 def test_a_function_that_was_saved_or_lowered_in_float32_exports(reloaded, tmp_path):

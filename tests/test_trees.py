@@ -184,7 +184,7 @@ def test_checks_in_post_init_do_not_see_traced_values():
     assert ab.grad(lambda p: -2 * p.mass)(Checked(1.0)).mass == -2
 
 
-def test_attributes_from_post_init_follow_the_fields():
+def test_attributes_from_post_init_are_leaves():
     @ab.struct
     class Disc:
         radius: float
@@ -192,7 +192,9 @@ def test_attributes_from_post_init_follow_the_fields():
         def __post_init__(self):
             object.__setattr__(self, "area", np.pi * self.radius**2)
 
-    assert_allclose(ab.grad(lambda disc: disc.area)(Disc(2.0)).radius, 4 * np.pi)
+    assert_allclose(ab.tree.leaves(Disc(2.0)), [2, 4 * np.pi])
+    assert ab.tree.leaves(ab.grad(lambda disc: disc.area)(Disc(2.0))) == [0, 1]
+    assert_allclose(ab.grad(lambda radius: Disc(radius).area)(2.0), 4 * np.pi)
     assert_allclose(ab.compile(lambda disc: disc)(Disc(2.0)).area, 4 * np.pi)
 
 

@@ -84,18 +84,19 @@ def _named(result: Tree, names: Sequence[str] | str | None) -> dict[str, Tree]:
 
 
 def _widened(value: Tree) -> Tree:
-    """`float_type` alone decides the precision, so every real example is traced alike. So is an
-    integer in a field that is declared a `float`."""
+    """`float_type` alone decides the precision, so every real example is traced alike. An
+    integer in a field takes the type that the field is declared with."""
     if tree.is_leaf(value):
         return value.astype(float) if getattr(value, "dtype", None) == np.float32 else value
     if value is None:
         return None
     parts, structure = opened(value)
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-    reals = {field.name for field in fields if field.type in (float, "float")}
+    kinds = {float: float, "float": float, int: np.int64, "int": np.int64}
+    declared = {x.name: kind for x in fields for key, kind in kinds.items() if x.type == key}
     names = _names(value, len(parts))
     return structure.unflatten(
-        float(part) if type(part) is int and name in reals else _widened(part)
+        declared[name](part) if type(part) is int and name in declared else _widened(part)
         for name, part in zip(names, parts, strict=True)
     )
 

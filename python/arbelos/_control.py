@@ -1,5 +1,6 @@
 """Loops and branches whose course is decided at run time."""
 
+import contextlib
 import operator
 from collections.abc import Sequence
 from types import CellType
@@ -17,7 +18,7 @@ from ._rewrite.loops import row
 from ._rewrite.operators import truth
 from ._rewrite.repetition import Body, Loop
 from ._types import Array, Func, Tree
-from .error import ShapeDtypeError
+from .error import ShapeDtypeError, TraceError
 
 
 class _Carry:
@@ -44,9 +45,11 @@ class _Carry:
 
     def loop(self, body: Body) -> Loop:
         variables = [cell.owner for cell in self.cells]
-        loop = Loop(body, variables, self.cells)
+        with contextlib.suppress(TraceError):
+            if not (loop := Loop(body, variables, self.cells)).stale:
+                return loop
         # A body that writes to its carry writes to the arrays that the loop began with.
-        return Loop(body, variables) if loop.stale else loop
+        return Loop(body, variables)
 
 
 def _condition(what: str, value: Array) -> Array:

@@ -1,5 +1,6 @@
 """Compiled functions. Calls on the CPU that hit the cache never come here."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -18,7 +19,7 @@ from ._rewrite import Lessons, Purpose, isolation, nesting, thread, tracing
 from ._rewrite.state import Trace
 from ._statics import freeze
 from ._types import Func, Names, Numbers, Tree
-from .error import DeviceError, ShapeDtypeError
+from .error import DeviceError, ShapeDtypeError, TraceError
 
 
 class _Caching(threading.local):
@@ -189,6 +190,8 @@ class Lowered(Function):
 
     _example: tuple[Args, Kwargs]
     _only: tuple[Hashable, _core.Specialisation] | None = None
+    # The form that a trace calls, if the other gives results that share memory.
+    _inner: _core.Specialisation | None = None
     _text: str
     op_count: int
 
@@ -223,6 +226,7 @@ class Lowered(Function):
             _devices.check_caller(self.name)
         args, kwargs = self._parameters.normalised(args, kwargs)
         only, traced = self._specialise(args, kwargs), self._parameters.partition(args, kwargs)[0]
+        only = self._inner or only
         leaves = [x for x in _core.flatten([*traced.values()])[0] if is_numbers(x)]
         if only.plan or len(only.program.specs()[0]) > len(leaves):
             raise refusal(
@@ -239,7 +243,13 @@ def _lowered(source: Function, args: Args, kwargs: Kwargs) -> Lowered:
     lowered = Lowered(source._func, source._parameters, source.name)
     lowered._purpose = dataclasses.replace(lowered._purpose, is_snapshot=True)
     lowered._example, lowered.return_names = (args, kwargs), source.return_names
-    only = lowered._specialise(*source._parameters.normalised(args, kwargs))
+    args, kwargs = source._parameters.normalised(args, kwargs)
+    only = lowered._specialise(args, kwargs)
+    if only.plan:
+        inner = Function(source._func, source._parameters, source.name)
+        inner._purpose = Purpose(is_snapshot=True, destination=("taken over", TraceError))
+        with contextlib.suppress(TraceError):
+            lowered._inner = inner._specialise(args, kwargs)
     lowered._text, lowered.op_count = only.program.describe()
     return lowered
 

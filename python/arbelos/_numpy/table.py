@@ -37,7 +37,8 @@ def implements(*names: str) -> Callable[[F], F]:
 
 
 def full_name(func: Func) -> str:
-    return f"{getattr(func, '__module__', 'numpy')}.{func.__name__}".replace("numpy.", "np.", 1)
+    module = str(getattr(func, "__module__", "numpy")).partition("._")[0]
+    return f"{module}.{func.__name__}".replace("numpy.", "np.", 1)
 
 
 def unsupported(what: str) -> Exception:

@@ -411,7 +411,7 @@ def _unsupported(func: Any, args: Any, kwargs: Any, value: Array) -> Any:
     try:
         return adopted(func(*map(_as_operand, args), **kwargs))
     except Exception as error:
-        name = full_name(func) if hasattr(func, "__name__") else type(func).__name__
+        name = full_name(func if hasattr(func, "__name__") else type(func))
         raise needs_value(f"{name} cannot be traced.", value, in_place_of(name)) from error
 
 

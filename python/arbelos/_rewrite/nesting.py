@@ -14,7 +14,7 @@ from .._core import TracedArray
 from .._parameters import Args, Kwargs, Parameters
 from .._statics import freeze
 from .._types import Array, Func
-from ..error import LimitError
+from ..error import LimitError, TraceError
 from . import calls
 from .journal import Location
 from .state import Diverged, Trace, current, fingerprint
@@ -33,7 +33,11 @@ class Callee:
 
     def is_current(self) -> bool:
         pairs = self.reads.values()
-        return self.body.is_callable() and all(fingerprint(x.get()) == old for x, old in pairs)
+        try:
+            return self.body.is_callable() and all(fingerprint(x.get()) == old for x, old in pairs)
+        except TraceError:
+            # It has read a value of a region that has ended.
+            return False
 
     def call(self, trace: Trace, leaves: list[Array]) -> Any:
         for location, _ in self.reads.values():

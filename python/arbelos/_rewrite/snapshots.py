@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from .. import _core
+from .. import _core, _devices
 from .._core import TracedArray
 from .._parameters import Args, Kwargs, Parameters
 from .._types import Array, Func
@@ -122,4 +122,5 @@ def snapshot(
         return Snapshot(program, arguments.names, written, state, orders)
 
     purpose = Purpose(is_constant=not keeps_state, is_snapshot=True, destination=destination)
-    return tracing.traced(run, purpose)
+    with _devices.tracing_for(parameters.device):
+        return tracing.traced(run, purpose)

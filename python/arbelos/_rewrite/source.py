@@ -135,11 +135,12 @@ def _candidates(code: CodeType, lines: list[str]) -> Iterator[Definition]:
 
 def definition(func: FunctionType) -> Definition | None:
     """The function's tree, without what is evaluated where it is defined. `None` if it has none."""
-    code = func.__code__
-    for is_refreshed in (False, True):
-        if is_refreshed:
-            linecache.checkcache(code.co_filename)
-        for node in _candidates(code, linecache.getlines(code.co_filename, func.__globals__)):
+    code, scope = func.__code__, func.__globals__
+    # Code that was pickled by value has lost the name of its file, but its globals have not.
+    for attempt, path in enumerate([code.co_filename, code.co_filename, dict.get(scope, "__file__")]):
+        if attempt == 1:
+            linecache.checkcache(path)
+        for node in _candidates(code, linecache.getlines(str(path), scope)):
             node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
             for each in ast.walk(node.args):
                 if isinstance(each, ast.arg):

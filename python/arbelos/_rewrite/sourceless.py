@@ -175,8 +175,8 @@ def prepared(func: FunctionType, hooks: Any, defaults: Any, named: Any) -> Func:
     def call(*args: Any, **kwargs: Any) -> Any:
         if stored:
             raise refuse(f"assigns to `{stored}` outside itself")
-        flags = (x for x in _core.flatten((args, kwargs))[0] if isinstance(x, TracedArray))
-        if tests_flag and any(x.dtype == bool and not x.ndim for x in flags):
+        leaves = _core.flatten((args, kwargs))[0] if tests_flag else ()
+        if any(isinstance(x, TracedArray) and x.dtype == bool and not x.ndim for x in leaves):
             raise refuse("tests with `is` where it is given a traced flag")
         values = (
             hooks.load(name) if Cell(cell).get() is not UNBOUND else UNBOUND
