@@ -45,11 +45,11 @@ __all__ = [
     "LimitError", "Lowered", "NonFiniteError", "Problem", "RetraceWarning", "Scene",
     "ShapeDtypeError", "Solution", "SolverError", "StructConfig", "SweepError", "TraceError",
     "TracedArray", "UnionConfig", "array", "callback", "codegen", "compile", "cond", "custom_jvp",
-    "discretize", "error", "eye", "field", "frozen", "grad", "hess", "implicit", "integrator", "interpolant",
-    "jac", "jvp", "load", "locate_nan", "mesh", "minimize", "nlp_solver", "odeint", "ones", "ones_like",
-    "optimize", "profile", "qpsol", "root", "save", "scan", "simulate", "stop_gradient", "struct", "sweep",
-    "switch", "sym", "sym_like", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "zeros",
-    "zeros_like",
+    "discretize", "error", "eye", "field", "frozen", "grad", "hess", "implicit", "integrator",
+    "interpolant", "jac", "jvp", "load", "locate_nan", "mesh", "minimize", "nlp_solver", "odeint",
+    "ones", "ones_like", "optimize", "profile", "qpsol", "root", "save", "scan", "simulate",
+    "stop_gradient", "struct", "sweep", "switch", "sym", "sym_like", "tree", "value_and_grad",
+    "vjp", "vmap", "while_loop", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _methods.install()

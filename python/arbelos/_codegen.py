@@ -109,7 +109,8 @@ def _check_integers(made: Snapshot, examples: list[Any]) -> None:
         if is_real and type(example) is int:
             raise CodegenError(
                 f"the example for `{name}` is the integer {example}, but it is only used as a real"
-                f" number.\nWrite {example}.0, or np.int64({example}) if it is meant to be an integer."
+                " number.\n"
+                f"Write {example}.0, or np.int64({example}) if it is meant to be an integer."
             )
 
 
@@ -173,7 +174,7 @@ def codegen(
         raise CodegenError("codegen takes concrete examples; call it outside compiled functions")
     folder = Path(output_dir or ".")
     _check_integers(made, examples)
-    members = [arguments, results, [(each, None, None) for each in made.state]]
+    members: list[Any] = [arguments, results, [(each, None, None) for each in made.state]]
     examples += made.state.values()
     paths = _core.export(
         made.program, name, members, made.written, examples, (is_double, is_wide), folder

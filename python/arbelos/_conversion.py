@@ -118,7 +118,8 @@ def to_numpy(x: TracedArray, dtype: Dtype = None, copy: bool | None = None) -> A
             raise needs_value(
                 "a traced value is stored in, or converted to, a plain NumPy array.",
                 x,
-                "Make the array inside the compiled function, or with like=, as in np.zeros(3, like=x).",
+                "Make the array inside the compiled function, or with like=, as in np.zeros(3,"
+                " like=x).",
             )
         array = known.astype(dtype)
     elif (known := _core.known(x)) is not None:

@@ -88,11 +88,11 @@ def profile(func: Func, /, *args: Tree, **kwargs: Tree) -> list[ProfileRow]:
 
     Operations are counted as they run. A solver, a large factorisation and a callback are timed on
     their own, and the rest of the compiled code's time is shared among the lines by their work.
+    A function with effects is run only once, so its operations are estimated at a nanosecond each.
     """
     call = _Call(func, args, kwargs)
     _, tallies = call.observe(is_prepared=True)
     work, whole = (sum(tally[k] for tally in tallies) for k in (2, 3))
-    # Effects must not be made again, so such a function's operations are taken at a nanosecond each.
     has_effects = call.plan and call.plan.has_effects
     total = whole + work * 1e-9 if has_effects else call.seconds()
     whole_share = min(whole, max(total - work * 1e-10, total / 2)) if work else total

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, overload
 
 import numpy as np
@@ -125,7 +125,8 @@ class Function(_core.Dispatcher):
     def _unsteady(self) -> Exception:
         """The error for a trace whose guards fail as soon as it has ended."""
         return refusal(
-            f"something that {self.name} reads has changed while it was traced, or is made anew each"
+            f"something that {self.name} reads has changed while it was traced, or is made anew"
+            " each"
             " time that it is read.\nKeep what changes in arrays, lists, dicts or your own objects."
         )
 
@@ -189,7 +190,7 @@ class Lowered(Function):
     """
 
     _example: tuple[Args, Kwargs]
-    _only: tuple[Hashable, _core.Specialisation] | None = None
+    _only: tuple[Any, _core.Specialisation] | None = None
     # The form that a trace calls, if the other gives results that share memory.
     _inner: _core.Specialisation | None = None
     _text: str
@@ -210,8 +211,7 @@ class Lowered(Function):
         orders = [keys for cls, _, keys, _ in structure._nodes() if cls is dict]
         kind = structure, orders, types, freeze(merge(dict.fromkeys(traced)))
         if self._only is None:
-            self._only = kind, super()._specialise(args, kwargs)  # type: ignore[assignment]
-        assert self._only
+            self._only = kind, super()._specialise(args, kwargs)
         if self._only[0] != kind:
             raise self._unsteady()
         return self._only[1]

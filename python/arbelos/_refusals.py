@@ -173,8 +173,8 @@ def needs_value(what: str, value: Array, advice: str) -> TraceError:
     frame = _users_frame()
     if frame and type(frame.f_globals) is not dict:
         advice += (
-            f"\n{frame.f_code.co_name} has no source, so its own `if`, `while` and conversions cannot"
-            " be compiled. Define it in a file or in a notebook's cell."
+            f"\n{frame.f_code.co_name} has no source, so its own `if`, `while` and conversions"
+            " cannot be compiled. Define it in a file or in a notebook's cell."
         )
     return blame(refusal(f"{what}\n{advice}"), value)
 

@@ -15,7 +15,7 @@ from .error import RetraceWarning
 PATIENCE, COMPARED = 32, 8
 
 _ADVICE = {
-    "value": "It is static, or decides a shape or a length. Use a few sizes, and mask with np.where.",
+    "value": "It is static, or decides a length. Use a few sizes, and mask with np.where.",
     "identity": "Make it once, and use it again.",
     "length": "Give it a fixed length, or do not read it where it is appended to.",
     "keys": "Give it all its keys from the start.",
@@ -61,6 +61,7 @@ class Retracing:
             argument, what = max(changes, key=changes.__getitem__)
             message = (
                 f"{name} has been traced and compiled {PATIENCE} times, because the {what} of "
-                f"{'its argument ' * (argument in call[0].names)}`{argument}` keeps changing.\n{_ADVICE[what]}"
+                f"{'its argument ' * (argument in call[0].names)}`{argument}` keeps changing.\n"
+                f"{_ADVICE[what]}"
             )
             warn(message, RetraceWarning)

@@ -20,7 +20,7 @@ Extras = tuple[tuple[str, ...], tuple[tuple[str, Any], ...]]
 
 def extras(value: Any) -> tuple[list[Any], Extras | None]:
     """The attributes that `__post_init__` has set beside the fields: the children, and the rest."""
-    cls, children, statics = type(value), {}, {}
+    cls, children, statics = type(value), dict[str, Any](), dict[str, Any]()
     for name, part in vars(value).items():
         is_cached = isinstance(getattr(cls, name, None), functools.cached_property)
         if name not in cls.__dataclass_fields__ and not is_cached:

@@ -207,7 +207,8 @@ impl Array {
         let view = self.view(Layout { shape: shape.into(), strides: strides.into(), offset });
         let Some(shift) = shift else { return Ok(view) };
         record(|cx| {
-            let total = cx.val(cx.shift(self)?.unwrap_or(cx.int(0))) + cx.val(cx.scalars(shift)?[0]);
+            let total =
+                cx.val(cx.shift(self)?.unwrap_or(cx.int(0))) + cx.val(cx.scalars(shift)?[0]);
             Ok(Array { shift: Some((cx.trace.clone(), total.id)), ..view })
         })
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arbelos_ir::{Function, Id, Node, Op, Result, StepKind};
 
-use crate::recorder::{Context, Trace, record};
 use crate::Array;
+use crate::recorder::{Context, Trace, record};
 
 /// A formula is cut short beyond this many characters or this depth.
 const MAX_TEXT: usize = 2000;
@@ -34,7 +34,8 @@ impl Array {
     pub fn dependencies(&self) -> Result<BTreeSet<String>> {
         let mut names = BTreeSet::new();
         let (trace, _) = record(|cx| Ok(cx.locate(self)))?;
-        let trace = self.shift.as_ref().map_or(trace, |_| Trace::current().unwrap_or_else(Trace::free));
+        let trace =
+            self.shift.as_ref().map_or(trace, |_| Trace::current().unwrap_or_else(Trace::free));
         trace.visit(|cx| collect_names(cx, &cx.values(self)?, &mut names))?;
         Ok(names)
     }

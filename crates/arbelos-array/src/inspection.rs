@@ -42,7 +42,8 @@ impl Progress {
                 _ => (false, 1),
             };
             self.size = self.size.saturating_add(size);
-            let is_constant = !is_source && f.operands(id).iter().all(|id| self.is_constant[id.index()]);
+            let is_constant =
+                !is_source && f.operands(id).iter().all(|id| self.is_constant[id.index()]);
             self.is_constant.push(is_constant);
         }
     }
@@ -87,10 +88,13 @@ impl Failure {
                         Node::Check(fault, _) => all.push(Failure::Check(fault, f.site(id))),
                         Node::Step(index) => {
                             let step = f.step(index);
-                            if let (StepKind::External(external), true) = (&step.kind, step.is_opaque()) {
+                            if let (StepKind::External(external), true) =
+                                (&step.kind, step.is_opaque())
+                            {
                                 all.push(Failure::Step(external.describe()));
                             }
-                            let bodies = step.bodies.iter().filter(|&f| seen.insert(Arc::as_ptr(f)));
+                            let bodies =
+                                step.bodies.iter().filter(|&f| seen.insert(Arc::as_ptr(f)));
                             pending.extend(bodies.map(|body| (&**body, 0)));
                         }
                         _ => {}
@@ -164,7 +168,8 @@ impl Array {
         }
         let base = self.base()?;
         let is_whole = base.is_constant()?;
-        let (part, (trace, slot)) = (if is_whole { &base } else { self }, record(|cx| Ok(cx.locate(self)))?);
+        let (part, (trace, slot)) =
+            (if is_whole { &base } else { self }, record(|cx| Ok(cx.locate(self)))?);
         let f = trace.visit(|cx| {
             let (values, b) = (cx.values(part)?, Builder::new());
             let site = Site::current();
@@ -178,7 +183,9 @@ impl Array {
         }
         trace.visit(|cx| {
             let contents = match base.spec().is_unrolled() {
-                true => Storage::Scalars(data.iter().map(|bits| cx.constant(data.element(), bits)).collect()),
+                true => Storage::Scalars(
+                    data.iter().map(|bits| cx.constant(data.element(), bits)).collect(),
+                ),
                 false => Storage::Buffer(cx.table(data), BTreeMap::new()),
             };
             cx.recorder.storages.borrow_mut()[slot] = contents;

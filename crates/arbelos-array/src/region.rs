@@ -49,7 +49,9 @@ impl Context<'_> {
     fn put(&self, slot: &Slot, array: Option<&Array>) -> Result<Vec<Id>> {
         Ok(match array {
             None => slot.types().into_iter().map(|ty| self.zero(ty)).collect(),
-            Some(array) if array.shape() != &slot.spec.shape[..] || array.dtype != slot.spec.dtype => {
+            Some(array)
+                if array.shape() != &slot.spec.shape[..] || array.dtype != slot.spec.dtype =>
+            {
                 fail!(Signature, "expected {}, not {}", slot.spec, array.spec())
             }
             Some(array) if slot.is_buffer => vec![self.buffer(array)?],
@@ -190,7 +192,8 @@ impl Body {
         let b = Builder::new();
         let f = arbelos_ir::simplify(&b.finish(&b.inline(f, &b.params(f.params()))[..wanted]));
         let mut needed = f.needed(f.results(), |_| false).into_iter();
-        let is_read = |slot: &Slot| needed.by_ref().take(slot.types().len()).fold(false, |a, b| a | b);
+        let is_read =
+            |slot: &Slot| needed.by_ref().take(slot.types().len()).fold(false, |a, b| a | b);
         self.inputs.iter().map(is_read).collect()
     }
 
@@ -234,7 +237,8 @@ impl Body {
             let (arms, holds) = ([self, other], cx.scalars(condition)?[0]);
             let captured = [self.captured(cx)?, other.captured(cx)?];
             let is_plain = |f: &Function| {
-                let is_total = |node| matches!(node, Node::Const(..) | Node::Op(..) | Node::Check(..));
+                let is_total =
+                    |node| matches!(node, Node::Const(..) | Node::Op(..) | Node::Check(..));
                 f.ids().skip(f.params().len()).all(|id| is_total(f.node(id)))
                     && f.results().iter().all(|&id| !f.ty(id).is_array())
             };
@@ -278,7 +282,8 @@ impl Body {
             let shape = |slot: &Slot| {
                 [&[cx.count(extent).unwrap_or(0).max(0) as usize], &slot.spec.shape[..]].concat()
             };
-            let blank = |slot: &Slot| Ok(cx.zeros(slot.spec.dtype.element(), check_len(&shape(slot))?));
+            let blank =
+                |slot: &Slot| Ok(cx.zeros(slot.spec.dtype.element(), check_len(&shape(slot))?));
             let blanks: Vec<Id> = stacked.iter().map(blank).collect::<Result<_>>()?;
             let starts = Body::operands(cx, carried, starts)?;
 
@@ -293,7 +298,8 @@ impl Body {
             }
             let mut outputs = scope.close(StepKind::For, &results);
             let stacks = outputs.split_off(starts.len()).into_iter().zip(stacked);
-            let stack = |(rows, slot): (Id, &Slot)| cx.array_of_buffer(&shape(slot), slot.spec.dtype, rows);
+            let stack =
+                |(rows, slot): (Id, &Slot)| cx.array_of_buffer(&shape(slot), slot.spec.dtype, rows);
             Ok(Body::arrays(cx, carried, outputs).into_iter().chain(stacks.map(stack)).collect())
         })
     }
@@ -310,7 +316,8 @@ impl Body {
             let carried = &self.outputs[..starts.len()];
             let (first, starts) = (cx.scalars(first)?[0], Body::operands(cx, carried, starts)?);
             let scope = Scope::new(cx);
-            let mut args = scope.bind_all(&[&[first, cx.int(0)], &starts[..]].concat()).split_off(1);
+            let mut args =
+                scope.bind_all(&[&[first, cx.int(0)], &starts[..]].concat()).split_off(1);
             args.extend(scope.import_all(&self.captured(cx)?));
             let (done, mut results) = (scope.val(args[0]), scope.step(self.step(), &args));
             let mut again = scope.val(results.pop().unwrap_or_default());

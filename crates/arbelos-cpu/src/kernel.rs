@@ -35,7 +35,9 @@ impl Status {
         match status {
             0 => Status::Done,
             1 => Status::Stopped,
-            _ => Status::Failed(Fault::ALL[usize::from(status as u8) - 2], Site(status as u32 >> 8)),
+            _ => {
+                Status::Failed(Fault::ALL[usize::from(status as u8) - 2], Site(status as u32 >> 8))
+            }
         }
     }
 }

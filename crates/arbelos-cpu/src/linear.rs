@@ -5,7 +5,7 @@
 //! word. A value defined inside a loop or a conditional block is not used after it; the frame
 //! carries results out.
 
-use arbelos_ir::{Buffer, Element, Fault, Op, Write, Site};
+use arbelos_ir::{Buffer, Element, Fault, Op, Site, Write};
 
 /// The position of an instruction, which names its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -259,7 +259,8 @@ impl Function {
                 }
                 _ => false,
             });
-            let (size, has_opaque) = (self.nodes.len() as u64, self.steps().any(|(step, _)| step.is_opaque()));
+            let (size, has_opaque) =
+                (self.nodes.len() as u64, self.steps().any(|(step, _)| step.is_opaque()));
             let mut cost = Cost { size, work, depth: 0, has_solver, has_opaque };
             for body in self.steps.iter().flat_map(|(step, _)| &step.bodies) {
                 cost.size = cost.size.saturating_add(body.cost().size);
@@ -285,7 +286,8 @@ impl Function {
             let node = self.node(id);
             let data = is_data[id.index()] || self.ty(id).element.is_float();
             for (position, operand) in self.operands(id).iter().enumerate() {
-                let address = position == 1 && matches!(node, Node::Load(_) | Node::Write(..) | Node::Check(..));
+                let address = position == 1
+                    && matches!(node, Node::Load(_) | Node::Write(..) | Node::Check(..));
                 is_data[operand.index()] |= data && !address;
             }
             match node {

@@ -2,7 +2,9 @@
 
 use std::mem::take;
 
-use crate::{Buffer, Error, Fault, Function, Id, Node, Op, Result, Step, StepKind, Value, Write, fail};
+use crate::{
+    Buffer, Error, Fault, Function, Id, Node, Op, Result, Step, StepKind, Value, Write, fail,
+};
 
 /// Called now and then during a long run, on the calling thread. An error from it stops the run.
 pub type Poll<'p> = &'p dyn Fn() -> Result<()>;

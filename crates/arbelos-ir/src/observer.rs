@@ -122,7 +122,8 @@ impl Observer<'_> {
     ) -> Watched {
         let number = |bits: u64| {
             let value = element.decode(bits);
-            let origin = || inherited.clone().unwrap_or_else(|| self.origin(maker, vec![], value, site));
+            let origin =
+                || inherited.clone().unwrap_or_else(|| self.origin(maker, vec![], value, site));
             Number { bits, origin: (!value.is_finite()).then(origin) }
         };
         match value {
@@ -182,7 +183,9 @@ impl Observer<'_> {
             (tally.operations, tally.work) = (tally.operations + 1, tally.work + f.work(id));
         }
         Ok(match f.node(id) {
-            Node::Const(_, bits) => self.watch(&Value::Scalar(bits), element, "constant", site, None),
+            Node::Const(_, bits) => {
+                self.watch(&Value::Scalar(bits), element, "constant", site, None)
+            }
             Node::Table(index) => {
                 self.watch(&Value::Array(f.table(index).clone()), element, "constant", site, None)
             }
@@ -200,7 +203,9 @@ impl Observer<'_> {
                 numbers.resize(len, x[1].scalar().clone());
                 Watched::Array(Rc::new(numbers))
             }
-            Node::Pack(_) => Watched::Array(Rc::new(x.iter().map(|x| x.scalar().clone()).collect())),
+            Node::Pack(_) => {
+                Watched::Array(Rc::new(x.iter().map(|x| x.scalar().clone()).collect()))
+            }
             Node::Length(_) => {
                 Watched::Scalar(Number { bits: x[0].numbers().len() as u64, origin: None })
             }
@@ -235,10 +240,13 @@ impl Observer<'_> {
                 };
                 let (args, site) = (x.iter().zip(f.operands(id)).map(plain).collect(), f.site(id));
                 let start = Instant::now();
-                let results = external.run(&step.bodies, args, self.poll).map_err(|e| e.at(site))?;
+                let results =
+                    external.run(&step.bodies, args, self.poll).map_err(|e| e.at(site))?;
                 let tally = self.tallies.entry(site).or_default();
-                (tally.operations, tally.time) = (tally.operations + 1, tally.time + start.elapsed());
-                let (name, inherited) = (external.describe(), earliest(x.iter().flat_map(Watched::numbers)));
+                (tally.operations, tally.time) =
+                    (tally.operations + 1, tally.time + start.elapsed());
+                let (name, inherited) =
+                    (external.describe(), earliest(x.iter().flat_map(Watched::numbers)));
                 let inherited = inherited.filter(|origin| origin.operation != "constant");
                 let watch = |(value, ty): (&Value, crate::Type)| {
                     self.watch(value, ty.element, &name, site, inherited.clone())

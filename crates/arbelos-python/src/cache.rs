@@ -49,28 +49,6 @@ impl Specialisation {
     }
 }
 
-/// Guards on their own, for what is compiled without a dispatcher.
-#[pyclass(frozen, name = "Guards", module = "arbelos._core")]
-pub(crate) struct Detached(Guards);
-
-#[pymethods]
-impl Detached {
-    #[new]
-    fn new(guards: Vec<Described>) -> Outcome<Detached> {
-        Ok(Detached(Guards::new(guards, Vec::new())?))
-    }
-
-    /// What each has read, if all hold.
-    fn check<'py>(&self, py: Python<'py>) -> Option<Vec<Object<'py>>> {
-        let (call, mut registers) = (Call { args: &[], kwargs: None }, Registers::new());
-        self.0.hold(py, &call, &mut registers, &mut Leaves::new()).then(|| registers.into_vec())
-    }
-
-    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        self.0.traverse(&visit)
-    }
-}
-
 impl Specialisation {
     #[inline]
     pub fn call<'py>(
@@ -82,7 +60,9 @@ impl Specialisation {
     ) -> Outcome<Object<'py>> {
         let program = self.program.get();
         let run = || match resident {
-            Some(resident) if !program.is_symbolic(leaves) => program.call_on_card(py, leaves, resident),
+            Some(resident) if !program.is_symbolic(leaves) => {
+                program.call_on_card(py, leaves, resident)
+            }
             _ => program.call(py, leaves),
         };
         let Some(plan) = &self.plan else { return run() };
@@ -136,7 +116,9 @@ impl Cache {
         if !made.get().program.get().is_closed() {
             return Ok(());
         }
-        all.call_method1("setdefault", (hashed, PyList::empty(py)))?.cast_into::<PyList>()?.append(made)?;
+        all.call_method1("setdefault", (hashed, PyList::empty(py)))?
+            .cast_into::<PyList>()?
+            .append(made)?;
         let lists = all.values();
         if lists.iter().map(|list| list.len().unwrap_or(0)).sum::<usize>() > MAX_SPECIALISATIONS {
             self.forget_latest();

@@ -134,7 +134,8 @@ impl Dispatcher {
             }
         }
         let call = Call { args: &args, kwargs: kwargs.as_ref() };
-        let mut fits = |found: &Specialisation| found.guards.hold(py, &call, registers, &mut parts.leaves);
+        let mut fits =
+            |found: &Specialisation| found.guards.hold(py, &call, registers, &mut parts.leaves);
         if let Some(latest) = own.cache.latest(py, &parts.key).filter(|found| fits(found.get())) {
             return Ok(latest);
         }
@@ -143,7 +144,10 @@ impl Dispatcher {
             return Ok(found);
         }
         let given = (PyTuple::new(py, &args)?, kwargs.clone().unwrap_or_else(|| PyDict::new(py)));
-        let made = this.call_method1("_specialise", given)?.cast_into::<Specialisation>().map_err(PyErr::from)?;
+        let made = this
+            .call_method1("_specialise", given)?
+            .cast_into::<Specialisation>()
+            .map_err(PyErr::from)?;
         if !fits(made.get()) {
             return Err(PyErr::from_value(this.call_method0("_unsteady")?).into());
         }
@@ -198,9 +202,11 @@ impl Dispatcher {
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> Outcome<(Bound<'py, Specialisation>, Vec<Object<'py>>, Vec<Object<'py>>)> {
         let resident = this.get().is_cuda.then(Vec::new);
-        let (mut parts, mut registers) = (Arguments { resident, ..Arguments::default() }, Registers::new());
+        let (mut parts, mut registers) =
+            (Arguments { resident, ..Arguments::default() }, Registers::new());
         let found = Dispatcher::find(this, args, kwargs, &mut parts, &mut registers)?;
-        let inputs = parts.leaves.iter().map(|leaf| leaf.object(this.py())).collect::<Outcome<_>>()?;
+        let inputs =
+            parts.leaves.iter().map(|leaf| leaf.object(this.py())).collect::<Outcome<_>>()?;
         Ok((found, inputs, registers.into_vec()))
     }
 

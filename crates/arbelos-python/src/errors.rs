@@ -48,8 +48,9 @@ impl From<Error> for Raised {
             {
                 return std::io::Error::new(cause.kind(), error.to_string()).into();
             }
-            let made = python!(py, "arbelos._refusals", "native_error")
-                .and_then(|make| make.call1((format!("{:?}", error.kind()), error.to_string(), error.site().0)));
+            let made = python!(py, "arbelos._refusals", "native_error").and_then(|make| {
+                make.call1((format!("{:?}", error.kind()), error.to_string(), error.site().0))
+            });
             let made = made.map_or_else(|failure| failure, PyErr::from_value);
             if let Some(cause) = error.source().and_then(|source| source.downcast_ref::<Error>()) {
                 made.set_cause(py, Some(Raised::from(cause.clone()).0));

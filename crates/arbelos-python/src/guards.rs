@@ -142,7 +142,8 @@ impl Guards {
     }
 
     pub fn traverse(&self, visit: &PyVisit) -> Result<(), PyTraverseError> {
-        let objects = self.all.iter().flat_map(|guard| [&guard.object, &guard.key, &guard.expected]);
+        let objects =
+            self.all.iter().flat_map(|guard| [&guard.object, &guard.key, &guard.expected]);
         objects.into_iter().try_for_each(|object| visit.call(object))
     }
 }
@@ -177,13 +178,20 @@ impl Guard {
                     let like = self.like.as_ref().map(|like| (&like.0[..], like.1, like.2));
                     matches!(leaf, Leaf::Concrete(_)) && Some(leaf.describe()) == like
                 };
-                Leaf::plain(&value).ok().flatten().filter(fits).map(|leaf| leaves.push(leaf)).is_some()
+                Leaf::plain(&value)
+                    .ok()
+                    .flatten()
+                    .filter(fits)
+                    .map(|leaf| leaves.push(leaf))
+                    .is_some()
             }
             Test::Method => {
                 value.getattr(intern!(py, "__func__")).is_ok_and(|func| func.is(expected))
                     && value.getattr(intern!(py, "__self__")).is_ok_and(|bound| bound.is(owner))
             }
-            Test::Predicate => expected.call1((&value,)).and_then(|x| x.is_truthy()).unwrap_or(false),
+            Test::Predicate => {
+                expected.call1((&value,)).and_then(|x| x.is_truthy()).unwrap_or(false)
+            }
         };
         registers.push(value);
         holds
@@ -230,7 +238,8 @@ fn is_equal(value: &Object, expected: &Object) -> bool {
 
 fn has_keys(value: &Object, expected: &Object) -> PyResult<bool> {
     let (dict, keys) = (value.cast::<PyDict>()?, expected.cast::<PyTuple>()?);
-    let is_same = |((found, _), key): ((Object, Object), Object)| found.is(&key) || is_equal(&found, &key);
+    let is_same =
+        |((found, _), key): ((Object, Object), Object)| found.is(&key) || is_equal(&found, &key);
     Ok(dict.len() == keys.len() && dict.iter().zip(keys).all(is_same))
 }
 
@@ -246,7 +255,8 @@ fn has_bytes(value: &Object, expected: &Object) -> bool {
 fn extent(array: &Bound<PyUntypedArray>) -> std::ops::Range<isize> {
     // SAFETY: the array is live, and only its address is read.
     let start = unsafe { (*array.as_array_ptr()).fields.data } as isize;
-    let reaches = array.shape().iter().zip(array.strides()).map(|(&len, step)| (len as isize - 1) * step);
+    let reaches =
+        array.shape().iter().zip(array.strides()).map(|(&len, step)| (len as isize - 1) * step);
     // No element is longer than eight bytes, and NumPy has the last word.
     reaches.fold(start..start + 8, |all, reach| all.start + reach.min(0)..all.end + reach.max(0))
 }

@@ -7,8 +7,8 @@
 
 #[cfg(target_os = "linux")]
 mod allocator;
-mod cuda;
 mod cache;
+mod cuda;
 mod dispatch;
 mod dlpack;
 mod equations;
@@ -56,9 +56,9 @@ type Object<'py> = Bound<'py, PyAny>;
 #[pymodule]
 mod _core {
     #[pymodule_export]
-    use crate::cuda::{DeviceArray, open_card};
+    use crate::cache::Specialisation;
     #[pymodule_export]
-    use crate::cache::{Detached, Specialisation};
+    use crate::cuda::{DeviceArray, open_card};
     #[pymodule_export]
     use crate::dispatch::Dispatcher;
     #[pymodule_export]
@@ -77,30 +77,31 @@ mod _core {
     use crate::nlp::{Problem, Solver};
     #[pymodule_export]
     use crate::primitives::{
-        accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, by_precision, concatenate, copy,
-        dependencies, diagonal, formulas, full, is_contiguous, is_same, is_tracing, is_weak, known,
-        label, matmul, permute, reduce, reshape, select, shares_storage, sort, stop_gradient,
-        sum_of_products, symbol, ufunc_names, windows, with_weak,
+        accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, by_precision,
+        concatenate, copy, dependencies, diagonal, formulas, full, is_contiguous, is_same,
+        is_tracing, is_weak, known, label, matmul, permute, reduce, reshape, select,
+        shares_storage, sort, stop_gradient, sum_of_products, symbol, ufunc_names, windows,
+        with_weak,
     };
     #[pymodule_export]
     use crate::program::{Program, backends, threads};
     #[pymodule_export]
     use crate::region::{
-        Body, Region, base, distance, failures, folded, is_buffer, is_constant, is_read_only, is_stale, link,
-        mark, partners, placed, placement, require, restore, storage_key, trace_size, untraced, version, window,
+        Body, Region, base, distance, failures, folded, is_buffer, is_constant, is_stale, link,
+        mark, partners, placed, placement, require, restore, storage_key, trace_size, untraced,
+        version, window,
     };
     #[pymodule_export]
-    use crate::sites::{current_site, enter_site, place_of, site_of};
-    #[pymodule_export]
     use crate::saving::{decode, encode, read_file, write_file};
+    #[pymodule_export]
+    use crate::sites::{current_site, enter_site, place_of, site_of};
     #[pymodule_export]
     use crate::source::{export, regroup};
     #[pymodule_export]
     use crate::traced::TracedArray;
     #[pymodule_export]
     use crate::transforms::{
-        callback, custom_jvp, jacobian, jvp, scan, sparse_derivative, value_and_grad, vjp,
-        vmap,
+        callback, custom_jvp, jacobian, jvp, scan, sparse_derivative, value_and_grad, vjp, vmap,
     };
     #[pymodule_export]
     use crate::tree::{TreeDef, flatten, register_fields, register_node, registered};

@@ -155,7 +155,8 @@ pub(crate) fn stop_gradient(x: Operand) -> Made {
 #[pyfunction]
 pub(crate) fn by_precision(double: f64, single: f64) -> Made {
     let zero = Array::float(0.0)?;
-    let value = arbelos_array::elementwise(&[&zero], zero.dtype(), |x| x[0].threshold(double, single))?;
+    let value =
+        arbelos_array::elementwise(&[&zero], zero.dtype(), |x| x[0].threshold(double, single))?;
     Ok(TracedArray::value(value.with_weak(true)))
 }
 

@@ -33,12 +33,20 @@ type Observed = (Option<(String, Vec<f64>, f64, u32)>, Vec<(u32, u64, f64, f64)>
 
 /// Whether every use of a node converts it to a float, or `None` if it has no use.
 fn is_converted(f: &Function, value: Id) -> Option<bool> {
-    let mut uses: Vec<bool> = f.results().iter().filter(|&&id| id == value).map(|_| false).collect();
+    let mut uses: Vec<bool> =
+        f.results().iter().filter(|&&id| id == value).map(|_| false).collect();
     for id in f.ids() {
         for (k, _) in f.operands(id).iter().enumerate().filter(|each| *each.1 == value) {
             match f.node(id) {
-                Node::Step(index) if k >= f.step(index).carries().end && !f.step(index).is_opaque() => {
-                    uses.extend(f.step(index).bodies.iter().filter_map(|body| is_converted(body, Id(k as u32))))
+                Node::Step(index)
+                    if k >= f.step(index).carries().end && !f.step(index).is_opaque() =>
+                {
+                    uses.extend(
+                        f.step(index)
+                            .bodies
+                            .iter()
+                            .filter_map(|body| is_converted(body, Id(k as u32))),
+                    )
                 }
                 node => uses.push(matches!(node, Node::Op(Op::ToF64, _))),
             }
@@ -119,7 +127,9 @@ impl Program {
         let tallies = seen.tallies.into_iter();
         Ok((
             seen.origin.map(|at| (at.operation, at.operands, at.value, at.site.0)),
-            tallies.map(|(site, all)| (site.0, all.operations, all.work, all.time.as_secs_f64())).collect(),
+            tallies
+                .map(|(site, all)| (site.0, all.operations, all.work, all.time.as_secs_f64()))
+                .collect(),
         ))
     }
 
@@ -147,7 +157,8 @@ impl Program {
 
     /// The same code, whose results are given otherwise.
     fn with_results(&self, results: Py<TreeDef>, mutable: Vec<bool>) -> Outcome<Program> {
-        if results.get().num_leaves != mutable.len() || mutable.len() > self.traced.outputs().len() {
+        if results.get().num_leaves != mutable.len() || mutable.len() > self.traced.outputs().len()
+        {
             return raise(ErrorKind::File, "the results do not fit their structure");
         }
         Ok(Program::of(self.traced.clone(), results, mutable))
@@ -284,7 +295,9 @@ impl Program {
         let mut results = self.traced.call(&args)?.into_iter().zip(&self.mutable);
         self.results.get().build(py, || {
             let (array, &mutable) = results.next().expect("each leaf is a result");
-            if !arbelos_array::is_tracing() && let Some(known) = evaluate(&array)? {
+            if !arbelos_array::is_tracing()
+                && let Some(known) = evaluate(&array)?
+            {
                 let known = from_buffer(py, &array.spec(), known)?;
                 return if mutable { Ok(known) } else { as_scalar(known) };
             }

@@ -35,7 +35,8 @@ pub(crate) fn evaluate(array: &Array) -> Result<Option<Buffer<'static>>> {
         if f.cost().work <= MAX_INTERPRETED_WORK {
             return watching(|poll| interpret(f, vec![], poll));
         }
-        let (executable, mut values) = (Executable::new(f, Backend::from_environment()?)?, Values::default());
+        let (executable, mut values) =
+            (Executable::new(f, Backend::from_environment()?)?, Values::default());
         watching(|poll| executable.run(&mut values, poll))?;
         let scalars = values.scalars.into_iter().map(Value::Scalar);
         Ok(scalars.chain(values.arrays.into_iter().map(Value::Array)).collect())
@@ -113,7 +114,12 @@ impl Body {
         Ok(arrays(self.0.repeat(&count.0, &optional(starts))?))
     }
 
-    fn repeat_while(&self, first: Operand, limit: Option<i64>, starts: Vec<Option<Operand>>) -> Many {
+    fn repeat_while(
+        &self,
+        first: Operand,
+        limit: Option<i64>,
+        starts: Vec<Option<Operand>>,
+    ) -> Many {
         Ok(arrays(self.0.repeat_while(&first.0, limit, &optional(starts))?))
     }
 }
@@ -191,11 +197,6 @@ pub(crate) fn is_buffer(x: &TracedArray) -> Outcome<bool> {
 }
 
 #[pyfunction]
-pub(crate) fn is_read_only(x: &TracedArray) -> bool {
-    x.array.is_read_only()
-}
-
-#[pyfunction]
 pub(crate) fn is_stale(x: &TracedArray) -> Outcome<bool> {
     Ok(x.array.is_stale()?)
 }
@@ -221,7 +222,12 @@ pub(crate) fn placement(x: &TracedArray) -> Option<(i64, Vec<i64>)> {
 }
 
 #[pyfunction]
-pub(crate) fn placed(x: &TracedArray, shape: Vec<usize>, offset: i64, strides: Vec<i64>) -> Outcome<TracedArray> {
+pub(crate) fn placed(
+    x: &TracedArray,
+    shape: Vec<usize>,
+    offset: i64,
+    strides: Vec<i64>,
+) -> Outcome<TracedArray> {
     Ok(TracedArray::array(x.array.placed(&shape, (offset, &strides), None)?))
 }
 

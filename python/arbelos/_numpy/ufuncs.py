@@ -162,7 +162,7 @@ def foreign(ufunc: np.ufunc, *inputs: Array) -> Array:
     weak = {"f": float, "i": int}
     operands = [as_traced(each) for each in inputs]
     given = [weak.get(x.dtype.kind, x.dtype) if _core.is_weak(x) else x.dtype for x in operands]
-    dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))  # type: ignore[arg-type]
+    dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))
     shape = np.broadcast_shapes(*(x.shape for x in operands))
 
     def call(arrays: list[Array]) -> list[Array]:

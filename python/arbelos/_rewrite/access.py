@@ -276,7 +276,7 @@ def _of_mapping(mapping: Any, key: Any) -> Any:
         for k, each in enumerate(keys):
             position = operators.pick(operators.HOOKS["on_eq"](each, key), k, position)
         position = failures.required(position, position < len(keys), KeyError("a traced key"))
-        return branches.switch(position, [lambda x=mapping[each]: x for each in keys])  # type: ignore[misc]
+        return branches.switch(position, [lambda x=mapping[each]: x for each in keys])
     key, mapping = key_of(key), lists.settled(mapping, is_ordered=False)
     if key not in mapping:
         if method := operators.special(mapping, "__missing__"):
@@ -312,11 +312,9 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
         return lists.item(obj, key)
     if obj is np.r_ or obj is np.c_:
         return natives.joined(obj, key)
-    return (
-        obj[key]
-        if isinstance(obj, Placeholder | Picked | type)
-        else natives.on_numbers(operator.getitem, obj, key)
-    )
+    if isinstance(obj, Placeholder | Picked | type):
+        return obj[key]  # type: ignore[index]
+    return natives.on_numbers(operator.getitem, obj, key)
 
 
 def set_item(value: Any, obj: Any, key: Any) -> None:
@@ -352,5 +350,6 @@ def set_item(value: Any, obj: Any, key: Any) -> None:
         natives.will_change(obj)[natives.real(key, what)] = natives.real(value, what)
     else:
         raise refusal(
-            f"a store into a {type(obj).__name__} cannot be compiled.\nUse an array, a list or a dict."
+            f"a store into a {type(obj).__name__} cannot be compiled.\n"
+            "Use an array, a list or a dict."
         )

@@ -46,7 +46,7 @@ def _aligned(old: Items, ends: list[Any]) -> tuple[int, list[Any]]:
     live = [end for end in ends if end is not ABSENT]
     if not all(old.is_like(Items((), end.values[:count])) for end in live):
         return 0, ends
-    tails = [end if end is ABSENT else end.values[count:] for end in ends]
+    tails: list[Any] = [end if end is ABSENT else end.values[count:] for end in ends]
     if len({len(tail) for tail in tails if tail is not ABSENT}) > 1:
         added = [[x if isinstance(x, Maybe) else Maybe(True, x) for x in tail] for tail in tails]
         gaps = [[Maybe(False, ABSENT)] * len(tail) for tail in tails]
@@ -137,7 +137,8 @@ def branch(
     cells: Sequence[CellType] = (),
     flow: Flow | None = None,
 ) -> Any:
-    """`yes()` or `no()`, by a condition that `truth` gave. `cells` are the variables they assign."""
+    """`yes()` or `no()`, by a condition that `truth` gave. `cells` are the variables they
+    assign."""
     if isinstance(condition, TracedArray) and _core.is_constant(condition):
         condition = bool(condition)
     if not isinstance(condition, TracedArray):
@@ -228,7 +229,7 @@ def spread(func: Func, *args: Any) -> Any:
             raise option.error()
         return func(*args[:k], option, *args[k + 1 :])
 
-    return switch(args[k].tag, [lambda x=option: with_option(x) for option in args[k].options])  # type: ignore[misc]
+    return switch(args[k].tag, [lambda x=option: with_option(x) for option in args[k].options])
 
 
 def narrowed(value: Any) -> Any:

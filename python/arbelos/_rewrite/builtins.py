@@ -1,4 +1,5 @@
-"""Python's builtins and their kin on traced values, with Python's rules for ties, NaN and errors."""
+"""Python's builtins and their kin on traced values, with Python's rules for ties, NaN and
+errors."""
 
 import bisect
 import copy
@@ -109,7 +110,7 @@ def getattr_(obj: Any, name: str, default: Any = _NONE) -> Any:
     if isinstance(value, Choice) and any(each is UNBOUND for each in value.options):
         return branches.switch(
             value.tag, [lambda x=x: default if x is UNBOUND else x for x in value.options]
-        )  # type: ignore[misc]
+        )
     return value
 
 
@@ -137,12 +138,16 @@ replaces(warnings.warn)(text.warn)
 replaces(logging.getLogger)(logging.getLogger)
 for _kept in (super, slice, issubclass, property, dataclasses.fields, dataclasses.is_dataclass):
     replaces(_kept)(_kept)
-for _name in "add sub mul truediv floordiv mod pow matmul xor lshift rshift lt le gt ge eq ne neg pos abs invert iadd isub imul itruediv and_ or_ not_ is_ is_not".split():
+_OPERATORS = """add sub mul truediv floordiv mod pow matmul xor lshift rshift lt le gt ge eq ne neg
+    pos abs invert iadd isub imul itruediv and_ or_ not_ is_ is_not"""
+for _name in _OPERATORS.split():
     replaces(getattr(operator, _name))(HOOKS["on_" + _name.rstrip("_")])
 replaces(operator.getitem)(access.item)
 replaces(operator.setitem)(lambda obj, key, value: access.set_item(value, obj, key))
 replaces(operator.contains)(lambda container, value: operators.on_in(value, container))
-replaces(operator.index)(lambda x: int_(x) if natives.is_whole(x) else operator.index(x))
+replaces(operator.index)(
+    lambda x: calls.callee(int)(x) if natives.is_whole(x) else operator.index(x)
+)
 replaces(pow)(lambda a, b, *mod: natives.numeric(pow)(a, b, *mod) if mod else HOOKS["on_pow"](a, b))
 
 
@@ -259,7 +264,7 @@ def _iter(items: Any, *sentinel: Any) -> Any:
 @replaces(filter)
 def _filter(test: Any, items: Any) -> Any:
     holds = truth if test is None else calls.callee(test)
-    kept = (lists.filtered(holds(x), lambda x=x: x) for x in lists.iterate(items))  # type: ignore[misc]
+    kept = (lists.filtered(holds(x), lambda x=x: x) for x in lists.iterate(items))
     return current().new(itertools.chain.from_iterable(kept))
 
 
@@ -313,7 +318,8 @@ def _tested(items: Any, wanted: bool) -> Array:
             break
         if count > MAX_TESTED and is_lazy and found is not False:
             raise refusal(
-                f"`any` or `all` tests more than {MAX_TESTED} traced values one by one.\nUse np.any."
+                f"`any` or `all` tests more than {MAX_TESTED} traced values one by one.\n"
+                "Use np.any."
             )
         found = truth(
             branches.branch(found, lambda: True, advance) if is_lazy else found | advance()
@@ -344,7 +350,7 @@ def sum_(items: Any, start: Any = 0) -> Any:
         return sum(found, start)
     for item in found:
         is_present, value = lists.presence(item)
-        start = branches.branch(is_present, lambda a=start, b=value: add(a, b), lambda a=start: a)  # type: ignore[misc]
+        start = branches.branch(is_present, lambda a=start, b=value: add(a, b), lambda a=start: a)
     return start
 
 
@@ -355,12 +361,12 @@ def _extreme(name: str, beats: Func, reduce: Func) -> Func:
         if array is not None and array.ndim == 1:
             # A NaN loses every comparison, and so stays only if it is first.
             return np.where(array[0] != array[0], array[0], reduce(array))[()]
-        measure = (lambda x: x) if key is None else calls.callee(key)
+        measure: Func = (lambda x: x) if key is None else calls.callee(key)
         is_found: Array = False
         best: Any = ABSENT, ABSENT
         for item in lists.elements(items):
             is_present, value = lists.presence(item)
-            size = branches.branch(is_present, lambda x=value: measure(x), lambda: ABSENT)  # type: ignore[misc]
+            size = branches.branch(is_present, lambda x=value: measure(x), lambda: ABSENT)
             wins = (
                 is_present
                 if is_found is False
@@ -391,10 +397,10 @@ def sorted_(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
     keys = values if key is None else [*map(calls.callee(key), values)]
     keys = [natives.plain(each) for each in keys]
     if all(map(is_known, natives.leaves(keys))):
-        less = functools.cmp_to_key(
-            lambda a, b: -operators.decide(HOOKS["on_lt"](keys[a], keys[b]))
+        less = functools.cmp_to_key(lambda a, b: -operators.decide(HOOKS["on_lt"](a, b)))
+        order = sorted(
+            range(len(keys)), key=lambda k: less(keys[k]), reverse=operators.decide(reverse)
         )
-        order = sorted(range(len(keys)), key=less, reverse=operators.decide(reverse))
         return current().new([values[k] for k in order])
     columns = [*zip(*keys, strict=True)] if isinstance(keys[0], tuple) else [keys]
     # What follows the numbers in a tuple decides only between equal ones.
@@ -431,7 +437,7 @@ def _bisecting(is_before: Func) -> Func:
                 middle = (lo + hi) // 2
                 return pick(is_before(x, at(middle)), (lo, middle), (middle + 1, hi))
 
-            lo, hi = branches.branch(truth(lo < hi), halved, lambda pair=(lo, hi): pair)  # type: ignore[misc]
+            lo, hi = branches.branch(truth(lo < hi), halved, lambda pair=(lo, hi): pair)
         return lo
 
     return call
@@ -502,7 +508,8 @@ def vectorized(func: np.vectorize, /, *args: Any, **kwargs: Any) -> Array:
         result = calls.invoke(func.pyfunc, *(_core.with_weak(row, True) for row in rows))
         if not func.otypes and len({np.dtype(cls).kind for cls in _types(result)}) > 1:
             raise refusal(
-                "np.vectorize takes its type from the first result, which may be an int here.\nGive otypes=[float]."
+                "np.vectorize takes its type from the first result, which may be an int here.\n"
+                "Give otypes=[float]."
             )
         return [branches.narrowed(result)]
 

@@ -6,6 +6,7 @@ import functools
 import inspect
 import random
 import weakref
+from collections.abc import Callable
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -46,6 +47,8 @@ from .values import Choice, Placeholder
 
 # By the identity of a function of a library, what stands for it. `builtins` and `maths` fill this.
 TABLE: dict[int, Func] = {}
+# Those functions, so that their addresses are not reused.
+_KEPT: list[Any] = []
 
 # By the identity of a function's code, its rewritten form, or `None` if it has no source.
 _REWRITTEN: dict[int, CodeType | None] = {}
@@ -57,10 +60,10 @@ _TOUCH_THE_WORLD = """load save savez savez_compressed savetxt loadtxt genfromtx
     breakpoint __import__ exit quit help SeedSequence""".split()
 
 
-def replaces(*originals: Any) -> Any:
+def replaces(*originals: Any) -> Callable[[Func], Func]:
     def enter(func: Func) -> Func:
         TABLE.update({id(original): func for original in originals})
-        vars(replaces).setdefault("kept", []).append(originals)
+        _KEPT.extend(originals)
         return func
 
     return enter
@@ -70,7 +73,7 @@ def _rewritten(func: FunctionType) -> CodeType | None:
     code = func.__code__
     if id(code) not in _REWRITTEN:
         node = source.definition(func)
-        new = _REWRITTEN[id(code)] = node and statements.rewritten(node, code)
+        new = _REWRITTEN[id(code)] = statements.rewritten(node, code) if node else None
         inner = {id(each) for each in source.nested(new)} if new else set()
         _INNER.update(inner)
         weakref.finalize(code, _forget, id(code), inner).atexit = False
@@ -206,7 +209,8 @@ def _of_library(func: Any, package: str) -> Func:
                 return natives.numeric(func)(*args, **kwargs)
             prefix = f"{package}." if package not in ("builtins", "None", "") else ""
             raise refusal(
-                f"{prefix}{name} may give another result at each call, as a clock or a file does, and"
+                f"{prefix}{name} may give another result at each call, as a clock or a file does,"
+                " and"
                 " cannot be compiled.\nCall it outside and pass its result, keep that result with"
                 " functools.cache, or use ab.callback."
             )
@@ -217,7 +221,7 @@ def _of_library(func: Any, package: str) -> Func:
     return natives.numeric(func) if package in objects.NUMERIC else natives.structural(func)
 
 
-def _method(func: Any, receiver: Any) -> Func:
+def _method(func: Any, receiver: Any) -> Any:
     """A method that is written in C."""
     name = func.__name__
     if isinstance(func, MethodWrapperType) and (
@@ -279,7 +283,7 @@ def _resolved(func: Any) -> Func:
     inner = getattr(func, "__wrapped__", None) if cls is FunctionType else None
     if isinstance(inner, FunctionType) and objects.package_of(inner) not in objects.LIBRARIES:
         # A library's decorator would run the user's function as it is.
-        dispatch = getattr(func, "dispatch", lambda cls: inner)
+        dispatch = vars(func).get("dispatch", lambda cls: inner)
         return lambda *args, **kwargs: callee(dispatch(natives.python_type([*args, None][0])))(
             *args, **kwargs
         )
@@ -334,7 +338,7 @@ def callee(func: Any) -> Func:
         if objects.is_generator(receiver):
             return functools.partial(draws.draw, receiver, func.__name__)
         if cls is not MethodType:
-            return _method(func, receiver)
+            return _method(func, receiver)  # type: ignore[no-any-return]
         package = objects.package_of(func.__func__)
         if package in objects.NUMERIC | {"arbelos"} and isinstance(func.__func__, FunctionType):
             return _of_library(func, package)
@@ -343,11 +347,10 @@ def callee(func: Any) -> Func:
         cls is not FunctionType
         and operators.special(func, "__call__")
         and not isinstance(func, type)
-    ):
-        if objects.package_of(cls) != "numba":
-            return lambda *args, **kwargs: callee(objects.lookup(cls, "__call__"))(
-                func, *args, **kwargs
-            )
+    ) and objects.package_of(cls) != "numba":
+        return lambda *args, **kwargs: callee(objects.lookup(cls, "__call__"))(
+            func, *args, **kwargs
+        )
     refuse_labelled(func)
     found = _resolved(func)
     trace.memo[id(func)] = func, found

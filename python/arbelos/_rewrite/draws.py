@@ -25,7 +25,8 @@ from .state import Trace, current
 # Threefry-2x64 with 13 rounds, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
 _ROTATIONS, _ROUNDS, _PARITY = (16, 42, 12, 31, 16, 32, 24, 21), 13, 0x1BD11BDAA9FC1A22
 
-# A law as a function of a standard draw: that draw's name in NumPy, the parameters, and the formula.
+# A law as a function of a standard draw: that draw's name in NumPy, the parameters, and the
+# formula.
 _NORMAL = "standard_normal", {"loc": 0.0, "scale": 1.0}, lambda z, loc, scale: loc + scale * z
 _LAWS: dict[str, tuple[str, dict[str, Any], Func]] = {
     "normal": _NORMAL,
@@ -39,7 +40,8 @@ _LAWS: dict[str, tuple[str, dict[str, Any], Func]] = {
 }
 _STANDARD = {
     "random": "uniform", "random_sample": "uniform", "rand": "uniform", "standard_normal": "normal",
-    "randn": "normal", "gauss": "normal", "normalvariate": "normal", "standard_exponential": "exponential",
+    "randn": "normal", "gauss": "normal", "normalvariate": "normal",
+    "standard_exponential": "exponential",
 }  # fmt: skip
 
 
@@ -285,7 +287,8 @@ def _by_formula(generator: Any, name: str, args: Any, kwargs: Any) -> Any:
 
 
 def _by_position(generator: Any, name: str, population: Any, args: Any, kwargs: Any) -> Any:
-    """A draw of elements as one of their positions, which takes the same numbers from the generator."""
+    """A draw of elements as one of their positions, which takes the same numbers from the
+    generator."""
     count = lists.length(population)
     if isinstance(generator, random.Random):
         if name == "shuffle":
@@ -318,7 +321,7 @@ def draw(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         raise refusal(
             f"this use of a generator's `{name}` is not supported in a compiled function."
         )
-    is_sequence = args and (isinstance(args[0], list | tuple) or getattr(args[0], "ndim", 0))
+    is_sequence = args and (isinstance(args[0], list | tuple) or getattr(args[0], "ndim", 0) > 0)
     if (
         name in ("choice", "choices", "sample", "shuffle", "permutation")
         and is_sequence

@@ -51,10 +51,10 @@ class Expressions:
     def hook(self, name: str, *args: Any) -> ast.Call:
         """A call of a hook. Arguments that are not nodes are constants."""
         at = self.at
-        given = [x if isinstance(x, ast.AST) else ast.Constant(x, **at) for x in args]
+        given: list[Any] = [x if isinstance(x, ast.AST) else ast.Constant(x, **at) for x in args]
         return ast.Call(
             ast.Attribute(ast.Name("_ab", LOAD, **at), name, LOAD, **at), given, [], **at
-        )  # type: ignore[arg-type]
+        )
 
     def thunk(self, body: ast.expr) -> ast.Lambda:
         return ast.Lambda(arguments(), body, **self.at)
@@ -63,7 +63,8 @@ class Expressions:
         return self.hook("unsupported", type(node).__name__)
 
     def expr(self, node: Any, is_lazy: bool = False) -> Any:
-        """With `is_lazy`, an outside list or dict is not read, since one entry is all that is used."""
+        """With `is_lazy`, an outside list or dict is not read, since one entry is all that is
+        used."""
         kind = type(node)
         if node is None or kind is ast.Constant:
             return node
@@ -180,7 +181,10 @@ class Expressions:
         return self.hook("new", ast.Lambda(self.signature(node.args), node.body, **self.at))
 
     def signature(self, node: ast.arguments) -> ast.arguments:
-        changed = {"defaults": self.each(node.defaults), "kw_defaults": self.each(node.kw_defaults)}
+        changed: Any = {
+            "defaults": self.each(node.defaults),
+            "kw_defaults": self.each(node.kw_defaults),
+        }
         return ast.arguments(**vars(node) | changed)
 
     def on_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:

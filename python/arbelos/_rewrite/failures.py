@@ -128,7 +128,7 @@ def deferring(run: Callable[[], Any]) -> Any:
         return run()
     except Exception as error:
         if ours := is_ours(error) or isinstance(error, Error) and error:
-            raise ours from ours.__cause__  # type: ignore[misc]
+            raise ours from ours.__cause__
         record(error)
         traceback.clear_frames(error.__traceback__)
         raise Diverged from None
@@ -169,7 +169,8 @@ def classes(mark: int) -> Iterator[type[BaseException]]:
 
 @contextlib.contextmanager
 def catching(handlers: Callable[[], tuple[Any, ...]]) -> Iterator[None]:
-    """Surrounds the body of a `try`. `handlers` gives what each handler takes, or `None` for all."""
+    """Surrounds the body of a `try`. `handlers` gives what each handler takes, or `None` for
+    all."""
     mark = _core.mark()
 
     def check() -> None:

@@ -30,7 +30,7 @@ def never_returns() -> Exception:
 def differentiated(transform: Callable[[Func], T], args: list[Array], func: Func) -> T:
     """`transform(body)`, where the transform traces `body` on stand-ins for `args`.
 
-    The checks and the effects of `func` are made once, whether or not the derivative needs its value.
+    The checks and the effects of `func` are made once, even if the derivative needs no value.
     """
     trace, sides = current(), []
 
@@ -58,7 +58,7 @@ def _name(trace: Trace, location: Location) -> str:
         return location.ref.name
     ref = trace.outside.refs.get(id(location.owner))
     name = getattr(location, "name", None)
-    return ".".join(filter(None, [ref and ref.name, name])) or "a variable outside it"
+    return ".".join(filter(None, [ref.name if ref else None, name])) or "a variable outside it"
 
 
 def check_stateless(
@@ -94,9 +94,9 @@ def check_stateless(
     for name, is_read in zip(names, body.reads(len(results)), strict=True):
         if is_read:
             raise refusal(
-                f"the result depends on `{name}`, which the function also changes. Under {what} it is"
-                " not called once and in order, so that has no meaning.\nMake it a part of the state"
-                " or of the arguments, or use a loop."
+                f"the result depends on `{name}`, which the function also changes. Under {what}"
+                " it is not called once and in order, so that has no meaning.\n"
+                "Make it a part of the state or of the arguments, or use a loop."
             )
 
 

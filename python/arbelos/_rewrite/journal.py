@@ -13,9 +13,11 @@ CONTAINERS = list, dict, set, collections.deque
 
 
 class Location(Protocol):
-    key: Hashable
-    # What the store changes.
-    owner: Any
+    @property
+    def key(self) -> Hashable: ...
+    @property
+    def owner(self) -> Any:
+        """What the store changes."""
 
     def get(self) -> Any: ...
     def set(self, value: Any) -> None: ...

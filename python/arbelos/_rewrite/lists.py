@@ -69,7 +69,7 @@ def elements(value: Any) -> Iterator[Any]:
     """`iter(value)`, with a `Maybe` for each element that may be absent."""
     cls = type(value)
     if cls in (tuple, range, TracedArray, str):
-        return iter(value)
+        return iter(value)  # type: ignore[no-any-return]
     if isinstance(value, Placeholder):
         return elements(branches.narrowed(value))
     if isinstance(value, Picked):
@@ -262,7 +262,9 @@ def item(items: Any, key: Any) -> Any:
 
 
 def _chosen(items: Any, position: Array) -> Any:
-    forms = [templates.number_of(presence(each)[1]) for each in items if not isinstance(each, Rows)]
+    forms: list[Any] = [
+        templates.number_of(presence(each)[1]) for each in items if not isinstance(each, Rows)
+    ]
     stacks = [vars(each.element)["template"] for each in items if isinstance(each, Rows)]
     if all(isinstance(form, templates.Number) and form.is_scalar for form in forms + stacks):
         value = (as_array(items) if is_unsettled(items) else _core.as_traced([*items]))[position]
@@ -271,7 +273,7 @@ def _chosen(items: Any, position: Array) -> Any:
     if len(options) > MAX_CHOICES:
         what = f"a traced index picks from more than {MAX_CHOICES} things that are not numbers."
         raise needs_value(what, position, "Keep them in arrays.")
-    return branches.switch(position, [lambda x=each: x for each in options])  # type: ignore[misc]
+    return branches.switch(position, [lambda x=each: x for each in options])
 
 
 def set_item(items: Any, key: Any, value: Any) -> None:
@@ -327,7 +329,7 @@ def unpacked(value: Any, shape: tuple[Any, ...]) -> Any:
     """The parts for the targets of an assignment, of which `shape` gives the nesting."""
     if isinstance(value, Choice):
         return branches.spread(lambda x: (*unpacked(x, shape),), value)
-    parts = value if type(value) is tuple else iterate(value)
+    parts: Any = value if type(value) is tuple else iterate(value)
     if ... in shape or not any(shape):
         return parts
     parts = [*itertools.islice(parts, len(shape) + 1)]

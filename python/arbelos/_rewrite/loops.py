@@ -215,13 +215,12 @@ def _unroll(
             raise needs_value(what, how, "Write it with `while`, or run over a range.")
         if isinstance(item, Maybe):
             is_run = item.is_present & (flow.exit.cell_contents == 0)
-            branch(
-                is_run,
-                lambda x=item.value: (flow.leave(0), body(x))[1],
-                None,
-                flow.cells(body),
-                flow,
-            )
+
+            def run(x: Any = item.value) -> Any:
+                flow.leave(0)
+                return body(x)
+
+            branch(is_run, run, None, flow.cells(body), flow)
         elif guarded:
             flow.proceed(body, item)
         else:

@@ -71,7 +71,9 @@ def _remainder(x: Array, y: Array) -> Array:
     return left - np.abs(y) * np.rint(left / np.abs(y))
 
 
-for _name in "atan atan2 asinh tanh cbrt fabs copysign degrees radians isnan isinf isfinite nextafter".split():
+_NEVER_RAISE = """atan atan2 asinh tanh cbrt fabs copysign degrees radians isnan isinf isfinite
+    nextafter"""
+for _name in _NEVER_RAISE.split():
     _function(_name, getattr(np, _name))
 for _name in ("sin", "cos", "tan"):
     _function(_name, getattr(np, _name), _is_infinite)

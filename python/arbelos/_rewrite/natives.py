@@ -78,7 +78,8 @@ def _like(container: Any, parts: list[Any]) -> Any:
 
 
 def plain(value: Any, keeps_lists: bool = False) -> Any:
-    """A value without placeholders. A list that has them becomes an array, unless it `keeps_lists`."""
+    """A value without placeholders. A list that has them becomes an array, unless it
+    `keeps_lists`."""
     cls = type(value)
     if cls in operators.NUMBERS:
         return value
@@ -152,7 +153,8 @@ def _thawed(value: Any, copies: list[tuple[TracedArray, Array]]) -> Any:
     refuse_labelled(value)
     if objects.is_generator(value) and not current().is_fresh(value, current().frames[-1]):
         raise refusal(
-            "a library would draw from this generator once, and not at each call.\nCall the generator's own methods."
+            "a library would draw from this generator once, and not at each call.\n"
+            "Call the generator's own methods."
         )
     if method := operators.special(value, "__array__"):
         return _thawed(method(), copies)
@@ -195,7 +197,8 @@ def adopted(value: Any, is_deep: bool = True) -> Any:
             if all(a is b for a, b in zip(parts, value, strict=True))
             else _like(value, [*parts])
         )
-    # An object that is neither from outside nor known to be new was held by what the call was given.
+    # An object that is neither from outside nor known to be new was held by what the call was
+    # given.
     if isinstance(value, FunctionType | MethodType) or objects.is_plain(value) and not is_deep:
         return value
     trace.new(value)
@@ -219,7 +222,8 @@ def will_change(obj: Any) -> Any:
     trace = current()
     if not trace.is_fresh(obj, trace.frames[-1]):
         raise refusal(
-            f"this {type(obj).__name__} is changed, and is from outside the function, the branch or the"
+            f"this {type(obj).__name__} is changed, and is from outside the function, the branch"
+            " or the"
             " loop.\nKeep what changes in arrays of real numbers, lists, dicts or your own objects."
         )
     return obj

@@ -154,7 +154,11 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
     if name in ("eq", "ne") and not all(
         isinstance(x, (*natives.NUMERIC, *CONTAINERS, tuple)) for x in (a, b)
     ):
-        if objects.is_plain(a) and objects.is_plain(b) and type(a).__eq__ is object.__eq__:
+        if (
+            objects.is_plain(a)
+            and objects.is_plain(b)
+            and objects.lookup(type(a), "__eq__") is object.__eq__
+        ):
             return on_is(a, b) == (name == "eq")
         if not any(isinstance(x, TracedArray) and not x._is_scalar for x in (a, b)):
             return func(*(object() if isinstance(x, TracedArray) else x for x in (a, b)))
@@ -248,7 +252,7 @@ def on_is(a: Any, b: Any) -> Array:
             raise one.error()
         if isinstance(one, TracedArray) and one._is_scalar and one is not other:
             is_flag = [
-                type(x) is bool or is_python_number(x) and getattr(x, "dtype", 0) == bool
+                type(x) is bool or is_python_number(x) and getattr(x, "dtype", 0) == np.bool_
                 for x in (one, other)
             ]
             if is_flag[1] and id(one) in trace.ambiguous:

@@ -162,7 +162,8 @@ class Outside:
         self.constants: list[Ref] = []
         self.inputs: list[tuple[Ref, Any]] = []
         self.tracers: list[Array] = []
-        # By its label, each input that could be a constant instead, and whether it is a real argument.
+        # By its label, each input that could be a constant instead, and whether it is a real
+        # argument.
         self.pinnable: dict[str, tuple[Ref, bool]] = {}
         # The objects whose identity has been tested, and the lists that are appended to unread.
         self.compared: set[Ref] = set()
@@ -328,15 +329,16 @@ class Outside:
                 self.guard(ref, "predicate", _has_contents(value.copy()))
         elif isinstance(value, _EQUAL):
             self.guard(ref, "equal" if value == value else "any", value)
-        elif depth < MAX_WATCHED_DEPTH and isinstance(value, tuple | list):
+        elif depth >= MAX_WATCHED_DEPTH or isinstance(value, type | FunctionType | np.ufunc):
+            return
+        elif isinstance(value, tuple | list):
             for k, item in enumerate(value):
                 self.watch(item, ref.child("item", k), depth + 1)
-        elif depth < MAX_WATCHED_DEPTH and not isinstance(value, type | FunctionType | np.ufunc):
-            if objects.package_of(type(value)) in ("numpy", "scipy") and not hasattr(value, "rvs"):
-                for name, item in fields_of(value).items():
-                    # A library fills in such attributes as it goes.
-                    if item is not None and not isinstance(item, bool):
-                        self.watch(item, ref.child("field", name), depth + 1)
+        elif objects.package_of(type(value)) in ("numpy", "scipy") and not hasattr(value, "rvs"):
+            for name, item in fields_of(value).items():
+                # A library fills in such attributes as it goes.
+                if item is not None and not isinstance(item, bool):
+                    self.watch(item, ref.child("field", name), depth + 1)
 
     def is_promoted(self, ref: Ref, summary: Any, is_default: bool = False) -> bool:
         """Whether a value is to be an input: it has changed before, or has done so now."""
@@ -501,7 +503,12 @@ def _has_fields(names: list[str]) -> Any:
 
 
 def _has_items(cls: type, items: tuple[Any, ...]) -> Any:
-    return lambda x: type(x) is cls and len(x) == len(items) and all(map(operator.is_, x, items))
+
+    def is_unchanged(x: Any) -> bool:
+        is_alike = type(x) is cls
+        return is_alike and len(x) == len(items) and all(map(operator.is_, x, items))
+
+    return is_unchanged
 
 
 def _has_contents(array: Any) -> Any:

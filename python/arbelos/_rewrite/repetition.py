@@ -243,7 +243,8 @@ class Loop:
         return [*results]
 
     def link_rows(self, stacks: list[Array], parts: Parts, holders: list[Any]) -> None:
-        """The last rows may be the arrays that variables hold after the loop, or views of older ones."""
+        """The last rows may be the arrays that variables hold after the loop, or views of older
+        ones."""
         with self.frame.region:
             found = self.joiner.aliases(self.ends().holders + parts.holders, self.frame)
         count = len(holders)

@@ -72,7 +72,8 @@ def _new_values(trace: Trace, stored: list[writes.Write], inputs: list[Array]) -
                 )
             if own.joined(form).dtype != own.dtype:
                 raise error(
-                    f"`{write.ref.name}` starts as {own.dtype} and becomes {form.dtype}, and so cannot"
+                    f"`{write.ref.name}` starts as {own.dtype} and becomes {form.dtype}, and so"
+                    " cannot"
                     f" be {place}.\nStart it with the type that it keeps, as by writing 0.0 for 0."
                 )
             found[positions[id(before)]] = _core.astype(after, own.dtype)

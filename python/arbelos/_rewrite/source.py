@@ -137,7 +137,9 @@ def definition(func: FunctionType) -> Definition | None:
     """The function's tree, without what is evaluated where it is defined. `None` if it has none."""
     code, scope = func.__code__, func.__globals__
     # Code that was pickled by value has lost the name of its file, but its globals have not.
-    for attempt, path in enumerate([code.co_filename, code.co_filename, dict.get(scope, "__file__")]):
+    for attempt, path in enumerate(
+        [code.co_filename, code.co_filename, dict.get(scope, "__file__")]
+    ):
         if attempt == 1:
             linecache.checkcache(path)
         for node in _candidates(code, linecache.getlines(str(path), scope)):

@@ -148,7 +148,8 @@ class Globals(dict[str, Any]):
 
 @functools.lru_cache(256)
 def _survey(code: CodeType) -> tuple[str | None, bool, bool]:
-    """An outside name that the code assigns, whether it has a `try`, and whether it uses `is True`."""
+    """An outside name that the code assigns, whether it has a `try`, and whether it uses `is
+    True`."""
     stored, handlers, tests_flag = None, 0, False
     for each in [code, *source.nested(code)]:
         all_ = [*dis.get_instructions(each)]

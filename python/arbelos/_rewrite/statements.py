@@ -274,8 +274,12 @@ class Statements(Expressions):
                 each.annotation = None
         # The decorators keep their lines, since the first of them is where the function starts.
         decorators = [self.hook("callee", self.expr(each)) for each in node.decorator_list]
-        decorators = [*map(ast.copy_location, decorators, node.decorator_list)]  # type: ignore[arg-type]
-        changed = {"args": self.signature(node.args), "decorator_list": decorators, "returns": None}
+        decorators = [*map(ast.copy_location, decorators, node.decorator_list)]
+        changed: Any = {
+            "args": self.signature(node.args),
+            "decorator_list": decorators,
+            "returns": None,
+        }
         if node.name not in self.local_names:
             return [self.do(self.hook("unsupported", "a `def` of a global or nonlocal name"))]
         return [
@@ -317,7 +321,8 @@ def rewritten(node: source.Definition, code: CodeType) -> CodeType:
     lines = new.block(body)
     new.at = at
 
-    # Python makes a name local where it is assigned, and some are assigned in inner functions alone.
+    # Python makes a name local where it is assigned, and some are assigned in inner functions
+    # alone.
     names: list[ast.expr] = [new.name(name, STORE) for name in local_names]
     start: Block = [
         ast.If(ast.Constant(0, **at), [ast.Assign(names, new.name("_ab"), **at)], [], **at)

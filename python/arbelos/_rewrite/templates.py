@@ -231,7 +231,7 @@ class Joiner:
             return template
         if template is None:
             return self.describe(value, depth)
-        options = [*template.options] if isinstance(template, Union) else [template]
+        options: list[Any] = [*template.options] if isinstance(template, Union) else [template]
         position = self.position(options, value)
         for k in range(len(options)) if position is None else [position]:
             if (merged := self.merged(options[k], value, depth)) is not None:

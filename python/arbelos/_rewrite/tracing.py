@@ -94,7 +94,8 @@ class Arguments:
         self.names: list[str] = []
         self.dicts: list[Any] = []
         rest, shown = iter(self.inputs), {}
-        for place, value in [*enumerate(args), *kwargs.items()]:
+        placed: list[tuple[Any, Any]] = [*enumerate(args), *kwargs.items()]
+        for place, value in placed:
             name = place if isinstance(place, str) else parameters.name(place)
             ref = Ref("argument", place, name, is_static=place not in given)
             shown[place] = (

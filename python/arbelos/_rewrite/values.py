@@ -9,9 +9,10 @@ from .._core import TracedArray
 from .._refusals import needs_value, refusal
 from .._types import Array, Func
 
-_USES = """bool len iter getitem setitem delitem call contains float int index complex array format str
-    neg pos abs invert round lt le gt ge eq ne add sub mul truediv floordiv mod pow matmul and or xor
-    radd rsub rmul rtruediv rfloordiv rmod rpow rmatmul rand ror rxor"""
+_USES = """bool len iter getitem setitem delitem call contains float int index complex
+    array format str neg pos abs invert round lt le gt ge eq ne add sub mul truediv
+    floordiv mod pow matmul and or xor radd rsub rmul rtruediv rfloordiv rmod rpow rmatmul
+    rand ror rxor"""
 
 
 class Placeholder:

@@ -94,7 +94,7 @@ def stores(exporter: Exporter, writes: list[Write]) -> Callable[[Run], None]:
             value = exporter.export(parts)
         else:
             value = exporter.export(write.value)
-        target = exporter.reference(write.target) if write.target else lambda run, x=owner: x  # type: ignore[misc]
+        target = exporter.reference(write.target) if write.target else lambda run, x=owner: x
         actions.append((target, _setter(write.kind, key), value))
 
     def run_all(run: Run) -> None:

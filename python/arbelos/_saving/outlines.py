@@ -104,7 +104,7 @@ def _parts(outline: dict[str, Any], value: Tree, values: Values, what: str) -> d
     elif kind in ("struct", "named tuple"):
         fits = (
             cls is not None
-            and (len(parts) == count or outline.get("restores"))
+            and (len(parts) == count or bool(outline.get("restores")))
             and all(hasattr(value, k) for k in fields)
         )
         fits &= type(value).__name__ == name
@@ -139,11 +139,11 @@ def leaves(outline: Outline, value: Tree, values: Values, what: str) -> Iterator
         yield what, value
         return
     parts = _parts(outline, value, values, what).items()
-    if outline["kind"] == "dict" and [*value] != (keys := [*values.restore(outline["keys"])]):
-        if outline.get("is_ordered", True):
-            raise ShapeDtypeError(
-                f"{what} was saved with its keys in the order {keys}, and the result may depend on"
-                f" that. Give them in that order, and not as {[*value]}."
-            )
+    is_ordered = outline["kind"] == "dict" and outline.get("is_ordered", True)
+    if is_ordered and [*value] != (keys := [*values.restore(outline["keys"])]):
+        raise ShapeDtypeError(
+            f"{what} was saved with its keys in the order {keys}, and the result may depend on"
+            f" that. Give them in that order, and not as {[*value]}."
+        )
     for part, (place, child) in zip(outline["parts"], parts, strict=True):
         yield from leaves(part, child, values, what + place)

@@ -72,7 +72,16 @@ pub fn execute(
     let (types, mut options) = (f.result_types(), Options::default());
     (options.is_double, options.is_wide) = (true, true);
     let (arguments, results) = (members(f.params())?, members(&types)?);
-    let export = Export { name: "f", function: f, arguments, results, state: vec![], written: vec![], examples: &[], options };
+    let export = Export {
+        name: "f",
+        function: f,
+        arguments,
+        results,
+        state: vec![],
+        written: vec![],
+        examples: &[],
+        options,
+    };
     let mut files = match export.print() {
         Ok(files) => files,
         Err(error) => {

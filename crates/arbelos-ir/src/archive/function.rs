@@ -11,7 +11,10 @@ use serde_bytes::Bytes;
 use super::{Entry, Kind, carry, ensure, get, invalid, put, put_as, record, shared};
 use crate::function::append;
 use crate::verify::verify_locally;
-use crate::{Buffer, Element, Fault, Function, Id, Node, Op, Place, Result, Site, Step, StepKind, Type, Write};
+use crate::{
+    Buffer, Element, Fault, Function, Id, Node, Op, Place, Result, Site, Step, StepKind, Type,
+    Write,
+};
 
 /// The passes recurse into steps. No trace nests them half as deep as this.
 const MAX_DEPTH: u32 = 260;

@@ -219,11 +219,13 @@ impl Node {
                         .iter()
                         .filter_map(|fixed| fixed.bind(py).cast::<PyTuple>().ok())
                         .flatten();
-                    let fields = data.iter().zip(children.by_ref()).chain(statics.iter().zip(fixed));
+                    let fields =
+                        data.iter().zip(children.by_ref()).chain(statics.iter().zip(fixed));
                     let value = assemble(registration.get().class.bind(py), fields)?;
                     if let Some(extras) = extras {
                         let rest = PyTuple::new(py, children)?;
-                        python!(py, "arbelos._struct", "set_extras")?.call1((&value, extras, rest))?;
+                        python!(py, "arbelos._struct", "set_extras")?
+                            .call1((&value, extras, rest))?;
                     }
                     Ok(value)
                 }

@@ -141,7 +141,8 @@ impl TreeDef {
                     fixed.as_ref().map(|fixed| fixed.bind(py)),
                 ),
             };
-            let extras = if let Node::Registered(_, _, extras) = node { extras.as_ref() } else { None };
+            let extras =
+                if let Node::Registered(_, _, extras) = node { extras.as_ref() } else { None };
             (Some(class), *arity, detail.cloned(), extras.map(|extras| extras.clone_ref(py)))
         };
         self.nodes.iter().map(describe).collect()
@@ -217,7 +218,9 @@ impl TreeDef {
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         self.nodes.iter().try_for_each(|(node, _)| match node {
-            Node::Registered(_, fixed, extras) => visit.call(fixed).and_then(|()| visit.call(extras)),
+            Node::Registered(_, fixed, extras) => {
+                visit.call(fixed).and_then(|()| visit.call(extras))
+            }
             _ => Ok(()),
         })
     }

@@ -70,7 +70,8 @@ pub(super) struct Structs<'s> {
 
 impl<'s> Structs<'s> {
     pub fn new(function: &'s str, options: Options) -> Self {
-        let known = ["arg", "res", "state", "work"].map(|root| (format!("{function}_{root}_t"), "?".into()));
+        let known = ["arg", "res", "state", "work"]
+            .map(|root| (format!("{function}_{root}_t"), "?".into()));
         Structs { function, options, known: known.into_iter().collect(), text: String::new() }
     }
 

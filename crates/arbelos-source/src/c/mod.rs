@@ -73,10 +73,13 @@ impl Export<'_> {
     pub fn print(&self) -> Result<Files> {
         let name = names::function(self.name)?;
         let mut structs = Structs::new(name, self.options);
-        let (mut inputs, mut outputs) =
-            (structs.root("arg", "arg->", &self.arguments)?, structs.root("res", "res->", &self.results)?);
+        let (mut inputs, mut outputs) = (
+            structs.root("arg", "arg->", &self.arguments)?,
+            structs.root("res", "res->", &self.results)?,
+        );
         let (has_state, kept) = (!self.state.is_empty(), outputs.len());
-        let written = self.written.iter().map(|&k| inputs.get(k).cloned()).collect::<Option<Vec<_>>>();
+        let written =
+            self.written.iter().map(|&k| inputs.get(k).cloned()).collect::<Option<Vec<_>>>();
         if has_state {
             let state = structs.root("state", "work->state.", &self.state)?;
             inputs.extend(state.iter().cloned());

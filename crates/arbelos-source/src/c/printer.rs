@@ -105,7 +105,12 @@ impl<'p> Printer<'p> {
     }
 
     /// The body of the function that sets the arguments to their examples.
-    pub fn initialiser(&mut self, leaves: &[Leaf], examples: &[Buffer], has_state: bool) -> Result<String> {
+    pub fn initialiser(
+        &mut self,
+        leaves: &[Leaf],
+        examples: &[Buffer],
+        has_state: bool,
+    ) -> Result<String> {
         for root in ["arg", "res"].into_iter().chain(has_state.then_some("&work->state")) {
             self.code.line(format!(
                 "for (uint32_t k = 0; k < sizeof *{root}; k++) ((unsigned char *){root})[k] = 0;"
@@ -153,7 +158,9 @@ impl<'p> Printer<'p> {
         let args = targets(inputs, f.params())?.into_iter().map(argument).collect();
         let mut wanted: FxHashMap<Id, Vec<Target>> = FxHashMap::default();
         let targets = targets(outputs, &f.result_types())?;
-        let early = targets.partition_point(|target| outputs[..kept].as_ptr_range().contains(&(target.0 as *const _)));
+        let early = targets.partition_point(|target| {
+            outputs[..kept].as_ptr_range().contains(&(target.0 as *const _))
+        });
         for (&id, &target) in f.results().iter().zip(&targets[..early]) {
             wanted.entry(id).or_default().push(target);
         }
@@ -166,7 +173,9 @@ impl<'p> Printer<'p> {
                 array => array.borrowed(),
             });
         }
-        late.iter().zip(&targets[early..]).try_for_each(|(value, &target)| self.store(target, value))?;
+        late.iter()
+            .zip(&targets[early..])
+            .try_for_each(|(value, &target)| self.store(target, value))?;
         Ok(self.finish())
     }
 
