@@ -12,10 +12,11 @@ from . import (
     products,
     reductions,
     shapes,
+    ufuncs,
 )
 from .table import FUNCTIONS, dispatch
 
 __all__ = [
     "FUNCTIONS", "calculus", "creation", "dispatch", "elementwise", "indices", "joining", "linalg",
-    "ordering", "polynomials", "products", "reductions", "shapes",
+    "ordering", "polynomials", "products", "reductions", "shapes", "ufuncs",
 ]  # fmt: skip

@@ -44,7 +44,7 @@ def stack(arrays: Arrays, axis: int = 0, **options: Any) -> Array:
 
 @implements("hstack")
 def hstack(tup: Arrays, **options: Any) -> Array:
-    parts = [at_least(1, x) for x in tup]
+    parts = [x[None] if not x.ndim else x for x in map(as_traced, tup)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, **options)
 
 

@@ -288,6 +288,8 @@ def _of_mapping(mapping: Any, key: Any) -> Any:
 
 def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
     cls = type(obj)
+    if type(key) is int and (cls is tuple or cls is list and id(obj) not in current().unsettled):
+        return obj[key]
     if cls is TracedArray:
         if isinstance(key, Picked) or type(key) is tuple and key and isinstance(key[0], Picked):
             return natives.at_picked(obj, key)

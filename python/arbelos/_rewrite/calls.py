@@ -221,7 +221,7 @@ def _of_library(func: Any, package: str) -> Func:
     return natives.numeric(func) if package in objects.NUMERIC else natives.structural(func)
 
 
-def _method(func: Any, receiver: Any) -> Any:
+def _method(func: Func, receiver: Any) -> Func:
     """A method that is written in C."""
     name = func.__name__
     if isinstance(func, MethodWrapperType) and (
@@ -276,8 +276,7 @@ def _resolved(func: Any) -> Func:
         return _cached(func)
     package = objects.package_of(func if cls is FunctionType or cls is BuiltinFunctionType else cls)
     if cls is FunctionType and package not in objects.LIBRARIES:
-        is_generated = func.__name__ == "__init__" and func.__code__.co_filename == "<string>"
-        if is_generated and "__create_fn__" in func.__code__.co_qualname:
+        if func.__name__ == "__init__" and "__create_fn__" in func.__code__.co_qualname:
             return functools.partial(_generated_init, func)
         return func if package.startswith("namedtuple_") else _function(func)
     inner = getattr(func, "__wrapped__", None) if cls is FunctionType else None
@@ -338,7 +337,7 @@ def callee(func: Any) -> Func:
         if objects.is_generator(receiver):
             return functools.partial(draws.draw, receiver, func.__name__)
         if cls is not MethodType:
-            return _method(func, receiver)  # type: ignore[no-any-return]
+            return _method(func, receiver)
         package = objects.package_of(func.__func__)
         if package in objects.NUMERIC | {"arbelos"} and isinstance(func.__func__, FunctionType):
             return _of_library(func, package)

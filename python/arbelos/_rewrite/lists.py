@@ -21,6 +21,7 @@ from .values import ABSENT, Choice, Maybe, Placeholder, Poison, Rows
 # A list of other things than numbers takes a traced index if it is no longer than this.
 MAX_CHOICES = 64
 
+_SEQUENCES = frozenset({tuple, range, TracedArray, str})
 _READERS = "get", "keys", "values", "items", "copy", "count", "index", "__getitem__", "__len__"
 _SHARED = Poison(
     "this object is the same as another on some paths only, and that one was changed.",
@@ -65,10 +66,16 @@ def _check_iterator(iterator: Any) -> None:
         )
 
 
+def _is_direct(value: Any) -> bool:
+    """Whether Python's own iteration gives the elements."""
+    cls = type(value)
+    return cls in _SEQUENCES or cls is list and id(value) not in current().unsettled
+
+
 def elements(value: Any) -> Iterator[Any]:
     """`iter(value)`, with a `Maybe` for each element that may be absent."""
     cls = type(value)
-    if cls in (tuple, range, TracedArray, str):
+    if _is_direct(value):
         return iter(value)  # type: ignore[no-any-return]
     if isinstance(value, Placeholder):
         return elements(branches.narrowed(value))
@@ -108,8 +115,7 @@ def _certain(item: Any) -> Any:
 
 
 def iterate(value: Any) -> Iterator[Any]:
-    found = elements(value)
-    return found if type(value) in (tuple, range, TracedArray) else map(_certain, found)
+    return map(_certain, elements(value)) if type(value) not in _SEQUENCES else iter(value)
 
 
 def settled(container: Any, is_ordered: bool = True) -> Any:
@@ -329,7 +335,7 @@ def unpacked(value: Any, shape: tuple[Any, ...]) -> Any:
     """The parts for the targets of an assignment, of which `shape` gives the nesting."""
     if isinstance(value, Choice):
         return branches.spread(lambda x: (*unpacked(x, shape),), value)
-    parts: Any = value if type(value) is tuple else iterate(value)
+    parts: Any = value if _is_direct(value) else iterate(value)
     if ... in shape or not any(shape):
         return parts
     parts = [*itertools.islice(parts, len(shape) + 1)]

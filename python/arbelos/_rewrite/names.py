@@ -30,7 +30,10 @@ class Summary:
                 if not isinstance(node.ctx, ast.Load):
                     self.bound.add(node.id)
                 return
-            case ast.Constant() | ast.Lambda():
+            case ast.BinOp():
+                self.add((node.left, node.right))
+                return
+            case ast.Constant() | ast.Lambda() | ast.expr_context():
                 return
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 self.bound.add(node.name)

@@ -1,7 +1,7 @@
 """Python's operators. Those of numbers go straight to the array layer."""
 
 import operator
-from types import FunctionType
+from types import FunctionType, GeneratorType
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from .values import Choice, Placeholder, Text
 
 NUMBERS = frozenset({TracedArray, float, int, bool, np.float64, np.int64, np.float32, np.bool_})
 
+_NATIVE = NUMBERS | {list, tuple, dict, str, FunctionType, GeneratorType, zip, map}
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
@@ -40,7 +41,7 @@ def is_python_number(value: Any) -> bool:
 def special(value: Any, name: str) -> Func | None:
     """The method of the user's own class for an operator or a builtin, ready to be called."""
     cls = type(value)
-    if cls in NUMBERS or not objects.is_users(cls):
+    if cls in _NATIVE or not objects.is_users(cls):
         return None
     method = objects.lookup(cls, name)
     is_own = (
