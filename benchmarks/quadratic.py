@@ -35,7 +35,7 @@ def solver(program: programs.Program, **options: Any) -> Any:
 
 
 def ours(program: programs.Program) -> Callable[[], Any]:
-    """Each call has another objective than the last, so that it reuses no scaling and no factors."""
+    """Each call changes the objective, so only the code and the ordering are reused."""
     solve, factors = solver(program), [1.0, 1.1]
     starts = np.zeros(len(program.q)), np.zeros(len(program.lower))
 

@@ -9,17 +9,8 @@ from pathlib import Path
 SCRIPTS: tuple[str, ...] = "calls", "jacobian", "first_call", "arrays", "linear_algebra", "exports"
 SCRIPTS += "formulas", "simulation", "programming", "meshes", "travel"
 SCRIPTS += "roots", "quadratic"
-PEERS: tuple[str, ...] = (
-    "numpy",
-    "jax",
-    "casadi",
-    "archimedes",
-    "numba",
-    "diffrax",
-    "sympy",
-    "wrenfold",
-)
-PEERS += "clarabel", "osqp"
+PEERS: tuple[str, ...] = "numpy", "jax", "casadi", "archimedes", "numba", "diffrax", "sympy"
+PEERS += "wrenfold", "clarabel", "osqp"
 
 if __name__ == "__main__":
     print(f"{os.cpu_count()} cores;", ", ".join(f"{name} {version(name)}" for name in PEERS))

@@ -71,9 +71,10 @@ def root(
 
     A number in the place of `static_argnames` is `tol`.
     """
-    if isinstance(static_argnames, int | float | np.number):
+    fourth: Any = static_argnames
+    if isinstance(fourth, int | float | np.number):
         if tol is not None:
             raise TypeError("root got tol twice: as its fourth argument, and by name")
-        static_argnames, tol = None, float(static_argnames)
+        fourth, tol = None, float(fourth)
     newton = _newton(method, options | {"tol": tol})
-    return staged(lambda: newton(bound(func, 1, as_tuple(args), None, static_argnames), x0))
+    return staged(lambda: newton(bound(func, 1, as_tuple(args), None, fourth), x0))
