@@ -29,11 +29,12 @@ struct Attempt {
     reach: Option<f64>,
 }
 
-const ATTEMPTS: [Attempt; 4] = [
+const ATTEMPTS: [Attempt; 5] = [
     Attempt { is_averaged: false, shift: SHIFT, boosts: [1.0, 1.0], reach: Some(1e8) },
     // This one is for programs in which every variable has curvature.
     Attempt { is_averaged: false, shift: FINE_SHIFT, boosts: [1.0, 1e8], reach: None },
     Attempt { is_averaged: true, shift: SHIFT, boosts: [1.0, 1.0], reach: Some(1e8) },
+    Attempt { is_averaged: true, shift: SHIFT, boosts: [1e3, 1e3], reach: None },
     Attempt {
         is_averaged: false,
         shift: FINE_SHIFT,

@@ -115,8 +115,13 @@ impl<'m> Model<'m> {
             Form::Sparse { factors, entries, residuals } => {
                 // Both blocks are scaled to the size of the entries, so that the pivots are alike.
                 let size = largest(entries).max(f64::MIN_POSITIVE);
-                let corner = -(damping / size).max(1e-15 * size);
-                factors.factor(entries, |k| if k < m { size } else { corner });
+                // The least damping is each column's own, or it would hold back the small ones.
+                let mut squares = vec![f64::EPSILON.powi(2); n];
+                for (&column, entry) in self.pattern.columns().iter().zip(&*entries) {
+                    squares[column as usize] += (entry / size).powi(2);
+                }
+                let corner = |k: usize| -(damping / size).max(1e-15 * size * squares[k]);
+                factors.factor(entries, |k| if k < m { size } else { corner(k - m) });
                 let mut rhs: Vec<f64> = residuals.iter().map(|r| -r).chain(vec![0.0; n]).collect();
                 let step = factors.solve(&rhs).split_off(m);
                 rhs[..m].fill(0.0);
