@@ -43,13 +43,13 @@ class _Carry:
                 raise ShapeDtypeError(f"a loop's carry must keep its shape, but has both {shapes}")
             cell.set(leaf)
 
-    def loop(self, body: Body) -> Loop:
+    def loop(self, body: Body, is_open: bool = False) -> Loop:
         variables = [cell.owner for cell in self.cells]
         with contextlib.suppress(TraceError):
-            if not (loop := Loop(body, variables, self.cells)).stale:
+            if not (loop := Loop(body, variables, self.cells, is_open)).stale:
                 return loop
         # A body that writes to its carry writes to the arrays that the loop began with.
-        return Loop(body, variables)
+        return Loop(body, variables, is_open=is_open)
 
 
 def _condition(what: str, value: Array) -> Array:
@@ -125,7 +125,7 @@ def while_loop(cond: Func, body: Func, init: Tree, max_steps: int | None = None)
             return _condition("while_loop", invoke(cond, carry.get())), []
 
         first = _condition("while_loop", invoke(cond, carry.get()))
-        carry.loop(iteration).conditional(first, limit)
+        carry.loop(iteration, is_open=True).conditional(first, limit)
         return carry.get()
 
     return staged(run, init)

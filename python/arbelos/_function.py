@@ -21,6 +21,9 @@ from ._statics import freeze
 from ._types import Func, Names, Numbers, Tree
 from .error import DeviceError, ShapeDtypeError, TraceError
 
+# A list that a loop of unknown length appends to holds up to this many numbers.
+MAX_ROOM = 2**28
+
 
 class _Caching(threading.local):
     # Inside a custom_jvp rule, traces have fewer orders of derivatives than they would outside.
@@ -131,18 +134,19 @@ class Function(_core.Dispatcher):
         )
 
     def _explain(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Makes a call again whose check has failed, with a trace that can say why."""
+        """Makes a call again whose check has failed, with more room and a trace that says why."""
         if "_careful" not in vars(self):
             parameters = dataclasses.replace(self._parameters, device="cpu")
-            vars(self)["_careful"] = careful(self._func, parameters, self.name)
+            room = 16 * self._purpose.room
+            vars(self)["_careful"] = careful(self._func, parameters, self.name, room)
         if self._parameters.device == "cuda":
             args, kwargs = _devices.on_host((args, kwargs))
         return vars(self)["_careful"](*args, **kwargs)
 
 
-def careful(func: Func, parameters: Parameters, name: str) -> Function:
+def careful(func: Func, parameters: Parameters, name: str, room: int = Purpose.room) -> Function:
     function = Function(func, parameters, name)
-    function._purpose = Purpose(is_careful=True)
+    function._purpose = Purpose(is_careful=True, room=room, is_last=room >= MAX_ROOM)
     return function
 
 

@@ -13,7 +13,10 @@ _SIZED_BY_VALUES = (
     "a traced mask would give an array whose length depends on values.\n"
     "Use np.where(mask, a, b), reduce it, as by a sum, or assign it back under the same mask."
 )
-_REDUCTIONS = "sum prod mean std var any all max min amax amin count_nonzero median ptp norm size"
+_REDUCTIONS = """sum prod mean std var any all max min amax amin argmax argmin count_nonzero median
+    ptp norm size"""
+# These are elementwise in their first argument.
+_MAPS = "interp round around sinc nan_to_num real zeros_like ones_like full_like"
 
 
 class Picked(np.lib.mixins.NDArrayOperatorsMixin):
@@ -63,16 +66,30 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
             middle = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
             return np.where((count == 0) | np.any(mask & (values != values)), np.nan, middle)[()]
         assert func
-        if name not in ("max", "min", "amax", "amin"):
+        if not name.endswith(("max", "min")):
             return func(values, axis, where=mask, **options)
         extreme = func(np.where(mask, values, values[np.argmax(mask)]), axis)
+        if name.startswith("arg"):
+            if self.ndim > 1:
+                self._refuse()
+            extreme = np.maximum(np.cumsum(mask)[extreme] - 1, 0)
         message = f"zero-size array to reduction operation {name} which has no identity"
         return self._required(extreme, 0, ValueError(message))
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         name = func.__name__
         if args and args[0] is self and name in ("array", "asarray", "copy"):
-            return self.astype(*args[1:], **kwargs)
+            return (
+                self
+                if name == "asarray" and len(args) == 1 and not kwargs
+                else self.astype(*args[1:], **kwargs)
+            )
+        if args and args[0] is self and name in _MAPS.split():
+            return Picked(func(self._values, *args[1:], **kwargs), self._mask)
+        if name == "polyval" and args[1:] and args[1] is self:
+            return Picked(func(args[0], self._values), self._mask)
+        if name == "dot" and all(isinstance(x, Picked) and x.ndim == 1 for x in args):
+            return np.sum(args[0] * args[1])
         if name in ("clip", "where"):
             values = [self._spread(each) for each in args]
             return Picked(func(*values, **kwargs), self._mask)
@@ -85,6 +102,9 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         ):
             self._refuse()
         return self._reduced(name, *args[1:], **kwargs)
+
+    def copy(self) -> "Picked":
+        return self.astype()
 
     def astype(self, dtype: Any = None) -> "Picked":
         return Picked(self._values.astype(dtype or self.dtype), self._mask)
@@ -126,8 +146,12 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         is_plain = method == "__call__" and ufunc.nout == 1 and not (ufunc.signature or options)
         if not is_plain or not isinstance(out, Picked | None):
             self._refuse()
-        values = ufunc(*map(spread, inputs), out=None if out is None else spread(out))
-        return Picked(values, self._mask) if out is None else out
+        if out is None:
+            return Picked(ufunc(*map(spread, inputs)), self._mask)
+        # The values may be a view of an array, whose other elements must stay.
+        mask = self._mask.reshape(self._mask.shape + (1,) * (self.ndim - 1))
+        ufunc(*map(spread, inputs), out=spread(out), where=mask)
+        return out
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         what, advice = _SIZED_BY_VALUES.split("\n")

@@ -14,7 +14,7 @@ from ._types import Array, Dtype, Func
 from .error import TraceError
 from .mesh import _attributes
 
-_FUNCTIONS = """all any argmax argmin argsort choose clip compress conj conjugate copy cumprod
+_FUNCTIONS = """all any argmax argmin argsort choose clip compress copy cumprod
     cumsum diagonal dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std
     sum swapaxes take trace var"""
 # On an object array, NumPy calls these as methods of each element.
@@ -79,6 +79,7 @@ class _Methods:
     T = property(np.transpose)
     mT = property(np.matrix_transpose)
     real = property(np.real)
+    conj = conjugate = lambda self: self
     imag = property(np.imag)
     flat = property(_Flat, lambda x, value: _Flat(x).__setitem__(..., value))
     itemsize = property(lambda x: x.dtype.itemsize)

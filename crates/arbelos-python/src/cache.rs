@@ -25,7 +25,7 @@ pub(crate) struct Specialisation {
     program: Py<Program>,
     pub guards: Guards,
     /// Where there is more to a call than results that are numbers, Python does the rest. The plan's
-    /// `begin` gets the registers, and its `end` the program's results, or `None` after a failure.
+    /// `begin` gets the registers, its `end` the program's results, and its `fail` an exception.
     #[pyo3(get)]
     plan: Option<Py<PyAny>>,
 }
@@ -68,9 +68,10 @@ impl Specialisation {
         let Some(plan) = &self.plan else { return run() };
         let (plan, registers) = (plan.bind(py), PyTuple::new(py, registers)?);
         plan.call_method1(pyo3::intern!(py, "begin"), (&registers,))?;
-        let results = run();
-        let ended = plan.call_method1(pyo3::intern!(py, "end"), (registers, results.as_ref().ok()));
-        results.and(Ok(ended?))
+        Ok(match run() {
+            Ok(results) => plan.call_method1(pyo3::intern!(py, "end"), (registers, results))?,
+            Err(error) => plan.call_method1("fail", (PyErr::from(error),))?,
+        })
     }
 }
 

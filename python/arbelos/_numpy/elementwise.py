@@ -1,5 +1,6 @@
 """Elementwise functions that are not ufuncs."""
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -40,11 +41,13 @@ def piecewise(x: Array, condlist: Any, funclist: Sequence[Any], *args: Any, **kw
     conditions = [condlist] if is_single else [*condlist]
     if len(funclist) - len(conditions) not in (0, 1):
         raise ValueError(f"expected {len(conditions)} functions or one more, not {len(funclist)}")
-    pieces = [_core.astype(f(x, *args, **kwargs) if callable(f) else f, x.dtype) for f in funclist]
-    result = pieces[-1] if len(pieces) > len(conditions) else np.zeros_like(x)
-    for condition, piece in zip(conditions, pieces, strict=False):
-        result = _core.select(condition, piece, result)
-    return _core.copy(np.broadcast_to(result, x.shape))
+    conditions = [np.broadcast_to(_core.astype(each, bool), x.shape) for each in conditions]
+    conditions.append(~functools.reduce(np.logical_or, conditions))
+    values, result = x.reshape(x.shape or 1), np.zeros_like(x).reshape(x.shape or 1)
+    for condition, f in zip(conditions, funclist, strict=False):
+        mask = _core.copy(condition).reshape(values.shape)
+        result[mask] = f(values[mask], *args, **kwargs) if callable(f) else f
+    return result.reshape(x.shape)
 
 
 @implements("clip")

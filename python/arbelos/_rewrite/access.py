@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import sys
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -13,8 +14,9 @@ from .._core import TracedArray, folded
 from .._masks import Picked
 from .._refusals import needs_value, refusal
 from .._struct import is_struct
+from .._types import Func
 from ..error import TraceError
-from . import branches, calls, failures, lists, natives, objects, operators, text
+from . import branches, calls, failures, handlers, lists, natives, objects, operators, text
 from .journal import CONTAINERS, Field, base_of
 from .outside import Slot, Unread
 from .state import current
@@ -208,6 +210,8 @@ def set_attribute(value: Any, obj: Any, name: str) -> None:
         branches.spread(lambda obj: set_attribute(value, obj, name), obj)
     elif isinstance(obj, TracedArray | Placeholder) or cls in _BUILT_IN:
         setattr(obj, name, value)
+    elif obj is sys:
+        raise refusal(f"sys.{name} cannot be changed in a compiled function.\nDo so in its caller.")
     elif isinstance(obj, type | ModuleType) or cls is FunctionType and id(obj) not in trace.births:
         trace.store(trace.outside.slot(obj, "attribute", name), value)
     elif getattr(getattr(cls, "__dataclass_params__", None), "frozen", False):
@@ -237,6 +241,36 @@ def key_of(key: Any) -> Any:
             outside.guard(ref, "is", key)
         return key
     return natives.real(key, "a key") if isinstance(key, TracedArray | tuple) else key
+
+
+def _forestalled(x: TracedArray, key: Any, step: Func) -> Any:
+    """A use of a subscript, whose IndexError an `except` may be waiting for."""
+    entries = key if isinstance(key, tuple) else (key,)
+    is_basic = all(isinstance(each, slice) or natives.is_whole(each) for each in entries)
+    pairs = [(k, n) for k, n in zip(entries, x.shape, strict=False) if not operators.is_known(k)]
+    if not is_basic or not pairs:
+        return step()
+    holds = functools.reduce(operator.and_, ((k >= -n) & (k < n) for k, n in pairs))
+    return handlers.forestalled(holds, IndexError("index is out of bounds"), step)
+
+
+def _as_mask(x: TracedArray, key: Any) -> tuple[Any, ...] | None:
+    """A subscript that starts with a slice of a traced length, with a mask in place of that."""
+    first, *rest = key if isinstance(key, tuple) and key else (key,)
+    if not isinstance(first, slice) or first.step is not None or not x.ndim:
+        return None
+    start, stop = bounds = natives.plain((first.start, first.stop))
+    is_plain = all(
+        type(each) is int or type(each) is slice and each == slice(None) for each in rest
+    )
+    if not is_plain or not all(each is None or natives.is_whole(each) for each in bounds):
+        return None
+    if start is not None and stop is not None and _core.distance(stop, start) is not None:
+        return None
+    count, positions = len(x), _core.arange(len(x))
+    start, stop = 0 if start is None else start, count if stop is None else stop
+    low, high = (np.where(each < 0, each + count, each) for each in (start, stop))
+    return (positions >= low) & (positions < high), *rest
 
 
 def _window(x: TracedArray, key: Any) -> tuple[TracedArray, Any]:
@@ -294,8 +328,12 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
         if isinstance(key, Picked) or type(key) is tuple and key and isinstance(key[0], Picked):
             return natives.at_picked(obj, key)
         try:
+            if type(key) is not int and handlers.is_observed(IndexError):
+                return _forestalled(obj, key, lambda: folded(obj[key]))
             return folded(obj[key])
         except TraceError:
+            if found := _as_mask(obj, key):
+                return Picked(obj[(slice(None), *found[1:])], found[0])
             view, key = _window(obj, key)
         return view[key]
     if cls is Unread:
@@ -327,10 +365,14 @@ def set_item(value: Any, obj: Any, key: Any) -> None:
         if isinstance(key, Picked) or type(key) is tuple and key and isinstance(key[0], Picked):
             key = natives.as_mask(obj, key)
         try:
-            obj[key] = value
+            if type(key) is not int and handlers.is_observed(IndexError):
+                _forestalled(obj, key, lambda: obj.__setitem__(key, value))
+            else:
+                obj[key] = value
             return
         except TraceError:
-            obj, key = _window(obj, key)
+            found = _as_mask(obj, key) if isinstance(value, Picked) or not np.ndim(value) else None
+            obj, key = (obj, found) if found else _window(obj, key)
         obj[key] = value
     elif isinstance(obj, Choice) or isinstance(key, Choice):
         branches.spread(lambda obj, key: set_item(value, obj, key), obj, key)

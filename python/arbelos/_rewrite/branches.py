@@ -11,12 +11,12 @@ from .._core import TracedArray
 from .._refusals import blame, needs_value
 from .._types import Array, Func
 from ..error import LimitError, TraceError
-from . import failures, operators
+from . import failures, handlers, operators, stacks
 from .flow import RETURN, Flow
 from .journal import Cell, Contents, Items, Location
 from .state import Diverged, Trace, current
 from .templates import Aliases, Joiner, Number, Parts, build, number_of, slots
-from .values import ABSENT, UNBOUND, Choice, Maybe, Placeholder
+from .values import ABSENT, UNBOUND, Choice, Maybe, Placeholder, Stack
 
 # Tracing a branch takes as long as tracing this many operations.
 EFFORT = 60
@@ -52,6 +52,17 @@ def _aligned(old: Items, ends: list[Any]) -> tuple[int, list[Any]]:
         gaps = [[Maybe(False, ABSENT)] * len(tail) for tail in tails]
         tails = [added[0] + gaps[1], gaps[0] + added[1]]
     return count, [tail if tail is ABSENT else Items((), tuple(tail)) for tail in tails]
+
+
+def _stacked(arms: list[Arm], ends: list[Any]) -> list[Any]:
+    """What a list holds after each arm, as a stack in both if it is one in either."""
+    found = [end is not ABSENT and stacks.stack_in(end.values) for end in ends]
+    stack = next((each for each in found if isinstance(each, Stack)), None)
+    for k, arm in enumerate(arms):
+        if stack is not None and found[k] is not stack and arm.is_live:
+            with arm.frame.region:
+                ends[k] = Items((), (stacks.like(stack, ends[k].values),))
+    return ends
 
 
 def _ends(
@@ -93,7 +104,7 @@ def _join(trace: Trace, condition: Array, arms: list[Arm], flow: Flow | None, ow
     kept: dict[int, tuple[Any, ...]] = {}
     for k, location in enumerate(locations):
         if isinstance(location, Contents) and isinstance(location.owner, list):
-            count, ends[k] = _aligned(old := location.get(), ends[k])
+            count, ends[k] = _aligned(old := location.get(), _stacked(arms, ends[k]))
             kept[k] = old.values[:count]
     ends.append([arm.value for arm in arms])
     written, stale = _written(arms)
@@ -144,6 +155,22 @@ def branch(
     if not isinstance(condition, TracedArray):
         run = yes if condition else no
         return run() if run else None
+    if not current().attempts:
+        return _traced(condition, yes, no, cells, flow)
+    return handlers.decided(
+        condition,
+        lambda answer: branch(answer, yes, no),
+        lambda: _traced(condition, yes, no, cells, flow),
+    )
+
+
+def _traced(
+    condition: Array,
+    yes: Func | None,
+    no: Func | None,
+    cells: Sequence[CellType],
+    flow: Flow | None,
+) -> Any:
     trace, site = current(), _core.current_site()
     trace.effort += EFFORT
     try:
@@ -230,6 +257,12 @@ def spread(func: Func, *args: Any) -> Any:
         return func(*args[:k], option, *args[k + 1 :])
 
     return switch(args[k].tag, [lambda x=option: with_option(x) for option in args[k].options])
+
+
+def assigned(value: Any) -> Any:
+    """The value of a variable that some paths may have left without one."""
+    is_doubtful = type(value) is Choice and any(each is UNBOUND for each in value.options)
+    return spread(lambda option: option, value) if is_doubtful else value
 
 
 def narrowed(value: Any) -> Any:

@@ -20,7 +20,20 @@ from .._masks import Picked
 from .._refusals import refusal
 from .._types import Array, Func
 from ..error import TraceError
-from . import access, branches, calls, failures, lists, natives, objects, operators, templates, text
+from . import (
+    access,
+    branches,
+    calls,
+    comprehensions,
+    failures,
+    handlers,
+    lists,
+    natives,
+    objects,
+    operators,
+    templates,
+    text,
+)
 from .calls import replaces
 from .instances import mapped_over
 from .operators import HOOKS, is_known, pick, special, truth
@@ -245,7 +258,7 @@ for _func in (str, repr, format, ascii):
 @replaces(list)
 @spreading
 def list_(items: Any = ()) -> Any:
-    return lists.extend(current().new([]), items)
+    return comprehensions.listed(items)
 
 
 @replaces(tuple)
@@ -276,8 +289,9 @@ def _map(func: Any, *iterables: Any) -> Any:
 @replaces(next)
 def _next(iterator: Any, default: Any = _NONE) -> Any:
     if method := special(iterator, "__next__"):
-        return next(iter(method, ABSENT), *[default] * (default is not _NONE))
-    rest, candidates = lists.elements(iterator), list[Maybe]()
+        return next(lists.repeated(method), *[default] * (default is not _NONE))
+    candidates: list[Maybe] = []
+    rest = lists.searched(iterator, lambda: bool(candidates))
     result = default
     for item in itertools.islice(rest, MAX_TESTED):
         if not isinstance(item, Maybe):
@@ -335,13 +349,36 @@ def _as_long_array(items: Any) -> Array:
     """The elements as one array, if there are too many to go through one by one."""
     if isinstance(items, list) and any(isinstance(each, Rows) and each.is_plain for each in items):
         items = lists.as_array(items)
+        if isinstance(items, Picked):
+            return items
     is_long = isinstance(items, TracedArray) and items.ndim and len(items) > MAX_UNROLLED
     return items if is_long and (items.dtype.kind in "fb" or items.dtype == int) else None
+
+
+def _solving(func: Func) -> Func:
+    """`np.linalg.solve` or `inv`, whose failure an `except` may be waiting for."""
+
+    def call(a: Any, *args: Any, **kwargs: Any) -> Any:
+        step, error = (
+            functools.partial(natives.numeric(func), a, *args, **kwargs),
+            np.linalg.LinAlgError,
+        )
+        if not handlers.is_observed(error):
+            return step()
+        is_regular = np.all(natives.numeric(np.linalg.slogdet)(a)[0] != 0)
+        return handlers.forestalled(is_regular, error("Singular matrix"), step)
+
+    return call
+
+
+for _solver in (np.linalg.solve, np.linalg.inv):
+    replaces(_solver)(_solving(_solver))
 
 
 @replaces(sum)
 @spreading
 def sum_(items: Any, start: Any = 0) -> Any:
+    items = comprehensions.exhausted(items)
     add, array = HOOKS["on_add"], _as_long_array(items)
     if array is not None or isinstance(items, Picked):
         return add(start, np.sum(items if array is None else array, axis=0))
@@ -356,9 +393,11 @@ def sum_(items: Any, start: Any = 0) -> Any:
 
 def _extreme(name: str, beats: Func, reduce: Func) -> Func:
     def call(*args: Any, key: Any = None, default: Any = _NONE) -> Any:
-        items = args[0] if len(args) == 1 else args
+        items = comprehensions.exhausted(args[0]) if len(args) == 1 else args
         array = _as_long_array(items) if key is None else None
         if array is not None and array.ndim == 1:
+            if isinstance(array, Picked):
+                array = np.where(array._mask, array._values, array[0])
             # A NaN loses every comparison, and so stays only if it is first.
             return np.where(array[0] != array[0], array[0], reduce(array))[()]
         measure: Func = (lambda x: x) if key is None else calls.callee(key)
@@ -402,7 +441,7 @@ def sorted_(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
             range(len(keys)), key=lambda k: less(keys[k]), reverse=operators.decide(reverse)
         )
         return current().new([values[k] for k in order])
-    columns = [*zip(*keys, strict=True)] if isinstance(keys[0], tuple) else [keys]
+    columns = [*zip(*keys, strict=True)] if isinstance(keys[0], tuple | list) else [keys]
     # What follows the numbers in a tuple decides only between equal ones.
     count = next(
         (k for k, x in enumerate(columns) if not all(map(templates.number_of, x))), len(columns)

@@ -56,7 +56,7 @@ _REWRITTEN: dict[int, CodeType | None] = {}
 _INNER: set[int] = set()
 
 _TOUCH_THE_WORLD = """load save savez savez_compressed savetxt loadtxt genfromtxt fromfile memmap
-    loadmat savemat seterr set_printoptions dump open input eval exec globals locals id
+    loadmat savemat seterr set_printoptions printoptions dump open input eval exec globals locals id
     breakpoint __import__ exit quit help SeedSequence""".split()
 
 

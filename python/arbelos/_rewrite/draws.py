@@ -104,10 +104,9 @@ def key_from(generator: Any) -> Array:
 def _scratch(generator: Any, seed: Any = 0) -> Any:
     if isinstance(generator, random.Random):
         return random.Random(repr(seed))
-    bits = np.random.Philox(seed)
-    return (
-        np.random.Generator(bits) if hasattr(generator, "integers") else np.random.RandomState(bits)
-    )
+    if hasattr(generator, "integers"):
+        return np.random.Generator(np.random.Philox(seed))
+    return np.random.RandomState(np.random.MT19937(seed))
 
 
 def _example(leaf: Array, position: int, count: int) -> Array:
@@ -155,6 +154,8 @@ def sample(generator: Any, func: Func, name: str, args: Any, kwargs: Any) -> Any
         return func(generator, *args, **kwargs)
 
     stream = _stream(trace, generator)
+    if stream and name in ("seed", "set_state", "setstate"):
+        raise refusal("the rows of a vmap cannot seed a generator.\nSeed it before the vmap.")
     if not stream and not _is_run_later(trace, generator, not leaves):
         return natives.adopted(call(generator, []))
     if (solver := trace.within("solver")) and not trace.is_fresh(generator, solver):

@@ -224,14 +224,15 @@ class Exporter:
     def piece(self, item: Any, depth: int) -> Builder:
         """The elements that one item of a list stands for."""
         if isinstance(item, Rows):
-            template, count = vars(item.element)["template"], item.count
+            template, count = vars(item.element)["template"], self.export(item.count)
             stacks = [self.leaf(stack) for stack in item.stacks]
             if isinstance(template, Number) and template.is_scalar:
-                return lambda run: stacks[0](run).tolist() if template.is_weak else stacks[0](run)
+                listed: Any = np.ndarray.tolist if template.is_weak else list
+                return lambda run: listed(stacks[0](run)[: count(run)])
             if not _is_closed(template) or len(slots(template)) != len(stacks):
                 raise item.error()
             return lambda run: [
-                _from_rows(template, (x(run)[k] for x in stacks)) for k in range(count)
+                _from_rows(template, (x(run)[k] for x in stacks)) for k in range(count(run))
             ]
         is_present = self.export(item.is_present if isinstance(item, Maybe) else True)
         value = self.export(item.value if isinstance(item, Maybe) else item, depth)

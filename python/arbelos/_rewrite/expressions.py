@@ -31,6 +31,8 @@ class Expressions:
         self.prefix = "_" + (class_of(code) or "").lstrip("_")
         # The place in the source that new nodes are given.
         self.at: dict[str, Any] = {}
+        # The variables that some paths may leave unassigned.
+        self.doubtful: set[str] = set()
 
     def locate(self, node: Any) -> dict[str, Any]:
         self.at = {
@@ -69,7 +71,7 @@ class Expressions:
         if node is None or kind is ast.Constant:
             return node
         if kind is ast.Name and node.id in self.local_names:
-            return node
+            return self.hook("assigned", node) if node.id in self.doubtful else node
         outer = self.at
         self.locate(node)
         if kind is ast.Name:
@@ -218,7 +220,8 @@ class Expressions:
         for clause in clauses:
             if clause.is_async:
                 return self.refuse(clause)
-            items = self.hook("items", self.expr(clause.iter), self.shape_of(clause.target))
+            source = self.name("_ab_items") if clause is clauses[0] else self.expr(clause.iter)
+            items = self.hook("items", source, self.shape_of(clause.target))
             self.local_names = self.local_names | summary(clause.target).bound
             is_last = clause is clauses[-1]
             tests = [self.hook("decide", self.condition(x)) for x in clause.ifs if not is_last]
@@ -230,10 +233,12 @@ class Expressions:
             loops.append(ast.comprehension(self.name("_ab_kept", STORE), kept, [], 0))
             value = self.name("_ab_kept")
         self.local_names = outer
-        return ast.GeneratorExp(value, loops, **self.at)
+        over = ast.GeneratorExp(value, loops, **self.at)
+        function = ast.Lambda(arguments("_ab_items", **self.at), over, **self.at)
+        return self.hook("generator", self.iterable(clauses[0].iter), function)
 
     def on_GeneratorExp(self, node: ast.GeneratorExp) -> ast.expr:
-        return self.hook("new", self.comprehension(node.generators, node.elt))
+        return self.comprehension(node.generators, node.elt)
 
     def on_ListComp(self, node: ast.ListComp) -> ast.expr:
         return self.hook("listed", self.comprehension(node.generators, node.elt))

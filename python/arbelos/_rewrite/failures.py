@@ -5,7 +5,6 @@ or stores before it must reach the caller, the check raises `Unexplained`. The c
 again with a *careful* trace, in which the exception is an effect.
 """
 
-import contextlib
 import functools
 import sys
 import traceback
@@ -16,13 +15,13 @@ import numpy as np
 
 from .. import _core, _refusals
 from .._core import TracedArray
-from .._refusals import Unexplained, refusal
+from .._refusals import Unexplained, needs_value
 from .._types import Array, Func
-from ..error import Error, SolverError, TraceError
-from . import branches, calls, effects, objects, writes
+from ..error import Error, LimitError, SolverError, TraceError
+from . import branches, calls, effects, handlers, objects, writes
 from .exports import Exporter, Run
 from .flow import Flow
-from .state import ISOLATING, Diverged, current
+from .state import ISOLATING, Diverged, current, thread
 from .values import Text
 
 
@@ -61,13 +60,40 @@ def required(value: Array, holds: Array, error: Exception) -> Array:
         if holds:
             return value
         raise error
-    return _checked(value, holds, _site(error, lambda: type(error)(*error.args)))
+    site = _site(error, lambda: type(error)(*error.args))
+    if not (trace := thread.trace) or not handlers.is_observed(type(error)):
+        return _checked(value, holds, site)
+    if not handlers.is_handled(type(error)) and not isinstance(error, Error):
+        branches.branch(holds, None, lambda: required(value, False, error))
+        return value
+    # A handler would run even if the value were not used.
+    handlers.decided(
+        holds,
+        lambda answer: required(value, answer, error),
+        lambda: trace.store(trace.token, _checked(trace.token.get(), holds, site)),
+    )
+    return value
 
 
 def check(holds: Array, error: Exception) -> None:
     """Raises an error like this one unless `holds`, whether or not any result is used."""
     trace = current()
-    trace.store(trace.token, required(trace.token.get(), holds, error))
+    token = trace.token.get()
+    if (checked := required(token, holds, error)) is not token:
+        trace.store(trace.token, checked)
+
+
+def fits(holds: Array, error: LimitError) -> None:
+    """Unless `holds`, the call is made again with more room, if there can be more."""
+    trace = current()
+    if trace.purpose.destination:
+        place = trace.purpose.destination[0]
+        what = f"a list that grows in a loop of unknown length cannot be {place}."
+        raise needs_value(what, holds, "Fill an array of a fixed length in its place.")
+    trace.may_outgrow = not trace.purpose.is_last
+    site = _site(error, None if trace.may_outgrow else lambda: LimitError(*error.args))
+    _refusals.CHECKS[site] = Unexplained, _refusals.CHECKS[site][1]
+    trace.store(trace.token, _checked(trace.token.get(), holds, site))
 
 
 def assume(holds: Array, error: Exception) -> bool:
@@ -165,27 +191,3 @@ def classes(mark: int) -> Iterator[type[BaseException]]:
         elif kind != "callback":
             # A step that is run whole is a factorisation or a solver.
             yield from (np.linalg.LinAlgError, SolverError)
-
-
-@contextlib.contextmanager
-def catching(handlers: Callable[[], tuple[Any, ...]]) -> Iterator[None]:
-    """Surrounds the body of a `try`. `handlers` gives what each handler takes, or `None` for
-    all."""
-    mark = _core.mark()
-
-    def check() -> None:
-        handled = tuple(BaseException if each is None else each for each in handlers())
-        for cls in classes(mark):
-            if issubclass(cls, handled) and cls is not Unexplained:
-                raise refusal(
-                    f"a step in this `try` can raise {cls.__name__} when the program runs, where no"
-                    " `except` can catch it.\nTest for the cause with `if` before that step."
-                )
-
-    try:
-        yield
-    except (Exception, Diverged) as error:
-        if not isinstance(error, TraceError):
-            check()
-        raise
-    check()

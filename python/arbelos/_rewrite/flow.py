@@ -30,6 +30,9 @@ class Flow:
         if how == RETURN:
             self.result.cell_contents = result
 
+    def is_traced(self) -> bool:
+        return type(self.exit.cell_contents) is not int
+
     def returned(self) -> Any:
         return self.result.cell_contents
 

@@ -11,7 +11,19 @@ import numpy as np
 
 from .. import _core
 from .._refusals import refusal
-from . import access, branches, calls, failures, lists, loops, natives, operators, text
+from . import (
+    access,
+    branches,
+    calls,
+    comprehensions,
+    failures,
+    handlers,
+    lists,
+    loops,
+    natives,
+    operators,
+    text,
+)
 from . import builtins as replaced
 from .flow import Flow
 from .journal import Cell
@@ -48,16 +60,19 @@ def managed(manager: Any) -> Any:
                 "Test the result with np.isfinite, or look for its cause with ab.locate_nan."
             )
         return manager
-    if isinstance(manager, contextlib.suppress):
-        stack = contextlib.ExitStack()
-        stack.enter_context(_Managed(manager))
-        stack.enter_context(failures.catching(lambda: vars(manager)["_exceptions"]))
-        return stack
     if operators.special(manager, "__enter__"):
         return _Managed(manager)
     raise refusal(
         f"`with` cannot enter a {type(manager).__name__} at each call.\nEnter it in the caller."
     )
+
+
+def exits_on(manager: Any) -> tuple[Any, ...]:
+    """The exceptions on which a context manager must be run."""
+    if not isinstance(manager, _Managed):
+        return ()
+    is_suppress = isinstance(manager.manager, contextlib.suppress)
+    return vars(manager.manager)["_exceptions"] if is_suppress else (None,)
 
 
 def bind(variable: FunctionType, value: Any) -> Any:
@@ -123,7 +138,7 @@ class Hooks:
             value = UNBOUND if name in self.cells else vars(builtins).get(name, UNBOUND)
             if value is UNBOUND:
                 raise NameError(f"name {name!r} is not defined", name=name)
-        return value
+        return branches.assigned(value) if type(value) is Choice else value
 
     def store(self, name: str, value: Any) -> Any:
         current().store(self.places.get(name) or self.place(name), value)
@@ -136,7 +151,7 @@ class Hooks:
 
 _STATIC: dict[str, Any] = {
     **operators.HOOKS,
-    **{x.__name__: x for x in (managed, bind, own, unsupported, Flow, slice)},
+    **{x.__name__: x for x in (managed, exits_on, bind, own, unsupported, Flow, slice)},
     **{
         x.__name__: x
         for x in (access.attribute, access.set_attribute, access.item, access.set_item)
@@ -149,13 +164,18 @@ _STATIC: dict[str, Any] = {
     },
     **{
         x.__name__: x
-        for x in (failures.raised, failures.assert_, failures.caught, failures.catching)
+        for x in (failures.raised, failures.assert_, failures.caught, branches.assigned)
     },
     **{
         x.__name__: x
         for x in (lists.iterate, lists.settled, lists.unpacked, lists.grow, lists.items)
     },
-    **{x.__name__: x for x in (lists.filtered, lists.listed, lists.collected)},
+    **{
+        x.__name__: x
+        for x in (lists.filtered, lists.collected, comprehensions.generator, comprehensions.listed)
+    },
+    "catching": handlers.catching,
+    "protected": handlers.protected,
     "at": _core.enter_site,
     "choose": branches.branch,
     "new": lambda obj: current().new(obj),

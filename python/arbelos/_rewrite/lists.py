@@ -1,8 +1,10 @@
 """Lists and the other containers, of which a part may be `Maybe` or `Rows`, and iteration."""
 
+import contextlib
+import functools
 import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,22 @@ from .._core import TracedArray
 from .._masks import Picked
 from .._refusals import needs_value, refusal
 from .._types import Array, Func
-from . import access, branches, calls, effects, failures, natives, objects, operators, templates
-from .journal import CONTAINERS, Items
+from . import (
+    access,
+    branches,
+    calls,
+    effects,
+    failures,
+    natives,
+    objects,
+    operators,
+    stacks,
+    templates,
+)
+from .journal import CONTAINERS, Frame, Items
 from .outside import Unread
 from .state import current
-from .values import ABSENT, Choice, Maybe, Placeholder, Poison, Rows
+from .values import ABSENT, Choice, Maybe, Placeholder, Poison, Rows, Stack
 
 # A list of other things than numbers takes a traced index if it is no longer than this.
 MAX_CHOICES = 64
@@ -41,9 +54,9 @@ def presence(item: Any) -> tuple[Array, Any]:
 
 def _expanded(items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
-        if isinstance(item, Rows):
+        if type(item) is Rows:
             yield from map(item.at, range(item.count))
-        elif isinstance(item, Poison):
+        elif isinstance(item, Poison | Stack):
             raise item.error()
         elif not isinstance(item, Maybe) or not operators.is_known(item.is_present):
             yield item
@@ -64,6 +77,40 @@ def _check_iterator(iterator: Any) -> None:
             "how far this iterator has been advanced depends on a traced condition.\n"
             "Make a list of it, and keep a position in that."
         )
+
+
+def _watched(iterator: Any, frame: Frame) -> Iterator[Any]:
+    """Notes when an iterator is advanced that some runs of the program would leave alone."""
+    trace, own = current(), (iterator,)
+    while True:
+        if trace.ambiguous.get(id(iterator), own) is not own:
+            _check_iterator(iterator)
+        if trace.is_speculating or trace.frames[-1] is not frame:
+            trace.ambiguous[id(iterator)] = own
+        if (item := next(iterator, own)) is own:
+            return
+        yield item
+
+
+def searched(value: Any, may_have_ended: Callable[[], bool]) -> Iterator[Any]:
+    """`elements(value)`, for a search that goes on after what may have been its end."""
+    trace, rest, end = current(), elements(value), object()
+    while True:
+        outer, trace.is_speculating = trace.is_speculating, trace.is_speculating or may_have_ended()
+        try:
+            item = next(rest, end)
+        finally:
+            trace.is_speculating = outer
+        if item is end:
+            return
+        yield item
+
+
+def repeated(advance: Func) -> Iterator[Any]:
+    """What a `__next__` gives."""
+    with contextlib.suppress(StopIteration):
+        while True:
+            yield advance()
 
 
 def _is_direct(value: Any) -> bool:
@@ -87,7 +134,7 @@ def elements(value: Any) -> Iterator[Any]:
     if method := operators.special(value, "__iter__"):
         found = method()
         if advance := operators.special(found, "__next__"):
-            return iter(advance, ABSENT)
+            return repeated(advance)
         return elements(found)
     if isinstance(value, CONTAINERS):
         current().outside.ordered.add(id(value))
@@ -96,6 +143,7 @@ def elements(value: Any) -> Iterator[Any]:
         return _by_index(method)
     if (iterator := iter(value)) is value:
         _check_iterator(value)
+        iterator = _watched(value, current().frames[-1])
     is_numpys = objects.package_of(cls) in objects.NUMERIC
     return map(natives.adopted, iterator) if is_numpys else iterator
 
@@ -131,6 +179,8 @@ def settled(container: Any, is_ordered: bool = True) -> Any:
 def will_change(obj: Any) -> None:
     """Precedes any store to a container or an object, which may have a twin."""
     trace = current()
+    if id(obj) in trace.detached:
+        raise refusal("an element of a list that a loop has filled is changed.\nChange a copy.")
     for twin in templates.partners(trace, obj) if any(x.twins for x in trace.frames) else ():
         if isinstance(twin, CONTAINERS):
             trace.store(trace.contents(twin), _SHARED)
@@ -151,6 +201,11 @@ def writable(container: Any, is_settled: bool = True) -> Any:
 
 def extend(container: Any, items: Any) -> Any:
     added = [*items] if type(items) is list else [*elements(items)]
+    if type(container) is list and (stack := stacks.stack_in(container)) is not None:
+        writable(container, False)[0] = functools.reduce(stacks.pushed, added, stack)
+        return container
+    if container and any(type(each) is Stack for each in added):
+        raise added[0].error()
     if any(isinstance(each, Maybe | Rows | Poison) for each in added):
         if type(container) is not list:
             added = [*iterate(items)]
@@ -168,9 +223,11 @@ def grow(owner: Any, name: str, value: Any) -> Any:
         owner = access.opened(owner)
     if type(owner) is not list:
         return calls.callee(access.attribute(owner, name))(value)
-    return (
-        writable(owner, False).append(value) if name == "append" else extend(owner, value) and None
-    )
+    if name == "append" and stacks.stack_in(owner) is None:
+        writable(owner, False).append(value)
+    else:
+        extend(owner, [value] if name == "append" else value)
+    return None
 
 
 def length(value: Any) -> Array:
@@ -198,7 +255,7 @@ def as_array(items: Any) -> Array:
     for item in items:
         if isinstance(item, Rows):
             parts.append(item.stacks[0] if item.is_plain else _stacked(item))
-            masks.append(np.ones(item.count, bool))
+            masks.append(np.arange(len(parts[-1])) < item.count)
         elif isinstance(item, Poison):
             raise item.error()
         else:
@@ -206,7 +263,7 @@ def as_array(items: Any) -> Array:
             parts.append(_core.copy(natives.plain(value))[None])
             masks.append(_core.astype(is_present, bool)[None])
     values = _core.concatenate(parts, 0) if len(parts) > 1 else _core.copy(parts[0])
-    is_masked = any(isinstance(item, Maybe) for item in items)
+    is_masked = any(isinstance(item, Maybe | Stack) for item in items)
     return (
         Picked(_core.copy(values), _core.concatenate(masks, 0)) if is_masked else _core.copy(values)
     )
@@ -249,6 +306,10 @@ def _position(items: Any, index: Array) -> Array:
 
 def item(items: Any, key: Any) -> Any:
     """An element or a slice of a list, a tuple, a deque or a string."""
+    if is_unsettled(items) and (stack := stacks.stack_in(items)) is not None:
+        if isinstance(key, slice):
+            raise stack.error()
+        return stack.at(_position(items, key if natives.is_whole(key) else operator.index(key)))
     if isinstance(key, slice):
         return _sliced(items, key) if is_unsettled(items) else natives.adopted(items[key])
     if operators.is_known(key) and not is_unsettled(items):
@@ -271,10 +332,10 @@ def _chosen(items: Any, position: Array) -> Any:
     forms: list[Any] = [
         templates.number_of(presence(each)[1]) for each in items if not isinstance(each, Rows)
     ]
-    stacks = [vars(each.element)["template"] for each in items if isinstance(each, Rows)]
-    if all(isinstance(form, templates.Number) and form.is_scalar for form in forms + stacks):
+    forms += [vars(each.element)["template"] for each in items if isinstance(each, Rows)]
+    if all(isinstance(form, templates.Number) and form.is_scalar for form in forms):
         value = (as_array(items) if is_unsettled(items) else _core.as_traced([*items]))[position]
-        return _core.with_weak(value, all(form.is_weak for form in forms + stacks))
+        return _core.with_weak(value, all(form.is_weak for form in forms))
     options = settled(items)
     if len(options) > MAX_CHOICES:
         what = f"a traced index picks from more than {MAX_CHOICES} things that are not numbers."
@@ -356,13 +417,6 @@ def filtered(condition: Array, element: Func) -> tuple[Any, ...]:
     if isinstance(condition := operators.truth(condition), TracedArray):
         return (Maybe(condition, branches.branch(condition, element, lambda: ABSENT)),)
     return (element(),) if condition else ()
-
-
-def listed(generator: Iterator[Any]) -> list[Any]:
-    made: list[Any] = current().new([*generator])
-    if any(isinstance(each, Maybe) for each in made):
-        current().unsettled[id(made)] = made
-    return made
 
 
 def collected(kind: str, generator: Iterator[Any]) -> Any:

@@ -1,10 +1,10 @@
 """`for` and `while`: short loops are unrolled, and long or traced ones stay loops."""
 
 import dataclasses
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from .._core import TracedArray
 from .._refusals import blame, needs_value, refusal
 from .._types import Array, Func
 from ..error import TraceError
-from . import access, calls, lists, operators
+from . import access, calls, lists, operators, stacks
 from .branches import branch, switch
 from .flow import BREAK, CONTINUE, RETURN, Flow
 from .repetition import Loop
@@ -74,6 +74,8 @@ def sequence_of(value: Any) -> Sequence | None:
         return Sequence(iter(value), len(value), _along(value.start, value.step))
     if isinstance(value, TracedArray) and value.ndim:
         return Sequence(iter(value), len(value), lambda position: row(value, position))
+    if type(value) is list and (stack := stacks.stack_in(value)) is not None:
+        return Sequence(None, stack.count, stack.at)
     if type(value) in (list, tuple) and isinstance(count := lists.length(value), int):
         return Sequence(lists.iterate(value), count, lambda position: access.item(value, position))
     return None
@@ -121,6 +123,9 @@ def _structured(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Se
     if func is zip and is_known and not (kwargs.get("strict") and len({*counts}) > 1):
         rows = zip(*inner, strict=False)
         return Sequence(rows, min(counts, default=None), lambda k: tuple(x.at(k) for x in inner))
+    if func is zip and not kwargs:
+        count = functools.reduce(np.minimum, counts)
+        return Sequence(None, count, lambda k: tuple(x.at(k) for x in inner))
     return None
 
 
@@ -174,7 +179,7 @@ def _roll(flow: Flow, items: Sequence, done: int, body: Func, exits: int) -> Non
         goes_on = _after_iteration(flow, exits) == 0
         return goes_on if count is None or not stops else goes_on & (_wide(index) + 1 < count), []
 
-    loop = Loop(iteration, flow.cells(body))
+    loop = Loop(iteration, flow.cells(body), is_open=bool(stops) or not isinstance(count, int))
     if count is not None and type(how) is int and id(flow.exit) not in loop.carried:
         loop.counted(count)
     else:
@@ -184,7 +189,9 @@ def _roll(flow: Flow, items: Sequence, done: int, body: Func, exits: int) -> Non
 
 def for_(flow: Flow, iterable: Any, body: Func, orelse: Func | None, exits: int) -> None:
     if isinstance(iterable, Choice):
-        runs = [partial(for_, flow, each, body, orelse, exits) for each in iterable.options]
+        runs = [
+            functools.partial(for_, flow, each, body, orelse, exits) for each in iterable.options
+        ]
         switch(iterable.tag, runs, cells=flow.cells(body, orelse))
         return
     trace, items = current(), sequence_of(iterable)
@@ -194,7 +201,8 @@ def for_(flow: Flow, iterable: Any, body: Func, orelse: Func | None, exits: int)
         except TraceError as error:
             raise blame(error, items.count) from error.__cause__
     else:
-        _unroll(trace, flow, items, iter(items) if items else lists.elements(iterable), body, exits)
+        source = iter(items) if items else lists.searched(iterable, flow.is_traced)
+        _unroll(trace, flow, items, source, body, exits)
     _finish(flow, orelse, exits)
 
 
@@ -229,8 +237,6 @@ def _unroll(
         how = _after_iteration(flow, exits)
         if type(how) is not int:
             guarded, marks = guarded + 1, (trace.effects, trace.stores)
-            if not items:
-                trace.ambiguous[id(source)] = source
         elif how:
             return
         if not items or done < trial:
@@ -259,7 +265,7 @@ def _roll_while(flow: Flow, test: Func, body: Func, exits: int, first: Array) ->
         body()
         return branch(_after_iteration(flow, exits) == 0, test, lambda: False), []
 
-    Loop(iteration, flow.cells(body, test)).conditional(first, None)
+    Loop(iteration, flow.cells(body, test), is_open=True).conditional(first, None)
 
 
 def while_(flow: Flow, test: Func, body: Func, orelse: Func | None, exits: int) -> None:

@@ -71,6 +71,17 @@ def summary(*nodes: ast.AST) -> Summary:
     return Summary().add(nodes)
 
 
+def doubtful(block: list[ast.stmt], given: list[str]) -> set[str]:
+    """The variables that a branch or a loop may leave unassigned."""
+    certain, found = {*given}, set[str]()
+    for node in block:
+        if isinstance(node, ast.Assign):
+            certain |= summary(*node.targets).bound
+        elif not isinstance(node, ast.Return | ast.Expr):
+            found |= summary(node).bound - certain
+    return found
+
+
 def always_leaves(block: list[ast.stmt]) -> bool:
     """Whether the statement after this block is never reached, but through an exception."""
     match block[-1:]:

@@ -14,7 +14,7 @@ from .._masks import Picked
 from .._struct import is_struct
 from .journal import CONTAINERS, Field, Items, base_of, fields_of, fill, items_of
 from .state import current
-from .values import UNBOUND, Maybe, Placeholder, Rows, Text
+from .values import UNBOUND, Maybe, Placeholder, Rows, Stack, Text
 
 # Their functions compute with numbers, and run as they are once those are known.
 NUMERIC = frozenset(
@@ -139,6 +139,8 @@ class Kind:
             return Text(self.setting, parts)
         if self.cls is Rows:
             return Rows(self.setting[0], parts, *self.setting[1:])
+        if self.cls is Stack:
+            return Stack(self.setting[0], parts[1:], parts[0], self.setting[1])
         if self.cls is Picked:
             return Picked(*parts)
         if isinstance(self.setting, _core.TreeDef):
@@ -173,6 +175,8 @@ def opened(value: Any) -> tuple[Kind, list[Any]] | None:
         return Kind(cls, setting=value.render), value.leaves
     if cls is Rows:
         return Kind(cls, setting=(value.element, value.count, value.is_plain)), value.stacks
+    if cls is Stack:
+        return Kind(cls, setting=(value.element, value.is_plain)), [value.count, *value.stacks]
     if cls is Picked:
         return Kind(cls), [value._values, value._mask]
     if isinstance(value, CONTAINERS):

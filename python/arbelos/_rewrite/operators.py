@@ -14,7 +14,7 @@ from .._refusals import needs_value, refusal
 from .._sparse import Sparse
 from .._types import Array, Func
 from ..error import TraceError
-from . import access, branches, calls, failures, lists, natives, objects, templates, text
+from . import access, branches, calls, failures, handlers, lists, natives, objects, templates, text
 from .journal import CONTAINERS
 from .state import current
 from .values import Choice, Placeholder, Text
@@ -198,6 +198,18 @@ def _binary(name: str, is_in_place: bool = False) -> Func:
     return hook
 
 
+def _division(plain: Func) -> Func:
+    def hook(a: Any, b: Any) -> Any:
+        is_pythons = type(b) is TracedArray and is_python_number(a) and is_python_number(b)
+        if not is_pythons or not handlers.is_observed(ZeroDivisionError):
+            return plain(a, b)
+        kind = "" if natives.is_whole(a) and natives.is_whole(b) else "float "
+        error = ZeroDivisionError(f"{kind}division by zero")
+        return handlers.forestalled(b != 0, error, lambda: plain(a, b))
+
+    return hook
+
+
 def _power(plain: Func) -> Func:
     def hook(a: Any, b: Any) -> Any:
         if not (is_python_number(a) and is_python_number(b)) or is_known(a) and is_known(b):
@@ -208,7 +220,7 @@ def _power(plain: Func) -> Func:
                 return plain(a, b)
             return branches.branch(b >= 0, lambda: plain(a, b), lambda: hook(a * 1.0, b))
         result, is_positive = plain(a, b), is_known(b) and b >= 0
-        if is_positive and b == int(b):
+        if is_positive and b == int(b) and (is_whole[0] or current().purpose.destination):
             return result
         if not is_positive:
             message = "0.0 cannot be raised to a negative power"
@@ -219,7 +231,7 @@ def _power(plain: Func) -> Func:
             is_real = on_not(a < 0) | (b == np.floor(b)) | (b != b) | (a == -np.inf)
             message = "a negative number has a fractional power, which is complex."
             result = failures.required(result, is_real, TraceError(message))
-        is_finite = (result != np.inf) & (result != -np.inf) | np.isinf(a) | np.isinf(b)
+        is_finite = (abs(result) != np.inf) | (abs(a) == np.inf) | (abs(b) == np.inf)
         return failures.required(result, is_finite, OverflowError("Numerical result out of range"))
 
     return hook
@@ -298,7 +310,7 @@ def on_in(value: Any, container: Any) -> Array:
             & ((value - container.start) % container.step == 0)
         )
     found: Array = False
-    for item in lists.elements(container):
+    for item in lists.searched(container, lambda: found is not False):
         is_present, item = lists.presence(item)
         found = found | is_present & (True if item is value else truth(HOOKS["on_eq"](item, value)))
         if found is True:
@@ -311,6 +323,8 @@ for _name in _ARITHMETIC.split():
 HOOKS |= {"on_" + name: _binary(name) for name in _REFLECTED}
 HOOKS |= {"on_" + name: _unary(name) for name in ("neg", "pos", "invert", "abs")}
 HOOKS |= {name: _power(HOOKS[name]) for name in ("on_pow", "on_ipow")}
+_DIVISIONS = "truediv floordiv mod itruediv ifloordiv imod".split()
+HOOKS |= {"on_" + name: _division(HOOKS["on_" + name]) for name in _DIVISIONS}
 HOOKS |= {"on_not": on_not, "on_is": on_is, "on_in": on_in}
 HOOKS["on_is_not"] = lambda a, b: on_not(on_is(a, b))
 HOOKS["on_not_in"] = lambda a, b: on_not(on_in(a, b))

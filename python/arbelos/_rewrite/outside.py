@@ -5,11 +5,13 @@ input, a container as a copy, and an object's attributes through `Slot`s. Each r
 which the dispatcher checks before every call.
 """
 
+import ctypes
 import dataclasses
 import enum
 import functools
 import operator
-from collections.abc import Hashable, Iterator
+import pickle
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -311,6 +313,9 @@ class Outside:
             self.guard(ref, "equal" if cls is BuiltinMethodType or cls is slice else "is", value)
             if objects.package_of(cls) in ("numpy", "scipy"):
                 self.watch(value, ref)
+            elif isinstance(value, Collection | ctypes.Array) and cls not in (frozenset, range):
+                contents = _contents(value, ref)
+                self.guard(ref, "predicate", lambda x: _contents(x, ref) == contents)
         return self.remember(value, ref, value)
 
     def method(self, value: MethodType, ref: Ref) -> MethodType:
@@ -517,3 +522,14 @@ def _has_contents(array: Any) -> Any:
 
     expected = summary(array)
     return lambda other, kept=array: summary(other) == expected
+
+
+def _contents(collection: Any, ref: Ref) -> bytes:
+    """All that a library's own kind of container holds, which is read without hooks."""
+    try:
+        return pickle.dumps(
+            [*(collection.items() if isinstance(collection, Mapping) else collection)]
+        )
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError):
+        what = f"`{ref.name}` is a {type(collection).__name__}, whose changes cannot be seen."
+        raise refusal(f"{what}\nUse an array, a list or a dict.") from None

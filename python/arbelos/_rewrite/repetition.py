@@ -9,7 +9,7 @@ from .. import _core
 from .._core import TracedArray
 from .._refusals import refusal
 from .._types import Array
-from . import failures
+from . import failures, stacks
 from .branches import assign
 from .journal import Cell, Contents, Frame, Items, Location
 from .state import Diverged, current
@@ -27,7 +27,7 @@ from .templates import (
     partners,
     slots,
 )
-from .values import ABSENT, Maybe, Placeholder, Poison, Rows
+from .values import ABSENT, Maybe, Placeholder, Poison, Rows, Stack
 
 # The body of a loop can read this many of the last elements of a list that it appends to.
 TAIL = 2
@@ -63,10 +63,19 @@ class Growing:
 
 
 class Loop:
-    """`cells` are the variables that the body assigns. `seeds` are known to change."""
+    """`cells` are the variables that the body assigns. `seeds` are known to change.
 
-    def __init__(self, body: Body, cells: Sequence[CellType], seeds: Sequence[Cell] = ()) -> None:
-        self.trace, self.body, self.cells = current(), body, [*cells]
+    If the loop `is_open`, the number of its iterations is not known.
+    """
+
+    def __init__(
+        self,
+        body: Body,
+        cells: Sequence[CellType],
+        seeds: Sequence[Cell] = (),
+        is_open: bool = False,
+    ) -> None:
+        self.trace, self.body, self.cells, self.is_open = current(), body, [*cells], is_open
         self.carried: dict[Hashable, Carried] = {}
         self.growing: dict[Hashable, Growing] = {}
         self.written: dict[Hashable, tuple[TracedArray, Number]] = {}
@@ -170,6 +179,23 @@ class Loop:
                 self.written[key] = base, form.joined(self.written.get(key, (base, form))[1])
         return before == ({key: form for key, (_, form) in self.written.items()}, len(self.stale))
 
+    def needs_stack(self, start: tuple[Any, ...], end: tuple[Any, ...]) -> bool:
+        has_grown = self.is_open and len(end) > len(start)
+        return has_grown or stacks.stack_in(end) is not None and stacks.stack_in(start) is None
+
+    def stack(self, location: Contents, frame: Frame) -> Items:
+        """Makes a list one that the loop can carry, with room for what it appends."""
+        last = frame.final(location).values[-1]
+        with frame.region:
+            if isinstance(last, Stack):
+                template = vars(last.element)["template"]
+            else:
+                template = stacks.template_of(last.value if isinstance(last, Maybe) else last)
+        start = Items((), (stacks.holding(template, location.get().values),))
+        self.trace.unsettled[id(location.owner)] = location.owner
+        self.trace.store(location, start)
+        return start
+
     def learn_locations(self, frame: Frame) -> None:
         for location in frame.changed():
             is_known = location.key in self.carried or location.key in self.growing
@@ -177,7 +203,13 @@ class Loop:
                 continue
             start, end = location.get(), frame.final(location)
             is_list = isinstance(location, Contents) and isinstance(location.owner, list)
-            if is_list and len(end.values) > len(start.values):
+            if is_list and self.needs_stack(start.values, end.values):
+                assert isinstance(location, Contents)
+                start = self.stack(location, frame)
+                template = self.joiner.absorb(None, start)
+                self.carried[location.key] = Carried(location, start, template)
+                frame.after[location.key] = start
+            elif is_list and len(end.values) > len(start.values):
                 assert isinstance(location, Contents)
                 tail = start.values[-TAIL:]
                 tail = () if any(isinstance(each, Placeholder) for each in tail) else tail
@@ -236,13 +268,13 @@ class Loop:
         results = iter(body.repeat(count, starts))
         holders = self.enter(results, {*map(id, self.cells)})
         for each, (template, parts) in zip(self.growing.values(), rows, strict=True):
-            stacks = [next(results) for _ in parts.leaves]
-            self.link_rows(stacks, parts, holders)
-            filled = Rows(_element(template), stacks, count, isinstance(template, Number))
+            arrays = [next(results) for _ in parts.leaves]
+            self.link_rows(arrays, parts, holders)
+            filled = Rows(stacks.element_of(template), arrays, count, isinstance(template, Number))
             self.trace.store(each.location, Items((), (*each.start.values, filled)))
         return [*results]
 
-    def link_rows(self, stacks: list[Array], parts: Parts, holders: list[Any]) -> None:
+    def link_rows(self, arrays: list[Array], parts: Parts, holders: list[Any]) -> None:
         """The last rows may be the arrays that variables hold after the loop, or views of older
         ones."""
         with self.frame.region:
@@ -250,7 +282,7 @@ class Loop:
         count = len(holders)
         others = [holders[j] for j, k in found.pairs if j < count <= k]
         others += [other for (k, _), other in found.older.items() if k >= count]
-        for stack in (stack for stack in stacks if stack.ndim > 1):
+        for stack in (stack for stack in arrays if stack.ndim > 1):
             for other in (other for other in others if isinstance(other, TracedArray)):
                 _core.link(stack, other)
 
@@ -260,11 +292,3 @@ class Loop:
             raise GAP.error()
         body, starts = self.close([BOOLEAN], [self.again])
         self.enter(iter(body.repeat_while(first, limit, starts)), {*map(id, self.cells)})
-
-
-def _element(template: Template) -> Callable[..., Any]:
-    def element(leaves: list[Array]) -> Any:
-        return build(template, iter(leaves), [], current())
-
-    vars(element)["template"] = template
-    return element

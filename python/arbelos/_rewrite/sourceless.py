@@ -64,6 +64,8 @@ def _is_wrapped(value: Any) -> bool:
     is_holder = isinstance(value, (ModuleType, *CONTAINERS)) or objects.is_plain(value)
     return (
         is_holder
+        or value is np.r_
+        or value is np.c_
         or callable(value)
         or objects.is_generator(value)
         or id(value) in current().outside.refs

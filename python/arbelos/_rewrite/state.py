@@ -14,6 +14,7 @@ from .._core import TracedArray
 from .journal import CONTAINERS, Cell, Contents, Frame, Location, items_of
 
 if TYPE_CHECKING:
+    from .handlers import Attempt
     from .outside import Outside
 
 # The frames whose stores are dropped.
@@ -32,6 +33,10 @@ class Purpose:
     is_careful: bool = False
     # Where the program goes if Python is not there, and the error for what would need it.
     destination: tuple[str, type[Exception]] | None = None
+    # How many numbers a list has room for if a loop of unknown length appends to it.
+    room: int = 2**12
+    # Whether a call that needs more room fails, and is not tried again.
+    is_last: bool = False
 
 
 @dataclasses.dataclass
@@ -49,6 +54,8 @@ class Lessons:
     opened: set[Hashable] = dataclasses.field(default_factory=set)
     # Whether loops of known length must be unrolled.
     unrolls: bool = False
+    # The sites of the `try` and `with` statements that must be split on their failures.
+    split: set[int] = dataclasses.field(default_factory=set)
 
 
 class Retrace(BaseException):
@@ -78,7 +85,12 @@ class Trace:
         self.token = Cell(CellType(0))
         self.effects = 0
         self.stores = 0
-        self.has_unexplained = False
+        self.has_unexplained = self.may_outgrow = False
+        self.attempts: list[Attempt] = []
+        # Whether iterators are being advanced further than some runs of the program would.
+        self.is_speculating = False
+        # The elements of lists that are held as arrays, to which a write would be lost.
+        self.detached: dict[int, Any] = {}
         # The Python that tracing has run, as a count of operations, and the same for the iterations
         # that were spared by keeping loops.
         self.effort = 0

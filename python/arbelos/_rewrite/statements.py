@@ -7,6 +7,8 @@ statements after them run only while it is clear.
 """
 
 import ast
+from collections.abc import Callable
+from functools import partial
 from types import CodeType
 from typing import Any
 
@@ -14,7 +16,7 @@ from .. import _core
 from . import patterns, source
 from .expressions import LOAD, OPERATORS, STORE, Expressions, arguments
 from .flow import BREAK, CONTINUE, RETURN
-from .names import always_leaves, summary
+from .names import always_leaves, doubtful, summary
 
 Block = list[ast.stmt]
 
@@ -160,15 +162,42 @@ class Statements(Expressions):
         self.at = at
         return new
 
+    def protected(self, node: ast.stmt, rewrite: Callable[[int | None], Block]) -> Block:
+        """A `try` or a `with` as a function, which can be traced once for each way through it."""
+        if self.stays_native(node):
+            return rewrite(None)
+        at, name, outer = self.at, self.fresh(), self.is_native
+        site = _core.site_of(self.code.co_filename, node.lineno, None, self.count)
+        bound = summary(node).bound & self.local_names
+        self.is_native = False
+        body = [ast.Nonlocal([*bound, patterns.SUBJECT], **at), *rewrite(site)]
+        self.is_native, self.at = outer, at
+        run = self.hook("protected", self.name(FLOW), site, self.name(name))
+        return [self.define(name, body), self.do(run)]
+
+    def covered(self, site: int | None, classes: ast.expr, block: Block) -> Block:
+        body = self.inner(block)
+        watch = self.hook("catching", site, self.thunk(classes))
+        return [ast.With([ast.withitem(watch)], body, **self.at)]
+
     def on_Try(self, node: ast.Try) -> Block:
-        at, out = self.at, []
         if summary(*node.finalbody).exits:
             return [self.do(self.hook("unsupported", "a `finally` that returns or breaks"))]
-        body, handlers = self.inner(node.body), []
-        if node.handlers:
-            classes = [self.expr(each.type) or ast.Constant(None, **at) for each in node.handlers]
-            watch = self.hook("catching", self.thunk(ast.Tuple(classes, LOAD, **at)))
-            body = [ast.With([ast.withitem(watch)], body, **at)]
+        return self.protected(node, partial(self.final if node.finalbody else self.handled, node))
+
+    def final(self, node: ast.Try, site: int | None) -> Block:
+        at = self.at
+        block = [ast.Try(node.body, node.handlers, node.orelse, [], **at)]
+        body = self.covered(
+            site, ast.Constant((None,), **at), block if node.handlers else node.body
+        )  # type: ignore[arg-type]
+        last = ast.With([ast.withitem(self.flow("cleared"))], self.inner(node.finalbody), **at)
+        return [ast.Try(body, [], [], [last], **at)]
+
+    def handled(self, node: ast.Try, site: int | None) -> Block:
+        at, handlers = self.at, []
+        classes = [self.expr(each.type) or ast.Constant(None, **at) for each in node.handlers]
+        body = self.covered(site, ast.Tuple(classes, LOAD, **at), node.body)
         for each in node.handlers:
             start = [self.do(self.hook("caught", self.name(FLOW)))]
             kind, lines = self.expr(each.type), start + self.inner(each.body)
@@ -178,19 +207,21 @@ class Statements(Expressions):
             orelse.append(self.do(self.flow("proceed", self.part(orelse, node.orelse))))
         elif node.orelse:
             orelse = self.inner(node.orelse)
-        if node.finalbody:
-            out = [ast.With([ast.withitem(self.flow("cleared"))], self.inner(node.finalbody), **at)]
-        return [ast.Try(body, handlers, orelse, [*out], **at)]
+        return [ast.Try(body, handlers, orelse, [], **at)]
 
     def on_With(self, node: ast.With) -> Block:
-        at, body = self.at, self.inner(node.body)
-        for item in reversed(node.items):
-            name = self.fresh()
-            if item.optional_vars:
-                body = self.assign(item.optional_vars, self.name(name)) + body
-            manager = self.hook("managed", self.expr(item.context_expr))
-            body = [ast.With([ast.withitem(manager, self.name(name, STORE))], body, **at)]
-        return body
+        at, (item, *others) = self.at, node.items
+
+        def rewrite(site: int | None) -> Block:
+            manager, name = self.fresh(), self.fresh()
+            start = self.let(manager, self.hook("managed", self.expr(item.context_expr)))
+            body = self.assign(item.optional_vars, self.name(name)) if item.optional_vars else []
+            block: Block = [ast.With(others, node.body, **at)] if others else node.body
+            body += self.covered(site, self.hook("exits_on", self.name(manager)), block)
+            entry = ast.withitem(self.name(manager), self.name(name, STORE))
+            return [start, ast.With([entry], body, **at)]
+
+        return self.protected(node, rewrite)
 
     def on_Raise(self, node: ast.Raise) -> Block:
         error = node.exc and self.hook("raised", self.expr(node.exc))
@@ -314,6 +345,7 @@ def rewritten(node: source.Definition, code: CodeType) -> CodeType:
     local_names = (found.bound | {*given, patterns.SUBJECT}) - found.declared
     receiver = code.co_varnames[0] if code.co_argcount and "__class__" in code.co_freevars else None
     new = Statements(code, local_names | {"_ab"}, receiver)
+    new.doubtful = doubtful(body, given)
     new.is_generator, at = found.yields, new.locate(node)
     if not found.yields and not always_leaves(body):
         end = at | {"lineno": at["end_lineno"], "col_offset": 0}

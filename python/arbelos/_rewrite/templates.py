@@ -203,7 +203,7 @@ class Joiner:
         if type(value) in _WEAK or value is None:
             return Same(value)
         is_value = isinstance(value, tuple | Items | Maybe | Picked | Rows | Text)
-        if self.is_loop and isinstance(value, Rows | Text):
+        if self.is_loop and type(value) in (Rows, Text):
             return self.poison("this value was made in a loop, and cannot be kept beyond it.")
         # What a library has built from leaves has no known age, and so may hold the frames' values.
         is_built = id(value) not in self.trace.births and id(value) not in self.trace.outside.refs

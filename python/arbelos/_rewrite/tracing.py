@@ -63,6 +63,9 @@ def traced(
                     if trace.has_unexplained and trace.effects and not purpose.is_careful:
                         # Effects cannot be made twice, so the call cannot be tried again.
                         raise Retrace(dataclasses.replace(purpose, is_careful=True))
+                    is_once = trace.effects or purpose.is_constant or purpose.is_snapshot
+                    if trace.may_outgrow and is_once:
+                        raise Retrace(dataclasses.replace(purpose, room=2**20, is_last=True))
                     return result
             except Retrace as again:
                 purpose = again.purpose or purpose
@@ -237,6 +240,9 @@ def specialised(
     if trace.purpose.destination:
         refuse_state(trace, stored)
 
+    is_final = trace.purpose.is_careful or trace.purpose.is_snapshot
+    may_lose_stores = bool(stored) and not is_final and any(failures.classes(0))
+    trace.has_unexplained |= may_lose_stores
     store = writes.stores(exporter, stored)
     exporter.is_result = True
     build = exporter.export(result)
@@ -249,7 +255,7 @@ def specialised(
     else:
         leaves = exporter.leaves
         program = closed(trace, leaves, _core.flatten([0] * len(leaves))[1], [True] * len(leaves))
-        plan = writes.Plan(store, build, trace.effects > 0)
+        plan = writes.Plan(store, build, trace.effects > 0, may_lose_stores)
     apart, kept = [*writes.apart(trace, stored)], None
     if trace.purpose.is_snapshot:
         needed = [*exporter.refs, *outside.used, *(ref for ref, _ in outside.inputs)]

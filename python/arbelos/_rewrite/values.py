@@ -113,6 +113,18 @@ class Rows(Placeholder):
 
 
 @dataclasses.dataclass(eq=False, repr=False)
+class Stack(Rows):
+    """All the elements of a list, as the first `count` rows, where that number is traced."""
+
+    count: Array
+
+    def error(self) -> Exception:
+        what = "the length of this list depends on traced values."
+        advice = "Return it, index it, reduce it, or go through it with `for`."
+        return needs_value(what, self.count, advice)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
 class Text(Placeholder):
     """A string that is made of traced numbers, and so only when the program runs."""
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._refusals import refusal
+from .._refusals import Unexplained, refusal
+from ..error import Error
 from .exports import Builder, Exporter, Run
 from .journal import Field, Items, fields_of, fill, items_of
 from .outside import Ref
@@ -163,21 +164,31 @@ class _Calls(threading.local):
 calls = _Calls()
 
 
+@dataclasses.dataclass
 class Plan:
     """What Python does around a run of a program; see `Specialisation`."""
 
-    def __init__(self, store: Callable[[Run], None], result: Builder, has_effects: bool) -> None:
-        self.store, self.result, self.has_effects = store, result, has_effects
+    store: Callable[[Run], None]
+    result: Builder
+    has_effects: bool
+    # Whether a call that fails is made again, by a trace that makes the stores before the failure.
+    is_retried: bool
 
     def begin(self, registers: tuple[Any, ...]) -> None:
         if self.has_effects:
             calls.open.append(Run((), registers))
 
-    def end(self, registers: tuple[Any, ...], leaves: list[Any] | None) -> Any:
+    def fail(self, error: BaseException) -> None:
         if self.has_effects:
             calls.open.pop()
-        if leaves is None:
-            return None
+        is_check = isinstance(error, ArithmeticError | LookupError | ValueError)
+        raise (
+            Unexplained if self.is_retried and is_check and not isinstance(error, Error) else error
+        )
+
+    def end(self, registers: tuple[Any, ...], leaves: list[Any]) -> Any:
+        if self.has_effects:
+            calls.open.pop()
         run = Run(leaves, registers)
         self.store(run)
         return self.result(run)
