@@ -7,10 +7,6 @@ import types
 import arbelos as ab
 import numpy as np
 import pytest
-import scipy.interpolate
-import scipy.linalg
-import scipy.sparse
-import scipy.special
 from oracle import SIZES, assert_as_numpy
 
 TABLE = np.arange(3.0)
@@ -26,10 +22,7 @@ COUNT = itertools.count()
         (lambda x: np.sort(x[x > 0]), "x[x > 0]", "np.where"),
         (lambda x: x * time.time(), "time.time()", "another result at each call"),
         (lambda x: x * next(COUNT), "next(COUNT)", "`COUNT` is an iterator from outside"),
-        (lambda x: np.fft.fft(x), "np.fft.fft", "np.fft.fft"),
-        (lambda x: np.linalg.eig(np.diag(x)), "np.linalg.eig", "np.linalg.eig"),
-        (lambda x: scipy.linalg.expm(np.diag(x[:2])), "linalg.expm", "ab.callback"),
-        (lambda x: scipy.interpolate.CubicSpline(TABLE, TABLE)(x), "Spline", "ab.interpolant"),
+        (lambda x: np.fft.fft(x) + 1, "np.fft.fft", "np.fft.fft"),
         (lambda x: x * 1j, "x * 1j", "complex"),
         (lambda x: x.astype(np.float16), "np.float16", "float16"),
         (lambda x: x.tobytes(), "x.tobytes()", "tobytes"),

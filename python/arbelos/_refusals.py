@@ -31,7 +31,7 @@ from .error import (
 SPARSE = "a sparse matrix is used with a traced array.\nWrite ab.array(A) @ x."
 
 _IN_PLACE_OF_SCIPY = {
-    "integrate": "Use ab.odeint",
+    "integrate": "Use ab.odeint, or np.trapezoid on a fixed grid",
     "interpolate": "Use ab.interpolant or np.interp",
     "linalg": "Use np.linalg",
     "optimize": "Use ab.root, ab.minimize or ab.optimize.least_squares",
@@ -87,6 +87,12 @@ def _users_frame() -> FrameType | None:
     while frame and not _is_users(frame):
         frame = frame.f_back
     return frame
+
+
+def users_place() -> Line | None:
+    """The user's current line."""
+    frame = _users_frame()
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 def users_line(error: BaseException) -> Line | None:

@@ -7,7 +7,8 @@ Python runs the result with the user's own globals, cells and line numbers.
 Every store goes into a `journal`, which finds what a branch or a loop has changed (`branches`,
 `loops`, `repetition`), and undoes it. `templates` joins the values of different paths. What is
 read from `outside` leaves guards, and what is stored there is made after each run (`writes`,
-`exports`). `tracing` is the entry for a whole function.
+`exports`). A library's function with no traced form runs in Python (`fallback`). `tracing` is the
+entry for a whole function.
 """
 
 # The modules call each other, and this order lets each find what it needs when it is imported.

@@ -18,7 +18,7 @@ from . import branches, calls, failures, lists, natives, objects, operators, tex
 from .journal import CONTAINERS, Field, base_of
 from .outside import Slot, Unread
 from .state import current
-from .values import UNBOUND, Choice, Placeholder, Text
+from .values import UNBOUND, Choice, Placeholder, Remote, Text
 
 _BUILT_IN = frozenset({float, int, bool, str, tuple, list, dict, set, type(None), range, slice})
 
@@ -171,6 +171,8 @@ def attribute(obj: Any, name: str, is_lazy: bool = False) -> Any:
             return functools.partial(text.deferred, getattr(str, name), obj)
         if isinstance(obj, Choice):
             return branches.spread(attribute, obj, name)
+        if isinstance(obj, Remote):
+            return obj._attribute(name)
         raise obj.error()
     if cls is super:
         return _of_super(obj, name)

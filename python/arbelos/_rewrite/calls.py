@@ -43,7 +43,7 @@ from . import (
 )
 from .journal import CONTAINERS
 from .state import current, thread
-from .values import Choice, Placeholder
+from .values import Choice, Placeholder, Remote
 
 # By the identity of a function of a library, what stands for it. `builtins` and `maths` fill this.
 TABLE: dict[int, Func] = {}
@@ -323,6 +323,8 @@ def callee(func: Any) -> Func:
             return lambda *args, **kwargs: branches.spread(
                 lambda f: callee(f)(*args, **kwargs), func
             )
+        if isinstance(func, Remote):
+            return func._call
         raise func.error()
     if isinstance(func, functools.partial):
         return functools.partial(callee(func.func), *func.args, **func.keywords)

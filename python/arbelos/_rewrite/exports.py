@@ -24,7 +24,7 @@ from .journal import CONTAINERS, Cell, Field, fields_of
 from .outside import Borrowed, Ref, Unread
 from .state import Trace
 from .templates import Node, Number, Same, Template, Union, slots
-from .values import UNBOUND, Choice, Maybe, Placeholder, Rows, Text
+from .values import UNBOUND, Choice, Maybe, Placeholder, Remote, Rows, Text
 
 MAX_DEPTH = 200
 
@@ -207,6 +207,8 @@ class Exporter:
             return lambda run: render([part(run) for part in parts])
         if value is UNBOUND:
             return lambda run: UNBOUND
+        if isinstance(value, Remote):
+            return value._exported(self)  # type: ignore[no-any-return]
         if isinstance(value, Placeholder):
             raise value.error()
         if type(value) is list and id(value) in self.trace.unsettled:

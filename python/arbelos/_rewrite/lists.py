@@ -16,7 +16,7 @@ from . import access, branches, calls, effects, failures, natives, objects, oper
 from .journal import CONTAINERS, Items
 from .outside import Unread
 from .state import current
-from .values import ABSENT, Choice, Maybe, Placeholder, Poison, Rows
+from .values import ABSENT, Choice, Maybe, Placeholder, Poison, Remote, Rows
 
 # A list of other things than numbers takes a traced index if it is no longer than this.
 MAX_CHOICES = 64
@@ -78,7 +78,7 @@ def elements(value: Any) -> Iterator[Any]:
     if _is_direct(value):
         return iter(value)  # type: ignore[no-any-return]
     if isinstance(value, Placeholder):
-        return elements(branches.narrowed(value))
+        return elements(value._parts() if isinstance(value, Remote) else branches.narrowed(value))
     if isinstance(value, Picked):
         mask = value._mask.reshape(-1)
         return map(

@@ -1,7 +1,7 @@
 """Calls of code that is not rewritten: NumPy, SciPy, the standard library and Arbelos itself.
 
 Where all the numbers are known, the library computes at once. Where any is traced, NumPy's
-functions go to their traced forms, and any other is refused.
+functions go to their traced forms, as some of SciPy's do, and any other becomes a callback.
 """
 
 import collections
@@ -15,18 +15,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core, _numpy
+from .. import _core, _numpy, _refusals
 from .._conversion import has_traced, refuse_labelled
 from .._core import TracedArray
 from .._masks import Picked
-from .._numpy.table import full_name
-from .._refusals import in_place_of, needs_value, refusal
+from .._refusals import needs_value, refusal
 from .._types import Array, Func
 from ..error import TraceError
 from . import branches, calls, draws, lists, objects, operators
 from .journal import CONTAINERS
 from .state import current, thread
-from .values import Choice, Placeholder, Text
+from .values import Choice, Placeholder, Remote, Text
 
 NUMERIC = TracedArray, Picked, np.ndarray, np.generic, numbers.Number
 STRING_METHODS = (
@@ -84,7 +83,8 @@ def plain(value: Any, keeps_lists: bool = False) -> Any:
     if cls in operators.NUMBERS:
         return value
     if isinstance(value, Placeholder):
-        return value if cls is Text else plain(branches.narrowed(value), keeps_lists)
+        is_kept = isinstance(value, Text | Remote)
+        return value if is_kept else plain(branches.narrowed(value), keeps_lists)
     if cls is list and lists.is_unsettled(value):
         if not keeps_lists:
             return lists.as_array(value)
@@ -140,6 +140,8 @@ def _thawed(value: Any, copies: list[tuple[TracedArray, Array]]) -> Any:
         return known if same is None else same
     if cls in (float, int, str, bool, type(None), type):
         return value
+    if isinstance(value, Remote):
+        raise Unknown(value)
     if isinstance(value, Picked | Text):
         raise Unknown(value._mask if isinstance(value, Picked) else value.leaves[0])
     if isinstance(value, tuple | list):
@@ -170,6 +172,8 @@ def real(value: Any, what: str) -> Any:
     try:
         return _thawed(plain(value), [])
     except Unknown as unknown:
+        if isinstance(unknown.value, Remote):
+            raise unknown.value.error() from None
         raise needs_value(
             f"{what} must be known when compiling, but is traced.", unknown.value, ""
         ) from None
@@ -274,7 +278,7 @@ def on_numbers(func: Func, *operands: Any) -> Any:
     return operators.with_traced(func, *operands) if len(operands) == 2 else func(*operands)
 
 
-def _as_operand(value: Any) -> Any:
+def as_operand(value: Any) -> Any:
     if method := operators.special(value, "__array__"):
         return method()
     is_nested = isinstance(value, (tuple, *CONTAINERS)) and not isinstance(value, dict)
@@ -289,7 +293,7 @@ def _recorded(func: Func, args: Any, kwargs: dict[str, Any]) -> Any:
     """A function of NumPy's on traced values."""
     kwargs.pop("like", None)
     if func.__name__ not in _OF_SEQUENCES.split():
-        args = [_as_operand(each) for each in args]
+        args = [as_operand(each) for each in args]
     if isinstance(func, np.ufunc):
         is_lost = not any(isinstance(each, TracedArray | Picked) for each in args)
         return func(*map(_core.as_traced, args) if is_lost else args, **kwargs)
@@ -385,16 +389,25 @@ def numeric(func: Any) -> Func:
                 pass
         if receiver_changes(func):
             will_change(func.__self__)
+        refusals = _refusals.count()
         try:
             return _on_known(func, args, kwargs, traced_form)
         except Unknown as unknown:
             value = unknown.value
+        except Exception:
+            # The user's function may have met traced values, though its arguments were known.
+            is_refused = not is_recorded and _refusals.count() > refusals
+            if not is_refused or not _fallback().takes_function(func, args, kwargs):
+                raise
+            return _fallback().call(func, args, kwargs)
+        if any(isinstance(each, Remote) for each in leaves([*args, *kwargs.values()])):
+            return _fallback().call(func, args, kwargs)
         if traced_form:
             return traced_form()
         if is_ufuncs and name == "at":
-            return func(*args[:2], *map(_as_operand, args[2:]))
+            return func(*args[:2], *map(as_operand, args[2:]))
         if is_ufuncs:
-            return func(*map(_as_operand, args), **kwargs)
+            return func(*map(as_operand, args), **kwargs)
         return _unsupported(func, args, kwargs, value)
 
     return call
@@ -407,16 +420,19 @@ def receiver_changes(func: Any) -> bool:
 
 
 def _unsupported(func: Any, args: Any, kwargs: Any, value: Array) -> Any:
-    """A library's own code may work on traced arrays, where it calls only what is supported."""
+    """A function that is not in the table, on traced values."""
     receiver = getattr(func, "__self__", func)
     sparse = sys.modules.get("scipy.sparse")
     if sparse and sparse.issparse(receiver) and getattr(func, "__name__", "") == "dot":
         return operators.with_traced(lambda a, b: a @ b, receiver, *args)
-    try:
-        return adopted(func(*map(_as_operand, args), **kwargs))
-    except Exception as error:
-        name = full_name(func if hasattr(func, "__name__") else type(func))
-        raise needs_value(f"{name} cannot be traced.", value, in_place_of(name)) from error
+    return _fallback().unsupported(func, args, kwargs, value)
+
+
+def _fallback() -> Any:
+    """That module builds on the others, and so is imported after them."""
+    from . import fallback
+
+    return fallback
 
 
 def joined(how: Any, key: Any) -> Array:

@@ -14,7 +14,7 @@ from .._refusals import boundary, refusal
 from .._struct import is_struct
 from .._types import Array, Func, Tree
 from ..error import Error, TraceError
-from . import calls, failures, natives, objects, writes
+from . import calls, failures, fallback, natives, objects, writes
 from .exports import Exporter
 from .journal import CONTAINERS
 from .outside import Outside, Ref
@@ -70,6 +70,8 @@ def traced(
                 if not _learn(trace, error):
                     # Nothing has helped, so none of it is kept.
                     lessons.pinned, lessons.unrolls = before
+                    if (found := fallback.explained(trace, error)) is not error:
+                        raise found from None
                     raise
     finally:
         thread.trace = outer

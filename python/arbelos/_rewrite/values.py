@@ -130,6 +130,17 @@ class Text(Placeholder):
         return needs_value(what, self.leaves[0], "It can be printed, logged, raised or returned.")
 
 
+class Remote(Placeholder):
+    """A library's object that is made of traced numbers, and so only when the program runs."""
+
+    # These read an attribute, call it, unpack it, and export it for a library and for the user.
+    _attribute: Func
+    _call: Func
+    _parts: Func
+    _operand: Func
+    _exported: Func
+
+
 def kind_of(value: Any) -> str:
     if value is UNBOUND:
         return "unassigned"
