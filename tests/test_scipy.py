@@ -243,6 +243,22 @@ def with_a_handler(x):
         return 0.0
 
 
+class Stalled(Exception):
+    pass
+
+
+def with_a_handler_of_its_own(x):
+    def lift(s):
+        if s > x[1]:
+            raise Stalled
+        return s
+
+    try:
+        return integrate.quad(lift, 0, x[2])[0]
+    except Stalled:
+        return 0.0
+
+
 def with_a_written_grid(x):
     x = x.copy()
     line = interpolate.interp1d(x, TABLE, copy=False, assume_sorted=True)
@@ -268,6 +284,7 @@ def with_a_log(x):
         (with_a_log, "changes something outside"),
         (with_a_new_global, "new value of `GAIN`"),
         (with_a_handler, "`try`"),
+        (with_a_handler_of_its_own, "can raise Stalled"),
         (with_a_written_grid, "written since"),
         (ab.grad(lambda x: stats.t.cdf(x[0], 3)), "scipy.stats.t.cdf runs in Python"),
         (ab.grad(lambda x: CALLED_BACK["fsolve"](x)[0]), "(?s)fsolve.*ab.root"),

@@ -173,9 +173,9 @@ class Held(Remote):
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = natives.plain((args, kwargs))
-        if "__call__" in self._methods and len(args) == 1 and not kwargs:
-            if scipy_forms.is_data(args):
-                return self._methods["__call__"](*args)
+        is_simple = len(args) == 1 and not kwargs and scipy_forms.is_data(args)
+        if is_simple and "__call__" in self._methods:
+            return self._methods["__call__"](*args)
         name = ".".join([self._source.name, *(x for x in self._path if isinstance(x, str))])
         return _called(name, self, args, kwargs, is_part=self._is_array)
 
@@ -289,8 +289,8 @@ def _called(name: str, func: Any, args: Any, kwargs: dict[str, Any], is_part: bo
             if outcomes.mismatch(part, value := outcomes.at(result, part.path)):
                 message = (
                     f"{name} has given {outcomes.summary(value)}, where it gave"
-                    f" {outcomes.summary(part.examples[0])} when it was compiled.\nThe form of its result"
-                    " depends on values. Call it outside the compiled function."
+                    f" {outcomes.summary(part.examples[0])} when it was compiled.\n"
+                    "The form of its result depends on values. Call it outside the compiled function."
                 )
                 raise ShapeDtypeError(located(message, line) if line else message)
             if part.kind == "text":
@@ -300,7 +300,9 @@ def _called(name: str, func: Any, args: Any, kwargs: dict[str, Any], is_part: bo
 
     outputs = [((), np.dtype(int)), *((x.shape, x.dtype) for x in parts if x.dtype)]
     ticket, *numbers = _core.callback(name, given.leaves, outputs, run)
-    failures.required(ticket, ticket >= 0, LibraryError())
+    # These checks never fail. They tell a `try` around the call what the call can raise.
+    for cls in LibraryError, *trace.memo.pop("library raises", ()):
+        failures.required(ticket, ticket >= 0, objects.blank(cls))
     trace.memo.setdefault("library calls", {}).setdefault(name, line)
     aliased = [given.originals[k] for k in sorted(shared)]
     versions = [(x, _core.version(x)) for x in aliased]

@@ -122,7 +122,7 @@ class Operands(Exporter):
 
     def compound(self, value: Any, depth: int) -> Builder:
         if isinstance(value, Remote):
-            return value._operand(self)
+            return value._operand(self)  # type: ignore[no-any-return]
         refuse_labelled(value)
         if objects.is_generator(value) or hasattr(type(value), "__next__"):
             raise refusal(
@@ -224,6 +224,7 @@ def examined(name: str, func: Any, make_arguments: Func) -> Any:
     purpose, has_unexplained = trace.purpose, trace.has_unexplained
     trace.purpose = dataclasses.replace(purpose, is_careful=False)
     trace.reads.append(reads)
+    mark = _core.mark()
     try:
         with frame.region, trace.running(frame), trace.running(call := _call_frame(trace)):
             trace.token.set(0)
@@ -231,6 +232,7 @@ def examined(name: str, func: Any, make_arguments: Func) -> Any:
             result = failures.deferring(lambda: calls.invoke(func, *args, **kwargs))
             leaves, structure = _core.flatten(natives.plain(result))
             result = structure.unflatten(map(blank, leaves))
+            raised = {*failures.classes(mark)}
             is_written = frame.region.written() or any(_core.version(x) != v for x, v in inputs)
     except Diverged:
         raise refusal(f"the function that {name} calls raises on every path.") from None
@@ -245,6 +247,7 @@ def examined(name: str, func: Any, make_arguments: Func) -> Any:
             f"the function that {name} calls {does}, which would be lost or made out of order.\n"
             "Let it only compute its result."
         )
+    trace.memo.setdefault("library raises", set()).update(raised)
     for location, _ in reads.values():
         trace.read(location)
     live = [x for x, _ in reads.values() if isinstance(x, Slot) and _is_live(x)]

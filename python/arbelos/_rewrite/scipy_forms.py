@@ -390,7 +390,7 @@ def with_derivative(name: str, root: Any, args: Any, kwargs: dict[str, Any]) -> 
         return root
     from .._solvers.roots import root as polished
 
-    func = args[0] if args else kwargs.get("f", kwargs.get("func"))
+    func: Any = args[0] if args else kwargs.get("f", kwargs.get("func"))
     extra = args[3] if len(args) > 3 else kwargs.get("args", ())
     extra = extra if isinstance(extra, tuple) else (extra,)
     start = _core.stop_gradient(root)

@@ -114,6 +114,9 @@ class _Substitutes:
                 self.results[key] = self.examine(position, make_arguments)
             leaves, structure = _core.flatten(self.results[key])
             value = np.sum((np.asarray(args[0]) - 0.5) ** power) if power else 0.0
+            if self.given.name.endswith("quad"):
+                # The limits of an inner integral must differ, or its integrand is not called.
+                value = 0.37 * position
             return structure.unflatten(x * 0 + value for x in leaves)
 
         # Events have attributes, and `curve_fit` counts parameters.
@@ -220,9 +223,7 @@ def examples(given: Operands, build: Builder) -> tuple[list[Any], set[int]]:
     for number, power in ((k, p) for k in range(len(_RANGES)) for p in (0, 1, 2)):
         if len(found) == _ENOUGH:
             break
-        # An empty range spares the integrand of `dblquad`, which must still be examined.
-        is_spared = given.name.endswith("quad") and len(substitutes.used) < len(given.functions)
-        if power and not (failure and given.functions or is_spared):
+        if power and not (failure and given.functions):
             continue
         trial = Trial(_made_up(given.leaves, number), number=number)
         trial.substitute = lambda k, f, t=trial, p=power: substitutes.function(k, f, t, p)
