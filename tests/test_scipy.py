@@ -166,6 +166,13 @@ def test_a_root_has_the_derivatives_of_the_implicit_function(solver):
     assert_allclose(ab.vmap(cube_root)(np.array([1.0, 27.0])), [1, 3])
 
 
+def test_a_root_can_be_part_of_a_differential_equation():
+    def rate(t, y):
+        return -optimize.brentq(lambda s: s - y[0], -9, 9) * np.ones(1)
+
+    assert_allclose(ab.odeint(rate, (0, 1), np.ones(1), t_eval=np.ones(1)), np.exp(-1), 1e-4)
+
+
 def test_a_result_object_is_returned_whole():
     end = ab.compile(lambda c: optimize.root_scalar(lambda s: s - c, bracket=(0, 9)))(2.0)
     assert isinstance(end, optimize.RootResults) and end.converged and end.root == 2

@@ -7,6 +7,7 @@ in Python as a `Held` value, and each use of that is a further callback.
 
 import copy
 import dataclasses
+import functools
 import itertools
 import operator
 import sys
@@ -249,8 +250,18 @@ def _check_stateless(name: str, method: str, receiver: Any) -> None:
         )
 
 
-def _called(name: str, func: Any, args: Any, kwargs: dict[str, Any], is_part: bool = False) -> Any:
-    """Has the program call `func`. If it takes a part of a held value, the size may vary."""
+def _called(
+    name: str,
+    func: Any,
+    args: Any,
+    kwargs: dict[str, Any],
+    is_part: bool = False,
+    is_fixed: bool = False,
+) -> Any:
+    """Has the program call `func`. If it takes a part of a held value, the size may vary.
+
+    A result that `is_fixed` has a derivative of zero.
+    """
     trace = current()
     given = Operands(trace, name)
     build = given.call(func, args, kwargs)
@@ -290,7 +301,7 @@ def _called(name: str, func: Any, args: Any, kwargs: dict[str, Any], is_part: bo
                 message = (
                     f"{name} has given {outcomes.summary(value)}, where it gave"
                     f" {outcomes.summary(part.examples[0])} when it was compiled.\n"
-                    "The form of its result depends on values. Call it outside the compiled function."
+                    "The form of its result depends on values. Call it outside."
                 )
                 raise ShapeDtypeError(located(message, line) if line else message)
             if part.kind == "text":
@@ -299,10 +310,12 @@ def _called(name: str, func: Any, args: Any, kwargs: dict[str, Any], is_part: bo
         return found
 
     outputs = [((), np.dtype(int)), *((x.shape, x.dtype) for x in parts if x.dtype)]
-    ticket, *numbers = _core.callback(name, given.leaves, outputs, run)
+    leaves = [*map(_core.stop_gradient, given.leaves)] if is_fixed else given.leaves
+    ticket, *numbers = _core.callback(name, leaves, outputs, run)
     # These checks never fail. They tell a `try` around the call what the call can raise.
+    unused = ticket
     for cls in LibraryError, *trace.memo.pop("library raises", ()):
-        failures.required(ticket, ticket >= 0, objects.blank(cls))
+        unused = failures.required(unused, unused >= 0, objects.blank(cls))
     trace.memo.setdefault("library calls", {}).setdefault(name, line)
     aliased = [given.originals[k] for k in sorted(shared)]
     versions = [(x, _core.version(x)) for x in aliased]
@@ -350,7 +363,8 @@ def call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     result = _called(name, func, args, kwargs, is_part=takes_array)
     if isinstance(result, Held):
         result._methods.update(scipy_forms.methods(name, args, kwargs))
-    return scipy_forms.with_derivative(name, result, args, kwargs)
+    fixed = functools.partial(_called, name, func, args, kwargs, is_fixed=True)
+    return scipy_forms.with_derivative(name, result, fixed, args, kwargs)
 
 
 def takes_function(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:

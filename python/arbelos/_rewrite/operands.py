@@ -224,10 +224,10 @@ def examined(name: str, func: Any, make_arguments: Func) -> Any:
     purpose, has_unexplained = trace.purpose, trace.has_unexplained
     trace.purpose = dataclasses.replace(purpose, is_careful=False)
     trace.reads.append(reads)
-    mark = _core.mark()
     try:
         with frame.region, trace.running(frame), trace.running(call := _call_frame(trace)):
             trace.token.set(0)
+            mark = _core.mark()
             args, kwargs = make_arguments(unknown)
             result = failures.deferring(lambda: calls.invoke(func, *args, **kwargs))
             leaves, structure = _core.flatten(natives.plain(result))

@@ -383,8 +383,11 @@ def traced(name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return _applied(FORMS[name], args, kwargs) if name in FORMS else NotImplemented
 
 
-def with_derivative(name: str, root: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The root that SciPy has found, with the derivatives of the implicit function."""
+def with_derivative(name: str, root: Any, fixed: Func, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The root that SciPy has found, with the derivatives of the implicit function.
+
+    `fixed` finds it again, as a value that has no derivative.
+    """
     is_needed = name in _ROOT_FINDERS and current().within("derivative", "solver")
     if not is_needed or not isinstance(root, TracedArray) or root.ndim:
         return root
@@ -393,7 +396,7 @@ def with_derivative(name: str, root: Any, args: Any, kwargs: dict[str, Any]) -> 
     func: Any = args[0] if args else kwargs.get("f", kwargs.get("func"))
     extra = args[3] if len(args) > 3 else kwargs.get("args", ())
     extra = extra if isinstance(extra, tuple) else (extra,)
-    start = _core.stop_gradient(root)
+    start = fixed()
     try:
         near = polished(lambda x: calls.invoke(func, x, *extra), start)
     except TraceError:

@@ -183,6 +183,9 @@ def _tried(name: str, number: int, func: Any, args: Any, kwargs: dict[str, Any])
     if name == "scipy.interpolate.interpn" and len(args) < 5:
         kwargs = kwargs | {"bounds_error": False}
     result = _unbounded(_unbounded(func)(*args, **kwargs))
+    if name.endswith("quad") and type(result) is tuple:
+        # An error estimate of zero comes as an integer.
+        result = tuple(float(x) if type(x) is int else x for x in result)
     # These are real or complex as the values fall.
     is_either = name in ("np.linalg.eig", "np.linalg.eigvals", "np.roots")
     return _eigenvalues(result) if is_either and number else result
