@@ -29,7 +29,7 @@ from . import (
 from .journal import CONTAINERS, Frame, Items
 from .outside import Unread
 from .state import current
-from .values import ABSENT, Choice, Maybe, Placeholder, Poison, Rows, Stack
+from .values import ABSENT, Choice, Maybe, Placeholder, Poison, Remote, Rows, Stack
 
 # A list of other things than numbers takes a traced index if it is no longer than this.
 MAX_CHOICES = 64
@@ -125,7 +125,7 @@ def elements(value: Any) -> Iterator[Any]:
     if _is_direct(value):
         return iter(value)  # type: ignore[no-any-return]
     if isinstance(value, Placeholder):
-        return elements(branches.narrowed(value))
+        return elements(value._parts() if isinstance(value, Remote) else branches.narrowed(value))
     if isinstance(value, Picked):
         mask = value._mask.reshape(-1)
         return map(
