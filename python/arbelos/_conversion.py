@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
+from ._complex.pair import Complex, is_complex
 from ._core import TracedArray
 from ._masks import Picked
 from ._refusals import SPARSE, needs_value, refusal
@@ -23,13 +24,14 @@ def is_sparse(value: Any) -> bool:
 
 
 def is_numbers(value: Any) -> bool:
-    """Whether a leaf of a tree is an array or a number."""
-    return hasattr(type(value), "__array__") or isinstance(value, int | float | complex)
+    """Whether a leaf of a tree is an array or a number. Complex ones are left to the guards."""
+    is_array = hasattr(type(value), "__array__") and not is_complex(value)
+    return is_array or isinstance(value, int | float)
 
 
 def is_aloof(value: Any) -> bool:
     """Whether an operator of a traced array should leave the work to this other operand."""
-    if getattr(type(value), "__array_ufunc__", True) is None or isinstance(value, Picked):
+    if getattr(type(value), "__array_ufunc__", True) is None or isinstance(value, Picked | Complex):
         return True
     is_array = isinstance(value, list | tuple | range | abstract.Number) or is_sparse(value)
     return not (is_array or is_numbers(value))

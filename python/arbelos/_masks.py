@@ -34,6 +34,9 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
     def size(self) -> Array:
         return math.prod(self.shape)
 
+    real = property(lambda self: Picked(self._values.real, self._mask))
+    imag = property(lambda self: Picked(self._values.imag, self._mask))
+
     def _rows(self) -> tuple[Array, Array]:
         """The values with one axis in place of the mask's, and the mask to go with them."""
         rest = self._values.shape[self._mask.ndim :]

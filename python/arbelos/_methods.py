@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from . import _core, _numpy
+from ._complex.functions import as_complex
+from ._complex.pair import DTYPES
 from ._conversion import store, to_numpy
 from ._core import TracedArray
 from ._refusals import needs_value, refusal
@@ -192,6 +194,9 @@ class _Methods:
     ) -> Array:
         if not np.can_cast(self.dtype, np.dtype(dtype), casting):
             raise TypeError(f"Cannot cast {self.dtype} to {np.dtype(dtype)} ({casting!r})")
+        if np.dtype(dtype) in DTYPES:
+            made = as_complex(self, dtype)
+            return made[()] if self._is_scalar else made
         converted = _core.astype(self, dtype)
         return converted if self._is_scalar or not copy else _core.copy(converted)
 

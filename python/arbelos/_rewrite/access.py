@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._complex.pair import Complex
 from .._conversion import refuse_labelled
 from .._core import TracedArray, folded
 from .._masks import Picked
 from .._refusals import needs_value, refusal
 from .._struct import is_struct
 from ..error import TraceError
-from . import branches, calls, failures, lists, natives, objects, operators, text
+from . import branches, calls, complexes, failures, lists, natives, objects, operators, text
 from .journal import CONTAINERS, Field, base_of
 from .outside import Slot, Unread
 from .state import current
@@ -158,6 +159,8 @@ def attribute(obj: Any, name: str, is_lazy: bool = False) -> Any:
         return _of_array(obj, name)
     if cls in _BUILT_IN:
         return getattr(obj, name)
+    if cls is Complex:
+        return complexes.attribute(obj, name)
     if isinstance(obj, ModuleType):
         if objects.package_of(obj) in objects.LIBRARIES:
             return getattr(obj, name)
@@ -206,6 +209,8 @@ def set_attribute(value: Any, obj: Any, name: str) -> None:
     trace, cls = current(), type(obj)
     if isinstance(obj, Choice):
         branches.spread(lambda obj: set_attribute(value, obj, name), obj)
+    elif cls is Complex:
+        complexes.set_attribute(value, obj, name)
     elif isinstance(obj, TracedArray | Placeholder) or cls in _BUILT_IN:
         setattr(obj, name, value)
     elif isinstance(obj, type | ModuleType) or cls is FunctionType and id(obj) not in trace.births:
@@ -236,7 +241,7 @@ def key_of(key: Any) -> Any:
         if id(key) in outside.met:
             outside.guard(ref, "is", key)
         return key
-    return natives.real(key, "a key") if isinstance(key, TracedArray | tuple) else key
+    return natives.real(key, "a key") if isinstance(key, TracedArray | Complex | tuple) else key
 
 
 def _window(x: TracedArray, key: Any) -> tuple[TracedArray, Any]:
@@ -314,7 +319,7 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
         return lists.item(obj, key)
     if obj is np.r_ or obj is np.c_:
         return natives.joined(obj, key)
-    if isinstance(obj, Placeholder | Picked | type):
+    if isinstance(obj, Placeholder | Picked | Complex | type):
         return obj[key]  # type: ignore[index]
     return natives.on_numbers(operator.getitem, obj, key)
 

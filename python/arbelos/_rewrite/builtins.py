@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _struct
+from .._complex.pair import Complex
 from .._core import TracedArray
 from .._masks import Picked
 from .._refusals import refusal
@@ -47,6 +48,8 @@ def spreading(func: Func) -> Func:
 
 def _types(value: Any) -> list[type]:
     """The classes that a value may have."""
+    if isinstance(value, Complex) and value._is_scalar and id(value.real) in current().ambiguous:
+        return [complex, value.dtype.type]
     if id(value) not in current().ambiguous or not isinstance(value, TracedArray):
         return [natives.python_type(value)]
     return [*current().ambiguous[id(value)][1]] if value._is_scalar else [np.ndarray]
@@ -64,7 +67,7 @@ def _agreed(answers: list[Any]) -> Any:
 @replaces(isinstance)
 @spreading
 def isinstance_(value: Any, classes: Any) -> bool:
-    if not isinstance(value, TracedArray | Placeholder | Picked):
+    if not isinstance(value, TracedArray | Placeholder | Picked | Complex):
         return isinstance(value, classes)
     is_asked = any(each is TracedArray for each in natives.leaves(classes))
     return is_asked or bool(_agreed([issubclass(cls, classes) for cls in _types(value)]))
@@ -83,7 +86,7 @@ def type_(value: Any, *rest: Any) -> Any:
 def _isscalar(value: Any) -> bool:
     return (
         value._is_scalar
-        if isinstance(value, TracedArray)
+        if isinstance(value, TracedArray | Complex)
         else natives.python_type(value) is str or np.isscalar(value)
     )
 
@@ -91,7 +94,7 @@ def _isscalar(value: Any) -> bool:
 @replaces(np.iterable)
 @spreading
 def _iterable(value: Any) -> bool:
-    return value.ndim > 0 if isinstance(value, TracedArray) else np.iterable(value)
+    return value.ndim > 0 if isinstance(value, TracedArray | Complex) else np.iterable(value)
 
 
 @replaces(getattr)
@@ -116,7 +119,7 @@ def getattr_(obj: Any, name: str, default: Any = _NONE) -> Any:
 
 @spreading
 def hasattr_(obj: Any, name: str) -> Array:
-    if isinstance(obj, TracedArray):
+    if isinstance(obj, TracedArray | Complex):
         return _agreed([hasattr(cls, name) for cls in _types(obj)])
     return operators.on_not(operators.on_is(getattr_(obj, name, _MISSING), _MISSING))
 
@@ -343,7 +346,7 @@ def _as_long_array(items: Any) -> Array:
 @spreading
 def sum_(items: Any, start: Any = 0) -> Any:
     add, array = HOOKS["on_add"], _as_long_array(items)
-    if array is not None or isinstance(items, Picked):
+    if array is not None or isinstance(items, Picked) or type(items) is Complex and len(items):
         return add(start, np.sum(items if array is None else array, axis=0))
     found = [*lists.elements(items)]
     if all(type(each) in (int, float) for each in [start, *found]):
@@ -463,7 +466,9 @@ def _copied(value: Any, memo: dict[int, Any] | None) -> Any:
         return method(*[current().new({})] * (memo is not None))
     if objects.is_generator(value):
         raise refusal("a generator cannot be copied in a compiled function.")
-    if found := objects.opened(value):
+    if isinstance(value, Complex):
+        made = value.copy()
+    elif found := objects.opened(value):
         made = found[0].build([part if memo is None else _copied(part, memo) for part in found[1]])
     else:
         made = natives.adopted(copy.copy(value) if memo is None else copy.deepcopy(value))

@@ -177,6 +177,8 @@ def _class(cls: type) -> Func:
         and cls.__name__ in ("Generator", "RandomState")
     ):
         return functools.partial(draws.created, cls)
+    if cls is complex:
+        return natives.numeric(cls)
     if issubclass(cls, enum.Enum):
         return lambda *args: cls(*natives.real(args, "the value of an enum"))
     if objects.is_users(cls):
@@ -292,7 +294,8 @@ def _resolved(func: Any) -> Func:
                 *args, **kwargs
             )
         return lambda x, *args, **kwargs: callee(func.__get__(x))(*args, **kwargs)
-    if isinstance(func, np.ufunc):
+    # The functions of scipy.fft are objects of uarray.
+    if isinstance(func, np.ufunc) or package == "uarray":
         return natives.numeric(func)
     if isinstance(func, np.vectorize):
         from .builtins import vectorized

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._complex.pair import Complex, pair
 from .._conversion import has_traced
 from .._core import TracedArray
 from .._masks import Picked
@@ -119,6 +120,9 @@ class Exporter:
         self.is_result = False
 
     def leaf(self, value: Array) -> Builder:
+        if isinstance(value, Complex):
+            real, imag = self.leaf(value.real), self.leaf(value.imag)
+            return lambda run: pair(real(run), imag(run))
         position = len(self.leaves)
         self.leaves.append(value)
         if not isinstance(value, TracedArray) or not value._is_scalar:

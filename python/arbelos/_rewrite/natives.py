@@ -7,6 +7,7 @@ functions go to their traced forms, and any other is refused.
 import collections
 import functools
 import inspect
+import itertools
 import numbers
 import sys
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _numpy
+from .._complex.pair import Complex, is_complex, lifted
 from .._conversion import has_traced, refuse_labelled
 from .._core import TracedArray
 from .._masks import Picked
@@ -23,12 +25,12 @@ from .._numpy.table import full_name
 from .._refusals import in_place_of, needs_value, refusal
 from .._types import Array, Func
 from ..error import TraceError
-from . import branches, calls, draws, lists, objects, operators
+from . import branches, calls, complexes, draws, lists, objects, operators
 from .journal import CONTAINERS
 from .state import current, thread
 from .values import Choice, Placeholder, Text
 
-NUMERIC = TracedArray, Picked, np.ndarray, np.generic, numbers.Number
+NUMERIC = TracedArray, Picked, Complex, np.ndarray, np.generic, numbers.Number
 STRING_METHODS = (
     "format join strip lstrip rstrip upper lower ljust rjust center replace zfill".split()
 )
@@ -52,6 +54,8 @@ def python_type(value: Any) -> type:
         if not value._is_scalar:
             return np.ndarray
         return type(value.dtype.type(0).item()) if _core.is_weak(value) else value.dtype.type
+    if isinstance(value, Complex):
+        return value.python_type
     if isinstance(value, Text | Picked):
         return str if isinstance(value, Text) else np.ndarray
     if isinstance(value, Placeholder):
@@ -140,6 +144,12 @@ def _thawed(value: Any, copies: list[tuple[TracedArray, Array]]) -> Any:
         return known if same is None else same
     if cls in (float, int, str, bool, type(None), type):
         return value
+    if cls is Complex:
+        if (known := value.known()) is None:
+            raise Unknown(value.traced_part())
+        same = next((copy for original, copy in copies if original is value), None)
+        copies += [(value, known)] * (same is None and not value._is_scalar)
+        return known if same is None else same
     if isinstance(value, Picked | Text):
         raise Unknown(value._mask if isinstance(value, Picked) else value.leaves[0])
     if isinstance(value, tuple | list):
@@ -183,6 +193,10 @@ def adopted(value: Any, is_deep: bool = True) -> Any:
     if cls is np.ndarray and objects.is_supported(value.dtype):
         made = _core.copy(value)
         return made if value.flags.writeable else _core.broadcast_to(made, made.shape)
+    if is_complex(value):
+        if cls is not np.ndarray or value.flags.writeable:
+            return lifted(value) if cls is np.ndarray else value
+        return lifted(value).map(lambda x: _core.broadcast_to(x, x.shape))
     if cls is np.ndarray and has_traced(value):
         return _core.copy(value)
     if value is None or isinstance(value, int | float | str | np.generic | type | Placeholder):
@@ -259,8 +273,9 @@ def _on_known(func: Func, args: Any, kwargs: Any, traced_form: Func | None) -> A
     same = next((original for original, copy in copies if copy is result), None)
     result = adopted(result) if same is None else same
     for original, _ in views:
-        for view in (x for x in leaves(result) if isinstance(x, TracedArray)):
-            _core.link(original, view)
+        for view in (x for x in leaves(result) if isinstance(x, TracedArray | Complex)):
+            for a, b in itertools.product(*(_core.flatten(x)[0] for x in (original, view))):
+                _core.link(a, b)
     return result
 
 
@@ -288,6 +303,8 @@ def _as_operand(value: Any) -> Any:
 def _recorded(func: Func, args: Any, kwargs: dict[str, Any]) -> Any:
     """A function of NumPy's on traced values."""
     kwargs.pop("like", None)
+    if form := complexes.traced_form(func, args, kwargs):
+        return adopted(form(*args, **kwargs))
     if func.__name__ not in _OF_SEQUENCES.split():
         args = [_as_operand(each) for each in args]
     if isinstance(func, np.ufunc):
@@ -376,7 +393,12 @@ def numeric(func: Any) -> Func:
             ):
                 return stacked.reshape(len(stacked), -1) if name == "vstack" else stacked
             args = lists.settled(args[0]), *args[1:]
-        args, kwargs = plain((args, kwargs))
+        try:
+            args, kwargs = plain((args, kwargs))
+        except TraceError:
+            if spread := complexes.spreading(functools.partial(call, **kwargs), args):
+                return spread()
+            raise
         traced_form = (lambda: _recorded(func, args, kwargs)) if is_recorded else None
         if is_blank and traced_form:
             try:
@@ -391,6 +413,8 @@ def numeric(func: Any) -> Func:
             value = unknown.value
         if traced_form:
             return traced_form()
+        if form := complexes.traced_form(func, args, kwargs):
+            return adopted(form(*args, **kwargs))
         if is_ufuncs and name == "at":
             return func(*args[:2], *map(_as_operand, args[2:]))
         if is_ufuncs:
@@ -454,6 +478,8 @@ def own(func: Any) -> Func:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = plain((args, kwargs), keeps_lists=True)
+        if getattr(func, "__module__", None) == "arbelos.tree":
+            complexes.refuse_in_trees((args, kwargs))
         return adopted(func(*args, **kwargs))
 
     return call

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._complex.pair import SCALARS, Complex, pair
 from .._masks import Picked
 from .._struct import is_struct
 from .journal import CONTAINERS, Field, Items, base_of, fields_of, fill, items_of
@@ -139,6 +140,8 @@ class Kind:
             return Text(self.setting, parts)
         if self.cls is Rows:
             return Rows(self.setting[0], parts, *self.setting[1:])
+        if self.cls is Complex:
+            return pair(*parts)
         if self.cls is Picked:
             return Picked(*parts)
         if isinstance(self.setting, _core.TreeDef):
@@ -174,7 +177,9 @@ def opened(value: Any) -> tuple[Kind, list[Any]] | None:
     if cls is Rows:
         return Kind(cls, setting=(value.element, value.count, value.is_plain)), value.stacks
     if cls is Picked:
-        return Kind(cls), [value._values, value._mask]
+        return Kind(cls, setting=type(value._values)), [value._values, value._mask]
+    if cls is Complex or cls in SCALARS:
+        return Kind(Complex, setting=getattr(value, "shape", ())), [value.real, value.imag]
     if isinstance(value, CONTAINERS):
         items, fields = items_of(value), fields_of(value) if base_of(value) is not cls else {}
         if any(isinstance(key, Placeholder) for key in items.keys):

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._complex.arithmetic import operate
+from .._complex.pair import Complex, is_complex
 from .._conversion import is_sparse
 from .._core import TracedArray, folded
 from .._masks import Picked
@@ -21,6 +23,7 @@ from .values import Choice, Placeholder, Text
 
 NUMBERS = frozenset({TracedArray, float, int, bool, np.float64, np.int64, np.float32, np.bool_})
 
+_TRACED = TracedArray, Placeholder, Complex
 _NATIVE = NUMBERS | {list, tuple, dict, str, FunctionType, GeneratorType, zip, map}
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -29,7 +32,7 @@ HOOKS: dict[str, Func] = {}
 
 
 def is_known(value: Any) -> bool:
-    return not isinstance(value, TracedArray | Placeholder) or (
+    return not isinstance(value, _TRACED) or (
         isinstance(value, TracedArray) and _core.is_constant(value)
     )
 
@@ -63,6 +66,8 @@ def truth(value: Any) -> Array:
             return bool(value)
         is_ready = value._is_scalar and value.dtype == bool
         return value if is_ready else _core.with_weak(value.astype(bool).reshape(()), True)
+    if cls is Complex:
+        return truth(value != 0)
     if cls is Choice:
         return truth(branches.spread(truth, value))
     if method := special(value, "__bool__"):
@@ -161,8 +166,8 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
             and objects.lookup(type(a), "__eq__") is object.__eq__
         ):
             return on_is(a, b) == (name == "eq")
-        if not any(isinstance(x, TracedArray) and not x._is_scalar for x in (a, b)):
-            return func(*(object() if isinstance(x, TracedArray) else x for x in (a, b)))
+        if not any(isinstance(x, TracedArray | Complex) and not x._is_scalar for x in (a, b)):
+            return func(*(object() if isinstance(x, TracedArray | Complex) else x for x in (a, b)))
     is_sequence = [isinstance(x, (*CONTAINERS, tuple, str)) for x in (a, b)]
     count = b if is_sequence[0] else a
     is_repeat = (
@@ -174,6 +179,8 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
     if any(is_sequence) and is_python_number(count):
         # The operator's own error, or its answer that a number is no list.
         return func(*(natives.python_type(x)() if x is count else x for x in (a, b)))
+    if (is_complex(a) or is_complex(b)) and any(isinstance(x, (*_TRACED, Picked)) for x in (a, b)):
+        return operate(name, natives.plain((a, b)), is_in_place)
     if is_in_place and isinstance(a, TracedArray | Picked):
         return func(a, natives.plain(b))
     if is_in_place and isinstance(a, np.ndarray):
@@ -247,6 +254,9 @@ def on_is(a: Any, b: Any) -> Array:
         if isinstance(other, Placeholder) and not isinstance(other, Text):
             raise other.error()
         return other is None
+    if type(a) is type(b) is Complex and not a._is_scalar:
+        # A join builds a new pair from the same parts.
+        return on_is(a.real, b.real)
     trace = current()
     for one, other in ((a, b), (b, a)):
         if isinstance(one, Placeholder) and not isinstance(one, Text):

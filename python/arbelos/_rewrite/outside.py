@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._complex.pair import Complex, is_complex
 from .._core import TracedArray
 from .._frozen import is_frozen_array
 from .._refusals import refusal
 from .._struct import is_struct
 from .._types import Array
-from . import objects
+from . import complexes, objects
 from .journal import CONTAINERS, Field, Items, fields_of, fill, items_of
 from .state import Retrace, Trace
 from .templates import number_of
@@ -194,7 +195,9 @@ class Outside:
         return shown
 
     def is_inside(self, value: Any) -> bool:
-        return id(value) in self.trace.births or isinstance(value, TracedArray | Placeholder)
+        return id(value) in self.trace.births or isinstance(
+            value, TracedArray | Placeholder | Complex
+        )
 
     def enter(self, value: Any, name: str | None = None) -> Any:
         """What stands for an object that the library holds for its user, such as a bound method."""
@@ -260,6 +263,8 @@ class Outside:
             self.guard(ref, "is", value)
         elif cls in (float, int, bool) or isinstance(value, np.generic) and number_of(value):
             return self.number(value, ref)
+        elif is_complex(value) and cls is not Complex:
+            return complexes.presented(value, ref)
         elif isinstance(value, _EQUAL):
             self.guard(ref, "equal", value)
         elif self.is_inside(value):

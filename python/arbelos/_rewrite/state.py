@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _core
+from .._complex.pair import Complex
 from .._core import TracedArray
 from .journal import CONTAINERS, Cell, Contents, Frame, Location, items_of
 
@@ -150,6 +151,8 @@ def fingerprint(value: Any, depth: int = 0) -> Any:
     """Something that stays equal for as long as a value is the same and has not been written."""
     if isinstance(value, TracedArray) and not value._is_scalar:
         return _Identity(value), _core.version(value)
+    if isinstance(value, Complex):
+        return fingerprint(value.real), fingerprint(value.imag)
     if isinstance(value, (*CONTAINERS, tuple)) and depth < 16:
         items = None if isinstance(value, tuple) else items_of(value)
         parts = value if items is None else items.keys + items.values

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._complex.pair import Complex
 from .._core import TracedArray
 from .._masks import Picked
 from .._types import Array
@@ -202,7 +203,9 @@ class Joiner:
             return number_of(value) if self.is_inner(value) else Same(value)
         if type(value) in _WEAK or value is None:
             return Same(value)
-        is_value = isinstance(value, tuple | Items | Maybe | Picked | Rows | Text)
+        is_value = isinstance(
+            value, tuple | Items | Maybe | Picked | Rows | Text | Complex | complex
+        )
         if self.is_loop and isinstance(value, Rows | Text):
             return self.poison("this value was made in a loop, and cannot be kept beyond it.")
         # What a library has built from leaves has no known age, and so may hold the frames' values.

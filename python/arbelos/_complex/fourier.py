@@ -1,0 +1,136 @@
+"""Discrete Fourier transforms as products with small matrices, so that they have derivatives.
+
+A length with a small factor is split as by Cooley and Tukey. Any other becomes a convolution, as
+by Bluestein. Both take O(n log n) operations.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from .._types import Func
+from .arithmetic import bilinear
+from .functions import as_complex
+from .pair import Complex, lifted, unsupported
+
+# A transform up to this length is one product with a matrix.
+MAX_DIRECT = 32
+# A longer one is split by its largest factor up to this, if it has one.
+RADIX = 16
+
+
+def _table(values: Any, like: Any) -> Any:
+    return lifted(values.astype(np.result_type(like.dtype, np.complex64)))
+
+
+def _direct(x: Any) -> Any:
+    n = x.shape[-1]
+    rows = bilinear(np.matmul, x.reshape(-1, n), _table(np.fft.fft(np.eye(n)), x))
+    return rows.reshape(x.shape)
+
+
+def _resized(x: Any, n: int) -> Any:
+    missing = n - x.shape[-1]
+    return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, missing)]) if missing > 0 else x[..., :n]
+
+
+def _forward(x: Any) -> Any:
+    """The transform of the last axis, without scaling."""
+    *batch, n = x.shape
+    if n <= MAX_DIRECT:
+        return _direct(x)
+    for radix in (k for k in (*range(RADIX, 1, -1), *range(RADIX, MAX_DIRECT)) if n % k == 0):
+        turns = np.outer(np.arange(radix), np.arange(n // radix)) / n
+        rows = _forward(np.swapaxes(x.reshape(*batch, n // radix, radix), -1, -2))
+        columns = _direct(np.swapaxes(rows * _table(np.exp(-2j * np.pi * turns), x), -1, -2))
+        return np.swapaxes(columns, -1, -2).reshape(x.shape)
+    length = 1 << (2 * n - 2).bit_length()
+    chirp = np.exp(-1j * np.pi * (np.arange(n) ** 2 % (2 * n)) / n)
+    kernel = np.concatenate([chirp, np.zeros(length - 2 * n + 1), chirp[:0:-1]]).conj()
+    spectrum = _forward(_resized(_table(chirp, x) * x, length))
+    product = spectrum * _table(np.fft.fft(kernel) / length, x)
+    return _backward(product)[..., :n] * _table(chirp, x)
+
+
+def _backward(x: Any) -> Any:
+    return _forward(np.conj(x)).conjugate()
+
+
+def _transform(name: str, x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
+    x = lifted(x)
+    if not isinstance(x, Complex):
+        x = x.astype(np.float32 if x.dtype == np.float32 else float)
+    elif name == "rfft":
+        raise unsupported("rfft")
+    x = np.moveaxis(x, axis, -1)
+    if n is None:
+        n = 2 * (x.shape[-1] - 1) if name == "irfft" else x.shape[-1]
+    if (n := operator.index(n)) < 1:
+        raise ValueError(f"Invalid number of FFT data points ({n}) specified.")
+    if norm not in (None, "backward", "ortho", "forward"):
+        raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
+    is_inverse = name.startswith("i")
+    # These are the frequencies that are their own mirror images.
+    ends = slice(0, None, n // 2 if n % 2 == 0 else n)
+    if name == "irfft":
+        half = as_complex(_resized(x, n // 2 + 1))
+        half.imag[..., ends] = 0
+        x = np.concatenate([half, half[..., (n - 1) // 2 : 0 : -1].conjugate()], -1)
+    y = (_backward if is_inverse else _forward)(_resized(x, n)).copy()
+    if not isinstance(x, Complex):
+        # Rounding must not choose between the angles pi and -pi of a negative real number.
+        y.imag[..., ends] = 0
+    y = y.real if name == "irfft" else y[..., : n // 2 + 1] if name == "rfft" else y
+    if norm == "ortho" or (norm == "forward") != is_inverse:
+        scale = n**-0.5 if norm == "ortho" else 1 / n
+        y = y.map(lambda part: part * scale) if isinstance(y, Complex) else y * scale
+    return np.moveaxis(y, -1, axis).copy()
+
+
+def _of_one_axis(name: str) -> Func:
+    def call(x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
+        return _transform(name, x, n, axis, norm)
+
+    return call
+
+
+def _of_axes(name: str, default: Any) -> Func:
+    def call(x: Any, s: Any = None, axes: Any = default, norm: str | None = None) -> Any:
+        x = lifted(x)
+        axes = range(-(x.ndim if s is None else len(s)), 0) if axes is None else axes
+        for n, axis in zip([None] * len(axes) if s is None else s, axes, strict=True):
+            x = _transform(name, x, None if n == -1 else n, axis, norm)
+        return x
+
+    return call
+
+
+def _shift(sign: int) -> Func:
+    def call(x: Any, axes: Any = None) -> Any:
+        x = lifted(x)
+        for axis in range(x.ndim) if axes is None else np.ravel(axes).tolist():
+            x = np.roll(x, sign * (x.shape[axis] // 2), axis)
+        return x
+
+    return call
+
+
+def _frequencies(func: Func) -> Func:
+    def call(n: Any, d: Any = 1.0) -> Any:
+        n = operator.index(n)
+        return np.rint(func(n) * n) * (1.0 / (n * d))
+
+    return call
+
+
+# By their names in `numpy.fft` and in `scipy.fft`.
+TRANSFORMS: dict[str, Func] = {
+    **{name: _of_one_axis(name) for name in ("fft", "ifft", "rfft", "irfft")},
+    **{name + "2": _of_axes(name, (-2, -1)) for name in ("fft", "ifft")},
+    **{name + "n": _of_axes(name, None) for name in ("fft", "ifft")},
+    "fftshift": _shift(1),
+    "ifftshift": _shift(-1),
+    "fftfreq": _frequencies(np.fft.fftfreq),
+    "rfftfreq": _frequencies(np.fft.rfftfreq),
+}

@@ -1,0 +1,221 @@
+"""Complex numbers in compiled code give what Python and NumPy give."""
+
+import cmath
+import copy
+
+import arbelos as ab
+import numpy as np
+import pytest
+import scipy.fft
+
+X, Y = np.array([0.5, -1.5, 2.0, -0.25]), np.array([1.0, 0.75, -3.0, -0.5])
+PHASORS = np.exp(1j * np.arange(4.0))
+
+
+def assert_same(found, expected):
+    if isinstance(expected, tuple | list):
+        assert len(found) == len(expected)
+        for a, b in zip(found, expected, strict=True):
+            assert_same(a, b)
+        return
+    assert isinstance(found, np.ndarray) == isinstance(expected, np.ndarray)
+    found, expected = np.asarray(found), np.asarray(expected)
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    tolerance = 1e-5 if found.dtype in (np.float32, np.complex64) else 1e-11
+    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+
+
+def check(func, *calls):
+    compiled = ab.compile(func)
+    for args in calls:
+        assert_same(compiled(*copy.deepcopy(args)), func(*copy.deepcopy(args)))
+
+
+def escape_time(a, b):
+    z, c, count = 0, complex(a, b), 0
+    while abs(z) < 2 and count < 30:
+        z, count = z * z + c, count + 1
+    return count, z
+
+
+def quadratic(b, c):
+    d = b * b - 4 * c
+    root = d**0.5 if d >= 0 else cmath.sqrt(d)
+    return np.array([(-b + root) / 2, (-b - root) / 2]), root, isinstance(root, complex)
+
+
+def rotated(a, b):
+    z = 1 + 0j
+    for _ in range(int(abs(a) * 3)):
+        z *= cmath.rect(1.0, b)
+    return z if b > 0 else 2j
+
+
+SCALAR_CASES = [
+    lambda a, b: (complex(a, b) * (2 - 1j) + a, 1 / complex(a, b), b - 1j * a, -complex(a)),
+    lambda a, b: [complex(a, b) ** n for n in (0, 1, 2, -3, 0.5, 1j, b)] + [2 ** (1j * a)],
+    lambda a, b: (complex(a, b) == a, 1j * a != 1j * b, bool(1j * a), (1j * a).conjugate().imag),
+    lambda a, b: [f(complex(a, b)) for f in (cmath.exp, cmath.log, cmath.sqrt, cmath.tanh, abs)],
+    lambda a, b: [f(complex(a, b)) for f in (cmath.sin, cmath.cos, cmath.tan, cmath.polar)],
+    lambda a, b: (cmath.sqrt(a), cmath.log(b, 3), cmath.phase(a), cmath.isclose(1j * a, 0.5j)),
+    lambda a, b: (type(1j * a) is complex, type(np.exp(1j * a)) is np.complex128),
+    lambda a, b: (np.isscalar(1j * a), hasattr(1j * a, "shape"), isinstance(1j * a, float)),
+    lambda a, b: (sum(1 / z for z in (a, 1j * b, 3)), max([1j * a, b + 0j], key=abs)),
+    lambda a, b: (np.complex128(a), np.emath.sqrt(a), np.polyval([1, a, 2], 1j * b)),
+    escape_time,
+    quadratic,
+    rotated,
+]
+
+
+@pytest.mark.parametrize("func", SCALAR_CASES)
+def test_scalars_give_pythons_results(func):
+    check(func, (0.5, 0.25), (-3.0, 1.5), (-0.25, -2.0))
+
+
+def written(x, y):
+    z = np.zeros(4, dtype=complex)
+    view = z[1:3]
+    view += 1j * y[:2]
+    z[0], z[3] = x[0], complex(x[1], y[1])
+    z.imag[::3] += 1
+    z.reshape(2, 2)[1] *= 2j
+    z[abs(z) > 2] /= 1 + 1j
+    z[x < 0] = 1j
+    if x[0] > 0:
+        z[1] = z[2].conjugate()
+    other = copy.copy(z)
+    other.real = y
+    return z, view.copy(), other
+
+
+def nodal(x, y):
+    matrix = np.diag(x + 1j * y) + np.outer(PHASORS, y)
+    return (
+        np.linalg.solve(matrix, x),
+        np.linalg.inv(matrix),
+        np.linalg.det(matrix),
+        matrix.conj().T @ matrix @ y,
+        np.linalg.norm(matrix),
+        np.linalg.matrix_power(matrix, 3),
+    )
+
+
+ARRAY_CASES = [
+    lambda x, y: [f(x + 1j * y) for f in (np.abs, np.angle, np.real, np.imag, np.conj, np.sqrt)],
+    lambda x, y: [f(x + 1j * y) for f in (np.exp, np.log, np.log10, np.sinh, np.cosh, np.sign)],
+    lambda x, y: [f(x + 1j * y) for f in (np.sum, np.mean, np.prod, np.cumprod, np.std, sum)],
+    lambda x, y: (PHASORS / x, x**PHASORS, np.dot(PHASORS, x), np.vdot(1j * x, PHASORS)),
+    lambda x, y: (np.where(x > 0, 1j * x, y), np.concatenate([x, 1j * y]), np.array([x[0], 1j])),
+    lambda x, y: (np.iscomplexobj(1j * x), (1j * x).dtype == complex, x.astype(complex)),
+    lambda x, y: ((1j * x)[y > 0].sum(), (x + 1j * y)[x > 0], PHASORS[x.argmax()]),
+    lambda x, y: (x.astype(np.float32) * 1j, np.zeros_like(1j * x), np.full(2, 1j * x[0])),
+    lambda x, y: (np.array([z * 2 for z in x * PHASORS]), np.asarray(x, dtype=complex)),
+    lambda x, y: (np.roots(x), np.roots([1, x[0], -2]), np.roots(x * PHASORS)),
+    lambda x, y: (np.linalg.eigvals(x.reshape(2, 2)), np.linalg.eigvals(y.reshape(2, 2)).real),
+    lambda x, y: (lambda r: r[abs(r.imag) < 1e-12].real.max())(np.roots(x)),
+    lambda x, y: (scipy.fft.fft(x, 6, norm="ortho"), np.fft.fftshift(np.fft.fft2(np.outer(x, y)))),
+    lambda x, y: (np.fft.rfftfreq(8, x[0]), np.fft.irfft(x, 7), np.angle(np.fft.rfft(-abs(x)))),
+    written,
+    nodal,
+]
+
+
+@pytest.mark.parametrize("func", ARRAY_CASES)
+def test_arrays_give_numpys_results(func):
+    check(func, (X, Y), (-Y, X))
+
+
+@pytest.mark.parametrize("n", [2, 9, 37, 1000])
+def test_fourier_transforms_of_any_length(n):
+    def transforms(x):
+        half = np.fft.rfft(x)
+        return half, np.fft.irfft(half * 1j, n), np.fft.ifft(x + 1j * x[::-1])
+
+    check(transforms, (np.sin(np.arange(n) ** 2.0),))
+
+
+def test_extreme_sizes_do_not_overflow():
+    compiled = ab.compile(lambda a: (complex(a, a) / complex(a, -a), abs(complex(a, a)) / a))
+    for size in (1e300, 1e-300):
+        assert_same(compiled(size), (1j, 2**0.5))
+
+
+@pytest.mark.parametrize(
+    ("func", "bad", "error"),
+    [
+        (lambda a: 1 / (1j * a), 0.0, ZeroDivisionError),
+        (lambda a: complex(a) ** -1, 0.0, ZeroDivisionError),
+        (lambda a: cmath.log(a), 0.0, ValueError),
+        (lambda a: cmath.exp(a), 1e3, OverflowError),
+        (lambda a: 1j * a < 1, 1.0, TypeError),
+        (lambda a: np.roots([a, 1, 2]), 0.0, ab.TraceError),
+    ],
+)
+def test_errors_are_raised_at_run_time(func, bad, error):
+    with pytest.raises(error):
+        ab.compile(func)(bad)
+
+
+def stored_in_reals(x):
+    x[0] = 1j * x[1]
+
+
+@pytest.mark.parametrize(
+    "func",
+    [
+        lambda x: np.sort(1j * x),
+        lambda x: np.arcsin(1j * x),
+        lambda x: (1j * x).astype(float),
+        lambda x: float(1j * x[0]),
+        lambda x: np.sum(1j * x, initial=1),
+        lambda x: ab.tree.map(np.square, [1j * x]),
+        stored_in_reals,
+    ],
+)
+def test_what_is_not_supported_is_refused_with_its_line(func):
+    with pytest.raises(ab.TraceError, match=r"test_complex\.py:"):
+        ab.compile(func)(X.copy())
+
+
+class Mixer:
+    def __init__(self):
+        self.phase, self.taps = 1 + 0j, np.zeros(3, complex)
+
+    def step(self, x, gain):
+        self.phase *= cmath.exp(1j * x)
+        self.taps[1:] = self.taps[:-1]
+        self.taps[0] = gain * self.phase
+        return self.taps.sum()
+
+
+def test_complex_state_and_arguments_are_read_and_written():
+    plain, mixer = Mixer(), Mixer()
+    step, taps = ab.compile(mixer.step), mixer.taps
+    for k in range(12):
+        assert_same(step(0.1 * k, k + 2j), plain.step(0.1 * k, k + 2j))
+        plain.taps[2] = taps[2] = 1j * k
+    assert mixer.taps is taps
+    assert type(mixer.phase) is complex
+    assert_same((taps, mixer.phase), (plain.taps, plain.phase))
+
+
+@pytest.mark.parametrize(
+    "func",
+    [
+        lambda x: np.angle(np.sqrt(x + 1j) / (1j * x + 2) ** 1.5).sum(),
+        lambda x: np.exp(1j * (x - X)).imag.sum(),
+        lambda x: abs(np.fft.rfft(x, 48))[5],
+        lambda x: abs(nodal(x, Y)[0][1]),
+        lambda x: np.roots(x).real.max(),
+        lambda x: abs(np.linalg.eigvals(x.reshape(2, 2))).max(),
+    ],
+)
+def test_gradients_match_differences(func):
+    slopes = [(func(X + step) - func(X - step)) / 2e-6 for step in 1e-6 * np.eye(4)]
+    np.testing.assert_allclose(ab.grad(func)(X), slopes, rtol=1e-6, atol=1e-8)
+
+
+def test_vmap_and_nested_calls_take_complex_values():
+    inner = ab.compile(lambda z, w: z * w)
+    assert_same(ab.vmap(lambda x: inner(1j * x, 2j) + 1j)(X), 1j - 2 * X)
