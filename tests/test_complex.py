@@ -89,6 +89,14 @@ def written(x, y):
     return z, view.copy(), other
 
 
+def long_filter(x, y):
+    state, outputs = 0j, []
+    for sample in np.exp(1j * x[0] * np.arange(5000)):
+        state = 0.9j * state + sample
+        outputs.append(state)
+    return np.array(outputs)
+
+
 def nodal(x, y):
     matrix = np.diag(x + 1j * y) + np.outer(PHASORS, y)
     return (
@@ -116,6 +124,17 @@ ARRAY_CASES = [
     lambda x, y: (lambda r: r[abs(r.imag) < 1e-12].real.max())(np.roots(x)),
     lambda x, y: (scipy.fft.fft(x, 6, norm="ortho"), np.fft.fftshift(np.fft.fft2(np.outer(x, y)))),
     lambda x, y: (np.fft.rfftfreq(8, x[0]), np.fft.irfft(x, 7), np.angle(np.fft.rfft(-abs(x)))),
+    lambda x, y: [f(3 * x + 1j * y) for f in (np.arcsin, np.arccos, np.arcsinh, np.arccosh)],
+    lambda x, y: (np.sort(np.roots(x)), np.poly(np.roots(x)), np.max(x * PHASORS)),
+    lambda x, y: max(r.real for r in np.roots(x) if abs(r.imag) < 1e-9),
+    lambda x, y: (*np.linalg.eig(x.reshape(2, 2)), np.linalg.eigvalsh(np.outer(x, PHASORS))),
+    lambda x, y: (
+        np.einsum("i,j->ij", 1j * x, PHASORS),
+        np.block([[1j * x], [y]]),
+        np.r_[1j * x, 1],
+    ),
+    lambda x, y: np.fft.irfft2(np.fft.rfft2(np.outer(x, y)) * 1j),
+    long_filter,
     written,
     nodal,
 ]
@@ -164,8 +183,11 @@ def stored_in_reals(x):
 @pytest.mark.parametrize(
     "func",
     [
-        lambda x: np.sort(1j * x),
-        lambda x: np.arcsin(1j * x),
+        lambda x: np.median(1j * x),
+        lambda x: np.arctan(1j * x),
+        lambda x: ab.jac(lambda y: 1j * y)(x),
+        lambda x: ab.grad(abs)(1j * x[0]),
+        lambda x: ab.root(lambda y: (y - 1j)[:2], x),
         lambda x: (1j * x).astype(float),
         lambda x: float(1j * x[0]),
         lambda x: np.sum(1j * x, initial=1),
@@ -214,6 +236,14 @@ def test_complex_state_and_arguments_are_read_and_written():
 def test_gradients_match_differences(func):
     slopes = [(func(X + step) - func(X - step)) / 2e-6 for step in 1e-6 * np.eye(4)]
     np.testing.assert_allclose(ab.grad(func)(X), slopes, rtol=1e-6, atol=1e-8)
+
+
+def test_results_that_share_memory_are_views_or_cannot_be_written():
+    assert np.shares_memory(ab.compile(lambda: PHASORS[1::2])(), PHASORS[3:])
+    whole, part = ab.compile(lambda x: (z := 1j * x, z[1:]))(X)
+    assert_same((whole, part), (1j * X, 1j * X[1:]))
+    assert not whole.flags.writeable
+    assert not part.flags.writeable
 
 
 def test_vmap_and_nested_calls_take_complex_values():

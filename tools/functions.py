@@ -6,6 +6,8 @@ from pathlib import Path
 
 import arbelos as ab
 import numpy as np
+from arbelos._complex import arithmetic, fourier
+from arbelos._complex import functions as of_complex
 from arbelos._numpy import FUNCTIONS
 from arbelos._numpy.table import full_name
 from arbelos._numpy.ufuncs import COMPOSED, NATIVE
@@ -36,6 +38,12 @@ def page() -> str:
         "`np.linalg`": (name.rpartition(".")[2] for name in functions if "linalg" in name),
         "`scipy.special`": special,
         "Methods and attributes": (k for k in own if hasattr(np.ndarray, k) and k[0] != "_"),
+        "`np.fft`": fourier.TRANSFORMS,
+        "Of [complex numbers](complex.md)": [
+            "matmul",
+            *arithmetic.UFUNCS,
+            *(full_name(func).removeprefix("np.") for func in of_complex.FUNCTIONS),
+        ],
     }
     return INTRODUCTION + "".join(section(*each) for each in sections.items())
 

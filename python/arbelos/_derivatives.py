@@ -11,6 +11,7 @@ from ._function import Function, copied, leaves_of, name_of
 from ._parameters import Args, Kwargs, Parameters
 from ._rewrite import current, invoke
 from ._rewrite.isolation import differentiated
+from ._rewrite.tracing import reals_in
 from ._sparse import Pattern, Sparse
 from ._types import Array, Func, Names, Numbers, Tree
 from .error import ShapeDtypeError
@@ -70,7 +71,7 @@ def _one_or_all(results: Any) -> Tree:
 
 
 def _value_and_grad(func: Func, *xs: Tree) -> tuple[Array, Tree]:
-    leaves, structure = leaves_of(xs, "a differentiated argument")
+    leaves, structure = reals_in(xs, "a differentiated argument")
 
     def body(leaves: list[Array]) -> Array:
         value = _numbers(func(*structure.unflatten(leaves)))
@@ -86,7 +87,7 @@ def _value_and_grad(func: Func, *xs: Tree) -> tuple[Array, Tree]:
 
 def _as_one_array(x: Tree) -> tuple[Array, Callable[[Array], Tree]]:
     """A tree as one array of real numbers, and the way back."""
-    leaves, structure = leaves_of(x, "a differentiated argument")
+    leaves, structure = reals_in(x, "a differentiated argument")
     if is_leaf(x):
         return x, lambda x: x
     leaves = [_core.as_traced(leaf) for leaf in leaves]
@@ -109,6 +110,7 @@ def _restricted(func: Func, xs: Args, which: int) -> tuple[Array, Func]:
 
     def body(arrays: list[Array]) -> Array:
         result = _numbers(func(*(copied(dict(enumerate(xs))) | {which: back(arrays[0])}).values()))
+        reals_in(result, "the result")
         return result if is_leaf(result) else ravel(result)[0]
 
     return array, body
@@ -222,7 +224,7 @@ def _product(
             raise TypeError(f"{prefix} takes a point and then a direction")
         direction = args[first + 1]
         traced, merge = parameters.partition(args[: first + 1] + args[first + 2 :], kwargs)
-        leaves, structure = leaves_of(args[first], "a differentiated argument")
+        leaves, structure = reals_in(args[first], "a differentiated argument")
         results: list[_core.TreeDef] = []
 
         def body(leaves: list[Array]) -> list[Array]:

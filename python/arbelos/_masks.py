@@ -76,6 +76,8 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         name = func.__name__
         if args and args[0] is self and name in ("array", "asarray", "copy"):
             return self.astype(*args[1:], **kwargs)
+        if name in ("real", "imag"):
+            return getattr(self, name)
         if name in ("clip", "where"):
             values = [self._spread(each) for each in args]
             return Picked(func(*values, **kwargs), self._mask)

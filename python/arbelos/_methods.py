@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _core, _numpy
 from ._complex.functions import as_complex
-from ._complex.pair import DTYPES
+from ._complex.pair import DTYPES, Complex
 from ._conversion import store, to_numpy
 from ._core import TracedArray
 from ._refusals import needs_value, refusal
@@ -87,7 +87,7 @@ class _Methods:
     nbytes = property(lambda x: x.dtype.itemsize * x.size)
 
     def __array_function__(self, func: Func, types: Any, args: Any, kwargs: Any) -> Any:
-        return _numpy.dispatch(func, args, kwargs)
+        return NotImplemented if Complex in types else _numpy.dispatch(func, args, kwargs)
 
     def __bool__(self: Array) -> bool:
         if self.size != 1:

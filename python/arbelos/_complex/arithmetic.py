@@ -11,7 +11,7 @@ from .. import _core
 from .._conversion import store
 from .._masks import Picked
 from .._types import Array, Func
-from .pair import Complex, is_weak, lifted, pair, part_type, parts, unsupported
+from .pair import DTYPES, Complex, is_weak, lifted, pair, part_type, parts, unsupported
 
 Parts = tuple[Array, Array]
 
@@ -20,7 +20,8 @@ MAX_MULTIPLIED = 100
 
 
 def _where(condition: Array, yes: Array, no: Array) -> Array:
-    return np.where(condition, yes, no)[()]
+    found: Array = np.where(condition, yes, no)
+    return found[()]
 
 
 def multiply(z: Parts, w: Parts) -> Parts:
@@ -40,7 +41,7 @@ def divide(z: Parts, w: Parts) -> Parts:
 
 
 def exp(z: Parts) -> Parts:
-    size, angle = np.exp(z[0]), z[1]
+    size, angle = np.exp(z[0]), _where((z[0] == -np.inf) & ~np.isfinite(z[1]), 0, z[1])
     # A real number keeps its zero, though its exponential is not finite.
     return size * np.cos(angle), _where((angle == 0) & ~np.isfinite(size), 1, size) * np.sin(angle)
 
@@ -75,17 +76,37 @@ def cosh(z: Parts) -> Parts:
 def tanh(z: Parts) -> Parts:
     """Kahan's formula. The real part is limited where the result has long reached 1 or -1."""
     limit = 170 if z[0].dtype == float else 20
-    slope, s = np.tan(z[1]), np.sinh(np.clip(z[0], -limit, limit))
+    slope, s = np.tan(_where(np.isinf(z[0]), 0, z[1])), np.sinh(np.clip(z[0], -limit, limit))
     secant = 1 + slope * slope
     scale = 1 + secant * s * s
     return secant * np.sqrt(1 + s * s) * s / scale, slope / scale
 
 
-def _circular(hyperbolic: Func) -> Func:
-    """`-1j * hyperbolic(1j * z)`."""
+def _roots_beside(z: Parts) -> tuple[Parts, Parts]:
+    return sqrt((1 - z[0], -z[1])), sqrt((1 + z[0], z[1]))
+
+
+def arcsin(z: Parts) -> Parts:
+    """Kahan's formula, as are the next two. The sign of a zero chooses the side of a cut."""
+    (a, b), (c, d) = _roots_beside(z)
+    return np.arctan2(z[0], a * c - b * d), np.arcsinh(a * d - b * c)
+
+
+def arccos(z: Parts) -> Parts:
+    (a, b), (c, d) = _roots_beside(z)
+    return 2 * np.arctan2(a, c), np.arcsinh(c * b - d * a)
+
+
+def arccosh(z: Parts) -> Parts:
+    (a, b), (c, d) = sqrt((z[0] - 1, z[1])), sqrt((z[0] + 1, z[1]))
+    return np.arcsinh(a * c + b * d), 2 * np.arctan2(b, c)
+
+
+def _circular(other: Func) -> Func:
+    """`-1j * other(1j * z)`, which turns a hyperbolic function into a circular one, or back."""
 
     def func(z: Parts) -> Parts:
-        a, b = hyperbolic((-z[1], z[0]))
+        a, b = other((-z[1], z[0]))
         return b, -a
 
     return func
@@ -106,9 +127,9 @@ def _whole_power(z: Parts, n: int) -> Parts:
 
 def power(z: Parts, w: Parts) -> Parts:
     known: Any = [_core.known(x) if x.ndim == 0 else None for x in w]
-    if known[0] is not None and known[1] == 0 and abs(known[0]) < MAX_MULTIPLIED:
-        if known[0] == int(known[0]):
-            return _whole_power(z, int(known[0]))
+    is_small = known[0] is not None and known[1] == 0 and abs(known[0]) < MAX_MULTIPLIED
+    if is_small and known[0] == int(known[0]):
+        return _whole_power(z, int(known[0]))
     (a, b), (c, d) = z, w
     is_zero = (a == 0) & (b == 0)
     size, angle = np.hypot(_where(is_zero, 1, a), b), np.arctan2(b, _where(is_zero, 1, a))
@@ -153,6 +174,8 @@ UFUNCS: dict[str, Func] = {
     "sin": _circular(sinh),
     "cos": lambda z: cosh((-z[1], z[0])),
     "tan": _circular(tanh),
+    "arcsinh": _circular(arcsin),
+    **{func.__name__: func for func in (arcsin, arccos, arccosh)},
     "equal": lambda z, w: (z[0] == w[0]) & (z[1] == w[1]),
     "not_equal": lambda z, w: (z[0] != w[0]) | (z[1] != w[1]),
     "less": _ordering(np.less, np.less),
@@ -189,7 +212,7 @@ def _operands(values: Any) -> list[Parts]:
 
 def _own(x: Array) -> Array:
     """A result that shares no memory with an operand."""
-    return _core.copy(x)[()] if x.ndim == 0 else _core.copy(x)
+    return _core.folded(_core.copy(x)[()] if x.ndim == 0 else _core.copy(x))
 
 
 def _value(result: Any) -> Any:
@@ -204,6 +227,9 @@ def apply(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) ->
         inputs = [x if isinstance(x, Picked) else lifted(x) for x in inputs]
         return picked[0].__array_ufunc__(ufunc, method, *inputs, **options, out=(out,))
     values = [*map(lifted, inputs)]
+    if (dtype := options.get("dtype")) is not None and np.dtype(dtype) in DTYPES:
+        values = [x.astype(dtype) for x in values]
+        del options["dtype"]
     if method == "outer":
         values[0] = values[0].reshape(values[0].shape + (1,) * values[1].ndim)
     elif method != "__call__" or getattr(np, name, None) is not ufunc:

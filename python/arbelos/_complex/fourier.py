@@ -54,7 +54,9 @@ def _forward(x: Any) -> Any:
 
 
 def _backward(x: Any) -> Any:
-    return _forward(np.conj(x)).conjugate()
+    """Exchanging the parts before and after reverses a transform, and negates no zero."""
+    y = _forward(Complex(x.imag, x.real))
+    return Complex(y.imag, y.real)
 
 
 def _transform(name: str, x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
@@ -89,10 +91,7 @@ def _transform(name: str, x: Any, n: Any = None, axis: int = -1, norm: str | Non
 
 
 def _of_one_axis(name: str) -> Func:
-    def call(x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
-        return _transform(name, x, n, axis, norm)
-
-    return call
+    return lambda x, n=None, axis=-1, norm=None: _transform(name, x, n, axis, norm)
 
 
 def _of_axes(name: str, default: Any) -> Func:
@@ -104,6 +103,15 @@ def _of_axes(name: str, default: Any) -> Func:
         return x
 
     return call
+
+
+def _rfft2(x: Any, *, norm: str | None = None) -> Any:
+    return _transform("fft", _transform("rfft", x, norm=norm), None, -2, norm)
+
+
+def _irfft2(x: Any, s: Any = (None, None), *, norm: str | None = None) -> Any:
+    rows, columns = (None if n == -1 else n for n in s)
+    return _transform("irfft", _transform("ifft", x, rows, -2, norm), columns, norm=norm)
 
 
 def _shift(sign: int) -> Func:
@@ -129,6 +137,8 @@ TRANSFORMS: dict[str, Func] = {
     **{name: _of_one_axis(name) for name in ("fft", "ifft", "rfft", "irfft")},
     **{name + "2": _of_axes(name, (-2, -1)) for name in ("fft", "ifft")},
     **{name + "n": _of_axes(name, None) for name in ("fft", "ifft")},
+    "rfft2": _rfft2,
+    "irfft2": _irfft2,
     "fftshift": _shift(1),
     "ifftshift": _shift(-1),
     "fftfreq": _frequencies(np.fft.fftfreq),

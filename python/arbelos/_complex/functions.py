@@ -40,7 +40,7 @@ def implements(*names: str) -> Func:
 def asks_for_complex(value: Any) -> bool:
     """Whether an argument is complex numbers, or names a complex type."""
     if isinstance(value, str):
-        return value in ("complex", "complex128", "complex64", "D", "F", "c16", "c8")
+        return value in ("complex", "complex128", "complex64", "c16", "c8")
     if isinstance(value, np.dtype):
         return value in DTYPES
     if isinstance(value, type):
@@ -49,13 +49,11 @@ def asks_for_complex(value: Any) -> bool:
 
 
 def dispatch(func: Func, args: Any, kwargs: dict[str, Any]) -> Any:
+    if picked := [x for x in args if isinstance(x, Picked)]:
+        return picked[0].__array_function__(func, (), args, kwargs)
     implementation = FUNCTIONS.get(func)
     if implementation is None:
         raise unsupported(full_name(func))
-    if args and isinstance(args[0], Picked):
-        if func in (np.real, np.imag, np.angle):
-            return Picked(func(args[0]._values, *args[1:], **kwargs), args[0]._mask)
-        return args[0].__array_function__(func, (), args, kwargs)
     try:
         inspect.signature(implementation).bind(*args, **kwargs)
     except TypeError as mismatch:
@@ -72,6 +70,8 @@ def as_complex(value: Any, dtype: Dtype = None) -> Any:
 
 def _linear(func: Func, count: int) -> Func:
     def call(z: Any, *args: Any, **kwargs: Any) -> Any:
+        if func is np.pad and [*args[1:], kwargs.get("mode")] in (["constant", None], ["constant"]):
+            args, kwargs = args[:1], {k: x for k, x in kwargs.items() if k != "mode"}
         is_other = any(map(asks_for_complex, (*args, *kwargs.values())))
         if is_other or len(args) >= count or kwargs.keys() - {*_LINEAR_OPTIONS.split()}:
             raise unsupported(f"this call of {full_name(func)}")
@@ -80,7 +80,7 @@ def _linear(func: Func, count: int) -> Func:
     return call
 
 
-def _together(values: Any) -> tuple[list[Array], list[Array]]:
+def _together(values: Any) -> tuple[Any, Any]:
     """The real parts and the imaginary parts of some values, in one type."""
     values = [*map(lifted, values)]
     kind = part_type(*values)
@@ -135,7 +135,9 @@ implements("all")(lambda a, axis=None: np.all(_is_nonzero(a), axis))
 implements("count_nonzero")(lambda a, axis=None: np.count_nonzero(_is_nonzero(a), axis))
 implements("vdot")(lambda a, b: np.dot(np.conj(np.ravel(lifted(a))), np.ravel(lifted(b))))
 implements("append")(
-    lambda arr, values, axis=None: pair(*(np.append(*x, axis) for x in _together([arr, values])))
+    lambda arr, values, axis=None: pair(
+        *(np.append(a, b, axis) for a, b in _together([arr, values]))
+    )
 )
 implements("polyadd")(lambda a1, a2: pair(*(np.polyadd(*x) for x in _together([a1, a2]))))
 implements("polysub")(lambda a1, a2: pair(*(np.polysub(*x) for x in _together([a1, a2]))))
@@ -153,7 +155,7 @@ def _result_type(*values: Any) -> Any:
 
 @implements("angle")
 def angle(z: Any, deg: bool = False) -> Array:
-    z = lifted(z)
+    z = z if isinstance(z, Picked) else lifted(z)
     found = np.arctan2(z.imag, z.real)
     return found * (180 / np.pi) if deg else found
 
@@ -259,57 +261,108 @@ implements("allclose")(
 )
 
 
-def _embedded(a: Any) -> Array:
-    """The real matrix that acts on real parts above imaginary parts as `a` does on their sum."""
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
-    rows = [a.real, -a.imag], [a.imag, a.real]
-    return np.concatenate([np.concatenate(row, -1) for row in rows], -2)
-
-
-@implements("linalg.solve")
-def _solve(a: Any, b: Any) -> Any:
-    a, b = as_complex(a), as_complex(b)
-    columns = b[:, None] if b.ndim == 1 else b
-    both = np.linalg.solve(_embedded(a), np.concatenate([columns.real, columns.imag], -2))
-    x = Complex(*np.split(both, 2, -2))
-    return (x[..., 0] if b.ndim == 1 else x).copy()
-
-
-@implements("linalg.inv")
-def _inv(a: Any) -> Any:
+@implements("argsort")
+def _argsort(a: Any) -> Array:
+    """NumPy orders by the real parts and then by the imaginary ones, and puts any NaN last."""
     a = lifted(a)
-    return _solve(a, np.eye(a.shape[-1] if a.ndim else 1, dtype=a.real.dtype))
+    if a.ndim != 1:
+        raise unsupported("sorting anything but a vector")
+    return np.lexsort((a.imag, a.real, np.isnan(a.imag), np.isnan(a.real)))
 
 
-@implements("linalg.det")
-def _det(a: Any) -> Any:
-    """Gaussian elimination with partial pivoting."""
-    a = as_complex(a)
-    if a.ndim != 2 or a.shape[0] != a.shape[1] or not a.size:
-        raise unsupported("np.linalg.det of anything but one square matrix")
-    product = 1
-    while len(a) > 2:
-        row = np.argmax(np.abs(a[:, 0]))
-        top = a[row].copy()
-        rest = _where((_core.arange(len(a)) == row)[:, None], a[0], a)[1:]
-        pivot = lifted(top[0])
-        product = product * _where(row == 0, pivot, -pivot)
-        a = rest[:, 1:] - rest[:, :1] / _where(pivot == 0, 1, pivot) * top[1:]
-    return product * (a[0, 0] * a[1, 1] - a[0, 1] * a[1, 0] if len(a) == 2 else a[0, 0])
+def _extreme(end: int) -> Func:
+    def position(a: Any) -> Array:
+        flat = np.ravel(lifted(a))
+        is_nan = np.isnan(flat)
+        return np.argmax(np.where(np.any(is_nan), is_nan, flat == flat[_argsort(flat)[end]]))
+
+    return position
 
 
-@implements("linalg.matrix_power")
-def _matrix_power(a: Any, n: int) -> Any:
-    a = lifted(a)
-    columns = np.linalg.matrix_power(_embedded(a), n)[..., : a.shape[-1]]
-    return a if n == 1 else Complex(*np.split(columns, 2, -2)).copy()
+implements("sort")(lambda a: lifted(a)[_argsort(a)])
+implements("argmin")(_extreme(0))
+implements("argmax")(_extreme(-1))
+implements("min", "amin")(lambda a: np.ravel(lifted(a))[_extreme(0)(a)])
+implements("max", "amax")(lambda a: np.ravel(lifted(a))[_extreme(-1)(a)])
+implements("nan_to_num")(lambda x: lifted(x).map(np.nan_to_num))
+implements("correlate")(
+    lambda a, v, mode="valid": bilinear(
+        lambda x, y: np.correlate(x, y, mode), lifted(a), np.conj(lifted(v))
+    )
+)
 
 
-@implements("linalg.norm")
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+def _splitting(func: Func) -> Func:
+    def call(ary: Any, *args: Any, **kwargs: Any) -> Any:
+        z = lifted(ary)
+        return [*map(pair, *(func(x, *args, **kwargs) for x in (z.real, z.imag)))]
+
+    return call
+
+
+for _func in (np.split, np.array_split, np.hsplit, np.vsplit):
+    FUNCTIONS[_func] = _splitting(_func)
+
+
+@implements("block")
+def _block(arrays: Any) -> Any:
+    def blocks(value: Any) -> list[Any]:
+        return [x for each in value for x in blocks(each)] if type(value) is list else [value]
+
+    def refilled(value: Any, rest: Any) -> Any:
+        return [refilled(each, rest) for each in value] if type(value) is list else next(rest)
+
+    return pair(*(np.block(refilled(arrays, iter(x))) for x in _together(blocks(arrays))))
+
+
+@implements("einsum")
+def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
+    values = [*map(lifted, operands)]
+    k = next((k for k, x in enumerate(values) if isinstance(x, Complex)), None)
+    if k is None:
+        return np.einsum(subscripts, *values)
+    real, imag = (
+        _einsum(subscripts, *values[:k], x, *values[k + 1 :])
+        for x in (values[k].real, values[k].imag)
+    )
+    if not isinstance(real, Complex):
+        return pair(real, imag)
+    return pair(real.real - imag.imag, real.imag + imag.real)
+
+
+@implements("linspace")
+def _linspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Dtype = None
+) -> Any:
+    _check_complex(dtype)
+    made = pair(*(np.linspace(a, b, num, endpoint) for a, b in _together([start, stop])))
+    return as_complex(made, dtype)
+
+
+@implements("interp")
+def _interp(x: Any, xp: Any, fp: Any) -> Any:
+    return lifted(fp).map(lambda part: np.interp(_core.as_traced(x), _core.as_traced(xp), part))
+
+
+@implements("average")
+def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
+    if has_complex(weights):
+        raise unsupported("np.average with complex weights")
+    return lifted(a).map(lambda part: np.average(part, axis, weights))
+
+
+@implements("vander")
+def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
     x = lifted(x)
-    is_matrix = x.ndim == 2 if axis is None else np.size(axis) == 2
-    if is_matrix and ord in (2, -2, "nuc"):
-        raise unsupported("a norm that needs singular values")
-    return np.linalg.norm(np.abs(x), ord, axis, keepdims)
+    powers = [x**k for k in range(len(x) if N is None else N)]
+    return np.stack(powers if increasing else powers[::-1], -1)
+
+
+def poly(roots: Any) -> Any:
+    """The coefficients of the monic polynomial with these roots."""
+    if roots.ndim != 1 or not len(roots):
+        raise unsupported("np.poly of anything but a vector")
+    found = np.ones_like(roots, shape=1)
+    for root in roots:
+        found = np.pad(found, (0, 1)) - np.pad(found, (1, 0)) * root
+    return found

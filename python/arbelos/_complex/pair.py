@@ -14,8 +14,8 @@ from .._types import Array, Dtype, Func
 DTYPES = np.dtype(np.complex128), np.dtype(np.complex64)
 SCALARS = complex, np.complex128, np.complex64
 
-_METHODS = """all any argmax argmin argsort conj cumprod cumsum diagonal dot max mean min prod ravel
-    repeat round squeeze std sum swapaxes take trace var"""
+METHODS = """all any argmax argmin argsort conj cumprod cumsum diagonal dot max mean min prod ravel
+    repeat round squeeze std sum swapaxes take trace var""".split()
 
 
 def unsupported(what: str) -> Exception:
@@ -51,7 +51,7 @@ class Complex:
     def python_type(self) -> type:
         if not self._is_scalar:
             return np.ndarray
-        return complex if _core.is_weak(self._re) else self.dtype.type  # type: ignore[no-any-return]
+        return complex if _core.is_weak(self._re) else self.dtype.type
 
     def map(self, func: Func) -> Any:
         """The result of a function that is linear and has real coefficients."""
@@ -123,7 +123,7 @@ class Complex:
         return format(self.__array__()[()], spec)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _METHODS.split():
+        if name in METHODS:
             return functools.partial(getattr(np, name), self)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced array has no attribute {name!r}")
@@ -235,6 +235,36 @@ def parts(value: Any, kind: Any) -> tuple[Array, Array]:
     if isinstance(value, Complex):
         return _core.astype(value._re, kind), _core.astype(value._im, kind)
     return _core.astype(value, kind), _core.full(value.shape, kind, 0.0)
+
+
+def refuse_in(structure: _core.TreeDef, what: str) -> None:
+    """Refuses a tree that holds a pair, where its two parts must not pass for two leaves."""
+    if any(node[0] is Complex for node in structure._nodes()):
+        raise refusal(
+            f"{what} must be real, but is complex.\nTake its .real and .imag, or its abs."
+        )
+
+
+class _Memory:
+    def __init__(self, real: Any) -> None:
+        self.real, dtype = real, np.result_type(real, np.complex64)
+        own = {"typestr": dtype.str, "descr": dtype.descr, "strides": real.strides}
+        self.__array_interface__ = real.__array_interface__ | own
+
+
+def exported(real: Any, imag: Any) -> Any:
+    """The array with these parts, which is a view if they are those of a complex array."""
+    owner = real
+    while getattr(owner, "base", None) is not None:
+        owner = owner.base
+    is_beside = (
+        imag.ctypes.data - real.ctypes.data == real.itemsize and real.strides == imag.strides
+    )
+    if is_beside and is_complex(owner):
+        return np.asarray(_Memory(real))
+    made = pair(real, imag)
+    made.flags.writeable = real.flags.writeable and imag.flags.writeable
+    return made
 
 
 # Transforms and nested calls then take the two parts as leaves.

@@ -9,7 +9,8 @@ from .._refusals import refusal
 from .._types import Array, Func
 from ..error import TraceError
 from .arithmetic import required
-from .functions import FUNCTIONS, as_complex, polyval
+from .functions import as_complex, polyval
+from .linalg import inv
 from .pair import Complex, lifted, pair
 
 
@@ -75,13 +76,29 @@ def _eigenvectors(a: Any) -> Any:
 
 def _eigenvalue_slopes(a: Any, values: Any, change: Any) -> Any:
     vectors = _called(_eigenvectors, a, a.shape)
-    return np.sum(FUNCTIONS[np.linalg.inv](vectors).T * (as_complex(change) @ vectors), 0)
+    return np.sum(inv(vectors).T * (as_complex(change) @ vectors), 0)
+
+
+def _square(value: Any) -> Any:
+    a = _floats(value)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    return a
+
+
+def eig(a: Any) -> Any:
+    """The eigenvalues as a first row above the eigenvectors."""
+
+    def eig(a: Any) -> Any:
+        values, vectors = np.linalg.eig(a)
+        return np.concatenate([values[..., None, :], vectors], -2)
+
+    a = _square(a)
+    return _called(eig, a, (*a.shape[:-2], a.shape[-1] + 1, a.shape[-1]))
 
 
 def eigvals(a: Any) -> Any:
-    a = _floats(a)
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    a = _square(a)
     if a.ndim > 2:
         return _called(np.linalg.eigvals, a, a.shape[:-1])
     return _differentiable(np.linalg.eigvals, a, a.shape[:-1], _eigenvalue_slopes)

@@ -3,6 +3,7 @@
 import cmath
 import functools
 import inspect
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,25 @@ import numpy as np
 from .. import _core
 from .._complex import arithmetic, fourier, functions, spectra
 from .._complex.arithmetic import UFUNCS, Parts, required, weakened
-from .._complex.pair import Complex, has_complex, is_complex, lifted, pair, parts, unsupported
+from .._complex.pair import (
+    METHODS,
+    Complex,
+    has_complex,
+    is_complex,
+    lifted,
+    pair,
+    parts,
+    refuse_in,
+    unsupported,
+)
+from .._core import TracedArray
 from .._masks import Picked
 from .._numpy.table import FUNCTIONS
 from .._refusals import refusal
 from .._types import Array, Func
-from . import access, branches, natives, objects
+from . import access, branches, lists, natives, objects
 from .state import current
-from .values import Choice
+from .values import Choice, Maybe, Rows
 
 # A call is traced once for each way in which this many of its numbers can be real or complex.
 MAX_SPREAD = 4
@@ -28,7 +40,14 @@ def attribute(z: Complex, name: str) -> Any:
         return z.python_type
     if not hasattr(z.python_type, name):
         raise AttributeError(f"{z.python_type.__name__!r} object has no attribute {name!r}")
-    return _core.folded(getattr(z, name)) if name in ("real", "imag") else getattr(z, name)
+    if name in ("real", "imag"):
+        return _core.folded(getattr(z, name))
+    if name not in vars(Complex) and name not in METHODS and (known := z.known()) is not None:
+        if not z._is_scalar:
+            # A write to this copy would be lost.
+            known.flags.writeable = False
+        return natives.borrowed(getattr(known, name))
+    return getattr(z, name)
 
 
 def set_attribute(value: Any, z: Complex, name: str) -> None:
@@ -38,7 +57,10 @@ def set_attribute(value: Any, z: Complex, name: str) -> None:
 
 
 def item(z: Complex, key: Any) -> Any:
-    real, imag = access.item(z.real, key), access.item(z.imag, key)
+    return _paired(access.item(z.real, key), access.item(z.imag, key))
+
+
+def _paired(real: Any, imag: Any) -> Any:
     if isinstance(real, Picked):
         return Picked(Complex(real._values, imag._values), real._mask)
     return pair(real, imag)
@@ -93,6 +115,30 @@ def _spectrum(compute: Func) -> Func:
     return call
 
 
+def _eig(a: Any) -> Any:
+    both = _spectrum(spectra.eig)(a)
+    values, vectors = (access.item(both, (..., k, slice(None))) for k in (0, slice(1, None)))
+    return type(np.linalg.eig([[1.0]]))(values, vectors)
+
+
+def _poly(roots: Any) -> Any:
+    """NumPy gives real coefficients if the roots come in conjugate pairs."""
+    roots = lifted(roots)
+    found = functions.poly(roots if roots.dtype.kind in "fc" else roots.astype(float))
+    if not isinstance(roots, Complex):
+        return found
+    is_real = np.all(np.sort(roots) == np.sort(roots.conjugate()))
+    return branches.branch(is_real, lambda: _core.copy(found.real), found.copy)
+
+
+def _real_if_close(a: Any) -> Any:
+    if not isinstance(z := lifted(a), Complex):
+        return z
+    is_real = np.all(np.abs(z.imag) < 100 * np.finfo(z.dtype).eps)
+    z = functions.asarray(z)
+    return branches.branch(is_real, lambda: z.real, lambda: z)
+
+
 def _as_numpys(name: str) -> Func:
     """A function of `np.emath`, whose result is complex if any argument is negative."""
     ufunc = getattr(np, name)
@@ -133,7 +179,7 @@ def _cmath(name: str, *given: Any) -> Any:
             is_base = (base[0] != 0) | (base[1] != 0)
             result = arithmetic.divide(result, base)
             result = required(result, is_base, ValueError("math domain error"))
-    elif name != "sqrt" and not name.startswith("is"):
+    elif name != "sqrt" and not name.startswith(("is", "arc")):
         size, angle = z[::-1] if name in ("sin", "cos", "tan") else z
         is_limit = (size == -np.inf) if name == "exp" else np.isinf(size) & name.startswith("tan")
         is_defined = ~np.isinf(angle) | np.isnan(size) | is_limit
@@ -163,12 +209,20 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Arra
 # By identity, the functions that have a form here whether or not an argument is complex.
 _ALWAYS: dict[int, Func] = {
     id(complex): _complex,
+    **{
+        id(getattr(cmath, "a" + name)): functools.partial(_cmath, "arc" + name)
+        for name in ("sin", "cos", "sinh", "cosh")
+    },
     id(cmath.phase): _phase,
     id(cmath.polar): lambda z: (abs(_complex(z)), _phase(z)),
     id(cmath.rect): _rect,
     id(cmath.isclose): _isclose,
     id(np.roots): _spectrum(spectra.roots),
     id(np.linalg.eigvals): _spectrum(spectra.eigvals),
+    id(np.linalg.eig): _eig,
+    id(np.poly): _poly,
+    id(np.real_if_close): _real_if_close,
+    id(np.sort_complex): lambda a: np.sort(functions.as_complex(a)),
     id(np.angle): functions.angle,
     **{id(getattr(np.emath, name)): _as_numpys(name) for name in ("sqrt", "log", "log10")},
     **{
@@ -178,12 +232,22 @@ _ALWAYS: dict[int, Func] = {
 }
 
 
+def _of_scipy(name: str, args: Any) -> Func | None:
+    """SciPy's eigenvalues are complex even where all are real."""
+    if name == "eigvals" and len(args) == 1:
+        return spectra.eigvals
+    is_alike = (name, len(args)) in (("solve", 2), ("inv", 1), ("det", 1)) and has_complex(args)
+    return functions.FUNCTIONS[getattr(np.linalg, name)] if is_alike else None
+
+
 def traced_form(func: Any, args: Any, kwargs: dict[str, Any]) -> Func | None:
     """What takes a call of a library's function, if its arguments or its result are complex."""
     form = _ALWAYS.get(id(func))
     module = getattr(func, "__module__", None) or ""
     if form is None and module.startswith(("numpy.fft", "scipy.fft.")):
         form = fourier.TRANSFORMS.get(func.__name__)
+    if form is None and module.startswith("scipy.linalg") and len(args) <= 2 and not kwargs:
+        form = _of_scipy(getattr(func, "__name__", ""), args)
     if form:
         try:
             inspect.signature(form).bind(*args, **kwargs)
@@ -199,13 +263,46 @@ def traced_form(func: Any, args: Any, kwargs: dict[str, Any]) -> Func | None:
         )
     if isinstance(owner, np.ufunc):
         return lambda *x, **named: arithmetic.apply(owner, func.__name__, x, named)
-    if objects.package_of(func) == "numpy" and (func in functions.FUNCTIONS or func in FUNCTIONS):
+    if isinstance(func, np.poly1d):
+        return functools.partial(functions.polyval, func)
+    is_numpys = objects.package_of(func) == "numpy" and isinstance(func, Hashable)
+    if is_numpys and (func in functions.FUNCTIONS or func in FUNCTIONS):
         return lambda *x, **named: functions.dispatch(func, x, named)
     return None
 
 
 def _is_mixed(value: Any) -> bool:
     return isinstance(value, Choice) and any(map(is_complex, value.options))
+
+
+def is_mixed_array(value: Any) -> bool:
+    """Whether a value is an array of one length, which is real on some paths only."""
+    if not _is_mixed(value):
+        return False
+    shapes = {x.shape if isinstance(x, TracedArray | Complex) else () for x in value.options}
+    return len(shapes) == 1 and shapes != {()}
+
+
+def is_complex_item(item: Any) -> bool:
+    """Whether an item of a list stands for complex numbers."""
+    if isinstance(item, Rows):
+        kind = getattr(vars(item.element).get("template"), "kind", None)
+        return kind is not None and kind.cls is Complex
+    return is_complex(lists.presence(item)[1])
+
+
+def as_array(items: Any) -> Any:
+    """As `lists.as_array`, which is given the real parts and then the imaginary ones."""
+
+    def part(name: str, item: Any) -> Any:
+        if isinstance(item, Rows):
+            return Rows(lambda x: part(name, item.element(x)), item.stacks, item.count, False)
+        if isinstance(item, Maybe):
+            return Maybe(item.is_present, part(name, item.value))
+        return getattr(functions.as_complex(natives.plain(item)), name)
+
+    real, imag = (lists.as_array([part(name, x) for x in items]) for name in ("real", "imag"))
+    return _paired(real, imag)
 
 
 def _replaced(value: Any, old: Any, new: Any) -> Any:
@@ -224,6 +321,4 @@ def spreading(call: Func, args: Any) -> Func | None:
 
 def refuse_in_trees(value: Any) -> None:
     """The functions of `ab.tree` would take the two parts of a traced number for two leaves."""
-    leaves = _core.flatten(value, lambda x: type(x) is Complex)[0]
-    if any(type(x) is Complex for x in leaves):
-        raise unsupported("a function of ab.tree")
+    refuse_in(_core.flatten(value)[1], "a leaf that ab.tree is given")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._complex.pair import Complex, pair
+from .._complex.pair import Complex, exported, pair
 from .._conversion import has_traced
 from .._core import TracedArray
 from .._masks import Picked
@@ -114,6 +114,11 @@ class Exporter:
         self.seen: dict[int, tuple[Any, Builder]] = {}
         # For each storage, its arrays, each with a list that will hold its builder.
         self.arrays: dict[Hashable, list[tuple[TracedArray, list[Builder]]]] = {}
+        # The builder of each complex array, and the storages of their parts.
+        self.pairs: dict[Hashable, Builder] = {}
+        self.paired: set[Hashable] = set()
+        # The storages of the arrays that are stored, and not only returned.
+        self.kept: set[Hashable] = set()
         # Whether all so far could be built as a tree of fresh arrays.
         self.is_tree = True
         # Whether a Python number is built as NumPy's scalar.
@@ -165,8 +170,19 @@ class Exporter:
         if value._is_scalar or self.copies or _core.placement(value) is None:
             return self.leaf(value)
         later: list[Builder] = []
+        if not self.is_result:
+            self.kept.add(_core.storage_key(value))
         self.arrays.setdefault(_core.storage_key(value), []).append((value, later))
         return lambda run: later[0](run)
+
+    def complex_array(self, z: Complex) -> Builder:
+        key = _core.storage_key(z.real), z.shape, repr(_core.placement(z.real))
+        self.is_tree &= key not in self.pairs
+        if key not in self.pairs:
+            self.paired.update(map(_core.storage_key, (z.real, z.imag)))
+            real, imag = self.array(z.real), self.array(z.imag)
+            self.pairs[key] = _once(key, lambda run: exported(real(run), imag(run)))
+        return self.pairs[key]
 
     def finish(self) -> None:
         """Gives the arrays their builders, now that it is known which of them share memory."""
@@ -185,11 +201,22 @@ class Exporter:
             )
             whole = borrowed.tracer if borrowed else first if is_one else _core.base(first)
             base = self.reference(borrowed.ref) if borrowed else self.leaf(whole)
+            if key in self.paired and not borrowed:
+                base = self.unshared(key, base)
             for value, later in group:
                 place = value.shape, *(_core.placement(value) or ())
                 is_whole = place == (whole.shape, *(_core.placement(whole) or ()))
                 later.append(base if is_whole else lambda run, x=base, at=place: _view(x(run), *at))  # type: ignore[misc]
         self.arrays = {}
+
+    def unshared(self, key: Hashable, base: Builder) -> Builder:
+        """A complex array is built as a copy, so a write to it would not reach its other views."""
+        if key in self.kept:
+            raise refusal(
+                "a complex array is stored, and shares memory with another array that outlives the"
+                " call.\nStore a copy."
+            )
+        return lambda run: np.broadcast_to(found := base(run), found.shape)
 
     def compound(self, value: Any, depth: int) -> Builder:
         ref = value.ref if isinstance(value, Unread) else self.outside.refs.get(id(value))
@@ -200,6 +227,8 @@ class Exporter:
             self.is_tree = False
             tag, options = self.leaf(value.tag), [self.export(x, depth) for x in value.options]
             return lambda run: options[tag(run)](run)
+        if isinstance(value, Complex) and not self.copies and not value._is_scalar:
+            return self.complex_array(value)
         if isinstance(value, Picked):
             self.is_tree = False
             values, mask = self.leaf(value._values), self.leaf(value._mask)

@@ -12,7 +12,18 @@ from .._core import TracedArray
 from .._masks import Picked
 from .._refusals import needs_value, refusal
 from .._types import Array, Func
-from . import access, branches, calls, effects, failures, natives, objects, operators, templates
+from . import (
+    access,
+    branches,
+    calls,
+    complexes,
+    effects,
+    failures,
+    natives,
+    objects,
+    operators,
+    templates,
+)
 from .journal import CONTAINERS, Items
 from .outside import Unread
 from .state import current
@@ -77,6 +88,8 @@ def elements(value: Any) -> Iterator[Any]:
     cls = type(value)
     if _is_direct(value):
         return iter(value)  # type: ignore[no-any-return]
+    if complexes.is_mixed_array(value):
+        return (access.item(value, k) for k in range(len(value.options[0])))
     if isinstance(value, Placeholder):
         return elements(branches.narrowed(value))
     if isinstance(value, Picked):
@@ -194,6 +207,8 @@ def length(value: Any) -> Array:
 
 def as_array(items: Any) -> Array:
     """A list with `Rows` or `Maybe` as an array, or as the elements under a mask."""
+    if any(map(complexes.is_complex_item, items)):
+        return complexes.as_array(items)
     parts, masks = [], []
     for item in items:
         if isinstance(item, Rows):

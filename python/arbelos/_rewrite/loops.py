@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._complex.pair import Complex
 from .._core import TracedArray
 from .._refusals import blame, needs_value, refusal
 from .._types import Array, Func
@@ -74,6 +75,8 @@ def sequence_of(value: Any) -> Sequence | None:
         return Sequence(iter(value), len(value), _along(value.start, value.step))
     if isinstance(value, TracedArray) and value.ndim:
         return Sequence(iter(value), len(value), lambda position: row(value, position))
+    if isinstance(value, Complex) and value.ndim:
+        return Sequence(iter(value), len(value), lambda k: value.map(lambda x: row(x, k)))
     if type(value) in (list, tuple) and isinstance(count := lists.length(value), int):
         return Sequence(lists.iterate(value), count, lambda position: access.item(value, position))
     return None

@@ -452,7 +452,7 @@ def joined(how: Any, key: Any) -> Array:
         if any(isinstance(part, str) for part in parts):
             raise refusal("np.r_ and np.c_ take no string beside traced values.") from None
     parts = [np.r_[real(x, "a range")] if isinstance(x, slice) else x for x in parts]
-    arrays = [np.atleast_1d(_core.as_traced(part)) for part in parts]
+    arrays = [np.atleast_1d(lifted(part)) for part in parts]
     return np.concatenate(arrays) if how is np.r_ else np.column_stack(arrays)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _core
 from .._complex.arithmetic import operate
-from .._complex.pair import Complex, is_complex
+from .._complex.pair import Complex, has_complex
 from .._conversion import is_sparse
 from .._core import TracedArray, folded
 from .._masks import Picked
@@ -179,8 +179,8 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
     if any(is_sequence) and is_python_number(count):
         # The operator's own error, or its answer that a number is no list.
         return func(*(natives.python_type(x)() if x is count else x for x in (a, b)))
-    if (is_complex(a) or is_complex(b)) and any(isinstance(x, (*_TRACED, Picked)) for x in (a, b)):
-        return operate(name, natives.plain((a, b)), is_in_place)
+    if is_in_place and isinstance(a, TracedArray | Complex | Picked) and has_complex((a, b)):
+        return operate(name, (a, natives.plain(b)), True)
     if is_in_place and isinstance(a, TracedArray | Picked):
         return func(a, natives.plain(b))
     if is_in_place and isinstance(a, np.ndarray):
@@ -191,6 +191,11 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
 def with_traced(func: Func, a: Any, b: Any) -> Any:
     """An operator of which one operand is traced, and the other is not a plain number."""
     a, b = (Sparse.of(x) if is_sparse(x) else x for x in (a, b))
+    if has_complex((a, b)) and func is not operator.getitem:
+        if isinstance(a, Sparse) and func is operator.matmul:
+            return b.map(lambda part: a @ part)
+        name = func.__name__.rstrip("_")
+        return operate(name.removeprefix("i"), (a, b), name.startswith("i"))
     return func(a, b)
 
 

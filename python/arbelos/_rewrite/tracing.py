@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import _core
+from .._complex.pair import is_complex, refuse_in
 from .._conversion import is_numbers, numbers
 from .._core import TracedArray
 from .._parameters import Args, Kwargs, Parameters
@@ -284,6 +285,15 @@ def numbers_in(result: Tree, what: str, advice: str = "") -> tuple[list[Any], _c
         if not is_numbers(leaf):
             if dataclasses.is_dataclass(leaf):
                 advice = f"Decorate {type(leaf).__name__} with @ab.struct. {advice}"
+            if is_complex(leaf):
+                raise refusal(f"{what} must be real, but is complex.\nTake its .real and .imag.")
             kind = natives.python_type(leaf).__name__
             raise refusal(f"{what} holds a {kind}, which is not an array.\n{advice}")
+    return leaves, structure
+
+
+def reals_in(result: Tree, what: str) -> tuple[list[Any], _core.TreeDef]:
+    """As `numbers_in`, where a complex number has no meaning."""
+    leaves, structure = numbers_in(result, what)
+    refuse_in(structure, what)
     return leaves, structure

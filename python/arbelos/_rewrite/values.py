@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from .._complex.pair import Complex
 from .._core import TracedArray
 from .._refusals import needs_value, refusal
 from .._types import Array, Func
@@ -135,6 +136,8 @@ def kind_of(value: Any) -> str:
         return "unassigned"
     if isinstance(value, TracedArray):
         return f"an array of shape {value.shape}" if value.ndim else "a number"
+    if isinstance(value, Complex):
+        return f"a complex array of shape {value.shape}" if value.ndim else "a complex number"
     if isinstance(value, list | tuple | dict):
         return f"a {type(value).__name__} of {len(value)}"
     is_short = value is None or isinstance(value, str | int | float)

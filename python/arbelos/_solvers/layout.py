@@ -8,8 +8,8 @@ import numpy as np
 
 from .. import _core, tree
 from .._conversion import has_traced, numbers
-from .._function import leaves_of
 from .._refusals import warn
+from .._rewrite.tracing import reals_in
 from .._types import Array, Tree
 from ..error import ShapeDtypeError
 
@@ -51,7 +51,7 @@ class Layout:
 
     @staticmethod
     def of(value: Tree, what: str) -> "Layout":
-        leaves, structure = leaves_of(value, what)
+        leaves, structure = reals_in(value, what)
         arrays = [numbers(leaf) for leaf in leaves]
         dtypes = (x.dtype if x.dtype == np.float32 else np.dtype(float) for x in arrays)
         size = sum(x.size for x in arrays)
@@ -59,7 +59,7 @@ class Layout:
 
     def ravel(self, value: Tree, what: str, dtype: Any = float, is_strict: bool = False) -> Array:
         """A tree like this one as a vector. An array may stand for it, or a list for an array."""
-        leaves, structure = leaves_of(value, what)
+        leaves, structure = reals_in(value, what)
         found = tuple(np.shape(leaf) for leaf in leaves)
         if structure == self.structure:
             squeezed = [[[n for n in shape if n != 1] for shape in x] for x in (found, self.shapes)]
@@ -147,11 +147,11 @@ def is_traced(*values: Array) -> bool:
 
 def as_measures(value: Tree, what: str) -> Array:
     """`as_vector` for values that a solver drives to zero or to a bound."""
-    if any(numbers(leaf).dtype == bool for leaf in leaves_of(value, what)[0]):
+    if any(numbers(leaf).dtype == bool for leaf in reals_in(value, what)[0]):
         raise TypeError(f"{what} must be numbers, not true or false: write a - b for a < b")
     return as_vector(value, what)
 
 
 def as_vector(value: Tree, what: str) -> Array:
     """All the numbers in a tree, in order."""
-    return _joined(leaves_of(value, what)[0])
+    return _joined(reals_in(value, what)[0])
