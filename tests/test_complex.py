@@ -134,6 +134,7 @@ ARRAY_CASES = [
         np.r_[1j * x, 1],
     ),
     lambda x, y: np.fft.irfft2(np.fft.rfft2(np.outer(x, y)) * 1j),
+    lambda x, y: (np.real_if_close(x + 1e-20j), np.real_if_close(x + 1j), np.real_if_close(x)),
     long_filter,
     written,
     nodal,

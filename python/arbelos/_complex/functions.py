@@ -15,6 +15,7 @@ from .pair import DTYPES, Complex, has_complex, lifted, pair, part_type, parts, 
 
 FUNCTIONS: dict[Func, Func] = {}
 
+_REAL = frozenset({_core.TracedArray, float, int, type(None)})
 # These are linear in their first argument, if they are given no more than so many by position.
 _LINEAR = {
     1: "atleast_1d atleast_2d fliplr flipud matrix_transpose",
@@ -39,6 +40,8 @@ def implements(*names: str) -> Func:
 
 def asks_for_complex(value: Any) -> bool:
     """Whether an argument is complex numbers, or names a complex type."""
+    if type(value) in _REAL:
+        return False
     if isinstance(value, str):
         return value in ("complex", "complex128", "complex64", "c16", "c8")
     if isinstance(value, np.dtype):

@@ -131,10 +131,10 @@ def _poly(roots: Any) -> Any:
     return branches.branch(is_real, lambda: _core.copy(found.real), found.copy)
 
 
-def _real_if_close(a: Any) -> Any:
+def _real_if_close(a: Any, tol: Any = 100) -> Any:
     if not isinstance(z := lifted(a), Complex):
-        return z
-    is_real = np.all(np.abs(z.imag) < 100 * np.finfo(z.dtype).eps)
+        return np.real_if_close(z)
+    is_real = np.all(np.abs(z.imag) < (tol * np.finfo(z.dtype).eps if tol > 1 else tol))
     z = functions.asarray(z)
     return branches.branch(is_real, lambda: z.real, lambda: z)
 
