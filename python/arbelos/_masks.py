@@ -16,7 +16,7 @@ _SIZED_BY_VALUES = (
 _REDUCTIONS = """sum prod mean std var any all max min amax amin argmax argmin count_nonzero median
     ptp norm size"""
 # These are elementwise in their first argument.
-_MAPS = "interp round around sinc nan_to_num real zeros_like ones_like full_like"
+_MAPS = "interp round around sinc nan_to_num zeros_like ones_like full_like"
 
 
 class Picked(np.lib.mixins.NDArrayOperatorsMixin):
@@ -36,6 +36,9 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
     @property
     def size(self) -> Array:
         return math.prod(self.shape)
+
+    real = property(lambda self: Picked(self._values.real, self._mask))
+    imag = property(lambda self: Picked(self._values.imag, self._mask))
 
     def _rows(self) -> tuple[Array, Array]:
         """The values with one axis in place of the mask's, and the mask to go with them."""
@@ -79,11 +82,10 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         name = func.__name__
         if args and args[0] is self and name in ("array", "asarray", "copy"):
-            return (
-                self
-                if name == "asarray" and len(args) == 1 and not kwargs
-                else self.astype(*args[1:], **kwargs)
-            )
+            is_same = name == "asarray" and len(args) == 1 and not kwargs
+            return self if is_same else self.astype(*args[1:], **kwargs)
+        if name in ("real", "imag"):
+            return getattr(self, name)
         if args and args[0] is self and name in _MAPS.split():
             return Picked(func(self._values, *args[1:], **kwargs), self._mask)
         if name == "polyval" and args[1:] and args[1] is self:

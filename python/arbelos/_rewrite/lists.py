@@ -18,6 +18,7 @@ from . import (
     access,
     branches,
     calls,
+    complexes,
     effects,
     failures,
     natives,
@@ -124,6 +125,8 @@ def elements(value: Any) -> Iterator[Any]:
     cls = type(value)
     if _is_direct(value):
         return iter(value)  # type: ignore[no-any-return]
+    if complexes.is_mixed_array(value):
+        return (access.item(value, k) for k in range(len(value.options[0])))
     if isinstance(value, Placeholder):
         return elements(value._parts() if isinstance(value, Remote) else branches.narrowed(value))
     if isinstance(value, Picked):
@@ -251,6 +254,8 @@ def length(value: Any) -> Array:
 
 def as_array(items: Any) -> Array:
     """A list with `Rows` or `Maybe` as an array, or as the elements under a mask."""
+    if any(map(complexes.is_complex_item, items)):
+        return complexes.as_array(items)
     parts, masks = [], []
     for item in items:
         if isinstance(item, Rows):
