@@ -46,7 +46,17 @@ impl<'py> Arguments<'py> {
             node.identify(value.py(), children.len(), true, &mut self.key)?;
             return children.iter().try_for_each(|child| self.add(child, depth + 1));
         }
-        let leaf = match Leaf::plain(value)? {
+        let plain = match Leaf::plain(value) {
+            Err(_)
+                if python!(value.py(), "numpy", "iscomplexobj")?
+                    .call1((value,))?
+                    .is_truthy()? =>
+            {
+                None
+            }
+            other => other?,
+        };
+        let leaf = match plain {
             Some(leaf) => leaf,
             None if self.add_resident(value)? => return Ok(()),
             None if python!(value.py(), "arbelos._conversion", "is_numbers")?

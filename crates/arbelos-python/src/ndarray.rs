@@ -55,7 +55,7 @@ pub(crate) fn dtype_of(descriptor: &Bound<PyArrayDescr>) -> Outcome<Dtype> {
         Some(entry) => Ok(entry.0),
         None if kind == b'c' => raise(
             ErrorKind::Trace,
-            "complex numbers are not supported.\nKeep the real and imaginary parts in separate arrays.",
+            "complex numbers are not supported here.\nKeep the real and imaginary parts in separate arrays.",
         ),
         None => raise(
             ErrorKind::Trace,
