@@ -151,3 +151,13 @@ def test_a_root_nests_in_an_integration_in_a_fit():
 
     assert_allclose(ab.grad(end)(2.0), difference(ab.compile(end), 2.0, 1e-3), rtol=1e-4)
     assert_allclose(ab.optimize.least_squares(lambda p: end(p) - end(2.0), 1.0).x, 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["bdf", "tsit45", "esdirk34"])
+@pytest.mark.parametrize("count", [1, 40])
+def test_a_tank_that_starts_empty_has_a_slope_in_its_inflows(method, count):
+    def level(inflows):
+        tank = lambda t, x: inflows.sum() - np.sqrt(x)  # noqa: E731
+        return ab.odeint(tank, (0, 2 * np.log(2) - 1), 0.0, method, **TIGHT)
+
+    assert_allclose(ab.grad(level)(np.full(count, 1 / count)), 1 - np.log(2), rtol=1e-4)

@@ -301,7 +301,8 @@ class Integrator:
         outputs: Array,
         mass: tuple[Array, Sequence[tuple[int, int]] | None] | None,
         events: Sequence[tuple[_Formula, int, _Formula | None]],
-    ) -> Array: ...
+        event_times: int | None,
+    ) -> list[Array]: ...
 
 def root(
     start: Array, tolerance: float | None, max_iterations: int | None, residual: _Formula

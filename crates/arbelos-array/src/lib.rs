@@ -38,6 +38,7 @@ mod signature;
 mod sort;
 mod sparse;
 mod storage;
+mod switches;
 mod traced;
 mod ufunc;
 mod view;

@@ -333,20 +333,23 @@ fn gcd<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
 }
 
 fn log_add_exp<'b>(a: Val<'b>, b: Val<'b>, exp: Op, scale: f64) -> Val<'b> {
-    let (high, low) = (a.lt(b).select(b, a), a.lt(b).select(a, b));
+    // A detached comparison is no switch to an integrator, and the function is smooth.
+    let is_less = a.detach().lt(b.detach());
+    let (high, low) = (is_less.select(b, a), is_less.select(a, b));
     // Equal infinities have no difference.
-    let is_infinite = a.eq(b) & a.abs().eq(f64::INFINITY);
+    let is_infinite = a.eq(b) & a.detach().abs().eq(f64::INFINITY);
     is_infinite.select(a + LN_2, high + (low - high).apply(exp).apply(Op::Log1p) * scale)
 }
 
 /// Written so that neither the value nor its derivative overflows.
 fn expit(x: Val) -> Val {
-    let small = x.lt(0.0).select(x, -x).apply(Op::Exp);
-    x.lt(0.0).select(small, 1.0) / (small + 1.0)
+    let is_negative = x.detach().lt(0.0);
+    let small = is_negative.select(x, -x).apply(Op::Exp);
+    is_negative.select(small, 1.0) / (small + 1.0)
 }
 
 fn logit(p: Val) -> Val {
-    (p - 0.5)
+    (p.detach() - 0.5)
         .abs()
         .lt(0.2)
         .select(2.0 * (2.0 * (p - 0.5)).apply(Op::Atanh), (p / (1.0 - p)).apply(Op::Log))

@@ -175,4 +175,5 @@ faults! {
     TooManySteps "too_many_steps" Solver "the integration failed at t = {}: it took max_num_steps steps. Raise that, unless the model is stiff or chatters there.";
     Times "times" Value "the time {} is out of place: t_span must be finite, and t_eval run in order within it";
     Unsolved "unsolved" Solver "a solve that failed, with status {}, has no derivative";
+    Sliding "sliding" Solver "the integration failed at t = {}: the model chatters in a sliding mode, in which both sides of a switch push the state back onto it.\nGive the model a case for staying there, or smooth the switch, as np.tanh(x / width) does np.sign(x).";
 }

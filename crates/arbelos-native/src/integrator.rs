@@ -17,6 +17,8 @@ use diffsol::{
 use diffsol_la::LinearSolver;
 use faer::sparse::SymbolicSparseColMat;
 
+use crate::interpolation::History;
+
 /// After this many steps in a row that barely change the time, the step size has collapsed.
 const MAX_CREEPING_STEPS: usize = 100;
 /// The Jacobian is renewed once the steps have grown by this factor. One from a far faster part of
@@ -24,6 +26,11 @@ const MAX_CREEPING_STEPS: usize = 100;
 const MAX_GROWTH: f64 = 5.0;
 /// `diffsol`'s explicit method accepts a step whose error is NaN, so it gets this instead.
 const UNACCEPTABLE: f64 = 1e100;
+
+/// The error within a step is measured at this fraction of it, where neither an even nor an odd one
+/// vanishes. It may be this many tolerances, since the estimate has an error of its own.
+const PROBE: f64 = 0.3;
+const MAX_ERROR_WITHIN: f64 = 3.0;
 
 const COLLAPSE: &str = "the step size collapsed. The solution may blow up there.";
 const TOO_MANY: &str = "it took max_num_steps steps. Raise that, unless the model chatters there.";
@@ -263,14 +270,45 @@ struct Running<'p, 'e, 'r, M: Storage, S> {
     steps: u64,
     /// The shortest step since the Jacobian was renewed here.
     shortest: f64,
+    /// What holds the states within a step to the tolerances, if the method does not, and the
+    /// longest next step that it expects to pass.
+    history: Option<(History, f64)>,
     between: M::V,
     problem: PhantomData<&'p ()>,
 }
 
-impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>>> Stepper
-    for Running<'p, 'e, 'r, M, S>
+impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>>>
+    Running<'p, 'e, 'r, M, S>
 {
-    fn step(&mut self) -> Result<f64> {
+    /// Takes a step, again and shorter until the states within it meet the tolerances.
+    fn dense_step(&mut self, history: &mut History, longest: &mut f64) -> Result<f64> {
+        let before = self.method.state().t;
+        history.push(before, M::numbers(self.method.state().y));
+        loop {
+            if self.method.state().h > *longest {
+                *self.method.state_mut().h = *longest;
+            }
+            let saved = self.method.state_clone();
+            let now = self.plain_step()?;
+            let time = before + PROBE * (now - before);
+            let error = match self.method.interpolate_inplace(time, &mut self.between) {
+                Ok(()) if now - before > 1e-10 * now => history.error(
+                    (time, M::numbers(&self.between)),
+                    (now, M::numbers(self.method.state().y)),
+                    &self.run.dynamics.settings,
+                ),
+                _ => 0.0,
+            } / MAX_ERROR_WITHIN;
+            *longest = (now - before) * (0.8 / error.cbrt()).max(0.2);
+            if error <= 1.0 {
+                return Ok(now);
+            }
+            self.method.set_state(saved);
+            self.method.set_stop_time(self.span).map_err(|_| self.run.failure(before, COLLAPSE))?;
+        }
+    }
+
+    fn plain_step(&mut self) -> Result<f64> {
         let (before, run) = (self.method.state().t, self.run);
         let stages = if run.dynamics.matrices.is_some() { 1 } else { 6 };
         let (settings, wish) = (&run.dynamics.settings, self.method.state().h);
@@ -298,6 +336,19 @@ impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>
             Ok(_) if self.creeping < MAX_CREEPING_STEPS => Ok(state.t),
             _ => Err(run.failure(before, COLLAPSE)),
         }
+    }
+}
+
+impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>>> Stepper
+    for Running<'p, 'e, 'r, M, S>
+{
+    fn step(&mut self) -> Result<f64> {
+        let Some((mut history, mut longest)) = self.history.take() else {
+            return self.plain_step();
+        };
+        let now = self.dense_step(&mut history, &mut longest);
+        self.history = Some((history, longest));
+        now
     }
 
     fn state(&mut self, time: f64) -> &[f64] {
@@ -356,12 +407,15 @@ fn go<'p, 'e: 'p, 'r: 'e, M: Storage>(
 ) -> Made<Result<()>> {
     method.set_stop_time(leg.span)?;
     let (run, between) = (method.problem().eqn.run, method.state().y.clone());
+    let is_checked =
+        leg.is_dense && matches!(run.dynamics.settings.method, Method::Esdirk34 | Method::TrBdf2);
     Ok(drive(&mut Running {
         method,
         run,
         span: leg.span,
         creeping: 0,
-        steps: 0,
+        steps: leg.steps_taken,
+        history: is_checked.then(|| (History::default(), f64::INFINITY)),
         shortest: f64::INFINITY,
         between,
         problem: PhantomData,

@@ -22,6 +22,7 @@
 //! ```
 
 mod integrator;
+mod interpolation;
 mod ipopt;
 mod quadratic;
 

@@ -74,7 +74,8 @@ impl Integrator {
     }
 
     /// `problem` is the first time, the last and the initial state. A sparse mass matrix comes with
-    /// the row and the column of each entry, in order.
+    /// the row and the column of each entry, in order. The times of the events follow the states, if
+    /// they are asked for.
     fn record(
         &self,
         rate: Object,
@@ -82,7 +83,8 @@ impl Integrator {
         outputs: Option<Operand>,
         mass: Option<(Operand, Option<Positions>)>,
         events: Vec<(Object, i8, Option<Object>)>,
-    ) -> Outcome<TracedArray> {
+        event_times: Option<usize>,
+    ) -> Outcome<Vec<TracedArray>> {
         let [first, last, start] = problem.each_ref().map(|operand| &operand.0);
         let n = start.size();
         let mass = match mass {
@@ -112,12 +114,15 @@ impl Integrator {
         });
         let equation = Equation { rate: field(rate), mass, events: events.collect() };
         let outputs = outputs.as_ref().map(|times| &times.0);
-        Ok(TracedArray::value(ode::odeint::<Diffsol>(
-            equation,
-            &self.0,
-            [first, last],
-            start,
-            outputs,
-        )?))
+        let (settings, span) = (&self.0, [first, last]);
+        let results = match event_times {
+            None => vec![ode::odeint::<Diffsol>(equation, settings, span, start, outputs)?],
+            Some(count) => {
+                let solve = ode::odeint_with_event_times::<Diffsol>;
+                let (states, times) = solve(equation, settings, span, start, outputs, count)?;
+                vec![states, times]
+            }
+        };
+        Ok(results.into_iter().map(TracedArray::value).collect())
     }
 }

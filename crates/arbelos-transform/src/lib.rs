@@ -27,6 +27,7 @@ mod nests;
 mod patches;
 mod rewrite;
 mod sums;
+mod switches;
 
 use std::sync::Arc;
 
@@ -37,6 +38,7 @@ pub use derivative::{
     Matrix, Pattern, jacobian, pull_back, push_forward, sparse_hessian, sparse_jacobian,
 };
 pub use footprint::{Block, Footprint};
+pub use switches::{Held, Motion, hold_switches};
 
 /// Inlines, fuses and simplifies, keeping every derivative rule.
 pub fn optimise(f: &Arc<Function>) -> Arc<Function> {

@@ -61,7 +61,7 @@ impl<'f> Ode<'f> {
         self
     }
 
-    /// With no step longer than `size`, so that a short pulse is not stepped over.
+    /// With no step longer than `size`, so that a short smooth pulse is not stepped over.
     pub fn max_step_size(mut self, size: f64) -> Self {
         self.settings.max_step_size = size;
         self
@@ -107,20 +107,21 @@ impl<'f> Ode<'f> {
         self
     }
 
+    fn equation(self) -> Result<(Equation<'f>, Settings)> {
+        let mass = self.mass.map(|mass| mass.0).transpose()?.map(Mass::Dense);
+        Ok((Equation { rate: self.rate, mass, events: self.events }, self.settings))
+    }
+
     fn record(
         self,
         [first, last]: [Tensor; 2],
         start: Tensor,
         times: Option<Tensor>,
     ) -> Result<arbelos_array::Array> {
-        let mass = self.mass.map(|mass| mass.0).transpose()?.map(Mass::Dense);
-        let (equation, times) = (
-            Equation { rate: self.rate, mass, events: self.events },
-            times.map(|all| all.0).transpose()?,
-        );
+        let ((equation, settings), times) = (self.equation()?, times.map(|all| all.0).transpose()?);
         ode::odeint::<Diffsol>(
             equation,
-            &self.settings,
+            &settings,
             [&first.0?, &last.0?],
             &start.0?,
             times.as_ref(),
@@ -131,6 +132,23 @@ impl<'f> Ode<'f> {
     #[track_caller]
     pub fn solve(self, span: [impl Into<Tensor>; 2], start: impl Into<Tensor>) -> Tensor {
         Tensor(located(self.record(span.map(Into::into), start.into(), None)))
+    }
+
+    /// The state at the end of `span`, and a row for each event with its first `count` times. A row
+    /// ends in NaNs if its event happened less often.
+    #[track_caller]
+    pub fn solve_with_event_times(
+        self,
+        span: [impl Into<Tensor>; 2],
+        start: impl Into<Tensor>,
+        count: usize,
+    ) -> (Tensor, Tensor) {
+        let ([first, last], start): ([Tensor; 2], Tensor) = (span.map(Into::into), start.into());
+        let both = self.equation().and_then(|(equation, settings)| {
+            let solve = ode::odeint_with_event_times::<Diffsol>;
+            solve(equation, &settings, [&first.0?, &last.0?], &start.0?, None, count)
+        });
+        (Tensor(located(both.clone().map(|both| both.0))), Tensor(located(both.map(|both| both.1))))
     }
 
     /// The states at `times`, along a new first axis. The run starts at the first of them.

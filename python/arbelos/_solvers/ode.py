@@ -62,11 +62,14 @@ def _solver(
     static_argnames: Names,
     mass: Any,
     events: Event | Sequence[Event] | None,
+    event_times: int | None,
 ) -> Func:
     method, atol, rtol, size, count = settings
     events = [events] if isinstance(events, Event) else [*(events or ())]
     if not all(isinstance(event, Event) for event in events):
         raise TypeError("events must be a list of ab.Event")
+    if event_times is not None and (isinstance(event_times, bool) or event_times < 1):
+        raise ValueError("event_times is how many times to return for each event, at least 1")
     _core.Integrator(
         method, constant("atol", as_vector(atol, "atol")), constant("rtol", rtol), size, count
     )
@@ -82,7 +85,7 @@ def _solver(
             return lambda at: ravel(model(at[0], layout.unravel(at[1])), what)
 
         native = _core.Integrator(method, layout.bound(atol, 1e-6, "atol"), rtol, size, count)
-        states = native.record(
+        states, *times = native.record(
             field(func, "the right-hand side", statics=static_argnames),
             [span[0], span[1], layout.ravel(x0, "x0")],
             None if t_eval is None else numbers(t_eval),
@@ -95,8 +98,10 @@ def _solver(
                 )
                 for event in events
             ],
+            event_times,
         )
-        return layout.unravel(states.T, is_result=True)
+        result = layout.unravel(states.T, is_result=True)
+        return (result, *times) if times else result
 
     return solve
 
@@ -114,18 +119,19 @@ def odeint(
     *,
     mass: Any = None,
     events: Sequence[Event] | None = None,
+    event_times: int | None = None,
     max_step_size: float | None = None,
     max_num_steps: int | None = None,
 ) -> Tree:
     """Integrates `mass @ x' = func(t, x, *args)` over `t_span`, from `x0`.
 
     Returns the final state, or the states at `t_eval` with time as the last axis. The methods are
-    "bdf" (or "cvodes"), "tsit45", "esdirk34" and "tr_bdf2". A failure raises `SolverError`. To
-    solve many times, use `integrator`.
+    "bdf" (or "cvodes"), "tsit45", "esdirk34" and "tr_bdf2". A failure raises `SolverError`.
+    With `event_times=n` it returns a pair: the states, and a row for each event with its first `n`
+    times. A row ends in NaNs if its event happened less often.
     """
-    solve = _solver(
-        func, (method, atol, rtol, max_step_size, max_num_steps), static_argnames, mass, events
-    )
+    settings = method, atol, rtol, max_step_size, max_num_steps
+    solve = _solver(func, settings, static_argnames, mass, events, event_times)
     return staged(lambda: solve(x0, t_span, t_eval, as_tuple(args), {}))
 
 
@@ -134,22 +140,25 @@ def integrator(
     method: str = "cvodes",
     atol: Tree = 1e-6,
     rtol: float = 1e-3,
-    t_eval: Array = None,
-    *,
     static_argnames: Names = None,
+    t_eval: Array = None,
     name: str | None = None,
+    *,
     mass: Any = None,
     events: Sequence[Event] | None = None,
+    event_times: int | None = None,
     max_step_size: float | None = None,
     max_num_steps: int | None = None,
 ) -> Function:
     """`odeint` as the compiled function `solve(x0, t_span, *args)`.
 
-    With `t_eval` it is `solve(x0, *args)`, and starts at the first of those times.
+    With `t_eval` it is `solve(x0, *args)`, and starts at the first of those times. They may also
+    be the fifth argument, since numbers cannot be taken for names.
     """
-    solver = _solver(
-        func, (method, atol, rtol, max_step_size, max_num_steps), static_argnames, mass, events
-    )
+    if t_eval is None and np.size(static_argnames) and np.asarray(static_argnames).dtype.kind in "iuf":
+        static_argnames, t_eval = None, static_argnames
+    settings = method, atol, rtol, max_step_size, max_num_steps
+    solver = _solver(func, settings, static_argnames, mass, events, event_times)
     if t_eval is not None:
         t_eval = numbers(t_eval).copy()
         if t_eval.ndim != 1 or not t_eval.size:

@@ -2,73 +2,25 @@
 //!
 //! The adjoint `λ` obeys `Mᵀ λ' = -Jᵀ λ` along the stored trajectory, and jumps at each output. The
 //! gradient is the integral of `λ · ∂f/∂p`, plus what `Mᵀ λ` makes of the initial state's.
+//! At a switch, `Mᵀ λ` goes back through the transpose of what happens to a tangent there.
 
 use std::sync::{Arc, OnceLock};
 
 use arbelos_array::{Array, Dtype, Recipe, solver, specs};
 use arbelos_ir::archive::shared;
-use arbelos_ir::{Buffer, Element, Poll, Result, entry};
+use arbelos_ir::{Buffer, Poll, Result, entry};
 use serde::{Deserialize, Serialize};
 
-use super::driver::{Leg, Stepper};
+use super::driver::Leg;
 use super::dynamics::Dynamics;
-use super::native::{self, POLL_WORK};
-use super::system::{System, algebraic, constraints};
+use super::native::{self, POLL_WORK, held};
+use super::switches::Crossing;
+use super::system::{System, Trigger, algebraic, constraints};
 use crate::algebra::{back, call, dot, formula, joined, parted, picked, placed, real, zeros};
 use crate::factors::largest;
 use crate::linear::{Kind, solve_linearised};
 use crate::panics::contained;
 use crate::program::{Program, buffer, numbers};
-
-/// Chebyshev's points on a step. They fix a polynomial of degree 5, the highest of any method.
-const NODES: [f64; 6] =
-    [0.0, 0.09549150281252627, 0.3454915028125263, 0.6545084971874737, 0.9045084971874737, 1.0];
-
-/// The state at every time of a run without events.
-pub(super) struct Trajectory {
-    origin: f64,
-    len: usize,
-    /// The stepper's time at the end of each step, after a zero.
-    ends: Vec<f64>,
-    /// The state at each node. A step's first is the last of the one before.
-    states: Vec<f64>,
-}
-
-impl Trajectory {
-    pub fn add(&mut self, stepper: &mut dyn Stepper, [start, end]: [f64; 2]) -> Result<()> {
-        let room = self.len * NODES.len();
-        self.states
-            .try_reserve(room)
-            .map_err(|_| Buffer::out_of_memory(Element::F64, self.states.len() + room))?;
-        for node in &NODES[usize::from(!self.states.is_empty())..] {
-            self.states.extend_from_slice(stepper.state((start + node * (end - start)).min(end)));
-        }
-        self.ends.push(end);
-        Ok(())
-    }
-
-    pub fn read(&self, t: f64, state: &mut Vec<f64>) {
-        let elapsed = (t - self.origin).abs();
-        let step =
-            self.ends.partition_point(|&end| end < elapsed).clamp(1, self.ends.len() - 1) - 1;
-        let fraction = (elapsed - self.ends[step])
-            / (self.ends[step + 1] - self.ends[step]).max(f64::MIN_POSITIVE);
-        state.clear();
-        state.resize(self.len, 0.0);
-        for (k, known) in self.states[step * (NODES.len() - 1) * self.len..]
-            .chunks(self.len)
-            .take(NODES.len())
-            .enumerate()
-        {
-            let others = NODES.iter().enumerate().filter(|other| other.0 != k);
-            let (above, below) = others.fold((1.0, 1.0), |(above, below), (_, node)| {
-                (above * (fraction - node), below * (NODES[k] - node))
-            });
-            let weight = above / below;
-            state.iter_mut().zip(known).for_each(|(sum, known)| *sum += weight * known);
-        }
-    }
-}
 
 /// The programs of a run backwards.
 struct Backward {
@@ -76,6 +28,26 @@ struct Backward {
     /// From the time, `λ`, the state and its weights: the new `λ`, its slope, what the integrals gain
     /// at once, and the entries of `Mᵀ`.
     jump: Program,
+    /// From a crossing and the weights of the state beyond it: those before it, and what the
+    /// integrals gain.
+    crossing: Option<Program>,
+}
+
+fn crossing(system: &System, own: &Trigger, chosen: &[bool]) -> Result<Program> {
+    let (time, state) = (real(&[]), real(&[system.len]));
+    let variables = [&[time, state.clone()], &system.params[1..5], &[state]].concat();
+    Program::trace(&variables, &system.params, |given, params| {
+        let args = Crossing::of(std::array::from_fn(|k| given[k].clone())).args(params);
+        let (weights, passage) = (&given[6], system.passage(own, &args, true)?);
+        let share = formula([&dot(weights, &passage.gain)?, &passage.speed], |[gain, speed]| {
+            (speed.abs().gt(0.0) & gain.ne(0.0)).select(-gain / speed, -0.0)
+        })?;
+        let weights = joined(&[weights.clone(), share])?;
+        let mut parts = back(&args, &[&[false, true], chosen].concat(), &weights, |args| {
+            joined(&[call(&own.reset, &[], args)?, call(&own.condition, &[], args)?])
+        })?;
+        Ok(vec![parts.remove(0), joined(&parts)?])
+    })
 }
 
 impl Backward {
@@ -142,6 +114,9 @@ impl Backward {
                 mass,
             )?,
             jump,
+            crossing: (system.switches.as_ref())
+                .map(|switches| crossing(system, &switches.crossing, chosen))
+                .transpose()?,
         })
     }
 
@@ -153,51 +128,76 @@ impl Backward {
         params: &[Buffer],
         poll: Poll,
     ) -> Result<[Vec<f64>; 2]> {
-        let (n, origin, size) = (system.len, numbers(&params[0])[0], largest(weights));
+        let (n, size) = (system.len, largest(weights));
         let (mut lam, mut integrals) = (vec![0.0; n], vec![0.0; self.dynamics.integrals()]);
         if size == 0.0 || !size.is_finite() {
             return Ok([lam, integrals].map(|all| vec![size * 0.0; all.len()]));
         }
-        let mut trajectory = Trajectory { origin, len: n, ends: vec![0.0], states: Vec::new() };
-        let (states, _) = native::run(system, times, params, Some(&mut trajectory), poll)?;
-        let (mut jump, mut bound) = (self.jump.bind(params)?, None);
-        let is_weighted = |k: &usize| largest(&weights[k * n..][..n]) > 0.0;
-        let mut outputs = (0..times.len()).rev().filter(is_weighted).peekable();
-        while let Some(k) = outputs.next() {
-            // The absolute tolerance suits weights of size one.
-            let unit: Vec<f64> = weights[k * n..][..n].iter().map(|weight| weight / size).collect();
-            jump.call(&[&[times[k]], &lam, &states[k * n..][..n], &unit], poll)?;
-            lam.copy_from_slice(jump.result(0));
-            integrals.iter_mut().zip(jump.result(2)).for_each(|(sum, gain)| *sum += gain);
-            let gap = outputs.peek().map_or(origin, |&next| times[next]) - times[k];
-            if gap == 0.0 {
-                continue;
-            }
-            if bound.is_none() {
-                bound = Some(self.dynamics.bind(
-                    params,
-                    jump.result(3).to_vec(),
-                    Some(&trajectory),
-                    poll,
-                )?);
-            }
-            let (run, span) = (bound.as_ref().expect("it was just made"), gap.abs());
-            run.clock.set([times[k], gap.signum()]);
-            let leg = Leg {
-                state: jump.result(0),
-                slope: jump.result(1),
-                span,
-                first_step: f64::INFINITY,
-            };
-            (system.integrate)(run, &leg, &mut |stepper| {
-                let mut work = 0;
-                while stepper.step()? < span {
-                    work = if work < POLL_WORK { work + n } else { poll().map(|()| 0)? };
+        let mut stretches = Vec::new();
+        let (states, _) = native::run(system, times, params, Some(&mut stretches), poll)?;
+        let mut crossing = self.crossing.as_ref().map(|own| own.bind(params)).transpose()?;
+        let add = |sums: &mut [f64], parts: &[f64]| {
+            sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
+        };
+        let (mut later, mut mass) = (times.len(), Vec::new());
+        for stretch in stretches.iter().rev() {
+            // Each time at which the state has weights, with that state and those, from the last.
+            let mut kicks: Vec<(f64, &[f64], Vec<f64>)> = Vec::new();
+            if let Some((program, first)) = crossing.as_mut().zip(stretch.crossings.first())
+                && largest(&lam) != 0.0
+            {
+                let mut carried = std::mem::replace(&mut lam, vec![0.0; n]);
+                if let Some(pattern) =
+                    self.dynamics.matrices.as_ref().and_then(|all| all.mass.as_ref())
+                {
+                    let lam = std::mem::replace(&mut carried, vec![0.0; n]);
+                    for ((row, column), entry) in pattern.entries().zip(&mass) {
+                        carried[row as usize] += entry * lam[column as usize];
+                    }
                 }
-                lam.copy_from_slice(stepper.state(span));
-                integrals.iter_mut().zip(stepper.integrals()).for_each(|(sum, part)| *sum += part);
-                poll()
-            })?;
+                for each in stretch.crossings.iter().rev() {
+                    let variables = [&each.parts().map(|part| &part[..])[..], &[&carried]].concat();
+                    carried = program.call(&variables, poll)?.to_vec();
+                    add(&mut integrals, program.result(1));
+                }
+                kicks.push((first.t[0], &first.x, carried));
+            }
+            for k in (stretch.outputs..std::mem::replace(&mut later, stretch.outputs)).rev() {
+                // The absolute tolerance suits weights of size one.
+                let unit: Vec<f64> = weights[k * n..][..n].iter().map(|x| x / size).collect();
+                kicks.extend(
+                    (largest(&unit) > 0.0).then(|| (times[k], &states[k * n..][..n], unit)),
+                );
+            }
+            let own = held(params, stretch.modes.clone());
+            let (mut jump, mut bound) = (self.jump.bind(&own)?, None);
+            for (k, (t, x, weights)) in kicks.iter().enumerate() {
+                jump.call(&[&[*t], &lam, x, weights], poll)?;
+                lam.copy_from_slice(jump.result(0));
+                add(&mut integrals, jump.result(2));
+                mass = jump.result(3).to_vec();
+                let gap = kicks.get(k + 1).map_or(stretch.origin, |next| next.0) - t;
+                if gap == 0.0 || stretch.is_empty() {
+                    continue;
+                }
+                if bound.is_none() {
+                    let free = stretch.modes.as_ref().map(|_| params);
+                    bound =
+                        Some(self.dynamics.bind(&own, free, mass.clone(), Some(stretch), poll)?);
+                }
+                let (run, span) = (bound.as_ref().expect("it was just made"), gap.abs());
+                run.clock.set([*t, gap.signum()]);
+                let leg = Leg::new(jump.result(0), jump.result(1), span);
+                (system.integrate)(run, &leg, &mut |stepper| {
+                    let mut work = 0;
+                    while stepper.step()? < span {
+                        work = if work < POLL_WORK { work + n } else { poll().map(|()| 0)? };
+                    }
+                    lam.copy_from_slice(stepper.state(span));
+                    add(&mut integrals, stepper.integrals());
+                    poll()
+                })?;
+            }
         }
         Ok([lam, integrals].map(|all| all.into_iter().map(|x| x * size).collect()))
     }
@@ -235,8 +235,11 @@ impl Recipe for Adjoint {
 /// The gradient in each `chosen` parameter. `all` are the times, the parameters and the weights.
 pub(super) fn gradient(system: &Arc<System>, all: &[Array], chosen: &[bool]) -> Result<Vec<Array>> {
     let params = &all[1..all.len() - 1];
-    let drives: Vec<bool> =
-        system.reads(&system.rate).iter().zip(chosen).map(|(a, b)| a & b).collect();
+    let mut drives = system.reads(&system.rate);
+    for f in system.switches.iter().flat_map(|own| [&own.crossing.reset, &own.crossing.condition]) {
+        drives.iter_mut().zip(system.reads(f)).for_each(|(drives, reads)| *drives |= reads);
+    }
+    drives.iter_mut().zip(chosen).for_each(|(drives, is_chosen)| *drives &= is_chosen);
     let mut driving = specs(&picked(params, &drives));
     driving.iter_mut().for_each(|spec| spec.dtype = Dtype::F64);
     let outputs = [real(&[system.len]), real(&[driving.iter().map(|spec| spec.size()).sum()])];

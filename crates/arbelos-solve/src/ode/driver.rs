@@ -26,7 +26,7 @@ pub trait Stepper {
     fn integrals(&self) -> &[f64];
 }
 
-/// A stretch of integration without events.
+/// A stretch of integration without events or switches.
 pub struct Leg<'l> {
     /// The state at its start.
     pub state: &'l [f64],
@@ -36,4 +36,14 @@ pub struct Leg<'l> {
     pub span: f64,
     /// The longest first step.
     pub first_step: f64,
+    /// The steps since the last event, which count towards the limit.
+    pub steps_taken: u64,
+    /// Whether states within the steps are read, and so must meet the tolerances too.
+    pub is_dense: bool,
+}
+
+impl<'l> Leg<'l> {
+    pub(super) fn new(state: &'l [f64], slope: &'l [f64], span: f64) -> Leg<'l> {
+        Leg { state, slope, span, first_step: f64::INFINITY, steps_taken: 0, is_dense: false }
+    }
 }

@@ -9,7 +9,7 @@ use arbelos_array::{Array, Pattern, Spec, sparse_jacobian};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Error, ErrorKind, Poll, Result};
 
-use super::adjoint::Trajectory;
+use super::trajectory::Trajectory;
 use super::{Method, Settings};
 use crate::algebra::real;
 use crate::factors::{self, General};
@@ -107,18 +107,22 @@ impl Dynamics {
         self.integrand.as_ref().map_or(0, |integrand| integrand.1)
     }
 
+    fn programs(&self) -> [Option<&Program>; 3] {
+        let jacobian = self.matrices.as_ref().map(|all| &all.jacobian);
+        [Some(&self.rate), jacobian, self.integrand.as_ref().map(|integrand| &integrand.0)]
+    }
+
+    /// If `params` hold switches in their modes, `free` are those that do not.
     pub(super) fn bind<'r>(
         &'r self,
         params: &[Buffer],
+        free: Option<&'r [Buffer<'r>]>,
         mass: Vec<f64>,
         driver: Option<&'r Trajectory>,
         poll: Poll<'r>,
     ) -> Result<Run<'r>> {
-        let jacobian = self.matrices.as_ref().map(|all| &all.jacobian);
-        let programs =
-            [Some(&self.rate), jacobian, self.integrand.as_ref().map(|integrand| &integrand.0)];
         let [rate, jacobian, integrand] =
-            programs.map(|program| program.map(|f| f.bind(params)).transpose());
+            self.programs().map(|program| program.map(|f| f.bind(params)).transpose());
         let factors = self.matrices.as_ref().and_then(|all| {
             let (columns, idle) = (all.columns.as_ref()?, lock(&all.idle).pop());
             Some(idle.map_or_else(|| General::new(columns, true), Ok))
@@ -129,6 +133,7 @@ impl Dynamics {
             factors: RefCell::new(factors.transpose()?),
             driver: RefCell::new((f64::NAN, Vec::new())),
             trajectory: driver,
+            free,
             mass,
             clock: Cell::new([0.0, 1.0]),
             finite_calls: Cell::new(usize::MAX),
@@ -157,6 +162,7 @@ pub struct Run<'r> {
     /// The factors of Newton's matrix, if that is sparse.
     pub factors: RefCell<Option<General>>,
     trajectory: Option<&'r Trajectory>,
+    free: Option<&'r [Buffer<'r>]>,
     /// The time that the trajectory was last read at, and its state there.
     driver: RefCell<(f64, Vec<f64>)>,
     /// The entries of the mass matrix.
@@ -195,19 +201,42 @@ impl Run<'_> {
             driver.0 = t;
             trajectory.read(t, &mut driver.1);
         }
-        let mut is_finite =
-            error.as_ref().is_none_or(|error| error.kind() != ErrorKind::Interrupted);
-        if is_finite && let Err(new) = program.call(&[&[t], x, &driver.1], self.poll) {
-            (*error, is_finite) = (Some(new), false);
+        let variables = [&[t], x, &driver.1];
+        let is_running = |error: &Option<Error>| {
+            error.as_ref().is_none_or(|error| error.kind() != ErrorKind::Interrupted)
+        };
+        let mut has_run = is_running(&error);
+        if has_run && let Err(new) = program.call(&variables, self.poll) {
+            (*error, has_run) = (Some(new), false);
         }
-        let values = program.result(0);
-        if is_finite && factors::is_finite(values) {
+        let mut values = program.result(0);
+        if has_run && factors::is_finite(values) {
             self.finite_calls.set(self.finite_calls.get().saturating_add(1));
             return values.iter().enumerate().for_each(|(k, value)| write(k, sign * value));
         }
-        self.finite_calls.set(0);
+        // A piece of the model need not be defined beyond its switch, where a step has to look.
+        let unheld = self.free.filter(|_| is_running(&error)).and_then(|free| {
+            let mut program = self.dynamics.programs()[part as usize]?.bind(free).ok()?;
+            program.call(&variables, self.poll).map_err(|new| *error = Some(new)).ok()?;
+            if !has_run {
+                *error = None;
+            }
+            Some(program)
+        });
+        if let Some(program) = &unheld {
+            (values, has_run) = (program.result(0), true);
+        }
+        // An adjoint may end where the model's slope is infinite. One point adds nothing to it.
+        let is_last = self.trajectory.is_some_and(|stretch| sign * (t - stretch.origin) >= 0.0);
+        let is_finite = has_run && (is_last || factors::is_finite(values));
+        self.finite_calls.set(if is_finite {
+            self.finite_calls.get().saturating_add(1)
+        } else {
+            0
+        });
+        let failed = if is_finite { 0.0 } else { failed };
         let or_failed =
-            |value: f64| if is_finite && value.is_finite() { sign * value } else { failed };
+            |value: f64| if has_run && value.is_finite() { sign * value } else { failed };
         values.iter().enumerate().for_each(|(k, &value)| write(k, or_failed(value)));
     }
 

@@ -2,6 +2,9 @@
 //!
 //! After its event, a condition is zero up to rounding. Its side is then the one that it moves to,
 //! and the first steps must bear that out. Otherwise a ball would fall through its floor.
+//!
+//! An event within rounding of the last time fires, and one within rounding of the first does not.
+//! So where two runs meet, it fires once.
 
 use arbelos_array::Array;
 use arbelos_ir::{Buffer, Poll, Result};
@@ -17,6 +20,9 @@ use crate::program::{Bound, Program};
 const SAMPLES: usize = 4;
 /// After this many events in a row with next to no time between them, they are taken to have no end.
 const MAX_CROWDED: usize = 100;
+
+/// What counts as rounding at the first time, as a fraction of it. At the last it is twice this.
+const ROUNDING: f64 = 16.0 * f64::EPSILON;
 
 const CROWDED: &str = "events come faster than they can be told apart";
 
@@ -55,10 +61,14 @@ impl Events {
         &'w self,
         system: &'w System,
         params: &[Buffer],
+        end: f64,
         poll: Poll<'w>,
     ) -> Result<Watch<'w>> {
         Ok(Watch {
+            events: self,
             triggers: &system.triggers,
+            end,
+            has_begun: false,
             conditions: self.conditions.bind(params)?,
             speeds: self.speeds.bind(params)?,
             resets: self.resets.iter().map(|reset| reset.bind(params)).collect::<Result<_>>()?,
@@ -92,7 +102,11 @@ pub(super) enum Finding {
 }
 
 pub(super) struct Watch<'w> {
+    events: &'w Events,
     triggers: &'w [Trigger],
+    /// The last time of the run.
+    end: f64,
+    has_begun: bool,
     conditions: Bound<'w>,
     speeds: Bound<'w>,
     resets: Vec<Bound<'w>>,
@@ -114,22 +128,49 @@ impl Mark {
 }
 
 impl Watch<'_> {
+    /// The model's time, which meets the last exactly.
+    pub fn time(&self, run: &Run, elapsed: f64) -> f64 {
+        if self.is_end(run, elapsed) { self.end } else { run.time(elapsed) }
+    }
+
+    fn is_end(&self, run: &Run, elapsed: f64) -> bool {
+        elapsed >= (self.end - run.time(0.0)).abs()
+    }
+
+    /// Goes on with the modes that these parameters hold the switches in.
+    pub fn hold(&mut self, params: &[Buffer]) -> Result<()> {
+        self.speeds = self.events.speeds.bind(params)?;
+        let resets = self.events.resets.iter().map(|reset| reset.bind(params));
+        self.resets = resets.collect::<Result<_>>()?;
+        Ok(())
+    }
+
     fn measure(&mut self, run: &Run, elapsed: f64, x: &[f64]) -> Result<bool> {
-        let values = self.conditions.call(&[&[run.time(elapsed)], x], self.poll)?;
+        let t = self.time(run, elapsed);
+        let values = self.conditions.call(&[&[t], x], self.poll)?;
         if values.iter().any(|value| value.is_nan()) {
             return Err(run.failure(elapsed, "an event's condition is NaN"));
         }
         Ok((0..values.len()).any(|k| self.marks[k].fires(&self.triggers[k], values[k])))
     }
 
-    /// Notes the side of each condition at the start of a leg.
-    pub fn begin(&mut self, run: &Run, x: &[f64]) -> Result<()> {
+    /// Notes the side of each condition at the start of a leg. A switch leaves those that are
+    /// known as they were, since it may have taken a condition across.
+    pub fn begin(&mut self, run: &Run, x: &[f64], has_switched: bool) -> Result<()> {
+        let rounding = if self.has_begun { 0.0 } else { ROUNDING * run.time(0.0).abs() };
+        self.has_begun = true;
         self.measure(run, 0.0, x)?;
         let speeds = self.speeds.call(&[&[run.time(0.0)], x], self.poll)?;
         for ((mark, &value), speed) in
             self.marks.iter_mut().zip(self.conditions.result(0)).zip(speeds)
         {
-            mark.is_expected = value.abs() <= mark.doubt;
+            if has_switched && mark.side != 0.0 && !mark.is_expected {
+                continue;
+            }
+            if rounding > 0.0 && speed.is_finite() && value.abs() <= rounding * speed.abs() {
+                mark.doubt = value.abs();
+            }
+            mark.is_expected = has_switched || value.abs() <= mark.doubt;
             (mark.side, mark.zero) = match mark.is_expected {
                 // One that its event left at rest still has to stay on its side.
                 true if *speed == 0.0 && mark.doubt > 0.0 => (mark.side, value),
@@ -160,7 +201,26 @@ impl Watch<'_> {
             }
             low = high;
         }
-        Ok(Finding::Nothing)
+        if self.is_end(run, end) {
+            self.arrive(run, end, stepper.state(end))
+        } else {
+            Ok(Finding::Nothing)
+        }
+    }
+
+    /// Finds the conditions that would cross zero within rounding of the last time.
+    fn arrive(&mut self, run: &Run, elapsed: f64, x: &[f64]) -> Result<Finding> {
+        let speeds = self.speeds.call(&[&[self.end], x], self.poll)?;
+        let rounding = 2.0 * ROUNDING * self.end.abs() * run.clock.get()[1];
+        for (k, mark) in self.marks.iter_mut().enumerate() {
+            let soon = self.conditions.result(0)[k] + rounding * speeds[k];
+            mark.has_crossed =
+                soon.is_finite() && !mark.is_expected && mark.fires(&self.triggers[k], soon);
+        }
+        Ok(match self.marks.iter().any(|mark| mark.has_crossed) {
+            true => Finding::Crossing(elapsed, x.to_vec()),
+            false => Finding::Nothing,
+        })
     }
 
     fn locate(
@@ -182,7 +242,7 @@ impl Watch<'_> {
                 Ok(Finding::Unresolved(high / 16.0))
             };
         }
-        while high - low > 2.0 * f64::EPSILON * high {
+        while high - low > 2.0 * f64::EPSILON * high + f64::MIN_POSITIVE {
             let middle = 0.5 * (low + high);
             *(if self.measure(run, middle, stepper.state(middle))? {
                 &mut high
@@ -204,7 +264,7 @@ impl Watch<'_> {
 
     /// Applies the events that were located, in their order. Returns whether one stops the run.
     pub fn fire(&mut self, run: &Run, elapsed: f64, x: &mut [f64]) -> Result<bool> {
-        let (t, mut stops) = (run.time(elapsed), false);
+        let (t, mut stops) = (self.time(run, elapsed), false);
         self.crowded = if elapsed > 1e-12 * t.abs() { 0 } else { self.crowded + 1 };
         let speeds = self.speeds.call(&[&[t], x], self.poll)?;
         for (k, mark) in self.marks.iter_mut().enumerate().filter(|(_, mark)| mark.has_crossed) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arbelos_array::{Array, Index, Pattern, Sparse};
 use arbelos_ir::{Buffer, Element, Result, fail};
 
-use crate::algebra::{constant, flat};
+use crate::algebra::{constant, flat, joined};
 use crate::factors::largest;
 use crate::program::numbers;
 
@@ -102,6 +102,14 @@ impl Mass {
         let positions = Buffer::collect(Element::I64, kept.iter().copied());
         let positions = Array::constant(&[kept.len()], arbelos_array::Dtype::I64, positions)?;
         Ok(Sparse { pattern: Arc::new(pattern), values: values.get(&[Index::Array(positions)])? })
+    }
+
+    /// The matrix for `n` states that are followed by `count` which have none.
+    pub(super) fn extended(self, n: usize, count: usize) -> Result<Mass> {
+        let (own, further) = (self.entries(n)?, (n..n + count).map(|k| (k as u32, k as u32)));
+        let pattern = Pattern::new([n + count; 2], own.pattern.entries().chain(further));
+        let values = joined(&[own.values, constant(vec![1.0; count])?])?;
+        Ok(Mass::Sparse(Sparse { pattern: Arc::new(pattern), values }))
     }
 
     /// The matrix, whether it may have rows of zeros, and what the right-hand side must be multiplied

@@ -1,4 +1,4 @@
-//! Initial value problems `M x' = f(t, x)`, with events.
+//! Initial value problems `M x' = f(t, x)`, with events and `switches`.
 //!
 //! A `system` is the problem as closed functions of its parameters, and its *flow* gives the states
 //! at some times. That runs on an [`Integrator`] (`native`, `events`), or for a small system and
@@ -13,8 +13,14 @@ mod dynamics;
 mod events;
 mod explicit;
 mod mass;
+mod modes;
 mod native;
+mod search;
+mod sensitivities;
+mod switches;
 mod system;
+mod timing;
+mod trajectory;
 mod tsit45;
 
 use std::str::FromStr;
@@ -28,8 +34,12 @@ use driver::Integrator;
 pub use mass::Mass;
 use serde::{Deserialize, Serialize};
 pub(crate) use system::System;
+use timing::Log;
 
 use crate::algebra::{flat, formula, joined, part, reduce, require, shaped, test, zeros};
+
+/// Each time that is kept is one more state.
+const MAX_EVENT_TIMES: usize = 100_000;
 
 /// How a differential equation is stepped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +94,15 @@ impl Settings {
     pub fn new(method: Method, atol: Vec<f64>, rtol: f64) -> Settings {
         Settings { method, atol, rtol, max_step_size: f64::INFINITY, max_num_steps: 1_000_000 }
     }
+
+    fn for_each_state(&self, len: usize) -> Result<Vec<f64>> {
+        match self.atol[..] {
+            [all] => Ok(vec![all; len]),
+            _ if self.atol.len() == len => Ok(self.atol.clone()),
+            _ => fail!(Signature, "atol must be one number, or one for each of {len} states"),
+        }
+    }
+
     /// Refuses tolerances that no step could meet.
     pub fn check(&self) -> Result<()> {
         let is_valid = |tolerance: &f64| (0.0..f64::INFINITY).contains(tolerance);
@@ -150,6 +169,33 @@ pub fn odeint<I: Integrator>(
     start: &Array,
     outputs: Option<&Array>,
 ) -> Result<Array> {
+    Ok(solve::<I>(equation, settings, span, start, outputs, None)?.0)
+}
+
+/// As [`odeint`], and also the first `count` times of each event, as a row that ends in NaNs if the
+/// event happened less often.
+pub fn odeint_with_event_times<I: Integrator>(
+    equation: Equation,
+    settings: &Settings,
+    span: [&Array; 2],
+    start: &Array,
+    outputs: Option<&Array>,
+    count: usize,
+) -> Result<(Array, Array)> {
+    if start.size() == 0 || count.saturating_mul(equation.events.len()) > MAX_EVENT_TIMES {
+        fail!(Value, "event_times needs a state, and gives at most {MAX_EVENT_TIMES} times in all");
+    }
+    solve::<I>(equation, settings, span, start, outputs, Some(count))
+}
+
+fn solve<I: Integrator>(
+    equation: Equation,
+    settings: &Settings,
+    span: [&Array; 2],
+    start: &Array,
+    outputs: Option<&Array>,
+    event_times: Option<usize>,
+) -> Result<(Array, Array)> {
     settings.check()?;
     if span.iter().any(|time| time.size() != 1) || outputs.is_some_and(|times| times.ndim() != 1) {
         fail!(Signature, "t_span must be two numbers, and t_eval a vector");
@@ -158,10 +204,27 @@ pub fn odeint<I: Integrator>(
     let (first, last) = (first?, last?);
     let times = flat(outputs.unwrap_or(&last))?;
     let shape = [&times.shape()[..usize::from(outputs.is_some())], start.shape()].concat();
-    if shape.contains(&0) {
-        return zeros(&shape);
+    if shape.contains(&0) && event_times.is_none() {
+        return Ok((zeros(&shape)?, zeros(&[0])?));
     }
-    let times = checked(&times, [&first, &last])?;
-    let (system, captured) = System::new(equation, settings, start, I::integrate)?;
-    shaped(&derivative::flow(&system, &[vec![times, first], captured].concat())?, &shape)
+    let stops: Vec<bool> = equation.events.iter().map(|event| event.reset.is_none()).collect();
+    let run = |equation, settings: &Settings, start: &Array, times: &Array| {
+        let times = checked(times, [&first, &last])?;
+        let (system, captured) = System::new(equation, &stops, settings, start, I::integrate)?;
+        derivative::flow(&system, &[vec![times, first.clone()], captured].concat())
+    };
+    let Some(len) = event_times else {
+        return Ok((shaped(&run(equation, settings, start, &times)?, &shape)?, zeros(&[0])?));
+    };
+    let log = Log { shape: start.shape().into(), events: stops.len(), len };
+    let (equation, settings, start) = log.kept_by(equation, settings, start)?;
+    // The log is read at the last time, which the outputs may fall short of or pass by rounding.
+    let ends = joined(&[last.clone(), times.clone()])?;
+    let ends = part(&ends, times.size()..times.size() + 1)?;
+    let end = formula([&first, &last, &ends], |[first, last, output]| {
+        ((output - last) * (last - first)).gt(0.0).select(output, last)
+    })?;
+    let all = run(equation, &settings, &start, &joined(&[times.clone(), end])?)?;
+    let (states, event_times) = log.read(&all)?;
+    Ok((shaped(&part(&states, 0..times.size())?, &shape)?, event_times))
 }

@@ -1,15 +1,19 @@
-//! A system's flow as a native step: from event to event, with the outputs on the way.
+//! A system's flow as a native step: from one event or switch to the next, with the outputs on the way.
+
+use std::borrow::Cow;
 
 use arbelos_array::Array;
 use arbelos_ir::{Buffer, Element, Error, ErrorKind, Poll, Result};
 
-use super::adjoint::Trajectory;
 use super::driver::Leg;
 use super::dynamics::Dynamics;
 use super::events::{Events, Finding};
+use super::modes::Switching;
+use super::switches::with_modes;
 use super::system::System;
+use super::trajectory::Trajectory;
 use crate::algebra::{call, real, zeros};
-use crate::program::{Program, numbers};
+use crate::program::{Program, buffer, numbers};
 
 /// The steps between polls, times the states.
 pub(super) const POLL_WORK: usize = 256;
@@ -21,6 +25,7 @@ pub(super) struct Forward {
     start: Program,
     slope: Program,
     events: Option<Events>,
+    switching: Option<Switching>,
 }
 
 impl Forward {
@@ -44,19 +49,33 @@ impl Forward {
             slope: Program::trace(
                 &[real(&[]), real(&[system.len])],
                 &system.params,
-                |own, params| Ok(vec![system.slope(&own[0], &own[1], params)?]),
+                |own, params| Ok(vec![system.starting(&system.slope(&own[0], &own[1], params)?)?]),
             )?,
             events: (!system.triggers.is_empty()).then(|| Events::new(system)).transpose()?,
+            switching: system
+                .switches
+                .as_ref()
+                .map(|own| Switching::new(system, own))
+                .transpose()?,
         })
     }
 }
 
+/// The parameters, with these modes among them.
+pub(super) fn held<'h, 'p>(
+    params: &'h [Buffer<'p>],
+    modes: Option<Vec<f64>>,
+) -> Cow<'h, [Buffer<'p>]> {
+    modes.map_or(params.into(), |modes| with_modes(params, buffer(modes)).into())
+}
+
 /// The states at `times`, row by row, and how many of them came before an event stopped the run.
+/// At the very time of an event or a switch, the state is the one after it.
 pub(super) fn run(
     system: &System,
     times: &[f64],
     params: &[Buffer],
-    mut record: Option<&mut Trajectory>,
+    mut record: Option<&mut Vec<Trajectory>>,
     poll: Poll,
 ) -> Result<(Vec<f64>, usize)> {
     if system.forward.get().is_none() {
@@ -64,7 +83,7 @@ pub(super) fn run(
     }
     let (forward, n) = (system.forward.get().expect("it was just made"), system.len);
     let (mut t, end) = (numbers(&params[0])[0], times[times.len() - 1]);
-    let (mut start, mut slope) = (forward.start.bind(params)?, forward.slope.bind(params)?);
+    let mut start = forward.start.bind(params)?;
     let mut x = start.call(&[], poll).map(<[f64]>::to_vec).map_err(|error| match error.kind() {
         ErrorKind::Solver if system.mass.is_some() => {
             let message = format!("no state at t = {t:?} meets the algebraic equations, or their index is above 1: {error}");
@@ -72,20 +91,29 @@ pub(super) fn run(
         }
         _ => error,
     })?;
-    let run = forward.dynamics.bind(params, start.result(1).to_vec(), None, poll)?;
-    let mut watch =
-        forward.events.as_ref().map(|events| events.watch(system, params, poll)).transpose()?;
+    let mut watch = forward
+        .events
+        .as_ref()
+        .map(|events| events.watch(system, params, end, poll))
+        .transpose()?;
+    let mut modes =
+        forward.switching.as_ref().map(|own| own.bind(params, [t, end], poll)).transpose()?;
+    modes.iter_mut().try_for_each(|modes| modes.decide(t, &x))?;
     let (sign, mut states, mut first_step) = (1f64.copysign(end - t), Vec::new(), f64::INFINITY);
     states
         .try_reserve_exact(times.len() * n)
         .map_err(|_| Buffer::out_of_memory(Element::F64, times.len() * n))?;
-    let mut is_stopped = false;
+    let is_dense = times.iter().any(|&time| time != t && time != end)
+        || (watch.is_some() || modes.is_some() || record.is_some());
+    let next = |states: &Vec<f64>| times.get(states.len() / n).copied();
+    let (mut is_stopped, mut has_switched, mut steps_taken) = (false, false, 0);
     loop {
-        run.clock.set([t, sign]);
-        let (span, next) = (sign * (end - t), |states: &Vec<f64>| {
-            times.get(states.len() / n).map(|time| sign * (time - t))
+        let present = || modes.as_ref().map(|modes| modes.present());
+        let mut stretch = record.as_mut().and_then(|all| {
+            all.push(Trajectory::new(t, n, present(), states.len() / n));
+            all.last_mut()
         });
-        while !is_stopped && next(&states).is_some_and(|elapsed| elapsed <= 0.0) {
+        while !is_stopped && next(&states).is_some_and(|time| sign * (time - t) <= 0.0) {
             states.extend_from_slice(&x);
         }
         if is_stopped || next(&states).is_none() {
@@ -93,40 +121,63 @@ pub(super) fn run(
             (running..times.len()).for_each(|_| states.extend_from_slice(&x));
             return Ok((states, running));
         }
-        let leg = Leg { state: &x, slope: slope.call(&[&[t], &x], poll)?, span, first_step };
-        watch.iter_mut().try_for_each(|watch| watch.begin(&run, &x))?;
-        let (mut finding, written) = (Finding::Nothing, states.len());
+        let (own, free) = (held(params, present()), modes.as_ref().map(|_| params));
+        let run = forward.dynamics.bind(&own, free, start.result(1).to_vec(), None, poll)?;
+        run.clock.set([t, sign]);
+        let (span, mut slope) = (sign * (end - t), forward.slope.bind(&own)?);
+        let slope = slope.call(&[&[t], &x], poll)?;
+        let leg = Leg { first_step, steps_taken, is_dense, ..Leg::new(&x, slope, span) };
+        if let Some(watch) = &mut watch {
+            free.map_or(Ok(()), |_| watch.hold(&own))?;
+            watch.begin(&run, &x, has_switched)?;
+        }
+        let (mut finding, mut switch, written) = (Finding::Nothing, None, states.len());
         (system.integrate)(&run, &leg, &mut |stepper| {
             let (mut before, mut work) = (0.0, 0);
-            while before < span && matches!(finding, Finding::Nothing) {
+            while before < span && matches!(finding, Finding::Nothing) && switch.is_none() {
                 let mut now = stepper.step()?;
+                if let Some(modes) = &mut modes {
+                    switch = modes.look([t, sign], stepper, [before, now])?;
+                    now = switch.map_or(now, |[elapsed, _]| elapsed);
+                }
+                let mut restart = switch.map(|[_, time]| time);
                 if let Some(watch) = &mut watch {
                     finding = watch.look(&run, stepper, [before, now])?;
+                    if let Finding::Crossing(elapsed, _) = finding {
+                        (now, restart) = (elapsed, Some(watch.time(&run, elapsed)));
+                    }
                 }
-                if let Finding::Crossing(elapsed, _) = finding {
-                    now = elapsed;
+                let is_reached = |time: &f64| match restart {
+                    Some(restart) => sign * (time - restart) < 0.0,
+                    None => sign * (time - t) <= now,
+                };
+                while let Some(time) = next(&states).filter(is_reached) {
+                    states.extend_from_slice(stepper.state((sign * (time - t)).min(now)));
                 }
-                while let Some(elapsed) = next(&states).filter(|&elapsed| elapsed <= now) {
-                    states.extend_from_slice(stepper.state(elapsed));
-                }
-                record.iter_mut().try_for_each(|all| all.add(stepper, [before, now]))?;
+                stretch.iter_mut().try_for_each(|own| own.add(stepper, [before, now]))?;
+                steps_taken += 1;
                 (before, work) =
                     (now, if work < POLL_WORK { work + n } else { poll().map(|()| 0)? });
             }
             Ok(())
         })?;
-        first_step = f64::INFINITY;
-        match (finding, &mut watch) {
-            (Finding::Crossing(elapsed, state), Some(watch)) => {
-                x = state;
+        (first_step, has_switched) = (f64::INFINITY, false);
+        match (finding, &mut watch, switch.zip(modes.as_mut())) {
+            (Finding::Crossing(elapsed, state), Some(watch), _) => {
+                (x, steps_taken) = (state, 0);
                 is_stopped = watch.fire(&run, elapsed, &mut x)?;
-                t = run.time(elapsed);
+                t = watch.time(&run, elapsed);
+                modes.iter_mut().try_for_each(|modes| modes.decide(t, &x))?;
             }
-            (Finding::Unresolved(step), _) => {
+            (Finding::Unresolved(step), ..) => {
                 states.truncate(written);
                 first_step = step;
             }
-            _ => {}
+            (_, _, Some(([_, time], modes))) => {
+                x = modes.cross(stretch.map(|own| &mut own.crossings))?;
+                (t, has_switched) = (time, true);
+            }
+            _ => return Ok((states, times.len())),
         }
         poll()?;
     }

@@ -1,4 +1,4 @@
-//! An initial value problem as closed functions of its parameters, and that of its sensitivities.
+//! An initial value problem as closed functions of its parameters.
 
 use std::sync::{Arc, OnceLock};
 
@@ -9,13 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::driver::{Integrate, Integrator};
 use super::native::Forward;
+use super::switches::{Switches, chosen_one, idle_params};
 use super::{Equation, Field, Method, Settings};
-use crate::algebra::{along, call, flat, formula, joined, number, part, real, shaped, test, zeros};
+use crate::algebra::{along, call, flat, formula, joined, number, part, real, shaped, test};
 use crate::linear::{Kind, solve_linearised};
 use crate::{Newton, root};
-
-/// A function of the time, the state and the parameters, and of their tangents in each direction.
-type Lifted<'f> = &'f dyn Fn(&[Array], &[Vec<Option<Array>>]) -> Result<Vec<Array>>;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Trigger {
@@ -26,7 +24,7 @@ pub(super) struct Trigger {
 }
 
 /// Each function takes the time and the state, if it has a use for them, and then the parameters.
-/// The first parameter is the initial time.
+/// The first parameter is the initial time, and those of any switches follow it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct System {
     pub len: usize,
@@ -38,6 +36,11 @@ pub(crate) struct System {
     pub rate: Traced,
     pub mass: Option<(Arc<Pattern>, Traced)>,
     pub(super) triggers: Vec<Trigger>,
+    #[serde(default)]
+    pub(super) switches: Option<Switches>,
+    /// How many of the states, at the end, are sensitivities of the model's own.
+    #[serde(default)]
+    pub sensitivities: usize,
     #[serde(skip)]
     pub(super) forward: OnceLock<Forward>,
     #[serde(skip, default = "unlinked")]
@@ -79,7 +82,10 @@ impl System {
             && [&self.start, &self.rate]
                 .into_iter()
                 .chain(self.triggers.iter().map(|each| &each.reset))
+                .chain(self.switches.iter().map(|own| &own.crossing.reset))
                 .all(is_state)
+            && self.sensitivities < self.len
+            && self.switches.as_ref().is_none_or(|own| own.is_consistent(self.len, &self.params))
             && self.mass.as_ref().is_none_or(|mass| mass.0.shape() == [self.len; 2])
     }
 }
@@ -98,9 +104,10 @@ pub(super) fn constraints(mass: &Sparse, v: &Array, rate: &Array) -> Result<Arra
 }
 
 impl System {
-    /// Returns the parameters after the initial time too.
+    /// Returns the parameters after the initial time too. `stops` says which events end the run.
     pub(super) fn new(
         equation: Equation,
+        stops: &[bool],
         settings: &Settings,
         start: &Array,
         integrate: Integrate,
@@ -109,13 +116,8 @@ impl System {
         if mass.is_some() && settings.method == Method::Tsit45 {
             fail!(Value, "tsit45 takes no mass matrix; use bdf, esdirk34 or tr_bdf2");
         }
-        let atol: Vec<f64> = match settings.atol[..] {
-            [all] => vec![all; len],
-            _ if settings.atol.len() == len => settings.atol.clone(),
-            _ => fail!(Signature, "atol must be one number, or one for each of {len} states"),
-        };
         // An error cannot be measured against zero, nor held below rounding.
-        let atol = atol.into_iter().map(|atol| atol.max(1e-100)).collect();
+        let atol = settings.for_each_state(len)?.into_iter().map(|atol| atol.max(1e-100)).collect();
         let settings = Settings { atol, rtol: settings.rtol.max(1e-14), ..*settings };
 
         let field = |what: &str, field: Field, size: usize| {
@@ -132,63 +134,94 @@ impl System {
         };
         let reduced = mass.map(|mass| mass.reduced(len)).transpose()?;
         let given = field("the right-hand side", rate, len)?;
-        let rate = |t: &Array, x: &Array| match &reduced {
-            Some((_, _, Some(mixing))) => mixing.multiply(&call(&given, &[t, x], &[])?),
-            _ => call(&given, &[t, x], &[]),
+        let held = given.with_switches_held()?;
+        let idle = held.as_ref().map_or(Ok(vec![]), |held| idle_params(held.1.len(), len))?;
+        let rate = |t: &Array, x: &Array, modes: Option<&Array>| {
+            let rate = match held.as_ref().zip(modes) {
+                Some((held, modes)) => call(&held.0, &[t, x, modes], &[])?,
+                None => call(&given, &[t, x], &[])?,
+            };
+            match &reduced {
+                Some((_, _, Some(mixing))) => mixing.multiply(&rate),
+                _ => Ok(rate),
+            }
         };
-        let settled = |t: &Array, x: Array| match &reduced {
+        let settled = |t: &Array, x: Array, modes: Option<&Array>| match &reduced {
             Some((mass, true, _)) => root(&x, Newton::default(), |y| {
-                constraints(mass, &formula([&y, &x], |[y, x]| y - x)?, &rate(t, &y)?)
+                constraints(mass, &formula([&y, &x], |[y, x]| y - x)?, &rate(t, &y, modes)?)
             }),
             _ => Ok(x),
         };
+        // The one function that reads the initial time.
+        const START: usize = 1;
+        let switched = [given.inputs(), &specs(&idle)].concat();
         let mut open = vec![
-            trace(given.inputs(), |args| Ok(vec![rate(&args[0], &args[1])?]))?,
-            trace(&[real(&[])], |t| Ok(vec![settled(&t[0], flat(start)?)?]))?,
+            trace(&switched, |args| Ok(vec![rate(&args[0], &args[1], args.get(2))?]))?,
+            trace(&[real(&[])], |t| Ok(vec![settled(&t[0], flat(start)?, None)?]))?,
             trace(&[], |_| Ok(reduced.iter().map(|mass| mass.0.values.clone()).collect()))?,
         ];
-        let kinds: Vec<_> =
-            events.iter().map(|event| (event.direction, event.reset.is_none())).collect();
+        let directions: Vec<i8> = events.iter().map(|event| event.direction).collect();
         for event in events {
             open.push(field("an event's condition", event.condition, 1)?);
             let reset =
                 event.reset.map(|reset| field("an event's reset", reset, len)).transpose()?;
             open.push(trace(given.inputs(), |args| match reset {
                 Some(reset) => {
-                    Ok(vec![settled(&args[0], call(&reset, &[&args[0], &args[1]], &[])?)?])
+                    Ok(vec![settled(&args[0], call(&reset, &[&args[0], &args[1]], &[])?, None)?])
                 }
                 None => Ok(vec![args[1].clone()]),
             })?);
         }
+        if let Some((held, _)) = &held {
+            let observe = |args: &[Array]| Ok(held.call(&args[..3])?.split_off(1));
+            open.push(trace(&switched, |args| {
+                Ok(vec![chosen_one(&args[4], &observe(&args)?[2])?])
+            })?);
+            open.push(trace(&switched, |args| {
+                let moved = formula([&joined(&args[..2])?, &args[5]], |[at, nudge]| at + nudge)?;
+                let t = part(&moved, 0..1)?.reshape(&[])?;
+                Ok(vec![settled(&t, part(&moved, 1..1 + len)?, Some(&args[3]))?])
+            })?);
+            open.push(trace(&switched, |args| observe(&args))?);
+        }
         let (closed, captured) = close(&open.iter().collect::<Vec<_>>())?;
-        let params = [vec![real(&[])], specs(&captured)].concat();
-        let with_start_time = |k: usize| {
-            let own = open[k].inputs();
-            trace(&[own, &params].concat(), |mut args| {
-                args.remove(own.len());
-                closed[k].call(&args)
+        let further = [&idle[..], &captured].concat();
+        let params = [vec![real(&[])], specs(&further)].concat();
+        // Function `k`, taking its first `own` arguments and then all the parameters.
+        let with_params = |k: usize, own: usize| {
+            let inputs = open[k].inputs();
+            trace(&[&inputs[..own], &params].concat(), |mut args| {
+                let captured = args.split_off(args.len() - captured.len());
+                if k != START {
+                    args.remove(own);
+                }
+                closed[k].call(&[&args[..inputs.len()], &captured].concat())
             })
         };
-        let trigger = |(k, (direction, stops)): (usize, _)| {
-            Ok(Trigger {
-                condition: with_start_time(3 + 2 * k)?,
-                direction,
-                reset: with_start_time(4 + 2 * k)?,
-                stops,
-            })
+        let trigger = |k: usize, direction: i8, stops: bool| {
+            let (condition, reset) = (with_params(3 + 2 * k, 2)?, with_params(4 + 2 * k, 2)?);
+            Ok::<_, arbelos_ir::Error>(Trigger { condition, direction, reset, stops })
         };
+        let switches = |(_, origins)| {
+            let (crossing, observe) =
+                (trigger(stops.len(), 0, false)?, with_params(open.len() - 1, 2)?);
+            Ok::<_, arbelos_ir::Error>(Switches { observe, origins, crossing, lower_len: len })
+        };
+        let triggers = (0..stops.len()).map(|k| trigger(k, directions[k], stops[k]));
         let system = System {
             len,
             settings,
-            start: closed[1].clone(),
-            rate: with_start_time(0)?,
-            mass: reduced.map(|mass| mass.0.pattern).zip(Some(with_start_time(2)?)),
-            triggers: kinds.into_iter().enumerate().map(trigger).collect::<Result<_>>()?,
+            start: with_params(START, 0)?,
+            rate: with_params(0, 2)?,
+            mass: reduced.map(|mass| mass.0.pattern).zip(Some(with_params(2, 0)?)),
+            triggers: triggers.collect::<Result<_>>()?,
+            switches: held.map(switches).transpose()?,
+            sensitivities: 0,
             forward: OnceLock::new(),
             integrate,
             params,
         };
-        Ok((Arc::new(system), captured))
+        Ok((Arc::new(system), further))
     }
 
     pub fn describe(&self, kind: &str) -> String {
@@ -225,123 +258,13 @@ impl System {
         solve_linearised(x, |x| constraints(&mass, &x, &rate(t, &x)?), Kind::Trial, &rhs)
     }
 
-    /// The system whose state is this one's and then its tangent along each of `count` directions.
-    /// It has `further` parameters, from which `direction` makes the tangents of this one's.
-    pub fn with_tangents(
-        &self,
-        further: &[Spec],
-        count: usize,
-        direction: impl Fn(usize, &[Array]) -> Result<Vec<Option<Array>>>,
-    ) -> Result<Arc<System>> {
-        let (n, len, params) = (self.len, self.len * (1 + count), [&self.params, further].concat());
-        let lifted = |body: Lifted| {
-            trace(&[&[real(&[]), real(&[len])], &params[..]].concat(), |mut args| {
-                let (further, all) = (args.split_off(2 + self.params.len()), args[1].clone());
-                args[1] = part(&all, 0..n)?;
-                let tangents = |k: usize| {
-                    Ok([
-                        vec![None, Some(part(&all, n * (k + 1)..n * (k + 2))?)],
-                        direction(k, &further)?,
-                    ]
-                    .concat())
-                };
-                Ok(vec![joined(&body(
-                    &args,
-                    &(0..count).map(tangents).collect::<Result<Vec<_>>>()?,
-                )?)?])
-            })
-        };
-        let moved = |f: &Traced, args: &[Array], tangents: &[Option<Array>]| {
-            along(args, tangents, |args| call(f, &[], args))
-        };
-        let shifted = |x: &Array, slope: &Array, time: &Array| {
-            formula([x, slope, time], |[x, slope, time]| x + slope * time)
-        };
-
-        let start = trace(&params, |params| {
-            let (params, further) = params.split_at(self.params.len());
-            let x = call(&self.start, &[], params)?;
-            let tangent = |k: usize| {
-                let tangents = direction(k, further)?;
-                let tangent = moved(&self.start, params, &tangents)?;
-                let Some(delay) = &tangents[0] else { return Ok(tangent) };
-                shifted(
-                    &tangent,
-                    &self.slope(&params[0], &x, params)?,
-                    &formula([delay], |[t]| -t)?,
-                )
-            };
-            let tangents = (0..count).map(tangent).collect::<Result<Vec<_>>>()?;
-            Ok(vec![joined(&[vec![x], tangents].concat())?])
+    /// The slope that a method starts with. That of a sensitivity may be infinite at this one point,
+    /// as where a tank is empty, and then the error control copes with a zero in its place.
+    pub(super) fn starting(&self, slope: &Array) -> Result<Array> {
+        let own = self.len - self.sensitivities;
+        let rest = formula([&part(slope, own..self.len)?], |[slope]| {
+            slope.abs().lt(f64::INFINITY).select(slope, 0.0)
         })?;
-        let rate = lifted(&|args, tangents| {
-            let moved = tangents.iter().map(|tangents| moved(&self.rate, args, tangents));
-            [call(&self.rate, &[], args)].into_iter().chain(moved).collect()
-        })?;
-        // An event that comes later leaves the old equation more time, and the new one less.
-        let reset = |own: &Trigger, args: &[Array], tangents: &[Vec<Option<Array>>]| {
-            let (after, before) =
-                (call(&own.reset, &[], args)?, self.slope(&args[0], &args[1], &args[2..])?);
-            let onward =
-                if own.stops { zeros(&[n])? } else { self.slope(&args[0], &after, &args[2..])? };
-            let mut in_time = vec![None; args.len()];
-            (in_time[0], in_time[1]) = (Some(number(1.0)?), Some(before));
-            let speed = moved(&own.condition, args, &in_time)?;
-            // A condition that jumps across zero does not tell how the moment moves.
-            let is_smooth = test(
-                [&call(&own.condition, &[], args)?, &speed, &args[0], &args[2]],
-                |[value, speed, t, start]| {
-                    value.abs().lt(1e-3 * speed.abs() * (t.abs() + start.abs()))
-                },
-            )?;
-            let gain =
-                formula([&moved(&own.reset, args, &in_time)?, &onward], |[carried, onward]| {
-                    carried - onward
-                })?;
-            let tangent = |tangents: &Vec<Option<Array>>| {
-                let delay = formula(
-                    [&moved(&own.condition, args, tangents)?, &speed, &is_smooth],
-                    |[excess, speed, is_smooth]| -excess / is_smooth.select(speed, f64::NAN),
-                )?;
-                shifted(&moved(&own.reset, args, tangents)?, &gain, &delay)
-            };
-            [Ok(after)].into_iter().chain(tangents.iter().map(tangent)).collect()
-        };
-        let trigger = |own: &Trigger| {
-            let condition = lifted(&|args, _| own.condition.call(args))?;
-            Ok(Trigger {
-                condition,
-                reset: lifted(&|args, tangents| reset(own, args, tangents))?,
-                ..*own
-            })
-        };
-        let blocks = |(pattern, values): &(Arc<Pattern>, Traced)| {
-            let block = |k: usize| {
-                pattern
-                    .entries()
-                    .map(move |(row, column)| (row + (k * n) as u32, column + (k * n) as u32))
-            };
-            let values = trace(&params, |params| {
-                Ok(vec![joined(&vec![
-                    call(values, &[], &params[..self.params.len()])?;
-                    1 + count
-                ])?])
-            })?;
-            Ok::<_, arbelos_ir::Error>((
-                Arc::new(Pattern::new([len, len], (0..=count).flat_map(block))),
-                values,
-            ))
-        };
-        Ok(Arc::new(System {
-            len,
-            settings: Settings { atol: self.settings.atol.repeat(1 + count), ..self.settings },
-            start,
-            rate,
-            mass: self.mass.as_ref().map(blocks).transpose()?,
-            triggers: self.triggers.iter().map(trigger).collect::<Result<_>>()?,
-            forward: OnceLock::new(),
-            integrate: self.integrate,
-            params: params.clone(),
-        }))
+        if own == self.len { Ok(slope.clone()) } else { joined(&[part(slope, 0..own)?, rest]) }
     }
 }

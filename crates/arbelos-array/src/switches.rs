@@ -1,0 +1,32 @@
+//! A function of the time and a state, with its switches held in given modes.
+
+use arbelos_ir::{Result, Step, StepKind};
+use arbelos_transform::{Motion, hold_switches};
+
+use crate::recorder::record;
+use crate::{Dtype, Spec, Traced, trace};
+
+impl Traced {
+    /// This function of the time and a state, as one that also takes a vector of modes, if it has
+    /// switches. [`arbelos_transform::Held`] tells of its further results, and of the numbers.
+    pub fn with_switches_held(&self) -> Result<Option<(Traced, Vec<u32>)>> {
+        let motion = |(spec, motion): (&Spec, Motion)| vec![motion; spec.value_count()];
+        let mut motions: Vec<Motion> =
+            self.inputs.iter().zip([Motion::Time, Motion::State]).flat_map(motion).collect();
+        motions.resize(self.function.params().len(), Motion::Fixed);
+        let Some(held) = hold_switches(&self.function, &motions) else { return Ok(None) };
+        let shape = [held.origins.len()];
+        let inputs = [&self.inputs[..], &[Spec::new(&shape, Dtype::F64)]].concat();
+        let traced = trace(&inputs, |mut args| {
+            let modes = args.remove(self.inputs.len());
+            record(|cx| {
+                let operands = [self.operands(cx, &args)?, vec![cx.buffer(&modes)?]].concat();
+                let mut results = cx.step(Step::new(StepKind::Call, held.function), &operands);
+                let found = results.split_off(self.function.results().len()).into_iter();
+                let found = found.map(|buffer| cx.array_of_buffer(&shape, Dtype::F64, buffer));
+                Ok(cx.arrays_of(&self.outputs, results).into_iter().chain(found).collect())
+            })
+        })?;
+        Ok(Some((traced, held.origins)))
+    }
+}

@@ -1,0 +1,179 @@
+//! The modes of a system's switches during a native run.
+
+use arbelos_array::{Array, Spec};
+use arbelos_ir::{Buffer, Poll, Result};
+
+use super::driver::Stepper;
+use super::search::{Taken, search};
+use super::switches::{Approach, Crossing, MODES, Switches, flip, with_modes};
+use super::system::System;
+use super::trajectory::NODES;
+use crate::algebra::{joined, part, real, test};
+use crate::program::{Bound, Program};
+
+/// The programs for a system's switches.
+pub(super) struct Switching {
+    decide: Program,
+    search: Program,
+    flip: Program,
+}
+
+fn scalars<const N: usize>(vector: &Array) -> Result<[Array; N]> {
+    let all = (0..N).map(|k| part(vector, k..k + 1)?.reshape(&[])).collect::<Result<Vec<_>>>()?;
+    Ok(std::array::from_fn(|k| all[k].clone()))
+}
+
+impl Switching {
+    pub fn new(system: &System, switches: &Switches) -> Result<Switching> {
+        let (n, params) = (system.len, &system.params[..]);
+        let [state, modes, nudge]: [Spec; 3] =
+            [n, switches.count(), 1 + switches.model_len()].map(|len| real(&[len]));
+        let decide = Program::trace(&[real(&[]), state.clone()], params, |own, params| {
+            Ok(vec![switches.observe(&own[0], &own[1], params)?[0].clone()])
+        })?;
+        let variables = [real(&[6]), real(&[NODES.len() * n]), modes.clone()];
+        let search = Program::trace(&variables, params, |own, params| {
+            let [origin, sign, end, from, to, stride] = scalars(&own[0])?;
+            let terms = (0..NODES.len()).map(|k| part(&own[1], k * n..(k + 1) * n));
+            let (clock, terms) = ([origin, sign, end], terms.collect::<Result<_>>()?);
+            let taken = Taken { clock, ends: [from, to], terms };
+            let found = search(switches, &taken, &with_modes(params, own[2].clone()), &stride)?;
+            let ([t, x, nudge], elapsed) = (found.point, taken.elapsed(&found.fraction)?);
+            Ok(vec![joined(&[found.fraction, found.stride, elapsed, t])?, x, nudge])
+        })?;
+        let variables = [real(&[6]), state.clone(), nudge, modes, state, real(&[3])];
+        let flip = Program::trace(&variables, params, |own, params| {
+            let [t, step, fraction, later, span, is_recorded] = scalars(&own[0])?;
+            let (ahead, tally) = ([later, own[4].clone()], own[5].clone());
+            let is_recorded = test([&is_recorded], |[flag]| flag.ne(0.0))?;
+            let approach = Approach { step, fraction, ahead, span, tally, is_recorded };
+            let params = with_modes(params, own[3].clone());
+            let done = flip(system, switches, [&t, &own[1], &own[2]], &params, &approach)?;
+            let (Crossing { next, chosen, .. }, is_more) =
+                (done.crossing, joined(&[done.is_more])?);
+            Ok(vec![done.state, done.modes, done.tally, is_more, next, chosen])
+        })?;
+        Ok(Switching { decide, search, flip })
+    }
+
+    /// For a run between two times. Its modes are then to be [decided](Modes::decide).
+    pub fn bind<'m>(
+        &'m self,
+        params: &[Buffer],
+        [start, end]: [f64; 2],
+        poll: Poll<'m>,
+    ) -> Result<Modes<'m>> {
+        Ok(Modes {
+            decide: self.decide.bind(params)?,
+            search: self.search.bind(params)?,
+            flip: self.flip.bind(params)?,
+            modes: vec![f64::NAN; params[MODES].len()],
+            terms: Vec::new(),
+            ahead: Vec::new(),
+            last: [0.0; 2],
+            stride: 0.0,
+            tally: [0.0; 3],
+            span: (end - start).abs(),
+            end,
+            poll,
+        })
+    }
+}
+
+pub(super) struct Modes<'m> {
+    decide: Bound<'m>,
+    search: Bound<'m>,
+    flip: Bound<'m>,
+    modes: Vec<f64>,
+    /// The last step's polynomial, power by power, and the state at its end.
+    terms: Vec<f64>,
+    ahead: Vec<f64>,
+    /// That step's length, and the time at its end.
+    last: [f64; 2],
+    stride: f64,
+    tally: [f64; 3],
+    span: f64,
+    end: f64,
+    poll: Poll<'m>,
+}
+
+/// Replaces the states at the nodes by the coefficients of the polynomial through them.
+fn fit(terms: &mut [f64], n: usize) {
+    for state in 0..n {
+        let (first, last) = (terms[state], NODES.len() - 1);
+        let mut c: [f64; NODES.len()] = std::array::from_fn(|k| terms[k * n + state] - first);
+        // A state that rests on a threshold must not be moved across by rounding.
+        if c.iter().all(|change| change.abs() <= 4.0 * f64::EPSILON * first.abs()) {
+            c.fill(0.0);
+        }
+        for order in 1..=last {
+            for k in (order..=last).rev() {
+                c[k] = (c[k] - c[k - 1]) / (NODES[k] - NODES[k - order]);
+            }
+        }
+        for node in (1..last).rev() {
+            (node..last).for_each(|k| c[k] -= NODES[node] * c[k + 1]);
+        }
+        (1..=last).for_each(|k| terms[k * n + state] = c[k]);
+    }
+}
+
+impl Modes<'_> {
+    /// Puts each switch in the mode that it has here.
+    pub fn decide(&mut self, t: f64, x: &[f64]) -> Result<()> {
+        self.modes.copy_from_slice(self.decide.call(&[&[t], x], self.poll)?);
+        Ok(())
+    }
+
+    pub fn present(&self) -> Vec<f64> {
+        self.modes.clone()
+    }
+
+    /// The stepper's time and the model's just beyond the first crossing in a step.
+    pub fn look(
+        &mut self,
+        [origin, sign]: [f64; 2],
+        stepper: &mut dyn Stepper,
+        [from, to]: [f64; 2],
+    ) -> Result<Option<[f64; 2]>> {
+        self.terms.clear();
+        for node in NODES {
+            self.terms.extend_from_slice(stepper.state((from + node * (to - from)).min(to)));
+        }
+        self.ahead.clear();
+        self.ahead.extend_from_slice(stepper.state(to));
+        fit(&mut self.terms, self.ahead.len());
+        let numbers = [origin, sign, self.end, from, to, self.stride];
+        let found = self.search.call(&[&numbers, &self.terms, &self.modes], self.poll)?;
+        let [fraction, stride, elapsed, t] = std::array::from_fn(|k| found[k]);
+        (self.stride, self.last) = (stride, [to - from, origin + sign * to]);
+        Ok((fraction <= 1.0).then(|| [elapsed, t + self.search.result(2)[0]]))
+    }
+
+    /// Takes the run across what [`look`](Self::look) found, and returns the state there.
+    pub fn cross(&mut self, mut record: Option<&mut Vec<Crossing<Vec<f64>>>>) -> Result<Vec<f64>> {
+        let [found, x, nudge] = [0, 1, 2].map(|k| self.search.result(k));
+        let (mut fraction, t, mut x, mut nudge) = (found[0], found[3], x.to_vec(), nudge.to_vec());
+        loop {
+            let is_recorded = f64::from(u8::from(record.is_some()));
+            let numbers = [t, self.last[0], fraction, self.last[1], self.span, is_recorded];
+            let variables = [&numbers[..], &x, &nudge, &self.modes, &self.ahead, &self.tally];
+            self.flip.call(&variables, self.poll)?;
+            let [state, modes, tally, is_more, next, chosen] =
+                std::array::from_fn(|k| self.flip.result(k));
+            if let Some(all) = &mut record {
+                let parts = [&[t][..], &x, &self.modes, next, chosen, &nudge];
+                all.push(Crossing::of(parts.map(<[f64]>::to_vec)));
+            }
+            x.copy_from_slice(state);
+            self.modes.copy_from_slice(modes);
+            self.tally.copy_from_slice(tally);
+            if is_more[0] == 0.0 {
+                return Ok(x);
+            }
+            nudge[1..].fill(0.0);
+            fraction = f64::NAN;
+            (self.poll)()?;
+        }
+    }
+}

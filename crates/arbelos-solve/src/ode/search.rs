@@ -1,0 +1,145 @@
+//! The first moment within a step at which a switch leaves its mode.
+//!
+//! A state at rest takes long steps, over which a level such as `sin(t)` may come and go many times.
+//! So the levels are sampled with a stride of their own, which shrinks until each is close to a
+//! straight line or far from its thresholds.
+
+use arbelos_array::{Array, Dtype, elementwise, while_loop};
+use arbelos_ir::Result;
+
+use super::switches::{Switches, all, any};
+use crate::algebra::{formula, joined, number, part, test};
+
+/// The stride grows by this factor. A power of two could stay in step with a periodic level.
+const GROWTH: f64 = 1.7;
+/// The stride is at least this fraction of the step, and after `MAX_STRIDES` the second.
+const SHORTEST: [f64; 2] = [1e-9, 1e-3];
+const MAX_STRIDES: f64 = 2000.0;
+/// The fraction of the step that stands for no crossing.
+const NONE: f64 = 2.0;
+
+/// A step that has been taken.
+pub(super) struct Taken {
+    /// The time at which the stepper's is zero, the sign of its direction, and the last time.
+    pub clock: [Array; 3],
+    /// The stepper's time before and after the step.
+    pub ends: [Array; 2],
+    /// The state, as the coefficients of a polynomial in the fraction of the step.
+    pub terms: Vec<Array>,
+}
+
+/// A polynomial at `fraction`, from its coefficients.
+pub(super) fn polynomial(terms: &[Array], fraction: &Array) -> Result<Array> {
+    let inputs: Vec<&Array> = [fraction].into_iter().chain(terms).collect();
+    elementwise(&inputs, Dtype::F64, |x| {
+        x[1..].iter().copied().rev().reduce(|sum, term| sum * x[0] + term).expect("there are terms")
+    })
+}
+
+impl Taken {
+    /// The stepper's time at a fraction of the step.
+    pub fn elapsed(&self, fraction: &Array) -> Result<Array> {
+        formula([fraction, &self.ends[0], &self.ends[1]], |[fraction, from, to]| {
+            fraction.lt(1.0).select((from + fraction * (to - from)).min(to), to)
+        })
+    }
+
+    /// The time and the state at a fraction of the step. The last time is met exactly.
+    pub fn at(&self, fraction: &Array) -> Result<[Array; 2]> {
+        let [origin, sign, end] = &self.clock;
+        let t =
+            formula([&self.elapsed(fraction)?, origin, sign, end], |[s, origin, sign, end]| {
+                let t = origin + sign * s;
+                (s.lt(sign * (end - origin)) & (sign * (end - t)).gt(0.0)).select(t, end)
+            })?;
+        Ok([t, polynomial(&self.terms, fraction)?])
+    }
+}
+
+/// The outcome of a search.
+pub(super) struct Found {
+    /// The fraction of the step just beyond the first crossing, which is above one if there is none.
+    pub fraction: Array,
+    /// The time and the state just before it, and what takes them beyond.
+    pub point: [Array; 3],
+    /// The stride to go on with.
+    pub stride: Array,
+}
+
+/// `stride` is the one that the last search left, or zero.
+pub(super) fn search(
+    switches: &Switches,
+    taken: &Taken,
+    params: &[Array],
+    stride: &Array,
+) -> Result<Found> {
+    let look = |fraction: &Array| {
+        let [t, x] = taken.at(fraction)?;
+        let [_, margins, levels] = switches.observe(&t, &x, params)?;
+        Ok::<_, arbelos_ir::Error>([margins, levels])
+    };
+    let has_left = |margins: &Array| any(&test([margins], |[margin]| margin.lt(0.0))?);
+    let middle = |low: &Array, high: &Array| formula([low, high], |[a, b]| 0.5 * (a + b));
+
+    // The state is the fraction that is known to be clear, that of a crossing, the stride, the
+    // strides so far, and the margins and the levels where it is clear.
+    let stride_on = |state: Vec<Array>| {
+        let [low, wish, count] = [&state[0], &state[2], &state[3]];
+        let shortest = formula([count], |[count]| {
+            count.lt(MAX_STRIDES).select(count.threshold(SHORTEST[0], 1e-5), SHORTEST[1])
+        })?;
+        let end = formula([low, wish, &shortest], |[low, wish, shortest]| {
+            (low + shortest.max(wish)).min(1.0)
+        })?;
+        let half = middle(low, &end)?;
+        let (midway, last) = (look(&half)?, look(&end)?);
+        let is_plain = all(&test(
+            [&state[5], &midway[1], &last[1], &state[4], &midway[0], &last[0]],
+            |[a, b, c, first, second, third]| {
+                let room = (c - a).abs().max(first.min(second).min(third));
+                !((a - b) + (c - b)).abs().gt(0.25 * room)
+            },
+        )?)?;
+        let is_clear = test([&is_plain, wish, &shortest], |[is_plain, wish, shortest]| {
+            is_plain | !wish.gt(shortest)
+        })?;
+        let [is_early, is_late] = [has_left(&midway[0])?, has_left(&last[0])?];
+        let mut next = vec![
+            is_early.select(low, &is_late.select(&half, &end)?)?,
+            is_early.select(&half, &is_late.select(&end, &state[1])?)?,
+            formula([wish, low, &end], |[wish, low, end]| (GROWTH * (end - low)).max(wish))?,
+            formula([count], |[count]| count + 1.0)?,
+        ];
+        next.extend(last);
+        let mut again = state.clone();
+        again[2] = formula([low, &end], |[low, end]| 0.5 * (end - low))?;
+        again[3] = next[3].clone();
+        next.iter().zip(&again).map(|(next, again)| is_clear.select(next, again)).collect()
+    };
+    let step = formula([&taken.ends[0], &taken.ends[1]], |[from, to]| to - from)?;
+    let wish = formula([stride, &step], |[stride, step]| step.gt(0.0).select(stride / step, 1.0))?;
+    let zero = number(0.0)?;
+    let start = [&[zero.clone(), number(NONE)?, wish, zero.clone()][..], &look(&zero)?].concat();
+    let is_open = |at: Vec<Array>| test([&at[0], &at[1]], |[low, high]| low.lt(1.0) & high.gt(1.0));
+    let scanned = while_loop(&start, None, is_open, stride_on)?;
+
+    let is_wide = |at: Vec<Array>| {
+        test([&at[0], &at[1]], |[low, high]| {
+            high.le(1.0) & (high - low).gt(high.epsilon() * high + high.threshold(1e-19, 1e-10))
+        })
+    };
+    let halve = |at: Vec<Array>| {
+        let half = middle(&at[0], &at[1])?;
+        let is_beyond = has_left(&look(&half)?[0])?;
+        Ok(vec![is_beyond.select(&at[0], &half)?, is_beyond.select(&half, &at[1])?])
+    };
+    let ends = while_loop(&scanned[..2], None, is_wide, halve)?;
+    let ([t, x], [later, beyond]) = (taken.at(&ends[0])?, taken.at(&ends[1])?);
+    let model = |t: &Array, x: &Array| joined(&[t.clone(), part(x, 0..switches.model_len())?]);
+    let nudge = formula([&model(&later, &beyond)?, &model(&t, &x)?], |[to, from]| to - from)?;
+    // New modes may bring levels that change faster.
+    let stride = formula([&scanned[2], &step, &ends[1]], |[wish, step, fraction]| {
+        fraction.le(1.0).select(0.01 * wish.min(1.0), wish) * step
+    })?;
+    Ok(Found { fraction: ends[1].clone(), point: [t, x, nudge], stride })
+}

@@ -1,0 +1,234 @@
+//! Finding the switches of a function, and holding each in a given mode.
+//!
+//! A *switch* is an operation whose formula changes when a continuous quantity, its *level*, passes
+//! a threshold: a comparison, `abs`, a rounding or a remainder. Its *mode* is the piece that the
+//! level is on, which is a sign or a whole number. With every mode held, a function is smooth.
+//!
+//! A mode that is not finite holds nothing. NaN leaves the switch to decide for itself, and
+//! infinity also says that it is *released*: its level and its margin are then zero.
+
+mod piece;
+mod survey;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arbelos_ir::{
+    Builder, Element, Function, Id, Node, Scope, Step, StepKind, Type, Write, simplify,
+};
+use rustc_hash::FxHashMap;
+pub use survey::Motion;
+use survey::{Role, Survey, Surveyor};
+
+/// A function with its switches held.
+pub struct Held {
+    /// It takes an array of modes after the old parameters. After the old results it returns three
+    /// arrays: the mode that each level is in, its margin, and the level. A margin is the distance
+    /// to the nearest threshold, or negative once the level has left its mode.
+    pub function: Arc<Function>,
+    /// For each switch, the number of its operation, which the iterations of a loop share. It is
+    /// zero for a switch in time alone.
+    pub origins: Vec<u32>,
+}
+
+/// `f` with its switches held, if it has any. `motions` are those of its parameters.
+pub fn hold_switches(f: &Arc<Function>, motions: &[Motion]) -> Option<Held> {
+    // Most functions have none, and are spared the inlining, which merges those that are equal.
+    Surveyor::default().survey(f, motions)?;
+    let (f, b) = (simplify(f), Builder::new());
+    let survey = Surveyor::default().survey(&f, motions)?;
+    let (args, count) = (b.params(f.params()), survey.origins.len());
+    let modes = b.param(Type::array(Element::F64, count));
+    let mut slots = match survey.has_loop {
+        true => Slots {
+            modes: vec![modes, b.int(0)],
+            found: (0..FOUND).map(|_| b.zeros(Element::F64, count)).collect(),
+            are_arrays: true,
+        },
+        false => Slots {
+            modes: (0..count).map(|k| b.load(modes, b.index(k).id)).collect(),
+            found: vec![b.number(Element::F64, 0.0); FOUND * count],
+            are_arrays: false,
+        },
+    };
+    let mut results = Holder::default().inline(&b, &f, &survey, &args, &mut slots);
+    results.extend((0..FOUND).map(|k| {
+        let column: Vec<Id> = slots.found[k..].iter().step_by(FOUND).copied().collect();
+        if slots.are_arrays { column[0] } else { b.pack(Element::F64, &column) }
+    }));
+    Some(Held { function: b.finish(&results), origins: survey.origins.clone() })
+}
+
+/// The numbers that are found for each switch. In a branch that is not taken they stay zero.
+const FOUND: usize = 3;
+
+/// The modes of some switches, and what is found for them.
+#[derive(Clone)]
+struct Slots {
+    /// A scalar for each switch, or an array and the position of the first in it.
+    modes: Vec<Id>,
+    found: Vec<Id>,
+    /// Loops need arrays. A function without them keeps to scalars, which fold and run on lanes.
+    are_arrays: bool,
+}
+
+impl Slots {
+    fn position(&self, b: &Builder, slot: usize) -> Id {
+        (b.val(self.modes[1]) + slot as i64).id
+    }
+
+    fn mode(&self, b: &Builder, slot: usize) -> Id {
+        match self.are_arrays {
+            true => b.load(self.modes[0], self.position(b, slot)),
+            false => self.modes[slot],
+        }
+    }
+
+    fn report(&mut self, b: &Builder, slot: usize, found: [Id; FOUND]) {
+        if !self.are_arrays {
+            return self.replace(slot, &found);
+        }
+        let position = self.position(b, slot);
+        for (array, value) in self.found.iter_mut().zip(found) {
+            *array = b.write(Write::Put, *array, position, value);
+        }
+    }
+
+    /// Those of `count` switches from `first` on.
+    fn part(&self, b: &Builder, first: usize, count: usize) -> Slots {
+        let (modes, found) = match self.are_arrays {
+            true => (vec![self.modes[0], self.position(b, first)], &self.found[..]),
+            false => (
+                self.modes[first..][..count].to_vec(),
+                &self.found[FOUND * first..][..FOUND * count],
+            ),
+        };
+        Slots { modes, found: found.to_vec(), ..*self }
+    }
+
+    /// Takes what was found for a [`part`](Self::part).
+    fn replace(&mut self, first: usize, found: &[Id]) {
+        let start = if self.are_arrays { 0 } else { FOUND * first };
+        self.found[start..][..found.len()].copy_from_slice(found);
+    }
+
+    /// Parameters of `inner` that stand for these.
+    fn params(&self, outer: &Builder, inner: &Builder) -> Slots {
+        let like = |ids: &[Id]| ids.iter().map(|&id| inner.param(outer.ty(id))).collect();
+        Slots { modes: like(&self.modes), found: like(&self.found), ..*self }
+    }
+
+    fn after(&self, operands: &[Id]) -> Vec<Id> {
+        [operands, &self.modes, &self.found].concat()
+    }
+}
+
+#[derive(Default)]
+struct Holder {
+    done: FxHashMap<*const Survey, Arc<Function>>,
+}
+
+impl Holder {
+    fn inline(
+        &mut self,
+        b: &Builder,
+        f: &Function,
+        survey: &Survey,
+        args: &[Id],
+        slots: &mut Slots,
+    ) -> Vec<Id> {
+        let mut values = args.to_vec();
+        values.resize(f.node_count(), Id(0));
+        for id in f.ids() {
+            let Some(role) = survey.roles.get(&id) else {
+                b.copy(f, id, &mut values);
+                continue;
+            };
+            let operands: Vec<Id> = f.operands(id).iter().map(|id| values[id.index()]).collect();
+            match (role, f.node(id)) {
+                (Role::Switch(uses), Node::Op(op, _)) => {
+                    let mut modes = [None; 2];
+                    for (mode, each) in modes.iter_mut().zip(uses) {
+                        let Some(each) = each else { continue };
+                        let held = b.val(slots.mode(b, each.slot));
+                        if each.is_first {
+                            let is_timed = survey.origins[each.slot] == 0;
+                            let at = |id: Id| b.val(values[id.index()]);
+                            slots.report(b, each.slot, each.level.observe(at, held, is_timed));
+                        }
+                        *mode = Some(if each.is_mirrored { -held } else { held });
+                    }
+                    b.copy(f, id, &mut values);
+                    let x: Vec<_> = operands.iter().map(|&id| b.val(id)).collect();
+                    values[id.index()] = piece::held(op, &x, b.val(values[id.index()]), modes).id;
+                }
+                (Role::Step { first, count, bodies }, Node::Step(index)) => {
+                    let own = slots.part(b, *first, *count);
+                    let mut outputs = self.step(b, f.step(index), bodies, &operands, &own);
+                    slots.replace(*first, &outputs.split_off(outputs.len() - own.found.len()));
+                    f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
+                }
+                _ => unreachable!("a role is that of its node"),
+            }
+        }
+        f.results().iter().map(|id| values[id.index()]).collect()
+    }
+
+    /// Calls a body with its switches held. What is found follows its results.
+    fn call(
+        &mut self,
+        b: &Builder,
+        (f, survey): (&Arc<Function>, &Rc<Survey>),
+        args: &[Id],
+        slots: &Slots,
+    ) -> Vec<Id> {
+        let held = self.done.get(&Rc::as_ptr(survey)).cloned().unwrap_or_else(|| {
+            let inner = Builder::new();
+            let (args, mut slots) = (inner.params(f.params()), slots.params(b, &inner));
+            let results = self.inline(&inner, f, survey, &args, &mut slots);
+            inner.finish(&[results, slots.found].concat())
+        });
+        self.done.insert(Rc::as_ptr(survey), held.clone());
+        b.step(Step::new(StepKind::Call, held), &slots.after(args))
+    }
+
+    /// The results of a step, and then what is found in it.
+    fn step(
+        &mut self,
+        b: &Builder,
+        step: &Step,
+        surveys: &[Option<Rc<Survey>>],
+        operands: &[Id],
+        slots: &Slots,
+    ) -> Vec<Id> {
+        if let (true, Some(survey)) = (step.is_loop(), &surveys[0]) {
+            let (scope, own) = (Scope::new(b), step.carries().end);
+            let mut args = scope.bind_all(&operands[..own]);
+            let found = scope.bind_all(&slots.found);
+            args.extend(scope.import_all(&operands[own..]));
+            let iteration = (0..step.axes()).fold(scope.index(0), |before, axis| {
+                before * scope.val(scope.import(operands[axis])) + scope.val(args[axis])
+            });
+            let mut modes = scope.import_all(&slots.modes);
+            modes[1] = (iteration * survey.origins.len() as i64 + scope.val(modes[1])).id;
+            let slots = Slots { modes, found, ..*slots };
+            let results = self.call(&scope, (&step.bodies[0], survey), &args, &slots);
+            return scope.close(step.kind.clone(), &results);
+        }
+        let mut first = 0;
+        let body = |(f, survey): (&Arc<Function>, &Option<Rc<Survey>>)| {
+            let inner = Builder::new();
+            let (args, mut slots) = (inner.params(f.params()), slots.params(b, &inner));
+            let Some(survey) = survey else {
+                return inner.finish(&[inner.inline(f, &args), slots.found].concat());
+            };
+            let own = slots.part(&inner, first, survey.origins.len());
+            let mut results = self.call(&inner, (f, survey), &args, &own);
+            slots.replace(first, &results.split_off(f.results().len()));
+            first += survey.origins.len();
+            inner.finish(&[results, slots.found].concat())
+        };
+        let bodies = step.bodies.iter().zip(surveys).map(body).collect();
+        b.step(Step { kind: step.kind.clone(), bodies }, &slots.after(operands))
+    }
+}

@@ -1,0 +1,184 @@
+"""A run finds the switches of its right-hand side. Each expected value is a closed form."""
+
+import arbelos as ab
+import numpy as np
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose, assert_array_equal
+from test_ode import METHODS, STIFF, TIGHT
+from test_ode_derivatives import assert_same_derivatives
+
+BOTH = ["bdf", "tsit45"]
+STARTS = np.linspace(3, 90, 300)
+
+
+def summed(t):
+    return ab.scan(lambda sum, at: (sum + (t > at) * (t < at + 0.01), None), 0.0, STARTS[:20])[0]
+
+
+PULSES_OF_UNIT_AREA = {
+    "where": lambda t: np.where((t > 40) & (t < 40.05), 20.0, 0.0),
+    "cond": lambda t: ab.cond(t > 40, lambda: 20.0 * (t <= 40.05), lambda: 0.0),
+    "interp": lambda t: np.interp(t, [0, 60, 60.1, 60.2, 95], [0, 0, 10, 0, 0]),
+    "long table": lambda t: np.interp(t, np.arange(951) / 10, 10.0 * (np.arange(951) == 700)),
+    "remainder": lambda t: np.where(t % 10 < 1, 0.1, 0.0),
+    "negative remainder": lambda t: np.where((t - 50) % 10 < 0.01, 10.0, 0.0),
+    "floor": lambda t: 100.0 * (np.floor(100 * t - 5000) == 7) * (abs(t - 50) < 1),
+    "index": lambda t: ab.compile(lambda u: u[t.astype(int)])(np.eye(96)[33]),
+    "maximum": lambda t: 100 * np.maximum(0, 1 - 100 * abs(t - 77)),
+    "parabola": lambda t: 500.0 * ((t - 40) ** 2 < 1e-6),
+    "sine": lambda t: (np.sin(t) > np.cos(0.01)) / 0.3,
+    "copysign": lambda t: 5 * (np.copysign(1, t - 9) - np.copysign(1, t - 9.1)),
+    "many": lambda t: np.sum((t > STARTS) & (t < STARTS + 0.01)) / 3,
+    "loop": lambda t: 5 * summed(t),
+}
+
+
+@pytest.mark.parametrize("method", BOTH)
+@pytest.mark.parametrize("name", PULSES_OF_UNIT_AREA)
+def test_a_short_pulse_is_not_stepped_over(name, method):
+    solve = ab.integrator(lambda t, x: PULSES_OF_UNIT_AREA[name](t), method, **TIGHT)
+    assert_allclose([solve(0.0, (0.0, 95.0)), -solve(0.0, (95.0, 0.0))], 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_pulse_in_the_state_and_a_late_jump_are_crossed(method):
+    def bump(t, x):
+        return np.stack([1.0, 100.0 * (abs(x[0] - 40) < 0.005)])
+
+    def heater(t, x):
+        return np.where(t < 1e9, 0.0, 500.0) - x
+
+    assert_allclose(ab.odeint(bump, (0, 95), np.zeros(2), method), [95, 1], rtol=1e-6)
+    found = ab.odeint(heater, (0, 1e9 + 1), 0.0, method, **TIGHT)
+    assert_allclose(found, 500 * (1 - 1 / np.e), rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_state_passes_a_threshold_or_rests_on_it(method):
+    times = np.linspace(0, 3, 7)
+    found = ab.odeint(lambda t, x: 1.0 * (x < 1) + 3.0 * (x > 1), (0, 3), 0.0, method, times)
+    assert_allclose(found, np.maximum(times, 3 * times - 2), atol=1e-9)
+    found = ab.odeint(lambda t, x: np.where(x < 1, 1.0, 0.0), (0, 3), 0.0, method, times)
+    assert_allclose(found, np.minimum(times, 1), atol=1e-9)
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_a_piece_need_not_be_defined_beyond_its_switch(method):
+    def level(x0, outflow):
+        return ab.odeint(lambda t, x: -outflow(x), (0, 3), x0, method, np.array([1.0, 3]), **TIGHT)
+
+    for outflow in lambda x: np.sqrt(np.maximum(x, 0)), lambda x: np.where(x > 0, x**0.5, 0):
+        assert_allclose(level(1.0, outflow), [0.25, 0], atol=1e-6)
+    assert_allclose(ab.jac(lambda x0: level(x0, outflow))(1.0), [0.5, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("method", STIFF)
+def test_an_algebraic_variable_jumps_or_decides_a_switch(method):
+    def valve(t, x):
+        return np.stack([x[1], np.where(t < 1, 1.0, 3.0) - x[1]])
+
+    def diode(t, x):
+        return np.stack([np.maximum(x[1], 0), np.sin(t) - x[1] - np.maximum(x[1], 0)])
+
+    more = {"method": method, "mass": np.array([1.0, 0]), **TIGHT}
+    found = ab.odeint(valve, (0, 2), np.zeros(2), t_eval=[0.5, 1, 2], **more)
+    assert_allclose(found, [[0.5, 1, 4], [1, 3, 3]], rtol=1e-6)
+    assert_allclose(ab.odeint(diode, (0, 5.5 * np.pi), np.zeros(2), **more), [3, -1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", BOTH)
+@pytest.mark.parametrize("n", [1, 12])
+def test_two_orders_of_derivatives_across_switches(method, n):
+    def solved(z):
+        x0, rates = np.split(z[1:], 2)
+        func = lambda t, x: np.where(x < 1, rates, 3.0) * x * (t < z[0])  # noqa: E731
+        return ab.odeint(func, (0, 3), x0, method, **TIGHT)
+
+    def exact(z):
+        x0, rates = np.split(z[1:], 2)
+        return np.exp(3 * (z[0] + np.log(x0) / rates)) / 10
+
+    z = np.concatenate([[1.0], np.linspace(0.5, 0.6, n), np.linspace(0.9, 0.8, n)])
+    assert_same_derivatives(lambda z: solved(z) / 10, exact, z, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", BOTH)
+@pytest.mark.parametrize("n", [2, 300])
+def test_switches_at_one_moment_each_have_their_own_derivative(method, n):
+    def total(x0):
+        func = lambda t, x: np.where(x < 1, 1.0, 3.0)  # noqa: E731
+        return np.arange(n) @ ab.odeint(func, (0, 2), x0, method, **TIGHT)
+
+    assert_allclose(ab.grad(total)(np.full(n, 0.25)), 3 * np.arange(n), atol=1e-6)
+
+
+@pytest.mark.parametrize("n", [1, 30])
+def test_a_jump_of_an_algebraic_variable_has_a_derivative(n):
+    def total(stops):
+        def valves(t, x):
+            return np.stack([x[1], np.sum(t < stops) * x[0] / n - x[1]])
+
+        return ab.odeint(valves, (0, 3), np.ones(2), mass=np.array([2.0, 0]), **TIGHT)[0]
+
+    stops = np.linspace(1, 2, n)
+    assert_allclose(ab.grad(total)(stops), np.exp(stops.mean() / 2) / 2 / n, rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", BOTH)
+@pytest.mark.parametrize("is_open", [np.less, np.less_equal])
+def test_a_switch_where_two_runs_meet_counts_once(method, is_open):
+    run = ab.integrator(lambda t, x, stop: 1.0 * is_open(t, stop), method)
+    both = ab.value_and_grad(lambda stop: run(run(0.0, (0, 1), stop), (1, 2), stop))
+    assert_allclose(both(1.0), [1, 1])
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_an_event_on_the_threshold_of_a_switch_fires(method):
+    def end(x0):
+        kick = ab.Event(lambda t, x: x - 1, 1, lambda t, x: x + 10)
+        return ab.odeint(lambda t, x: np.where(x < 1, 1.0, 3.0), (0, 2), x0, method, events=[kick])
+
+    both = ab.value_and_grad(end)
+    for x0 in np.linspace(0.1, 0.9, 9):
+        assert_allclose(both(x0), [14 + 3 * x0, 3])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_sliding_mode_is_named_with_its_time(method):
+    with pytest.raises(ab.SolverError, match=r"t = (1\.99|2\.0).*sliding mode"):
+        ab.odeint(lambda t, x: 0.5 - np.sign(x), (0, 3), 1.0, method)
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_corners_in_rounding_error_and_in_a_large_grid_do_not_stall_a_run(method):
+    def mixing(t, x):
+        flow = np.cos(t) * x[0]
+        return np.stack([flow, -flow + np.maximum(x.sum() - 1, 0)])
+
+    def upwind(t, u):
+        return -np.abs(np.diff(u, prepend=u[-1])) * 50
+
+    found = ab.odeint(mixing, (0, 9), np.array([0.3, 0.7]), method, **TIGHT)
+    assert_allclose(found[0], 0.3 * np.exp(np.sin(9)), rtol=1e-6)
+    u0 = np.cos(np.linspace(0, 40, 1000))
+    found = ab.odeint(upwind, (0, 0.5), u0, method, rtol=1e-6, max_num_steps=5000)
+    step = ab.discretize(upwind, 0.5, n_steps=2000)
+    assert_allclose(found, step(0.0, u0), atol=1e-3)
+
+
+def test_a_batch_with_switches_gives_the_bits_of_single_runs():
+    def func(t, x, stop):
+        return np.where(t < stop, 1.0, -abs(x - 0.5))
+
+    solve = ab.integrator(func, "tsit45", t_eval=np.linspace(0, 2, 5))
+    stops = np.linspace(0.1, 2.5, 37)
+    assert_array_equal(ab.vmap(solve, (None, 0))(0.0, stops), [solve(0.0, each) for each in stops])
+
+
+def test_smooth_functions_that_compare_inside_add_no_switch():
+    def loops(func):
+        return str(ab.integrator(lambda t, x: func(x), "tsit45").lower(1.0, (0, 1))).count("while")
+
+    smooth = [scipy.special.expit, lambda x: np.logaddexp(x, 0), lambda x: x * np.isfinite(x)]
+    assert {loops(func) for func in smooth} == {loops(np.sin)} != {loops(np.abs)}
