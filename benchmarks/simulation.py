@@ -1,5 +1,6 @@
 """Integration and its gradient. Our tolerance is tightened until we are as exact as the peers."""
 
+import functools
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -197,9 +198,32 @@ def gradient() -> None:
         report_speed(work, matched(ours(method), others, truth), [*others], 1)
 
 
+def again() -> None:
+    """A script that calls `odeint` in a loop, with both libraries' default tolerances."""
+
+    def spring(t: float, x: Any, stiffness: float) -> Any:
+        return np.array([x[1], -stiffness * x[0] - 0.1 * x[1]])
+
+    x0, span, args = np.array([1.0, 0]), (0.0, 3.0), (4.0,)
+    peers = {
+        "SciPy's `solve_ivp`": lambda: scipy.integrate.solve_ivp(spring, span, x0, args=args).y[
+            :, -1
+        ],
+        "SciPy's `odeint`": lambda: scipy.integrate.odeint(
+            spring, x0, span, args, rtol=1e-3, atol=1e-6, tfirst=True
+        )[-1],
+    }
+    for method in ("bdf", "tsit45"):
+        ours = functools.partial(ab.odeint, spring, span, x0, method, args=args)
+        times = race({"Arbelos": ours, **peers}, rtol=1e-2)
+        for peer in peers:
+            report_speed(f"`odeint` called again on a small model, by `{method}`", times, [peer], 5)
+
+
 if __name__ == "__main__":
     ratios = [times["Archimedes"] / times["Arbelos"] for times in map(small, SMALL)]
     report_ratio("Those five, geometric mean", "Archimedes", statistics.geometric_mean(ratios), 4)
     large()
     batch()
     gradient()
+    again()

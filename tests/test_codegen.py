@@ -64,6 +64,12 @@ MODELS = {
         lambda x: ab.odeint(pendulum, (0, 2), x, "tsit45", np.arange(3.0), 1e-6, 1e-6),
         V[:2],
     ),
+    "switches": (
+        ab.jac(
+            lambda x: ab.odeint(lambda t, y: (t % 2 < x[1]) + 2.0 * (y > 1), (0, 3), x[0], "tsit45")
+        ),
+        np.array([0.7, 0.5]),
+    ),
 }
 
 

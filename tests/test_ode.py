@@ -189,6 +189,12 @@ def test_states_and_parameters_are_trees():
         ab.odeint(lambda t, x: {"b": x["a"]}, (0, 1), {"a": 1.0})
 
 
+def test_an_integrator_takes_its_times_after_static_argnames_or_in_their_place():
+    times, first = np.array([0, 1.0]), (lambda t, x, n: -n * x, "bdf", 1e-10, 1e-8)
+    for solve in ab.integrator(*first, ("n",), times), ab.integrator(*first, times):
+        assert_allclose(solve(1.0, 2), np.exp(-2 * times), rtol=1e-5)
+
+
 @pytest.mark.parametrize("method", ["bdf", "tsit45"])
 @pytest.mark.parametrize("t_eval", [None, np.linspace(0, 2, 7)])
 def test_a_batch_gives_the_bits_of_single_runs(method, t_eval):

@@ -60,3 +60,14 @@ def test_a_stiff_or_algebraic_state_meets_the_tolerance_between_steps(method, ma
     stop = ab.Event(lambda t, x: x[1] + 0.5)
     end = ab.odeint(follower, (0, 10), np.zeros(2), method, events=[stop], **more)
     assert_allclose(end[0], 7 / 6 * np.pi, atol=3e-5)
+
+
+@pytest.mark.parametrize("method", STIFF)
+@pytest.mark.parametrize("longest", [None, 0.7])
+def test_a_stiff_state_meets_the_tolerance_after_a_step_that_is_cut_short(method, longest):
+    def follower(t, x):
+        return np.cos(t) - 1e6 * (x - np.sin(t))
+
+    solve = ab.integrator(follower, method, 1e-6, 1e-6, max_step_size=longest)
+    ends = np.linspace(0.5, 30, 60)
+    assert_allclose([solve(0.0, (0.0, end)) for end in ends], np.sin(ends), atol=2e-5)

@@ -1,5 +1,7 @@
 """A run finds the switches of its right-hand side. Each expected value is a closed form."""
 
+import math
+
 import arbelos as ab
 import numpy as np
 import pytest
@@ -84,7 +86,9 @@ def test_an_algebraic_variable_jumps_or_decides_a_switch(method):
     more = {"method": method, "mass": np.array([1.0, 0]), **TIGHT}
     found = ab.odeint(valve, (0, 2), np.zeros(2), t_eval=[0.5, 1, 2], **more)
     assert_allclose(found, [[0.5, 1, 4], [1, 3, 3]], rtol=1e-6)
-    assert_allclose(ab.odeint(diode, (0, 5.5 * np.pi), np.zeros(2), **more), [3, -1], rtol=1e-5)
+    for rtol in 1e-5, 1e-7, 1e-9:
+        found = ab.odeint(diode, (0, 13.5 * np.pi), np.zeros(2), **more | {"rtol": rtol})
+        assert_allclose(found, [7, -1], rtol=1e-3)
 
 
 @pytest.mark.parametrize("method", BOTH)
@@ -111,6 +115,16 @@ def test_switches_at_one_moment_each_have_their_own_derivative(method, n):
         return np.arange(n) @ ab.odeint(func, (0, 2), x0, method, **TIGHT)
 
     assert_allclose(ab.grad(total)(np.full(n, 0.25)), 3 * np.arange(n), atol=1e-6)
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_the_value_on_a_threshold_is_in_no_derivative(method):
+    def end(x0, rate):
+        return ab.odeint(lambda t, x: rate(x), (0, 2), x0, method, **TIGHT)
+
+    assert_allclose(ab.grad(lambda x0: end(x0, lambda x: 1 + np.heaviside(x - 1, 9)))(0.25), 2)
+    bend = ab.grad(ab.grad(lambda x0: end(x0, lambda x: np.maximum(x, 1))))
+    assert_allclose(bend(0.25), np.exp(1.25), rtol=1e-5)
 
 
 @pytest.mark.parametrize("n", [1, 30])
@@ -157,14 +171,25 @@ def test_corners_in_rounding_error_and_in_a_large_grid_do_not_stall_a_run(method
         return np.stack([flow, -flow + np.maximum(x.sum() - 1, 0)])
 
     def upwind(t, u):
-        return -np.abs(np.diff(u, prepend=u[-1])) * 50
+        behind = 20 * np.diff(u, prepend=u[-1])
+        return -np.maximum(u, 0) * behind - np.minimum(u, 0) * np.roll(behind, -1)
 
     found = ab.odeint(mixing, (0, 9), np.array([0.3, 0.7]), method, **TIGHT)
     assert_allclose(found[0], 0.3 * np.exp(np.sin(9)), rtol=1e-6)
-    u0 = np.cos(np.linspace(0, 40, 1000))
+    u0 = np.cos(np.arange(1000)) + 0.3
     found = ab.odeint(upwind, (0, 0.5), u0, method, rtol=1e-6, max_num_steps=5000)
     step = ab.discretize(upwind, 0.5, n_steps=2000)
     assert_allclose(found, step(0.0, u0), atol=1e-3)
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_a_python_branch_is_a_switch_that_guards_its_domain(method):
+    def tank(t, h):
+        if h > 0:
+            return -math.sqrt(h) - (1.0 if math.log(h) > -99 else 0.0)
+        return 0.0
+
+    assert_allclose(ab.odeint(tank, (0, 3), 1.0, method, **TIGHT), 0, atol=1e-9)
 
 
 def test_a_batch_with_switches_gives_the_bits_of_single_runs():
@@ -174,6 +199,12 @@ def test_a_batch_with_switches_gives_the_bits_of_single_runs():
     solve = ab.integrator(func, "tsit45", t_eval=np.linspace(0, 2, 5))
     stops = np.linspace(0.1, 2.5, 37)
     assert_array_equal(ab.vmap(solve, (None, 0))(0.0, stops), [solve(0.0, each) for each in stops])
+
+
+def test_a_file_keeps_the_switches_and_their_derivatives(tmp_path):
+    filled = ab.compile(lambda stop: ab.odeint(lambda t, x: (t > 40) & (t < stop), (0, 95), 0.0))
+    ab.save(filled, tmp_path / "filled.arb", 40.5)
+    assert_allclose(ab.value_and_grad(ab.load(tmp_path / "filled.arb"))(40.25), [0.25, 1])
 
 
 def test_smooth_functions_that_compare_inside_add_no_switch():

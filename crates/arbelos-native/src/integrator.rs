@@ -27,10 +27,10 @@ const MAX_GROWTH: f64 = 5.0;
 /// `diffsol`'s explicit method accepts a step whose error is NaN, so it gets this instead.
 const UNACCEPTABLE: f64 = 1e100;
 
-/// The error within a step is measured at this fraction of it, where neither an even nor an odd one
-/// vanishes. It may be this many tolerances, since the estimate has an error of its own.
-const PROBE: f64 = 0.3;
-const MAX_ERROR_WITHIN: f64 = 3.0;
+/// The error within a step is measured at these fractions of it, since it may vanish at any one.
+/// It may be this many tolerances, since the estimate has an error of its own.
+const PROBES: [f64; 2] = [0.3, 0.7];
+const MAX_ERROR_WITHIN: f64 = 2.0;
 
 const COLLAPSE: &str = "the step size collapsed. The solution may blow up there.";
 const TOO_MANY: &str = "it took max_num_steps steps. Raise that, unless the model chatters there.";
@@ -262,6 +262,10 @@ impl LinearSolver<Sparse> for Reused<'_, '_> {
     }
 }
 
+fn is_implicit_runge_kutta(method: Method) -> bool {
+    matches!(method, Method::Esdirk34 | Method::TrBdf2)
+}
+
 struct Running<'p, 'e, 'r, M: Storage, S> {
     method: S,
     run: &'e Run<'r>,
@@ -285,20 +289,19 @@ impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>
         let before = self.method.state().t;
         history.push(before, M::numbers(self.method.state().y));
         loop {
-            if self.method.state().h > *longest {
-                *self.method.state_mut().h = *longest;
-            }
             let saved = self.method.state_clone();
-            let now = self.plain_step()?;
-            let time = before + PROBE * (now - before);
-            let error = match self.method.interpolate_inplace(time, &mut self.between) {
-                Ok(()) if now - before > 1e-10 * now => history.error(
-                    (time, M::numbers(&self.between)),
-                    (now, M::numbers(self.method.state().y)),
-                    &self.run.dynamics.settings,
-                ),
-                _ => 0.0,
-            } / MAX_ERROR_WITHIN;
+            let (now, mut error) = (self.plain_step(*longest)?, 0f64);
+            for time in PROBES.map(|fraction| before + fraction * (now - before)) {
+                if now - before > 1e-10 * now
+                    && self.method.interpolate_inplace(time, &mut self.between).is_ok()
+                {
+                    let (within, end) =
+                        (M::numbers(&self.between), M::numbers(self.method.state().y));
+                    let found =
+                        history.error((time, within), (now, end), &self.run.dynamics.settings);
+                    error = error.max(found / MAX_ERROR_WITHIN);
+                }
+            }
             *longest = (now - before) * (0.8 / error.cbrt()).max(0.2);
             if error <= 1.0 {
                 return Ok(now);
@@ -308,7 +311,7 @@ impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>
         }
     }
 
-    fn plain_step(&mut self) -> Result<f64> {
+    fn plain_step(&mut self, longest: f64) -> Result<f64> {
         let (before, run) = (self.method.state().t, self.run);
         let stages = if run.dynamics.matrices.is_some() { 1 } else { 6 };
         let (settings, wish) = (&run.dynamics.settings, self.method.state().h);
@@ -324,6 +327,15 @@ impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>
         let stop = if is_far { before + settings.max_step_size } else { self.span };
         if settings.max_step_size < self.span {
             self.method.set_stop_time(stop).map_err(|_| run.failure(before, COLLAPSE))?;
+        }
+        // `diffsol` keeps the factors for the step that it had planned. With those of a longer step,
+        // Newton's corrections and the error estimate both seem tiny.
+        let step = self.method.state().h.min(longest);
+        let is_cut = step == longest || (before > 0.0 && before + 1.001 * step >= stop);
+        if is_cut && is_implicit_runge_kutta(settings.method) {
+            let mut state = self.method.state_clone();
+            *state.as_mut().h = step;
+            self.method.set_state(state);
         }
         let outcome = self.method.step();
         let (state, is_finite) = (self.method.state(), run.finite_calls.get() >= stages);
@@ -344,7 +356,7 @@ impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>
 {
     fn step(&mut self) -> Result<f64> {
         let Some((mut history, mut longest)) = self.history.take() else {
-            return self.plain_step();
+            return self.plain_step(f64::INFINITY);
         };
         let now = self.dense_step(&mut history, &mut longest);
         self.history = Some((history, longest));
@@ -407,8 +419,7 @@ fn go<'p, 'e: 'p, 'r: 'e, M: Storage>(
 ) -> Made<Result<()>> {
     method.set_stop_time(leg.span)?;
     let (run, between) = (method.problem().eqn.run, method.state().y.clone());
-    let is_checked =
-        leg.is_dense && matches!(run.dynamics.settings.method, Method::Esdirk34 | Method::TrBdf2);
+    let is_checked = leg.is_dense && is_implicit_runge_kutta(run.dynamics.settings.method);
     Ok(drive(&mut Running {
         method,
         run,

@@ -76,6 +76,20 @@ fn a_fit_is_the_mean_and_a_root_the_cube_root() -> Result<()> {
 }
 
 #[test]
+fn a_run_finds_a_corner_and_tells_when_it_stopped() -> Result<()> {
+    let found =
+        compile(|[x]| {
+            let ode = Ode::new(|t, _| (t - 1.0).abs()).method(Method::Tsit45);
+            let (end, times) = ode
+                .stop_when(Crossing::Rising, |_, x| x - 1.0)
+                .solve_with_event_times([0.0, 9.0], x, 1);
+            Tensor::stack(&[end, times.at(0).at(0)], 0)
+        });
+    assert_near(&found.call([0.0.into()])?.to_vec()?, &[1.0, 2.0]);
+    Ok(())
+}
+
+#[test]
 fn equations_have_their_closed_forms_or_fail() -> Result<()> {
     let decay = || Ode::new(|_, x| -x).tolerances(1e-11, 1e-9);
     let found = compile(|[x]| {

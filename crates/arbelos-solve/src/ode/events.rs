@@ -30,6 +30,8 @@ pub(super) struct Events {
     conditions: Program,
     /// The conditions' rates of change.
     speeds: Program,
+    /// The conditions where the algebraic equations are met, if there may be any.
+    settled: Option<Program>,
     resets: Vec<Program>,
 }
 
@@ -53,6 +55,15 @@ impl Events {
                 let in_time = [Some(number(1.0)?), Some(system.slope(&own[0], &own[1], params)?)];
                 along(own, &in_time, |own| conditions(own, params))
             })?,
+            settled: (system.mass.as_ref())
+                .map(|_| {
+                    program(&|own, params| {
+                        let mass = system.mass(params)?.expect("the system has a mass");
+                        let x = system.corrected(&mass, &own[0], &own[1], params)?;
+                        conditions(&[own[0].clone(), x], params)
+                    })
+                })
+                .transpose()?,
             resets: system.triggers.iter().map(reset).collect::<Result<_>>()?,
         })
     }
@@ -71,6 +82,7 @@ impl Events {
             has_begun: false,
             conditions: self.conditions.bind(params)?,
             speeds: self.speeds.bind(params)?,
+            settled: self.settled.as_ref().map(|own| own.bind(params)).transpose()?,
             resets: self.resets.iter().map(|reset| reset.bind(params)).collect::<Result<_>>()?,
             marks: vec![Mark::default(); system.triggers.len()],
             crowded: 0,
@@ -109,6 +121,7 @@ pub(super) struct Watch<'w> {
     has_begun: bool,
     conditions: Bound<'w>,
     speeds: Bound<'w>,
+    settled: Option<Bound<'w>>,
     resets: Vec<Bound<'w>>,
     marks: Vec<Mark>,
     crowded: usize,
@@ -140,6 +153,7 @@ impl Watch<'_> {
     /// Goes on with the modes that these parameters hold the switches in.
     pub fn hold(&mut self, params: &[Buffer]) -> Result<()> {
         self.speeds = self.events.speeds.bind(params)?;
+        self.settled = self.events.settled.as_ref().map(|own| own.bind(params)).transpose()?;
         let resets = self.events.resets.iter().map(|reset| reset.bind(params));
         self.resets = resets.collect::<Result<_>>()?;
         Ok(())
@@ -267,7 +281,11 @@ impl Watch<'_> {
         let (t, mut stops) = (self.time(run, elapsed), false);
         self.crowded = if elapsed > 1e-12 * t.abs() { 0 } else { self.crowded + 1 };
         let speeds = self.speeds.call(&[&[t], x], self.poll)?;
+        let settled =
+            self.settled.as_mut().map(|own| own.call(&[&[t], x], self.poll)).transpose()?;
         for (k, mark) in self.marks.iter_mut().enumerate().filter(|(_, mark)| mark.has_crossed) {
+            // A reset meets the algebraic equations, which may take the condition back across.
+            mark.doubt += settled.map_or(0.0, |values| 4.0 * values[k].abs()).max(0.0);
             if speeds[k] == 0.0 {
                 // The condition jumped, so its distance from zero is no rounding.
                 mark.doubt = 0.0;

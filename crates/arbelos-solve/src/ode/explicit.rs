@@ -39,7 +39,7 @@ fn cross(
 ) -> Result<Vec<Array>> {
     let own = new.len() - SWITCHING;
     let held = with_modes(params, new[own].clone());
-    let found = search(switches, taken, &held, &new[own + 1])?;
+    let found = search(switches, taken, &held, [&new[own + 1], &number(0.0)?])?;
     new[own + 1] = found.stride;
     let (fraction, [t, x, nudge]) = (&found.fraction, &found.point);
     let is_crossed = test([fraction, is_good], |[fraction, is_good]| fraction.le(1.0) & is_good)?;

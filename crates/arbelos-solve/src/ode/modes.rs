@@ -11,11 +11,15 @@ use super::trajectory::NODES;
 use crate::algebra::{joined, part, real, test};
 use crate::program::{Bound, Program};
 
+/// The overshoot stops growing after this many crossings.
+const MAX_OVERSHOOTS: f64 = 8.0;
+
 /// The programs for a system's switches.
 pub(super) struct Switching {
     decide: Program,
     search: Program,
     flip: Program,
+    has_mass: bool,
 }
 
 fn scalars<const N: usize>(vector: &Array) -> Result<[Array; N]> {
@@ -31,13 +35,18 @@ impl Switching {
         let decide = Program::trace(&[real(&[]), state.clone()], params, |own, params| {
             Ok(vec![switches.observe(&own[0], &own[1], params)?[0].clone()])
         })?;
-        let variables = [real(&[6]), real(&[NODES.len() * n]), modes.clone()];
+        let variables = [real(&[7]), real(&[NODES.len() * n]), modes.clone()];
         let search = Program::trace(&variables, params, |own, params| {
-            let [origin, sign, end, from, to, stride] = scalars(&own[0])?;
+            let [origin, sign, end, from, to, stride, overshoot] = scalars(&own[0])?;
             let terms = (0..NODES.len()).map(|k| part(&own[1], k * n..(k + 1) * n));
             let (clock, terms) = ([origin, sign, end], terms.collect::<Result<_>>()?);
             let taken = Taken { clock, ends: [from, to], terms };
-            let found = search(switches, &taken, &with_modes(params, own[2].clone()), &stride)?;
+            let found = search(
+                switches,
+                &taken,
+                &with_modes(params, own[2].clone()),
+                [&stride, &overshoot],
+            )?;
             let ([t, x, nudge], elapsed) = (found.point, taken.elapsed(&found.fraction)?);
             Ok(vec![joined(&[found.fraction, found.stride, elapsed, t])?, x, nudge])
         })?;
@@ -53,7 +62,7 @@ impl Switching {
                 (done.crossing, joined(&[done.is_more])?);
             Ok(vec![done.state, done.modes, done.tally, is_more, next, chosen])
         })?;
-        Ok(Switching { decide, search, flip })
+        Ok(Switching { decide, search, flip, has_mass: system.mass.is_some() })
     }
 
     /// For a run between two times. Its modes are then to be [decided](Modes::decide).
@@ -71,6 +80,7 @@ impl Switching {
             terms: Vec::new(),
             ahead: Vec::new(),
             last: [0.0; 2],
+            has_mass: self.has_mass,
             stride: 0.0,
             tally: [0.0; 3],
             span: (end - start).abs(),
@@ -90,6 +100,7 @@ pub(super) struct Modes<'m> {
     ahead: Vec<f64>,
     /// That step's length, and the time at its end.
     last: [f64; 2],
+    has_mass: bool,
     stride: f64,
     tally: [f64; 3],
     span: f64,
@@ -143,7 +154,11 @@ impl Modes<'_> {
         self.ahead.clear();
         self.ahead.extend_from_slice(stepper.state(to));
         fit(&mut self.terms, self.ahead.len());
-        let numbers = [origin, sign, self.end, from, to, self.stride];
+        // Meeting the algebraic equations may take a level back across, by rounding. Each time that
+        // this has just happened, the run goes further beyond.
+        let early = if self.has_mass { self.tally[1].min(MAX_OVERSHOOTS) } else { 0.0 };
+        let overshoot = f64::EPSILON * (origin.abs() + to) * (4f64.powf(early) - 1.0);
+        let numbers = [origin, sign, self.end, from, to, self.stride, overshoot];
         let found = self.search.call(&[&numbers, &self.terms, &self.modes], self.poll)?;
         let [fraction, stride, elapsed, t] = std::array::from_fn(|k| found[k]);
         (self.stride, self.last) = (stride, [to - from, origin + sign * to]);

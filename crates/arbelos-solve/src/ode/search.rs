@@ -7,11 +7,14 @@
 use arbelos_array::{Array, Dtype, elementwise, while_loop};
 use arbelos_ir::Result;
 
-use super::switches::{Switches, all, any};
+use super::switches::{MODES, Switches, all, any};
 use crate::algebra::{formula, joined, number, part, test};
 
 /// The stride grows by this factor. A power of two could stay in step with a periodic level.
 const GROWTH: f64 = 1.7;
+/// A level is close to a line if its second differences are below this share of its change. A cubic
+/// turns back from 0.22 on.
+const MAX_BEND: f64 = 0.1;
 /// The stride is at least this fraction of the step, and after `MAX_STRIDES` the second.
 const SHORTEST: [f64; 2] = [1e-9, 1e-3];
 const MAX_STRIDES: f64 = 2000.0;
@@ -66,12 +69,13 @@ pub(super) struct Found {
     pub stride: Array,
 }
 
-/// `stride` is the one that the last search left, or zero.
+/// `stride` is the one that the last search left, or zero. The run is taken `overshoot` beyond a
+/// crossing, in time.
 pub(super) fn search(
     switches: &Switches,
     taken: &Taken,
     params: &[Array],
-    stride: &Array,
+    [stride, overshoot]: [&Array; 2],
 ) -> Result<Found> {
     let look = |fraction: &Array| {
         let [t, x] = taken.at(fraction)?;
@@ -79,7 +83,6 @@ pub(super) fn search(
         Ok::<_, arbelos_ir::Error>([margins, levels])
     };
     let has_left = |margins: &Array| any(&test([margins], |[margin]| margin.lt(0.0))?);
-    let middle = |low: &Array, high: &Array| formula([low, high], |[a, b]| 0.5 * (a + b));
 
     // The state is the fraction that is known to be clear, that of a crossing, the stride, the
     // strides so far, and the margins and the levels where it is clear.
@@ -91,26 +94,35 @@ pub(super) fn search(
         let end = formula([low, wish, &shortest], |[low, wish, shortest]| {
             (low + shortest.max(wish)).min(1.0)
         })?;
-        let half = middle(low, &end)?;
-        let (midway, last) = (look(&half)?, look(&end)?);
+        // A wave that bends both ways looks straight at its middle, but not at its thirds.
+        let third = |k: f64| formula([low, &end], |[low, end]| low + (k / 3.0) * (end - low));
+        let points = [low.clone(), third(1.0)?, third(2.0)?, end.clone()];
+        let seen = [look(&points[1])?, look(&points[2])?, look(&end)?];
+        let [b, c, d] = &seen;
         let is_plain = all(&test(
-            [&state[5], &midway[1], &last[1], &state[4], &midway[0], &last[0]],
-            |[a, b, c, first, second, third]| {
-                let room = (c - a).abs().max(first.min(second).min(third));
-                !((a - b) + (c - b)).abs().gt(0.25 * room)
+            [&state[5], &b[1], &c[1], &d[1], &state[4], &b[0], &c[0], &d[0]],
+            |[a, b, c, d, first, second, third, fourth]| {
+                let room = (d - a).abs().max(first.min(second).min(third).min(fourth));
+                let bend = ((a - b) + (c - b)).abs().max(((b - c) + (d - c)).abs());
+                !bend.gt(MAX_BEND * room)
             },
         )?)?;
         let is_clear = test([&is_plain, wish, &shortest], |[is_plain, wish, shortest]| {
             is_plain | !wish.gt(shortest)
         })?;
-        let [is_early, is_late] = [has_left(&midway[0])?, has_left(&last[0])?];
+        let (mut clear, mut crossed) = (end.clone(), state[1].clone());
+        for k in (0..seen.len()).rev() {
+            let is_beyond = has_left(&seen[k][0])?;
+            clear = is_beyond.select(&points[k], &clear)?;
+            crossed = is_beyond.select(&points[k + 1], &crossed)?;
+        }
         let mut next = vec![
-            is_early.select(low, &is_late.select(&half, &end)?)?,
-            is_early.select(&half, &is_late.select(&end, &state[1])?)?,
+            clear,
+            crossed,
             formula([wish, low, &end], |[wish, low, end]| (GROWTH * (end - low)).max(wish))?,
             formula([count], |[count]| count + 1.0)?,
         ];
-        next.extend(last);
+        next.extend(d.clone());
         let mut again = state.clone();
         again[2] = formula([low, &end], |[low, end]| 0.5 * (end - low))?;
         again[3] = next[3].clone();
@@ -129,17 +141,37 @@ pub(super) fn search(
         })
     };
     let halve = |at: Vec<Array>| {
-        let half = middle(&at[0], &at[1])?;
+        let half = formula([&at[0], &at[1]], |[low, high]| 0.5 * (low + high))?;
         let is_beyond = has_left(&look(&half)?[0])?;
         Ok(vec![is_beyond.select(&at[0], &half)?, is_beyond.select(&half, &at[1])?])
     };
     let ends = while_loop(&scanned[..2], None, is_wide, halve)?;
-    let ([t, x], [later, beyond]) = (taken.at(&ends[0])?, taken.at(&ends[1])?);
+
+    // On the very threshold a model may have a value or a slope that belongs to neither side.
+    let is_crossed =
+        test([&scanned[4], &params[MODES]], |[margin, mode]| margin.lt(0.0) & mode.ne(0.0))?;
+    let back_off = |at: Vec<Array>| {
+        let margins = look(&at[0])?[0].clone();
+        let is_on = any(&test([&margins, &is_crossed], |[margin, is_crossed]| {
+            margin.eq(0.0) & is_crossed
+        })?)?;
+        let goes_on = test([&is_on, &at[0], &ends[1]], |[is_on, low, high]| {
+            is_on & low.gt(0.0) & (high - low).lt(low.threshold(1e-9, 1e-4))
+        })?;
+        let low = formula([&at[0], &ends[1]], |[low, high]| (high - 4.0 * (high - low)).max(0.0))?;
+        Ok(vec![goes_on.select(&low, &at[0])?, goes_on])
+    };
+    let start = [ends[0].clone(), test([&ends[1]], |[high]| high.le(1.0))?];
+    let before = while_loop(&start, None, |at| Ok(at[1].clone()), back_off)?;
+    let fraction = formula([&ends[1], overshoot, &step], |[high, overshoot, step]| {
+        (high.le(1.0) & overshoot.gt(0.0)).select((high + overshoot / step).min(1.0), high)
+    })?;
+    let ([t, x], [later, beyond]) = (taken.at(&before[0])?, taken.at(&fraction)?);
     let model = |t: &Array, x: &Array| joined(&[t.clone(), part(x, 0..switches.model_len())?]);
     let nudge = formula([&model(&later, &beyond)?, &model(&t, &x)?], |[to, from]| to - from)?;
     // New modes may bring levels that change faster.
     let stride = formula([&scanned[2], &step, &ends[1]], |[wish, step, fraction]| {
         fraction.le(1.0).select(0.01 * wish.min(1.0), wish) * step
     })?;
-    Ok(Found { fraction: ends[1].clone(), point: [t, x, nudge], stride })
+    Ok(Found { fraction, point: [t, x, nudge], stride })
 }

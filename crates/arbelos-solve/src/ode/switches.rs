@@ -11,7 +11,7 @@ use arbelos_array::{Array, Dtype, Spec, Traced, Ufunc};
 use arbelos_ir::{Fault, Result};
 use serde::{Deserialize, Serialize};
 
-use super::system::{System, Trigger};
+use super::system::{System, Trigger, algebraic};
 use crate::algebra::{
     along, call, constant, formula, joined, number, part, real, reduce, require, test, zeros,
 };
@@ -273,7 +273,11 @@ fn released(
     if switches.origins.iter().filter(|&&origin| origin > 0).count() > MAX_CORNERS {
         // A switch that changes nothing is masked by another, and may well be a jump later.
         let [old, new] = rates(&approach.ahead[0], &approach.ahead[1])?;
-        let bends = any(&test([&old, &new], |[old, new]| old.ne(new))?)?;
+        let mut bends = any(&test([&old, &new], |[old, new]| old.ne(new))?)?;
+        if let Some(mass) = system.mass(params)? {
+            // No shorter step helps Newton's method round a corner of an algebraic equation.
+            bends = test([&bends, &any(&algebraic(&mass)?)?], |[bends, is_dae]| bends & !is_dae)?;
+        }
         is_costly = test([&is_costly, &bends, restarts], |[is_noise, bends, restarts]| {
             is_noise | (bends & restarts.gt(MAX_RESTARTS))
         })?;

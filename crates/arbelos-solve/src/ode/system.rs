@@ -258,6 +258,21 @@ impl System {
         solve_linearised(x, |x| constraints(&mass, &x, &rate(t, &x)?), Kind::Trial, &rhs)
     }
 
+    /// `x` after one step of Newton's method towards the algebraic equations.
+    pub(super) fn corrected(
+        &self,
+        mass: &Sparse,
+        t: &Array,
+        x: &Array,
+        params: &[Array],
+    ) -> Result<Array> {
+        let rate = |x: &Array| call(&self.rate, &[t, x], params);
+        let excess = algebraic(mass)?.select(&rate(x)?, &number(0.0)?)?;
+        let step =
+            solve_linearised(x, |x| constraints(mass, &x, &rate(&x)?), Kind::Trial, &excess)?;
+        formula([x, &step], |[x, step]| x - step)
+    }
+
     /// The slope that a method starts with. That of a sensitivity may be infinite at this one point,
     /// as where a tank is empty, and then the error control copes with a zero in its place.
     pub(super) fn starting(&self, slope: &Array) -> Result<Array> {

@@ -6,6 +6,9 @@
 //!
 //! A mode that is not finite holds nothing. NaN leaves the switch to decide for itself, and
 //! infinity also says that it is *released*: its level and its margin are then zero.
+//!
+//! Once a level has left its mode, the function computes what the model never would. Its checks are
+//! then waived, so that `if h > 0: math.sqrt(h)` does not fail just beyond its threshold.
 
 mod piece;
 mod survey;
@@ -34,9 +37,10 @@ pub struct Held {
 /// `f` with its switches held, if it has any. `motions` are those of its parameters.
 pub fn hold_switches(f: &Arc<Function>, motions: &[Motion]) -> Option<Held> {
     // Most functions have none, and are spared the inlining, which merges those that are equal.
-    Surveyor::default().survey(f, motions)?;
+    let survey = |f| Surveyor::default().survey(f, motions).filter(|all| !all.origins.is_empty());
+    survey(f)?;
     let (f, b) = (simplify(f), Builder::new());
-    let survey = Surveyor::default().survey(&f, motions)?;
+    let (survey, is_astray) = (survey(&f)?, b.constant(Element::Bool, 0));
     let (args, count) = (b.params(f.params()), survey.origins.len());
     let modes = b.param(Type::array(Element::F64, count));
     let mut slots = match survey.has_loop {
@@ -44,11 +48,13 @@ pub fn hold_switches(f: &Arc<Function>, motions: &[Motion]) -> Option<Held> {
             modes: vec![modes, b.int(0)],
             found: (0..FOUND).map(|_| b.zeros(Element::F64, count)).collect(),
             are_arrays: true,
+            is_astray,
         },
         false => Slots {
             modes: (0..count).map(|k| b.load(modes, b.index(k).id)).collect(),
             found: vec![b.number(Element::F64, 0.0); FOUND * count],
             are_arrays: false,
+            is_astray,
         },
     };
     let mut results = Holder::default().inline(&b, &f, &survey, &args, &mut slots);
@@ -70,6 +76,8 @@ struct Slots {
     found: Vec<Id>,
     /// Loops need arrays. A function without them keeps to scalars, which fold and run on lanes.
     are_arrays: bool,
+    /// Whether a switch so far has left its mode.
+    is_astray: Id,
 }
 
 impl Slots {
@@ -84,7 +92,14 @@ impl Slots {
         }
     }
 
+    fn notice(&mut self, b: &Builder, slot: usize, actual: Id) {
+        let mode = b.val(self.mode(b, slot));
+        let has_left = mode.abs().lt(f64::INFINITY) & mode.ne(b.val(actual));
+        self.is_astray = (b.val(self.is_astray) | has_left).id;
+    }
+
     fn report(&mut self, b: &Builder, slot: usize, found: [Id; FOUND]) {
+        self.notice(b, slot, found[0]);
         if !self.are_arrays {
             return self.replace(slot, &found);
         }
@@ -115,11 +130,12 @@ impl Slots {
     /// Parameters of `inner` that stand for these.
     fn params(&self, outer: &Builder, inner: &Builder) -> Slots {
         let like = |ids: &[Id]| ids.iter().map(|&id| inner.param(outer.ty(id))).collect();
-        Slots { modes: like(&self.modes), found: like(&self.found), ..*self }
+        let (modes, found) = (like(&self.modes), like(&self.found));
+        Slots { modes, found, is_astray: inner.param(Type::BOOL), ..*self }
     }
 
     fn after(&self, operands: &[Id]) -> Vec<Id> {
-        [operands, &self.modes, &self.found].concat()
+        [operands, &self.modes, &self.found, &[self.is_astray]].concat()
     }
 }
 
@@ -144,8 +160,16 @@ impl Holder {
                 b.copy(f, id, &mut values);
                 continue;
             };
+            // Copying first also gives what follows the node's place in the source.
+            if !matches!(role, Role::Step { .. }) {
+                b.copy(f, id, &mut values);
+            }
             let operands: Vec<Id> = f.operands(id).iter().map(|id| values[id.index()]).collect();
             match (role, f.node(id)) {
+                (Role::Check, Node::Check(fault, _)) => {
+                    let holds = b.val(operands[1]) | b.val(slots.is_astray);
+                    values[id.index()] = b.check(fault, operands[0], holds.id);
+                }
                 (Role::Switch(uses), Node::Op(op, _)) => {
                     let mut modes = [None; 2];
                     for (mode, each) in modes.iter_mut().zip(uses) {
@@ -158,7 +182,6 @@ impl Holder {
                         }
                         *mode = Some(if each.is_mirrored { -held } else { held });
                     }
-                    b.copy(f, id, &mut values);
                     let x: Vec<_> = operands.iter().map(|&id| b.val(id)).collect();
                     values[id.index()] = piece::held(op, &x, b.val(values[id.index()]), modes).id;
                 }
@@ -166,6 +189,10 @@ impl Holder {
                     let own = slots.part(b, *first, *count);
                     let mut outputs = self.step(b, f.step(index), bodies, &operands, &own);
                     slots.replace(*first, &outputs.split_off(outputs.len() - own.found.len()));
+                    if !slots.are_arrays {
+                        (*first..first + count)
+                            .for_each(|k| slots.notice(b, k, slots.found[FOUND * k]));
+                    }
                     f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
                 }
                 _ => unreachable!("a role is that of its node"),
@@ -210,8 +237,10 @@ impl Holder {
                 before * scope.val(scope.import(operands[axis])) + scope.val(args[axis])
             });
             let mut modes = scope.import_all(&slots.modes);
-            modes[1] = (iteration * survey.origins.len() as i64 + scope.val(modes[1])).id;
-            let slots = Slots { modes, found, ..*slots };
+            if let Some(first) = modes.get_mut(1) {
+                *first = (iteration * survey.origins.len() as i64 + scope.val(*first)).id;
+            }
+            let slots = Slots { modes, found, is_astray: scope.import(slots.is_astray), ..*slots };
             let results = self.call(&scope, (&step.bodies[0], survey), &args, &slots);
             return scope.close(step.kind.clone(), &results);
         }

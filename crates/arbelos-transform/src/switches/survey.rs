@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arbelos_ir::{Function, Id, Node, Op, Step, StepKind};
+use arbelos_ir::{Fault, Function, Id, Node, Op, Step, StepKind};
 use rustc_hash::FxHashMap;
 
 use super::piece::Level;
@@ -32,6 +32,7 @@ pub(super) struct Use {
 }
 
 pub(super) enum Role {
+    Check,
     /// Only `copysign` has two.
     Switch([Option<Use>; 2]),
     Step {
@@ -104,7 +105,7 @@ fn levels(f: &Function, op: Op, [a, b, _]: [Id; 3]) -> [Option<(Level, bool)>; 2
 }
 
 impl Surveyor {
-    /// The switches of `f`, if it has any.
+    /// The switches and the checks of `f`, if it has any.
     pub fn survey(&mut self, f: &Arc<Function>, params: &[Motion]) -> Option<Rc<Survey>> {
         let key = (Arc::as_ptr(f), params.to_vec());
         if let Some(known) = self.done.get(&key) {
@@ -116,6 +117,13 @@ impl Surveyor {
             let operands = f.operands(id).iter().map(|id| motions[id.index()]);
             let (node, motion) = (f.node(id), operands.clone().max().unwrap_or(Motion::Fixed));
             let role = match node {
+                Node::Check(fault, _) if fault != Fault::Index => Some(Role::Check),
+                Node::Step(index) => {
+                    let seen =
+                        |motion| if is_relevant[id.index()] { motion } else { Motion::Fixed };
+                    let motions = operands.map(seen).collect();
+                    self.step(f, f.step(index), f.operands(id), motions, &mut survey)
+                }
                 _ if motion == Motion::Fixed || !is_relevant[id.index()] => None,
                 Node::Op(op, operands) if !is_exact_test(f, id) => {
                     let uses = levels(f, op, operands).map(|level| {
@@ -132,9 +140,6 @@ impl Surveyor {
                     });
                     uses.iter().any(Option::is_some).then_some(Role::Switch(uses))
                 }
-                Node::Step(index) => {
-                    self.step(f, f.step(index), f.operands(id), operands.collect(), &mut survey)
-                }
                 _ => None,
             };
             survey.roles.extend(role.map(|role| (id, role)));
@@ -145,7 +150,7 @@ impl Surveyor {
             };
             motions.push(if is_continuous { motion } else { Motion::Fixed });
         }
-        let survey = (!survey.origins.is_empty()).then(|| Rc::new(survey));
+        let survey = (!survey.roles.is_empty()).then(|| Rc::new(survey));
         self.done.entry(key).or_insert(survey).clone()
     }
 
@@ -171,11 +176,14 @@ impl Surveyor {
         let bodies: Vec<_> = step.bodies.iter().map(|body| self.survey(body, &motions)).collect();
         let each: Vec<u32> =
             bodies.iter().flatten().flat_map(|body| body.origins.clone()).collect();
-        let count =
-            each.len().checked_mul(iterations).filter(|n| (1..=MAX_SWITCHES).contains(n))?;
+        let count = each.len().checked_mul(iterations).filter(|&count| count <= MAX_SWITCHES)?;
+        if iterations == 0 || bodies.iter().all(Option::is_none) {
+            return None;
+        }
         let first = outer.origins.len();
         outer.origins.extend(each.repeat(iterations));
-        outer.has_loop |= step.is_loop() || bodies.iter().flatten().any(|body| body.has_loop);
+        outer.has_loop |=
+            (step.is_loop() && count > 0) || bodies.iter().flatten().any(|body| body.has_loop);
         Some(Role::Step { first, count, bodies })
     }
 }
