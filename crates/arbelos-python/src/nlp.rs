@@ -130,7 +130,7 @@ impl Solver {
 
 /// The numbers in captured arrays, for a solve that runs now.
 pub(crate) fn evaluated(captured: &[Array]) -> Outcome<Vec<Buffer<'static>>> {
-    let evaluate = |array: &Array| match array.evaluate()? {
+    let evaluate = |array: &Array| match crate::region::evaluate(array)? {
         Some(numbers) => Ok(numbers),
         None => raise(
             ErrorKind::Trace,
@@ -169,6 +169,11 @@ impl Problem {
             |args| one(constraints, args),
         )?;
         Ok(Problem { inner, captured })
+    }
+
+    /// This problem without what it captured, and those arrays, which follow its parameters.
+    fn released(&self) -> (Problem, Vec<TracedArray>) {
+        (Problem { inner: self.inner.clone(), captured: Vec::new() }, values(self.captured.clone()))
     }
 
     /// Where each row starts and the entries' columns, of the Jacobian or the Hessian's lower triangle.
