@@ -189,6 +189,33 @@ def test_states_and_parameters_are_trees():
         ab.odeint(lambda t, x: {"b": x["a"]}, (0, 1), {"a": 1.0})
 
 
+def test_odeint_called_again_sees_all_that_has_changed():
+    class Decay:
+        rate = 1.0
+
+        def __call__(self, t, x, gain=1.0, mask=None):
+            return -self.rate * gain * (x if mask is None else x * len(x[mask]))
+
+    def end(model, *args, **more):
+        return ab.odeint(model, (0, 1), np.ones(2), args=args, **TIGHT | more)[0]
+
+    model, mass = Decay(), np.ones(2)
+    for k in range(1, 40):
+        model.rate, mass[0], rate = k / 20, k, k / 10
+        stop = ab.Event(lambda t, x, at=1 / (k + 1): t - at)
+        found = [
+            end(model, 2),
+            end(lambda t, x: -rate * x),  # noqa: B023
+            end(lambda t, x, n: -sum(x for _ in range(n)), k % 3 + 1),
+            end(lambda t, x, name: -len(name) * x, "ab"[: k % 2 + 1], static_argnames="name"),
+            end(lambda t, x: -x, events=[stop]),
+            end(lambda t, x: -x, mass=mass) if k < 4 else np.exp(-1 / k),
+            end(model, 1.0, np.array([True, k == 1])) if k < 4 else np.exp(-k / 20),
+        ]
+        rates = [k / 10, k / 10, k % 3 + 1, k % 2 + 1, 1 / (k + 1), 1 / k, (k + (k == 1)) / 20]
+        assert_allclose(-np.log(found), rates, rtol=1e-5)
+
+
 def test_an_integrator_takes_its_times_after_static_argnames_or_in_their_place():
     times, first = np.array([0, 1.0]), (lambda t, x, n: -n * x, "bdf", 1e-10, 1e-8)
     for solve in ab.integrator(*first, ("n",), times), ab.integrator(*first, times):

@@ -1,8 +1,9 @@
 """Differential equations."""
 
+import copy
 import dataclasses
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,11 +14,21 @@ from .._conversion import constant, is_sparse, numbers
 from .._function import Function, name_of, staged
 from .._parameters import Args, Kwargs, Parameters
 from .._sparse import Sparse
+from .._statics import freeze
 from .._types import Array, Func, Names, Tree
-from ..error import ShapeDtypeError
+from ..error import ShapeDtypeError, TraceError
 from .arguments import as_tuple, bound, solver_function
 from .layout import Layout, as_measures, as_vector
+from .recent import Recent, identity
 from .roots import check_method
+
+# A larger state is compiled for each call. Its arguments are then constants, whose zeros make the
+# Jacobian sparse.
+MAX_KEPT_STATES = 256
+
+_recent = Recent()
+# The method, atol, rtol, the longest step and the most steps.
+Settings = tuple[str, Tree, float, float | None, int | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,18 +67,23 @@ def _mass(mass: Any, layout: Layout) -> tuple[Array, list[tuple[int, int]] | Non
     return values, [divmod(position, n) for position in distinct.tolist()]
 
 
+def _listed(events: Event | Sequence[Event] | None) -> list[Event]:
+    listed = [events] if isinstance(events, Event) else [*(events or ())]
+    for event in listed:
+        if not isinstance(event, Event):
+            raise TypeError("events must be a list of ab.Event")
+    return listed
+
+
 def _solver(
     func: Func,
-    settings: tuple[str, Tree, float, float | None, int | None],
+    settings: Settings,
     static_argnames: Names,
     mass: Any,
-    events: Event | Sequence[Event] | None,
+    events: list[Event],
     event_times: int | None,
 ) -> Func:
     method, atol, rtol, size, count = settings
-    events = [events] if isinstance(events, Event) else [*(events or ())]
-    if not all(isinstance(event, Event) for event in events):
-        raise TypeError("events must be a list of ab.Event")
     if event_times is not None and (isinstance(event_times, bool) or event_times < 1):
         raise ValueError("event_times is how many times to return for each event, at least 1")
     _core.Integrator(
@@ -106,6 +122,29 @@ def _solver(
     return solve
 
 
+def _for_any_values(
+    func: Func,
+    settings: Settings,
+    static_argnames: Names,
+    mass: Any,
+    directions: list[int],
+    event_times: int | None,
+) -> Function:
+    """`odeint` with these options, for models like `func`."""
+    settings, static_argnames, mass = copy.deepcopy((settings, static_argnames, mass))
+
+    def odeint(model: Func, hooks: Any, x0: Tree, t_span: Any, t_eval: Array, *args: Any) -> Tree:
+        events = [
+            Event(when, way, reset) for (when, reset), way in zip(hooks, directions, strict=True)
+        ]
+        solve = _solver(model, settings, static_argnames, mass, events, event_times)
+        return solve(x0, t_span, t_eval, args, {})
+
+    # The model's further arguments come after two of its own, and here after five.
+    statics = [k + 3 for k in Parameters.of(func, None, static_argnames).static_positions if k > 1]
+    return Function(odeint, Parameters.of(odeint, statics), "odeint")
+
+
 def odeint(
     func: Func,
     t_span: Any,
@@ -131,8 +170,27 @@ def odeint(
     times. A row ends in NaNs if its event happened less often.
     """
     settings = method, atol, rtol, max_step_size, max_num_steps
-    solve = _solver(func, settings, static_argnames, mass, events, event_times)
-    return staged(lambda: solve(x0, t_span, t_eval, as_tuple(args), {}))
+    listed, args = _listed(events), as_tuple(args)
+    if not _core.is_tracing() and not (type(x0) is np.ndarray and x0.size > MAX_KEPT_STATES):
+        directions = [event.direction for event in listed]
+        is_plain = type(atol) is type(rtol) is float and mass is static_argnames is None
+        options = settings if is_plain else freeze((settings, static_argnames, mass))
+        key: Hashable = identity(func), options, event_times, *directions
+        kept = _recent.get(
+            key,
+            lambda: _for_any_values(func, settings, static_argnames, mass, directions, event_times),
+        )
+        if kept is not None:
+            hooks = [(event.condition, event.reset) for event in listed]
+            try:
+                return kept(
+                    func, hooks, x0, t_span, None if t_eval is None else numbers(t_eval), *args
+                )
+            except TraceError:
+                # The model may need the values of its arguments, as those of a mask.
+                _recent.give_up(key)
+    solve = _solver(func, settings, static_argnames, mass, listed, event_times)
+    return staged(lambda: solve(x0, t_span, t_eval, args, {}))
 
 
 def integrator(
@@ -162,7 +220,7 @@ def integrator(
     ):
         static_argnames, t_eval = None, static_argnames
     settings = method, atol, rtol, max_step_size, max_num_steps
-    solver = _solver(func, settings, static_argnames, mass, events, event_times)
+    solver = _solver(func, settings, static_argnames, mass, _listed(events), event_times)
     if t_eval is not None:
         t_eval = numbers(t_eval).copy()
         if t_eval.ndim != 1 or not t_eval.size:

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::driver::Leg;
 use super::dynamics::Dynamics;
 use super::native::{self, POLL_WORK, held};
-use super::switches::Crossing;
+use super::switches::{Crossing, MODES, NUDGE};
 use super::system::{System, Trigger, algebraic, constraints};
 use crate::algebra::{back, call, dot, formula, joined, parted, picked, placed, real, zeros};
 use crate::factors::largest;
@@ -35,7 +35,7 @@ struct Backward {
 
 fn crossing(system: &System, own: &Trigger, chosen: &[bool]) -> Result<Program> {
     let (time, state) = (real(&[]), real(&[system.len]));
-    let variables = [&[time, state.clone()], &system.params[1..5], &[state]].concat();
+    let variables = [&[time, state.clone()], &system.params[MODES..=NUDGE], &[state]].concat();
     Program::trace(&variables, &system.params, |given, params| {
         let args = Crossing::of(std::array::from_fn(|k| given[k].clone())).args(params);
         let (weights, passage) = (&given[6], system.passage(own, &args, true)?);

@@ -156,8 +156,9 @@ impl Modes<'_> {
         fit(&mut self.terms, self.ahead.len());
         // Meeting the algebraic equations may take a level back across, by rounding. Each time that
         // this has just happened, the run goes further beyond.
-        let early = if self.has_mass { self.tally[1].min(MAX_OVERSHOOTS) } else { 0.0 };
-        let overshoot = f64::EPSILON * (origin.abs() + to) * (4f64.powf(early) - 1.0);
+        let [_, early, futile] = self.tally;
+        let repeats = if self.has_mass { early.max(futile).min(MAX_OVERSHOOTS) } else { 0.0 };
+        let overshoot = f64::EPSILON * (origin.abs() + to) * (4f64.powf(repeats) - 1.0);
         let numbers = [origin, sign, self.end, from, to, self.stride, overshoot];
         let found = self.search.call(&[&numbers, &self.terms, &self.modes], self.poll)?;
         let [fraction, stride, elapsed, t] = std::array::from_fn(|k| found[k]);

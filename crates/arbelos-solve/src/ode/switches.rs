@@ -19,7 +19,7 @@ use crate::algebra::{
 /// The positions among the parameters of the modes, and of the rest of a crossing.
 pub(super) const MODES: usize = 1;
 const NEXT: usize = 2;
-const NUDGE: usize = 4;
+pub(super) const NUDGE: usize = 4;
 
 /// With more than this many switches in the state, corners are released after `MAX_RESTARTS`.
 const MAX_CORNERS: usize = 64;
