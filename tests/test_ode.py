@@ -1,5 +1,7 @@
 """Trajectories agree with closed forms and with SciPy's Radau, or the run fails loudly."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import arbelos as ab
 import numpy as np
 import pytest
@@ -214,6 +216,19 @@ def test_odeint_called_again_sees_all_that_has_changed():
         ]
         rates = [k / 10, k / 10, k % 3 + 1, k % 2 + 1, 1 / (k + 1), 1 / k, (k + (k == 1)) / 20]
         assert_allclose(-np.log(found), rates, rtol=1e-5)
+
+
+def test_odeint_compiles_a_lambda_once_and_serves_threads(monkeypatch):
+    def end(rate):
+        return ab.odeint(lambda t, x: -rate * x, (0, 1), 1.0, **TIGHT)
+
+    traces, specialise = [], ab.Function._specialise
+    monkeypatch.setattr(ab.Function, "_specialise", lambda *a: traces.append(1) or specialise(*a))
+    rates = np.linspace(1, 2, 40).tolist()
+    assert_allclose(-np.log([*map(end, rates)]), rates, rtol=1e-6)
+    assert 1 <= len(traces) <= 4
+    with ThreadPoolExecutor(4) as pool:
+        assert_allclose(-np.log([*pool.map(end, rates)]), rates, rtol=1e-6)
 
 
 def test_an_integrator_takes_its_times_after_static_argnames_or_in_their_place():

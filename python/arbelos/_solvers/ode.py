@@ -133,15 +133,13 @@ def _for_any_values(
     """`odeint` with these options, for models like `func`."""
     settings, static_argnames, mass = copy.deepcopy((settings, static_argnames, mass))
 
-    def odeint(model: Func, hooks: Any, x0: Tree, t_span: Any, t_eval: Array, *args: Any) -> Tree:
-        events = [
-            Event(when, way, reset) for (when, reset), way in zip(hooks, directions, strict=True)
-        ]
-        solve = _solver(model, settings, static_argnames, mass, events, event_times)
+    def odeint(models: list[Any], x0: Tree, t_span: Any, t_eval: Array, *args: Any) -> Tree:
+        events = [*map(Event, models[1::2], directions, models[2::2])]
+        solve = _solver(models[0], settings, static_argnames, mass, events, event_times)
         return solve(x0, t_span, t_eval, args, {})
 
-    # The model's further arguments come after two of its own, and here after five.
-    statics = [k + 3 for k in Parameters.of(func, None, static_argnames).static_positions if k > 1]
+    # The model's further arguments come after two of its own, and here after four.
+    statics = [k + 2 for k in Parameters.of(func, None, static_argnames).static_positions if k > 1]
     return Function(odeint, Parameters.of(odeint, statics), "odeint")
 
 
@@ -181,11 +179,11 @@ def odeint(
             lambda: _for_any_values(func, settings, static_argnames, mass, directions, event_times),
         )
         if kept is not None:
-            hooks = [(event.condition, event.reset) for event in listed]
+            models: list[Func | None] = [func]
+            for event in listed:
+                models += event.condition, event.reset
             try:
-                return kept(
-                    func, hooks, x0, t_span, None if t_eval is None else numbers(t_eval), *args
-                )
+                return kept(models, x0, t_span, None if t_eval is None else numbers(t_eval), *args)
             except TraceError:
                 # The model may need the values of its arguments, as those of a mask.
                 _recent.give_up(key)
