@@ -31,6 +31,7 @@ PULSES_OF_UNIT_AREA = {
     "parabola": lambda t: 500.0 * ((t - 40) ** 2 < 1e-6),
     "sine": lambda t: (np.sin(t) > np.cos(0.01)) / 0.3,
     "copysign": lambda t: 5 * (np.copysign(1, t - 9) - np.copysign(1, t - 9.1)),
+    "signbit": lambda t: 20.0 * (np.signbit(40 - t) & np.signbit(t - 40.05)),
     "many": lambda t: np.sum((t > STARTS) & (t < STARTS + 0.01)) / 3,
     "loop": lambda t: 5 * summed(t),
 }
@@ -212,4 +213,5 @@ def test_smooth_functions_that_compare_inside_add_no_switch():
         return str(ab.integrator(lambda t, x: func(x), "tsit45").lower(1.0, (0, 1))).count("while")
 
     smooth = [scipy.special.expit, lambda x: np.logaddexp(x, 0), lambda x: x * np.isfinite(x)]
+    smooth += [np.sinc, scipy.special.gamma, lambda x: np.linalg.det(np.eye(2) + x)]
     assert {loops(func) for func in smooth} == {loops(np.sin)} != {loops(np.abs)}

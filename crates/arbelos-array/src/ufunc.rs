@@ -149,7 +149,7 @@ ufuncs! { |x|
     IsNan "isnan" 1 Compare x[0].ne(x[0]);
     IsInf "isinf" 1 Compare x[0].cast(Element::F64).abs().eq(f64::INFINITY);
     IsFinite "isfinite" 1 Compare x[0].cast(Element::F64).abs().lt(f64::INFINITY);
-    Signbit "signbit" 1 Compare x[0].cast(Element::F64).bits().lt(0);
+    Signbit "signbit" 1 Compare sign_bit(x[0].cast(Element::F64));
 
     LogicalAnd "logical_and" 2 Logical x[0] & x[1];
     LogicalOr "logical_or" 2 Logical x[0] | x[1];
@@ -270,6 +270,11 @@ fn constant(x: Val) -> Option<f64> {
 
 fn or_nan<'b>(condition: Val<'b>, x: Val<'b>) -> Val<'b> {
     if x.element().is_float() { condition | x.ne(x) } else { condition }
+}
+
+/// By `copysign`, which an integrator sees as a switch.
+fn sign_bit(x: Val) -> Val {
+    x.like(1.0).copysign(x).lt(0.0)
 }
 
 fn whole(rounding: Op, x: Val) -> Val {

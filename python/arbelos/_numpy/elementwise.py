@@ -89,7 +89,8 @@ def sinc(x: Array) -> Array:
     series: Array = 1.0
     for k in range(17, 1, -2):
         series = 1 - series * (angle * angle) / (k * (k - 1))
-    return np.where(np.abs(angle) < 0.5, series, np.sin(angle) / angle)[()]
+    is_near = np.abs(_core.stop_gradient(angle)) < 0.5
+    return np.where(is_near, series, np.sin(angle) / angle)[()]
 
 
 @implements("nan_to_num")

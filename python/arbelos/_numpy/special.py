@@ -18,10 +18,12 @@ def _gammasgn(x: Array) -> Array:
 
 
 def _gamma(x: Array) -> Array:
-    value = _gammasgn(x) * np.exp(_native("gammaln", x))
+    fixed = _core.stop_gradient(x)
+    value = _gammasgn(fixed) * np.exp(_native("gammaln", x))
     # Small factorials are exact. The correction has no derivative.
-    is_factorial = (x == np.floor(x)) & (x > 0) & (x < 16)
-    return value + _core.stop_gradient(np.where(is_factorial, np.rint(value) - value, 0))
+    is_factorial = (fixed == np.floor(fixed)) & (fixed > 0) & (fixed < 16)
+    rough = _core.stop_gradient(value)
+    return value + np.where(is_factorial, np.rint(rough) - rough, 0)
 
 
 def _exprel(x: Array) -> Array:
@@ -29,7 +31,8 @@ def _exprel(x: Array) -> Array:
     series: Array = 1.0
     for k in range(13, 1, -1):
         series = 1 + series * x / k
-    return np.where(np.abs(x) < 0.2, series, np.where(x == np.inf, x, np.expm1(x) / x))
+    is_near = np.abs(_core.stop_gradient(x)) < 0.2
+    return np.where(is_near, series, np.where(x == np.inf, x, np.expm1(x) / x))
 
 
 def _inverse_erf(y: Array, lower: Array, upper: Array) -> Array:

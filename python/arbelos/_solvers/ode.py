@@ -211,11 +211,8 @@ def integrator(
     With `t_eval` it is `solve(x0, *args)`, and starts at the first of those times. They may also
     be the fifth argument, since numbers cannot be taken for names.
     """
-    if (
-        t_eval is None
-        and np.size(static_argnames)
-        and np.asarray(static_argnames).dtype.kind in "iuf"
-    ):
+    fifth = np.asarray(static_argnames)
+    if t_eval is None and fifth.size and fifth.dtype.kind in "iuf":
         static_argnames, t_eval = None, static_argnames
     settings = method, atol, rtol, max_step_size, max_num_steps
     solver = _solver(func, settings, static_argnames, mass, _listed(events), event_times)

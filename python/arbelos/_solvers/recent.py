@@ -18,7 +18,8 @@ MAX_TRACES = 32
 
 def identity(model: Func) -> Hashable:
     """What the models that may share a solver have in common. Its guards tell them apart."""
-    return type(model), getattr(model, "__code__", None) or id(model)
+    kind: type = type(model)
+    return kind, getattr(model, "__code__", None) or id(model)
 
 
 class Kept:

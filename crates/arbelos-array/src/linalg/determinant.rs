@@ -54,7 +54,7 @@ pub fn slogdet(a: &Array) -> Result<(Array, Array)> {
 /// The sign and the logarithm of the product of `x`.
 fn sign_and_log(x: &Array) -> Result<[Array; 2]> {
     Ok([
-        formula(&[x], |x| x[0].sign())?.reduce(Ufunc::Multiply, &[0], false)?,
+        formula(&[x], |x| x[0].detach().sign())?.reduce(Ufunc::Multiply, &[0], false)?,
         formula(&[x], |x| x[0].abs().apply(Op::Log))?.reduce(Ufunc::Add, &[0], false)?,
     ])
 }
@@ -66,8 +66,10 @@ fn product(x: &Array) -> Result<Array> {
         let [sign, log] = sign_and_log(x)?;
         return formula(&[&sign, &log], |x| x[0] * x[1].apply(Op::Exp));
     }
-    let mantissas = formula(&[x], |x| x[0] * magnitude(x).1)?;
-    let exponents = elementwise(&[x], Dtype::I64, |x| (magnitude(x).0.bits() >> 52) - BIAS)?;
+    // Detached, the sizes of pivots are no switches to an integrator.
+    let mantissas = formula(&[x], |x| x[0] * magnitude(&[x[0].detach()]).1)?;
+    let exponents =
+        elementwise(&[x], Dtype::I64, |x| (magnitude(&[x[0].detach()]).0.bits() >> 52) - BIAS)?;
     let mantissa = mantissas.reduce(Ufunc::Multiply, &[0], false)?;
     // Single precision has other bits.
     let plain = x.reduce(Ufunc::Multiply, &[0], false)?;
