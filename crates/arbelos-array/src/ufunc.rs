@@ -149,7 +149,7 @@ ufuncs! { |x|
     IsNan "isnan" 1 Compare x[0].ne(x[0]);
     IsInf "isinf" 1 Compare x[0].cast(Element::F64).abs().eq(f64::INFINITY);
     IsFinite "isfinite" 1 Compare x[0].cast(Element::F64).abs().lt(f64::INFINITY);
-    Signbit "signbit" 1 Compare x[0].cast(Element::F64).bits().lt(0);
+    Signbit "signbit" 1 Compare sign_bit(x[0].cast(Element::F64));
 
     LogicalAnd "logical_and" 2 Logical x[0] & x[1];
     LogicalOr "logical_or" 2 Logical x[0] | x[1];
@@ -272,6 +272,11 @@ fn or_nan<'b>(condition: Val<'b>, x: Val<'b>) -> Val<'b> {
     if x.element().is_float() { condition | x.ne(x) } else { condition }
 }
 
+/// By `copysign`, which an integrator sees as a switch.
+fn sign_bit(x: Val) -> Val {
+    x.like(1.0).copysign(x).lt(0.0)
+}
+
 fn whole(rounding: Op, x: Val) -> Val {
     if x.element().is_float() { x.apply(rounding) } else { x }
 }
@@ -334,20 +339,23 @@ fn gcd<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
 }
 
 fn log_add_exp<'b>(a: Val<'b>, b: Val<'b>, exp: Op, scale: f64) -> Val<'b> {
-    let (high, low) = (a.lt(b).select(b, a), a.lt(b).select(a, b));
+    // A detached comparison is no switch to an integrator, and the function is smooth.
+    let is_less = a.detach().lt(b.detach());
+    let (high, low) = (is_less.select(b, a), is_less.select(a, b));
     // Equal infinities have no difference.
-    let is_infinite = a.eq(b) & a.abs().eq(f64::INFINITY);
+    let is_infinite = a.eq(b) & a.detach().abs().eq(f64::INFINITY);
     is_infinite.select(a + LN_2, high + (low - high).apply(exp).apply(Op::Log1p) * scale)
 }
 
 /// Written so that neither the value nor its derivative overflows.
 fn expit(x: Val) -> Val {
-    let small = x.lt(0.0).select(x, -x).apply(Op::Exp);
-    x.lt(0.0).select(small, 1.0) / (small + 1.0)
+    let is_negative = x.detach().lt(0.0);
+    let small = is_negative.select(x, -x).apply(Op::Exp);
+    is_negative.select(small, 1.0) / (small + 1.0)
 }
 
 fn logit(p: Val) -> Val {
-    (p - 0.5)
+    (p.detach() - 0.5)
         .abs()
         .lt(0.2)
         .select(2.0 * (2.0 * (p - 0.5)).apply(Op::Atanh), (p / (1.0 - p)).apply(Op::Log))
