@@ -2,10 +2,10 @@
 //! in four bytes, the length of the rest in eight, and in four the CRC-32 of all the other bytes.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::Path;
 
-use crate::{Error, ErrorKind, Result, fail};
+use crate::{Draft, Error, ErrorKind, Result, fail};
 
 const SIGNATURE: &[u8; 8] = b"\x89Arbelos";
 const VERSION: u32 = 2;
@@ -90,12 +90,5 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>> {
 
 /// Writes a file whole, or leaves what was there.
 pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let folder = path.parent().unwrap_or(path);
-        let mut draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-        draft.write_all(bytes)?;
-        draft.as_file().sync_all()?;
-        Ok(draft.persist(path).map(drop)?)
-    };
-    write().map_err(failed("write", path))
+    Draft::new(path, bytes).and_then(Draft::commit).map_err(failed("write", path))
 }
