@@ -254,3 +254,61 @@ def test_integer_inputs_count_as_real_numbers(tmp_path):
 def test_what_c_cannot_compute_is_refused(expr):
     with pytest.raises(ValueError, match="outside the shape|real arithmetic"):
         asp.make_function([expr], PRINTER, "f", ABI | {"a": ("double", [3])}, ["z"], ABI)
+
+
+@pytest.mark.parametrize("n", [3, 500])
+def test_an_indexed_base_is_an_array_to_sum_over(n):
+    u, k = sp.IndexedBase("u"), sp.Idx("k")
+    energy = asp.lambdify([u, x], x * sp.Sum((u[k + 1] - u[k]) ** 2, (k, 0, n - 2)))
+    points = np.arange(n) ** 2.0
+    expected = ab.grad(lambda u: 2 * np.sum(np.diff(u) ** 2))(points)
+    assert_allclose(ab.grad(energy)(points, 2.0), expected)
+    assert_allclose(energy(points, np.ones(2)), [np.sum(np.diff(points) ** 2)] * 2)
+    with pytest.raises(IndexError):
+        energy(points[:-1], 1.0)
+
+
+def test_sums_and_products_have_sympys_values():
+    i, j = sp.symbols("i j", integer=True)
+    exprs = [
+        sp.Sum(x**j / (i + 1), (j, 0, i), (i, 0, 20)),
+        sp.Product(1 + x / i, (i, 1, 30)),
+        sp.Sum(i * y, (i, 5, 2)),
+        x + sp.Sum(x * y, (x, 1, 3)),
+    ]
+    assert_allclose(asp.lambdify([x, y], exprs)(0.7, 1.3), values([e.doit() for e in exprs]))
+    with pytest.raises(ab.TraceError, match="constant, whole limits"):
+        asp.lambdify([x, j], sp.Sum(x**i, (i, 0, j)))(1.0, 3)
+
+
+def test_a_body_is_a_kernel_without_its_signature():
+    formulas = {"s": sp.sin(x * y) ** 2, "m": sp.Matrix([[x, sp.sin(x * y)], [sp.sin(x * y), z]])}
+    outputs = {"s": ("double", None), "m": ("double", [3])}
+    kernel = asp.make_function(formulas.values(), PRINTER, "f", ABI, formulas.keys(), outputs)
+    assert kernel.endswith(f"{{\n{asp.make_body(formulas.values(), PRINTER, formulas)}\n}}\n")
+
+
+def twin(exprs, abi, outputs, scope=(), **options):
+    scope, shapes = {"np": np, **dict(scope)}, dict.fromkeys(outputs[::-1], ("double", None))
+    exec(
+        asp.make_function_py(exprs, asp.MyPyPrinter(), "f", abi, outputs, shapes, **options), scope
+    )
+    return scope["f"]
+
+
+def test_a_twin_in_python_computes_its_formulas():
+    exprs = FORMULAS + [expr for seed in range(6) for expr in random_formulas(seed)]
+    assert_allclose(
+        twin([exprs], ABI, ["a"])(*POINT.values()), values(exprs), rtol=1e-11, atol=1e-13
+    )
+
+
+def test_a_twin_follows_the_conventions():
+    v, (rate, c) = sp.Matrix(sp.symbols("v[0] v[1]")), sp.symbols("lambda c")
+    abi = {"v": ("double", [2]), "lambda": ("double", None), "c": ("double", None)}
+    exprs = [sp.Piecewise((c / rate + sp.sin(1 / rate), rate > 0), (c, True)), c * v * v.T]
+    options = {"scope": {"c": 2.0}, "global_constants": ["c"]}
+    s, m = twin(exprs, abi, ["s", "m"], **options)([1.0, 3.0], lambda_=0.0)
+    assert (s, m.tolist()) == (2, [2, 6, 6, 18])
+    m = twin(exprs[1:], abi, ["m"], layout="extended", **options)([1.0, 3.0])
+    assert m.tolist() == [[2, 6], [6, 18]]

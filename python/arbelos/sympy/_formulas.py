@@ -10,12 +10,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import sympy
+from sympy.codegen.cfunctions import expm1, log1p
 from sympy.core.function import AppliedUndef
 from sympy.core.relational import Relational
 from sympy.logic.boolalg import BooleanFunction
 
 from .. import _core
-from ._printer import is_multiplied_out
+from ._arithmetic import is_multiplied_out
+from ._digits import log1p_terms, split_expm1
 
 SUM, PRODUCT = -1, -2
 
@@ -46,6 +48,8 @@ def _parts(expr: Any) -> Sequence[Any]:
     """The operands, or nothing for what must stay as it is."""
     if isinstance(expr, sympy.UnevaluatedExpr):
         return [*expr.args]
+    if isinstance(expr, sympy.DiracDelta):
+        return ()
     if isinstance(expr, sympy.Piecewise):
         return [part for case in expr.args for part in case.args]
     kinds = sympy.Add, sympy.Mul, sympy.Pow, sympy.Function, sympy.Min, sympy.Max
@@ -92,6 +96,21 @@ class _Importer:
             base = self._apply(step, base & ~1) ^ (base & 1)
         return self._power(base, abs(power.p))
 
+    def _sum(self, terms: Sequence[Any]) -> int:
+        """The sum of terms that have been added, with `expm1` where it keeps digits."""
+        pairs, others = split_expm1(terms)
+        is_opened = all(id(part) in self._done for x, rest in pairs for part in (x.exp, *rest))
+        if not is_opened or any(self._is_atom(x) for x, _ in pairs):
+            pairs, others = [], [*terms]
+        operands = [self._done[id(term)] for term in others]
+        for exponential, rest in pairs:
+            factors = [self._done[id(x)] for x in rest if x is not sympy.S.NegativeOne]
+            growth = self._apply(expm1, self._done[id(exponential.exp)])
+            operands.append(
+                self._node(PRODUCT, [growth, *factors]) ^ (len(rest) - len(factors)) % 2
+            )
+        return self._node(SUM, operands)
+
     def _combined(self, expr: Any, parts: Sequence[Any]) -> int:
         operands = [self._done[id(part)] for part in parts]
         is_arithmetic = expr.is_Add or expr.is_Mul or expr.is_Pow
@@ -99,7 +118,9 @@ class _Importer:
             if is_arithmetic and all(id(part) in kind for part in parts):
                 kind.add(id(expr))
         if expr.is_Add or isinstance(expr, sympy.UnevaluatedExpr):
-            return self._node(SUM, operands)
+            return self._sum(parts)
+        if (terms := log1p_terms(expr)) and not self._is_atom(parts[0]):
+            return self._apply(log1p, self._sum(terms))
         if expr.is_Mul:
             if parts[0] is sympy.S.NegativeOne:
                 return self._node(PRODUCT, operands[1:]) ^ 1
@@ -115,6 +136,9 @@ class _Importer:
         return self._apply(expr.func, *operands)
 
     def _atom(self, expr: Any) -> int:
+        if isinstance(expr, sympy.DiracDelta) and not self._is_atom(expr):
+            # The slope of a step is zero, as it is for `grad`.
+            return self._apply(sympy.Float(0))
         if expr.is_Integer or self._is_whole(expr):
             self._whole.add(id(expr))
             self._maybe_whole.add(id(expr))

@@ -1,106 +1,23 @@
 """Whole C++ functions, with their signatures from ABI dictionaries."""
 
-import itertools
-import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import sympy
-from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.logic.boolalg import Boolean
 
-from ._formulas import regrouped
-from ._placeholders import packed
+from ._body import Abi, Body, check_declared, owner
+from ._outputs import (
+    Shape,
+    Store,
+    by_output,
+    converted,
+    declared_entries,
+    stores_of,
+    undeclared_entries,
+)
 from ._printer import QUALIFIERS
-from ._statements import lines
-
-Shape = Sequence[int] | None
-Abi = Mapping[str, tuple[str, Shape]]
-# An expression, and the subscripts of the places that get it.
-Entry = tuple[Any, list[str]]
-
-_WHOLE = re.compile(r"\b(u?int\d*(_t)?|long|short|unsigned|size_t)\b")
-
-
-def _owner(symbol: Any) -> str:
-    """The argument that a symbol is part of."""
-    text = symbol if isinstance(symbol, str) else symbol.name
-    return text.partition("[" if "[" in text else "(")[0]
-
-
-def _elements(atoms: list[Any], types: Abi) -> dict[Any, Any]:
-    """Matrix elements as symbols with their subscripts, where SymPy would flatten those."""
-    found = {}
-    for element in {x for atom in atoms for x in atom.atoms(sympy.Indexed, MatrixElement)}:
-        base, *indices = element.args
-        if len(types.get(base.name, ("", None))[1] or ()) == len(indices):
-            found[element] = sympy.Symbol(base.name + "".join(f"[{k}]" for k in indices))
-    return found
-
-
-def _check(atom: Any, types: Abi) -> None:
-    """Refuses what has no meaning in C, and an element beyond its array."""
-    if atom is sympy.I or atom.has(sympy.Sum, sympy.Product, sympy.Integral):
-        raise ValueError(f"{atom} cannot be written as real arithmetic; try .doit()")
-    if isinstance(atom, sympy.Symbol) and _owner(atom) in types:
-        subscripts, shape = re.findall(r"\[(.*?)\]", atom.name), types[_owner(atom)][1] or ()
-        if any(k.isdigit() and int(k) >= n for k, n in zip(subscripts, shape, strict=False)):
-            raise ValueError(f"{atom} lies outside the shape {[*shape]}")
-
-
-def _converted(expr: Any) -> Any:
-    if isinstance(expr, sympy.MatrixBase | sympy.MatrixExpr):
-        return sympy.Matrix(expr.as_explicit() if hasattr(expr, "as_explicit") else expr)
-    is_array = isinstance(expr, list | tuple | sympy.NDimArray) or getattr(expr, "ndim", 0) > 0
-    return sympy.Matrix(expr) if is_array else sympy.sympify(expr, strict=True)
-
-
-def _is_mirrored(matrix: Any) -> bool:
-    """Whether a matrix is written symmetrically."""
-    return bool(matrix.is_square and matrix == matrix.T)
-
-
-def _is_symmetric(matrix: Any) -> bool:
-    return _is_mirrored(matrix) or bool(matrix.is_symmetric())
-
-
-def _entries(matrix: Any, is_flat: bool, is_symmetric: bool) -> list[Entry]:
-    (m, n), found = matrix.shape, []
-    for i, j in itertools.product(range(m), range(n)):
-        if is_symmetric and j < i:
-            continue
-        if is_flat:
-            places = [f"[{packed(i, j, n) if is_symmetric else i * n + j}]"]
-        else:
-            places = [f"[{i}][{j}]", *[f"[{j}][{i}]"] * (is_symmetric and i != j)]
-        found.append((matrix[i, j], places))
-    return found
-
-
-def _declared_entries(expr: Any, name: str, shape: Shape, layout: str) -> list[Entry]:
-    """Every element of the output gets a value, so its declared shape decides the layout."""
-    matrix = expr if isinstance(expr, sympy.MatrixBase) else sympy.Matrix([expr])
-    (m, n), shape = matrix.shape, [*(shape or ())]
-    if not shape and len(matrix) == 1:
-        return [(matrix[0], [""])]
-    if shape == [m, n]:
-        return _entries(matrix, False, _is_mirrored(matrix))
-    if layout == "flat" or min(m, n) == 1:
-        if shape == [m * n]:
-            return _entries(matrix, True, False)
-        if shape == [math.comb(n + 1, 2)] and m == n:
-            if not _is_symmetric(matrix):
-                raise ValueError(f"the output {name} is packed, but its matrix is not symmetric")
-            return _entries(matrix, True, True)
-    declared = f"the shape {shape}" if shape else "one number"
-    raise ValueError(f"the output {name}, {declared}, cannot hold a {layout} {m}x{n} matrix")
-
-
-def _stores(entries: list[Entry], target: str, is_added: bool) -> list[tuple[Any, str]]:
-    """Each expression, and the text before it."""
-    if is_added:
-        return [(expr, f"{target}{place} += ") for expr, places in entries for place in places]
-    return [(expr, "".join(f"{target}{place} = " for place in places)) for expr, places in entries]
+from ._statements import statements
 
 
 def emit_matrix_assignments(
@@ -115,13 +32,8 @@ def emit_matrix_assignments(
 
     A symmetric matrix is packed if `layout` is "flat", unless `enforce_symmetry` is false.
     """
-    matrix = _converted(expr)
-    if isinstance(matrix, sympy.MatrixBase):
-        is_symmetric = enforce_symmetry and _is_symmetric(matrix)
-        entries = _entries(matrix, layout == "flat" or min(matrix.shape) == 1, is_symmetric)
-    else:
-        entries = [(matrix, [""])]
-    return [f"{start}{printer.doprint(x)};" for x, start in _stores(entries, name, addto)]
+    entries = undeclared_entries(converted(expr), layout, enforce_symmetry)
+    return [f"{start}{printer.doprint(x)};" for x, start in stores_of(entries, name, addto)]
 
 
 def _declaration(name: str, entry: tuple[str, Shape], is_output: bool) -> str:
@@ -132,19 +44,41 @@ def _declaration(name: str, entry: tuple[str, Shape], is_output: bool) -> str:
     return f"{'const ' * needs_const}{kind} {name}{extents}"
 
 
-def _output_stores(
-    exprs: Sequence[Any], outputs: list[str], types: Abi, layout: str, is_added: bool
-) -> list[tuple[Any, str]]:
-    if len(exprs) != len(outputs) or len(set(outputs)) != len(outputs):
-        raise ValueError(f"{len(exprs)} expression(s) need as many outputs, each once: {outputs}")
-    stores = []
-    for expr, output in zip(exprs, outputs, strict=True):
-        if output not in types:
-            raise ValueError(f"the output {output} is not in outputs_ABI")
-        shape = types[output][1]
-        entries = _declared_entries(_converted(expr), output, shape, layout)
-        stores += _stores(entries, f"(*{output})" if shape else f"*{output}", is_added)
-    return stores
+def _lines(body: Body, printer: Any, stores: list[Store], outputs: Abi) -> list[str]:
+    # An output is a pointer, and what is read of it is read before anything is stored.
+    lines = []
+    for symbol in (x for x in body.symbols if owner(x) in outputs):
+        body.renamed[symbol], output = sympy.Symbol(next(body.names)), owner(symbol)
+        place = f"(*{output}){symbol.name.removeprefix(output)}"
+        lines.append(f"const {outputs[output][0]} {body.renamed[symbol]} = {place};")
+    for target, expr in statements(body.formulas, body.names, body.renamed):
+        is_truth = isinstance(expr, Boolean) and not isinstance(expr, sympy.Expr)
+        kind = "int" if is_truth else "double"
+        start = stores[target][1] if isinstance(target, int) else f"const {kind} {target} = "
+        lines.append(f"{start}{printer.doprint(expr)};")
+    return [f"\t{line}" for line in lines]
+
+
+def make_body(
+    exprs: Collection[Any],
+    printer: Any,
+    outputs: Collection[str],
+    layout: str = "flat",
+    cse_order: str = "canonical",
+    cse_optims: Any = "basic",
+    cse_ignore: Iterable[Any] = (),
+    addto: bool = False,
+) -> str:
+    """What stands between the braces of a kernel, with a tab before each line.
+
+    A scalar is stored in `*a` and a matrix in `(*a)[k]`, packed if it is symmetric and flat.
+    """
+    named, stores = by_output(exprs, outputs), []
+    for output, expr in named.items():
+        target = f"(*{output})" if isinstance(expr, sympy.MatrixBase) else f"*{output}"
+        stores += stores_of(undeclared_entries(expr, layout), target, addto)
+    body = Body([expr for expr, _ in stores], {}, named, cse_ignore)
+    return "\n".join(_lines(body, printer, stores, dict.fromkeys(named, ("double", None))))
 
 
 def _definition(
@@ -158,15 +92,15 @@ def _definition(
     if template_args:
         head.insert(0, f"template< {', '.join(map(' '.join, template_args))} >")
     signature = ",\n".join(f"\t{argument}" for argument in arguments)
-    return "\n".join([*head, signature, ")", "{", *(f"\t{line}" for line in body), "}", ""])
+    return "\n".join([*head, signature, ")", "{", *body, "}", ""])
 
 
 def make_function(
-    exprs: Sequence[Any],
+    exprs: Collection[Any],
     printer: Any,
     name: str,
     ABI: Abi,
-    outputs: Sequence[str],
+    outputs: Collection[str],
     outputs_ABI: Abi,
     layout: str = "flat",
     additional_inputs: Iterable[Any] = (),
@@ -183,46 +117,20 @@ def make_function(
     are used and then the outputs, each in the order of its ABI. No temporary holds a symbol in
     `cse_ignore`. `cse_order` and `cse_optims` change nothing: the regrouping covers both.
     """
-    if not isinstance(exprs, list | tuple):
-        exprs = [exprs]
-    outputs = [outputs] if isinstance(outputs, str) else [*map(str, outputs)]
-    stores = _output_stores(exprs, outputs, outputs_ABI, layout, add_to_output)
+    named, stores = by_output(exprs, outputs), []
+    check_declared(named, outputs_ABI)
+    written = {output: entry for output, entry in outputs_ABI.items() if output in named}
+    for output, expr in named.items():
+        shape = written[output][1]
+        entries = declared_entries(expr, output, shape, layout)
+        stores += stores_of(entries, f"(*{output})" if shape else f"*{output}", add_to_output)
 
     templates = {own: (kind, None) for kind, own in template_args or ()}
-    types, ignored = {**ABI, **outputs_ABI, **templates}, set(cse_ignore)
-
-    def is_whole(atom: Any) -> bool:
-        entry = types.get(_owner(atom)) if hasattr(atom, "name") else None
-        return bool(_WHOLE.search(entry[0]) if entry else atom.is_integer)
-
-    formulas = regrouped(
-        [expr for expr, _ in stores],
-        is_whole=is_whole,
-        is_barred=lambda atom: bool(ignored and ignored & atom.free_symbols),
-    )
-    atoms = [x for x in formulas.meanings if isinstance(x, sympy.Basic)]
-    symbols = sorted({symbol for atom in atoms for symbol in atom.free_symbols}, key=str)
-    outside = {*map(_owner, global_constants), *templates, *outputs}
-    inputs = {*map(_owner, [*symbols, *additional_inputs])} - outside
-    for symbol in symbols:
-        inputs |= (set(re.findall(r"\w+", symbol.name)) & ABI.keys()) - outside
-    renamed = _elements(atoms, types)
-    for atom in [*atoms, *renamed.values()]:
-        _check(atom, types)
-    if missing := sorted(inputs - ABI.keys()):
-        raise ValueError(f"{', '.join(missing)} must be in ABI, or in global_constants")
-
-    words = " ".join(map(str, [name, *types, *outside, *formulas.meanings]))
-    taken = set(re.findall(r"\w+", words))
-    names = (fresh for k in itertools.count() if (fresh := f"x{k}") not in taken)
-    # An output is a pointer, and what is read of it is read before anything is stored.
-    body = []
-    for symbol in (x for x in symbols if _owner(x) in outputs):
-        renamed[symbol], owner = sympy.Symbol(next(names)), _owner(symbol)
-        place = f"(*{owner}){symbol.name.removeprefix(owner)}"
-        body.append(f"const {types[owner][0]} {renamed[symbol]} = {place};")
-    body += lines(formulas, printer, [start for _, start in stores], names, renamed)
-
-    arguments = [_declaration(x, ABI[x], False) for x in ABI if x in inputs]
-    arguments += [_declaration(x, outputs_ABI[x], True) for x in outputs_ABI if x in outputs]
-    return _definition(getattr(printer, "target", "kokkos"), name, template_args, arguments, body)
+    outside = {*map(owner, global_constants), *templates, *named}
+    types = {**ABI, **outputs_ABI, **templates}
+    body = Body([expr for expr, _ in stores], types, [name, *outside], cse_ignore)
+    inputs = body.inputs(ABI, additional_inputs, outside)
+    arguments = [_declaration(x, ABI[x], False) for x in inputs]
+    arguments += [_declaration(x, entry, True) for x, entry in written.items()]
+    lines = _lines(body, printer, stores, written)
+    return _definition(getattr(printer, "target", "kokkos"), name, template_args, arguments, lines)

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import sympy
 from sympy.printing.c import C99CodePrinter
 from sympy.printing.precedence import PRECEDENCE
+
+from ._arithmetic import ArithmeticPrinter, cases_of, is_multiplied_out
 
 # How a function of each target is declared.
 QUALIFIERS = {
@@ -13,28 +14,9 @@ QUALIFIERS = {
     "c99": "static inline void",
     "cuda": "static inline __host__ __device__ void",
 }
-# A higher power is left to `pow`.
-MAX_POWER = 64
 
 
-class OrderedSum(sympy.Add):  # type: ignore[misc]
-    """A sum whose terms are printed as they stand. Sorting takes SymPy longer than all else."""
-
-
-class OrderedProduct(sympy.Mul):  # type: ignore[misc]
-    """A product whose factors are printed as they stand."""
-
-
-def is_multiplied_out(power: Any) -> bool:
-    """Whether a power is written as products, reciprocals and a square root."""
-    return bool(power.is_Rational and power.q <= 2 and 0 < abs(power.p) <= MAX_POWER * power.q)
-
-
-def _is_reciprocal(expr: Any) -> bool:
-    return bool(expr.is_Pow) and expr.exp is sympy.S.NegativeOne
-
-
-class KernelPrinter(C99CodePrinter):  # type: ignore[misc]
+class KernelPrinter(ArithmeticPrinter, C99CodePrinter):  # type: ignore[misc]
     """A C99 printer for "kokkos", "c99" or "cuda". Unknown functions keep their names."""
 
     def __init__(
@@ -81,44 +63,8 @@ class KernelPrinter(C99CodePrinter):  # type: ignore[misc]
         return f"(fmod({a}, {b}) + (fmod({a}, {b})*{b} < 0 ? {b} : 0))"
 
     def _print_Piecewise(self, expr: Any) -> str:
-        *cases, (last, default) = (case.args for case in expr.args)
-        if default is not sympy.true:
-            raise ValueError(f"a Piecewise needs a last case with the condition True: {expr}")
-        text = f"({self._print(last)})"
+        cases, default = cases_of(expr)
+        text = f"({self._print(default)})"
         for value, condition in reversed(cases):
             text = f"(({self._print(condition)}) ? ({self._print(value)}) : {text})"
         return text
-
-    def _print_Add(self, expr: Any, order: Any = None) -> str:
-        if type(expr) is not OrderedSum:
-            return str(super()._print_Add(expr, order))
-        first, *rest = (self._operand(term, is_term=True) for term in expr.args)
-        return first + "".join(f" - {t[1:]}" if t.startswith("-") else f" + {t}" for t in rest)
-
-    def _print_Mul(self, expr: Any) -> str:
-        if type(expr) is not OrderedProduct:
-            return str(super()._print_Mul(expr))
-        sign = "-" if expr.args[0] is sympy.S.NegativeOne else ""
-        factors = expr.args[len(sign) :]
-        above = [self._operand(x) for x in factors if not _is_reciprocal(x)]
-        below = [self._operand(x.base) for x in factors if _is_reciprocal(x)]
-        return sign + "/".join(["*".join(above) or "1.0", *below])
-
-    def _operand(self, expr: Any, is_term: bool = False) -> str:
-        """`expr`, in parentheses unless it is one word, one call, or a product in a sum."""
-        text: str = self._print(expr)
-        is_word = expr.is_Symbol or expr.is_Integer or expr.is_Float
-        is_call = text.endswith(")") and text.partition("(")[0].isidentifier()
-        is_call = is_call and _is_one_group(text)
-        is_tight = type(expr) is OrderedProduct and is_term
-        return text if is_tight or is_call or (is_word and text[0] != "-") else f"({text})"
-
-
-def _is_one_group(text: str) -> bool:
-    """Whether the first parenthesis closes only at the end."""
-    depth = 0
-    for character in text[text.index("(") : -1]:
-        depth += (character == "(") - (character == ")")
-        if not depth:
-            return False
-    return True

@@ -1,14 +1,13 @@
-"""Regrouped formulas as lines of C, through any SymPy printer."""
+"""Regrouped formulas as statements, for any SymPy printer."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
 from sympy.functions.elementary.piecewise import ExprCondPair
-from sympy.logic.boolalg import Boolean
 
+from ._arithmetic import OrderedProduct, OrderedSum
 from ._formulas import PRODUCT, SUM, Formulas, Step
-from ._printer import OrderedProduct, OrderedSum
 
 
 def _unevaluated(kind: Any, args: Sequence[Any]) -> Any:
@@ -25,14 +24,10 @@ def _unevaluated(kind: Any, args: Sequence[Any]) -> Any:
     return kind(*args, evaluate=False)
 
 
-def lines(
-    formulas: Formulas,
-    printer: Any,
-    stores: Sequence[str],
-    names: Iterator[str],
-    renamed: Mapping[Any, Any],
-) -> list[str]:
-    """`stores` start the lines of the results. Temporaries take `names`; atoms are `renamed`."""
+def statements(
+    formulas: Formulas, names: Iterator[str], renamed: Mapping[Any, Any]
+) -> Iterator[tuple[str | int, Any]]:
+    """Each expression after its target: one of `names`, or the position of a result."""
     named: dict[int, Any] = {}
 
     def signed(reference: int) -> Any:
@@ -56,14 +51,10 @@ def lines(
             return meaning.xreplace(renamed) if renamed else meaning
         return _unevaluated(meaning, args)
 
-    found = []
     for statement in formulas.statements:
         if statement < 0:
-            expr, start = signed(formulas.results[~statement]), stores[~statement]
+            yield ~statement, signed(formulas.results[~statement])
         else:
             expr, name = written(statement), next(names)
-            is_truth = isinstance(expr, Boolean) and not isinstance(expr, sympy.Expr)
-            start = f"const {'int' if is_truth else 'double'} {name} = "
             named[statement] = sympy.Symbol(name)
-        found.append(f"{start}{printer.doprint(expr)};")
-    return found
+            yield name, expr

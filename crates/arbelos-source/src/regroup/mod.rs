@@ -2,7 +2,7 @@
 //!
 //! Common factors are pulled out of sums (`factors`), and pairs that several sums or products have in
 //! common are computed once (`pairs`). Then the shared parts are put in order (`schedule`). Numbers
-//! are atoms like any other, so nothing is rounded here.
+//! are atoms like any other, so nothing is rounded here. A sum inside another stays whole.
 //!
 //! ```
 //! use arbelos_source::regroup::Graph;
@@ -139,8 +139,8 @@ impl Graph {
         self.nodes.iter().map(count).sum()
     }
 
-    /// The graph of what `results` need of nodes in any order. A sum or product that only one of its
-    /// own kind reads becomes part of that.
+    /// The graph of what `results` need of nodes in any order. A product that only another reads
+    /// becomes part of that. A sum never does, since its terms may cancel.
     fn rebuilt(nodes: &[Node], results: &[Signed]) -> (Graph, Vec<Signed>) {
         let (counts, mut graph) = (readers(nodes, results), Graph::default());
         let mut moved: Vec<Option<Signed>> = vec![None; nodes.len()];
@@ -163,15 +163,10 @@ impl Graph {
                     (Vec::new(), nodes[id].operands.iter().rev().copied().collect::<Vec<_>>());
                 while let Some(next) = open.pop() {
                     let inner = &nodes[next.node()];
-                    let is_merged = inner.kind == kind && counts[next.node()] == 1;
-                    match kind {
-                        Kind::Sum if is_merged => {
-                            open.extend(inner.operands.iter().map(|x| x.times_sign_of(next)))
-                        }
-                        Kind::Product if is_merged && !next.is_negative() => {
-                            open.extend(&inner.operands)
-                        }
-                        _ => operands.push(next),
+                    let are_products = [kind, inner.kind] == [Kind::Product; 2];
+                    match are_products && counts[next.node()] == 1 && !next.is_negative() {
+                        true => open.extend(&inner.operands),
+                        false => operands.push(next),
                     }
                 }
                 pending.push((id, Some(operands.clone())));
