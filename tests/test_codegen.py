@@ -235,3 +235,27 @@ def test_an_integer_in_a_float_field_is_real_and_the_name_can_be_chosen(tmp_path
     )
     assert header.name == "law.h"
     assert all(x in header.read_text() for x in ("float slope;", "int32_t count;", "law_step("))
+
+
+@pytest.mark.parametrize(
+    "func",
+    [
+        lambda k: np.where(k | 4, 1, 2),
+        lambda k: (k & 4) == 3,
+        lambda k: (k | 1) != 2,
+        lambda k: (k < 1) & (k > 2),
+        lambda k: (k != 1) | (k != 2),
+    ],
+)
+def test_a_condition_whose_result_is_plain_draws_no_warning(func, tmp_path):
+    assert Exported(func, (1,), tmp_path)(5) == [func(np.int64(5))]
+
+
+def test_no_struct_takes_the_name_of_a_standard_type(tmp_path):
+    names = "IntFast8 UintLeast16 UInt8 Float32 SigAtomic Imaxdiv Wctrans PthreadMutex Speed Int"
+    examples = tuple(NamedTuple(name, [("int_fast8_t", float)])(1.0) for name in names.split())
+    _, source = ab.codegen(lambda *all: all, examples, name="f", output_dir=tmp_path)
+    headers = "inttypes pthread signal sys/types termios wctype"
+    text = "".join(f"#include <{name}.h>\n" for name in headers.split())
+    text += f'typedef float float32_t;\n#include "{source}"\nint main(void) {{ return 0; }}\n'
+    assert output(tmp_path, text, "-D_DEFAULT_SOURCE") == ""

@@ -24,6 +24,13 @@ template <class T> static T atomicAdd(T *place, T x)
     return old;
 }
 
+template <class T> static T atomicCAS(T *place, T expected, T x)
+{
+    const T old = *place;
+    if (old == expected) *place = x;
+    return old;
+}
+
 template <class T> static T atomicMin(T *place, T x)
 {
     const T old = *place;

@@ -207,7 +207,8 @@ impl Builder {
         self.fill_as(ty, len, value)
     }
 
-    fn fill_as(&self, ty: Type, len: Id, value: Id) -> Id {
+    /// As [`fill`](Self::fill), for an array of this type.
+    pub fn fill_as(&self, ty: Type, len: Id, value: Id) -> Id {
         self.0.borrow_mut().push(Node::Fill([len, value]), ty)
     }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use arbelos_array::Spec;
+use arbelos_ir::Poll;
 use arbelos_source::c::{Export, Layout, Member, Options};
 use arbelos_source::regroup::{Graph, Kind, Signed, Statement};
 use pyo3::prelude::*;
@@ -11,6 +12,7 @@ use crate::Object;
 use crate::errors::Outcome;
 use crate::operand::concrete;
 use crate::program::Program;
+use crate::signals::watching;
 
 /// A name, a layout and a description. A layout is `None` for a leaf, a list, or a struct's name
 /// and members.
@@ -61,6 +63,21 @@ pub(crate) fn export<'py>(
         options,
     };
     Ok(export.print()?.write(&folder)?)
+}
+
+/// For each result in single precision: its absolute and relative error, and the worst sample.
+#[pyfunction]
+pub(crate) fn rounding_errors(
+    py: Python,
+    program: &Program,
+    samples: Vec<Vec<Object>>,
+) -> Outcome<Vec<(f64, f64, usize)>> {
+    let samples: Vec<_> = samples.iter().map(|sample| concrete(sample)).collect::<Outcome<_>>()?;
+    let samples: Vec<Vec<_>> =
+        samples.iter().map(|sample| sample.iter().map(|leaf| leaf.buffer()).collect()).collect();
+    let measure = |poll: Poll| arbelos_source::c::rounding_errors(&program.traced, &samples, poll);
+    let errors = py.detach(|| watching(measure))?;
+    Ok(errors.iter().map(|error| (error.absolute, error.relative, error.sample)).collect())
 }
 
 const SUM: i32 = -1;

@@ -3,27 +3,29 @@
 //! The program is first brought to what C can say (`portable`). Its scalars become expressions
 //! (`scalar`, `operation`), its arrays members of the work struct (`storage`), and its steps
 //! statements (`printer`, `steps`). Trees become structs (`interface`, `names`). The same statements
-//! make the kernels of a GPU ([`cuda`]).
+//! make the kernels of a GPU ([`cuda`]). `knots` and `rounding` say what single precision costs.
 
 mod code;
 pub mod cuda;
 mod interface;
+mod knots;
 mod names;
 mod operation;
 mod portable;
 mod printer;
+mod rounding;
 mod scalar;
 mod steps;
 mod storage;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arbelos_ir::{Buffer, Error, ErrorKind, Function, Result};
+use arbelos_ir::{Buffer, Draft, Error, ErrorKind, Function, Result};
 use interface::Structs;
 pub use interface::{Layout, Member};
 use printer::Printer;
+pub use rounding::{RoundingError, rounding_errors};
 
 /// The C types of an export.
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,9 +72,10 @@ impl Export<'_> {
         let mut structs = Structs::new(name, self.options);
         let (inputs, outputs) =
             (structs.root("arg", &self.arguments)?, structs.root("res", &self.results)?);
-        let function = portable::prepare(self.function, self.options.is_double).map_err(|step| {
-Error::new(ErrorKind::Codegen, format!("the step `{step}` cannot be exported as C. The manual lists those that can."))
-})?;
+        let function = portable::prepare(self.function, self.options.is_double)?;
+        if !self.options.is_double {
+            knots::check(&function)?;
+        }
 
         let mut printer = Printer::new(name, self.options);
         let init = printer.initialiser(&inputs, self.examples)?;
@@ -118,19 +121,9 @@ impl Files {
         let paths = ["h", "c"].map(|extension| folder.join(format!("{}.{extension}", self.name)));
         let write = || -> std::io::Result<()> {
             std::fs::create_dir_all(folder)?;
-            if paths.iter().any(|path| path.is_dir()) {
-                return Err(std::io::ErrorKind::IsADirectory.into());
-            }
-            let draft = |text: &String| {
-                let mut file = tempfile::Builder::new()
-                    .make_in(folder, |path| std::fs::File::create_new(path))?;
-                file.write_all(text.as_bytes()).map(|()| file)
-            };
-            let drafts = [draft(&self.header)?, draft(&self.source)?];
-            drafts
-                .into_iter()
-                .zip(&paths)
-                .try_for_each(|(draft, path)| Ok(draft.persist(path).map(drop)?))
+            let draft =
+                |k: usize| Draft::new(&paths[k], [&self.header, &self.source][k].as_bytes());
+            [draft(0)?, draft(1)?].into_iter().try_for_each(Draft::commit)
         };
         write().map_err(|cause| {
             Error::new(ErrorKind::Codegen, format!("cannot write to {}: {cause}", folder.display()))

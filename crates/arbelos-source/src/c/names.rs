@@ -19,14 +19,36 @@ const MACROS: &str = "FP_ HUGE_VAL INT8_ INT16_ INT32_ INT64_ INTMAX_ INTPTR_ IN
     SIZE_MAX UINT WCHAR_ WINT_";
 const CONSTANTS: &str = "M_E M_LOG2E M_LOG10E M_LN2 M_LN10 M_PI M_PI_2 M_PI_4 M_1_PI M_2_PI M_2_SQRTPI M_SQRT2 M_SQRT1_2";
 
-/// The names that the C and POSIX headers give types, before their `_t`.
-const TYPES: &str = "blkcnt blksize caddr clock clockid daddr dev div double error fenv fexcept float fpos \
-    fsid gid id ino int8 int16 int32 int64 intmax intptr key ldiv lldiv locale loff max_align mbstate \
-    mode nlink nullptr off pid pthread ptrdiff quad register sem sigset size ssize stack suseconds time \
-    timer uid uint8 uint16 uint32 uint64 uintmax uintptr useconds wchar wctype wint";
+/// The names that the C and POSIX headers give types, before their `_t`, but for those of numbers.
+const TYPES: &str = "blkcnt blksize caddr cc clock clockid cnd constraint_handler cpu_set daddr dev div double \
+    errno error femode fenv fexcept float fpos fsblkcnt fsfilcnt fsid gid glob iconv id idtype imaxdiv \
+    in_addr in_port ino ino64 key ldiv lldiv locale loff max_align mbstate mcontext mode mqd msglen \
+    msgqnum mtx nfds nlink nullptr off off64 pid pthread ptrdiff quad regex register regmatch regoff rlim \
+    rsize sa_family sem shmatt sig sig_atomic sigevent siginfo sigset sigval size socklen speed ssize \
+    stack suseconds tcflag thrd thrd_start time timer tss tss_dtor u_quad ucontext uid useconds wchar \
+    wctrans wctype wint wordexp";
+/// The families of such names.
+const TYPE_FAMILIES: &str = "posix_spawn pthread_";
 
 fn is_listed(list: &str, name: &str) -> bool {
     list.split_whitespace().any(|word| word == name)
+}
+
+/// Whether `{stem}_t` is an integer or a float of some width, such as `uint_fast8_t` or `float32_t`.
+fn is_number_type(stem: &str) -> bool {
+    let kind = stem.trim_end_matches(|c: char| c.is_ascii_digit());
+    let kinds = "bfloat float int int_fast int_least u_int uint uint_fast uint_least";
+    (is_listed(kinds, kind) && is_listed("8 16 24 32 64 128", &stem[kind.len()..]))
+        || is_listed("intmax intptr uintmax uintptr", stem)
+}
+
+/// Whether a standard header has the type `{stem}_t`.
+fn is_standard_type(stem: &str) -> bool {
+    let stem = stem.strip_prefix("atomic_").unwrap_or(stem);
+    is_number_type(stem)
+        || is_listed(TYPES, stem)
+        || is_listed(RESERVED, &format!("{stem}_t"))
+        || TYPE_FAMILIES.split_whitespace().any(|start| stem.starts_with(start))
 }
 
 /// A name in letters, digits and underscores, which starts as an identifier of the user's may.
@@ -46,8 +68,7 @@ fn spelt(name: &str) -> String {
 
 pub(super) fn member(name: &str) -> String {
     let name = spelt(name);
-    let is_type =
-        name.strip_suffix("_t").is_some_and(|stem| stem.contains("int") && is_listed(TYPES, stem));
+    let is_type = name.strip_suffix("_t").is_some_and(is_number_type);
     let is_macro = MACROS.split_whitespace().any(|start| name.starts_with(start))
         || is_listed(CONSTANTS, &name);
     if is_type || is_macro || is_listed(RESERVED, &name) { name + "_" } else { name }
@@ -67,7 +88,7 @@ pub(super) fn type_name(name: &str, number: usize) -> String {
     }
     let stem = spelt(&stem);
     match number {
-        1 if is_listed(TYPES, &stem) || is_listed(RESERVED, &format!("{stem}_t")) => {
+        1 if is_standard_type(&stem) => {
             format!("{stem}_t_")
         }
         1 => format!("{stem}_t"),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Function, Id, Node, Op, Step, StepKind};
+use arbelos_ir::{Builder, Function, Id, Node, Op, Step, StepKind, fail};
 use rustc_hash::FxHashMap;
 
 struct Rewriter {
@@ -13,7 +13,7 @@ struct Rewriter {
 
 /// The program that the CPU runs, with its sums in the same order, in plain steps alone. Otherwise,
 /// the description of a step that is not plain.
-pub(super) fn prepare(f: &Arc<Function>, is_double: bool) -> Result<Arc<Function>, String> {
+pub(super) fn plain(f: &Arc<Function>, is_double: bool) -> Result<Arc<Function>, String> {
     let mut rewriter = Rewriter { is_double, expands: false, done: FxHashMap::default() };
     let prepared = arbelos_transform::prepare(&rewriter.function(f));
     let (mut pending, mut seen) = (vec![&prepared], rustc_hash::FxHashSet::default());
@@ -26,6 +26,16 @@ pub(super) fn prepare(f: &Arc<Function>, is_double: bool) -> Result<Arc<Function
         }
     }
     Ok(prepared)
+}
+
+/// As [`plain`], for an export.
+pub(super) fn prepare(f: &Arc<Function>, is_double: bool) -> arbelos_ir::Result<Arc<Function>> {
+    plain(f, is_double).or_else(|step| {
+        fail!(
+            Codegen,
+            "the step `{step}` cannot be exported as C. The manual lists those that can."
+        )
+    })
 }
 
 /// A prepared program, with calls of our own elementary functions in place of the C library's.

@@ -38,7 +38,23 @@ template <class T> static uint64_t ab_word(T x)
 }
 
 static void ab_add(double *sum, double x) { atomicAdd(sum, x); }
-static void ab_add(float *sum, float x) { atomicAdd(sum, x); }
+/* The atomic sum of floats flushes subnormal numbers to zero, which only a tiny term can show. */
+static void ab_add(float *sum, float x)
+{
+    if (!(-1e-30f < x && x < 1e-30f)) {
+        atomicAdd(sum, x);
+        return;
+    }
+    union { float number; unsigned bits; } old, next;
+    old.number = *(volatile float *)sum;
+    for (;;) {
+        next.number = old.number + x;
+        if (next.bits == old.bits) return;
+        const unsigned seen = atomicCAS((unsigned *)sum, old.bits, next.bits);
+        if (seen == old.bits) return;
+        old.bits = seen;
+    }
+}
 static void ab_add(int64_t *sum, int64_t x) { atomicAdd((unsigned long long *)sum, (unsigned long long)x); }
 
 /* The status is the least failure so far: its launch in 16 bits, its instance in 40, its fault in 8. */

@@ -81,6 +81,21 @@ fn targets<'t>(leaves: &'t [Leaf], types: &[Type]) -> Result<Vec<Target<'t>>> {
     Ok(all)
 }
 
+/// Whether a compiler might find the result of `user` plain, and warn, if `operand` had no name: as of
+/// `(x | 4) != 0`, or of `x < 1 && 2 < x`.
+fn draws_warning(f: &Function, user: Id, operand: Id) -> bool {
+    let is_comparison =
+        |id: Id| matches!(f.node(id), Node::Op(Op::Lt | Op::Le | Op::Eq | Op::Ne, _));
+    match (f.node(user), f.node(operand)) {
+        (_, Node::Op(Op::And | Op::Or, _)) if is_comparison(user) => true,
+        (Node::Op(Op::And | Op::Or, [first, second, _]), _) if operand == first => {
+            let is_shared = |id: &Id| f.operands(second).contains(id);
+            is_comparison(first) && is_comparison(second) && f.operands(first).iter().any(is_shared)
+        }
+        _ => false,
+    }
+}
+
 fn whole(leaf: &Leaf) -> Array {
     let (element, len) = (leaf.spec.dtype.element(), Scalar::count(leaf.spec.size() as i64));
     Array { name: leaf.path.clone(), element, len, range: leaf.range, slot: None, is_owned: false }
@@ -267,7 +282,8 @@ impl<'p> Printer<'p> {
         let checked = |this: &mut Self, value: &Scalar| match value.range.is_within(leaf.range)
             || leaf.spec.dtype.element() != Element::I64
         {
-            true => Ok(value.text.clone()),
+            true if matches!(leaf.range.storage(), "int32_t" | "int64_t") => Ok(value.text.clone()),
+            true => Ok(format!("({}){}", leaf.range.storage(), value.at(Level::Prefix))),
             false => {
                 let value = this.named(value.clone());
                 this.require_within(
@@ -398,11 +414,14 @@ impl<'p> Printer<'p> {
         let element = f.ty(id).element;
         let scalar = match node {
             Node::Const(element, bits) => Scalar::literal(element, bits, self.is_double)?,
-            Node::Op(op, _) => operation::print(
-                op,
-                &x.iter().map(|x| x.scalar().clone()).collect::<Vec<_>>(),
-                self.is_double,
-            )?,
+            Node::Op(op, _) => {
+                let operand = |(&operand, x): (&Id, &Value)| match draws_warning(f, id, operand) {
+                    true => self.named(x.scalar().clone()),
+                    false => x.scalar().clone(),
+                };
+                let x: Vec<Scalar> = f.operands(id).iter().zip(&x).map(operand).collect();
+                operation::print(op, &x, self.is_double)?
+            }
             Node::Check(fault, _) => {
                 if x[1].scalar().text != "true" {
                     if self.storage.lifted.is_some()
