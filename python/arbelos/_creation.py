@@ -71,4 +71,4 @@ def eye(
     kind: str | None = None,
 ) -> Array:
     """A traced matrix with ones on diagonal `k`."""
-    return creation.eye(N, M, k, dtype)
+    return creation.eye(N, M, k, dtype, order)

@@ -9,12 +9,13 @@ import numpy as np
 from . import _core, _numpy
 from ._conversion import store, to_numpy
 from ._core import TracedArray
+from ._numpy.memory_order import converted
 from ._refusals import needs_value, refusal
 from ._types import Array, Dtype, Func
 from .error import TraceError
 from .mesh import _attributes
 
-_FUNCTIONS = """all any argmax argmin argsort choose clip compress conj conjugate copy cumprod
+_FUNCTIONS = """all any argmax argmin argsort choose clip compress conj conjugate cumprod
     cumsum diagonal dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std
     sum swapaxes take trace var"""
 # On an object array, NumPy calls these as methods of each element.
@@ -182,8 +183,12 @@ class _Methods:
     ) -> Array:
         if not np.can_cast(self.dtype, np.dtype(dtype), casting):
             raise TypeError(f"Cannot cast {self.dtype} to {np.dtype(dtype)} ({casting!r})")
-        converted = _core.astype(self, dtype)
-        return converted if self._is_scalar or not copy else _core.copy(converted)
+        if self._is_scalar:
+            return _core.astype(self, dtype)
+        return converted(self, np.dtype(dtype), order, copy)
+
+    def copy(self: Array, order: Any = "C") -> Array:
+        return np.copy(self, order)
 
     def reshape(self: Array, *shape: Any, **options: Any) -> Array:
         return np.reshape(self, _packed(shape), **options)

@@ -1,12 +1,12 @@
 //! Sums of products: sums, matrix products and tensor contractions.
 
-use arbelos_ir::{Id, Node, Result, Val, Write, fail};
+use arbelos_ir::{Id, Result, Val, Write, fail};
 
 use crate::layout::{Layout, Shape, broadcast_shapes, display_shape, size};
 use crate::linalg::multiply;
 use crate::recorder::record;
 use crate::storage::{Ids, Source, check_len};
-use crate::{Array, Dtype, MAX_UNROLLED};
+use crate::{Array, Dtype, MAX_UNROLLED, omitted};
 
 /// A product of small arrays is written out if it has up to this many terms.
 const MAX_UNROLLED_TERMS: usize = 8192;
@@ -15,14 +15,33 @@ const MIN_DENSE_SIDE: usize = 8;
 /// ...and this many terms in all.
 const MIN_DENSE_TERMS: usize = 32 * 32 * 32;
 
+/// What a constant zero means in a product of small arrays.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Zeros {
+    /// That there is no term, as in a triangular factor.
+    Structural,
+    /// A number, whose product with an infinity or a NaN is NaN.
+    Numbers,
+}
+
 /// Broadcasts the factors together, multiplies them, and sums over the last `summed` axes. In a
 /// product of small arrays, a term with a constant zero factor is left out.
 pub fn sum_of_products(factors: &[Array], summed: usize) -> Result<Array> {
-    contract(factors, summed, true)
+    contract(factors, summed, true, Zeros::Structural)
+}
+
+/// As [`sum_of_products`], but a constant zero times an infinity or a NaN is NaN, as in NumPy.
+pub fn strict_sum_of_products(factors: &[Array], summed: usize) -> Result<Array> {
+    contract(factors, summed, true, Zeros::Numbers)
 }
 
 /// As [`sum_of_products`], which goes to `faer` only if it `may_be_opaque`.
-pub(crate) fn contract(factors: &[Array], summed: usize, may_be_opaque: bool) -> Result<Array> {
+pub(crate) fn contract(
+    factors: &[Array],
+    summed: usize,
+    may_be_opaque: bool,
+    zeros: Zeros,
+) -> Result<Array> {
     let shape = broadcast_shapes(factors.iter().map(Array::shape))?;
     let Some(kept) = shape.len().checked_sub(summed).filter(|_| !factors.is_empty()) else {
         fail!(Axis, "cannot sum over {summed} axes of shape {}", display_shape(&shape));
@@ -54,7 +73,7 @@ pub(crate) fn contract(factors: &[Array], summed: usize, may_be_opaque: bool) ->
         if is_small {
             let columns: Vec<Ids> =
                 factors.iter().map(|factor| cx.scalars(factor)).collect::<Result<_>>()?;
-            let is_zero = |id: Id| matches!(cx.node(id), Node::Const(element, bits) if element.decode(bits) == 0.0);
+            let is_zero = |id: Id| omitted::is_zero(cx, id);
             let term = |k: usize| {
                 let kept = columns.len() == 1 || !columns.iter().any(|column| is_zero(column[k]));
                 kept.then(|| {
@@ -64,8 +83,18 @@ pub(crate) fn contract(factors: &[Array], summed: usize, may_be_opaque: bool) ->
                         .reduce(|a, b| a * b)
                 })?
             };
-            let sum =
-                |row: usize| (row * terms..(row + 1) * terms).filter_map(term).reduce(|a, b| a + b);
+            let is_strict = zeros == Zeros::Numbers && dtype.is_float() && columns.len() > 1;
+            let sum = |row: usize| {
+                let own = row * terms..(row + 1) * terms;
+                let residue = is_strict.then(|| {
+                    let columns: Vec<&[Id]> = columns.iter().map(|all| &all[own.clone()]).collect();
+                    omitted::residue(cx, wide.element(), &columns)
+                });
+                match (own.filter_map(term).reduce(|a, b| a + b), residue.flatten()) {
+                    (Some(sum), Some(residue)) => Some(sum + residue.detach()),
+                    (sum, residue) => sum.or(residue.map(omitted::alone)),
+                }
+            };
             let sums =
                 (0..len).map(|row| sum(row).map_or(cx.constant(wide.element(), 0), |sum| sum.id));
             return Ok(cx.array_of_scalars(&shape[..kept], wide, sums.collect()));
@@ -123,8 +152,18 @@ fn as_matrix_product(a: &Array, b: &Array, kept: usize, dtype: Dtype) -> Result<
     Ok(Some(product.with_shape(&lens(&order))?.with_axes(&back)))
 }
 
-/// `a @ b`.
+/// `a @ b`, with constant zeros as in [`sum_of_products`].
 pub fn matmul(a: &Array, b: &Array) -> Result<Array> {
+    sum_of_products(&aligned(a, b)?, 1)
+}
+
+/// `a @ b`, with constant zeros as in [`strict_sum_of_products`].
+pub fn strict_matmul(a: &Array, b: &Array) -> Result<Array> {
+    strict_sum_of_products(&aligned(a, b)?, 1)
+}
+
+/// The factors of `a @ b`, with the summed axis last.
+fn aligned(a: &Array, b: &Array) -> Result<[Array; 2]> {
     if a.ndim() == 0 || b.ndim() == 0 {
         fail!(Value, "matmul: an operand is a scalar; use `*` instead");
     }
@@ -139,7 +178,7 @@ pub fn matmul(a: &Array, b: &Array) -> Result<Array> {
     }
     let columns = b.move_axis(inner as isize, -1)?;
     match a.ndim() > 1 && b.ndim() > 1 {
-        true => sum_of_products(&[a.expand(-2)?, columns.expand(-3)?], 1),
-        false => sum_of_products(&[a.clone(), columns], 1),
+        true => Ok([a.expand(-2)?, columns.expand(-3)?]),
+        false => Ok([a.clone(), columns]),
     }
 }

@@ -278,6 +278,7 @@ impl Function {
                 is_data[operand.index()] |= data && !address;
             }
             match node {
+                Node::Op(Op::Detach, _) => {}
                 Node::Op(..) => total = total.saturating_add(data.into()),
                 Node::Write(Write::Add, _) => total = total.saturating_add(1),
                 _ => {}

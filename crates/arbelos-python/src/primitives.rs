@@ -81,6 +81,11 @@ pub(crate) fn is_contiguous(x: Operand) -> bool {
 }
 
 #[pyfunction]
+pub(crate) fn memory_order(x: Operand) -> Vec<usize> {
+    x.0.memory_order().to_vec()
+}
+
+#[pyfunction]
 pub(crate) fn with_weak(x: Operand, weak: bool) -> TracedArray {
     TracedArray::value(x.0.with_weak(weak))
 }
@@ -142,7 +147,8 @@ pub(crate) fn add_at(x: Operand, key: &Object, value: Operand) -> Outcome<()> {
 
 #[pyfunction]
 pub(crate) fn select(condition: Operand, yes: Operand, no: Operand) -> Made {
-    Ok(TracedArray::array(condition.0.select(&yes.0, &no.0)?))
+    let select = |x: &[&Array]| x[0].select(x[1], x[2]);
+    Ok(TracedArray::array(arbelos_array::in_kept_order(&[&condition.0, &yes.0, &no.0], select)?))
 }
 
 #[pyfunction]
@@ -157,12 +163,12 @@ pub(crate) fn concatenate(parts: Vec<Operand>, axis: isize) -> Made {
 
 #[pyfunction]
 pub(crate) fn matmul(a: Operand, b: Operand) -> Made {
-    Ok(TracedArray::value(arbelos_array::matmul(&a.0, &b.0)?))
+    Ok(TracedArray::value(arbelos_array::strict_matmul(&a.0, &b.0)?))
 }
 
 #[pyfunction]
 pub(crate) fn sum_of_products(factors: Vec<Operand>, summed: usize) -> Made {
-    Ok(TracedArray::value(arbelos_array::sum_of_products(&arrays(factors), summed)?))
+    Ok(TracedArray::value(arbelos_array::strict_sum_of_products(&arrays(factors), summed)?))
 }
 
 #[pyfunction]

@@ -5,7 +5,7 @@
     reason = "PyO3 generates such calls for operators made by a macro"
 )]
 
-use arbelos_array::{Array, Index, Ufunc, matmul};
+use arbelos_array::{Array, Index, Ufunc, in_kept_order, strict_matmul};
 use arbelos_ir::ErrorKind;
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
@@ -61,7 +61,8 @@ pub(crate) fn ufunc_named(name: &Object) -> Outcome<Option<Ufunc>> {
 
 pub(crate) fn apply(ufunc: Ufunc, values: &[Object]) -> Outcome<TracedArray> {
     let operands = operands(values)?;
-    Ok(TracedArray::value(ufunc.apply(&operands.iter().collect::<SmallVec<[_; 2]>>())?))
+    let operands: SmallVec<[_; 2]> = operands.iter().collect();
+    Ok(TracedArray::value(in_kept_order(&operands, |x| ufunc.apply(x))?))
 }
 
 /// Whether `other` asks NumPy's operators to leave the operation to it.
@@ -96,8 +97,8 @@ fn operate<'py>(
     }
     let x = operands(&[left.clone(), right.clone()])?;
     let result = match ufunc {
-        Some(ufunc) => ufunc.operate(&[&x[0], &x[1]])?,
-        None => matmul(&x[0], &x[1])?,
+        Some(ufunc) => in_kept_order(&[&x[0], &x[1]], |x| ufunc.operate(x))?,
+        None => strict_matmul(&x[0], &x[1])?,
     };
     Ok(Bound::new(py, TracedArray::value(result))?.into_any())
 }
@@ -157,19 +158,19 @@ methods! {
     }
 
     fn __neg__(&self) -> Outcome<Self> {
-        Ok(Self::value(Ufunc::Negative.operate(&[&self.array])?))
+        Ok(Self::value(in_kept_order(&[&self.array], |x| Ufunc::Negative.operate(x))?))
     }
 
     fn __pos__(&self) -> Outcome<Self> {
-        Ok(Self::value(Ufunc::Positive.operate(&[&self.array])?))
+        Ok(Self::value(in_kept_order(&[&self.array], |x| Ufunc::Positive.operate(x))?))
     }
 
     fn __abs__(&self) -> Outcome<Self> {
-        Ok(Self::value(Ufunc::Absolute.operate(&[&self.array])?))
+        Ok(Self::value(in_kept_order(&[&self.array], |x| Ufunc::Absolute.operate(x))?))
     }
 
     fn __invert__(&self) -> Outcome<Self> {
-        Ok(Self::value(Ufunc::Invert.operate(&[&self.array])?))
+        Ok(Self::value(in_kept_order(&[&self.array], |x| Ufunc::Invert.operate(x))?))
     }
 
     fn __getitem__<'py>(this: &Bound<'py, Self>, key: &Object<'py>) -> Outcome<Object<'py>> {

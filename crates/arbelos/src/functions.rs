@@ -155,7 +155,7 @@ impl Tensor {
     /// The product of matrices, or of stacks of them, or with vectors.
     #[track_caller]
     pub fn matmul(&self, other: impl Into<Tensor>) -> Tensor {
-        Tensor(Tensor::derive([self, &other.into()], |[a, b]| arbelos_array::matmul(a, b)))
+        Tensor(Tensor::derive([self, &other.into()], |[a, b]| arbelos_array::strict_matmul(a, b)))
     }
 
     /// The `x` for which `self.matmul(x)` is `b`. A singular matrix is an error of the call.

@@ -9,6 +9,7 @@ from .. import _core
 from .._conversion import constant, numbers
 from .._core import as_traced
 from .._types import Array, Dtype, Shape
+from .memory_order import axes_for, converted, made_in
 from .table import implements, unsupported
 
 
@@ -31,62 +32,64 @@ def array(
     ndmin: int = 0,
 ) -> Array:
     x = as_traced(numbers(object))
-    if dtype is not None and x.dtype != dtype:
-        x, copy = _core.astype(x, dtype), True
-    x = _core.copy(x) if copy or x._is_scalar else x
+    x = converted(x, x.dtype if dtype is None else dtype, order, copy or x._is_scalar)
     return x.reshape((1,) * (ndmin - x.ndim) + x.shape) if ndmin > x.ndim else x
 
 
 @implements("asarray", "asanyarray")
 def asarray(a: Array, dtype: Dtype = None, order: Any = None, *, copy: bool | None = None) -> Array:
-    return array(a, dtype, copy=copy)
+    return array(a, dtype, copy=copy, order=order)
 
 
 @implements("ascontiguousarray")
 def ascontiguousarray(a: Array, dtype: Dtype = None) -> Array:
-    return array(a, dtype, copy=not _core.is_contiguous(a), ndmin=1)
+    return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 implements("asfortranarray")(lambda a, dtype=None: ascontiguousarray(as_traced(a).T, dtype).T)
 
 
+def _filled(value: float, shape: Shape, dtype: Dtype, order: Any, like: Array = None) -> Array:
+    lens = lengths(shape)
+    axes = axes_for(order, len(lens), like)
+    return made_in(axes, lambda axes: _core.full([lens[k] for k in axes], dtype, value))
+
+
 @implements("zeros", "empty")
 def zeros(shape: Shape, dtype: Dtype = None, order: Any = None) -> Array:
-    return _core.full(lengths(shape), dtype, 0.0)
+    return _filled(0.0, shape, dtype, order)
 
 
 @implements("ones")
 def ones(shape: Shape, dtype: Dtype = None, order: Any = None) -> Array:
-    return _core.full(lengths(shape), dtype, 1.0)
+    return _filled(1.0, shape, dtype, order)
 
 
 @implements("full")
 def full(shape: Shape, fill_value: Array, dtype: Dtype = None, order: Any = None) -> Array:
-    result = zeros(shape, as_traced(fill_value).dtype if dtype is None else dtype)
+    result = zeros(shape, as_traced(fill_value).dtype if dtype is None else dtype, order)
     result[...] = fill_value
     return result
 
 
-def _like(a: Array, dtype: Dtype, shape: Shape | None) -> dict[str, Any]:
+def _like(value: float, a: Array, dtype: Dtype, order: Any, shape: Shape | None) -> Array:
     a = numbers(a)
-    return {
-        "shape": a.shape if shape is None else shape,
-        "dtype": a.dtype if dtype is None else dtype,
-    }
+    shape, dtype = a.shape if shape is None else shape, a.dtype if dtype is None else dtype
+    return _filled(value, shape, dtype, order, a)
 
 
 @implements("zeros_like", "empty_like")
 def zeros_like(
     a: Array, dtype: Dtype = None, order: Any = None, subok: bool = True, shape: Shape | None = None
 ) -> Array:
-    return zeros(**_like(a, dtype, shape))
+    return _like(0.0, a, dtype, order, shape)
 
 
 @implements("ones_like")
 def ones_like(
     a: Array, dtype: Dtype = None, order: Any = None, subok: bool = True, shape: Shape | None = None
 ) -> Array:
-    return ones(**_like(a, dtype, shape))
+    return _like(1.0, a, dtype, order, shape)
 
 
 @implements("full_like")
@@ -98,7 +101,9 @@ def full_like(
     *,
     shape: Shape | None = None,
 ) -> Array:
-    return full(fill_value=fill_value, **_like(a, dtype, shape))
+    result = _like(0.0, a, dtype, order, shape)
+    result[...] = fill_value
+    return result
 
 
 def _offsets(rows: int, columns: int | None) -> Array:
@@ -115,7 +120,7 @@ def eye(
     dtype: Dtype = None,
     order: Any = None,
 ) -> Array:
-    return (_offsets(N, M) == k).astype(dtype)
+    return (_offsets(N, M) == k).astype(dtype, order or "C")
 
 
 @implements("tri")

@@ -14,6 +14,9 @@ from .creation import lengths, zeros
 from .ordering import kept_in_range
 from .table import implements, sized_by_values
 
+# With up to this many values on one side, `isin` compares every pair rather than sort.
+MAX_COMPARED = 32
+
 
 def _stand_in(x: Array) -> Array:
     return np.broadcast_to(0, x.shape)
@@ -84,7 +87,13 @@ def bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
 
 @implements("isin")
 def isin(element: Array, test_elements: Array, *, invert: bool = False) -> Array:
-    found = np.any(_core.copy(element)[..., None] == _core.reshape(test_elements, [-1]), -1)
+    element, table = _core.copy(element), _core.reshape(test_elements, [-1])
+    if min(element.size, table.size) <= MAX_COMPARED:
+        found = np.any(element[..., None] == table, -1)
+    else:
+        known = _core.known(table)
+        table = np.sort(table) if known is None else as_traced(np.sort(known))
+        found = table[np.searchsorted(table[:-1], element)] == element
     return ~found if invert else found
 
 

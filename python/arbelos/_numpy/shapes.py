@@ -12,6 +12,7 @@ from .._conversion import constant, store
 from .._core import TracedArray, as_traced
 from .._types import Array, Axes, Dtype, Func, Shape
 from .creation import lengths
+from .memory_order import converted
 from .table import implements, unsupported
 
 
@@ -43,7 +44,7 @@ implements("imag")(lambda val: np.zeros_like(val)[()])
 implements("iscomplexobj")(lambda x: False)
 implements("isrealobj")(lambda x: True)
 implements("astype")(lambda x, dtype, /, *, copy=True: x.astype(dtype, copy=copy))
-implements("copy")(lambda a, order="K", subok=False: _core.copy(a))
+implements("copy")(lambda a, order="K", subok=False: converted(a, a.dtype, order, True))
 implements("can_cast")(lambda from_, to, casting="safe": np.can_cast(from_.dtype, to, casting))
 implements("may_share_memory")(lambda a, b, /: _core.shares_storage(a, b))
 

@@ -10,6 +10,7 @@ from .._conversion import constant, store
 from .._core import as_traced
 from .._types import Array, Dtype, Func
 from . import products, reductions
+from .memory_order import converted
 from .special import SPECIAL
 from .table import unsupported
 
@@ -101,6 +102,8 @@ def _call(
             results[k] = np.where(where, results[k], _core.astype(old, results[k].dtype))
         if target is not None:
             results[k] = store(target, results[k], casting)
+        elif order not in (None, "K") and results[k].ndim > 1:
+            results[k] = converted(results[k], results[k].dtype, order, False)
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 

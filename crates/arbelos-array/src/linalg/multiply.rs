@@ -6,7 +6,7 @@ use super::matrix::{only_where, plus, present};
 use super::routine::Routine;
 use super::stack::over_leading_axes;
 use crate::Array;
-use crate::product::contract;
+use crate::product::{Zeros, contract};
 
 /// `a @ b` on `faer`, for stacks of one float type whose matrices fit together and are not empty.
 pub(crate) fn multiply(a: &Array, b: &Array) -> Result<Array> {
@@ -28,7 +28,7 @@ fn product(a: &Array, b: &Array) -> Result<Array> {
 /// The product as a map, which shows that a row of it depends on one row of the first factor.
 pub(super) fn as_map(flipped: [bool; 2], args: &[Array]) -> Result<Array> {
     let (rows, columns) = (flip(&args[0], flipped[0]), flip(&args[1], !flipped[1]));
-    contract(&[rows.expand(1)?, columns], 1, false)
+    contract(&[rows.expand(1)?, columns], 1, false, Zeros::Structural)
 }
 
 pub(super) fn tangent(flipped: [bool; 2], args: &[Array], tangents: &[Array]) -> Result<Array> {
