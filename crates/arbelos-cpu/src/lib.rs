@@ -24,10 +24,12 @@ mod backend;
 mod emitted;
 mod instances;
 mod kernel;
+mod limits;
 mod linear;
 mod lower;
 mod map;
 mod point;
+mod pool;
 mod schedule;
 mod threads;
 mod tiles;
@@ -39,6 +41,7 @@ use std::sync::Arc;
 use arbelos_ir::{Buffer, Function, Poll, Result, Type, Value, fail, interpret};
 
 pub use backend::{Backend, InstructionSet};
+pub use limits::interruptibly;
 pub use threads::for_each;
 pub use tiles::{TILE, Tile, add_rows, load_rows, prefetch};
 pub use workspace::{Plan, Workspace};
@@ -106,10 +109,13 @@ enum Program {
 impl Executable {
     /// Compiles a verified function.
     pub fn new(f: &Arc<Function>, backend: Backend) -> Result<Executable> {
-        let f = arbelos_transform::prepare(f);
+        interruptibly(f, move |f| Executable::of_prepared(&arbelos_transform::prepare(f), backend))
+    }
+
+    fn of_prepared(f: &Arc<Function>, backend: Backend) -> Result<Executable> {
         let arrays: Vec<Type> = f.params().iter().copied().filter(|ty| ty.is_array()).collect();
         Ok(Executable {
-            program: schedule::schedule(&f, backend)?,
+            program: schedule::schedule(f, backend)?,
             scalars: f.params().len() - arrays.len(),
             arrays,
             work: f.cost().work,

@@ -43,6 +43,7 @@ impl Map {
         backend: Backend,
     ) -> Result<Option<(Map, Vec<Id>)>> {
         let (body, axes, results) = (&step.bodies[0], step.axes(), step.result_types());
+        crate::limits::check_kernel(body)?;
         let footprint = Footprint::of(f, step, operands);
         let extents: Vec<Option<i64>> =
             operands[..axes].iter().map(|&extent| f.count(extent)).collect();

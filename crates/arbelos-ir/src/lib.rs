@@ -22,11 +22,14 @@
 
 pub mod archive;
 mod builder;
+mod draft;
 mod elementary;
 mod error;
 mod fold;
 mod function;
 mod interpreter;
+pub mod interrupt;
+pub mod memory;
 mod op;
 mod prune;
 mod scope;
@@ -40,6 +43,7 @@ mod value;
 mod verify;
 
 pub use builder::Builder;
+pub use draft::Draft;
 pub use elementary::{HALF_PI, TWO_OVER_PI};
 pub use error::{Error, ErrorKind, Fault, Result};
 pub use function::{Cost, Function, Id, Node, Write};

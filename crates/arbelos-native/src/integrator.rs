@@ -241,7 +241,7 @@ impl LinearSolver<Sparse> for Reused<'_, '_> {
     ) {
         let (Some(run), Some(matrix)) = (self.run, &mut self.matrix) else { return };
         op.matrix_inplace(matrix);
-        run.factors.borrow_mut().iter_mut().for_each(|factors| factors.factor(matrix.entries()));
+        run.factor(matrix.entries());
     }
 
     fn solve_in_place(&self, x: &mut FaerVec<f64>) -> std::result::Result<(), LaError> {

@@ -130,7 +130,7 @@ impl Solver for Quadratic {
             shifts[row as usize] += 1e-9 * value.abs();
         }
         if largest(&curvature) > 0.0
-            && Symmetric::of(hessian).factor(&curvature, |k| shifts[k]) != Some(0)
+            && Symmetric::of(hessian).factor(&curvature, |k| shifts[k])? != Some(0)
         {
             fail!(
                 Solver,

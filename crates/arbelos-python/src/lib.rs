@@ -73,15 +73,15 @@ mod _core {
     use crate::primitives::{
         accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, concatenate, copy,
         dependencies, diagonal, formulas, full, is_contiguous, is_same, is_tracing, is_weak, known,
-        label, matmul, permute, reduce, reshape, select, shares_storage, sort, stop_gradient,
-        sum_of_products, symbol, ufunc_names, windows, with_weak,
+        label, matmul, memory_order, permute, reduce, reshape, select, shares_storage, sort,
+        stop_gradient, sum_of_products, symbol, ufunc_names, windows, with_weak,
     };
     #[pymodule_export]
     use crate::program::{Program, backends, threads};
     #[pymodule_export]
     use crate::saving::{decode, encode, read_file, write_file};
     #[pymodule_export]
-    use crate::source::{export, regroup};
+    use crate::source::{export, regroup, rounding_errors};
     #[pymodule_export]
     use crate::traced::TracedArray;
     #[pymodule_export]
@@ -91,6 +91,12 @@ mod _core {
     };
     #[pymodule_export]
     use crate::tree::{TreeDef, flatten, register_fields, register_node, registered};
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        arbelos_ir::interrupt::set_hook(crate::signals::hook);
+        Ok(())
+    }
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

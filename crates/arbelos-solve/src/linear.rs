@@ -62,15 +62,15 @@ impl Systems {
         let is_solved = match &mut factors {
             Factors::General(factors) => {
                 if !is_current {
-                    factors.factor(&values);
+                    factors.factor(&values)?;
                 }
                 factors.solve(&mut x);
                 largest(&x).is_finite()
             }
             Factors::Symmetric(factors) => {
-                if !is_current && factors.factor(&values, |_| 0.0).is_none() {
+                if !is_current && factors.factor(&values, |_| 0.0)?.is_none() {
                     // Redundant constraints leave zeros there. Refinement undoes the shift.
-                    factors.factor(&values, |_| -1e-10 * largest(&values));
+                    factors.factor(&values, |_| -1e-10 * largest(&values))?;
                 }
                 self.refine(factors, &values, &rhs, &mut x)
             }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use arbelos_array::{Array, Spec, prepare, trace};
-use arbelos_cpu::{Backend, Plan, Workspace, for_each};
+use arbelos_cpu::{Backend, Plan, Workspace, for_each, interruptibly};
 use arbelos_ir::archive::shared;
 use arbelos_ir::sync::{get_or_make, lock};
 use arbelos_ir::{Buffer, Element, Function, Poll, Result, Type};
@@ -78,8 +78,10 @@ impl Program {
 
     fn plan(&self) -> Result<&Arc<Plan>> {
         get_or_make(&self.plan, || {
-            let prepared = self.prepared.get().cloned().unwrap_or_else(|| prepare(&self.function));
-            Plan::of_prepared(&prepared, Backend::from_environment()?).map(Arc::new)
+            let (prepared, backend) = (self.prepared.get().cloned(), Backend::from_environment()?);
+            interruptibly(&self.function, move |f| {
+                Plan::of_prepared(&prepared.unwrap_or_else(|| prepare(f)), backend).map(Arc::new)
+            })
         })
     }
 

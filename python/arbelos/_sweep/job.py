@@ -24,6 +24,12 @@ class Outcome(NamedTuple):
     has_run: bool = True
 
 
+def _raise_if_from_signal(error: Exception) -> None:
+    """What a signal's handler raises stops the sweep, whatever its class."""
+    if getattr(error, "_is_from_signal", False):
+        raise error
+
+
 class Job:
     """The program of one instance, with the arguments that all share, by their positions."""
 
@@ -67,17 +73,22 @@ class Job:
             self.batched[count] = program
         try:
             return Outcome(count, self.batched[count](shared + chunk))
-        except Exception:
-            pass
+        except Exception as error:
+            _raise_if_from_signal(error)
+            failure = error
         # One by one, to find the first that fails and to keep those before it.
         results = [np.zeros((count, *shape), dtype) for shape, dtype, _ in self.program.specs()[1]]
         for k in range(count):
             try:
                 rows = self._one(shared, [array[k] for array in chunk])
             except Exception as error:
+                _raise_if_from_signal(error)
                 return Outcome(k, [result[:k] for result in results], error)
             for result, row in zip(results, rows, strict=True):
                 result[k] = row
+        # Only a lack of memory is cured by that. What else came and went was no instance's error.
+        if not isinstance(failure, MemoryError):
+            raise failure
         return Outcome(count, results)
 
 

@@ -1,8 +1,10 @@
 //! A sparse Cholesky factorisation, with iterative refinement.
 
-use arbelos_ir::{Error, ErrorKind, Poll, Result, fail};
+use std::sync::Arc;
+
+use arbelos_ir::{Error, ErrorKind, Poll, Result, fail, interrupt, memory};
 use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::sparse::linalg::cholesky::{SymbolicCholesky, factorize_symbolic_cholesky};
+use faer::sparse::linalg::cholesky::{LltRef, SymbolicCholesky, factorize_symbolic_cholesky};
 use faer::sparse::{SparseColMatRef, SymbolicSparseColMatRef};
 use faer::{Conj, MatMut, Par, Side};
 
@@ -11,10 +13,16 @@ use super::{Goal, Progress};
 use crate::assemble::Csr;
 use crate::zeros;
 
+/// A system of up to this many unknowns is factorised in a moment.
+const MAX_QUICK_ORDER: usize = 5000;
+
+/// A pattern, and the structure of its factor.
+type Analysis = (Csr, SymbolicCholesky<u32>);
+
 /// The analysis of the latest pattern.
 #[derive(Default)]
 pub(super) struct Cholesky {
-    analysis: Option<(Csr, SymbolicCholesky<u32>)>,
+    analysis: Option<Arc<Analysis>>,
 }
 
 fn too_large<E>(_: E) -> Error {
@@ -22,6 +30,51 @@ fn too_large<E>(_: E) -> Error {
         ErrorKind::Limit,
         "the Cholesky factor does not fit in memory. Use the method \"pcg\".",
     )
+}
+
+fn view(pattern: &Csr) -> SymbolicSparseColMatRef<'_, u32> {
+    let n = pattern.starts.len() - 1;
+    SymbolicSparseColMatRef::new_checked(n, n, &pattern.starts, None, &pattern.columns)
+}
+
+fn analyse(pattern: Csr) -> Result<Arc<Analysis>> {
+    let (order, params) = Default::default();
+    let symbolic = factorize_symbolic_cholesky(view(&pattern), Side::Lower, order, params);
+    Ok(Arc::new((pattern, symbolic.map_err(too_large)?)))
+}
+
+/// The factor's entries, and the memory that solves with it need. It takes one thread, since the order
+/// of the library's sums follows their number.
+fn factorise((pattern, symbolic): &Analysis, values: &[f64]) -> Result<(Vec<f64>, MemBuffer)> {
+    let needs = symbolic.factorize_numeric_llt_scratch::<f64>(Par::Seq, Default::default());
+    let needs = needs.or(symbolic.solve_in_place_scratch::<f64>(1, Par::Seq));
+    if !memory::has_room(8 * symbolic.len_val() + needs.size_bytes()) {
+        return Err(too_large(()));
+    }
+    let mut scratch = MemBuffer::try_new(needs).map_err(too_large)?;
+    let mut factor = zeros(symbolic.len_val()).map_err(too_large)?;
+    let (matrix, stack) =
+        (SparseColMatRef::new(view(pattern), values), MemStack::new(&mut scratch));
+    let (regularisation, params) = Default::default();
+    if symbolic
+        .factorize_numeric_llt(
+            &mut factor,
+            matrix,
+            Side::Lower,
+            regularisation,
+            Par::Seq,
+            stack,
+            params,
+        )
+        .is_err()
+    {
+        fail!(
+            Solver,
+            "the Cholesky factorisation broke down: the Hessian is not positive definite.\n\
+             Project the energies, and hold every motion by inertia or by fixing instances."
+        );
+    }
+    Ok((factor, scratch))
 }
 
 impl Cholesky {
@@ -39,45 +92,15 @@ impl Cholesky {
         kept.iter().zip(0..).for_each(|(&position, number)| numbers[position] = number);
         let mut pattern = Csr::of(&a.matrices, &numbers, n)?;
         let values = std::mem::take(&mut pattern.values);
-        let known = self.analysis.take().filter(|known| known.0 == pattern).map(|known| known.1);
-        fn view(pattern: &Csr) -> SymbolicSparseColMatRef<'_, u32> {
-            let n = pattern.starts.len() - 1;
-            SymbolicSparseColMatRef::new_checked(n, n, &pattern.starts, None, &pattern.columns)
-        }
-        let analyse = || {
-            factorize_symbolic_cholesky(
-                view(&pattern),
-                Side::Lower,
-                Default::default(),
-                Default::default(),
-            )
+        let analysis = match self.analysis.take().filter(|known| known.0 == pattern) {
+            Some(known) => known,
+            None => interrupt::abandonable(n > MAX_QUICK_ORDER, move || analyse(pattern))?,
         };
-        let analysis = known.map_or_else(analyse, Ok).map_err(too_large)?;
-        let (pattern, analysis) = &*self.analysis.insert((pattern, analysis));
         poll()?;
-
-        // One thread, since the order of the library's sums follows their number.
-        let needs = analysis.factorize_numeric_llt_scratch::<f64>(Par::Seq, Default::default());
-        let needs = needs.or(analysis.solve_in_place_scratch::<f64>(1, Par::Seq));
-        let mut memory = MemBuffer::try_new(needs).map_err(too_large)?;
-        let mut factor = zeros(analysis.len_val()).map_err(too_large)?;
-        let (matrix, stack) =
-            (SparseColMatRef::new(view(pattern), &values), MemStack::new(&mut memory));
-        let Ok(factor) = analysis.factorize_numeric_llt(
-            &mut factor,
-            matrix,
-            Side::Lower,
-            Default::default(),
-            Par::Seq,
-            stack,
-            Default::default(),
-        ) else {
-            fail!(
-                Solver,
-                "the Cholesky factorisation broke down: the Hessian is not positive definite.\n\
-                 Project the energies, and hold every motion by inertia or by fixing instances."
-            );
-        };
+        let shared = self.analysis.insert(analysis.clone()).clone();
+        let (factor, mut scratch) =
+            interrupt::abandonable(n > MAX_QUICK_ORDER, move || factorise(&shared, &values))?;
+        let (factor, stack) = (LltRef::new(&analysis.1, &factor), MemStack::new(&mut scratch));
         let mut residual = goal.rhs.to_vec();
         while progress.residual > goal.rtol {
             poll()?;

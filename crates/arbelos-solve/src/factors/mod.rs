@@ -1,12 +1,15 @@
 //! Sparse factorisations that keep their analysis of one pattern, and sparse products.
 
 mod banded;
+mod fill;
+mod pace;
 mod symmetric;
 mod unstructured;
 
 use arbelos_array::Pattern;
 use arbelos_ir::Result;
 use banded::Banded;
+pub use fill::check_room_for_program;
 pub use symmetric::Symmetric;
 use unstructured::Unstructured;
 
@@ -34,14 +37,15 @@ impl General {
         Ok(General { form, is_finite: false })
     }
 
-    /// Factorises the matrix with these entries.
-    pub fn factor(&mut self, values: &[f64]) {
+    /// Factorises the matrix with these entries. Only a lack of memory and Ctrl-C are errors.
+    pub fn factor(&mut self, values: &[f64]) -> Result<()> {
         self.is_finite = is_finite(values);
         match &mut self.form {
             _ if !self.is_finite => {}
             Form::Banded(factors) => factors.factor(values),
-            Form::Unstructured(factors) => factors.factor(values),
+            Form::Unstructured(factors) => factors.factor(values)?,
         }
+        Ok(())
     }
 
     /// Replaces a right-hand side by the solution, which is not finite if the matrix is singular.
@@ -98,7 +102,7 @@ mod tests {
             for by_columns in [false, true] {
                 let (mut factors, mut x) =
                     (General::new(&pattern, by_columns).unwrap(), rhs.clone());
-                factors.factor(&values);
+                factors.factor(&values).unwrap();
                 factors.solve(&mut x);
                 let mut found = vec![0.0; 60];
                 [multiply, add_transposed][usize::from(by_columns)](

@@ -1,14 +1,22 @@
 //! Factors of symmetric sparse matrices, on `feral`.
 
+use std::sync::Arc;
+
 use arbelos_array::Pattern;
+use arbelos_ir::Result;
 use feral::{CscMatrix, FactorStatus};
+
+use super::fill::check_room;
+use super::pace::Pace;
 
 /// The LDLᵀ factors of a symmetric matrix that may be indefinite, with numbers added to its diagonal.
 pub struct Symmetric {
-    matrix: CscMatrix,
+    matrix: Arc<CscMatrix>,
     /// Each entry's position among the given values. A diagonal that the pattern lacks has none.
     sources: Vec<Option<u32>>,
-    solver: Box<feral::Solver>,
+    /// There is none before the first factorisation, or after one that was abandoned.
+    solver: Option<Box<feral::Solver>>,
+    pace: Pace,
     is_factored: bool,
 }
 
@@ -24,9 +32,10 @@ impl Symmetric {
         let row_idx = all.iter().map(|entry| entry.1 as usize).collect();
         let (col_ptr, values) = (pattern.starts().to_vec(), vec![0.0; all.len()]);
         Symmetric {
-            matrix: CscMatrix { n, col_ptr, row_idx, values },
+            matrix: Arc::new(CscMatrix { n, col_ptr, row_idx, values }),
             sources: all.iter().map(|entry| entry.2).collect(),
-            solver: Box::new(feral::Solver::new().with_parallel(false)),
+            solver: None,
+            pace: Pace::new(n),
             is_factored: false,
         }
     }
@@ -37,21 +46,45 @@ impl Symmetric {
         Symmetric::new(pattern.shape()[0], entries)
     }
 
-    /// Returns the number of negative eigenvalues, unless the factorisation fails.
-    pub fn factor(&mut self, values: &[f64], diagonal: impl Fn(usize) -> f64) -> Option<usize> {
-        let CscMatrix { n, col_ptr, values: entries, .. } = &mut self.matrix;
+    /// Returns the number of negative eigenvalues, unless the factorisation fails. Only a lack of
+    /// memory and Ctrl-C are errors.
+    pub fn factor(
+        &mut self,
+        values: &[f64],
+        diagonal: impl Fn(usize) -> f64,
+    ) -> Result<Option<usize>> {
+        let CscMatrix { n, col_ptr, row_idx, values: entries } = Arc::make_mut(&mut self.matrix);
         for (entry, source) in entries.iter_mut().zip(&self.sources) {
             *entry = source.map_or(0.0, |k| values[k as usize]);
         }
         (0..*n).for_each(|k| entries[col_ptr[k]] += diagonal(k));
-        self.is_factored = entries.iter().all(|entry| entry.is_finite())
-            && matches!(self.solver.factor(&self.matrix, None), FactorStatus::Success);
-        self.is_factored.then(|| self.solver.num_negative_eigenvalues())
+        self.is_factored = false;
+        if !super::is_finite(entries) {
+            return Ok(None);
+        }
+        let mut solver = match self.solver.take() {
+            Some(solver) => solver,
+            None => {
+                let column = |k: usize| {
+                    row_idx[col_ptr[k]..col_ptr[k + 1]]
+                        .iter()
+                        .map(move |&row| (row as u32, k as u32))
+                };
+                check_room(*n, (0..*n).flat_map(column))?;
+                Box::new(feral::Solver::new().with_parallel(false))
+            }
+        };
+        let matrix = self.matrix.clone();
+        let (status, solver) = self.pace.run(move || Ok((solver.factor(&matrix, None), solver)))?;
+        self.is_factored = matches!(status, FactorStatus::Success);
+        let solver = self.solver.insert(solver);
+        Ok(self.is_factored.then(|| solver.num_negative_eigenvalues()))
     }
 
     /// The solution, or NaNs if there are no factors.
     pub fn solve(&self, rhs: &[f64]) -> Vec<f64> {
-        let found = self.is_factored.then(|| self.solver.solve_refined(&self.matrix, rhs).ok());
-        found.flatten().unwrap_or_else(|| vec![f64::NAN; rhs.len()])
+        let solver = self.solver.as_ref().filter(|_| self.is_factored);
+        let found = solver.and_then(|solver| solver.solve_refined(&self.matrix, rhs).ok());
+        found.unwrap_or_else(|| vec![f64::NAN; rhs.len()])
     }
 }

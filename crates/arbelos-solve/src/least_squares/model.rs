@@ -95,9 +95,9 @@ impl<'m> Model<'m> {
     }
 
     /// The step `p` with this damping, and `pᵀ (JᵀJ + damping)⁻¹ p`.
-    fn damped(&mut self, damping: f64) -> (Vec<f64>, f64) {
+    fn damped(&mut self, damping: f64) -> Result<(Vec<f64>, f64)> {
         let [m, n] = self.pattern.shape();
-        match &mut self.form {
+        Ok(match &mut self.form {
             Form::Dense { values, right, along } => {
                 let inverse = |s: f64| {
                     if s > f64::EPSILON * values[0] || damping > 0.0 {
@@ -116,7 +116,7 @@ impl<'m> Model<'m> {
                 // Both blocks are scaled to the size of the entries, so that the pivots are alike.
                 let size = largest(entries).max(f64::MIN_POSITIVE);
                 let corner = -(damping / size).max(1e-15 * size);
-                factors.factor(entries, |k| if k < m { size } else { corner });
+                factors.factor(entries, |k| if k < m { size } else { corner })?;
                 let mut rhs: Vec<f64> = residuals.iter().map(|r| -r).chain(vec![0.0; n]).collect();
                 let step = factors.solve(&rhs).split_off(m);
                 rhs[..m].fill(0.0);
@@ -124,16 +124,16 @@ impl<'m> Model<'m> {
                 let curvature = dot(&step, &factors.solve(&rhs)[m..]);
                 (step, curvature)
             }
-        }
+        })
     }
 
     /// The best step of about `radius` or less, and whether it is the undamped one. The damping is
     /// found by Newton's method on the reciprocal of the step's length, as Moré does.
-    pub fn step(&mut self, radius: f64, slope: f64) -> (Vec<f64>, bool) {
+    pub fn step(&mut self, radius: f64, slope: f64) -> Result<(Vec<f64>, bool)> {
         const MAX_ROUNDS: usize = 30;
-        let (mut step, _) = self.damped(0.0);
+        let (mut step, _) = self.damped(0.0)?;
         if norm(&step) <= radius {
-            return (step, true);
+            return Ok((step, true));
         }
         let (mut low, mut high) = (0.0, slope / radius);
         for _ in 0..MAX_ROUNDS {
@@ -141,7 +141,7 @@ impl<'m> Model<'m> {
                 self.damping = f64::max(1e-3 * high, (low * high).sqrt());
             }
             let curvature;
-            (step, curvature) = self.damped(self.damping);
+            (step, curvature) = self.damped(self.damping)?;
             let length = norm(&step);
             if (length - radius).abs() < 0.01 * radius {
                 break;
@@ -150,6 +150,6 @@ impl<'m> Model<'m> {
             self.damping += (length / radius - 1.0) * length * length / curvature;
         }
         let scale = (radius / norm(&step)).min(1.0);
-        (step.into_iter().map(|x| x * scale).collect(), false)
+        Ok((step.into_iter().map(|x| x * scale).collect(), false))
     }
 }

@@ -154,7 +154,7 @@ impl LeastSquares {
                     held.clone_from(&is_held);
                     model.update(&fit.jacobian, &held, found, poll)?;
                 }
-                let (mut step, mut is_full) = model.step(radius, norm(&free));
+                let (mut step, mut is_full) = model.step(radius, norm(&free))?;
                 for _ in 0..MAX_HOLDING_ROUNDS {
                     let is_pushed =
                         |k: usize| !held[k] && step[k] != 0.0 && is_blocked(k, x, step[k]);
@@ -163,7 +163,7 @@ impl LeastSquares {
                     }
                     held = (0..n).map(|k| held[k] || is_pushed(k)).collect();
                     model.update(&fit.jacobian, &held, found, poll)?;
-                    (step, is_full) = model.step(radius, norm(&free));
+                    (step, is_full) = model.step(radius, norm(&free))?;
                 }
                 let wished = norm(&step);
                 let moved = |k: usize| {

@@ -48,6 +48,7 @@ impl<'e, 'm> Evaluator<'e, 'm> {
     ) -> Result<Self> {
         let hessian = needs_hessian.then(|| problem.hessian()).transpose()?;
         let programs = problem.programs.iter().chain(hessian.map(|hessian| &hessian.0));
+        crate::factors::check_room_for_program(&problem.jacobian, hessian.map(|own| &*own.1))?;
         Program::compile_together(programs.clone(), poll)?;
         Ok(Evaluator {
             programs: programs

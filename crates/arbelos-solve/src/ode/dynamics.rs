@@ -170,7 +170,23 @@ pub struct Run<'r> {
     poll: Poll<'r>,
 }
 
+/// Whether no shorter step can avoid an error.
+fn is_final(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Limit)
+}
+
 impl Run<'_> {
+    /// Factorises Newton's matrix, if that is sparse. After an error every evaluation fails.
+    pub fn factor(&self, entries: &[f64]) {
+        let mut error = self.error.borrow_mut();
+        if let Some(factors) = &mut *self.factors.borrow_mut()
+            && !error.as_ref().is_some_and(is_final)
+            && let Err(new) = factors.factor(entries)
+        {
+            *error = Some(new);
+        }
+    }
+
     pub(super) fn time(&self, elapsed: f64) -> f64 {
         let [origin, sign] = self.clock.get();
         origin + sign * elapsed
@@ -195,8 +211,7 @@ impl Run<'_> {
             driver.0 = t;
             trajectory.read(t, &mut driver.1);
         }
-        let mut is_finite =
-            error.as_ref().is_none_or(|error| error.kind() != ErrorKind::Interrupted);
+        let mut is_finite = !error.as_ref().is_some_and(is_final);
         if is_finite && let Err(new) = program.call(&[&[t], x, &driver.1], self.poll) {
             (*error, is_finite) = (Some(new), false);
         }
@@ -215,7 +230,7 @@ impl Run<'_> {
     pub fn failure(&self, elapsed: f64, cause: &str) -> Error {
         let message = format!("the integration failed at t = {:?}", self.time(elapsed));
         match self.error.take() {
-            Some(error) if error.kind() == ErrorKind::Interrupted => error,
+            Some(error) if is_final(&error) => error,
             Some(error) => Error::caused(ErrorKind::Solver, format!("{message}: {error}"), error),
             None => Error::new(ErrorKind::Solver, format!("{message}: {cause}")),
         }

@@ -1,6 +1,9 @@
 //! The values that do not depend on the arguments, evaluated while compiling.
 
-use arbelos_ir::{Buffer, Builder, Function, Id, Node, Step, StepKind, Value, interpret};
+use arbelos_ir::{
+    Buffer, Builder, Error, ErrorKind, Function, Id, Node, Step, StepKind, Value, interpret,
+    interrupt,
+};
 use rustc_hash::FxHashMap;
 
 use crate::rewrite::has_step;
@@ -10,6 +13,8 @@ use crate::rewrite::has_step;
 pub(super) struct Constants {
     is_fixed: Vec<bool>,
     values: FxHashMap<Id, Option<Value<'static>>>,
+    /// What stopped an evaluation from outside. No value is known after it.
+    pub interruption: Option<Error>,
 }
 
 impl Constants {
@@ -37,11 +42,17 @@ impl Constants {
         if let Node::Const(_, bits) = b.node(id) {
             return Some(Value::Scalar(bits));
         }
-        self.is_fixed(b, id).then_some(())?;
+        (self.interruption.is_none() && self.is_fixed(b, id)).then_some(())?;
         let evaluate = || {
             let alone = Builder::new();
             let f = alone.finish(&alone.splice(&b.function(), &Default::default(), &[id]));
-            interpret(&f, vec![], &|| Ok(())).ok()?.pop()
+            let outcome = interpret(&f, vec![], &interrupt::check);
+            self.interruption = outcome
+                .as_ref()
+                .err()
+                .filter(|error| error.kind() == ErrorKind::Interrupted)
+                .cloned();
+            outcome.ok()?.pop()
         };
         self.values.entry(id).or_insert_with(evaluate).clone()
     }

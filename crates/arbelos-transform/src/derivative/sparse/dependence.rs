@@ -6,9 +6,10 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+use arbelos_ir::memory::Allowance;
 use arbelos_ir::{
     Buffer, Builder, Derivative, Element, Function, Id, Node, Op, Result, Step, StepKind, Type,
-    Write, fail,
+    Write, fail, interrupt,
 };
 
 use super::{Pattern, shape};
@@ -17,6 +18,8 @@ use super::{Pattern, shape};
 const MAX_LISTED: usize = 64;
 /// The most nodes and members that are visited.
 const MAX_WORK: usize = 1 << 32;
+/// What an entry takes: its place in the pattern, in the tables of its colour, and its value.
+const BYTES_PER_ENTRY: usize = 80;
 const SAMPLES: u64 = 32;
 
 /// Sorted numbers of inputs, and beyond those of larger sets.
@@ -86,6 +89,8 @@ struct Dependence {
     /// For each operation, the operands that it has a derivative in.
     is_smooth: Vec<[bool; 3]>,
     work: usize,
+    checks: usize,
+    allowance: Allowance,
 }
 
 pub(super) fn pattern(f: &Function) -> Result<Pattern> {
@@ -98,7 +103,15 @@ pub(super) fn pattern(f: &Function) -> Result<Pattern> {
     };
     let is_smooth = Op::ALL.iter().map(is_smooth).collect();
     let inputs = columns as u32;
-    let mut this = Dependence { inputs, large: vec![], is_settling: false, is_smooth, work: 0 };
+    let mut this = Dependence {
+        inputs,
+        large: vec![],
+        is_settling: false,
+        is_smooth,
+        work: 0,
+        checks: 0,
+        allowance: Allowance::default(),
+    };
 
     let mut args: Vec<Shadow> = f.params().iter().map(|&ty| Shadow::unknown(ty, None)).collect();
     args[0] = Shadow::of((0..inputs).map(|k| Cell { bits: None, set: Some([k].into()) }).collect());
@@ -143,8 +156,13 @@ impl Dependence {
         members
     }
 
-    fn check(&self, entries: usize) -> Result<()> {
-        if self.work > MAX_WORK || entries > Pattern::MAX_ENTRIES {
+    fn check(&mut self, entries: usize) -> Result<()> {
+        self.checks += 1;
+        interrupt::check_at(64 * self.checks - 1)?;
+        if self.work > MAX_WORK
+            || entries > Pattern::MAX_ENTRIES
+            || !self.allowance.covers(entries * BYTES_PER_ENTRY)
+        {
             fail!(
                 Limit,
                 "the derivative is too large for its pattern to be found.\nIf it is dense, use jvp or \

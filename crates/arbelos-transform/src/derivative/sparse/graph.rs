@@ -1,5 +1,7 @@
 //! The elements that vary with the input, and the partial derivatives between them.
 
+use arbelos_ir::memory::{self, Allowance};
+
 use super::Pattern;
 use super::weights::{Entry, Weight, Weights};
 
@@ -11,6 +13,8 @@ pub(super) const NONE: Vertex = u32::MAX;
 /// Paths may outnumber edges this much. Beyond that the factors are dense, and colouring is cheaper.
 const MAX_PATHS_PER_EDGE: usize = 32;
 const FEW_PATHS: usize = 1 << 22;
+/// What a path takes, with the copies that are made of it until it is a term of a sum.
+const BYTES_PER_PATH: usize = 96;
 
 struct Edge {
     to: Vertex,
@@ -34,14 +38,17 @@ pub(super) struct Graph {
 }
 
 impl Graph {
-    pub const MAX_EDGES: usize = 1 << 27;
+    const MAX_EDGES: usize = 1 << 27;
 
     pub fn new(inputs: usize) -> Graph {
         Graph { inputs: inputs as Vertex, vertices: inputs as Vertex, edges: Vec::new() }
     }
 
-    pub fn edge_count(&self) -> usize {
-        self.edges.len()
+    /// Makes room for this many more edges, if there is memory for them and a path along each.
+    pub fn reserve(&mut self, edges: usize) -> Option<()> {
+        let fits = edges <= Graph::MAX_EDGES.saturating_sub(self.edges.len())
+            && memory::has_room(edges * (size_of::<Edge>() + size_of::<Path>()));
+        fits.then(|| self.edges.try_reserve(edges).ok())?
     }
 
     pub fn vertex(&mut self) -> Vertex {
@@ -77,6 +84,7 @@ impl Graph {
             paths.add(vertex, row, Entry::ONE.into());
         }
         let (mut is_merged, mut spare) = (vec![false; vertices as usize], Vec::new());
+        let mut allowance = Allowance::default();
         for Edge { to, from, partial } in edges.into_iter().rev() {
             if !std::mem::replace(&mut is_merged[to as usize], true) {
                 paths.merge(to, weights, &mut spare)?;
@@ -86,7 +94,9 @@ impl Graph {
                 paths.add(from, path.row, path.weight.times(partial));
                 next = path.next;
             }
-            (paths.all.len() + paths.ended.len() <= limit).then_some(())?;
+            let (inner, ended) = (paths.all.len(), paths.ended.len());
+            let bytes = inner * size_of::<Path>() + ended * BYTES_PER_PATH;
+            (inner + ended <= limit && allowance.covers(bytes)).then_some(())?;
         }
 
         let ended = paths.into_ended(results.len());

@@ -9,7 +9,7 @@ use arbelos_ir::{
 use rustc_hash::FxHashMap;
 
 use super::constants::Instances;
-use super::graph::{Graph, NONE, Vertex};
+use super::graph::{NONE, Vertex};
 use super::sweep::Sweep;
 use super::weights::{Entry, index_at, number_at};
 use crate::derivative::forward::{Forward, Tangents};
@@ -254,7 +254,7 @@ impl Sweep<'_> {
             operands[..step.axes()].iter().map(extent).collect::<Option<_>>()?;
         let count = extents.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent))?;
         let edges = count.checked_mul(outputs.len() + partials.iter().flatten().count())?;
-        (edges <= Graph::MAX_EDGES.saturating_sub(graph.edge_count())).then_some(())?;
+        graph.reserve(edges)?;
 
         let is_known = |k: usize| k < extents.len() || constants.is_fixed(b, operands[k]);
         let is_fixed = Instances::fixed(&function, is_known);

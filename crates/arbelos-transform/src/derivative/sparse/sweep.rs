@@ -6,7 +6,9 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Derivative, Function, Id, Node, Result, Step, StepKind, Write};
+use arbelos_ir::{
+    Builder, Derivative, Function, Id, Node, Result, Step, StepKind, Write, interrupt,
+};
 
 use super::constants::Constants;
 use super::graph::{Graph, NONE, Vertex};
@@ -66,15 +68,18 @@ pub(super) fn derive(f: &Function, is_lower: bool) -> Result<Option<(Pattern, Ar
     };
     let mut changes = vec![Change::None; f.params().len()];
     changes[0] = Change::Array(Rc::new((0..columns as Vertex).collect()));
-    let Some((_, mut changes)) = sweep.function(f, b.params(f.params()), changes)? else {
-        return Ok(None);
-    };
+    let swept = sweep.function(f, b.params(f.params()), changes)?;
+    sweep.constants.interruption.take().map_or(Ok(()), Err)?;
+    let Some((_, mut changes)) = swept else { return Ok(None) };
     let results = match changes.remove(0) {
         Change::Array(vertices) => vertices,
         _ => Rc::new(vec![NONE; rows]),
     };
     let Sweep { graph, mut weights, .. } = sweep;
-    Ok(graph.eliminate(&results, is_lower, &mut weights).map(|(pattern, terms)| {
+    interrupt::check()?;
+    let eliminated = graph.eliminate(&results, is_lower, &mut weights);
+    interrupt::check()?;
+    Ok(eliminated.map(|(pattern, terms)| {
         let values = weights.finish(pattern.columns().len(), terms);
         (pattern, b.finish(&[values]))
     }))
@@ -110,10 +115,12 @@ impl Sweep<'_> {
         values.resize(f.node_count(), Id(0));
         changes.resize(f.node_count(), Change::None);
         for id in f.ids().skip(f.params().len()) {
+            interrupt::check_at(id.index())?;
             let operands = f.operands(id);
             let varies = operands.iter().any(|operand| changes[operand.index()].is_some());
             let is_last = |operand: &&Id| f.last_uses()[operand.index()] == id.0;
             if let (Node::Step(index), true) = (f.node(id), varies) {
+                interrupt::check()?;
                 let step = f.step(index);
                 if step.is_loop() && step.result_types().iter().all(|ty| ty.is_array()) {
                     operands.iter().for_each(|id| _ = self.vertex(&mut changes[id.index()]));
