@@ -1,6 +1,8 @@
 """Heavy use: little memory, Ctrl-C, several threads, and long lives."""
 
+import gc
 import os
+import weakref
 
 import arbelos as ab
 import numpy as np
@@ -112,3 +114,23 @@ def test_writing_over_a_file_keeps_its_mode_and_its_links(name, link, tmp_path):
     WRITERS[name](np.cos, other.parent)
     assert path.samefile(other) and path.read_bytes() != before
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("pure", [False, True])
+def test_a_model_whose_compiled_function_calls_it_back_is_freed(pure):
+    class Model:
+        def __init__(self):
+            inner = ab.compile(lambda x: ab.callback(self.look_up, 0.0, x, pure=pure))
+            self.rate = ab.compile(lambda x: 2 * inner(x))
+
+        def look_up(self, x):
+            return x + 1
+
+    model = Model()
+    assert model.rate(1.0) == 4
+    gc.collect()
+    assert model.rate(2.0) == 6
+    watch = weakref.ref(model)
+    del model
+    gc.collect()
+    assert watch() is None

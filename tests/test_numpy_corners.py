@@ -1,4 +1,4 @@
-"""Corners of NumPy's meaning: zeros in products, and the order of axes in memory."""
+"""Corners of NumPy's meaning: zeros in products, the order of axes in memory, and low rank."""
 
 import arbelos as ab
 import numpy as np
@@ -68,3 +68,11 @@ def test_a_new_arrays_order_decides_whether_ravel_shares_writes(name, n):
         return y
 
     assert_as_numpy(written, np.arange(2.0 * n).reshape(2, n))
+
+
+def test_lstsq_has_no_residuals_at_deficient_rank():
+    a, b = np.outer([1.0, 2, 3], [1, 2]), np.eye(3)[:, :2]
+    assert_as_numpy(lambda a, b: np.linalg.lstsq(a, b)[::2], a, b)
+    assert_as_numpy(lambda b: np.linalg.lstsq(ab.array(a), b)[1], b)
+    with pytest.raises(np.linalg.LinAlgError, match="full rank"):
+        ab.compile(lambda a, b: np.linalg.lstsq(a, b)[1][1])(a, b)

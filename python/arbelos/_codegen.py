@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ from ._function import leaves_of, name_of, opened
 from ._parameters import Parameters
 from ._rewrite import invoke
 from ._rewrite.snapshots import Snapshot, snapshot
+from ._rounding import Exported, measured
 from ._sparse import Sparse
+from ._statics import freeze
 from ._struct import extras
 from ._types import Dtype, Func, Names, Numbers, Tree
 from .error import CodegenError, ShapeDtypeError
@@ -119,6 +121,21 @@ def _choice(given: Dtype, what: str, narrow: tuple[type, type], wide: type) -> b
     return given is not narrow[0] and np.dtype(given) == wide
 
 
+def _sample(
+    sample: Sequence[Tree], parameters: Parameters, args: Sequence[Tree], kwargs: Tree
+) -> list[Any]:
+    """The leaves of arguments that must be like the examples."""
+
+    def parts(args: Sequence[Tree]) -> tuple[list[Any], Any]:
+        given, merge = parameters.partition(tuple(args), dict(kwargs or {}))
+        leaves, structure = _core.flatten([*given.values()])
+        return leaves, (structure, freeze(merge(dict.fromkeys(given))))
+
+    if not isinstance(sample, tuple | list) or parts(sample)[1] != parts(args)[1]:
+        raise ShapeDtypeError("each sample must be a tuple like args, with the same static values")
+    return parts(sample)[0]
+
+
 def codegen(
     func: Func,
     args: Sequence[Tree],
@@ -133,12 +150,16 @@ def codegen(
     output_dir: str | os.PathLike[str] | None = None,
     *,
     name: str | None = None,
-) -> tuple[Path, Path]:
+    samples: Iterable[Sequence[Tree]] = (),
+) -> Exported:
     """Writes the function `f` as `f.h` and `f.c`, for arguments like `args`, and returns the paths.
 
     `float_type` is `float` or `np.float32` for C's `float`, and `np.float64` for `double`.
     `int_type` is `int` or `np.int32` for `int32_t`, and `np.int64` for `int64_t`. `name` replaces
     the function's own. What cannot be exported raises `CodegenError`, and nothing is written.
+
+    Each of `samples` is a tuple like `args`. The paths then come with `.rounding`, which says for
+    each result how far code in `float` is from that in `double` on those.
     """
     if not isinstance(args, tuple | list):
         raise TypeError("args must be a tuple of example arguments, such as (x,)")
@@ -152,11 +173,13 @@ def codegen(
     )
     names = return_names or getattr(func, "return_names", None)
     results: list[Member] = []
+    counts: dict[str, int] = {}
 
     def body(*args: Tree, **kwargs: Tree) -> Tree:
         leaves, structure = leaves_of(invoke(func, *args, **kwargs), "the result")
         named = _named(structure.unflatten(leaves), names)
         results[:] = _described(named, output_descriptions, "output_descriptions")
+        counts.update({name: len(tree.leaves(value)) for name, value in named.items()})
         return [*named.values()]
 
     name = name or getattr(func, "name", None) or name_of(func)
@@ -174,7 +197,12 @@ def codegen(
     _check_integers(made, examples)
     members = [arguments, results, [(each, None, None) for each in made.state]]
     examples += made.state.values()
+    inputs = [[*_sample(each, parameters, args, kwargs), *made.state.values()] for each in samples]
+    counts |= {f"state.{each}": 1 for each in made.state}
+    rounding = measured(made.program, inputs, counts) if inputs else {}
     paths = _core.export(
         made.program, name, members, made.written, examples, (is_double, is_wide), folder
     )
-    return paths[0], paths[1]
+    exported = Exported(paths)
+    exported.rounding = rounding
+    return exported

@@ -35,7 +35,8 @@ class _Call:
         is_ready = isinstance(func, Function) and func._parameters.device == "cpu"
         function: Any = func if is_ready else compile(func, device="cpu")
         found, self.inputs, self.registers = function._find(*args, **kwargs)
-        self.program, self.plan = found.program, found.plan
+        # The specialisation keeps the program's callbacks alive.
+        self.found, self.program, self.plan = found, found.program, found.plan
 
     def observe(self, is_prepared: bool) -> Any:
         if self.plan:

@@ -9,6 +9,7 @@ from ._conversion import has_traced, is_numbers
 from ._function import Function, caching, copied, leaves_of, name_of, staged
 from ._parameters import Parameters
 from ._rewrite import current, effects, invoke
+from ._rewrite.callbacks import record_callback
 from ._rewrite.exports import Exporter, Run
 from ._rewrite.isolation import modelled
 from ._types import Array, Func, Names, Numbers, Tree
@@ -128,7 +129,7 @@ def callback(func: Func, result_shape_dtypes: Tree, *args: Tree, pure: bool = Fa
 
         leaves += exporter.leaves
         if pure:
-            return result_structure.unflatten(_core.callback(name, leaves, outputs, call))
+            return result_structure.unflatten(record_callback(name, leaves, outputs, call))
         found = effects.record(
             "callback", leaves, outputs, lambda _, x: call(x), label=name, is_varied=True
         )

@@ -28,6 +28,8 @@ pub(crate) struct Specialisation {
     /// `begin` gets the registers, and its `end` the program's results, or `None` after a failure.
     #[pyo3(get)]
     plan: Option<Py<PyAny>>,
+    /// The Python functions that the program calls, held here so that the collector sees them.
+    callbacks: Option<Py<PyAny>>,
 }
 
 #[pymethods]
@@ -38,13 +40,15 @@ impl Specialisation {
         guards: Vec<Described>,
         apart: Vec<(usize, usize)>,
         plan: Option<Py<PyAny>>,
+        callbacks: Option<Py<PyAny>>,
     ) -> Outcome<Specialisation> {
-        Ok(Specialisation { program, guards: Guards::new(guards, apart)?, plan })
+        Ok(Specialisation { program, guards: Guards::new(guards, apart)?, plan, callbacks })
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         visit.call(&self.program)?;
         visit.call(&self.plan)?;
+        visit.call(&self.callbacks)?;
         self.guards.traverse(&visit)
     }
 }
@@ -81,6 +85,10 @@ impl Specialisation {
         registers: &Registers<'py>,
     ) -> Outcome<Object<'py>> {
         let program = self.program.get();
+        // A call that is recorded may outlive this.
+        if let Some(callbacks) = self.callbacks.as_ref().filter(|_| program.is_symbolic(leaves)) {
+            callbacks.call_method0(py, "give_back")?;
+        }
         let run = || match resident {
             Some(resident) if !program.is_symbolic(leaves) => program.call_on_card(py, leaves, resident),
             _ => program.call(py, leaves),

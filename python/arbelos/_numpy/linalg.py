@@ -107,7 +107,18 @@ def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Array, ...]:
     cut = max(a.shape) * np.finfo(float).eps if rcond is None else constant("rcond", rcond)
     x, rank, values = _core.lstsq(a, b, float(cut))
     squares = np.sum(np.square(b - a @ x), 0, x.dtype).reshape(-1)
-    return x, squares if a.shape[0] > a.shape[1] else squares[:0], rank, values
+    known = _core.known(rank)
+    if a.shape[0] <= a.shape[1] or (known is not None and known < a.shape[1]):
+        return x, squares[:0], rank, values
+    from .._rewrite.failures import required
+
+    # NumPy's residuals are then empty, and a shape cannot depend on values.
+    error = np.linalg.LinAlgError(
+        "lstsq has no residuals, since the matrix does not have full rank.\n"
+        "Leave them unused, or compute np.sum((b - a @ x) ** 2, axis=0)."
+    )
+    zero = required(_core.as_traced(x.dtype.type(0)), rank == a.shape[1], error)
+    return x, squares + zero, rank, values
 
 
 @implements("linalg.matrix_rank")
@@ -116,7 +127,9 @@ def matrix_rank(A: Array, tol: Array = None, hermitian: bool = False, *, rtol: A
         return np.any(A).astype(int)
     values = _core.svdvals(_hermitian(A, hermitian))
     if tol is None:
-        tol = np.max(values, -1, initial=0) * (_roundoff(A) if rtol is None else rtol)
+        single = max(np.shape(A)[-2:]) * float(np.finfo(np.float32).eps)
+        rtol = _core.by_precision(_roundoff(A), single) if rtol is None else rtol
+        tol = np.max(values, -1, initial=0) * rtol
     return np.count_nonzero(values > as_traced(tol)[..., None], -1)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from .. import _core
 from .._refusals import located
 from .._types import Array, Func
+from .callbacks import record_callback
 from .exports import Exporter, Run
 from .journal import Frame
 from .outside import Ref, Unread
@@ -68,7 +69,7 @@ def record(
         return results
 
     leaves = leaves if is_varied else [*map(_core.stop_gradient, leaves)]
-    token, *results = _core.callback(
+    token, *results = record_callback(
         label or name, [trace.token.get(), *leaves], [((), int), *outputs], call
     )
     trace.store(trace.token, token)

@@ -15,6 +15,7 @@ from .._struct import is_struct
 from .._types import Array, Func, Tree
 from ..error import Error, TraceError
 from . import calls, failures, natives, objects, writes
+from .callbacks import take_callbacks
 from .exports import Exporter
 from .journal import CONTAINERS
 from .outside import Outside, Ref
@@ -254,7 +255,9 @@ def specialised(
         needed = [*exporter.refs, *outside.used, *(ref for ref, _ in outside.inputs)]
         kept = {each for ref in needed for each in ref.lineage()}
         apart = [pair for pair in apart if all(outside.guards[k][0].is_argument for k in pair)]
-    return _core.Specialisation(program, outside.described(kept), apart, plan)
+    # What is lowered may be called by other functions, which then share its IR.
+    callbacks = None if trace.purpose.is_snapshot else take_callbacks(trace)
+    return _core.Specialisation(program, outside.described(kept), apart, plan, callbacks)
 
 
 def refuse_state(trace: Trace, stored: list[writes.Write]) -> None:

@@ -98,6 +98,7 @@ impl Forward {
         let (mut terms, mut ends) = (Tangents::new(), vec![0u32]);
         let (mut fresh, mut scaled, mut outputs) = (Tangents::new(), Tangents::new(), Vec::new());
         for id in f.ids() {
+            arbelos_ir::interrupt::check_at(id.index())?;
             let of = |id: Id| &terms[ends[id.index()] as usize..ends[id.index() + 1] as usize];
             let at = |values: &[Id], id: Id| values[id.index()];
             let is_varied = f.operands(id).iter().any(|&operand| !of(operand).is_empty());

@@ -112,6 +112,7 @@ impl Reverse {
         };
         f.results().iter().zip(seeds).for_each(|(&result, &seed)| add(&mut terms, result, seed));
         for id in f.ids().skip(f.params().len()).rev() {
+            arbelos_ir::interrupt::check_at(id.index())?;
             f.site(id).derivative().enter();
             match (f.node(id), terms[id.index()]) {
                 (Node::Step(index), _)
