@@ -12,7 +12,7 @@ def tables(knots):
     return {
         "interp": lambda t: np.interp(t, knots, data),
         "a batch": lambda t: np.interp(t + np.zeros(300), knots, data).mean(),
-        "interpolant": ab.interpolant([knots], data),
+        "interpolant": ab.interpolant([[*knots, 2 * knots[-1]]], [*data, 0]),
         "digitize": lambda t: np.digitize(t, knots),
         "where": lambda t: np.where((knots[0] < t) & (t < knots[1]), 1.0, 0.0),
     }

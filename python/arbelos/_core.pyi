@@ -136,7 +136,12 @@ class Program:
 @final
 class Specialisation:
     def __new__(
-        cls, program: Program, guards: Sequence[Any], apart: Sequence[tuple[int, int]], plan: Any, callbacks: Any
+        cls,
+        program: Program,
+        guards: Sequence[Any],
+        apart: Sequence[tuple[int, int]],
+        plan: Any,
+        callbacks: Any,
     ) -> Self: ...
     @property
     def program(self) -> Program: ...

@@ -99,6 +99,13 @@ def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e
     return _core.pinv(a, float(constant("rcond", cut)))
 
 
+def _is_known_deficient(a: Array, cut: float) -> bool:
+    known = _core.known(a)
+    if known is None or not np.isfinite(known).all():
+        return False
+    return bool(np.linalg.lstsq(known, np.zeros(len(known)), cut)[2] < a.shape[1])
+
+
 @implements("linalg.lstsq")
 def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Array, ...]:
     a, b = as_traced(a), as_traced(b)
@@ -107,8 +114,7 @@ def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Array, ...]:
     cut = max(a.shape) * np.finfo(float).eps if rcond is None else constant("rcond", rcond)
     x, rank, values = _core.lstsq(a, b, float(cut))
     squares = np.sum(np.square(b - a @ x), 0, x.dtype).reshape(-1)
-    known = _core.known(rank)
-    if a.shape[0] <= a.shape[1] or (known is not None and known < a.shape[1]):
+    if a.shape[0] <= a.shape[1] or _is_known_deficient(a, float(cut)):
         return x, squares[:0], rank, values
     from .._rewrite.failures import required
 
