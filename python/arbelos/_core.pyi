@@ -21,13 +21,14 @@ __all__ = [
     "dependencies", "det", "diagonal", "discretize", "distance", "eigh", "eigvalsh", "encode",
     "enter_site", "export", "failures", "flatten", "folded", "formulas", "full", "inv", "is_buffer",
     "is_constant", "is_contiguous", "is_on_card", "is_same", "is_stale", "is_tracing", "is_weak",
-    "jacobian", "jvp", "known", "label", "link", "lstsq", "mark", "matmul", "norm", "open_card",
-    "partners", "permute", "pinv", "place_of", "placed", "placement", "qr", "read_file", "reduce",
-    "register_fields", "register_node", "registered", "regroup", "require", "reshape", "restore",
-    "root", "scan", "select", "shares_storage", "site_of", "slogdet", "solve", "sort",
-    "sparse_derivative", "stop_gradient", "storage_key", "sum_of_products", "svd", "svdvals",
-    "symbol", "threads", "trace_size", "ufunc_names", "untraced", "value_and_grad", "version",
-    "vjp", "vmap", "window", "windows", "with_weak", "write_file",
+    "jacobian", "jvp", "known", "label", "link", "lstsq", "mark", "matmul", "memory_order", "norm",
+    "open_card", "partners", "permute", "pinv", "place_of", "placed", "placement", "qr",
+    "read_file", "reduce", "register_fields", "register_node", "registered", "regroup", "require",
+    "reshape", "restore", "root", "rounding_errors", "scan", "select", "shares_storage", "site_of",
+    "slogdet", "solve", "sort", "sparse_derivative", "stop_gradient", "storage_key",
+    "sum_of_products", "svd", "svdvals", "symbol", "threads", "trace_size", "ufunc_names",
+    "untraced", "value_and_grad", "version", "vjp", "vmap", "window", "windows", "with_weak",
+    "write_file",
 ]  # fmt: skip
 
 VERSION: str
@@ -135,7 +136,12 @@ class Program:
 @final
 class Specialisation:
     def __new__(
-        cls, program: Program, guards: Sequence[Any], apart: Sequence[tuple[int, int]], plan: Any
+        cls,
+        program: Program,
+        guards: Sequence[Any],
+        apart: Sequence[tuple[int, int]],
+        plan: Any,
+        callbacks: Any,
     ) -> Self: ...
     @property
     def program(self) -> Program: ...
@@ -210,6 +216,7 @@ def astype(x: Array, dtype: Dtype) -> Array: ...
 def with_weak(x: Array, weak: bool) -> Array: ...
 def is_weak(x: Array) -> bool: ...
 def is_contiguous(x: Array) -> bool: ...
+def memory_order(x: Array) -> list[int]: ...
 def is_same(a: Array, b: Array) -> bool: ...
 def shares_storage(a: Array, b: Array) -> bool: ...
 def known(x: Array) -> np.ndarray[Any, Any] | None: ...
@@ -388,6 +395,9 @@ def export(
     types: tuple[bool, bool],
     folder: Path,
 ) -> list[Path]: ...
+def rounding_errors(
+    program: Program, samples: list[list[Array]]
+) -> list[tuple[float, float, int]]: ...
 def regroup(
     nodes: list[tuple[int, list[int]]], results: list[int], inline: list[int], named: list[int]
 ) -> tuple[list[tuple[int, list[int]]], list[int], list[int]]: ...

@@ -79,7 +79,7 @@ mod _core {
     use crate::primitives::{
         accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, by_precision,
         concatenate, copy, dependencies, diagonal, formulas, full, is_contiguous, is_same,
-        is_tracing, is_weak, known, label, matmul, permute, reduce, reshape, select,
+        is_tracing, is_weak, known, label, matmul, memory_order, permute, reduce, reshape, select,
         shares_storage, sort, stop_gradient, sum_of_products, symbol, ufunc_names, windows,
         with_weak,
     };
@@ -96,7 +96,7 @@ mod _core {
     #[pymodule_export]
     use crate::sites::{current_site, enter_site, place_of, site_of};
     #[pymodule_export]
-    use crate::source::{export, regroup};
+    use crate::source::{export, regroup, rounding_errors};
     #[pymodule_export]
     use crate::traced::TracedArray;
     #[pymodule_export]
@@ -105,6 +105,12 @@ mod _core {
     };
     #[pymodule_export]
     use crate::tree::{TreeDef, flatten, register_fields, register_node, registered};
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        arbelos_ir::interrupt::set_hook(crate::signals::hook);
+        Ok(())
+    }
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
