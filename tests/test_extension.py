@@ -131,3 +131,15 @@ def test_a_rule_cannot_cover_a_value_that_its_function_closes_over():
 
     with pytest.raises(ab.TraceError, match="closes over"):
         ab.grad(func)(2.0)
+
+
+def test_a_rule_that_uses_its_own_function_is_followed_or_refused():
+    # The rule doubles the slope, so a derivative that ignored it would be half as large.
+    grow = ab.custom_jvp(np.exp, lambda x, dx: (grow(*x), 2 * grow(*x) * dx[0]))
+    for derivative in (ab.grad, lambda func: lambda x: ab.jvp(func)(x, 1.0)):
+        func = grow
+        for order in range(1, 5):
+            func = derivative(func)
+            assert func(0.0) == 2**order
+        with pytest.raises(ab.LimitError, match="followed to order 4"):
+            derivative(func)(0.0)

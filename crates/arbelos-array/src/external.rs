@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arbelos_ir::archive::{Entry, shared};
 use arbelos_ir::{
-    Buffer, Builder, Derivative, External, Function, Id, Poll, Result, Step, StepKind, Type, Value,
-    entry, fail,
+    Buffer, Builder, Derivative, Error, ErrorKind, External, Function, Id, Poll, Result, Step,
+    StepKind, Type, Value, entry, fail,
 };
 use serde::{Deserialize, Serialize};
 
@@ -15,9 +15,9 @@ use crate::recorder::record;
 use crate::traced::specs;
 use crate::{Array, Recipe, Spec, from_values, to_values, trace};
 
-/// A rule may use functions that have rules, its own included. They are traced this deep, and below
-/// that a function is differentiated as it is written. That is also what ends the transposing of a
-/// rule that applies its own function to a tangent, as that of a linear solve does.
+/// A rule may use functions that have rules, its own included. They are traced this deep, and a
+/// derivative that needs more is an error. But a rule may apply its own function to a tangent, as
+/// that of a linear solve does. The function is linear there, and at this depth is taken as written.
 const MAX_ORDER: usize = 4;
 
 thread_local! {
@@ -48,7 +48,13 @@ impl External for Custom {
                 "a custom_jvp function closes over a value that is being differentiated.\nPass that value as an argument, so that the rule covers it."
             );
         }
-        Ok(bodies.get(1).map_or(Derivative::Body, |rule| Derivative::Tangent(rule.clone())))
+        let too_deep = || {
+            let message = format!(
+                "a custom_jvp rule that uses functions with rules is followed to order {MAX_ORDER}, and this derivative needs more.\nWrite the rule with functions that need none."
+            );
+            Derivative::WithinRule(Error::new(ErrorKind::Limit, message))
+        };
+        Ok(bodies.get(1).map_or_else(too_deep, |rule| Derivative::Tangent(rule.clone())))
     }
 }
 

@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use crate::signature::load_step;
 use crate::{Spec, Traced, external, linalg, rules};
 
-const KINDS: [Kind; 4] = [
+const KINDS: [Kind; 5] = [
     external::Custom::KIND,
     Kind { load: |bytes| load_step(external::CallOut::KIND, bytes), ..external::CallOut::KIND },
     Kind { load: |bytes| load_step(rules::RULED, bytes), ..rules::RULED },
     linalg::ROUTINE,
+    linalg::SpectralRule::KIND,
 ];
 
 /// What a file can hold.

@@ -212,8 +212,20 @@ impl Ufunc {
         elementwise(operands, outer, |x| {
             let x: SmallVec<[Val; 2]> =
                 x.iter().zip(operands).map(|(&x, operand)| convert(x, operand, inner)).collect();
-            outer.wrap(self.formula(&x))
+            outer.wrap(self.sharing_ties(self.formula(&x), &x))
         })
+    }
+
+    /// The `result` of a maximum or a minimum, with half of its slope for each side of a tie. A
+    /// reduction has no such halves, since one element after another would take less.
+    fn sharing_ties<'b>(self, result: Val<'b>, x: &[Val<'b>]) -> Val<'b> {
+        let op = match self {
+            _ if !result.element().is_float() => return result,
+            Ufunc::Maximum | Ufunc::Fmax => Op::Larger,
+            Ufunc::Minimum | Ufunc::Fmin => Op::Smaller,
+            _ => return result,
+        };
+        result.with(result.builder.op(op, &[result.id, x[0].id, x[1].id]))
     }
 
     /// Applies the function as a Python operator does. On Python scalars alone the result is one

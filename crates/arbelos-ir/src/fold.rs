@@ -23,13 +23,9 @@ pub(crate) fn fold(graph: &mut Graph, op: Op, operands: &[Id]) -> Folded {
     if commutes && ids[0] > ids[1] {
         ids.swap(0, 1);
     }
-    if op == Op::Mul
-        && ids[0] == ids[1]
-        && let Some(square) = square_of_norm(graph, ids[0])
-    {
-        return Folded::Existing(square);
-    }
-    if (plain && matches!(op, Op::Add | Op::Sub | Op::Mul | Op::Div)) || op == Op::ByPrecision {
+    // The value of these is settled later, even where their operands are constants.
+    let is_open = matches!(op, Op::ByPrecision | Op::Cusp | Op::SpreadRate);
+    if (plain && matches!(op, Op::Add | Op::Sub | Op::Mul | Op::Div)) || is_open {
         return Folded::New(ids);
     }
     let last = graph.function.ty(operands[operands.len() - 1]).element;
@@ -99,20 +95,6 @@ fn rewrite(graph: &mut Graph, op: Op, element: Element, [a, b, c]: [Id; 3]) -> O
         }
         (Op::Detach, ..) if !element.is_float() => a,
         _ => return None,
-    })
-}
-
-/// A norm has the derivative zero at zero. Its square there is the sum of squares, and bends.
-fn square_of_norm(graph: &mut Graph, norm: Id) -> Option<Id> {
-    let node = |id: Id| graph.function.node(id);
-    let Node::Op(Op::Select, [is_zero, zero, root]) = node(norm) else { return None };
-    let (Node::Const(_, 0), Node::Op(Op::Sqrt, [sum, ..])) = (node(zero), node(root)) else {
-        return None;
-    };
-    let Node::Op(Op::Eq, [a, b, _]) = node(is_zero) else { return None };
-    ([a, b] == [sum, zero] || [b, a] == [sum, zero]).then(|| {
-        let (square, exact) = (graph.op(Op::Mul, &[root, root]), graph.op(Op::Add, &[sum, zero]));
-        graph.op(Op::Select, &[is_zero, exact, square])
     })
 }
 

@@ -32,6 +32,8 @@ enum Meaning {
     Bits(fn(Element, [u64; 3]) -> u64),
     /// A formula over `f64` in simpler operations. An `f32` is widened, and the result rounded.
     Formula(for<'b> fn(&[Val<'b>]) -> Val<'b>),
+    /// The first operand. The others only serve derivatives.
+    Marker,
 }
 
 /// The factor by which a change in an operand changes the result.
@@ -127,7 +129,7 @@ macro_rules! operations {
 
             #[inline]
             fn meaning(self) -> &'static Meaning {
-                use Meaning::Bits;
+                use Meaning::{Bits, Marker};
                 static MEANINGS: &[Meaning] = &[$($meaning),*];
                 &MEANINGS[self as usize]
             }
@@ -289,6 +291,47 @@ operations! { |x, y, k|
     /// Derivative number `b` of the digamma function at `a`.
     Polygamma "polygamma" 2 Float, formula!(polygamma 0 1),
         if k == 0 { times(x[0].apply2(Op::Polygamma, x[1] + 1.0)) } else { None };
+
+    /// `a`, which is the larger of `b` and `c`. Where they tie, each takes half of the slope.
+    Larger "larger" 3 Float, Marker, extreme(x, k);
+    /// `a`, which is the smaller of `b` and `c`. Where they tie, each takes half of the slope.
+    Smaller "smaller" 3 Float, Marker, extreme(x, k);
+    /// `a`, which is the square root of `b`, with derivative 0 at 0.
+    Norm "norm" 2 Float, Marker, if k == 1 { times_where(x[1].ne(0.0), 0.5 / y) } else { None };
+    /// `a`, with no derivative where `b >= c`.
+    Saturated "saturated" 3 Float, Marker,
+        (k == 0).then(|| Partial { factor: Factor::One, when: Some((!x[1].ge(x[2])).id) });
+    /// `a`, which is a stored copy of `b`, with the derivative of `b`.
+    Recorded "recorded" 2 Float, Marker, if k == 1 { ONE } else { None };
+    /// `a`, the result of a kink. Where `b` is not 0 the kink's gap is closed, and `a` moves at the
+    /// rate `b` as it opens.
+    Gap "gap" 2 Float, Marker, first(k);
+    /// As `Gap`, for a kink whose limits a first derivative already needs.
+    Cusp "cusp" 2 Float, Marker, first(k);
+    /// `a`, or `b` once the limits at closed gaps are taken.
+    Limit "limit" 2 Float, Marker, first(k);
+    /// As `Limit`, for the slope of a `Cusp`.
+    CuspLimit "cusp_limit" 2 Float, Marker, first(k);
+    /// `a`, or once limits are taken the rate at which `b` moves as the closed gaps open.
+    GapRate "gap_rate" 2 Float, Marker, first(k);
+    /// `a`, or once limits are taken the rate at which `b` moves as eigenvalues spread apart.
+    SpreadRate "spread_rate" 2 Float, Marker, first(k);
+    /// `a`, to which `b` divided by a closed gap is added where `c` is not 0.
+    Residue "residue" 3 Float, Marker, first(k);
+    /// `a`, whose derivative is only known along directions in which `b` does not move.
+    Stationary "stationary" 2 Float, Marker, ONE;
+}
+
+fn first(k: usize) -> Option<Partial> {
+    if k == 0 { ONE } else { None }
+}
+
+/// The derivative of `x[0]`, which is one of `x[1]` and `x[2]`, or a NaN.
+fn extreme(x: &[Val], k: usize) -> Option<Partial> {
+    if k == 0 {
+        return None;
+    }
+    times_where(x[0].eq(x[k]) | x[0].ne(x[0]), x[1].eq(x[2]).select(x[0].like(0.5), 1.0))
 }
 
 impl Op {
@@ -328,6 +371,13 @@ impl Op {
         matches!(self.meaning(), Meaning::Formula(_))
     }
 
+    /// Whether the operation is its first operand, and exists to guide derivatives. No back end
+    /// sees one.
+    #[inline]
+    pub fn is_marker(self) -> bool {
+        matches!(self.meaning(), Meaning::Marker)
+    }
+
     /// An elementary function on floats of the given type, written in other operations.
     pub fn expansion(self, element: Element) -> Option<&'static Arc<Function>> {
         static EXPANSIONS: [[OnceLock<Arc<Function>>; 2]; Op::ALL.len()] =
@@ -346,6 +396,7 @@ impl Op {
     pub fn evaluate(self, last: Element, operands: [u64; 3]) -> u64 {
         match self.meaning() {
             Meaning::Bits(meaning) => meaning(last, operands),
+            Meaning::Marker => operands[0],
             Meaning::Formula(_) => {
                 let expansion = self.expansion(last).expect("a formula has an expansion");
                 interpreter::evaluate_formula(expansion, &operands[..self.arity()])

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Function, Poll, Result, Type, Value, fail};
+use crate::{Error, Function, Poll, Result, Type, Value, fail};
 
 /// How a step runs its bodies.
 ///
@@ -85,6 +85,8 @@ impl Step {
 pub enum Derivative {
     /// Through its first body, like a call.
     Body,
+    /// Like `Body` where a rule applies the step to its tangents. Elsewhere it is this error.
+    WithinRule(Error),
     /// Through this function, from the operands and then one tangent per float operand to one
     /// tangent per float result. It is linear in the tangents, so reverse mode follows from it.
     Tangent(Arc<Function>),
@@ -141,5 +143,15 @@ pub trait External: std::any::Any + Send + Sync {
     /// The rule for derivatives in the `chosen` operands.
     fn derivative(&self, _bodies: &[Arc<Function>], _chosen: &[bool]) -> Result<Derivative> {
         fail!(Trace, "`{}` has no derivative; give it one with custom_jvp", self.describe())
+    }
+
+    /// The rule that reverse mode uses, where another form of it has better derivatives of its own.
+    fn reverse_derivative(&self, bodies: &[Arc<Function>], chosen: &[bool]) -> Result<Derivative> {
+        self.derivative(bodies, chosen)
+    }
+
+    /// The positions among the results of a matrix's eigenvalues or singular values.
+    fn spectrum(&self) -> Option<std::ops::Range<usize>> {
+        None
     }
 }

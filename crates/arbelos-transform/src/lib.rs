@@ -35,6 +35,7 @@ use arbelos_ir::{Function, Step, StepKind, simplify};
 pub use calls::batch;
 pub use derivative::{
     Matrix, Pattern, jacobian, pull_back, push_forward, sparse_hessian, sparse_jacobian,
+    without_markers,
 };
 pub use footprint::{Block, Footprint};
 
@@ -52,7 +53,7 @@ pub fn optimise(f: &Arc<Function>) -> Arc<Function> {
 /// the bit without knowing of each other. It can no longer be differentiated.
 pub fn prepare(f: &Arc<Function>) -> Arc<Function> {
     let has_rule = |step: &Step| matches!(step.kind, StepKind::External(_)) && !step.is_opaque();
-    let mut f = batch(f);
+    let mut f = batch(&without_markers(f));
     if rewrite::has_step(&f, has_rule) {
         f = rewrite::steps(&f, |b, step, operands| match has_rule(&step) {
             true => b.step(Step::new(StepKind::Call, step.bodies[0].clone()), operands),

@@ -18,6 +18,7 @@ mod multiply;
 mod routine;
 mod solve;
 mod spectral;
+mod spectral_gradient;
 mod stack;
 mod triangular;
 
@@ -30,6 +31,7 @@ pub(crate) use multiply::multiply;
 pub(crate) use routine::ROUTINE;
 pub use solve::{inv, solve, solve_unchecked};
 pub use spectral::{eigh, eigvalsh, svd, svdvals};
+pub(crate) use spectral_gradient::SpectralRule;
 pub use triangular::{cholesky, qr};
 
 use crate::elementwise::elementwise;

@@ -13,7 +13,10 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::solve::System;
-use super::{dense, determinant, kernel, least_squares, loops, multiply, spectral, triangular};
+use super::{
+    dense, determinant, kernel, least_squares, loops, multiply, spectral, spectral_gradient,
+    triangular,
+};
 use crate::recorder::record;
 use crate::signature::{Passed, Signature};
 use crate::traced::specs;
@@ -281,6 +284,8 @@ struct Instance {
     inputs: Vec<Spec>,
     outputs: Vec<Spec>,
     tangent: OnceLock<Arc<Function>>,
+    /// The same in the form that reverse mode uses, if that differs.
+    reverse_tangent: OnceLock<Arc<Function>>,
     /// One for each of the last two arguments.
     transposes: [OnceLock<Arc<Function>>; 2],
 }
@@ -298,6 +303,7 @@ impl Instance {
             inputs,
             outputs,
             tangent: OnceLock::new(),
+            reverse_tangent: OnceLock::new(),
             transposes: Default::default(),
         }
     }
@@ -424,5 +430,33 @@ impl External for Instance {
         }
         let rule = |args: &[Array], tangents: &[Array]| self.routine.tangents(args, tangents);
         Ok(Derivative::Tangent(self.rule(&self.tangent, &self.inputs, rule)?))
+    }
+
+    fn reverse_derivative(&self, bodies: &[Arc<Function>], chosen: &[bool]) -> Result<Derivative> {
+        let Routine::Known(rule @ (Rule::Eigh | Rule::Svd)) = self.routine else {
+            return self.derivative(bodies, chosen);
+        };
+        let tangents = |args: &[Array], tangents: &[Array]| {
+            let (factors, da) = (self.routine.record(args)?, &tangents[0]);
+            let mut found = self.routine.tangents(args, tangents)?;
+            match rule {
+                Rule::Eigh => {
+                    found[0] = spectral_gradient::eigenvalue_tangents(&args[0], &factors, da)?
+                }
+                _ => found[1] = spectral_gradient::singular_value_tangents(&args[0], &factors, da)?,
+            }
+            Ok(found)
+        };
+        Ok(Derivative::Tangent(self.rule(&self.reverse_tangent, &self.inputs, tangents)?))
+    }
+
+    fn spectrum(&self) -> Option<Range<usize>> {
+        let position = match self.routine {
+            Routine::Known(Rule::Eigh) => 0,
+            Routine::Known(Rule::Svd) => 1,
+            _ => return None,
+        };
+        let start = self.outputs[..position].iter().map(Spec::value_count).sum();
+        Some(start..start + self.outputs[position].value_count())
     }
 }

@@ -77,7 +77,7 @@ fn singular_triples(a: &Array, kept: usize, values_alone: bool) -> Result<[Array
 }
 
 /// The rounding error in sorted `values`, from a matrix whose longer side is `len`.
-fn noise(values: &Array, len: usize) -> Result<Array> {
+pub(super) fn noise(values: &Array, len: usize) -> Result<Array> {
     let tolerance = 4.0 * len as f64;
     let ends = [values.row(0), values.row(values.size() - 1)];
     formula(&[&ends[0], &ends[1]], |x| {
@@ -86,7 +86,7 @@ fn noise(values: &Array, len: usize) -> Result<Array> {
 }
 
 /// `1 / gap`. Where the gap is only rounding error, its reciprocal would pass for a number.
-fn reciprocal<'b>(gap: Val<'b>, noise: Val<'b>) -> Val<'b> {
+pub(super) fn reciprocal<'b>(gap: Val<'b>, noise: Val<'b>) -> Val<'b> {
     1.0 / gap.abs().gt(noise).select(gap, f64::NAN)
 }
 

@@ -13,8 +13,10 @@ use crate::random::{Domain, Generator, apply, seeds, signatures};
 #[test]
 fn every_operation_agrees_on_all_pairs_of_special_values() {
     let mut rng = Rng::with_seed(0);
-    for (op, elements) in
-        Op::ALL.iter().flat_map(|&op| signatures(op).into_iter().map(move |e| (op, e)))
+    for (op, elements) in Op::ALL
+        .iter()
+        .filter(|op| !op.is_marker())
+        .flat_map(|&op| signatures(op).into_iter().map(move |e| (op, e)))
     {
         let len = 1401;
         let b = Builder::new();

@@ -190,7 +190,8 @@ impl Generator {
         }
         let frequent = [Add, Sub, Mul, Neg, Fma, Select, Lt, Ne, Xor, ToF64, ToF32, ToI64];
         let ops = if self.rng.u8(..3) == 0 { Op::ALL } else { &frequent };
-        let op = *self.rng.choice(ops).unwrap();
+        // A marker makes promises about its operands, which random ones would not keep.
+        let op = self.rng.choice(ops).copied().filter(|op| !op.is_marker()).unwrap_or(Detach);
         let elements = self.rng.choice(signatures(op)).unwrap();
         let operands: Vec<Id> =
             elements.iter().map(|&each| self.scalar(b, pool, each).id).collect();

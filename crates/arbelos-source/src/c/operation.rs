@@ -226,7 +226,21 @@ pub(super) fn print(op: Op, x: &[Scalar], is_double: bool) -> Result<Scalar> {
         Op::FromBits => return inexpressible(),
         // Only an expanded sine has it, and so only a GPU's kernel.
         Op::LongReduce => call("ab_long_reduce", x, element),
-        Op::Detach | Op::ByPrecision => x[0].clone(),
+        Op::Detach
+        | Op::ByPrecision
+        | Op::Larger
+        | Op::Smaller
+        | Op::Norm
+        | Op::Saturated
+        | Op::Recorded
+        | Op::Gap
+        | Op::Cusp
+        | Op::Limit
+        | Op::CuspLimit
+        | Op::GapRate
+        | Op::SpreadRate
+        | Op::Residue
+        | Op::Stationary => x[0].clone(),
         Op::Abs => libm("fabs"),
         Op::LongFmod => libm("fmod"),
         Op::LogGamma => libm("lgamma"),

@@ -15,7 +15,8 @@ struct Rewriter {
 /// the description of a step that is not plain.
 pub(super) fn prepare(f: &Arc<Function>, is_double: bool) -> Result<Arc<Function>, String> {
     let mut rewriter = Rewriter { is_double, expands: false, done: FxHashMap::default() };
-    let prepared = arbelos_transform::prepare(&rewriter.function(f));
+    let f = arbelos_transform::without_markers(f);
+    let prepared = arbelos_transform::prepare(&rewriter.function(&f));
     let (mut pending, mut seen) = (vec![&prepared], rustc_hash::FxHashSet::default());
     while let Some(f) = pending.pop() {
         for (step, _) in f.steps() {

@@ -3,11 +3,11 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arbelos_ir::{
-    Builder, Derivative, External, Function, Id, Node, Op, Result, Step, StepKind, Val, Write,
-};
+use arbelos_ir::{Builder, External, Function, Id, Node, Op, Result, Step, StepKind, Val, Write};
 use rustc_hash::FxHashMap;
 
+use super::kinks::{Kinks, Limits, Mode, Slope};
+use super::rules::{self, Rule};
 use super::term::{self, Presence, Term, encode};
 
 /// The tangents of one value, sorted by direction.
@@ -30,9 +30,11 @@ type Key = (Vec<*const Function>, bool, Vec<Pattern>);
 #[derive(Default)]
 pub(super) struct Forward {
     derived: FxHashMap<Key, Rc<Derived>>,
+    /// If set, the directions are not the caller's but those that take these limits.
+    limits: Option<Limits>,
 }
 
-fn find<T: Copy>(entries: &[(u32, T)], direction: u32) -> Option<T> {
+pub(super) fn find<T: Copy>(entries: &[(u32, T)], direction: u32) -> Option<T> {
     entries.binary_search_by_key(&direction, |entry| entry.0).ok().map(|at| entries[at].1)
 }
 
@@ -84,6 +86,11 @@ fn deal(
 }
 
 impl Forward {
+    /// Sweeps whose tangents start at the program's own gaps.
+    pub fn taking(limits: Limits) -> Forward {
+        Forward { limits: Some(limits), ..Forward::default() }
+    }
+
     /// Adds `f(args)` to `b`, and returns the results with their tangents.
     pub fn sweep(
         &mut self,
@@ -97,6 +104,7 @@ impl Forward {
         // The tangents of node `k` are `terms[ends[k]..ends[k + 1]]`.
         let (mut terms, mut ends) = (Tangents::new(), vec![0u32]);
         let (mut fresh, mut scaled, mut outputs) = (Tangents::new(), Tangents::new(), Vec::new());
+        let kinks = if self.limits.is_some() { Kinks::default() } else { Kinks::of(f) };
         for id in f.ids() {
             let of = |id: Id| &terms[ends[id.index()] as usize..ends[id.index() + 1] as usize];
             let at = |values: &[Id], id: Id| values[id.index()];
@@ -104,7 +112,13 @@ impl Forward {
             match f.node(id) {
                 Node::Param(k) => fresh.extend(&seeds[k as usize]),
                 Node::Output(_, k) => fresh.extend(outputs.get(k as usize).into_iter().flatten()),
-                Node::Step(index) if is_varied => {
+                Node::Step(index)
+                    if is_varied
+                        || self
+                            .limits
+                            .as_mut()
+                            .is_some_and(|limits| limits.enter(f.step(index))) =>
+                {
                     let operands: Vec<Id> =
                         f.operands(id).iter().map(|&id| at(&values, id)).collect();
                     let tangents: Vec<Tangents> =
@@ -113,13 +127,19 @@ impl Forward {
                     (results, outputs) = self.step(b, f.step(index), &operands, &tangents)?;
                     f.outputs(id).for_each(|(k, output)| values[output.index()] = results[k]);
                 }
+                Node::Op(op, _) if self.limits.as_ref().is_some_and(|limits| limits.takes(op)) => {
+                    values[id.index()] = Limits::marker(b, f, id, &values, of, &mut fresh);
+                }
                 _ if !is_varied || !f.ty(id).element.is_float() => {
                     outputs.clear();
                     b.copy(f, id, &mut values);
                 }
                 Node::Op(..) => {
                     b.copy(f, id, &mut values);
-                    through_op(b, f, id, &values, of, &mut fresh, &mut scaled);
+                    through_op(b, f, id, &values, &kinks, of, [&mut fresh, &mut scaled]);
+                    if self.limits.is_some() {
+                        values[id.index()] = Limits::with_finite_part(b, f, id, &values, of);
+                    }
                 }
                 _ => {
                     b.copy(f, id, &mut values);
@@ -153,7 +173,16 @@ impl Forward {
         tangents: &[Tangents],
     ) -> Result<(Vec<Id>, Vec<Tangents>)> {
         if let StepKind::External(external) = &step.kind {
-            return self.external(b, step, &**external, operands, tangents);
+            if let Some(spread) =
+                self.limits.as_ref().and_then(|limits| limits.spread(b, step, operands))
+            {
+                return Ok(spread);
+            }
+            let found = self.external(b, step, &**external, operands, tangents);
+            return match found {
+                Err(_) if self.limits.is_some() => Ok(Limits::unknown(b, step, operands)),
+                found => found,
+            };
         }
         let patterns = tangents.iter().map(|tangents| pattern(b, tangents)).collect();
         let key = (step.bodies.iter().map(Arc::as_ptr).collect(), step.is_loop(), patterns);
@@ -211,9 +240,9 @@ impl Forward {
     ) -> Result<(Vec<Id>, Vec<Tangents>)> {
         let chosen: Vec<bool> = tangents.iter().map(|tangents| !tangents.is_empty()).collect();
         let is_float = |id: Id| b.ty(id).element.is_float();
-        match external.derivative(&step.bodies, &chosen)? {
-            Derivative::Body => self.sweep(b, &step.bodies[0], operands, tangents),
-            Derivative::Tangent(rule) => {
+        match Rule::new(external.derivative(&step.bodies, &chosen)?)? {
+            Rule::Body => self.sweep(b, &step.bodies[0], operands, tangents),
+            Rule::Tangent(rule) => {
                 let floats = (0..operands.len()).filter(|&k| is_float(operands[k]));
                 let zeros = floats.clone().map(|k| term::plain(b, None, operands[k]));
                 let args: Vec<Id> = operands.iter().copied().chain(zeros).collect();
@@ -222,14 +251,15 @@ impl Forward {
                     .map(|_| vec![])
                     .chain(floats.map(|k| tangents[k].clone()))
                     .collect();
-                let mut found = self.sweep(b, &rule, &args, &seeds)?.1.into_iter();
+                let mut found =
+                    rules::within(|| self.sweep(b, &rule, &args, &seeds))?.1.into_iter();
                 let results = b.step(step.clone(), operands);
                 let tangents = results
                     .iter()
                     .map(|&id| is_float(id).then(|| found.next()).flatten().unwrap_or_default());
                 Ok((results.clone(), tangents.collect()))
             }
-            Derivative::Transpose(linear, _) => {
+            Rule::Transpose(linear, _) => {
                 let results = b.step(step.clone(), operands);
                 let mut found = vec![Tangents::new(); results.len()];
                 for direction in directions(tangents.iter().map(Vec::as_slice)) {
@@ -261,20 +291,24 @@ pub(super) fn through_op<'t>(
     f: &Function,
     id: Id,
     values: &[Id],
+    kinks: &Kinks,
     of: impl Fn(Id) -> &'t [(u32, Term)],
-    total: &mut Tangents,
-    spare: &mut Tangents,
+    [total, spare]: [&mut Tangents; 2],
 ) {
     let Node::Op(op, x) = f.node(id) else { return };
     let (y, of) = (values[id.index()], |k: usize| of(x[k]));
     let (operands, element): ([Val; 3], _) =
         (x.map(|id| b.val(values[id.index()])), f.ty(id).element);
     for k in (0..op.arity()).filter(|&k| !of(k).is_empty()) {
-        let Some(mut partial) = op.partial(&operands, b.val(y), k) else { continue };
-        partial
+        let Some(mut slope) = Slope::new(op, operands, b.val(y), k, kinks.marker(id)) else {
+            continue;
+        };
+        slope
+            .partial
             .when
             .take_if(|_| op == Op::Select && k == 1 && term::is_still_outside(f, x[0], x[1]));
-        let scale = |&(d, term): &(u32, Term)| Some((d, term.scale(b, partial, element)?));
+        let scale =
+            |&(d, term): &(u32, Term)| Some((d, slope.scale(term, element, Mode::Forward)?));
         merge(b, total, of(k).iter().filter_map(scale), spare);
     }
 }

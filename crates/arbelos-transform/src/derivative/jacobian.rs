@@ -5,9 +5,9 @@ use std::sync::Arc;
 use arbelos_ir::{Builder, Element, Function, Id, Node, Op, Result, Scope, StepKind, Type, Write};
 
 use super::forward::{Forward, Tangents};
+use super::kinks;
 use super::reverse::{Primal, Reverse};
 use super::term::{self, ABSENT, Term};
-use crate::optimise;
 
 /// Up to this many directions are written out side by side, so that their zeros vanish...
 const MAX_DIRECTIONS: usize = 256;
@@ -35,10 +35,11 @@ pub fn jacobian(
     element: Element,
     symmetric: bool,
 ) -> Result<Matrix> {
-    let f = &optimise(f);
+    let f = &kinks::differentiable(f, |k| k < inputs);
     let (columns, rows) = (width(&f.params()[..inputs]), width(&f.result_types()));
     let (forward, reverse) = (Estimate::new(f, inputs, true), Estimate::new(f, inputs, false));
-    let is_forward = symmetric || forward.work <= reverse.work;
+    let is_forward =
+        symmetric || forward.work <= reverse.work && !(rows == 1 && kinks::favours_reverse(f));
     let (directions, len) = if is_forward { (columns, rows) } else { (rows, columns) };
     let problem = Problem { f, inputs, is_forward };
     let oriented = if is_forward { Matrix::Columns } else { Matrix::Rows };

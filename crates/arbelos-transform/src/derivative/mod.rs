@@ -2,8 +2,11 @@
 
 mod forward;
 mod jacobian;
+mod kinks;
+mod reads;
 mod reverse;
 mod reverse_loops;
+mod rules;
 mod sparse;
 mod term;
 
@@ -12,10 +15,9 @@ use std::sync::Arc;
 use arbelos_ir::{Builder, Function, Id, Result};
 
 pub use jacobian::{Matrix, jacobian};
+pub use kinks::without_markers;
 pub use sparse::{Pattern, sparse_hessian, sparse_jacobian};
 use term::Term;
-
-use crate::optimise;
 
 /// Adds `f(args)` to `b`, with its derivative along `tangents`, where `None` is zero. Returns the
 /// results and their tangents.
@@ -27,7 +29,8 @@ pub fn push_forward(
 ) -> Result<(Vec<Id>, Vec<Id>)> {
     let seed = |tangent: &Option<Id>| tangent.iter().map(|&id| (0, Term::given(b, id))).collect();
     let seeds: Vec<_> = tangents.iter().map(seed).collect();
-    let (results, tangents) = forward::Forward::default().sweep(b, &optimise(f), args, &seeds)?;
+    let f = kinks::differentiable(f, |k| tangents[k].is_some());
+    let (results, tangents) = forward::Forward::default().sweep(b, &f, args, &seeds)?;
     let plain = |(terms, &result): (&Vec<(u32, Term)>, &Id)| {
         term::plain(b, terms.first().map(|term| term.1), result)
     };
@@ -44,7 +47,7 @@ pub fn pull_back(
     chosen: &[bool],
     cotangents: &[Option<Id>],
 ) -> Result<(Vec<Id>, Vec<Id>)> {
-    let f = optimise(f);
+    let f = kinks::differentiable(f, |k| chosen[k]);
     let primal = reverse::Primal::record(b, &f, args, chosen, &Default::default());
     let seeds: Vec<_> = cotangents.iter().map(|seed| seed.map(|id| Term::given(b, id))).collect();
     let terms = reverse::Reverse::default().sweep(&primal, &seeds, &[])?;

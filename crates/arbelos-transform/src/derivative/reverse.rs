@@ -3,12 +3,12 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arbelos_ir::{
-    Builder, Derivative, External, Function, Id, Node, Op, Result, Step, StepKind, Val, Write,
-};
+use arbelos_ir::{Builder, External, Function, Id, Node, Op, Result, Step, StepKind, Val, Write};
 use rustc_hash::FxHashMap;
 
+use super::kinks::{Kinks, Mode, Slope};
 use super::reverse_loops::Tape;
+use super::rules::{self, Rule};
 use super::term::{self, ABSENT, Presence, Term, accumulate, encode};
 
 /// A function's own computation, added to a builder with what its reversal needs.
@@ -102,6 +102,7 @@ impl Reverse {
     ) -> Result<Vec<Option<Term>>> {
         let Primal { b, f, values, active, .. } = primal;
         let at = |id: Id| values[id.index()];
+        let kinks = Kinks::of(f);
         let mut terms = totals.to_vec();
         terms.resize(f.node_count(), None);
         let add = |terms: &mut [Option<Term>], id: Id, term: Option<Term>| {
@@ -149,13 +150,11 @@ impl Reverse {
                     for (k, &operand) in
                         f.operands(id).iter().enumerate().filter(|(_, id)| active[id.index()])
                     {
-                        let partial = op.partial(&x, b.val(at(id)), k);
-                        add(
-                            &mut terms,
-                            operand,
-                            partial
-                                .and_then(|partial| term.scale(b, partial, f.ty(operand).element)),
-                        );
+                        let slope = Slope::new(op, x, b.val(at(id)), k, kinks.marker(id));
+                        let element = f.ty(operand).element;
+                        let term =
+                            slope.and_then(|slope| slope.scale(term, element, Mode::Reverse));
+                        add(&mut terms, operand, term);
                     }
                 }
                 (Node::Check(_, [value, _]), term) => add(&mut terms, value, term),
@@ -269,15 +268,15 @@ impl Reverse {
         let types = step.result_types();
         let float_results = (0..types.len()).filter(|&k| types[k].element.is_float());
         let mut found = totals.clone();
-        match external.derivative(&step.bodies, active)? {
-            Derivative::Body => {
+        match Rule::new(external.reverse_derivative(&step.bodies, active)?)? {
+            Rule::Body => {
                 return self.sweep(
                     &Primal::record(b, &step.bodies[0], operands, active, &Default::default()),
                     seeds,
                     totals,
                 );
             }
-            Derivative::Tangent(rule) => {
+            Rule::Tangent(rule) => {
                 let floats: Vec<usize> =
                     (0..operands.len()).filter(|&k| b.ty(operands[k]).element.is_float()).collect();
                 let zeros = floats.iter().map(|&k| term::plain(b, None, operands[k]));
@@ -293,14 +292,11 @@ impl Reverse {
                     .chain(floats.iter().map(|&k| totals[k]))
                     .collect();
                 let seeds: Vec<_> = float_results.map(|k| seeds[k]).collect();
-                let terms = self.sweep(
-                    &Primal::record(b, &rule, &args, &chosen, &Default::default()),
-                    &seeds,
-                    &totals,
-                )?;
+                let primal = Primal::record(b, &rule, &args, &chosen, &Default::default());
+                let terms = rules::within(|| self.sweep(&primal, &seeds, &totals))?;
                 floats.iter().zip(&terms[operands.len()..]).for_each(|(&k, &term)| found[k] = term);
             }
-            Derivative::Transpose(linear, transpose) => {
+            Rule::Transpose(linear, transpose) => {
                 let seeds = float_results
                     .map(|k| encode(b, seeds[k], b.zero(types[k]), Presence::Sometimes));
                 let outputs = b

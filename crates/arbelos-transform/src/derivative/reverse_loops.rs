@@ -1,9 +1,10 @@
 //! Reverse mode through loops and maps.
 //!
 //! A loop records, for each trip, what the trip read from its carries: a scalar, an element of an
-//! array, or a whole array where an inner step takes it. All are recorded, and simplification drops
-//! those that the backward loop does not read. A map records nothing, since no instance reads
-//! what another wrote.
+//! array, or a whole array where an inner step reads much of it. All are recorded, and
+//! simplification drops those that the backward loop does not read. What inner steps read of an
+//! array is in a log of its own ([`reads`]). A map records nothing, since no instance reads what
+//! another wrote.
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use arbelos_ir::{
 };
 use rustc_hash::FxHashMap;
 
+use super::reads;
 use super::reverse::{Primal, Reverse, Site};
 use super::term::{ABSENT, Presence, Term, encode};
 
@@ -21,6 +23,8 @@ pub(super) struct Tape {
     step: Step,
     /// The number of trips, if the loop had no such operand.
     counted: Option<Id>,
+    /// The logs of reads. Each gave the loop a last carry, its position in the log, and a last operand.
+    logs: Vec<Id>,
     /// Nodes of the body, each with the array of its values.
     records: Vec<(Id, Id)>,
 }
@@ -35,6 +39,8 @@ impl Tape {
             step.clone()
         };
         let operands: Vec<Id> = counted.iter().chain(operands).copied().collect();
+        let (step, operands, count) = reads::logged(b, step, operands);
+        let logs = operands[operands.len() - count..].to_vec();
         let (body, carries) = (&step.bodies[0], step.carries());
 
         let is_carried = body.depends_on(|k| carries.contains(&k) && body.params()[k].is_array());
@@ -72,9 +78,10 @@ impl Tape {
         }
         let results: Vec<Id> =
             body.results().iter().map(|id| values[id.index()]).chain(filled).collect();
-        let mut outputs = scope.close(StepKind::For, &results);
+        let mut outputs = reads::close(b, scope, &results);
         let records = cuts.into_iter().zip(outputs.split_off(carries.len())).collect();
-        (outputs, Tape { step, counted, records })
+        outputs.truncate(carries.len() - count);
+        (outputs, Tape { step, counted, logs, records })
     }
 
     /// The recorded nodes' values in one trip.
@@ -190,6 +197,16 @@ impl Reverse {
             site.active.insert(0, false);
             site.totals.insert(0, None);
         }
+        let (given, cursors) = (site.operands.len(), tape.step.carries().end - tape.logs.len());
+        for &log in &tape.logs {
+            site.operands.insert(cursors, site.b.int(0));
+            site.operands.push(log);
+            site.active.insert(cursors, false);
+            site.active.push(false);
+            site.totals.insert(cursors, None);
+            site.totals.push(None);
+            site.seeds.push(None);
+        }
         let Site { b, operands, seeds, .. } = &site;
         let (body, carries) = (&tape.step.bodies[0], tape.step.carries());
         let active: Vec<bool> =
@@ -224,11 +241,13 @@ impl Reverse {
             carried.extend(
                 present.iter().map(|&k| encode(&scope, terms[1 + k], args[1 + k], presences[k])),
             );
-            let outputs = scope.close(StepKind::For, &carried);
+            let outputs = reads::close(b, scope, &carried);
             let mut found = totals.finish(&site, &outputs, &terms);
             for (&k, &output) in present.iter().zip(&outputs[totals.starts.len()..]) {
                 found[1 + k] = Term::decode(b, output, presences[k]);
             }
+            found.drain(cursors..carries.end);
+            found.truncate(given);
             return Ok(found.split_off(usize::from(tape.counted.is_some())));
         }
     }

@@ -75,6 +75,11 @@ impl Term {
         self.mask
     }
 
+    /// Another value, which is absent where this term is.
+    pub fn with_value(self, value: Id) -> Term {
+        Term { value, mask: self.mask, clean: self.mask.is_none() }
+    }
+
     /// The value of a scalar that is constant and always present.
     pub fn constant(self, b: &Builder) -> Option<f64> {
         let (Node::Const(element, bits), None) = (b.node(self.value), self.mask) else {

@@ -7,11 +7,11 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use arbelos_ir::{
-    Buffer, Builder, Derivative, Element, Function, Id, Node, Op, Result, Step, StepKind, Type,
-    Write, fail,
+    Buffer, Builder, Element, Function, Id, Node, Op, Result, Step, StepKind, Type, Write, fail,
 };
 
 use super::{Pattern, shape};
+use crate::derivative::rules::{self, Rule};
 
 /// A larger set is given a number of its own, so that a long sum costs its length.
 const MAX_LISTED: usize = 64;
@@ -315,9 +315,9 @@ impl Dependence {
                 let chosen: Vec<bool> = sets.iter().map(Option::is_some).collect();
                 let rule =
                     chosen.contains(&true).then(|| external.derivative(&step.bodies, &chosen));
-                match rule.transpose()? {
-                    Some(Derivative::Body) => self.run(&step.bodies[0], operands),
-                    Some(Derivative::Tangent(rule)) => self.rule(step, &rule, operands),
+                match rule.transpose()?.map(Rule::new).transpose()? {
+                    Some(Rule::Body) => self.run(&step.bodies[0], operands),
+                    Some(Rule::Tangent(rule)) => rules::within(|| self.rule(step, &rule, operands)),
                     _ => {
                         let set = sets.iter().fold(None, |all, set| self.union(&all, set));
                         let result = |ty| Shadow::unknown(ty, set.clone());

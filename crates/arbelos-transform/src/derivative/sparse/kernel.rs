@@ -217,6 +217,7 @@ fn fixed_factors(f: &Function, is_fixed: &[bool], products: &[Id]) -> Vec<Id> {
             Node::Const(..) => {}
             _ if is_fixed[id.index()] => factors.push(id),
             Node::Op(Op::Mul | Op::And | Op::Neg | Op::ToF64, _) => pending.extend(f.operands(id)),
+            Node::Op(Op::Limit | Op::CuspLimit, [usual, ..]) => pending.push(usual),
             Node::Op(Op::Add, [a, b, _]) if a == b => pending.push(a),
             _ => {}
         }

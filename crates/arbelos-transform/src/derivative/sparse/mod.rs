@@ -19,10 +19,10 @@ mod weights;
 
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Function, Result, Step, StepKind};
+use arbelos_ir::{Builder, Function, Op, Result, Step, StepKind};
 pub use pattern::Pattern;
 
-use super::pull_back;
+use super::{kinks, pull_back};
 use crate::{batch, optimise, rewrite};
 
 /// The Jacobian of `f`'s result in its first parameter, both float arrays of fixed length. Returns
@@ -60,7 +60,11 @@ fn exposed(f: &Arc<Function>) -> Arc<Function> {
 }
 
 fn derive(f: &Arc<Function>, is_lower: bool) -> Result<(Pattern, Arc<Function>)> {
-    if let Some(found) = sweep::derive(f, is_lower)? {
+    let (f, is_first) = &kinks::with_limits(f);
+    // A kernel's directions are what it loads, which may move where the input leaves them still.
+    let marked = kinks::mark(f, |k| k == 0, *is_first);
+    let marked = rewrite::bypass(&marked, |op| op == Op::Stationary);
+    if let Some(found) = sweep::derive(&marked, is_lower)? {
         return Ok(found);
     }
     colouring::derive(f, &dependence::pattern(f)?, is_lower)

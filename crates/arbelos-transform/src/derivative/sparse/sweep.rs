@@ -6,7 +6,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Derivative, Function, Id, Node, Result, Step, StepKind, Write};
+use arbelos_ir::{Builder, Function, Id, Node, Result, Step, StepKind, Write};
 
 use super::constants::Constants;
 use super::graph::{Graph, NONE, Vertex};
@@ -14,6 +14,8 @@ use super::kernel::Vertices;
 use super::weights::Weights;
 use super::{Pattern, shape};
 use crate::derivative::forward::{Forward, Tangents, directions, merge, through_op};
+use crate::derivative::kinks::Kinks;
+use crate::derivative::rules::{self, Rule};
 use crate::derivative::term::{self, Term};
 
 /// The most directions of one scalar. With fewer results than this, going backwards is cheaper.
@@ -109,6 +111,7 @@ impl Sweep<'_> {
     fn function(&mut self, f: &Function, mut values: Vec<Id>, mut changes: Vec<Change>) -> Swept {
         values.resize(f.node_count(), Id(0));
         changes.resize(f.node_count(), Change::None);
+        let kinks = Kinks::of(f);
         for id in f.ids().skip(f.params().len()) {
             let operands = f.operands(id);
             let varies = operands.iter().any(|operand| changes[operand.index()].is_some());
@@ -132,7 +135,9 @@ impl Sweep<'_> {
             }
             self.b.copy(f, id, &mut values);
             if varies && f.ty(id).element.is_float() {
-                let Some(change) = self.node(f, id, &values, &mut changes) else { return Ok(None) };
+                let Some(change) = self.node(f, id, &values, &kinks, &mut changes) else {
+                    return Ok(None);
+                };
                 changes[id.index()] = change;
             }
             operands.iter().filter(is_last).for_each(|id| changes[id.index()] = Change::None);
@@ -146,6 +151,7 @@ impl Sweep<'_> {
         f: &Function,
         id: Id,
         values: &[Id],
+        kinks: &Kinks,
         changes: &mut [Change],
     ) -> Option<Change> {
         let (b, at) = (self.b, |id: Id| values[id.index()]);
@@ -159,7 +165,7 @@ impl Sweep<'_> {
                     f.operands(id).iter().for_each(|id| _ = self.vertex(&mut changes[id.index()]));
                 }
                 let (of, mut total) = (|id: Id| changes[id.index()].tangents(), vec![]);
-                through_op(b, f, id, values, of, &mut total, &mut vec![]);
+                through_op(b, f, id, values, kinks, of, [&mut total, &mut vec![]]);
                 Change::of(total)
             }
             Node::Check(_, [value, _]) => changes[value.index()].clone(),
@@ -218,10 +224,12 @@ impl Sweep<'_> {
             }
             StepKind::External(external) => {
                 let chosen: Vec<bool> = changes.iter().map(Change::is_some).collect();
-                match external.derivative(&step.bodies, &chosen)? {
-                    Derivative::Body => self.function(&step.bodies[0], operands, changes),
-                    Derivative::Tangent(rule) => self.rule(step, &rule, &operands, changes),
-                    Derivative::Transpose(..) => Ok(None),
+                match Rule::new(external.derivative(&step.bodies, &chosen)?)? {
+                    Rule::Body => self.function(&step.bodies[0], operands, changes),
+                    Rule::Tangent(rule) => {
+                        rules::within(|| self.rule(step, &rule, &operands, changes))
+                    }
+                    Rule::Transpose(..) => Ok(None),
                 }
             }
             _ => Ok(None),

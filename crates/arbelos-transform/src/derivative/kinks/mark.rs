@@ -1,0 +1,375 @@
+//! Marking the kinks of a function, and the places where an overflow saturates.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arbelos_ir::{Builder, Element, Function, Id, Node, Op, Step, StepKind, Val};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::slope::{Kink, Shape};
+use crate::rewrite::{copy_as, has_op, has_same_bodies};
+
+/// An exponential counts as one for this many operations, as in `1 + a * exp(x)`.
+const EXPONENTIAL_REACH: u8 = 5;
+/// A root is followed through this many operations to see whether it is squared.
+const ROOT_REACH: u8 = 8;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Sign {
+    Positive,
+    /// Like a sum of squares, it is not negative and is stationary where it is zero.
+    Squares,
+    #[default]
+    Any,
+}
+
+/// What is known of a scalar, or of every element of an array.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Facts {
+    varies: bool,
+    sign: Sign,
+    /// If not zero, the value may have overflowed in an exponential.
+    reach: u8,
+}
+
+impl Facts {
+    fn join(self, other: Facts) -> Facts {
+        Facts {
+            varies: self.varies || other.varies,
+            sign: self.sign.max(other.sign),
+            reach: self.reach.max(other.reach),
+        }
+    }
+}
+
+/// A marked function, with the facts of its results.
+type Marked = Rc<(Arc<Function>, Vec<Facts>)>;
+
+struct Marker {
+    is_first: bool,
+    done: FxHashMap<(*const Function, Vec<Facts>), Marked>,
+}
+
+/// `f` with markers for derivatives in the `chosen` parameters. Only where it `is_first`
+/// differentiated may the result need its limits by itself.
+pub(in crate::derivative) fn mark(
+    f: &Arc<Function>,
+    chosen: impl Fn(usize) -> bool,
+    is_first: bool,
+) -> Arc<Function> {
+    if !has_op(f, |op| has_gap(op) || is_exponential(op)) {
+        return f.clone();
+    }
+    let facts = |k| Facts { varies: chosen(k), ..Facts::default() };
+    let params = (0..f.params().len()).map(facts).collect();
+    Marker { is_first, done: FxHashMap::default() }.function(f, params).0.clone()
+}
+
+fn has_gap(op: Op) -> bool {
+    has_cusp(op) || matches!(op, Op::Abs | Op::Larger | Op::Smaller | Op::Norm | Op::Hypot)
+}
+
+fn has_cusp(op: Op) -> bool {
+    matches!(op, Op::Sqrt | Op::Acos | Op::Asin | Op::Acosh)
+}
+
+fn is_exponential(op: Op) -> bool {
+    matches!(op, Op::Exp | Op::Exp2 | Op::Expm1 | Op::Sinh | Op::Cosh | Op::Pow)
+}
+
+fn constant(f: &Function, id: Id) -> Option<f64> {
+    if let Node::Const(element, bits) = f.node(id) { Some(element.decode(bits)) } else { None }
+}
+
+impl Marker {
+    fn function(&mut self, f: &Arc<Function>, params: Vec<Facts>) -> Marked {
+        let key = (Arc::as_ptr(f), params.clone());
+        if let Some(done) = self.done.get(&key) {
+            return done.clone();
+        }
+        let (mut facts, mut outputs, mut steps) = (params, Vec::new(), FxHashMap::default());
+        for id in f.ids().skip(f.params().len()) {
+            let of = |id: &Id| facts[id.index()];
+            let mut found = match f.node(id) {
+                Node::Const(element, bits) => {
+                    let sign = match element.decode(bits) {
+                        0.0 => Sign::Squares,
+                        number if number > 0.0 => Sign::Positive,
+                        _ => Sign::Any,
+                    };
+                    Facts { sign, ..Facts::default() }
+                }
+                Node::Op(op, x) => of_operation(f, op, x, &facts),
+                Node::Check(_, [from, _]) | Node::Load([from, _]) | Node::Fill([_, from]) => {
+                    of(&from)
+                }
+                Node::Write(_, [array, _, value]) => of(&array).join(of(&value)),
+                Node::Pack(_) => {
+                    f.operands(id).iter().map(of).reduce(Facts::join).unwrap_or_default()
+                }
+                Node::Step(index) => {
+                    let step;
+                    (step, outputs) =
+                        self.step(f.step(index), f.operands(id).iter().map(of).collect());
+                    steps.extend((!has_same_bodies(&step, f.step(index))).then_some((id, step)));
+                    Facts::default()
+                }
+                Node::Output(_, k) => outputs[k as usize],
+                Node::Param(_) | Node::Table(_) | Node::Length(_) => Facts::default(),
+            };
+            found.varies &= f.ty(id).element.is_float();
+            facts.push(found);
+        }
+        let results = f.results().iter().map(|id| facts[id.index()]).collect();
+        let marked = Rc::new((self.rebuild(f, &facts, &steps), results));
+        self.done.entry(key).or_insert(marked).clone()
+    }
+
+    fn step(&mut self, step: &Step, mut operands: Vec<Facts>) -> (Step, Vec<Facts>) {
+        let plain = |varies| Facts { varies, ..Facts::default() };
+        match step.kind {
+            StepKind::External(_) => {
+                let varies = operands.iter().any(|facts| facts.varies);
+                return (step.clone(), vec![plain(varies); step.result_types().len()]);
+            }
+            // A callee that is shared stays so.
+            StepKind::Call => operands.iter_mut().for_each(|facts| *facts = plain(facts.varies)),
+            _ => {}
+        }
+        loop {
+            let marked: Vec<Marked> =
+                step.bodies.iter().map(|body| self.function(body, operands.clone())).collect();
+            let others = if step.is_loop() {
+                &operands[step.carries()]
+            } else {
+                &marked[marked.len() - 1].1
+            };
+            let results: Vec<Facts> =
+                marked[0].1.iter().zip(others).map(|(own, other)| own.join(*other)).collect();
+            if step.is_loop() && results != others {
+                operands[step.carries()].copy_from_slice(&results);
+                continue;
+            }
+            let bodies = marked.iter().map(|marked| marked.0.clone()).collect();
+            return (Step { kind: step.kind.clone(), bodies }, results);
+        }
+    }
+
+    fn rebuild(
+        &self,
+        f: &Arc<Function>,
+        facts: &[Facts],
+        steps: &FxHashMap<Id, Step>,
+    ) -> Arc<Function> {
+        let edit = |id: Id| facts[id.index()].varies.then(|| Edit::of(f, id, facts)).flatten();
+        if steps.is_empty() && !f.ids().any(|id| edit(id).is_some()) {
+            return f.clone();
+        }
+        let squared = if self.is_first { squared_roots(f) } else { FxHashSet::default() };
+        let b = Builder::new();
+        let mut values = b.params(f.params());
+        values.resize(f.node_count(), Id(0));
+        for id in f.ids() {
+            if let Some(step) = steps.get(&id) {
+                copy_as(&b, f, id, step, &mut values);
+                continue;
+            }
+            b.copy(f, id, &mut values);
+            let (Some(edit), Node::Op(op, operands)) = (edit(id), f.node(id)) else { continue };
+            let at = |id: Id| b.val(values[id.index()]);
+            let mut x = operands.map(at);
+            let apply = |x: [Val; 3]| b.val(b.op(op, &x.map(|x| x.id)[..op.arity()]));
+            let marked = match edit {
+                Edit::Norm(squares) => {
+                    let x = [at(id).detach(), at(squares), at(squares)];
+                    with_gap(Op::Norm, x, x[0].apply2(Op::Norm, x[1]), Op::Gap)
+                }
+                Edit::Kink(unclamped) => {
+                    if unclamped != operands[0] {
+                        x[0] = with_slope_of(x[0], at(unclamped));
+                    }
+                    let marker = if squared.contains(&id) { Op::Cusp } else { Op::Gap };
+                    with_gap(op, x, apply(x), marker)
+                }
+                Edit::Saturate(k) => {
+                    x[k] = saturated(op, x, k);
+                    apply(x)
+                }
+            };
+            values[id.index()] = marked.id;
+        }
+        b.finish(&f.results().iter().map(|id| values[id.index()]).collect::<Vec<_>>())
+    }
+}
+
+fn of_operation(f: &Function, op: Op, x: [Id; 3], facts: &[Facts]) -> Facts {
+    let [a, b, c] = x.map(|id| facts[id.index()].sign);
+    let sum = |a: Sign, b: Sign| if a.max(b) == Sign::Any { Sign::Any } else { a.min(b) };
+    let product = if x[0] == x[1] { a.min(Sign::Squares) } else { a.max(b) };
+    let sign = match op {
+        Op::Add => sum(a, b),
+        Op::Mul => product,
+        Op::Fma => sum(product, c),
+        Op::Div if b == Sign::Positive => a,
+        Op::Sqrt | Op::Pow if a == Sign::Positive => a,
+        Op::Exp | Op::Exp2 | Op::Cosh => Sign::Positive,
+        Op::Larger if b.min(c) == Sign::Positive => Sign::Positive,
+        Op::Select | Op::Larger | Op::Smaller => b.max(c),
+        Op::ToF32 | Op::ToF64 => a,
+        _ => Sign::Any,
+    };
+    let passed = match op {
+        Op::Add | Op::Sub | Op::Mul | Op::Fma | Op::Select | Op::Hypot => &x[..op.arity()],
+        Op::Saturated
+        | Op::Neg
+        | Op::Abs
+        | Op::Div
+        | Op::Sqrt
+        | Op::ToF32
+        | Op::ToF64
+        | Op::Log
+        | Op::Log1p => &x[..1],
+        _ => &[],
+    };
+    let reach = match op {
+        // A small power overflows no sooner than a product does.
+        Op::Pow if constant(f, x[1]).is_some_and(|power| power < 8.0) => facts[x[0].index()].reach,
+        _ if is_exponential(op) => EXPONENTIAL_REACH + 1,
+        _ => passed.iter().map(|id| facts[id.index()].reach).max().unwrap_or(0),
+    };
+    let varies = op != Op::Detach && x[..op.arity()].iter().any(|id| facts[id.index()].varies);
+    Facts { varies, sign, reach: if varies { reach.saturating_sub(1) } else { 0 } }
+}
+
+/// What becomes of an operation that varies.
+enum Edit {
+    /// It is the square root of this node, with derivative zero at zero.
+    Norm(Id),
+    /// It has a gap. This node is its first operand, before any clamp to its domain.
+    Kink(Id),
+    /// It levels off where this operand overflows.
+    Saturate(usize),
+}
+
+impl Edit {
+    fn of(f: &Function, id: Id, facts: &[Facts]) -> Option<Edit> {
+        let Node::Op(op, x) = f.node(id) else { return None };
+        let sign = facts[x[0].index()].sign;
+        let overflows = |k: usize| {
+            facts[x[k].index()].reach > 0 && !matches!(f.node(x[k]), Node::Op(Op::Saturated, _))
+        };
+        let exponent = || constant(f, x[1]);
+        Some(match op {
+            Op::Select => Edit::Norm(guarded_root(f, x)?),
+            Op::Sqrt | Op::Abs if sign == Sign::Positive => return None,
+            Op::Sqrt if sign == Sign::Squares => Edit::Norm(unclamped(f, op, x[0])),
+            Op::Pow if sign == Sign::Squares && exponent() == Some(0.5) => Edit::Norm(x[0]),
+            Op::Hypot if sign.min(facts[x[1].index()].sign) == Sign::Positive => return None,
+            _ if has_gap(op) => Edit::Kink(unclamped(f, op, x[0])),
+            Op::Div if overflows(1) => Edit::Saturate(1),
+            Op::Pow if overflows(0) && exponent().is_none_or(|power| power < 0.0) => {
+                Edit::Saturate(0)
+            }
+            Op::Exp | Op::Exp2 | Op::Expm1 | Op::Tanh | Op::Atan | Op::Erf | Op::Erfc
+                if overflows(0) =>
+            {
+                Edit::Saturate(0)
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// The `s` of a select that gives `sqrt(s)`, but zero at zero. That is how a norm is traced.
+fn guarded_root(f: &Function, [condition, yes, no]: [Id; 3]) -> Option<Id> {
+    let is_zero = |id: Id| constant(f, id) == Some(0.0);
+    let Node::Op(relation, [a, b, _]) = f.node(condition) else { return None };
+    let (zero, root) = match relation {
+        Op::Eq => (yes, no),
+        Op::Ne => (no, yes),
+        _ => return None,
+    };
+    let Node::Op(Op::Sqrt, [sum, ..]) = f.node(root) else { return None };
+    (is_zero(zero) && (a == sum && is_zero(b) || b == sum && is_zero(a))).then_some(sum)
+}
+
+/// The operand `id` of `op`, before it was clamped to the domain of `op`.
+fn unclamped(f: &Function, op: Op, mut id: Id) -> Id {
+    let [low, high] = match op {
+        Op::Sqrt => [0.0, f64::INFINITY],
+        Op::Acos | Op::Asin => [-1.0, 1.0],
+        Op::Acosh => [1.0, f64::INFINITY],
+        _ => return id,
+    };
+    while let Node::Op(clamp @ (Op::Larger | Op::Smaller), [_, a, b]) = f.node(id) {
+        let is_edge =
+            |id: Id| constant(f, id) == Some(if clamp == Op::Larger { low } else { high });
+        match [a, b].map(is_edge) {
+            [false, true] => id = a,
+            [true, false] => id = b,
+            _ => break,
+        }
+    }
+    id
+}
+
+/// `clamped`, with the whole slope of `free` wherever the clamp only took off a rounding error.
+fn with_slope_of<'b>(clamped: Val<'b>, free: Val<'b>) -> Val<'b> {
+    let epsilon = match free.element() {
+        Element::F32 => free.like(f32::EPSILON.into()),
+        _ => free.epsilon(),
+    };
+    let fixed = clamped.detach();
+    let is_near = (free - fixed).abs().le(fixed.abs() * (epsilon * 8.0));
+    is_near.select(fixed - (free.detach() - free), fixed)
+}
+
+/// `y = op(x)` within the marker of its gap.
+fn with_gap<'b>(op: Op, x: [Val<'b>; 3], y: Val<'b>, marker: Op) -> Val<'b> {
+    let Some(Kink { shape, is_closed, rate }) = Kink::new(op, x, y) else { return y };
+    // Once the limits stand in for an infinite slope, the next derivative must not meet it again.
+    let flat = || is_closed.select(y.detach().apply2(Op::Stationary, x[0]), y);
+    let y = if shape == Shape::Cusp { y.apply2(Op::Limit, flat()) } else { y };
+    y.apply2(marker, is_closed.select(rate, 0.0))
+}
+
+/// `x[k]`, with no derivative where it is so large that the slope of `op` in it has become zero.
+/// Its own slope may be infinite there, and their product would be a NaN.
+fn saturated<'b>(op: Op, x: [Val<'b>; 3], k: usize) -> Val<'b> {
+    let (value, is_single) = (x[k], x[k].element() == Element::F32);
+    // A tangent may be some times larger than its value, and so overflows a little sooner.
+    let huge = if is_single { value.like(1e35) } else { value.threshold(1e300, 1e35) };
+    let (size, bound) = match op {
+        Op::Div => (value.abs(), huge * x[0].abs().max(1.0)),
+        Op::Pow => (x[1].lt(0.0).select(value.abs(), 0.0), value.like(f64::INFINITY)),
+        Op::Exp | Op::Exp2 | Op::Expm1 => (-value, huge),
+        _ => (value.abs(), huge),
+    };
+    value.with(value.builder.op(Op::Saturated, &[value.id, size.id, bound.id]))
+}
+
+/// The operations with an infinite slope whose results soon meet themselves in a product, or go
+/// into an even function. A first derivative may be finite at those alone.
+fn squared_roots(f: &Function) -> FxHashSet<Id> {
+    let (mut squared, mut roots) = (FxHashSet::default(), FxHashMap::<Id, (Id, u8)>::default());
+    for id in f.ids() {
+        let Node::Op(op, x) = f.node(id) else { continue };
+        if has_cusp(op) {
+            roots.insert(id, (id, ROOT_REACH));
+            continue;
+        }
+        let of = |k: usize| roots.get(&x[k]).copied();
+        let Some((root, reach)) = (0..op.arity()).filter_map(of).max_by_key(|root| root.1) else {
+            continue;
+        };
+        let is_squared = match op {
+            Op::Mul | Op::Fma => {
+                [of(0), of(1)].iter().all(|own| own.is_some_and(|own| own.0 == root))
+            }
+            _ => matches!(op, Op::Cos | Op::Cosh | Op::Pow),
+        };
+        squared.extend(is_squared.then_some(root));
+        roots.extend((reach > 0 && f.ty(id).element.is_float()).then(|| (id, (root, reach - 1))));
+    }
+    squared
+}
