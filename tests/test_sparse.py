@@ -230,3 +230,16 @@ def test_wrong_uses_say_what_is_wrong():
         ab.vmap(ab.jac(np.sin, sparse=True))(np.ones((2, 3)))
     with pytest.raises(ab.LimitError, match="close over it"):
         ab.jac(lambda x, i: x[i], sparse=True)(np.ones(10**5), np.arange(10**5))
+
+
+@pytest.mark.parametrize("knots", [9, 70])
+def test_interpolating_in_a_table_among_the_unknowns_depends_on_that_table_alone(knots):
+    grid, x = np.linspace(0, 1, knots), np.random.default_rng(0).random(3000)
+
+    def looked_up(x):
+        return np.interp(x[knots:], grid, x[:knots])
+
+    found = ab.jac(looked_up, sparse=True)(x)
+    assert found.nnz <= (len(x) - knots) * (knots + 1)
+    direction = np.random.default_rng(1).random(len(x))
+    assert_allclose(found @ direction, ab.jvp(looked_up)(x, direction), atol=1e-12)

@@ -87,6 +87,19 @@ impl Array {
         Ok(elementwise(&[self], self.dtype, |x| x[0].detach())?.with_weak(self.weak))
     }
 
+    /// This array, whose elements were chosen as the larger, or else the smaller, of `first` and
+    /// `second`. Where those tie, each now takes half of the slope.
+    pub fn sharing_ties(&self, first: &Array, second: &Array, is_larger: bool) -> Result<Array> {
+        let ufunc = if is_larger { crate::Ufunc::Maximum } else { crate::Ufunc::Minimum };
+        let shared = elementwise(&[self, first, second], self.dtype, |x| {
+            ufunc.sharing_ties(
+                x[0],
+                &[convert(x[1], first, self.dtype), convert(x[2], second, self.dtype)],
+            )
+        })?;
+        Ok(shared.with_weak(self.weak))
+    }
+
     /// `value` as it would be assigned to an array of this type and that shape.
     pub(crate) fn conform(&self, value: &Array, shape: &[usize]) -> Result<Array> {
         let mut value = value.astype(self.dtype)?;

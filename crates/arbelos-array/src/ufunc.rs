@@ -218,7 +218,7 @@ impl Ufunc {
 
     /// The `result` of a maximum or a minimum, with half of its slope for each side of a tie. A
     /// reduction has no such halves, since one element after another would take less.
-    fn sharing_ties<'b>(self, result: Val<'b>, x: &[Val<'b>]) -> Val<'b> {
+    pub(crate) fn sharing_ties<'b>(self, result: Val<'b>, x: &[Val<'b>]) -> Val<'b> {
         let op = match self {
             _ if !result.element().is_float() => return result,
             Ufunc::Maximum | Ufunc::Fmax => Op::Larger,

@@ -151,6 +151,16 @@ pub(crate) fn stop_gradient(x: Operand) -> Made {
 }
 
 #[pyfunction]
+pub(crate) fn share_ties(
+    chosen: Operand,
+    first: Operand,
+    second: Operand,
+    is_larger: bool,
+) -> Made {
+    Ok(TracedArray::value(chosen.0.sharing_ties(&first.0, &second.0, is_larger)?))
+}
+
+#[pyfunction]
 pub(crate) fn concatenate(parts: Vec<Operand>, axis: isize) -> Made {
     Ok(TracedArray::value(arbelos_array::concatenate(&arrays(parts), axis)?))
 }

@@ -45,7 +45,7 @@ pub(crate) fn not_finite(energy: &str, (flaw, instance): Culprit) -> Error {
         _ => format!(
             "the {} of the energy {energy} is not finite at instance {instance}.\n\
              Look for a root, a power or a quotient at zero, and keep it out with np.where. Repeated \
-             singular values or eigenvalues do this too: use mesh.rotation, or invariants.",
+             singular values or eigenvalues do this to their vectors: use mesh.rotation.",
             if flaw == Flaw::Gradient { "gradient" } else { "Hessian" }
         ),
     };

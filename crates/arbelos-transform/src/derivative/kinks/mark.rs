@@ -47,7 +47,9 @@ type Marked = Rc<(Arc<Function>, Vec<Facts>)>;
 
 struct Marker {
     is_first: bool,
-    done: FxHashMap<(*const Function, Vec<Facts>), Marked>,
+    /// Whether the function is within a loop, where a gap's rate costs a tangent of every carry.
+    is_repeated: bool,
+    done: FxHashMap<(*const Function, Vec<Facts>, bool), Marked>,
 }
 
 /// `f` with markers for derivatives in the `chosen` parameters. Only where it `is_first`
@@ -62,7 +64,8 @@ pub(in crate::derivative) fn mark(
     }
     let facts = |k| Facts { varies: chosen(k), ..Facts::default() };
     let params = (0..f.params().len()).map(facts).collect();
-    Marker { is_first, done: FxHashMap::default() }.function(f, params).0.clone()
+    let mut marker = Marker { is_first, is_repeated: false, done: FxHashMap::default() };
+    marker.function(f, params).0.clone()
 }
 
 fn has_gap(op: Op) -> bool {
@@ -83,7 +86,7 @@ fn constant(f: &Function, id: Id) -> Option<f64> {
 
 impl Marker {
     fn function(&mut self, f: &Arc<Function>, params: Vec<Facts>) -> Marked {
-        let key = (Arc::as_ptr(f), params.clone());
+        let key = (Arc::as_ptr(f), params.clone(), self.is_repeated);
         if let Some(done) = self.done.get(&key) {
             return done.clone();
         }
@@ -136,6 +139,8 @@ impl Marker {
             StepKind::Call => operands.iter_mut().for_each(|facts| *facts = plain(facts.varies)),
             _ => {}
         }
+        let outer = self.is_repeated;
+        self.is_repeated |= matches!(step.kind, StepKind::For | StepKind::While);
         loop {
             let marked: Vec<Marked> =
                 step.bodies.iter().map(|body| self.function(body, operands.clone())).collect();
@@ -150,6 +155,7 @@ impl Marker {
                 operands[step.carries()].copy_from_slice(&results);
                 continue;
             }
+            self.is_repeated = outer;
             let bodies = marked.iter().map(|marked| marked.0.clone()).collect();
             return (Step { kind: step.kind.clone(), bodies }, results);
         }
@@ -165,7 +171,7 @@ impl Marker {
         if steps.is_empty() && !f.ids().any(|id| edit(id).is_some()) {
             return f.clone();
         }
-        let squared = if self.is_first { squared_roots(f) } else { FxHashSet::default() };
+        let squared = squared_roots(f);
         let b = Builder::new();
         let mut values = b.params(f.params());
         values.resize(f.node_count(), Id(0));
@@ -188,8 +194,12 @@ impl Marker {
                     if unclamped != operands[0] {
                         x[0] = with_slope_of(x[0], at(unclamped));
                     }
-                    let marker = if squared.contains(&id) { Op::Cusp } else { Op::Gap };
-                    with_gap(op, x, apply(x), marker)
+                    match squared.contains(&id) {
+                        // Without a gap an infinite slope stays so, and passes for no number.
+                        false if self.is_repeated && has_cusp(op) => apply(x),
+                        true if self.is_first => with_gap(op, x, apply(x), Op::Cusp),
+                        _ => with_gap(op, x, apply(x), Op::Gap),
+                    }
                 }
                 Edit::Saturate(k) => {
                     x[k] = saturated(op, x, k);

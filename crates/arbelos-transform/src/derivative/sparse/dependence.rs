@@ -1,15 +1,18 @@
 //! Which inputs each result may depend on, found by running the program on sets.
 //!
 //! Whatever is known when compiling is computed, so a counted loop goes through its real indices.
-//! An index that is not known may be any, and a branch that is not known goes both ways.
+//! An index that is not known may be any within its [`Interval`], and a branch that is not known
+//! goes both ways.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use arbelos_ir::{
     Buffer, Builder, Element, Function, Id, Node, Op, Result, Step, StepKind, Type, Write, fail,
 };
+use rustc_hash::FxHashMap;
 
+use super::interval::Interval;
 use super::{Pattern, shape};
 use crate::derivative::rules::{self, Rule};
 
@@ -25,7 +28,23 @@ type Set = Option<Rc<[u32]>>;
 #[derive(Clone, Default, PartialEq)]
 struct Cell {
     bits: Option<u64>,
+    /// What an integer whose bits are not known may be.
+    interval: Option<Interval>,
     set: Set,
+}
+
+impl Cell {
+    fn known(bits: Option<u64>) -> Cell {
+        Cell { bits, ..Cell::default() }
+    }
+
+    const fn unknown(set: Set) -> Cell {
+        Cell { bits: None, interval: None, set }
+    }
+
+    fn interval(&self) -> Option<Interval> {
+        self.bits.map_or(self.interval, |bits| Interval::point(bits as i64))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -36,6 +55,10 @@ struct Cells {
     blur: Option<Set>,
     /// All that the elements depend on, once that has been asked for.
     all: OnceCell<Set>,
+    /// The same for the elements within an interval.
+    parts: RefCell<FxHashMap<Interval, Set>>,
+    /// It was written after a part was read. Gathering parts again each time would be quadratic.
+    is_rewritten: bool,
 }
 
 #[derive(Clone)]
@@ -46,14 +69,14 @@ enum Shadow {
 }
 
 impl Shadow {
-    const NOTHING: Shadow = Shadow::Scalar(Cell { bits: None, set: None });
+    const NOTHING: Shadow = Shadow::Scalar(Cell::unknown(None));
 
     /// A value of which each element depends on `set`.
     fn unknown(ty: Type, set: Set) -> Shadow {
         let set = set.filter(|_| ty.element.is_float());
         match ty.is_array() {
             true => Shadow::Array(Rc::new(Cells { blur: set.map(Some), ..Cells::default() })),
-            false => Shadow::Scalar(Cell { bits: None, set }),
+            false => Shadow::Scalar(Cell::unknown(set)),
         }
     }
 
@@ -70,8 +93,7 @@ impl Shadow {
         match self {
             Shadow::Array(cells) => cells,
             Shadow::Table(data) => {
-                Shadow::of(data.iter().map(|bits| Cell { bits: Some(bits), set: None }).collect())
-                    .into_cells()
+                Shadow::of(data.iter().map(|bits| Cell::known(Some(bits))).collect()).into_cells()
             }
             Shadow::Scalar(cell) => Shadow::of(vec![cell]).into_cells(),
         }
@@ -101,9 +123,10 @@ pub(super) fn pattern(f: &Function) -> Result<Pattern> {
     let mut this = Dependence { inputs, large: vec![], is_settling: false, is_smooth, work: 0 };
 
     let mut args: Vec<Shadow> = f.params().iter().map(|&ty| Shadow::unknown(ty, None)).collect();
-    args[0] = Shadow::of((0..inputs).map(|k| Cell { bits: None, set: Some([k].into()) }).collect());
+    args[0] = Shadow::of((0..inputs).map(|k| Cell::unknown(Some([k].into()))).collect());
     let result = this.run(f, args)?.remove(0);
-    let sets: Vec<Set> = (0..rows).map(|row| this.load(&result, Some(row as u64)).set).collect();
+    let sets: Vec<Set> =
+        (0..rows).map(|row| this.load(&result, &Cell::known(Some(row as u64))).set).collect();
     let mut seen_in = vec![u32::MAX; columns + this.large.len()];
     // Rows that are mostly far too long are refused without a count of them all.
     let samples =
@@ -178,30 +201,35 @@ impl Dependence {
         let Shadow::Array(array) = value else {
             return if let Shadow::Scalar(cell) = value { cell.set.clone() } else { None };
         };
-        let gather = || {
-            let sets = array.cells.iter().map(|cell| &cell.set).chain(&array.blur);
-            let mut members: Vec<u32> =
-                sets.flatten().flat_map(|set| set.iter().copied()).collect();
-            self.work += array.cells.len() + members.len();
-            members.sort_unstable();
-            members.dedup();
-            let (first, rest) = members.split_first()?;
-            self.union(&Some([*first].into()), &Some(rest.into()))
-        };
-        array.all.get_or_init(gather).clone()
+        array.all.get_or_init(|| self.gather(&array.cells, &array.blur)).clone()
     }
 
-    fn load(&mut self, array: &Shadow, index: Option<u64>) -> Cell {
-        match (array, index) {
-            (Shadow::Table(data), Some(index)) => {
-                Cell { bits: data.get(index as usize), set: None }
-            }
+    fn gather(&mut self, cells: &[Cell], blur: &Option<Set>) -> Set {
+        let sets = cells.iter().map(|cell| &cell.set).chain(blur);
+        let mut members: Vec<u32> = sets.flatten().flat_map(|set| set.iter().copied()).collect();
+        self.work += cells.len() + members.len();
+        members.sort_unstable();
+        members.dedup();
+        let (first, rest) = members.split_first()?;
+        self.union(&Some([*first].into()), &Some(rest.into()))
+    }
+
+    fn load(&mut self, array: &Shadow, index: &Cell) -> Cell {
+        match (array, index.bits) {
+            (Shadow::Table(data), Some(index)) => Cell::known(data.get(index as usize)),
             (Shadow::Array(array), Some(index)) => {
                 let cell = array.cells.get(index as usize).cloned().unwrap_or_default();
-                let blurred = |blur| Cell { bits: None, set: self.union(&cell.set, blur) };
+                let blurred = |blur| Cell::unknown(self.union(&cell.set, blur));
                 array.blur.as_ref().map(blurred).unwrap_or(cell)
             }
-            _ => Cell { bits: None, set: self.all(array) },
+            (Shadow::Array(array), None) if index.interval.is_some() && !array.is_rewritten => {
+                let within = index.interval.expect("it was just tested");
+                let cells = &array.cells[within.positions(array.cells.len())];
+                let mut parts = array.parts.borrow_mut();
+                let set = parts.entry(within).or_insert_with(|| self.gather(cells, &array.blur));
+                Cell::unknown(set.clone())
+            }
+            _ => Cell::unknown(self.all(array)),
         }
     }
 
@@ -216,6 +244,7 @@ impl Dependence {
         let mut shared = array.into_cells();
         self.work += if Rc::strong_count(&shared) > 1 { shared.cells.len() } else { 0 };
         let array = Rc::make_mut(&mut shared);
+        array.is_rewritten |= !array.parts.get_mut().is_empty();
         if let Some(all) = array.all.get_mut() {
             *all = self.union(all, &new.set);
         }
@@ -223,7 +252,7 @@ impl Dependence {
             Some((index, len)) => {
                 array.cells.resize(len, Cell::default());
                 let cell = &mut array.cells[index as usize];
-                let added = || Cell { bits: None, set: self.union(&cell.set, &new.set) };
+                let added = || Cell::unknown(self.union(&cell.set, &new.set));
                 *cell = (mode == Write::Add).then(added).unwrap_or_else(|| new.clone());
             }
             None => array.blur = Some(self.union(&array.blur.clone().flatten(), &new.set)),
@@ -238,7 +267,12 @@ impl Dependence {
         }
         if operands.iter().all(|cell| cell.bits.is_some()) {
             let bits = [0, 1, 2].map(|k| operands.get(k).and_then(|cell| cell.bits).unwrap_or(0));
-            return Cell { bits: Some(op.evaluate(last, bits)), set: None };
+            return Cell::known(Some(op.evaluate(last, bits)));
+        }
+        if !last.is_float() {
+            let intervals = [0, 1, 2].map(|k| operands.get(k).and_then(|cell| cell.interval()));
+            let interval = Interval::of(op, intervals);
+            return Cell { bits: interval.and_then(Interval::only), interval, set: None };
         }
         let is_zero = |cell: &&Cell| cell.bits.is_some_and(|bits| last.decode(bits) == 0.0);
         let mut set = None;
@@ -247,7 +281,7 @@ impl Dependence {
                 set = if is_smooth { self.union(&set, &cell.set) } else { set };
             }
         }
-        Cell { bits: None, set }
+        Cell::unknown(set)
     }
 
     fn run(&mut self, f: &Function, mut values: Vec<Shadow>) -> Result<Vec<Shadow>> {
@@ -258,7 +292,7 @@ impl Dependence {
             let cell = |id: Id| values[id.index()].cell();
             let value = match f.node(id) {
                 Node::Param(_) | Node::Output(..) => continue,
-                Node::Const(_, bits) => Shadow::Scalar(Cell { bits: Some(bits), set: None }),
+                Node::Const(_, bits) => Shadow::Scalar(Cell::known(Some(bits))),
                 Node::Op(op, x) => {
                     let operands = [0, 1, 2].map(|k| cell(x[k.min(op.arity() - 1)]));
                     Shadow::Scalar(self.op(op, f.ty(x[op.arity() - 1]).element, operands))
@@ -277,7 +311,7 @@ impl Dependence {
                 }
                 Node::Length(_) => Shadow::NOTHING,
                 Node::Load([array, index]) => {
-                    Shadow::Scalar(self.load(&values[array.index()], cell(index).bits))
+                    Shadow::Scalar(self.load(&values[array.index()], cell(index)))
                 }
                 Node::Write(mode, [_, index, value]) => {
                     let (index, new) = (cell(index).bits, cell(value).clone());
@@ -357,7 +391,7 @@ impl Dependence {
                 .fold(1u64, |n, &extent| n.saturating_mul((extent as i64).max(0) as u64));
             for mut instance in 0..count {
                 for (index, extent) in operands.iter_mut().zip(&extents).rev() {
-                    *index = Shadow::Scalar(Cell { bits: Some(instance % extent), set: None });
+                    *index = Shadow::Scalar(Cell::known(Some(instance % extent)));
                     instance /= extent;
                 }
                 let mut args = Vec::with_capacity(body.node_count());
@@ -394,6 +428,7 @@ impl Dependence {
                     [&own, &other].map(|array| array.cells.get(k).cloned().unwrap_or_default());
                 let cell = Cell {
                     bits: a.bits.filter(|_| a.bits == b.bits),
+                    interval: a.interval.filter(|_| a.interval == b.interval),
                     set: self.union(&a.set, &b.set),
                 };
                 has_grown |= cell != a;
@@ -406,7 +441,7 @@ impl Dependence {
             self.work += len;
             *value = match is_scalar {
                 true => Shadow::Scalar(cells.remove(0)),
-                false => Shadow::Array(Rc::new(Cells { cells, blur, all: OnceCell::new() })),
+                false => Shadow::Array(Rc::new(Cells { cells, blur, ..Cells::default() })),
             };
         }
         has_grown

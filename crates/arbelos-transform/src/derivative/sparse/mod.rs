@@ -12,6 +12,7 @@ mod colouring;
 mod constants;
 mod dependence;
 mod graph;
+mod interval;
 mod kernel;
 mod pattern;
 mod sweep;
