@@ -190,8 +190,8 @@ def test_repeated_values_have_a_hessian_in_every_shape(name, shape):
 def test_repeated_values_have_a_hessian_at_zero_in_a_scene_and_in_c(tmp_path):
     squares = ab.hess(lambda F: np.sum(svd(F)[1] ** 2))(np.zeros((3, 2)))
     assert_allclose(squares.reshape(6, 6), 2 * np.eye(6), atol=1e-12)
-    for size in (0, 1e-17):
-        found = ab.hess(lambda t: np.sum(np.exp(eigvalsh((size + t) * (1 - EYE)))))(0.0)
+    for size in (0.0, 1e-17):
+        found = ab.hess(lambda t: np.sum(np.exp(eigvalsh(t * (1 - EYE)))))(size)
         assert_allclose(found, 6)
 
     func = MATERIALS["corotated"]
@@ -199,8 +199,11 @@ def test_repeated_values_have_a_hessian_at_zero_in_a_scene_and_in_c(tmp_path):
     F = scene.primitive("cells", 1).attribute("F", [EYE])
     scene.add_energy(func(F), projection="none")
     assert_allclose(scene.minimizer([F]).hessian().toarray(), wanted.reshape(9, 9), atol=1e-12)
-    assert_allclose(Exported(ab.hess(func), (EYE,), tmp_path, np.float32)(TURN)[0],
-                    ab.hess(func)(TURN), atol=1e-4)
+    assert_allclose(
+        Exported(ab.hess(func), (EYE,), tmp_path, np.float32)(TURN)[0],
+        ab.hess(func)(TURN),
+        atol=1e-4,
+    )
 
 
 def test_the_largest_of_repeated_eigenvalues_has_no_hessian():

@@ -50,6 +50,16 @@ def test_the_slope_at_a_kink_is_the_manuals_in_both_modes(func, point, slope, n)
     assert_array_equal(ab.grad(lambda x: func(x).sum())(x), slope)
 
 
+def test_pythons_max_and_min_share_the_slope_of_a_tie_and_keep_their_values():
+    assert ab.grad(lambda u: max(u, 0) - max(-u, 0))(0.0) == 1
+    assert_array_equal(ab.grad(lambda x: max(x[0], x[1]) + min(x[0], x[1]))(np.ones(2)), 1)
+    assert ab.grad(lambda c: np.arccos(max(-1, min(1, c))) ** 2)(1.0) == -2
+    larger = ab.compile(lambda a, b: max(a, b))
+    assert np.signbit(larger(-0.0, 0.0))
+    assert larger(1.0, np.nan) == 1
+    assert ab.grad(larger, (0, 1))(1.0, np.nan) == (1, 0)
+
+
 @pytest.mark.parametrize("n", SIZES)
 def test_quadratic_drag_has_a_zero_jacobian_at_rest(n):
     assert_array_equal(ab.jac(lambda v: np.linalg.norm(v) * v)(np.zeros(n)), 0)

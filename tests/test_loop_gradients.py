@@ -38,7 +38,9 @@ def in_a_loop(x, y, i):
 
 def in_a_branch_of_a_loop(x, y, i):
     def update(y, j):
-        return ab.cond(y[i - 1, j] > 0.7, lambda: entry(x, y, i, j), lambda: put(y, (i, j), x[i, j]))
+        return ab.cond(
+            y[i - 1, j] > 0.7, lambda: entry(x, y, i, j), lambda: put(y, (i, j), x[i, j])
+        )
 
     return repeated(update, y, x.shape[1])
 
@@ -77,7 +79,9 @@ def test_each_of_several_arrays_has_its_own_log():
     def func(x):
         def step(carry, i):
             y, z, picks = carry
-            picked = ab.cond(x[i, 0] > 0.5, lambda: y[i - 1, picks[i - 1] % 260], lambda: z[i - 1, 0])
+            picked = ab.cond(
+                x[i, 0] > 0.5, lambda: y[i - 1, picks[i - 1] % 260], lambda: z[i - 1, 0]
+            )
             picks = put(picks, i, picks[i - 1] + 7)
             return (put(y, i, np.sin(z[i - 1]) * picked), put(z, i, y[i - 1] * x[i]), picks), None
 

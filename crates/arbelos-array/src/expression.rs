@@ -116,6 +116,7 @@ fn write_formula(cx: &Context, id: Id, depth: usize, text: &mut String) {
         (Some((name, None)), _) => return text.push_str(name),
         (Some((name, Some(position))), _) => return text.push_str(&format!("{name}_{position}")),
         (_, Node::Const(element, bits)) => return text.push_str(&element.display(bits)),
+        (_, Node::Op(op, x)) if op.is_marker() => return write_formula(cx, x[0], depth + 1, text),
         (_, Node::Op(op, _)) => {
             match [(Op::Add, " + "), (Op::Sub, " - "), (Op::Mul, " * "), (Op::Div, " / ")]
                 .iter()

@@ -79,7 +79,7 @@ mod _core {
     use crate::primitives::{
         accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, by_precision, concatenate, copy,
         dependencies, diagonal, formulas, full, is_contiguous, is_same, is_tracing, is_weak, known,
-        label, matmul, permute, reduce, reshape, select, shares_storage, sort, stop_gradient,
+        label, matmul, permute, reduce, reshape, select, share_ties, shares_storage, sort, stop_gradient,
         sum_of_products, symbol, ufunc_names, windows, with_weak,
     };
     #[pymodule_export]

@@ -76,6 +76,7 @@ pub(crate) fn has_same_bodies(first: &Step, second: &Step) -> bool {
 /// As [`Builder::copy`], with `step` in place of the step `id`.
 pub(crate) fn copy_as(b: &Builder, f: &Function, id: Id, step: &Step, values: &mut [Id]) {
     let operands: Vec<Id> = f.operands(id).iter().map(|id| values[id.index()]).collect();
+    f.site(id).enter();
     let outputs = b.step(step.clone(), &operands);
     f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
 }

@@ -335,6 +335,16 @@ def sum_(items: Any, start: Any = 0) -> Any:
     return start
 
 
+def _sharing_ties(name: str, chosen: Any, first: Any, second: Any) -> Any:
+    """`chosen`, with half of its slope from each of two numbers where they tie."""
+    numbers = TracedArray, int, float, np.number
+    if not isinstance(chosen, TracedArray) or chosen.ndim or chosen.dtype.kind != "f":
+        return chosen
+    if not (isinstance(first, numbers) and isinstance(second, numbers)):
+        return chosen
+    return _core.share_ties(chosen, first, second, name == "max")
+
+
 def _extreme(name: str, beats: Func, reduce: Func) -> Func:
     def call(*args: Any, key: Any = None, default: Any = _NONE) -> Any:
         items = args[0] if len(args) == 1 else args
@@ -349,7 +359,12 @@ def _extreme(name: str, beats: Func, reduce: Func) -> Func:
             is_present, value = lists.presence(item)
             size = branches.branch(is_present, lambda x=value: measure(x), lambda: ABSENT)  # type: ignore[misc]
             wins = is_present if is_found is False else is_present & (operators.on_not(is_found) | truth(beats(size, best[1])))
-            best = (pick(wins, value, best[0]),) * 2 if key is None else pick(wins, (value, size), best)
+            if key is not None:
+                best = pick(wins, (value, size), best)
+            elif is_found is True and is_present is True:
+                best = (_sharing_ties(name, pick(wins, value, best[0]), best[0], value),) * 2
+            else:
+                best = (pick(wins, value, best[0]),) * 2
             is_found = truth(is_found | is_present)
         if default is not _NONE:
             return pick(is_found, best[0], default)
