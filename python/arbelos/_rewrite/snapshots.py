@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from .. import _core
+from .. import _core, _devices
 from .._core import TracedArray
 from .._parameters import Args, Kwargs, Parameters
 from .._types import Array, Func
@@ -72,7 +72,8 @@ def _new_values(trace: Trace, stored: list[writes.Write], inputs: list[Array]) -
                 )
             if own.joined(form).dtype != own.dtype:
                 raise error(
-                    f"`{write.ref.name}` starts as {own.dtype} and becomes {form.dtype}, and so cannot"
+                    f"`{write.ref.name}` starts as {own.dtype} and becomes {form.dtype}, and so"
+                    " cannot"
                     f" be {place}.\nStart it with the type that it keeps, as by writing 0.0 for 0."
                 )
             found[positions[id(before)]] = _core.astype(after, own.dtype)
@@ -122,4 +123,5 @@ def snapshot(
         return Snapshot(program, arguments.names, written, state, orders)
 
     purpose = Purpose(is_constant=not keeps_state, is_snapshot=True, destination=destination)
-    return tracing.traced(run, purpose)
+    with _devices.tracing_for(parameters.device):
+        return tracing.traced(run, purpose)
