@@ -24,11 +24,11 @@ __all__ = [
     "jacobian", "jvp", "known", "label", "link", "lstsq", "mark", "matmul", "memory_order", "norm",
     "open_card", "partners", "permute", "pinv", "place_of", "placed", "placement", "qr",
     "read_file", "reduce", "register_fields", "register_node", "registered", "regroup", "require",
-    "reshape", "restore", "root", "rounding_errors", "scan", "select", "shares_storage", "site_of",
-    "slogdet", "solve", "sort", "sparse_derivative", "stop_gradient", "storage_key",
-    "sum_of_products", "svd", "svdvals", "symbol", "threads", "trace_size", "ufunc_names",
-    "untraced", "value_and_grad", "version", "vjp", "vmap", "window", "windows", "with_weak",
-    "write_file",
+    "reshape", "restore", "root", "rounding_errors", "scan", "select", "share_ties",
+    "shares_storage", "site_of", "slogdet", "solve", "sort", "sparse_derivative", "stop_gradient",
+    "storage_key", "sum_of_products", "svd", "svdvals", "symbol", "threads", "trace_size",
+    "ufunc_names", "untraced", "value_and_grad", "version", "vjp", "vmap", "window", "windows",
+    "with_weak", "write_file",
 ]  # fmt: skip
 
 VERSION: str
@@ -291,6 +291,7 @@ def reduce(name: str, x: Array, axes: Sequence[int], keepdims: bool) -> Array: .
 def accumulate(name: str, x: Array, axis: int) -> Array: ...
 def add_at(x: Array, key: Any, value: Array) -> None: ...
 def select(condition: Array, yes: Array, no: Array) -> Array: ...
+def share_ties(chosen: Array, first: Array, second: Array, is_larger: bool) -> Array: ...
 def stop_gradient(x: Array) -> Array: ...
 def concatenate(parts: _Arrays, axis: int) -> Array: ...
 def matmul(a: Array, b: Array) -> Array: ...

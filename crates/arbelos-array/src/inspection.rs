@@ -29,7 +29,9 @@ impl Progress {
     fn catch_up(&mut self, f: &Function) {
         for id in (self.is_constant.len() as u32..f.node_count() as u32).map(Id) {
             let (is_source, size) = match f.node(id) {
-                Node::Param(_) | Node::Op(Op::ByPrecision, _) => (true, 1),
+                Node::Param(_) | Node::Op(Op::ByPrecision | Op::Cusp | Op::SpreadRate, _) => {
+                    (true, 1)
+                }
                 Node::Const(..) => (false, 0),
                 Node::Table(index) => (false, f.table(index).len() as u64 / 64),
                 Node::Step(index) => {
