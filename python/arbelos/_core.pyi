@@ -22,7 +22,7 @@ __all__ = [
     "enter_site", "export", "failures", "flatten", "folded", "formulas", "full", "inv", "is_buffer",
     "is_constant", "is_contiguous", "is_on_card", "is_same", "is_stale", "is_tracing", "is_weak",
     "jacobian", "jvp", "known", "label", "link", "lstsq", "mark", "matmul", "memory_order", "norm",
-    "open_card", "partners", "permute", "pinv", "place_of", "placed", "placement", "qr",
+    "open_card", "partners", "permute", "pinv", "place_of", "placed", "placement", "qpsol", "qr",
     "read_file", "reduce", "register_fields", "register_node", "registered", "regroup", "require",
     "reshape", "restore", "root", "rounding_errors", "scan", "select", "share_ties",
     "shares_storage", "site_of", "slogdet", "solve", "sort", "sparse_derivative", "stop_gradient",
@@ -382,6 +382,13 @@ class Integrator:
         event_times: int | None,
     ) -> list[Array]: ...
 
+def qpsol(
+    start: Array,
+    options: tuple[int | None, float | None, bool],
+    objective: _Formula,
+    constraints: _Formula,
+    bounds: Callable[[], tuple[Array, Array, Array | None]],
+) -> list[Array]: ...
 def root(
     start: Array, tolerance: float | None, max_iterations: int | None, residual: _Formula
 ) -> Array: ...

@@ -23,6 +23,7 @@ mod nlp;
 mod operand;
 mod primitives;
 mod program;
+mod quadratic;
 mod region;
 mod saving;
 mod signals;
@@ -85,6 +86,8 @@ mod _core {
     };
     #[pymodule_export]
     use crate::program::{Program, backends, threads};
+    #[pymodule_export]
+    use crate::quadratic::qpsol;
     #[pymodule_export]
     use crate::region::{
         Body, Region, base, distance, failures, folded, is_buffer, is_constant, is_stale, link,
