@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 SCRIPTS: tuple[str, ...] = "calls", "jacobian", "first_call", "arrays", "linear_algebra", "exports"
-SCRIPTS += "formulas", "simulation", "programming", "meshes", "travel"
+SCRIPTS += "formulas", "simulation", "programming", "cops", "meshes", "travel"
 PEERS = "numpy", "jax", "casadi", "archimedes", "numba", "diffrax", "sympy", "wrenfold"
 
 if __name__ == "__main__":

@@ -245,6 +245,11 @@ def test_an_error_from_which_the_solver_does_not_recover_is_raised(method):
         ({"options": {"tol": -1}}, "above 0"),
         ({"options": {"mu_strategy": "fast"}}, "monotone, adaptive"),
         ({"options": {"linear_solver": "ma86"}}, "ma86"),
+        ({"options": {"linear_solver": "ma57"}}, "no linear solver ma57"),
+        ({"options": {"mumps_pivtol": 0.1}}, "mumps_pivtol cannot be honoured"),
+        ({"options": {"nlp_scaling_method": "user-scaling"}}, "cannot be honoured"),
+        ({"options": {"obj_scaling_factor": 0}}, "zero"),
+        ({"options": {"print_time": True}}, "statistics"),
         ({"method": "snopt"}, "libipopt.*SLSQP"),
         ({"method": "BFGS"}, "takes no constraints"),
         ({"method": "SLSQP", "options": {"ftl": 1}}, "ftol"),
@@ -283,9 +288,21 @@ def test_a_quadratic_program_has_its_closed_form():
         ab.qpsol(np.sum, lambda x: x, np.zeros(1), uba=1)
 
 
-def test_bounds_that_look_like_scipys_get_a_warning():
-    with pytest.warns(UserWarning, match="not as SciPy's pair"):
-        found = ab.minimize(lambda x: x @ x, np.ones(2), bounds=[(1, 2), (3, 4)])
-    np.testing.assert_allclose(found.x, [1, 2], 1e-6)
+@pytest.mark.parametrize(
+    "solve",
+    [lambda f, **more: ab.minimize(lambda x: f(x) @ f(x), **more), ab.optimize.least_squares],
+)
+def test_bounds_that_could_be_scipys_pairs_are_refused(solve):
+    pairs = (1, 2), (3, 4)
+    for bounds in pairs, [*pairs], [*map(list, pairs)], np.array(pairs), [(0, None)] * 2:
+        with pytest.raises(ValueError, match="could be .* SciPy's pair"):
+            solve(np.positive, x0=np.full(2, 2.5), bounds=bounds)
+    for bounds in ([1, 2], [3, 4]), [*np.array(pairs)], ((1, 2), (4, 3)):
+        assert_allclose(solve(np.positive, x0=np.full(2, 2.5), bounds=bounds).x, [1, 2], 1e-6)
     with pytest.raises(ValueError, match="zip"):
-        ab.minimize(lambda x: x @ x, np.ones(3), bounds=[(0, 1)] * 3)
+        solve(np.positive, x0=np.ones(3), bounds=[(0, 1)] * 3)
+
+
+def test_bounds_that_are_given_apart_may_be_tuples():
+    solve = ab.nlp_solver(lambda x: x @ x, lambda x: x, constrain_x=True)
+    assert_allclose(solve(np.ones(2), (1, 2), (3, 4), (0, 1), (5, 6)), [1, 2], 1e-6)

@@ -29,7 +29,7 @@ from .error import (
     TraceError,
 )
 from .mesh import Scene
-from .optimize import Problem, implicit, minimize, nlp_solver, qpsol, root
+from .optimize import Constraint, Problem, Status, implicit, minimize, nlp_solver, qpsol, root
 from .simulate import Event, discretize, integrator, odeint
 
 if TYPE_CHECKING:
@@ -39,15 +39,15 @@ if TYPE_CHECKING:
 __version__: str = _core.VERSION
 
 __all__ = [
-    "CodegenError", "DeviceArray", "DeviceError", "Error", "Event", "FileError", "Function",
-    "LimitError", "Lowered", "NonFiniteError", "Problem", "RetraceWarning", "Scene",
-    "ShapeDtypeError", "Solution", "SolverError", "StructConfig", "SweepError", "TraceError",
-    "TracedArray", "UnionConfig", "array", "callback", "codegen", "compile", "cond", "custom_jvp",
-    "discretize", "error", "eye", "field", "grad", "hess", "implicit", "integrator", "interpolant",
-    "jac", "jvp", "load", "mesh", "minimize", "nlp_solver", "odeint", "ones", "ones_like",
-    "optimize", "qpsol", "root", "save", "scan", "simulate", "stop_gradient", "struct", "sweep",
-    "switch", "sym", "sym_like", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "zeros",
-    "zeros_like",
+    "CodegenError", "Constraint", "DeviceArray", "DeviceError", "Error", "Event", "FileError",
+    "Function", "LimitError", "Lowered", "NonFiniteError", "Problem", "RetraceWarning", "Scene",
+    "ShapeDtypeError", "Solution", "SolverError", "Status", "StructConfig", "SweepError",
+    "TraceError", "TracedArray", "UnionConfig", "array", "callback", "codegen", "compile", "cond",
+    "custom_jvp", "discretize", "error", "eye", "field", "grad", "hess", "implicit", "integrator",
+    "interpolant", "jac", "jvp", "load", "mesh", "minimize", "nlp_solver", "odeint", "ones",
+    "ones_like", "optimize", "qpsol", "root", "save", "scan", "simulate", "stop_gradient", "struct",
+    "sweep", "switch", "sym", "sym_like", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
+    "zeros", "zeros_like",
 ]  # fmt: skip
 
 _methods.install()

@@ -2,15 +2,18 @@
 
 from typing import TYPE_CHECKING, Any
 
+from ._solvers.formulation import Constraint
 from ._solvers.least_squares import least_squares
 from ._solvers.nlp import Problem, minimize, nlp_solver, qpsol
 from ._solvers.roots import implicit, root
+from ._solvers.status import Status
 
 if TYPE_CHECKING:
     from ._solvers.results import Solution
 
 __all__ = [
-    "Problem", "Solution", "implicit", "least_squares", "minimize", "nlp_solver", "qpsol", "root",
+    "Constraint", "Problem", "Solution", "Status", "implicit", "least_squares", "minimize",
+    "nlp_solver", "qpsol", "root",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

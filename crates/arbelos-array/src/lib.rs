@@ -58,6 +58,8 @@ pub use recipe::Recipe;
 pub use recorder::is_tracing;
 pub use rules::{with_tangents, with_transpose};
 pub use saved::{Saved, Subject};
-pub use sparse::{Sparse, sparse_hessian, sparse_jacobian};
+pub use sparse::{
+    Sparse, hessian_with_pattern, jacobian_with_pattern, sparse_hessian, sparse_jacobian,
+};
 pub use traced::{Traced, close, from_values, specs, to_values, trace};
 pub use ufunc::Ufunc;

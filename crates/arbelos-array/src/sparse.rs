@@ -105,11 +105,29 @@ fn derive(
 
 /// The Jacobian of `body` at `x`, with a row for each element of the result.
 pub fn sparse_jacobian(x: &Array, body: impl FnOnce(Array) -> Result<Array>) -> Result<Sparse> {
-    derive(x, body, arbelos_transform::sparse_jacobian)
+    jacobian_with_pattern(x, None, body)
+}
+
+/// As [`sparse_jacobian`]. A pattern that is `known` must hold every entry, or the values are wrong.
+pub fn jacobian_with_pattern(
+    x: &Array,
+    known: Option<&Pattern>,
+    body: impl FnOnce(Array) -> Result<Array>,
+) -> Result<Sparse> {
+    derive(x, body, |f| arbelos_transform::jacobian_with_pattern(f, known))
 }
 
 /// The lower triangle of the Hessian at `x` of a `body` that returns one number.
 pub fn sparse_hessian(x: &Array, body: impl FnOnce(Array) -> Result<Array>) -> Result<Sparse> {
+    hessian_with_pattern(x, None, body)
+}
+
+/// As [`sparse_hessian`]. A pattern that is `known` must hold every entry of both triangles.
+pub fn hessian_with_pattern(
+    x: &Array,
+    known: Option<&Pattern>,
+    body: impl FnOnce(Array) -> Result<Array>,
+) -> Result<Sparse> {
     let scalar = |x: Array| {
         let value = body(x)?;
         if value.size() != 1 {
@@ -121,5 +139,5 @@ pub fn sparse_hessian(x: &Array, body: impl FnOnce(Array) -> Result<Array>) -> R
         }
         Ok(value)
     };
-    derive(x, scalar, arbelos_transform::sparse_hessian)
+    derive(x, scalar, |f| arbelos_transform::hessian_with_pattern(f, known))
 }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 use std::sync::{Mutex, OnceLock};
 
+use arbelos_ir::archive::Cache;
 use arbelos_ir::sync::{get_or_make, lock};
 use arbelos_ir::{Error, ErrorKind, Result, fail};
 
-use crate::cache::Cache;
 use crate::driver::{Card, Handle};
 
 /// Arithmetic stays as written, and functions need no `__device__`.
@@ -90,8 +90,8 @@ impl Compiler {
     /// Machine code for the card, from the disk if it has been compiled before.
     pub fn image(&self, source: &str) -> Result<Vec<u8>> {
         let key = format!("{:?} {:?}\n{source}", self.version, self.options);
-        match Cache::from_environment() {
-            Some(cache) => cache.get_or_make(&key, || self.compile(source)),
+        match Cache::default_root().map(|root| Cache::new(&root, "kernels")) {
+            Some(cache) => cache.get_or_make(key.as_bytes(), || self.compile(source)),
             None => self.compile(source),
         }
     }

@@ -1,7 +1,7 @@
 //! Running programs on an NVIDIA card, with nothing of CUDA needed to build.
 //!
 //! A program is cut into kernels, which the printer of C writes (`program`). NVRTC compiles them
-//! (`compiler`), unless the disk has them (`cache`). The driver and NVRTC are loaded when first needed.
+//! (`compiler`), unless the disk has them. The driver and NVRTC are loaded when first needed.
 //! All work goes to the legacy default stream of the first card's primary context, in order.
 //!
 //! ```no_run
@@ -17,7 +17,6 @@
 //! ```
 
 mod array;
-mod cache;
 mod compiler;
 mod driver;
 mod memory;

@@ -1,13 +1,15 @@
 //! Nonlinear programs over flat vectors. Trees and results are left to Python.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arbelos_array::{Array, Spec};
-use arbelos_ir::archive::Entry;
+use arbelos_ir::archive::{Cache, Entry};
 use arbelos_ir::{Buffer, ErrorKind, Poll, Result, fail};
-use arbelos_native::{Ipopt, OptionValue, Quadratic};
+use arbelos_native::{Ipopt, KINDS, OptionValue, Quadratic};
 use arbelos_solve::nlp::{
-    self, Iterate, Monitor, Quantity, Request, Solution, Status, TracedRequest,
+    self, Blocks, Evaluator, Iterate, Monitor, Quantity, Request, Settings, Solution, Sparsity,
+    Status, Tolerances, TracedRequest,
 };
 use numpy::PyArray1;
 use pyo3::prelude::*;
@@ -28,11 +30,37 @@ type Timings = [(u64, f64); 6];
 /// is a success; the iterations; the timings.
 type End<V> = ([V; 4], f64, (i32, String, bool), usize, Timings);
 
+/// The numbers of variables, constraints and entries; the seconds of tracing, deriving, compiling
+/// and the cache; whether the problem came from there.
+type Build = (usize, usize, usize, Option<usize>, f64, f64, f64, f64, bool);
+
+/// Whether a pattern is dense, or its rows and its columns.
+#[derive(FromPyObject)]
+enum GivenPattern {
+    IsDense(bool),
+    Entries(Vec<usize>, Vec<usize>),
+}
+
+impl From<GivenPattern> for Sparsity {
+    fn from(given: GivenPattern) -> Sparsity {
+        match given {
+            GivenPattern::IsDense(false) => Sparsity::Detected,
+            GivenPattern::IsDense(true) => Sparsity::Dense,
+            GivenPattern::Entries(rows, columns) => {
+                Sparsity::Entries(rows.into_iter().zip(columns).collect())
+            }
+        }
+    }
+}
+
+/// Whether to maximise, the patterns of the Jacobian and the Hessian, and the cache's folder.
+type GivenSettings = (bool, GivenPattern, GivenPattern, Option<PathBuf>);
+
 #[pyclass(frozen, module = "arbelos._core")]
 pub(crate) struct Solver(Arc<dyn nlp::Solver>);
 
 /// A Python function of a problem, its parameters, and the start and the four bounds.
-struct Foreign(String, Py<PyAny>);
+struct Foreign(String, Py<PyAny>, Tolerances);
 
 impl Entry for Foreign {
     fn save(&self) -> Result<u32> {
@@ -54,7 +82,7 @@ impl nlp::Solver for Foreign {
         problem: &Arc<nlp::Problem>,
         request: &Request,
         _: Option<Monitor>,
-        _: Poll,
+        poll: Poll,
     ) -> Result<Solution> {
         let call = |py: Python| -> Outcome<End<Vector>> {
             let param = |(spec, param): (&Spec, &Buffer)| from_buffer(py, spec, param.clone());
@@ -69,7 +97,8 @@ impl nlp::Solver for Foreign {
         };
         let ([x, lam_g, lam_x, constraints], objective, (status, message, _), iterations, timings) =
             Python::attach(|py| carry(|| call(py)))?;
-        let mut end = Solution::new([x.0, lam_g.0, lam_x.0], Status(status), iterations);
+        let status = Status::from_code(status);
+        let mut end = Solution::new([x.0, lam_g.0, lam_x.0], status, iterations);
         (end.objective, end.constraints, end.message) = (objective, constraints.0, message);
         let all = &mut end.statistics;
         let parts = [
@@ -84,7 +113,7 @@ impl nlp::Solver for Foreign {
             .into_iter()
             .zip(timings)
             .for_each(|(part, timing)| (part.calls, part.seconds) = timing);
-        Ok(end)
+        nlp::checked(&mut Evaluator::new(problem, request, false, None, poll)?, end, self.2)
     }
 }
 
@@ -117,14 +146,15 @@ impl Solver {
     }
 
     #[staticmethod]
-    fn foreign(name: String, solve: Py<PyAny>) -> Solver {
-        Solver(Arc::new(Foreign(name, solve)))
+    fn foreign(name: String, solve: Py<PyAny>, optimality: f64, violation: f64) -> Solver {
+        let tolerances = Tolerances { optimality, violation, keeps_barrier: false };
+        Solver(Arc::new(Foreign(name, solve, tolerances)))
     }
 
     /// A status in plain words.
     #[staticmethod]
     fn message(status: i32) -> &'static str {
-        Status(status).message()
+        Status::from_code(status).message()
     }
 }
 
@@ -150,11 +180,13 @@ pub(crate) struct Problem {
 impl Problem {
     /// Both functions take a list of the variables and then of stand-ins for `args`.
     #[new]
+    #[pyo3(signature = (variables, args, objective, constraints, settings=None))]
     fn new(
         variables: usize,
         args: Vec<Object>,
         objective: &Object,
         constraints: &Object,
+        settings: Option<GivenSettings>,
     ) -> Outcome<Problem> {
         let spec = |arg: &Object| {
             let leaf = Leaf::of(arg)?;
@@ -162,13 +194,56 @@ impl Problem {
             Ok(Spec { weak: form == Form::Weak, ..Spec::new(shape, dtype) })
         };
         let args: Vec<Spec> = args.iter().map(spec).collect::<Outcome<_>>()?;
-        let (inner, captured) = nlp::Problem::new(
+        let settings = settings.map(|(maximize, jacobian, hessian, root)| Settings {
+            maximize,
+            jacobian: jacobian.into(),
+            hessian: hessian.into(),
+            cache: root.map(|root| (Cache::new(&root, "problems"), KINDS)),
+        });
+        let (inner, captured) = nlp::Problem::with_settings(
+            &settings.unwrap_or_default(),
             variables,
             &args,
             |args| one(objective, args),
             |args| one(constraints, args),
         )?;
         Ok(Problem { inner, captured })
+    }
+
+    /// The folder of the disk cache, unless the user names another.
+    #[staticmethod]
+    fn default_cache() -> Option<PathBuf> {
+        Cache::default_root()
+    }
+
+    fn statistics(&self) -> Build {
+        let all = self.inner.statistics();
+        (
+            all.variables,
+            all.constraints,
+            all.jacobian_entries,
+            all.hessian_entries,
+            all.trace_seconds,
+            all.derive_seconds,
+            all.compile_seconds,
+            all.cache_seconds,
+            all.is_cached,
+        )
+    }
+
+    /// Whether `evaluate` gives the negative of the user's objective.
+    fn is_maximized(&self) -> bool {
+        self.inner.is_maximized()
+    }
+
+    /// Keeps the constraints' own shapes and bounds with the problem.
+    fn set_blocks(&self, shapes: Vec<Vec<usize>>, lower: Vector, upper: Vector) -> Outcome<()> {
+        Ok(self.inner.set_blocks(Blocks { shapes, bounds: [lower.0, upper.0] })?)
+    }
+
+    /// The bounds that `set_blocks` was given.
+    fn constraint_bounds<'py>(&self, py: Python<'py>) -> Option<[Object<'py>; 2]> {
+        Some(self.inner.blocks()?.bounds.clone().map(|bound| vector(py, bound)))
     }
 
     /// Where each row starts and the entries' columns, of the Jacobian or the Hessian's lower triangle.
@@ -240,7 +315,7 @@ impl Problem {
         Ok((
             [end.x, end.lam_g, end.lam_x, end.constraints].map(|numbers| vector(py, numbers)),
             end.objective,
-            (end.status.0, end.message, end.status.is_success()),
+            (end.status.code(), end.message, end.status.is_success()),
             end.iterations,
             timings.map(|timing| (timing.calls, timing.seconds)),
         ))

@@ -67,13 +67,23 @@ impl Program {
         Ok(Program { function: traced.on_buffers(count), variables: count, prepared, plan, idle })
     }
 
-    /// Whether it takes variables of these lengths, and has one result of that.
-    pub fn has_lengths(&self, variables: &[usize], result: usize) -> bool {
-        let array = |&len: &usize| Type::array(Element::F64, len);
-        let types: Vec<Type> = variables.iter().map(array).collect();
+    /// Whether it takes variables of these lengths, and has so many results.
+    pub fn takes(&self, variables: &[usize], results: usize) -> bool {
+        let types: Vec<Type> =
+            variables.iter().map(|&len| Type::array(Element::F64, len)).collect();
         self.variables == types.len()
             && self.function.params().starts_with(&types)
-            && self.function.result_types() == [array(&result)]
+            && self.function.result_types().len() == results
+    }
+
+    /// Whether it takes variables of these lengths, and has one result of that.
+    pub fn has_lengths(&self, variables: &[usize], result: usize) -> bool {
+        self.takes(variables, 1)
+            && self.function.result_types() == [Type::array(Element::F64, result)]
+    }
+
+    pub fn is_compiled(&self) -> bool {
+        self.plan.get().is_some()
     }
 
     fn plan(&self) -> Result<&Arc<Plan>> {

@@ -34,7 +34,8 @@ use arbelos_ir::{Function, Step, StepKind, simplify};
 
 pub use calls::batch;
 pub use derivative::{
-    Matrix, Pattern, jacobian, pull_back, push_forward, sparse_hessian, sparse_jacobian,
+    Matrix, Pattern, hessian_with_pattern, jacobian, jacobian_with_pattern, pull_back,
+    push_forward, sparse_hessian, sparse_jacobian,
 };
 pub use footprint::{Block, Footprint};
 

@@ -15,6 +15,8 @@
 //! # Ok::<(), arbelos::Error>(())
 //! ```
 
+mod builder;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -26,7 +28,10 @@ pub use arbelos_solve::Newton;
 use arbelos_solve::least_squares::LeastSquares;
 pub use arbelos_solve::least_squares::{Fit, Progress, Stop, Tolerances};
 use arbelos_solve::nlp::{self, Monitor, Posed, TracedRequest};
-pub use arbelos_solve::nlp::{Iterate, Solution, Statistics, Status, Timing};
+pub use arbelos_solve::nlp::{
+    BuildStatistics, Iterate, Solution, Sparsity, Statistics, Status, Timing,
+};
+pub use builder::Builder;
 
 use crate::tensor::{located, wrap};
 use crate::{Array, Tensor};
@@ -85,6 +90,28 @@ impl<const N: usize> Problem<N> {
         Ok(Problem { inner, start: start.to_vec(), args })
     }
 
+    /// For a problem that maximises, has no objective, has several constraints or has settings.
+    pub fn builder<'f>(start: &[f64], args: [Array; N]) -> Builder<'f, N> {
+        Builder::new(start, args)
+    }
+
+    /// The size of the problem, and the time that building it has taken.
+    pub fn statistics(&self) -> BuildStatistics {
+        self.inner.statistics()
+    }
+
+    /// A solution's `constraints` or `lam_g` as one array for each constraint, in its shape.
+    pub fn by_constraint(&self, mut values: &[f64]) -> Result<Vec<Array>> {
+        let whole = [vec![self.inner.jacobian_pattern().shape()[0]]];
+        if values.len() != whole[0][0] {
+            fail!(Signature, "the constraints have {} elements, not {}", whole[0][0], values.len());
+        }
+        let next = |shape: &Vec<usize>| {
+            Array::new(shape, values.split_off(..shape.iter().product()).unwrap_or_default())
+        };
+        self.inner.blocks().map_or(&whole[..], |blocks| &blocks.shapes).iter().map(next).collect()
+    }
+
     /// Writes the problem to a file, with its derivatives, their sparsity and its defaults.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let arrays = [Array::from(&self.start[..])].into_iter().chain(self.args.clone());
@@ -105,14 +132,17 @@ impl<const N: usize> Problem<N> {
         }
     }
 
-    /// A request with free variables, and constraints that must be zero.
+    /// A request with free variables, and constraints that have their own bounds or must be zero.
     pub fn request(&self) -> Request<'_, N> {
         Request {
             problem: &self.inner,
             start: &self.start,
             args: self.args.clone(),
             bounds: [&FREE[..1], &FREE[1..]],
-            constraint_bounds: [&[0.0]; 2],
+            constraint_bounds: match self.inner.blocks() {
+                Some(blocks) => blocks.bounds.each_ref().map(Vec::as_slice),
+                None => [&[0.0]; 2],
+            },
             multipliers: None,
             monitor: None,
         }

@@ -1,7 +1,8 @@
 //! The solvers of the Rust interface, against closed forms.
 
 use arbelos::optimize::{
-    Ipopt, Newton, Problem, Quadratic, Status, Tolerances, fit, free, least_squares, minimize, root,
+    Ipopt, Newton, Problem, Quadratic, Sparsity, Status, Tolerances, fit, free, least_squares,
+    minimize, root,
 };
 use arbelos::simulate::{Crossing, Method, Ode, Scheme, discretize};
 use arbelos::{ErrorKind, Result, Tensor, compile, grad, hess, jac, vmap};
@@ -40,6 +41,40 @@ fn hock_schittkowski_71_is_solved_warm_started_and_stopped() -> Result<()> {
         ErrorKind::Value
     );
     assert!(solver.option("toll", 1.0).is_err());
+    Ok(())
+}
+
+#[test]
+fn the_largest_box_has_its_constraints_in_their_shapes_whatever_the_sparsity() -> Result<()> {
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("problem cache");
+    let _ = std::fs::remove_dir_all(&folder);
+    let build = |jacobian: Sparsity| {
+        Problem::builder(&[1.0; 3], [6.0.into()])
+            .maximize(|x, _| x.product())
+            .constraint(|x, [total]| x.sum() - total, &[0.0], &[0.0])
+            .constraint(|x, _| x.at(..2), &[0.0], &[1.0, 9.0])
+            .sparsity(jacobian, Sparsity::Dense)
+            .cache(&folder)
+            .build()
+    };
+    let entries = vec![(0, 0), (0, 1), (0, 2), (1, 0), (2, 1)];
+    for (jacobian, count, is_cached) in [
+        (Sparsity::Detected, 5, false),
+        (Sparsity::Dense, 9, false),
+        (Sparsity::Entries(entries.clone()), 5, false),
+        (Sparsity::Dense, 9, true),
+    ] {
+        let problem = build(jacobian)?;
+        let (end, built) = (problem.request().solve(&Ipopt::embedded())?, problem.statistics());
+        assert_eq!((end.status, built.jacobian_entries), (Status::SOLVED, count));
+        assert_eq!(built.is_cached, is_cached);
+        assert_near(&[end.objective, end.x[0], end.x[1]], &[6.25, 1.0, 2.5]);
+        let multipliers = problem.by_constraint(&end.lam_g)?;
+        assert_eq!([multipliers[0].shape(), multipliers[1].shape()], [&[][..], &[2]]);
+        assert_near(&multipliers[1].to_vec()?, &[-3.75, 0.0]);
+    }
+    let lacking = build(Sparsity::Entries(entries[1..].to_vec()))?;
+    assert_eq!(lacking.request().solve(&Ipopt::embedded()).unwrap_err().kind(), ErrorKind::Value);
     Ok(())
 }
 

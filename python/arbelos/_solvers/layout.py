@@ -9,7 +9,6 @@ import numpy as np
 from .. import _core, tree
 from .._conversion import has_traced, numbers
 from .._function import leaves_of
-from .._refusals import warn
 from .._types import Array, Tree
 from ..error import ShapeDtypeError
 
@@ -40,6 +39,23 @@ def _filled(value: Any, default: float) -> Any:
     return default if value is None else value
 
 
+def _has_two_readings(pair: Any) -> bool:
+    """Whether two by two bounds could as well be SciPy's pair for each of two elements."""
+    if isinstance(pair, np.ndarray):
+        rows = pair.tolist() if pair.shape == (2, 2) else []
+    elif type(pair) is tuple and all(type(row) is list for row in pair):
+        return False
+    else:
+        rows = [row for row in pair if type(row) in (list, tuple) and len(row) == 2]
+    if len(rows) != 2 or not all(map(_is_list, rows)):
+        return False
+    (a, b), (c, d) = rows
+    if any(x is None or np.ndim(x) or has_traced(x) for x in (a, b, c, d)):
+        return True
+    # As pairs they may be crossed, or fix both elements, or mean the same.
+    return bool(a <= b and c <= d and (a < b or c < d) and b != c)
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """The structure of a tree and its leaves' shapes. Integers count as real."""
@@ -66,12 +82,12 @@ class Layout:
             is_like = found == self.shapes or squeezed[0] == squeezed[1]
             is_like |= tree.is_leaf(value) and found == ((self.size,),)
         else:
-            is_ordered = tree.is_leaf(value) or (_is_list(value) and _is_list(self._template()))
+            is_ordered = tree.is_leaf(value) or (_is_list(value) and _is_list(self.template()))
             sizes = [[*map(math.prod, shapes)] for shapes in (found, self.shapes)]
             is_like = is_ordered and sum(sizes[0]) == self.size
             is_like &= len(found) != len(self.shapes) or sizes[0] == sizes[1]
             # A dictionary's order is that of its sorted keys, which a model is unlikely to mean.
-            is_like &= not (is_strict and len(self.shapes) > 1 and _has_dict(self._template()))
+            is_like &= not (is_strict and len(self.shapes) > 1 and _has_dict(self.template()))
         if not is_like:
             raise ShapeDtypeError(
                 f"{what} must be {self.structure} with the shapes {[*self.shapes]}, "
@@ -79,7 +95,8 @@ class Layout:
             )
         return _joined(leaves, dtype)
 
-    def _template(self) -> Tree:
+    def template(self) -> Tree:
+        """A tree like this one, of zeros."""
         return self.structure.unflatten(np.broadcast_to(0.0, shape) for shape in self.shapes)
 
     def unravel(self, vector: Array, is_result: bool = False) -> Tree:
@@ -111,7 +128,7 @@ class Layout:
             pairs = [*zip(self.structure.flatten_up_to(value), self.shapes, strict=True)]
         except (ValueError, TypeError):
             parts, outline = tree.flatten(value, lambda part: part is None)
-            covered = zip(parts, outline.flatten_up_to(self._template()), strict=True)
+            covered = zip(parts, outline.flatten_up_to(self.template()), strict=True)
             pairs = [(part, x.shape) for part, below in covered for x in tree.leaves(below)]
             if self.size > len(pairs) and len(pairs) > len(parts) and any(map(np.ndim, parts)):
                 raise ValueError("only a number can stand for several arrays") from None
@@ -127,16 +144,20 @@ class Layout:
         if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
             raise ValueError(
                 f"{what} must be a pair: (lower, upper). For SciPy's pair for each variable, give"
-                " tuple(zip(*pairs))."
+                " tuple(map(list, zip(*pairs)))."
             )
-        if self.size == 2 and type(pair) is list and all(type(each) is tuple for each in pair):
-            warn(
-                f"{what} is read as (lower, upper), and not as SciPy's pair for each variable."
-                " Write it as a tuple if that is what you mean."
+        if self.size == 2 and _has_two_readings(pair):
+            raise ValueError(
+                f"{what} could be (lower, upper), or SciPy's pair for each of the two elements."
+                " Write a tuple of two lists: ([lower0, lower1], [upper0, upper1])."
             )
+        return self.between(pair[0], pair[1], what)
+
+    def between(self, lower: Tree, upper: Tree, what: str) -> list[Array]:
+        """As `bounds`, for those that were given apart."""
         return [
-            self.bound(pair[0], -np.inf, f"the lower of {what}"),
-            self.bound(pair[1], np.inf, f"the upper of {what}"),
+            self.bound(lower, -np.inf, f"the lower of {what}"),
+            self.bound(upper, np.inf, f"the upper of {what}"),
         ]
 
 

@@ -18,7 +18,9 @@ from .._types import Array, Func, Names, Tree
 from ..error import ShapeDtypeError
 from . import methods
 from .arguments import as_tuple, bound, only, solver_function
+from .formulation import BuildStatistics, CacheFolder, Formulation, Sparsity
 from .layout import Layout, as_measures, as_vector, is_traced
+from .status import Status
 
 if TYPE_CHECKING:
     from .results import Solution
@@ -34,6 +36,7 @@ class Model:
     variables: Layout
     constraints: Layout
     is_constrained: bool
+    traced_limits: list[Array] | None = None
 
     @staticmethod
     def trace(obj: Func, constr: Func | None, x0: Tree, params: list[Array]) -> "Model":
@@ -57,13 +60,16 @@ class Model:
             raise ValueError(
                 "there are constr_bounds, but no constr; for the variables, use bounds"
             )
-        return [
-            self.variables.ravel(x0, "x0"),
-            *self.variables.bounds(bounds, "bounds"),
-            *self.constraints.bounds(
-                (0, 0) if constr_bounds is None else constr_bounds, "constr_bounds"
-            ),
-        ]
+        limits = self.traced_limits or self.native.constraint_bounds()
+        if constr_bounds is not None or limits is None:
+            given = (0, 0) if constr_bounds is None else constr_bounds
+            limits = self.constraints.bounds(given, "constr_bounds")
+        return [self.variables.ravel(x0, "x0"), *self.variables.bounds(bounds, "bounds"), *limits]
+
+    def shaped(self, end: "Solution") -> "Solution":
+        """Adds the constraints and their multipliers in their own shapes."""
+        end.constraints, end.multipliers = map(self.constraints.unravel, (end.constr, end.lam_g))
+        return end
 
     def monitor(self, callback: Func) -> Func:
         from scipy.optimize import OptimizeResult
@@ -94,37 +100,56 @@ class Model:
             if callback is not None:
                 raise ValueError("a solve inside a compiled function takes no callback")
             x, *rest = self.native.record(solver, params, vectors, False)
-            return results.solution([self.variables.unravel(x, is_result=True), *rest])
+            return self.shaped(results.solution([self.variables.unravel(x, is_result=True), *rest]))
         end = self.native.solve(solver, params, vectors, monitor)
         (x, lam_g, lam_x, constr), fun, (status, message, success), nit, timings = end
-        return results.Solution(
+        solution = results.Solution(
             x=self.variables.unravel(x, is_result=True),
             fun=fun,
             constr=constr,
             success=success,
-            status=status,
+            status=Status(status),
             message=message,
             nit=nit,
             lam_g=lam_g,
             lam_x=lam_x,
             statistics=dict(zip(results.PARTS, map(results.Timing._make, timings), strict=True)),
+            build=BuildStatistics(*self.native.statistics()),
         )
+        return self.shaped(solution)
 
 
 class Problem:
-    """The least `obj(x, *args)` with `x` and `constr(x, *args)` within bounds, compiled once.
+    """Minimises `obj(x, *args)` with `x` and `constr(x, *args)` within bounds, compiled once.
 
     `x0` and `args` give the shapes, and are the defaults of `solve`. Threads may share a problem.
+    The other arguments are those of `minimize`.
     """
 
-    def __init__(self, obj: Func, x0: Tree, args: Any = (), constr: Func | None = None) -> None:
-        self._functions = obj, constr
+    def __init__(
+        self,
+        obj: Func | None,
+        x0: Tree,
+        args: Any = (),
+        constr: Any = None,
+        *,
+        maximize: bool = False,
+        sparsity: Sparsity = None,
+        cache: CacheFolder = False,
+    ) -> None:
+        self._formulation = Formulation(obj, constr, maximize, sparsity, cache)
+        self._functions = self._formulation.objective, self._formulation.constraints
         self._x0, self._args = tree.map(_snapshot, (x0, as_tuple(args)))
         self._models: dict[tuple[Any, ...], Model] = {}
         leaves, self._structure = _core.flatten(self._args)
         self._fixed = freeze([leaf for leaf in leaves if not is_numbers(leaf)])
         self._params = [leaf for leaf in leaves if is_numbers(leaf)]
         self._model(None)
+
+    @property
+    def statistics(self) -> BuildStatistics:
+        """The size of the problem, and the time that building it has taken."""
+        return BuildStatistics(*self._model(None)[0].native.statistics())
 
     def __reduce__(self) -> Any:
         from .._saving import decode, encode
@@ -217,59 +242,78 @@ def _snapshot(leaf: Any) -> Any:
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
-def _closed(obj: Func, constr: Func | None, x0: Tree, *further: Any) -> Model:
+def _closed(formulation: Formulation, x0: Tree, *further: Any) -> Model:
     """A model that closes over its further arguments, which are those of `bound`."""
+    obj, constr = formulation.objective, formulation.constraints
     return Model.trace(bound(obj, 1, *further), constr and bound(constr, 1, *further[:2]), x0, [])
 
 
 def minimize(
-    obj: Func,
+    obj: Func | None,
     x0: Tree,
     args: Any = (),
     static_argnames: Names = None,
-    constr: Func | None = None,
+    constr: Any = None,
     bounds: Bounds = None,
     constr_bounds: Bounds = None,
     method: str = "ipopt",
     options: Mapping[str, Any] | None = None,
+    *,
+    maximize: bool = False,
+    sparsity: Sparsity = None,
+    cache: CacheFolder = False,
 ) -> "Solution":
-    """Finds the least `obj(x, *args)` with `x` and `constr(x, *args)` within bounds.
+    """Minimises `obj(x, *args)` with `x` and `constr(x, *args)` within bounds.
 
     Bounds are `(lower, upper)`, each a scalar, a tree or `None`, and `constr_bounds` defaults to
-    equality with zero. `method` is "ipopt", "libipopt" or one of `scipy.optimize.minimize`. Look
-    at the result's `success`. To solve many times, use `Problem` or `nlp_solver`.
+    equality with zero. `constr` may also be a `Constraint`, or a list or a dict of them. If `obj`
+    is `None`, any feasible point will do. `method` is "ipopt", "libipopt" or one of
+    `scipy.optimize.minimize`. Look at the result's `success`. To solve many times, use `Problem`
+    or `nlp_solver`.
+
+    `sparsity` is "dense", or a dict with a pattern for the "jacobian" or the "hessian". `cache` is
+    true or a folder, and keeps the derivatives on disk for other processes.
     """
-    model = _closed(obj, constr, x0, as_tuple(args), None, static_argnames)
+    formulation = Formulation(obj, constr, maximize, sparsity, cache)
+    model = _closed(formulation, x0, as_tuple(args), None, static_argnames)
     return model.solve([], model.vectors(x0, bounds, constr_bounds), method, options)
 
 
 def nlp_solver(
-    obj: Func,
-    constr: Func | None = None,
+    obj: Func | None,
+    constr: Any = None,
     static_argnames: Names = None,
     constrain_x: bool = False,
     name: str | None = None,
     method: str = "ipopt",
+    *,
+    maximize: bool = False,
+    sparsity: Sparsity = None,
+    cache: CacheFolder = False,
     **options: Any,
 ) -> Function:
     """The compiled function `solve(x0, [lbx, ubx,] [lbg, ubg,] *args) -> x`.
 
-    It takes `lbx` and `ubx` if `constrain_x` is set, and `lbg` and `ubg` if there is a `constr`.
-    A failed solve raises `SolverError`.
+    It takes `lbx` and `ubx` if `constrain_x` is set, and `lbg` and `ubg` if `constr` is a function.
+    A failed solve raises `SolverError`. The other arguments are those of `minimize`.
     """
     # It is made anew for each trace, since a native solver cannot be pickled.
     solver = partial(methods.solver, method, options.pop("options", {}) | options, None)
     solver()
-    own = ["x0", *["lbx", "ubx"] * bool(constrain_x), *["lbg", "ubg"] * (constr is not None)]
+    formulation = Formulation(obj, constr, maximize, sparsity, cache)
+    own = ["x0", *["lbx", "ubx"] * bool(constrain_x), *["lbg", "ubg"] * callable(constr)]
 
     def solve(given: Args, args: Args, kwargs: Kwargs) -> Tree:
-        model = _closed(obj, constr, given[0], args, kwargs, static_argnames)
-        bounds = (given[1], given[2]) if constrain_x else None
-        vectors = model.vectors(given[0], bounds, constr and (given[-2], given[-1]))
+        model = _closed(formulation, given[0], args, kwargs, static_argnames)
+        vectors = model.vectors(given[0], None, None)
+        if constrain_x:
+            vectors[1:3] = model.variables.between(given[1], given[2], "bounds")
+        if callable(constr):
+            vectors[3:] = model.constraints.between(given[-2], given[-1], "constr_bounds")
         x = model.native.record(solver(), [], vectors, True)[0]
         return model.variables.unravel(x, is_result=True)
 
-    return solver_function(solve, obj, 1, own, static_argnames, name, "nlp")
+    return solver_function(solve, formulation.principal, 1, own, static_argnames, name, "nlp")
 
 
 class QPSolution(NamedTuple):

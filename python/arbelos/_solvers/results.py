@@ -7,6 +7,7 @@ from scipy.optimize import OptimizeResult
 
 from .. import _core
 from .._conversion import has_traced
+from .status import Status
 
 PARTS = "total", "objective", "gradient", "constraints", "jacobian", "hessian"
 
@@ -21,8 +22,9 @@ class Timing(NamedTuple):
 class Solution(OptimizeResult):  # type: ignore[misc]
     """The end of a minimisation, successful or not.
 
-    It has `x`, `fun`, `constr`, `success`, `status`, `message`, `nit`, `statistics`, and flat
-    multipliers with `∇f + Jᵀ lam_g + lam_x = 0`. As a tree, it holds the fields that are numbers.
+    It has `x`, `fun`, `constr`, `success`, `status`, `message`, `nit`, `statistics`, `build`, and
+    flat multipliers with `∇f + Jᵀ lam_g + lam_x = 0`. `constraints` and `multipliers` are `constr`
+    and `lam_g` in the constraints' own shapes. As a tree, it holds `x` and the flat numbers.
     """
 
     LEAVES = "x", "fun", "constr", "lam_g", "lam_x", "success", "status", "nit"
@@ -63,7 +65,8 @@ def fit(leaves: Any) -> Fit:
 
 
 def _children(result: Any) -> tuple[list[Any], None]:
-    return [result[name] for name in result.LEAVES], None
+    leaves = (result[name] for name in result.LEAVES)
+    return [int(leaf) if isinstance(leaf, Status) else leaf for leaf in leaves], None
 
 
 _core.register_node(Solution, _children, lambda _, leaves: solution(leaves))

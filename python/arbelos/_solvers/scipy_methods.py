@@ -11,6 +11,7 @@ import numpy as np
 from .. import _core
 from .._types import Array, Func
 from .arguments import only
+from .status import Status
 
 # What each takes: a gradient, a Hessian, bounds and constraints.
 METHODS = {
@@ -20,7 +21,6 @@ METHODS = {
 }  # fmt: skip
 
 _OBJECTIVE, _GRADIENT, _CONSTRAINTS, _JACOBIAN, _HESSIAN = range(5)
-_SOLVED, _STOPPED, _ITERATION_LIMIT, _FAILED = 0, 5, -1, -3
 
 # Some of the methods keep their state in static variables.
 _running = threading.RLock()
@@ -57,16 +57,26 @@ class _Model:
 
     def multipliers(self, x: Array, values: Array, lower: Array, upper: Array) -> Array:
         """Those of the constraints and then of the variables that best cancel the gradient."""
-        from scipy.sparse import eye_array, vstack
-        from scipy.sparse.linalg import lsqr
+        from scipy.optimize import lsq_linear
+        from scipy.sparse import diags_array, eye_array, vstack
+        from scipy.sparse.linalg import lsqr, norm
 
-        values = np.concatenate([values, x])
-        gaps = np.minimum(values - lower, upper - values)
-        (active,), found = np.nonzero(gaps <= 1e-4 * (1 + np.abs(values))), np.zeros(len(values))
-        rows = vstack([self.jacobian(x), eye_array(len(x))], format="csr")[active]
-        gradient = self(_GRADIENT, x)
-        if len(active) and np.isfinite(gradient).all() and np.isfinite(rows.data).all():
-            found[active] = lsqr(rows.T, -gradient, atol=1e-14, btol=1e-14, conlim=0)[0]
+        rows, gradient = vstack([self.jacobian(x), eye_array(len(x))], "csr"), self(_GRADIENT, x)
+        values, found = np.concatenate([values, x]), np.zeros(rows.shape[0])
+        if not (np.isfinite(gradient).all() and np.isfinite(rows.data).all() and gradient.any()):
+            return found
+        # An interior-point method ends a little short of the bounds that hold.
+        near = 1e-3 * (abs(rows) @ np.maximum(np.abs(x), 1))
+        is_low, is_high = values - lower <= near, upper - values <= near
+        (active,) = np.nonzero((is_low | is_high) & (near > 0))
+        if len(active):
+            lengths, size = norm(rows[active], axis=1), np.abs(gradient).max()
+            normals, goal = (diags_array(1 / lengths) @ rows[active]).T, -gradient / size
+            signs = np.where(is_low[active], -np.inf, 0), np.where(is_high[active], np.inf, 0)
+            fit = lsqr(normals, goal, atol=1e-14, btol=1e-14, conlim=0)[0]
+            if ((fit < signs[0] - 1e-9) | (fit > signs[1] + 1e-9)).any():
+                fit = lsq_linear(normals, goal, signs, lsmr_tol=1e-12).x
+            found[active] = fit * size / lengths
         return found
 
 
@@ -108,6 +118,12 @@ def _arguments(method: str, model: _Model, bounds: list[Array]) -> dict[str, Any
     return arguments | {"constraints": [constraint(rows) for rows in groups if len(rows)]}
 
 
+def tolerances(options: Mapping[str, Any]) -> tuple[float, float]:
+    """The relative error in optimality and the violation that a success may have."""
+    given = [x for name, x in options.items() if "tol" in name and isinstance(x, int | float)]
+    return max([1e-6, *given]), max([1e-4, *given])
+
+
 def solver(method: str, options: Mapping[str, Any], monitor: Func | None) -> Func:
     """The function that `Solver.foreign` takes."""
     from scipy import optimize
@@ -124,7 +140,8 @@ def solver(method: str, options: Mapping[str, Any], monitor: Func | None) -> Fun
         model, seen = _Model(problem, params, len(bounds[2])), list[tuple[Array, bool]]()
 
         def callback(x: Array, *_: Any) -> None:
-            measures = model(_OBJECTIVE, x)[0], np.nan, np.nan, np.nan
+            sign = -1 if problem.is_maximized() else 1
+            measures = sign * model(_OBJECTIVE, x)[0], np.nan, np.nan, np.nan
             seen.append((x.copy(), bool(monitor and monitor(len(seen) + 1, x, measures))))
             if not seen[-1][1]:
                 raise StopIteration
@@ -145,12 +162,13 @@ def solver(method: str, options: Mapping[str, Any], monitor: Func | None) -> Fun
         x, message = np.asarray(end.x, float), str(end.message)
         fun, values = model(_OBJECTIVE, x)[0], model(_CONSTRAINTS, x)
         if seen and not seen[-1][1]:
-            status, message = _STOPPED, _core.Solver.message(_STOPPED)
+            status, message = Status.STOPPED, Status.STOPPED.message
         elif not np.isfinite([fun, *values]).all():
-            status, message = _FAILED, f"{message}; the model was not finite"
+            status, message = Status.NO_STEP, f"{message}; the model was not finite"
         else:
             is_limit = re.search("maximum number|limit", message.lower())
-            status = _SOLVED if end.success else _ITERATION_LIMIT if is_limit else _FAILED
+            failure = Status.ITERATION_LIMIT if is_limit else Status.NO_STEP
+            status = Status.SOLVED if end.success else failure
         lower, upper = (np.concatenate([bounds[k + 2], bounds[k]]) for k in (0, 1))
         lam_g, lam_x = np.split(model.multipliers(x, values, lower, upper), [model.m])
         timings = [(1, time.perf_counter() - started), *model.timings]

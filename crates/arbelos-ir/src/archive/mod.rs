@@ -7,6 +7,7 @@
 //! The `serde` form of everything that goes into an entry is the format, its names included. Files
 //! of every released version must go on loading.
 
+mod cache;
 mod frame;
 mod function;
 
@@ -19,6 +20,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::{ByteBuf, Bytes};
 
+pub use cache::Cache;
 pub use frame::{read_file, write_file};
 pub use function::Adapter;
 

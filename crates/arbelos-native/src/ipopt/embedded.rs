@@ -2,14 +2,15 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use arbelos_ir::{Result, fail};
-use arbelos_solve::nlp::{Evaluator, Quantity, Solution, Status};
-use pounce_rs::pounce_algorithm::alg_builder::AlgorithmBuilder;
+use arbelos_ir::{Error, Result, fail};
+use arbelos_solve::factors::Analysis;
+use arbelos_solve::nlp::{Attempt, Evaluator, Quantity, Solution, Status};
+use pounce_rs::pounce_algorithm::alg_builder::{AlgorithmBuilder, LinearBackendFactory};
 use pounce_rs::pounce_algorithm::application::{
     default_backend_factory, feral_config_from_options, ma57_config_from_options,
 };
-use pounce_rs::pounce_algorithm::batch::install_serial_feral_backend;
 use pounce_rs::pounce_common::reg_options::RegisteredOptions;
 use pounce_rs::pounce_restoration::resto_alg_builder::RestoAlgorithmBuilder;
 use pounce_rs::pounce_restoration::resto_inner_solver::make_default_restoration_factory_provider;
@@ -18,6 +19,7 @@ use pounce_rs::{
     NlpInfo, SparsityRequest, StartingPoint, TNLP,
 };
 
+use super::linear::{Host, LinearSolver};
 use super::{OptionValue, Options, multipliers, write_structure};
 
 /// Each of these has a failed solve start again unasked, beyond the user's limits.
@@ -77,6 +79,19 @@ fn set_options(application: &mut IpoptApplication, options: &Options) -> Result<
     Ok(())
 }
 
+/// Why an option that POUNCE would take in silence has no effect.
+pub(super) fn refusal(name: &str, value: &OptionValue) -> Option<String> {
+    const ABSENT: [&str; 10] =
+        ["ma27", "ma57", "ma77", "ma86", "ma97", "hsllib", "mumps", "pardiso", "spral", "wsmp"];
+    let solver = match value {
+        OptionValue::Text(text) if name == "linear_solver" => {
+            Some(&text[..]).filter(|text| !["mumps", "feral"].contains(text))
+        }
+        _ => ABSENT.into_iter().find(|solver| name.starts_with(solver)),
+    }?;
+    Some(format!("the embedded solver has no linear solver {solver}. Use libipopt with one."))
+}
+
 fn check_implemented(application: &IpoptApplication, options: &Options) -> Result<()> {
     let refusal = (application
         .unimplemented_linear_solver()
@@ -96,48 +111,86 @@ fn check_implemented(application: &IpoptApplication, options: &Options) -> Resul
     Ok(())
 }
 
-fn configure(Prepared { application, configured }: &mut Prepared, options: Options) -> Result<()> {
+fn configure(
+    Prepared { application, configured }: &mut Prepared,
+    options: Options,
+    host: Rc<dyn Host>,
+) -> Result<()> {
     set_options(application, &options)?;
     let algorithm = match configured.take().filter(|(last, _)| *last == options) {
         Some((_, algorithm)) => algorithm,
         None => check_implemented(application, &options)
             .map(|()| application.algorithm_builder_from_options())?,
     };
+    let asks_for_feral = |(name, value): &(String, OptionValue)| {
+        (name.starts_with("feral_") && !RETRIES.contains(&&name[..])) || *value == "feral".into()
+    };
+    let feral = options.iter().any(asks_for_feral).then(|| {
+        let mut feral = feral_config_from_options(application.options());
+        // Left to itself, each linear solver would start a pool of threads.
+        feral.parallel = Some(false);
+        (feral, ma57_config_from_options(application.options(), ""))
+    });
     *configured = Some((options, algorithm.clone()));
-    // Left to itself, each linear solver would start a pool of threads.
-    install_serial_feral_backend(application);
-    let mut feral = feral_config_from_options(application.options());
-    feral.parallel = Some(false);
-    let ma57 = ma57_config_from_options(application.options(), "resto.");
+    let factory = move || -> LinearBackendFactory {
+        let host = host.clone();
+        match feral.clone() {
+            Some((feral, ma57)) => default_backend_factory(feral, ma57),
+            None => Box::new(move |_| Box::new(LinearSolver::new(host.clone()))),
+        }
+    };
+    application.set_linear_backend_factory(factory());
     application.set_restoration_factory_provider(make_default_restoration_factory_provider(
         RestoAlgorithmBuilder::new(),
         algorithm,
-        move || {
-            let (feral, ma57) = (feral.clone(), ma57.clone());
-            Box::new(move || default_backend_factory(feral.clone(), ma57.clone()))
-        },
+        move || Box::new(factory.clone()),
     ));
     Ok(())
 }
 
-pub(super) fn solve(evaluator: &mut Evaluator, options: Options) -> Result<Solution> {
+pub(super) fn solve(
+    evaluator: &mut Evaluator,
+    attempt: &Attempt,
+    options: Options,
+) -> Result<Solution> {
+    let [lam_g, lam_x, _] = multipliers(attempt);
+    let model = Rc::new(RefCell::new(Model {
+        evaluator: (&raw mut *evaluator).cast(),
+        attempt: attempt.clone(),
+        found: [attempt.start.clone(), lam_g, lam_x],
+    }));
     let mut prepared = prepared();
-    configure(&mut prepared, options)?;
-    let [lam_g, lam_x, _] = multipliers(evaluator.request);
-    let found = [evaluator.request.start.to_vec(), lam_g, lam_x];
-    let model = Rc::new(RefCell::new(Model { evaluator: (&raw mut *evaluator).cast(), found }));
-    let status = prepared.application.optimize_tnlp(model.clone());
+    configure(&mut prepared, options, model.clone())?;
+    let status = Status::from_code(prepared.application.optimize_tnlp(model.clone()).as_int());
     let iterations = prepared.application.statistics().iteration_count.max(0) as usize;
     LAST.set(Some(prepared));
     let mut model = model.borrow_mut();
     model.evaluator = std::ptr::null_mut();
-    Ok(Solution::new(std::mem::take(&mut model.found), Status(status.as_int()), iterations))
+    Ok(Solution::new(std::mem::take(&mut model.found), status, iterations))
 }
 
 struct Model {
     /// POUNCE wants a model that borrows nothing. This is null once the solve is over.
     evaluator: *mut Evaluator<'static, 'static>,
+    attempt: Attempt,
     found: [Vec<f64>; 3],
+}
+
+impl Host for RefCell<Model> {
+    fn analysis(&self, n: usize, entries: Vec<[u32; 2]>) -> Result<Arc<Analysis>> {
+        self.borrow_mut().evaluator().analysis(n, entries)
+    }
+
+    fn poll(&self) -> Result<()> {
+        if !self.borrow_mut().evaluator().poll() {
+            fail!(Interrupted, "the solve was interrupted");
+        }
+        Ok(())
+    }
+
+    fn abort(&self, error: Error) {
+        self.borrow_mut().evaluator().abort(error);
+    }
 }
 
 impl Model {
@@ -162,21 +215,21 @@ impl TNLP for Model {
     }
 
     fn get_bounds_info(&mut self, bounds: BoundsInfo) -> bool {
-        let request = self.evaluator().request;
-        let given = request.bounds.into_iter().chain(request.constraint_bounds);
         let wanted = [bounds.x_l, bounds.x_u, bounds.g_l, bounds.g_u];
-        wanted.into_iter().zip(given).for_each(|(to, from)| to.copy_from_slice(from));
+        wanted
+            .into_iter()
+            .zip(&self.attempt.bounds)
+            .for_each(|(to, from)| to.copy_from_slice(from));
         true
     }
 
     fn get_starting_point(&mut self, start: StartingPoint) -> bool {
-        let request = self.evaluator().request;
         if start.init_x {
-            start.x.copy_from_slice(request.start);
+            start.x.copy_from_slice(&self.attempt.start);
         }
         if start.init_z || start.init_lambda {
             for (to, from) in
-                [start.lambda, start.z_l, start.z_u].into_iter().zip(multipliers(request))
+                [start.lambda, start.z_l, start.z_u].into_iter().zip(multipliers(&self.attempt))
             {
                 to.iter_mut().zip(from).for_each(|(to, from)| *to = from);
             }
@@ -236,7 +289,7 @@ impl TNLP for Model {
 
     fn intermediate_callback(&mut self, stats: IterStats, _: &IpoptData, _: &IpoptCq) -> bool {
         let is_restoring = !matches!(stats.mode, AlgorithmMode::RegularMode);
-        let measures = [stats.obj_value, stats.inf_pr, stats.inf_du, stats.mu];
+        let measures = [stats.inf_du, stats.mu];
         self.evaluator().iterate(stats.iter as usize, is_restoring, measures)
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Error, ErrorKind, Result, fail};
-use arbelos_solve::nlp::{Evaluator, Quantity, Solution, Status};
+use arbelos_solve::nlp::{Attempt, Evaluator, Quantity, Solution, Status};
 
 use super::{OptionValue, Options, multipliers, write_structure};
 
@@ -141,10 +141,14 @@ impl Library {
         Some(Turn(None))
     }
 
-    pub fn solve(&self, evaluator: &mut Evaluator, options: &Options) -> Result<Solution> {
-        let request = evaluator.request;
+    pub fn solve(
+        &self,
+        evaluator: &mut Evaluator,
+        attempt: &Attempt,
+        options: &Options,
+    ) -> Result<Solution> {
         let (mut x, [mut lam_g, mut lower, mut upper]) =
-            (request.start.to_vec(), multipliers(request));
+            (attempt.start.clone(), multipliers(attempt));
         let Some(_turn) = self.turn(evaluator) else {
             return Ok(Solution::new([x, lam_g, lower], Status::STOPPED, 0));
         };
@@ -154,8 +158,7 @@ impl Library {
         // The interface refuses constraints without a Jacobian, so those get one zero.
         let entries = (evaluator.jacobian.columns().len() as i32).max(m.min(1));
         let curvatures = evaluator.hessian.map_or(0, |pattern| pattern.columns().len() as i32);
-        let ([a, b], [c, d]) =
-            (request.bounds.map(<[f64]>::as_ptr), request.constraint_bounds.map(<[f64]>::as_ptr));
+        let [a, b, c, d] = attempt.bounds.each_ref().map(Vec::as_ptr);
         let [c, d] = [c, d].map(|bound| if m == 0 { std::ptr::null() } else { bound });
         let text = |text: &str| CString::new(text).expect("options are checked for NUL");
         // SAFETY: each array has the length that the library is told, and the callbacks get the
@@ -215,7 +218,7 @@ impl Library {
         let status =
             status.or_else(|(name, _)| fail!(Value, "this libipopt refuses the option {name}"))?;
         upper.iter_mut().zip(lower).for_each(|(upper, lower)| *upper -= lower);
-        Ok(Solution::new([x, lam_g, upper], Status(status), evaluator.iterations))
+        Ok(Solution::new([x, lam_g, upper], Status::from_code(status), evaluator.iterations))
     }
 }
 
@@ -321,8 +324,8 @@ unsafe extern "C" fn hessian(
 unsafe extern "C" fn progress(
     mode: i32,
     iteration: i32,
-    objective: f64,
-    primal: f64,
+    _: f64,
+    _: f64,
     dual: f64,
     barrier: f64,
     _: f64,
@@ -334,5 +337,5 @@ unsafe extern "C" fn progress(
 ) -> i32 {
     // SAFETY: as in `objective`.
     let evaluator = unsafe { &mut *user.cast::<Evaluator>() };
-    evaluator.iterate(iteration as usize, mode != 0, [objective, primal, dual, barrier]).into()
+    evaluator.iterate(iteration as usize, mode != 0, [dual, barrier]).into()
 }

@@ -2,13 +2,17 @@
 
 mod embedded;
 mod library;
+mod linear;
 
 use std::sync::Arc;
 
 use arbelos_array::Pattern;
 use arbelos_ir::archive::{self, Entry, Kind};
 use arbelos_ir::{Poll, Result, fail};
-use arbelos_solve::nlp::{Evaluator, Monitor, Problem, Request, Solution, Solver};
+use arbelos_solve::nlp::{
+    Attempt, Evaluator, Monitor, Problem, Request, Solution, Solver, Status, Tolerances,
+    solve_checked,
+};
 use library::Library;
 use pounce_rs::pounce_common::reg_options::{OptionType, RegisteredOption, RegisteredOptions};
 use serde::{Deserialize, Serialize};
@@ -47,6 +51,9 @@ impl From<bool> for OptionValue {
         if holds { "yes" } else { "no" }.into()
     }
 }
+
+/// An attempt in new units starts near to a solution, so it takes few iterations or never ends.
+const MIN_RESCALED_ITERATIONS: usize = 200;
 
 type Options = Vec<(String, OptionValue)>;
 
@@ -153,19 +160,86 @@ impl Ipopt {
         let Some(option) = registry.get_option(name).filter(|option| option.name == name) else {
             return unknown(name, &registry);
         };
+        let value = checked(&option, value.into())?;
+        if let Some(reason) = self.refusal(name, &value) {
+            fail!(Value, "the option {name} cannot be honoured: {reason}");
+        }
         self.options.retain(|(other, _)| other != name);
-        self.options.push((name.into(), checked(&option, value.into())?));
+        self.options.push((name.into(), value));
         Ok(self)
     }
 
+    /// Why a valid option would have no effect, or none that makes sense.
+    fn refusal(&self, name: &str, value: &OptionValue) -> Option<String> {
+        match name {
+            "nlp_scaling_method" if *value == "user-scaling".into() => {
+                Some("a problem has no scaling of its user's. Scale it in the model.".into())
+            }
+            "obj_scaling_factor" if *value == 0.0.into() => Some("it must not be zero".into()),
+            _ => embedded::refusal(name, value).filter(|_| self.library.is_none()),
+        }
+    }
+
+    /// The value that the user gave to a numeric option.
+    fn number(&self, name: &str) -> Option<f64> {
+        match self.options.iter().find(|(given, _)| given == name)?.1 {
+            OptionValue::Number(number) => Some(number),
+            OptionValue::Integer(number) => Some(number.into()),
+            OptionValue::Text(_) => None,
+        }
+    }
+
+    /// What a solve that ends with this status must have met.
+    fn tolerances(&self, status: Status) -> Tolerances {
+        let mut optimality = self.number("tol").unwrap_or(1e-8);
+        let mut violation = self.number("constr_viol_tol").unwrap_or(1e-4);
+        if status == Status::ACCEPTABLE {
+            optimality = optimality.max(self.number("acceptable_tol").unwrap_or(1e-6));
+            violation = violation.max(self.number("acceptable_constr_viol_tol").unwrap_or(0.0));
+        }
+        let keeps_barrier = self.number("mu_target").is_some_and(|target| target > 0.0);
+        Tolerances { optimality, violation, keeps_barrier }
+    }
+
+    /// The options that an attempt has whatever the user's are. The limits hold for all attempts.
+    fn overrides(&self, attempt: &Attempt) -> Vec<(&'static str, OptionValue)> {
+        let mut found = Vec::new();
+        let limit = self.number("max_iter").unwrap_or(3000.0) as usize;
+        let mut left = limit.saturating_sub(attempt.iterations);
+        if let Some(unit) = attempt.constraint_unit {
+            left = left.min(attempt.iterations.max(MIN_RESCALED_ITERATIONS));
+            let violation = self.tolerances(Status::SOLVED).violation / unit;
+            found.extend([
+                ("nlp_scaling_method", "none".into()),
+                ("obj_scaling_factor", 1.0.into()),
+                ("constr_viol_tol", violation.max(1e-15).into()),
+                ("warm_start_init_point", attempt.multipliers.is_some().into()),
+            ]);
+            if let Some(target) = self.number("mu_target") {
+                found.push(("mu_target", (target / attempt.objective_unit).into()));
+            }
+        } else if let Some(factor) = self.number("obj_scaling_factor") {
+            // The evaluator has the sign.
+            found.push(("obj_scaling_factor", factor.abs().into()));
+        }
+        found.push(("max_iter", (left as i32).into()));
+        for name in ["max_cpu_time", "max_wall_time"] {
+            let left = self.number(name).map(|limit| (limit - attempt.seconds).max(1e-9));
+            found.extend(left.map(|left| (name, left.into())));
+        }
+        found
+    }
+
     /// The user's options, after our own defaults for the others.
-    fn options(&self, is_warm: bool) -> Options {
+    fn options(&self, attempt: &Attempt) -> Options {
         let mut defaults: Vec<(&str, OptionValue)> = vec![
             ("print_level", 0.into()),
             ("sb", true.into()),
             ("honor_original_bounds", true.into()),
+            // A bound that is relaxed by a little may let a constraint move by a lot.
+            ("bound_relax_factor", 0.0.into()),
         ];
-        if is_warm {
+        if attempt.multipliers.is_some() {
             // Ipopt's own defaults would push a solution far from the bounds that it lies on.
             let pushes = [
                 "warm_start_bound_push",
@@ -182,9 +256,13 @@ impl Ipopt {
             Some(_) => defaults.push(("option_file_name", "".into())),
             None => defaults.extend(embedded::RETRIES.map(|name| (name, false.into()))),
         }
-        defaults.retain(|(name, _)| self.options.iter().all(|(given, _)| given != name));
-        let defaults = defaults.into_iter().map(|(name, value)| (name.into(), value));
-        defaults.chain(self.options.iter().cloned()).collect()
+        let given = self.options.iter().map(|(name, value)| (&name[..], value.clone()));
+        let mut options = Options::new();
+        for (name, value) in defaults.into_iter().chain(given).chain(self.overrides(attempt)) {
+            options.retain(|(other, _)| other != name);
+            options.push((name.into(), value));
+        }
+        options
     }
 }
 
@@ -196,9 +274,9 @@ fn write_structure(pattern: &Pattern, rows: &mut [i32], columns: &mut [i32]) {
 }
 
 /// The multipliers to start from: of the constraints, of the lower bounds and of the upper ones.
-fn multipliers(request: &Request) -> [Vec<f64>; 3] {
-    let Some([lam_g, lam_x]) = request.multipliers else {
-        let lens = [request.constraint_bounds[0].len(), request.start.len(), request.start.len()];
+fn multipliers(attempt: &Attempt) -> [Vec<f64>; 3] {
+    let Some([lam_g, lam_x]) = &attempt.multipliers else {
+        let lens = [attempt.bounds[2].len(), attempt.start.len(), attempt.start.len()];
         return lens.map(|len| vec![0.0; len]);
     };
     let side = |sign: f64| lam_x.iter().map(|lam| (sign * lam).max(0.0)).collect();
@@ -235,9 +313,14 @@ impl Ipopt {
             let (is_library, options): (bool, Options) = archive::record(bytes)?;
             check_saved(&options)?;
             let plain = if is_library { Ipopt::library()? } else { Ipopt::embedded() };
-            let solver = options
-                .into_iter()
-                .try_fold(plain, |solver, (name, value)| solver.option(&name, value))?;
+            // A file may have an option that was ignored when it was saved.
+            let solver =
+                options.into_iter().try_fold(plain, |solver, (name, value)| {
+                    match solver.refusal(&name, &value) {
+                        Some(_) => Ok(solver),
+                        None => solver.option(&name, value),
+                    }
+                })?;
             let solver: Arc<dyn Solver> = Arc::new(solver);
             Ok(Box::new(solver))
         },
@@ -247,6 +330,10 @@ impl Ipopt {
 impl Solver for Ipopt {
     fn describe(&self) -> String {
         format!("{} {:?}", if self.library.is_some() { "libipopt" } else { "ipopt" }, self.options)
+    }
+
+    fn reverses_objective(&self) -> bool {
+        self.number("obj_scaling_factor").is_some_and(|factor| factor < 0.0)
     }
 
     fn solve(
@@ -261,11 +348,17 @@ impl Solver for Ipopt {
         };
         let mut evaluator =
             Evaluator::new(problem, request, self.options.iter().all(is_exact), monitor, poll)?;
-        let options = self.options(request.multipliers.is_some());
-        let solution = match self.library {
-            Some(library) => library.solve(&mut evaluator, &options),
-            None => embedded::solve(&mut evaluator, options),
+        if self.reverses_objective() {
+            evaluator.reverse_objective();
+        }
+        let mut run = |evaluator: &mut Evaluator, attempt: &Attempt| match self.library {
+            Some(library) => library.solve(evaluator, attempt, &self.options(attempt)),
+            None => embedded::solve(evaluator, attempt, self.options(attempt)),
         };
-        evaluator.finish(solution?)
+        let solution = solve_checked(&mut evaluator, |status| self.tolerances(status), &mut run)?;
+        if solution.status == Status::INVALID_OPTION {
+            fail!(Value, "the solver cannot honour the options {:?}", self.options);
+        }
+        evaluator.finish(solution)
     }
 }

@@ -1,12 +1,14 @@
 //! Sparse factorisations that keep their analysis of one pattern, and sparse products.
 
 mod banded;
+mod multifrontal;
 mod symmetric;
 mod unstructured;
 
 use arbelos_array::Pattern;
 use arbelos_ir::Result;
 use banded::Banded;
+pub use multifrontal::{Analysis, Inertia, Multifrontal};
 pub use symmetric::Symmetric;
 use unstructured::Unstructured;
 

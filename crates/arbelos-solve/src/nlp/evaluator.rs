@@ -1,14 +1,21 @@
 //! A problem's programs as a solver calls them: timed, checked, and never unwinding.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use arbelos_array::Pattern;
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Error, ErrorKind, Poll, Result};
 
+use super::attempts::Units;
+use super::check::violation;
 use super::{Iterate, Monitor, Problem, Quantity, Request, Solution, Statistics, Status, Timing};
-use crate::factors::{add_transposed, is_finite};
+use crate::factors::{Analysis, add_transposed, is_finite};
 use crate::panics::contained;
 use crate::program::{Bound, Program};
+
+/// A solve factorises the matrices of its main phase and of its restoration phase.
+const KEPT_ANALYSES: usize = 2;
 
 /// Why a call was answered with false.
 enum Trouble {
@@ -24,12 +31,19 @@ pub struct Evaluator<'e, 'm> {
     pub jacobian: &'e Pattern,
     /// The pattern of the Hessian, if the solver asked for it.
     pub hessian: Option<&'e Pattern>,
+    problem: &'e Problem,
+    /// What the objective is multiplied by: one, or minus one for a solver that maximises.
+    pub(super) sign: f64,
+    /// The units of the current attempt, unless they are the user's.
+    units: Option<Units>,
+    /// The iterations of the attempts before it.
+    earlier: usize,
     programs: Vec<Bound<'e>>,
     timings: [Timing; 5],
     started: Instant,
     monitor: Option<Monitor<'m>>,
     poll: Poll<'e>,
-    /// The highest iteration that has been noted.
+    /// The highest iteration of the current attempt that has been noted.
     pub iterations: usize,
     /// The latest error, or without one the latest value that was not finite.
     trouble: Option<Trouble>,
@@ -48,11 +62,20 @@ impl<'e, 'm> Evaluator<'e, 'm> {
     ) -> Result<Self> {
         let hessian = needs_hessian.then(|| problem.hessian()).transpose()?;
         let programs = problem.programs.iter().chain(hessian.map(|hessian| &hessian.0));
+        let started = Instant::now();
+        let is_new = programs.clone().any(|program| !program.is_compiled());
         Program::compile_together(programs.clone(), poll)?;
+        let programs =
+            programs.map(|program| program.bind(request.params)).collect::<Result<_>>()?;
+        if is_new {
+            lock(&problem.statistics).compile_seconds += started.elapsed().as_secs_f64();
+        }
         Ok(Evaluator {
-            programs: programs
-                .map(|program| program.bind(request.params))
-                .collect::<Result<_>>()?,
+            problem,
+            sign: 1.0,
+            units: None,
+            earlier: 0,
+            programs,
             request,
             jacobian: &problem.jacobian,
             hessian: hessian.map(|hessian| &*hessian.1),
@@ -66,13 +89,123 @@ impl<'e, 'm> Evaluator<'e, 'm> {
         })
     }
 
-    /// Writes a quantity to the start of `values`. False has the solver shorten its step.
+    /// Has the solver see the negative of the objective.
+    pub fn reverse_objective(&mut self) {
+        self.sign = -self.sign;
+    }
+
+    pub(super) fn begin(&mut self, units: Option<Units>, earlier: usize) {
+        (self.units, self.earlier, self.iterations) = (units, earlier, 0);
+    }
+
+    pub(super) fn seconds(&self) -> f64 {
+        self.started.elapsed().as_secs_f64()
+    }
+
+    /// The analysis of a symmetric matrix with these entries, which the next solve will find made.
+    pub fn analysis(&self, n: usize, entries: Vec<[u32; 2]>) -> Result<Arc<Analysis>> {
+        let kept = &self.problem.analyses;
+        if let Some(known) = lock(kept).iter().find(|known| known.is_for(n, &entries)) {
+            return Ok(known.clone());
+        }
+        let (made, mut kept) = (Arc::new(Analysis::new(n, entries)?), lock(kept));
+        kept.insert(0, made.clone());
+        kept.truncate(KEPT_ANALYSES);
+        Ok(made)
+    }
+
+    /// Writes a quantity to the start of `values`, in the units of the current attempt. False has
+    /// the solver shorten its step.
     pub fn evaluate(
         &mut self,
         quantity: Quantity,
         variables: &[&[f64]],
         values: &mut [f64],
     ) -> bool {
+        let Some(units) = self.units.take() else {
+            return self.evaluate_signed(quantity, variables, values);
+        };
+        let Units { objective, variables: of_x, constraints: of_g } = &units;
+        let x: Vec<f64> = variables[0].iter().zip(of_x).map(|(x, unit)| x * unit).collect();
+        let is_found = if let [_, factor, lam] = variables {
+            let lam: Vec<f64> = lam.iter().zip(of_g).map(|(lam, unit)| lam / unit).collect();
+            self.evaluate_signed(quantity, &[&x, &[factor[0] / objective], &lam], values)
+        } else {
+            self.evaluate_signed(quantity, &[&x], values)
+        };
+        let values = values.iter_mut();
+        match quantity {
+            Quantity::Objective => values.for_each(|f| *f /= objective),
+            Quantity::Gradient => values.zip(of_x).for_each(|(x, unit)| *x *= unit / objective),
+            Quantity::Constraints => values.zip(of_g).for_each(|(g, unit)| *g /= unit),
+            Quantity::Jacobian => (values.zip(self.jacobian.entries()))
+                .for_each(|(x, (i, j))| *x *= of_x[j as usize] / of_g[i as usize]),
+            Quantity::Hessian => (values.zip(self.hessian.into_iter().flat_map(Pattern::entries)))
+                .for_each(|(x, (i, j))| *x *= of_x[i as usize] * of_x[j as usize]),
+        }
+        self.units = Some(units);
+        is_found
+    }
+
+    fn evaluate_signed(
+        &mut self,
+        quantity: Quantity,
+        variables: &[&[f64]],
+        values: &mut [f64],
+    ) -> bool {
+        let is_found = match *variables {
+            [x, factor, lam] => self.run(quantity, &[x, &[self.sign * factor[0]], lam], values),
+            _ => self.run(quantity, variables, values),
+        };
+        if self.sign < 0.0 && matches!(quantity, Quantity::Objective | Quantity::Gradient) {
+            values.iter_mut().for_each(|value| *value = -*value);
+        }
+        is_found
+    }
+
+    /// A quantity in the user's units, if it is finite. A failure here is none of the solver's.
+    pub(super) fn value(
+        &mut self,
+        quantity: Quantity,
+        variables: &[&[f64]],
+    ) -> Result<Option<Vec<f64>>> {
+        let ([m, n], len) = (self.jacobian.shape(), |pattern: &Pattern| pattern.columns().len());
+        let lens = [1, n, m, len(self.jacobian), self.hessian.map_or(0, len)];
+        let (mut values, trouble) = (vec![0.0; lens[quantity as usize]], self.trouble.take());
+        let is_found = self.evaluate_signed(quantity, variables, &mut values);
+        self.trouble = trouble;
+        self.interruption.clone().map_or(Ok(is_found.then_some(values)), Err)
+    }
+
+    pub(super) fn objective(&mut self, x: &[f64]) -> Result<Option<f64>> {
+        Ok(self.value(Quantity::Objective, &[x])?.map(|value| value[0]))
+    }
+
+    /// Whether all that the solver will ask for is finite at `x`.
+    pub(super) fn is_finite_at(&mut self, x: &[f64]) -> Result<bool> {
+        use Quantity::*;
+        for quantity in [Objective, Gradient, Constraints, Jacobian] {
+            if self.value(quantity, &[x])?.is_none() {
+                return Ok(false);
+            }
+        }
+        let lam = vec![1.0; self.jacobian.shape()[0]];
+        Ok(self.hessian.is_none() || self.value(Hessian, &[x, &[1.0], &lam])?.is_some())
+    }
+
+    /// The nearest point within the bounds.
+    pub(super) fn clamped(&self, x: impl Iterator<Item = f64>) -> Vec<f64> {
+        let [lower, upper] = self.request.bounds;
+        x.enumerate().map(|(k, x)| x.max(lower[k]).min(upper[k])).collect()
+    }
+
+    /// `x` after a step, which each variable takes backwards if it would leave its bounds.
+    pub(super) fn moved(&self, x: &[f64], step: impl Fn(usize) -> f64) -> Vec<f64> {
+        let fits = |k: usize| violation(x[k] + step(k), self.request.bounds, k) == 0.0;
+        self.clamped((0..x.len()).map(|k| if fits(k) { x[k] + step(k) } else { x[k] - step(k) }))
+    }
+
+    fn run(&mut self, quantity: Quantity, variables: &[&[f64]], values: &mut [f64]) -> bool {
         let (program, None) = (self.programs.get_mut(quantity as usize), &self.interruption) else {
             return false;
         };
@@ -105,17 +238,31 @@ impl<'e, 'm> Evaluator<'e, 'm> {
         self.interruption.is_none()
     }
 
-    /// Notes an iteration of Ipopt's, with the objective, both infeasibilities and the barrier.
-    /// Returns whether to go on.
-    pub fn iterate(&mut self, iteration: usize, is_restoring: bool, measures: [f64; 4]) -> bool {
+    /// Ends the solve with an error, unless another has ended it.
+    pub fn abort(&mut self, error: Error) {
+        self.interruption.get_or_insert(error);
+    }
+
+    /// Notes an iteration of Ipopt's, with its dual infeasibility and its barrier. Returns whether
+    /// to go on.
+    pub fn iterate(&mut self, iteration: usize, is_restoring: bool, measures: [f64; 2]) -> bool {
         self.iterations = self.iterations.max(iteration);
-        let (true, Some(monitor)) = (self.poll(), &mut self.monitor) else {
+        let is_repeat = iteration == 0 && (self.earlier > 0 || self.units.is_some());
+        let (true, Some(monitor)) = (self.poll() && !is_repeat, &mut self.monitor) else {
             return self.interruption.is_none();
         };
         // Derivatives are taken at accepted points alone, and restoration has no use for the gradient.
         let latest = if is_restoring { Quantity::Jacobian } else { Quantity::Gradient };
-        let x = self.programs[latest as usize].variable(0);
-        let [objective, primal_infeasibility, dual_infeasibility, barrier] = measures;
+        let x = &self.programs[latest as usize].variable(0).to_vec();
+        // The solver's own values are scaled, and in restoration are those of another problem.
+        let objective = self.programs[Quantity::Objective as usize].call(&[x], self.poll);
+        let objective = objective.map_or(f64::NAN, |f| f[0]);
+        let constraints = self.programs[Quantity::Constraints as usize].call(&[x], self.poll);
+        let primal_infeasibility = constraints.map_or(f64::NAN, |g| {
+            let each = (0..g.len()).map(|k| violation(g[k], self.request.constraint_bounds, k));
+            each.fold(0.0, f64::max)
+        });
+        let ([dual_infeasibility, barrier], iteration) = (measures, self.earlier + iteration);
         let iterate =
             Iterate { iteration, x, objective, primal_infeasibility, dual_infeasibility, barrier };
         contained(|| monitor(&iterate)).unwrap_or_else(|error| {
@@ -183,7 +330,7 @@ impl<'e, 'm> Evaluator<'e, 'm> {
             Err(_) => {}
         }
         let [objective, gradient, constraints, jacobian, hessian] = self.timings;
-        let total = Timing { calls: 1, seconds: self.started.elapsed().as_secs_f64() };
+        let total = Timing { calls: 1, seconds: self.seconds() };
         solution.statistics =
             Statistics { total, objective, gradient, constraints, jacobian, hessian };
         Ok(solution)

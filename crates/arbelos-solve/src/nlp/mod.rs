@@ -1,29 +1,36 @@
 //! Nonlinear programs: the least `f(x)` with `x` and `g(x)` within bounds.
 //!
-//! A [`Problem`] is five programs. A [`Solver`] calls them through an [`Evaluator`], and `step` makes
-//! a solve part of a program, with the derivative that the optimality conditions give it.
+//! A [`Problem`] is five programs (`building`). A [`Solver`] calls them through an [`Evaluator`], and
+//! runs until its point passes a test of our own (`attempts`, `check`). `step` makes a solve part of
+//! a program, with the derivative that the optimality conditions give it.
 
+mod attempts;
+mod building;
+mod check;
 mod evaluator;
 mod optimality;
 mod outcome;
+mod sparsity;
 mod step;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use arbelos_array::{
-    Array, Pattern, Spec, Subject, Traced, close, sparse_hessian, sparse_jacobian, specs, trace,
-};
+use arbelos_array::{Pattern, Spec, Subject};
 use arbelos_ir::archive::{Entry, shared};
-use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Buffer, Poll, Result, entry, fail};
+pub use attempts::{Attempt, checked, solve_checked};
+pub use building::{BuildStatistics, Settings};
+pub use check::Tolerances;
 pub use evaluator::Evaluator;
 pub(crate) use optimality::Optimality;
 pub use outcome::{Iterate, Solution, Statistics, Status, Timing};
 use serde::{Deserialize, Serialize};
+pub use sparsity::Sparsity;
 pub(crate) use step::Minimisation;
 pub use step::{TracedRequest, TracedSolution};
 
-use crate::algebra::{call, dot, flat, formula, gradient, real};
+use crate::algebra::real;
+use crate::factors::Analysis;
 use crate::program::Program;
 
 /// One of a problem's programs.
@@ -64,6 +71,11 @@ pub trait Solver: Entry + Send + Sync {
     /// One word for the algorithm, then its options.
     fn describe(&self) -> String;
 
+    /// Whether its options have it maximise what it is given.
+    fn reverses_objective(&self) -> bool {
+        false
+    }
+
     /// Solves a request that has been checked. Ending without a solution is no error.
     fn solve(
         &self,
@@ -72,6 +84,23 @@ pub trait Solver: Entry + Send + Sync {
         monitor: Option<Monitor>,
         poll: Poll,
     ) -> Result<Solution>;
+}
+
+/// The constraints as the user stated them: several arrays, each with its own bounds.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Blocks {
+    /// The shape of each array.
+    pub shapes: Vec<Vec<usize>>,
+    /// The lower and the upper bounds of all their elements.
+    pub bounds: [Vec<f64>; 2],
+}
+
+impl Blocks {
+    fn has_len(&self, len: usize) -> bool {
+        let size = |shape: &Vec<usize>| shape.iter().try_fold(1usize, |a, &b| a.checked_mul(b));
+        self.shapes.iter().try_fold(0usize, |sum, shape| sum.checked_add(size(shape)?)) == Some(len)
+            && self.bounds.iter().all(|bound| bound.len() == len)
+    }
 }
 
 /// An objective and constraints, with their derivatives. Threads may solve it side by side.
@@ -83,6 +112,22 @@ pub struct Problem {
     jacobian: Arc<Pattern>,
     #[serde(with = "once")]
     hessian: OnceLock<(Program, Arc<Pattern>)>,
+    /// Both triangles of the Hessian's pattern, if it is not to be detected.
+    #[serde(default)]
+    given_hessian: Option<Pattern>,
+    /// What the patterns that the user gave are tested against.
+    #[serde(default)]
+    products: Option<Program>,
+    /// Whether the objective here is the negative of the user's. Solvers always minimise.
+    #[serde(default)]
+    maximize: bool,
+    #[serde(default, with = "once")]
+    blocks: OnceLock<Blocks>,
+    #[serde(skip)]
+    statistics: Mutex<BuildStatistics>,
+    /// Those of the matrices that the latest solves factorised.
+    #[serde(skip)]
+    analyses: Mutex<Vec<Arc<Analysis>>>,
 }
 
 entry!("problem", Problem as Problem, |own| {
@@ -94,6 +139,9 @@ entry!("problem", Problem as Problem, |own| {
     };
     own.programs.iter().zip([1, n, m, entries]).all(|(program, len)| program.has_lengths(&[n], len))
         && own.hessian.get().is_none_or(fits)
+        && own.given_hessian.as_ref().is_none_or(|pattern| pattern.shape() == [n, n])
+        && own.products.as_ref().is_none_or(|program| program.takes(&[n, m, n], 2))
+        && own.blocks.get().is_none_or(|blocks| blocks.has_len(m))
         && own.optimality.objective.inputs().first() == Some(&real(&[n]))
 });
 
@@ -151,43 +199,24 @@ pub(crate) fn check_bounds(what: &str, [lower, upper]: [&[f64]; 2]) -> Result<()
 }
 
 impl Problem {
-    /// Traces two functions of a vector of `variables` and of `args`. What they capture comes back,
-    /// and follows `args` among the parameters.
-    pub fn new(
-        variables: usize,
-        args: &[Spec],
-        objective: impl FnOnce(Vec<Array>) -> Result<Array>,
-        constraints: impl FnOnce(Vec<Array>) -> Result<Array>,
-    ) -> Result<(Arc<Problem>, Vec<Array>)> {
-        if variables == 0 {
-            fail!(Value, "the problem has no variables");
+    /// Keeps the constraints' shapes and bounds with the problem, and so in its file. The first stay.
+    pub fn set_blocks(&self, blocks: Blocks) -> Result<()> {
+        if !blocks.has_len(self.jacobian.shape()[0]) {
+            fail!(Signature, "the shapes and the bounds do not fit the constraints");
         }
-        let inputs = [&[real(&[variables])], args].concat();
-        let objective = trace(&inputs, |args| match objective(args)? {
-            value if value.size() == 1 => Ok(vec![flat(&value)?.reshape(&[])?]),
-            value => fail!(Signature, "the objective must return one number, not {}", value.spec()),
-        })?;
-        let constraints = trace(&inputs, |args| Ok(vec![flat(&constraints(args)?)?]))?;
-        let (closed, captured) = close(&[&objective, &constraints])?;
-        let [f, g]: [&Traced; 2] = [&closed[0], &closed[1]];
-        let params = [args, &specs(&captured)].concat();
-        let program = |body: &mut dyn FnMut(&Array, &[Array]) -> Result<Array>| {
-            Program::trace(&inputs[..1], &params, |x, params| Ok(vec![body(&x[0], params)?]))
-        };
-        let mut jacobian = None;
-        let programs = [
-            program(&mut |x, params| call(f, &[x], params))?,
-            program(&mut |x, params| gradient(x, |x| call(f, &[x], params)))?,
-            program(&mut |x, params| call(g, &[x], params))?,
-            program(&mut |x, params| {
-                let matrix = sparse_jacobian(x, |x| call(g, &[&x], params))?;
-                jacobian = Some(matrix.pattern);
-                Ok(matrix.values)
-            })?,
-        ];
-        let optimality = Optimality { objective: f.clone(), constraints: g.clone() };
-        let (jacobian, hessian) = (jacobian.expect("it was traced"), OnceLock::new());
-        Ok((Arc::new(Problem { optimality, programs, jacobian, hessian }), captured))
+        check_bounds("constraint", [&blocks.bounds[0], &blocks.bounds[1]])?;
+        self.blocks.get_or_init(|| blocks);
+        Ok(())
+    }
+
+    /// Whether [`Quantity::Objective`] is the negative of the user's, which is to be maximised.
+    pub fn is_maximized(&self) -> bool {
+        self.maximize
+    }
+
+    /// What [`Problem::set_blocks`] was given.
+    pub fn blocks(&self) -> Option<&Blocks> {
+        self.blocks.get()
     }
 
     /// The pattern of the constraints' Jacobian, whose shape counts constraints and variables.
@@ -203,27 +232,6 @@ impl Problem {
     /// The shapes and types of the parameters.
     pub fn params(&self) -> &[Spec] {
         &self.optimality.objective.inputs()[1..]
-    }
-
-    fn hessian(&self) -> Result<&(Program, Arc<Pattern>)> {
-        get_or_make(&self.hessian, || self.derive_hessian())
-    }
-
-    fn derive_hessian(&self) -> Result<(Program, Arc<Pattern>)> {
-        let ([m, n], mut pattern) = (self.jacobian.shape(), None);
-        let Optimality { objective, constraints } = &self.optimality;
-        let variables = [real(&[n]), real(&[]), real(&[m])];
-        let program = Program::trace(&variables, self.params(), |own, params| {
-            let matrix = sparse_hessian(&own[0], |x| {
-                let weighted = dot(&own[2], &call(constraints, &[&x], params)?)?;
-                formula([&own[1], &call(objective, &[&x], params)?, &weighted], |[a, f, g]| {
-                    a * f + g
-                })
-            })?;
-            pattern = Some(matrix.pattern);
-            Ok(vec![matrix.values])
-        })?;
-        Ok((program, pattern.expect("it was traced")))
     }
 
     fn program(&self, quantity: Quantity) -> Result<&Program> {
@@ -287,6 +295,31 @@ impl Problem {
                 fail!(Value, "element {k} of {what} is {}", vector[k]);
             }
         }
-        crate::panics::contained(|| solver.solve(self, request, monitor, poll))
+        self.check_patterns(request.start, request, poll)?;
+        let end = crate::panics::contained(|| match self.maximize {
+            true => self.solve_negated(solver, request, monitor, poll),
+            false => solver.solve(self, request, monitor, poll),
+        })?;
+        self.check_patterns(&end.x, request, poll)?;
+        Ok(end)
+    }
+
+    /// Gives the objective and the multipliers the signs that they have for the user.
+    fn solve_negated(
+        self: &Arc<Self>,
+        solver: &dyn Solver,
+        request: &Request,
+        monitor: Option<Monitor>,
+        poll: Poll,
+    ) -> Result<Solution> {
+        let negated = |values: &[f64]| -> Vec<f64> { values.iter().map(|x| -x).collect() };
+        let multipliers = request.multipliers.map(|both| both.map(negated));
+        let multipliers = multipliers.as_ref().map(|[lam_g, lam_x]| [&lam_g[..], lam_x]);
+        let mut monitor = monitor
+            .map(|monitor| |now: &Iterate| monitor(&Iterate { objective: -now.objective, ..*now }));
+        let monitor = monitor.as_mut().map(|monitor| monitor as Monitor);
+        let end = solver.solve(self, &Request { multipliers, ..*request }, monitor, poll)?;
+        let (lam_g, lam_x) = (negated(&end.lam_g), negated(&end.lam_x));
+        Ok(Solution { objective: -end.objective, lam_g, lam_x, ..end })
     }
 }

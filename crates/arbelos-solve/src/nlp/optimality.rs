@@ -1,6 +1,6 @@
 //! The derivative that the optimality conditions give a solution.
 
-use arbelos_array::{Array, Dtype, Traced, sparse_hessian};
+use arbelos_array::{Array, Dtype, Traced, sparse_hessian, trace};
 use arbelos_ir::{Fault, Result, Val};
 use serde::{Deserialize, Serialize};
 
@@ -59,10 +59,22 @@ impl Side {
     }
 }
 
+pub(super) fn negated(x: &Array) -> Result<Array> {
+    formula([x], |[x]| -x)
+}
+
 impl Optimality {
-    fn lagrangian(&self, x: &Array, lam: &Array, params: &[Array]) -> Result<Array> {
+    pub(super) fn lagrangian(&self, x: &Array, lam: &Array, params: &[Array]) -> Result<Array> {
         let weighted = dot(lam, &call(&self.constraints, &[x], params)?)?;
         formula([&call(&self.objective, &[x], params)?, &weighted], |[f, g]| f + g)
+    }
+
+    /// The same with the objective negated.
+    pub(super) fn reversed(&self) -> Result<Optimality> {
+        let objective = trace(self.objective.inputs(), |args| {
+            Ok(vec![negated(&call(&self.objective, &[], &args)?)?])
+        })?;
+        Ok(Optimality { objective, constraints: self.constraints.clone() })
     }
 
     /// A function of `x` and `lam_g` that is stationary at the solution, given the variables that
@@ -129,7 +141,7 @@ impl Optimality {
         let matrix = sparse_hessian(&unknowns, |unknowns| merit(&unknowns, data))?.mirrored()?;
         let push =
             along(data, tangents, |data| gradient(&unknowns, |unknowns| merit(unknowns, data)))?;
-        let moved = solve(&matrix, Kind::Optimality, &formula([&push], |[push]| -push)?)?;
+        let moved = solve(&matrix, Kind::Optimality, &negated(&push)?)?;
         let (dx, dlam) = (part(&moved, 0..n)?, part(&moved, n..n + m)?);
 
         let args = [&[x.clone(), lam_g.clone()], &data[4..]].concat();

@@ -1,53 +1,66 @@
 //! What a solve reports.
 
-/// How a solve ended, by Ipopt's number for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status(pub i32);
+macro_rules! statuses {
+    ($($name:ident = $code:literal, $message:literal;)*) => {
+        /// How a solve ended. The numbers are Ipopt's, but for that of `INACCURATE`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[allow(non_camel_case_types, reason = "the names are the same in Python")]
+        #[non_exhaustive]
+        #[repr(i32)]
+        pub enum Status {
+            $(#[doc = concat!("It means that ", $message, ".")] $name = $code,)*
+        }
+
+        impl Status {
+            /// Every status.
+            pub const ALL: &[Status] = &[$(Status::$name),*];
+
+            /// The meaning, in plain words.
+            pub fn message(self) -> &'static str {
+                match self {
+                    $(Status::$name => $message,)*
+                }
+            }
+        }
+    };
+}
+
+statuses! {
+    SOLVED = 0, "an optimal solution was found";
+    ACCEPTABLE = 1, "a solution was found to the acceptable tolerances";
+    INFEASIBLE = 2, "the problem is infeasible, at least locally: the constraints cannot be met";
+    STALLED = 3, "the steps became too small to make progress";
+    UNBOUNDED = 4, "the iterates diverge, so the problem may be unbounded";
+    STOPPED = 5, "the callback stopped the solve";
+    FEASIBLE = 6, "the one feasible point of a square problem was found";
+    ITERATION_LIMIT = -1, "the maximum number of iterations was reached";
+    RESTORATION_FAILED = -2, "the search for a feasible point failed, so the problem may be infeasible";
+    NO_STEP = -3, "no step could be computed";
+    CPU_TIME_LIMIT = -4, "the time limit was reached";
+    WALL_TIME_LIMIT = -5, "the time limit was reached";
+    OVERDETERMINED = -10, "there are more equality constraints than free variables";
+    INVALID_PROBLEM = -11, "the solver refused the problem";
+    INVALID_OPTION = -12, "the solver refused its options";
+    NOT_FINITE = -13, "the model could not be evaluated";
+    INACCURATE = -20, "the solver stopped at a point that is no solution";
+    OUT_OF_MEMORY = -102, "the solver ran out of memory";
+    BROKE_DOWN = -199, "the solver broke down";
+}
 
 impl Status {
-    /// The tolerances are met.
-    pub const SOLVED: Status = Status(0);
-    /// Looser tolerances are met, and no more progress is made.
-    pub const ACCEPTABLE: Status = Status(1);
-    /// The constraints cannot be met.
-    pub const INFEASIBLE: Status = Status(2);
-    /// The objective has no least value.
-    pub const UNBOUNDED: Status = Status(4);
-    /// The callback asked to stop.
-    pub const STOPPED: Status = Status(5);
-    /// The limit on iterations was reached.
-    pub const ITERATION_LIMIT: Status = Status(-1);
-    /// No step could be computed.
-    pub const NO_STEP: Status = Status(-3);
-    /// The model could not be evaluated.
-    pub const NOT_FINITE: Status = Status(-13);
+    /// From its number. One that is not known is a breakdown.
+    pub fn from_code(code: i32) -> Status {
+        Status::ALL.iter().copied().find(|own| own.code() == code).unwrap_or(Status::BROKE_DOWN)
+    }
+
+    /// Its number.
+    pub fn code(self) -> i32 {
+        self as i32
+    }
 
     /// Whether a solution was found.
     pub fn is_success(self) -> bool {
-        matches!(self.0, 0 | 1 | 6)
-    }
-
-    /// The meaning, in plain words.
-    pub fn message(self) -> &'static str {
-        match self.0 {
-            0 => "an optimal solution was found",
-            1 => "a solution was found to the acceptable tolerances",
-            2 => "the problem is infeasible, at least locally: the constraints cannot be met",
-            3 => "the steps became too small to make progress",
-            4 => "the iterates diverge, so the problem may be unbounded",
-            5 => "the callback stopped the solve",
-            6 => "the one feasible point of a square problem was found",
-            -1 => "the maximum number of iterations was reached",
-            -2 => "the search for a feasible point failed, so the problem may be infeasible",
-            -3 => "no step could be computed",
-            -4 | -5 => "the time limit was reached",
-            -10 => "there are more equality constraints than free variables",
-            -11 => "the solver refused the problem",
-            -12 => "the solver refused its options",
-            -13 => "the model could not be evaluated",
-            -102 => "the solver ran out of memory",
-            _ => "the solver broke down",
-        }
+        matches!(self, Status::SOLVED | Status::ACCEPTABLE | Status::FEASIBLE)
     }
 }
 
@@ -118,6 +131,10 @@ impl Solution {
             status,
             iterations,
         }
+    }
+
+    pub(super) fn ending(self, status: Status) -> Solution {
+        Solution { status, message: status.message().into(), ..self }
     }
 }
 

@@ -7,6 +7,7 @@ use arbelos_ir::archive::shared;
 use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
 use serde::{Deserialize, Serialize};
 
+use super::optimality::negated;
 use super::{Optimality, Problem, Request, Solver};
 use crate::algebra::{call, flat, real};
 use crate::program::{buffer, numbers};
@@ -71,7 +72,7 @@ impl Recipe for Minimisation {
             buffer(end.lam_g),
             buffer(end.lam_x),
             scalar(Element::Bool, end.status.is_success().into()),
-            scalar(Element::I64, i64::from(end.status.0) as u64),
+            scalar(Element::I64, i64::from(end.status.code()) as u64),
             scalar(Element::I64, end.iterations as u64),
         ])
     }
@@ -84,11 +85,19 @@ impl Recipe for Minimisation {
     ) -> Result<Vec<Array>> {
         let count = self.problem.params().len();
         let lam_x = Optimality::require_success(&end[2], &end[3], &end[4])?;
-        self.problem.optimality.tangents(
-            [&end[0], &end[1], &lam_x],
+        // The rule is that of a minimum, whose multipliers have the opposite signs to a maximum's.
+        let (own, is_reversed) = (&self.problem.optimality, self.method.reverses_objective());
+        let minimised = if is_reversed { own.reversed()? } else { own.clone() };
+        let signed = |lam: &Array| match is_reversed != self.problem.maximize {
+            true => negated(lam),
+            false => Ok(lam.clone()),
+        };
+        let found = minimised.tangents(
+            [&end[0], &signed(&end[1])?, &signed(&lam_x)?],
             &args[..4 + count],
             &tangents[..4 + count],
-        )
+        )?;
+        Ok(vec![found[0].clone(), signed(&found[1])?, signed(&found[2])?])
     }
 }
 
@@ -125,6 +134,7 @@ impl Problem {
         let [x, lam_g, lam_x, success, status, iterations] =
             std::array::from_fn(|k| end[k].clone());
         let objective = call(&self.optimality.objective, &[&x], &params)?;
+        let objective = if self.maximize { negated(&objective)? } else { objective };
         let constraints = call(&self.optimality.constraints, &[&x], &params)?;
         Ok(TracedSolution { x, objective, constraints, lam_g, lam_x, success, status, iterations })
     }

@@ -12,7 +12,9 @@ use std::sync::Arc;
 use arbelos_ir::{Builder, Function, Id, Result};
 
 pub use jacobian::{Matrix, jacobian};
-pub use sparse::{Pattern, sparse_hessian, sparse_jacobian};
+pub use sparse::{
+    Pattern, hessian_with_pattern, jacobian_with_pattern, sparse_hessian, sparse_jacobian,
+};
 use term::Term;
 
 use crate::optimise;

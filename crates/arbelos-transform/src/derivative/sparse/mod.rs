@@ -28,11 +28,27 @@ use crate::{batch, optimise, rewrite};
 /// The Jacobian of `f`'s result in its first parameter, both float arrays of fixed length. Returns
 /// the pattern, and a function of the same parameters that gives its entries as an `f64` array.
 pub fn sparse_jacobian(f: &Arc<Function>) -> Result<(Pattern, Arc<Function>)> {
-    derive(&optimise(&exposed(f)), false)
+    jacobian_with_pattern(f, None)
+}
+
+/// As [`sparse_jacobian`]. If the caller knows the pattern, `f` is not analysed.
+pub fn jacobian_with_pattern(
+    f: &Arc<Function>,
+    known: Option<&Pattern>,
+) -> Result<(Pattern, Arc<Function>)> {
+    derive(&optimise(&exposed(f)), known, false)
 }
 
 /// As [`sparse_jacobian`], for the lower triangle of the Hessian of a result of one element.
 pub fn sparse_hessian(f: &Arc<Function>) -> Result<(Pattern, Arc<Function>)> {
+    hessian_with_pattern(f, None)
+}
+
+/// As [`sparse_hessian`]. A pattern that the caller knows has both triangles.
+pub fn hessian_with_pattern(
+    f: &Arc<Function>,
+    known: Option<&Pattern>,
+) -> Result<(Pattern, Arc<Function>)> {
     let b = Builder::new();
     let args = b.params(f.params());
     let chosen: Vec<bool> = (0..args.len()).map(|k| k == 0).collect();
@@ -41,7 +57,7 @@ pub fn sparse_hessian(f: &Arc<Function>) -> Result<(Pattern, Arc<Function>)> {
     let scalar = exposed(&scalar.finish(&[scalar.load(result, scalar.int(0))]));
     let one = b.number(f.result_types()[0].element, 1.0);
     let (_, gradient) = pull_back(&b, &scalar, &args, &chosen, &[Some(one)])?;
-    derive(&optimise(&exposed(&b.finish(&gradient))), true)
+    derive(&optimise(&exposed(&b.finish(&gradient))), known, true)
 }
 
 /// `f` with its repeated calls as maps, and with no step whose structure is hidden needlessly.
@@ -59,7 +75,14 @@ fn exposed(f: &Arc<Function>) -> Arc<Function> {
     }))
 }
 
-fn derive(f: &Arc<Function>, is_lower: bool) -> Result<(Pattern, Arc<Function>)> {
+fn derive(
+    f: &Arc<Function>,
+    known: Option<&Pattern>,
+    is_lower: bool,
+) -> Result<(Pattern, Arc<Function>)> {
+    if let Some(pattern) = known {
+        return colouring::derive(f, pattern, is_lower);
+    }
     if let Some(found) = sweep::derive(f, is_lower)? {
         return Ok(found);
     }

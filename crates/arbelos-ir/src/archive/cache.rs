@@ -1,32 +1,39 @@
-//! Compiled kernels on disk. Whatever goes wrong here only costs a compilation.
+//! Compiled kernels and problems on disk. Whatever goes wrong here only costs a compilation.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use arbelos_ir::Result;
-use arbelos_ir::archive::write_file;
 use sha2::{Digest, Sha256};
+
+use super::write_file;
+use crate::Result;
 
 const MAX_BYTES: u64 = 1 << 29;
 
 /// An entry is named by its key's hash, and starts with the hash of that name and its contents.
-pub(crate) struct Cache {
+#[derive(Clone)]
+pub struct Cache {
     folder: PathBuf,
     max_bytes: u64,
 }
 
 impl Cache {
-    pub fn from_environment() -> Option<Cache> {
+    /// `ARBELOS_CACHE_DIR`, or else a folder in the user's cache folder, if the system has one.
+    pub fn default_root() -> Option<PathBuf> {
         let chosen = std::env::var_os("ARBELOS_CACHE_DIR").filter(|path| !path.is_empty());
-        let root =
-            chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("arbelos")))?;
-        Some(Cache { folder: root.join("arbelos-kernels"), max_bytes: MAX_BYTES })
+        chosen.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("arbelos")))
     }
 
+    /// For entries of one kind. They get a folder of their own, since old ones are deleted.
+    pub fn new(root: &Path, kind: &str) -> Cache {
+        Cache { folder: root.join(format!("arbelos-{kind}")), max_bytes: MAX_BYTES }
+    }
+
+    /// The entry for a key, which must hold all that `make` depends on.
     pub fn get_or_make(
         &self,
-        key: &str,
+        key: &[u8],
         make: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Vec<u8>> {
         let name = format!("{:x}", Sha256::digest(key));
@@ -78,7 +85,7 @@ mod tests {
             is_made = true;
             Ok(contents.clone())
         };
-        assert_eq!(cache.get_or_make(key, make).unwrap(), contents);
+        assert_eq!(cache.get_or_make(key.as_bytes(), make).unwrap(), contents);
         std::thread::sleep(std::time::Duration::from_millis(20));
         is_made
     }

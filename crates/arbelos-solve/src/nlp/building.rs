@@ -1,0 +1,228 @@
+//! From an objective and constraints to the programs that a solver calls, or from the disk cache.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
+
+use arbelos_array::{
+    Array, Pattern, Saved, Spec, Traced, close, hessian_with_pattern, jacobian_with_pattern, specs,
+    trace,
+};
+use arbelos_ir::archive::{Archive, Cache, Kind, encode};
+use arbelos_ir::sync::{get_or_make, lock};
+use arbelos_ir::{Result, fail};
+
+use super::optimality::negated;
+use super::{Optimality, Posed, Problem, Sparsity};
+use crate::algebra::{along, call, dot, flat, formula, gradient, real, zeros};
+use crate::program::Program;
+
+/// The choices that are made when a problem is built.
+#[derive(Clone, Default)]
+pub struct Settings {
+    /// Whether the objective is to be maximised.
+    pub maximize: bool,
+    /// The pattern of the constraints' Jacobian.
+    pub jacobian: Sparsity,
+    /// The pattern of the Lagrangian's Hessian.
+    pub hessian: Sparsity,
+    /// Where built problems are kept, with the kinds of solver that a model may hold.
+    pub cache: Option<(Cache, &'static [&'static [Kind]])>,
+}
+
+/// The size of a problem, and where the time of building it has gone so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct BuildStatistics {
+    /// The number of variables.
+    pub variables: usize,
+    /// The number of constraints.
+    pub constraints: usize,
+    /// The entries in the Jacobian's pattern.
+    pub jacobian_entries: usize,
+    /// Those in the Hessian's lower triangle, once a solve has needed it.
+    pub hessian_entries: Option<usize>,
+    /// Running the user's functions.
+    pub trace_seconds: f64,
+    /// Deriving the gradient, the Jacobian and the Hessian, with their patterns.
+    pub derive_seconds: f64,
+    /// Optimising the programs and making their machine code, which the first solve does.
+    pub compile_seconds: f64,
+    /// Looking in the disk cache, and reading or writing the entry.
+    pub cache_seconds: f64,
+    /// Whether the derivatives came from the disk cache.
+    pub is_cached: bool,
+}
+
+impl Optimality {
+    fn params(&self) -> &[Spec] {
+        &self.objective.inputs()[1..]
+    }
+
+    /// The exact products with a vector of the derivatives whose entries the user listed.
+    fn products(&self, [m, n]: [usize; 2], settings: &Settings) -> Result<Option<Program>> {
+        let [of_jacobian, of_hessian] =
+            [&settings.jacobian, &settings.hessian].map(|own| matches!(own, Sparsity::Entries(_)));
+        if !of_jacobian && !of_hessian {
+            return Ok(None);
+        }
+        let variables = [real(&[n]), real(&[m]), real(&[n])];
+        let program = Program::trace(&variables, self.params(), |own, params| {
+            let product = |is_wanted: bool, f: &dyn Fn(&Array) -> Result<Array>| match is_wanted {
+                true => along(&own[..1], &[Some(own[2].clone())], |x| f(&x[0])),
+                false => zeros(&[0]),
+            };
+            Ok(vec![
+                product(of_jacobian, &|x| call(&self.constraints, &[x], params))?,
+                product(of_hessian, &|x| gradient(x, |x| self.lagrangian(x, &own[1], params)))?,
+            ])
+        });
+        program.map(Some)
+    }
+}
+
+impl Problem {
+    /// Traces two functions of a vector of `variables` and of `args`. What they capture comes back,
+    /// and follows `args` among the parameters.
+    pub fn new(
+        variables: usize,
+        args: &[Spec],
+        objective: impl FnOnce(Vec<Array>) -> Result<Array>,
+        constraints: impl FnOnce(Vec<Array>) -> Result<Array>,
+    ) -> Result<(Arc<Problem>, Vec<Array>)> {
+        Problem::with_settings(&Settings::default(), variables, args, objective, constraints)
+    }
+
+    /// As [`Problem::new`], with other settings.
+    pub fn with_settings(
+        settings: &Settings,
+        variables: usize,
+        args: &[Spec],
+        objective: impl FnOnce(Vec<Array>) -> Result<Array>,
+        constraints: impl FnOnce(Vec<Array>) -> Result<Array>,
+    ) -> Result<(Arc<Problem>, Vec<Array>)> {
+        if variables == 0 {
+            fail!(Value, "the problem has no variables");
+        }
+        let (inputs, started) = ([&[real(&[variables])], args].concat(), Instant::now());
+        let objective = trace(&inputs, |args| match objective(args)? {
+            value if value.size() == 1 => {
+                let value = flat(&value)?.reshape(&[])?;
+                Ok(vec![if settings.maximize { negated(&value)? } else { value }])
+            }
+            value => fail!(Signature, "the objective must return one number, not {}", value.spec()),
+        })?;
+        let constraints = trace(&inputs, |args| Ok(vec![flat(&constraints(args)?)?]))?;
+        let (closed, captured) = close(&[&objective, &constraints])?;
+        let [objective, constraints]: [Traced; 2] = [closed[0].clone(), closed[1].clone()];
+        let (model, trace_seconds) =
+            (Optimality { objective, constraints }, started.elapsed().as_secs_f64());
+        let params = [args, &specs(&captured)].concat();
+        let derive = || Problem::derive(&model, &params, settings);
+        let problem = match &settings.cache {
+            Some(cache) => Problem::cached(cache, &model, settings, derive)?,
+            None => derive()?,
+        };
+        lock(&problem.statistics).trace_seconds = trace_seconds;
+        Ok((problem, captured))
+    }
+
+    /// The key is the traced model with its constants, the settings, and this build of the compiler.
+    /// Those are all that an entry is made from, so none can be stale.
+    fn cached(
+        (cache, kinds): &(Cache, &[&[Kind]]),
+        model: &Optimality,
+        settings: &Settings,
+        derive: impl Fn() -> Result<Arc<Problem>>,
+    ) -> Result<Arc<Problem>> {
+        let (started, build) =
+            (Instant::now(), [env!("CARGO_PKG_VERSION"), env!("ARBELOS_SOURCE_HASH")]);
+        let key = (build, model, settings.maximize, &settings.jacobian, &settings.hessian);
+        // A model that calls back into its user's language has no bytes to know it by.
+        let Ok(key) = encode("key", &key) else { return derive() };
+        let mut made = None;
+        let entry = cache.get_or_make(&key, || {
+            let subject = Posed(made.insert(derive()).clone()?);
+            Saved { subject, interface: String::new(), arrays: Vec::new() }.encode()
+        });
+        let load = || Saved::<Posed>::load(&Archive::open(&entry?)?, kinds);
+        let (problem, is_cached) = match made {
+            Some(problem) => (problem?, false),
+            None => match load() {
+                Ok(saved) => (saved.subject.0, true),
+                Err(_) => (derive()?, false),
+            },
+        };
+        let mut statistics = lock(&problem.statistics);
+        statistics.cache_seconds = started.elapsed().as_secs_f64() - statistics.derive_seconds;
+        statistics.is_cached = is_cached;
+        drop(statistics);
+        Ok(problem)
+    }
+
+    fn derive(model: &Optimality, params: &[Spec], settings: &Settings) -> Result<Arc<Problem>> {
+        let (Optimality { objective: f, constraints: g }, started) = (model, Instant::now());
+        let shape @ [_, n] = [g.outputs()[0].size(), f.inputs()[0].size()];
+        let program = |body: &mut dyn FnMut(&Array, &[Array]) -> Result<Array>| {
+            Program::trace(&f.inputs()[..1], params, |x, params| Ok(vec![body(&x[0], params)?]))
+        };
+        let (given, mut jacobian) = (settings.jacobian.pattern(shape, false)?, None);
+        let programs = [
+            program(&mut |x, params| call(f, &[x], params))?,
+            program(&mut |x, params| gradient(x, |x| call(f, &[x], params)))?,
+            program(&mut |x, params| call(g, &[x], params))?,
+            program(&mut |x, params| {
+                let matrix = jacobian_with_pattern(x, given.as_ref(), |x| call(g, &[&x], params))?;
+                jacobian = Some(matrix.pattern);
+                Ok(matrix.values)
+            })?,
+        ];
+        let products = model.products(shape, settings)?;
+        let derive_seconds = started.elapsed().as_secs_f64();
+        Ok(Arc::new(Problem {
+            optimality: model.clone(),
+            programs,
+            jacobian: jacobian.expect("it was traced"),
+            hessian: OnceLock::new(),
+            given_hessian: settings.hessian.pattern([n, n], true)?,
+            products,
+            maximize: settings.maximize,
+            blocks: OnceLock::new(),
+            statistics: Mutex::new(BuildStatistics { derive_seconds, ..Default::default() }),
+            analyses: Mutex::default(),
+        }))
+    }
+
+    pub(super) fn hessian(&self) -> Result<&(Program, Arc<Pattern>)> {
+        get_or_make(&self.hessian, || self.derive_hessian())
+    }
+
+    fn derive_hessian(&self) -> Result<(Program, Arc<Pattern>)> {
+        let ([m, n], mut pattern, started) = (self.jacobian.shape(), None, Instant::now());
+        let Optimality { objective, constraints } = &self.optimality;
+        let variables = [real(&[n]), real(&[]), real(&[m])];
+        let program = Program::trace(&variables, self.params(), |own, params| {
+            let matrix = hessian_with_pattern(&own[0], self.given_hessian.as_ref(), |x| {
+                let weighted = dot(&own[2], &call(constraints, &[&x], params)?)?;
+                formula([&own[1], &call(objective, &[&x], params)?, &weighted], |[a, f, g]| {
+                    a * f + g
+                })
+            })?;
+            pattern = Some(matrix.pattern);
+            Ok(vec![matrix.values])
+        })?;
+        lock(&self.statistics).derive_seconds += started.elapsed().as_secs_f64();
+        Ok((program, pattern.expect("it was traced")))
+    }
+
+    /// The size of the problem, and the time that building it has taken.
+    pub fn statistics(&self) -> BuildStatistics {
+        let [constraints, variables] = self.jacobian.shape();
+        BuildStatistics {
+            variables,
+            constraints,
+            jacobian_entries: self.jacobian.columns().len(),
+            hessian_entries: self.hessian.get().map(|hessian| hessian.1.columns().len()),
+            ..*lock(&self.statistics)
+        }
+    }
+}
