@@ -160,7 +160,7 @@ impl Solver {
 
 /// The numbers in captured arrays, for a solve that runs now.
 pub(crate) fn evaluated(captured: &[Array]) -> Outcome<Vec<Buffer<'static>>> {
-    let evaluate = |array: &Array| match array.evaluate()? {
+    let evaluate = |array: &Array| match crate::region::evaluate(array)? {
         Some(numbers) => Ok(numbers),
         None => raise(
             ErrorKind::Trace,
@@ -244,6 +244,11 @@ impl Problem {
     /// The bounds that `set_blocks` was given.
     fn constraint_bounds<'py>(&self, py: Python<'py>) -> Option<[Object<'py>; 2]> {
         Some(self.inner.blocks()?.bounds.clone().map(|bound| vector(py, bound)))
+    }
+
+    /// This problem without what it captured, and those arrays, which follow its parameters.
+    fn released(&self) -> (Problem, Vec<TracedArray>) {
+        (Problem { inner: self.inner.clone(), captured: Vec::new() }, values(self.captured.clone()))
     }
 
     /// Where each row starts and the entries' columns, of the Jacobian or the Hessian's lower triangle.
