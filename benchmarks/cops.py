@@ -148,7 +148,7 @@ PROGRAMS = {
     "Particle steering, 2,001 variables": steering,
     "50 electrons on a sphere": electrons,
     "Minimal surface, 3,600 variables": surface,
-    "Optimal power flow, 196 buses": lambda: power_flow(14),
+    "Optimal power flow, 225 buses": lambda: power_flow(15),
     "Optimal power flow, 900 buses": power_flow,
 }
 

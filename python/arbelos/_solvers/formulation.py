@@ -89,8 +89,7 @@ class Formulation:
         self.settings = bool(maximize), *patterns, folder and os.path.expanduser(folder)
 
     def _joined(self, x: Tree, /, *args: Any, **kwargs: Any) -> Tree:
-        # Each may assign into its arguments.
-        values = (bound(c.func, 1, args, kwargs)(tree.map(np.copy, x)) for c in self._parts)
+        values = (bound(c.func, 1, args, kwargs)(x) for c in self._parts)
         return self._outline.unflatten(values)
 
     def check_shapes(self, m: int, n: int) -> None:

@@ -39,7 +39,13 @@ class Model:
     traced_limits: list[Array] | None = None
 
     @staticmethod
-    def trace(obj: Func, constr: Func | None, x0: Tree, params: list[Array]) -> "Model":
+    def trace(
+        obj: Func,
+        constr: Func | None,
+        x0: Tree,
+        params: list[Array],
+        formulation: Formulation | None = None,
+    ) -> "Model":
         """Both functions take variables like `x0`, and then stand-ins for `params`."""
         variables, layouts = Layout.of(x0, "x0"), []
 
@@ -51,9 +57,13 @@ class Model:
             layouts.append(Layout.of(values, "the constraints"))
             return as_measures(values, "the constraints")
 
+        settings, limits = formulation and formulation.settings, None
         with boundary():
-            native = _core.Problem(variables.size, params, objective, constraints)
-        return Model(native, variables, layouts[0], constr is not None)
+            native = _core.Problem(variables.size, params, objective, constraints, settings)
+        if formulation is not None:
+            formulation.check_shapes(layouts[0].size, variables.size)
+            limits = formulation.limits(native, layouts[0])
+        return Model(native, variables, layouts[0], constr is not None, limits)
 
     def vectors(self, x0: Tree, bounds: Bounds, constr_bounds: Bounds) -> list[Array]:
         if constr_bounds is not None and not self.is_constrained:
@@ -138,7 +148,6 @@ class Problem:
         cache: CacheFolder = False,
     ) -> None:
         self._formulation = Formulation(obj, constr, maximize, sparsity, cache)
-        self._functions = self._formulation.objective, self._formulation.constraints
         self._x0, self._args = tree.map(_snapshot, (x0, as_tuple(args)))
         self._models: dict[tuple[Any, ...], Function] = {}
         leaves, self._structure = _core.flatten(self._args)
@@ -184,17 +193,22 @@ class Problem:
         # A model may go through a dict, so it is traced for each order of the keys.
         orders = (keys for cls, _, keys, _ in structure._nodes() if cls is dict)
         key = (*(numbers(param).dtype for param in params), *orders)
-        (obj, constr), x0 = self._functions, self._x0
+        formulation, x0 = self._formulation, self._x0
+        obj, constr = formulation.objective, formulation.constraints
+
+        def trace() -> Model:
+            functions = with_args(obj), constr and with_args(constr)
+            return Model.trace(*functions, x0, params, formulation)
 
         def traced() -> tuple[Model, list[Array]]:
-            model = Model.trace(with_args(obj), constr and with_args(constr), x0, params)
+            model = trace()
             native, captured = model.native.released()
             return dataclasses.replace(model, native=native), captured
 
         if _core.is_tracing():
             model, captured = traced()
         elif is_snapshot or is_traced(*params):
-            return Model.trace(with_args(obj), constr and with_args(constr), x0, params), params
+            return trace(), params
         else:
             # As a compiled function, the model is traced again when what it reads has changed. What
             # keeps changing is then among the values that it captures.
@@ -257,7 +271,8 @@ def _snapshot(leaf: Any) -> Any:
 def _closed(formulation: Formulation, x0: Tree, *further: Any) -> Model:
     """A model that closes over its further arguments, which are those of `bound`."""
     obj, constr = formulation.objective, formulation.constraints
-    return Model.trace(bound(obj, 1, *further), constr and bound(constr, 1, *further[:2]), x0, [])
+    functions = bound(obj, 1, *further), constr and bound(constr, 1, *further[:2])
+    return Model.trace(*functions, x0, [], formulation)
 
 
 def minimize(
@@ -386,7 +401,7 @@ def qpsol(
             return values([start])[0] + _core.jvp([start], [x - start], values)[0]
 
         model = Model.trace(quadratic, linear, start, [])
-        lower, upper = shapes[0].bounds((lba, uba), "(lba, uba)")
+        lower, upper = shapes[0].between(lba, uba, "(lba, uba)")
         end = model.native.record(solver, [], model.vectors(start, None, (lower, upper)), True)
         return QPSolution(layout.unravel(end[0], is_result=True), end[3])
 

@@ -177,7 +177,9 @@ impl Attempts<'_, '_, '_> {
             }
             _ => return Ok(end),
         };
-        let Some(assessment) = Assessment::new(self.evaluator, &from)? else { return Ok(end) };
+        let Some(assessment) = Assessment::new(self.evaluator, &from, false)? else {
+            return Ok(end);
+        };
         if end.status == Status::STALLED
             && assessment.shortfall(self.evaluator, &end, asked).ratio <= 1.0
         {
@@ -191,9 +193,13 @@ impl Attempts<'_, '_, '_> {
         Ok(if next.status.is_success() || next.status == Status::STOPPED { next } else { end })
     }
 
+    fn is_refuted(&mut self, end: &Solution, asked: Tolerances) -> Result<bool> {
+        Ok(!checked(self.evaluator, end.clone().ending(Status::SOLVED), asked)?.status.is_success())
+    }
+
     /// Improves a solution until it passes the strict test, or else gives it the lenient one.
     fn refine(&mut self, mut end: Solution, asked: Tolerances) -> Result<Solution> {
-        let Some(mut assessment) = Assessment::new(self.evaluator, &end)? else {
+        let Some(mut assessment) = Assessment::new(self.evaluator, &end, true)? else {
             return checked(self.evaluator, end, asked);
         };
         let mut shortfall = assessment.shortfall(self.evaluator, &end, asked);
@@ -208,21 +214,19 @@ impl Attempts<'_, '_, '_> {
             if next.status == Status::STOPPED {
                 return Ok(next);
             }
-            let Some(new) = Assessment::new(self.evaluator, &next)? else { break };
+            let Some(new) = Assessment::new(self.evaluator, &next, true)? else { break };
             let left = new.shortfall(self.evaluator, &next, asked);
             // Rounding in the heavy variables may keep the solver from meeting its own test.
             let has_converged = next.status.is_success() || next.status == Status::STALLED;
             if !has_converged && left.ratio > 1.0 {
                 if matches!(next.status, Status::UNBOUNDED | Status::INFEASIBLE)
-                    && assessment.objection(self.evaluator, &end, asked)?.is_some()
+                    && self.is_refuted(&end, asked)?
                 {
                     return Ok(next);
                 }
                 break;
             }
-            if left.ratio > shortfall.ratio
-                && new.objection(self.evaluator, &next, asked)?.is_some()
-            {
+            if left.ratio > shortfall.ratio && self.is_refuted(&next, asked)? {
                 break;
             }
             (end, assessment, shortfall) = (next.ending(end.status), new, left);
@@ -236,7 +240,7 @@ pub fn checked(evaluator: &mut Evaluator, end: Solution, asked: Tolerances) -> R
     if !end.status.is_success() {
         return Ok(end);
     }
-    let objection = match Assessment::new(evaluator, &end)? {
+    let objection = match Assessment::new(evaluator, &end, false)? {
         Some(assessment) => assessment.objection(evaluator, &end, asked)?,
         // A minimum may lie where a slope is infinite, so only the constraints can be tested.
         None => {

@@ -69,6 +69,28 @@ fn objective_scale(evaluator: &mut Evaluator, end: &Solution, g: &[f64]) -> Resu
     Ok((scale > 10.0 * barrier).then_some(scale))
 }
 
+/// How far each variable can move before it meets a constraint that seems active only because
+/// `sizes` are large. Either the solution is at zero, or the variable's unit is tiny.
+fn room(
+    request: &Request,
+    Solution { x, lam_g, .. }: &Solution,
+    g: &[f64],
+    sizes: &[f64],
+    entries: impl Iterator<Item = (usize, usize, f64)> + Clone,
+) -> Vec<f64> {
+    let (mut reaches, mut found) = (vec![[0.0; 2]; g.len()], sizes.to_vec());
+    for (i, j, value) in entries.clone() {
+        reaches[i] = [reaches[i][0] + value * x[j].abs(), reaches[i][1] + value * sizes[j]];
+    }
+    for (i, j, value) in entries {
+        let gap = gap(g[i], lam_g[i], request.constraint_bounds, i);
+        if 1e-3 * reaches[i][0] < gap && gap < 1e-2 * reaches[i][1] {
+            found[j] = found[j].min(gap / value);
+        }
+    }
+    found
+}
+
 /// The model at a point, with the scales that it has there.
 pub(super) struct Assessment {
     pub sizes: Vec<f64>,
@@ -128,8 +150,13 @@ fn curvatures(
 }
 
 impl Assessment {
-    /// There is none where the model or its slopes are not finite.
-    pub fn new(evaluator: &mut Evaluator, end: &Solution) -> Result<Option<Assessment>> {
+    /// There is none where the model or its slopes are not finite. Where a size is in doubt, one
+    /// that `is_wary` takes the smaller, which may be reason to go on but never to fail.
+    pub fn new(
+        evaluator: &mut Evaluator,
+        end: &Solution,
+        is_wary: bool,
+    ) -> Result<Option<Assessment>> {
         let Solution { x, lam_g, lam_x, .. } = end;
         let (Some(constraints), Some(gradient), Some(jacobian)) = (
             evaluator.value(Quantity::Constraints, &[x])?,
@@ -142,14 +169,18 @@ impl Assessment {
         let entries = entries.map(|((i, j), value)| (i as usize, j as usize, value.abs()));
         let mut sizes = sizes(request, x);
         let [own, others] = curvatures(evaluator, end, &sizes, [&gradient, &jacobian])?;
-        // A variable whose unit is a guess is no larger than would change the objective wholly.
         let is_guessed = |&k: &usize| hint(request, k).is_none();
-        if (0..x.len()).any(|k| is_guessed(&k) && sizes[k] > x[k].abs())
-            && let Some(scale) = objective_scale(evaluator, end, &constraints)?
-        {
+        if (0..x.len()).any(|k| is_guessed(&k) && sizes[k] > x[k].abs()) {
+            // A variable whose unit is a guess is no larger than would change the objective wholly.
+            let limit =
+                |scale: f64, k: usize| (scale / gradient[k].abs()).min((scale / own[k]).sqrt());
+            let limits = match objective_scale(evaluator, end, &constraints)? {
+                Some(scale) => (0..x.len()).map(|k| limit(scale, k)).collect(),
+                None if is_wary => room(request, end, &constraints, &sizes, entries.clone()),
+                None => sizes.clone(),
+            };
             for k in (0..x.len()).filter(is_guessed) {
-                let most = (scale / gradient[k].abs()).min((scale / own[k]).sqrt());
-                sizes[k] = sizes[k].min(most).max(x[k].abs());
+                sizes[k] = sizes[k].min(limits[k]).max(x[k].abs());
             }
         }
         let (mut variation, mut weights) = (0.0f64, vec![0.0; x.len()]);
