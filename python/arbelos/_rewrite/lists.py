@@ -21,6 +21,7 @@ from .values import ABSENT, Choice, Maybe, Placeholder, Poison, Rows
 # A list of other things than numbers takes a traced index if it is no longer than this.
 MAX_CHOICES = 64
 
+_SEQUENCES = frozenset({tuple, range, TracedArray, str})
 _READERS = "get", "keys", "values", "items", "copy", "count", "index", "__getitem__", "__len__"
 _SHARED = Poison(
     "this object is the same as another on some paths only, and that one was changed.",
@@ -65,11 +66,17 @@ def _check_iterator(iterator: Any) -> None:
         )
 
 
+def _is_direct(value: Any) -> bool:
+    """Whether Python's own iteration gives the elements."""
+    cls = type(value)
+    return cls in _SEQUENCES or cls is list and id(value) not in current().unsettled
+
+
 def elements(value: Any) -> Iterator[Any]:
     """`iter(value)`, with a `Maybe` for each element that may be absent."""
     cls = type(value)
-    if cls in (tuple, range, TracedArray, str):
-        return iter(value)
+    if _is_direct(value):
+        return iter(value)  # type: ignore[no-any-return]
     if isinstance(value, Placeholder):
         return elements(branches.narrowed(value))
     if isinstance(value, Picked):
@@ -108,8 +115,7 @@ def _certain(item: Any) -> Any:
 
 
 def iterate(value: Any) -> Iterator[Any]:
-    found = elements(value)
-    return found if type(value) in (tuple, range, TracedArray) else map(_certain, found)
+    return map(_certain, elements(value)) if type(value) not in _SEQUENCES else iter(value)
 
 
 def settled(container: Any, is_ordered: bool = True) -> Any:
@@ -262,7 +268,9 @@ def item(items: Any, key: Any) -> Any:
 
 
 def _chosen(items: Any, position: Array) -> Any:
-    forms = [templates.number_of(presence(each)[1]) for each in items if not isinstance(each, Rows)]
+    forms: list[Any] = [
+        templates.number_of(presence(each)[1]) for each in items if not isinstance(each, Rows)
+    ]
     stacks = [vars(each.element)["template"] for each in items if isinstance(each, Rows)]
     if all(isinstance(form, templates.Number) and form.is_scalar for form in forms + stacks):
         value = (as_array(items) if is_unsettled(items) else _core.as_traced([*items]))[position]
@@ -271,7 +279,7 @@ def _chosen(items: Any, position: Array) -> Any:
     if len(options) > MAX_CHOICES:
         what = f"a traced index picks from more than {MAX_CHOICES} things that are not numbers."
         raise needs_value(what, position, "Keep them in arrays.")
-    return branches.switch(position, [lambda x=each: x for each in options])  # type: ignore[misc]
+    return branches.switch(position, [lambda x=each: x for each in options])
 
 
 def set_item(items: Any, key: Any, value: Any) -> None:
@@ -327,7 +335,7 @@ def unpacked(value: Any, shape: tuple[Any, ...]) -> Any:
     """The parts for the targets of an assignment, of which `shape` gives the nesting."""
     if isinstance(value, Choice):
         return branches.spread(lambda x: (*unpacked(x, shape),), value)
-    parts = value if type(value) is tuple else iterate(value)
+    parts: Any = value if _is_direct(value) else iterate(value)
     if ... in shape or not any(shape):
         return parts
     parts = [*itertools.islice(parts, len(shape) + 1)]

@@ -1,7 +1,7 @@
 """Python's operators. Those of numbers go straight to the array layer."""
 
 import operator
-from types import FunctionType
+from types import FunctionType, GeneratorType
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from .values import Choice, Placeholder, Text
 
 NUMBERS = frozenset({TracedArray, float, int, bool, np.float64, np.int64, np.float32, np.bool_})
 
+_NATIVE = NUMBERS | {list, tuple, dict, str, FunctionType, GeneratorType, zip, map}
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
@@ -40,7 +41,7 @@ def is_python_number(value: Any) -> bool:
 def special(value: Any, name: str) -> Func | None:
     """The method of the user's own class for an operator or a builtin, ready to be called."""
     cls = type(value)
-    if cls in NUMBERS or not objects.is_users(cls):
+    if cls in _NATIVE or not objects.is_users(cls):
         return None
     method = objects.lookup(cls, name)
     is_own = (
@@ -154,7 +155,11 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
     if name in ("eq", "ne") and not all(
         isinstance(x, (*natives.NUMERIC, *CONTAINERS, tuple)) for x in (a, b)
     ):
-        if objects.is_plain(a) and objects.is_plain(b) and type(a).__eq__ is object.__eq__:
+        if (
+            objects.is_plain(a)
+            and objects.is_plain(b)
+            and objects.lookup(type(a), "__eq__") is object.__eq__
+        ):
             return on_is(a, b) == (name == "eq")
         if not any(isinstance(x, TracedArray) and not x._is_scalar for x in (a, b)):
             return func(*(object() if isinstance(x, TracedArray) else x for x in (a, b)))
@@ -248,7 +253,7 @@ def on_is(a: Any, b: Any) -> Array:
             raise one.error()
         if isinstance(one, TracedArray) and one._is_scalar and one is not other:
             is_flag = [
-                type(x) is bool or is_python_number(x) and getattr(x, "dtype", 0) == bool
+                type(x) is bool or is_python_number(x) and getattr(x, "dtype", 0) == np.bool_
                 for x in (one, other)
             ]
             if is_flag[1] and id(one) in trace.ambiguous:

@@ -148,7 +148,8 @@ class Globals(dict[str, Any]):
 
 @functools.lru_cache(256)
 def _survey(code: CodeType) -> tuple[str | None, bool, bool]:
-    """An outside name that the code assigns, whether it has a `try`, and whether it uses `is True`."""
+    """An outside name that the code assigns, whether it has a `try`, and whether it uses `is
+    True`."""
     stored, handlers, tests_flag = None, 0, False
     for each in [code, *source.nested(code)]:
         all_ = [*dis.get_instructions(each)]
@@ -175,8 +176,8 @@ def prepared(func: FunctionType, hooks: Any, defaults: Any, named: Any) -> Func:
     def call(*args: Any, **kwargs: Any) -> Any:
         if stored:
             raise refuse(f"assigns to `{stored}` outside itself")
-        flags = (x for x in _core.flatten((args, kwargs))[0] if isinstance(x, TracedArray))
-        if tests_flag and any(x.dtype == bool and not x.ndim for x in flags):
+        leaves = _core.flatten((args, kwargs))[0] if tests_flag else ()
+        if any(isinstance(x, TracedArray) and x.dtype == bool and not x.ndim for x in leaves):
             raise refuse("tests with `is` where it is given a traced flag")
         values = (
             hooks.load(name) if Cell(cell).get() is not UNBOUND else UNBOUND
