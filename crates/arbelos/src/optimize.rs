@@ -107,7 +107,10 @@ impl<const N: usize> Problem<N> {
             fail!(Signature, "the constraints have {} elements, not {}", whole[0][0], values.len());
         }
         let next = |shape: &Vec<usize>| {
-            Array::new(shape, values.split_off(..shape.iter().product()).unwrap_or_default())
+            Array::new(
+                shape,
+                values.split_off(..shape.iter().product::<usize>()).unwrap_or_default(),
+            )
         };
         self.inner.blocks().map_or(&whole[..], |blocks| &blocks.shapes).iter().map(next).collect()
     }

@@ -57,7 +57,7 @@ class Model:
             layouts.append(Layout.of(values, "the constraints"))
             return as_measures(values, "the constraints")
 
-        settings, limits = formulation and formulation.settings, None
+        settings, limits = formulation.settings if formulation else None, None
         with boundary():
             native = _core.Problem(variables.size, params, objective, constraints, settings)
         if formulation is not None:
