@@ -45,13 +45,15 @@ impl<'f, const N: usize> Builder<'f, N> {
 
     /// With an objective to minimise, in place of any other.
     pub fn minimize(mut self, objective: impl FnOnce(&Tensor, [Tensor; N]) -> Tensor + 'f) -> Self {
-        (self.objective, self.settings.maximize) = (Some(Box::new(objective)), false);
+        self.objective = Some(Box::new(objective));
+        self.settings.maximize = false;
         self
     }
 
     /// With an objective to maximise, in place of any other.
     pub fn maximize(mut self, objective: impl FnOnce(&Tensor, [Tensor; N]) -> Tensor + 'f) -> Self {
-        (self.objective, self.settings.maximize) = (Some(Box::new(objective)), true);
+        self.objective = Some(Box::new(objective));
+        self.settings.maximize = true;
         self
     }
 
