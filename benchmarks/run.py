@@ -7,8 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 SCRIPTS: tuple[str, ...] = "calls", "jacobian", "first_call", "arrays", "linear_algebra", "exports"
-SCRIPTS += "formulas", "simulation", "programming", "meshes", "travel"
-SCRIPTS += "roots", "quadratic"
+SCRIPTS += "ordinary", "formulas", "simulation", "programming", "cops", "roots", "quadratic"
+SCRIPTS += "meshes", "travel"
 PEERS: tuple[str, ...] = "numpy", "jax", "casadi", "archimedes", "numba", "diffrax", "sympy"
 PEERS += "wrenfold", "clarabel", "osqp"
 

@@ -67,6 +67,8 @@ pub use recorder::{is_tracing, untraced};
 pub use region::{Body, Region, Slot};
 pub use rules::{with_tangents, with_transpose};
 pub use saved::{Saved, Subject};
-pub use sparse::{Sparse, sparse_hessian, sparse_jacobian};
+pub use sparse::{
+    Sparse, hessian_with_pattern, jacobian_with_pattern, sparse_hessian, sparse_jacobian,
+};
 pub use traced::{Traced, close, from_values, specs, to_values, trace};
 pub use ufunc::Ufunc;

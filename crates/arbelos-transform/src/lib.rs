@@ -35,8 +35,8 @@ use arbelos_ir::{Function, Step, StepKind, simplify};
 
 pub use calls::batch;
 pub use derivative::{
-    Matrix, Pattern, jacobian, pull_back, push_forward, sparse_hessian, sparse_jacobian,
-    without_markers,
+    Matrix, Pattern, hessian_with_pattern, jacobian, jacobian_with_pattern, pull_back,
+    push_forward, sparse_hessian, sparse_jacobian, without_markers,
 };
 pub use footprint::{Block, Footprint};
 pub use switches::{Held, Motion, hold_switches};

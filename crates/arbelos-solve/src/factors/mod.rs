@@ -2,6 +2,7 @@
 
 mod banded;
 mod fill;
+mod multifrontal;
 mod pace;
 mod symmetric;
 mod unstructured;
@@ -10,6 +11,7 @@ use arbelos_array::Pattern;
 use arbelos_ir::Result;
 use banded::Banded;
 pub use fill::check_room_for_program;
+pub use multifrontal::{Analysis, Inertia, Multifrontal};
 pub use symmetric::Symmetric;
 use unstructured::Unstructured;
 

@@ -16,7 +16,9 @@ use arbelos_ir::{Builder, Function, Id, Result};
 
 pub use jacobian::{Matrix, jacobian};
 pub use kinks::without_markers;
-pub use sparse::{Pattern, sparse_hessian, sparse_jacobian};
+pub use sparse::{
+    Pattern, hessian_with_pattern, jacobian_with_pattern, sparse_hessian, sparse_jacobian,
+};
 use term::Term;
 
 /// Adds `f(args)` to `b`, with its derivative along `tangents`, where `None` is zero. Returns the

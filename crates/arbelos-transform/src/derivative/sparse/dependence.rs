@@ -9,7 +9,8 @@ use std::rc::Rc;
 
 use arbelos_ir::memory::Allowance;
 use arbelos_ir::{
-    Buffer, Builder, Element, Function, Id, Node, Op, Result, Step, StepKind, Type, Write, fail, interrupt,
+    Buffer, Builder, Element, Function, Id, Node, Op, Result, Step, StepKind, Type, Write, fail,
+    interrupt,
 };
 use rustc_hash::FxHashMap;
 
