@@ -10,10 +10,15 @@ GRID, TABLE = np.array([0.0, 1.0, 2.0]), np.array([0.0, 1.0, 4.0])
 
 KINKS = [
     (np.abs, 0, 0),
-    (lambda x: np.maximum(x, 0), 0, 1),
-    (lambda x: np.maximum(0, x), 0, 0),
-    (lambda x: np.minimum(x, 0) + np.fmax(x, 0) + np.fmin(x, 0), 0, 3),
-    (lambda x: np.clip(x, 0, 1) + np.clip(x, -1, 0), 0, 2),
+    (lambda x: np.maximum(x, 0), 0, 0.5),
+    (lambda x: np.maximum(0, x), 0, 0.5),
+    (lambda x: np.maximum(x, x), 1, 1),
+    (lambda x: np.maximum(x, 0) - np.maximum(-x, 0), 0, 1),
+    (lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))), 0, 0.5),
+    (lambda x: np.where(x < 0, 0, x), 0, 1),
+    (lambda x: np.fmax(x, np.nan) + np.fmin(np.nan, x), 1, 2),
+    (lambda x: np.minimum(x, 0) + np.fmax(x, 0) + np.fmin(x, 0), 0, 1.5),
+    (lambda x: np.clip(x, 0, 1) + np.clip(x, -1, 0), 0, 1),
     (lambda x: np.floor(x) + np.ceil(x) + np.rint(x) + np.trunc(x) + np.sign(x) + x // 1, 0, 0),
     (lambda x: x % 2 + np.fmod(x, 2), 2, 2),
     (lambda x: np.hypot(x, x) + np.arctan2(x, x), 0, 0),
@@ -24,6 +29,8 @@ KINKS = [
     (lambda p: 0.0**p, 2, 0),
     (np.sqrt, 0, np.inf),
     (np.log, 0, np.inf),
+    (np.arcsin, 1, np.inf),
+    (lambda x: np.sqrt(x * x), 0, 0),
     (lambda x: np.interp(x, GRID, TABLE), 1, 3),
     (lambda x: np.interp(x, GRID, TABLE), 2, 3),
     (ab.interpolant([GRID], TABLE), 1, 3),
@@ -41,6 +48,16 @@ def test_the_slope_at_a_kink_is_the_manuals_in_both_modes(func, point, slope, n)
     x = np.full(n, float(point))
     assert_array_equal(ab.jvp(lambda x: func(x))(x, np.ones(n)), slope)
     assert_array_equal(ab.grad(lambda x: func(x).sum())(x), slope)
+
+
+def test_pythons_max_and_min_share_the_slope_of_a_tie_and_keep_their_values():
+    assert ab.grad(lambda u: max(u, 0) - max(-u, 0))(0.0) == 1
+    assert_array_equal(ab.grad(lambda x: max(x[0], x[1]) + min(x[0], x[1]))(np.ones(2)), 1)
+    assert ab.grad(lambda c: np.arccos(max(-1, min(1, c))) ** 2)(1.0) == -2
+    larger = ab.compile(lambda a, b: max(a, b))
+    assert np.signbit(larger(-0.0, 0.0))
+    assert larger(1.0, np.nan) == 1
+    assert ab.grad(larger, (0, 1))(1.0, np.nan) == (1, 0)
 
 
 @pytest.mark.parametrize("n", SIZES)

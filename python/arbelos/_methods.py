@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from . import _core, _numpy
+from ._complex.functions import as_complex
+from ._complex.pair import DTYPES, Complex
 from ._conversion import store, to_numpy
 from ._core import TracedArray
+from ._numpy.memory_order import converted
 from ._refusals import needs_value, refusal
 from ._types import Array, Dtype, Func
 from .error import TraceError
 from .mesh import _attributes
 
-_FUNCTIONS = """all any argmax argmin argsort choose clip compress conj conjugate copy cumprod
+_FUNCTIONS = """all any argmax argmin argsort choose clip compress cumprod
     cumsum diagonal dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std
     sum swapaxes take trace var"""
 # On an object array, NumPy calls these as methods of each element.
@@ -79,13 +82,14 @@ class _Methods:
     T = property(np.transpose)
     mT = property(np.matrix_transpose)
     real = property(np.real)
+    conj = conjugate = lambda self: self
     imag = property(np.imag)
     flat = property(_Flat, lambda x, value: _Flat(x).__setitem__(..., value))
     itemsize = property(lambda x: x.dtype.itemsize)
     nbytes = property(lambda x: x.dtype.itemsize * x.size)
 
     def __array_function__(self, func: Func, types: Any, args: Any, kwargs: Any) -> Any:
-        return _numpy.dispatch(func, args, kwargs)
+        return NotImplemented if Complex in types else _numpy.dispatch(func, args, kwargs)
 
     def __bool__(self: Array) -> bool:
         if self.size != 1:
@@ -192,8 +196,15 @@ class _Methods:
     ) -> Array:
         if not np.can_cast(self.dtype, np.dtype(dtype), casting):
             raise TypeError(f"Cannot cast {self.dtype} to {np.dtype(dtype)} ({casting!r})")
-        converted = _core.astype(self, dtype)
-        return converted if self._is_scalar or not copy else _core.copy(converted)
+        if np.dtype(dtype) in DTYPES:
+            made = as_complex(self, dtype)
+            return made[()] if self._is_scalar else made
+        if self._is_scalar:
+            return _core.astype(self, dtype)
+        return converted(self, np.dtype(dtype), order, copy)
+
+    def copy(self: Array, order: Any = "C") -> Array:
+        return np.copy(self, order)
 
     def reshape(self: Array, *shape: Any, **options: Any) -> Array:
         return np.reshape(self, _packed(shape), **options)

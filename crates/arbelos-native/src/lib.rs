@@ -23,6 +23,7 @@
 //! ```
 
 mod integrator;
+mod interpolation;
 mod ipopt;
 mod quadratic;
 

@@ -25,9 +25,11 @@ pub(crate) struct Specialisation {
     program: Py<Program>,
     pub guards: Guards,
     /// Where there is more to a call than results that are numbers, Python does the rest. The plan's
-    /// `begin` gets the registers, and its `end` the program's results, or `None` after a failure.
+    /// `begin` gets the registers, its `end` the program's results, and its `fail` an exception.
     #[pyo3(get)]
     plan: Option<Py<PyAny>>,
+    /// The Python functions that the program calls, held here so that the collector sees them.
+    callbacks: Option<Py<PyAny>>,
 }
 
 #[pymethods]
@@ -38,13 +40,15 @@ impl Specialisation {
         guards: Vec<Described>,
         apart: Vec<(usize, usize)>,
         plan: Option<Py<PyAny>>,
+        callbacks: Option<Py<PyAny>>,
     ) -> Outcome<Specialisation> {
-        Ok(Specialisation { program, guards: Guards::new(guards, apart)?, plan })
+        Ok(Specialisation { program, guards: Guards::new(guards, apart)?, plan, callbacks })
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         visit.call(&self.program)?;
         visit.call(&self.plan)?;
+        visit.call(&self.callbacks)?;
         self.guards.traverse(&visit)
     }
 }
@@ -59,6 +63,10 @@ impl Specialisation {
         registers: &Registers<'py>,
     ) -> Outcome<Object<'py>> {
         let program = self.program.get();
+        // A call that is recorded may outlive this.
+        if let Some(callbacks) = self.callbacks.as_ref().filter(|_| program.is_symbolic(leaves)) {
+            callbacks.call_method0(py, "give_back")?;
+        }
         let run = || match resident {
             Some(resident) if !program.is_symbolic(leaves) => {
                 program.call_on_card(py, leaves, resident)
@@ -68,9 +76,10 @@ impl Specialisation {
         let Some(plan) = &self.plan else { return run() };
         let (plan, registers) = (plan.bind(py), PyTuple::new(py, registers)?);
         plan.call_method1(pyo3::intern!(py, "begin"), (&registers,))?;
-        let results = run();
-        let ended = plan.call_method1(pyo3::intern!(py, "end"), (registers, results.as_ref().ok()));
-        results.and(Ok(ended?))
+        Ok(match run() {
+            Ok(results) => plan.call_method1(pyo3::intern!(py, "end"), (registers, results))?,
+            Err(error) => plan.call_method1("fail", (PyErr::from(error),))?,
+        })
     }
 }
 

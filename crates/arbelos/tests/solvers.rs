@@ -1,7 +1,8 @@
 //! The solvers of the Rust interface, against closed forms.
 
 use arbelos::optimize::{
-    Ipopt, Newton, Problem, Quadratic, Status, Tolerances, fit, free, least_squares, minimize, root,
+    Ipopt, Newton, Problem, Quadratic, Sparsity, Status, Tolerances, fit, free, least_squares,
+    minimize, root,
 };
 use arbelos::simulate::{Crossing, Method, Ode, Scheme, discretize};
 use arbelos::{ErrorKind, Result, Tensor, compile, grad, hess, jac, vmap};
@@ -44,6 +45,40 @@ fn hock_schittkowski_71_is_solved_warm_started_and_stopped() -> Result<()> {
 }
 
 #[test]
+fn the_largest_box_has_its_constraints_in_their_shapes_whatever_the_sparsity() -> Result<()> {
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("problem cache");
+    let _ = std::fs::remove_dir_all(&folder);
+    let build = |jacobian: Sparsity| {
+        Problem::builder(&[1.0; 3], [6.0.into()])
+            .maximize(|x, _| x.product())
+            .constraint(|x, [total]| x.sum() - total, &[0.0], &[0.0])
+            .constraint(|x, _| x.at(..2), &[0.0], &[1.0, 9.0])
+            .sparsity(jacobian, Sparsity::Dense)
+            .cache(&folder)
+            .build()
+    };
+    let entries = vec![(0, 0), (0, 1), (0, 2), (1, 0), (2, 1)];
+    for (jacobian, count, is_cached) in [
+        (Sparsity::Detected, 5, false),
+        (Sparsity::Dense, 9, false),
+        (Sparsity::Entries(entries.clone()), 5, false),
+        (Sparsity::Dense, 9, true),
+    ] {
+        let problem = build(jacobian)?;
+        let (end, built) = (problem.request().solve(&Ipopt::embedded())?, problem.statistics());
+        assert_eq!((end.status, built.jacobian_entries), (Status::SOLVED, count));
+        assert_eq!(built.is_cached, is_cached);
+        assert_near(&[end.objective, end.x[0], end.x[1]], &[6.25, 1.0, 2.5]);
+        let multipliers = problem.by_constraint(&end.lam_g)?;
+        assert_eq!([multipliers[0].shape(), multipliers[1].shape()], [&[][..], &[2]]);
+        assert_near(&multipliers[1].to_vec()?, &[-3.75, 0.0]);
+    }
+    let lacking = build(Sparsity::Entries(entries[1..].to_vec()))?;
+    assert_eq!(lacking.request().solve(&Ipopt::embedded()).unwrap_err().kind(), ErrorKind::Value);
+    Ok(())
+}
+
+#[test]
 fn a_projection_is_a_step_with_its_derivative() -> Result<()> {
     let nearest = |p: &Tensor| {
         let (distance, sum) = (|x: &Tensor| (x - p).square().sum(), Tensor::sum);
@@ -72,6 +107,20 @@ fn a_fit_is_the_mean_and_a_root_the_cube_root() -> Result<()> {
     let bends =
         compile(|[all]| vmap([all], |[a]| hess(cube_root)(&a))).call([[1.0, 8.0].into()])?;
     assert_near(&bends.to_vec()?, &[-2.0 / 9.0, -2.0 / 9.0 / 32.0]);
+    Ok(())
+}
+
+#[test]
+fn a_run_finds_a_corner_and_tells_when_it_stopped() -> Result<()> {
+    let found =
+        compile(|[x]| {
+            let ode = Ode::new(|t, _| (t - 1.0).abs()).method(Method::Tsit45);
+            let (end, times) = ode
+                .stop_when(Crossing::Rising, |_, x| x - 1.0)
+                .solve_with_event_times([0.0, 9.0], x, 1);
+            Tensor::stack(&[end, times.at(0).at(0)], 0)
+        });
+    assert_near(&found.call([0.0.into()])?.to_vec()?, &[1.0, 2.0]);
     Ok(())
 }
 

@@ -43,7 +43,7 @@ from . import (
 )
 from .journal import CONTAINERS
 from .state import current, thread
-from .values import Choice, Placeholder
+from .values import Choice, Placeholder, Remote
 
 # By the identity of a function of a library, what stands for it. `builtins` and `maths` fill this.
 TABLE: dict[int, Func] = {}
@@ -56,7 +56,7 @@ _REWRITTEN: dict[int, CodeType | None] = {}
 _INNER: set[int] = set()
 
 _TOUCH_THE_WORLD = """load save savez savez_compressed savetxt loadtxt genfromtxt fromfile memmap
-    loadmat savemat seterr set_printoptions dump open input eval exec globals locals id
+    loadmat savemat seterr set_printoptions printoptions dump open input eval exec globals locals id
     breakpoint __import__ exit quit help SeedSequence""".split()
 
 
@@ -177,6 +177,8 @@ def _class(cls: type) -> Func:
         and cls.__name__ in ("Generator", "RandomState")
     ):
         return functools.partial(draws.created, cls)
+    if cls is complex:
+        return natives.numeric(cls)
     if issubclass(cls, enum.Enum):
         return lambda *args: cls(*natives.real(args, "the value of an enum"))
     if objects.is_users(cls):
@@ -292,7 +294,8 @@ def _resolved(func: Any) -> Func:
                 *args, **kwargs
             )
         return lambda x, *args, **kwargs: callee(func.__get__(x))(*args, **kwargs)
-    if isinstance(func, np.ufunc):
+    # The functions of scipy.fft are objects of uarray.
+    if isinstance(func, np.ufunc) or package == "uarray":
         return natives.numeric(func)
     if isinstance(func, np.vectorize):
         from .builtins import vectorized
@@ -323,6 +326,8 @@ def callee(func: Any) -> Func:
             return lambda *args, **kwargs: branches.spread(
                 lambda f: callee(f)(*args, **kwargs), func
             )
+        if isinstance(func, Remote):
+            return func._call
         raise func.error()
     if isinstance(func, functools.partial):
         return functools.partial(callee(func.func), *func.args, **func.keywords)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._complex.arithmetic import operate
+from .._complex.pair import Complex, has_complex
 from .._conversion import is_sparse
 from .._core import TracedArray, folded
 from .._masks import Picked
@@ -14,13 +16,14 @@ from .._refusals import needs_value, refusal
 from .._sparse import Sparse
 from .._types import Array, Func
 from ..error import TraceError
-from . import access, branches, calls, failures, lists, natives, objects, templates, text
+from . import access, branches, calls, failures, handlers, lists, natives, objects, templates, text
 from .journal import CONTAINERS
 from .state import current
 from .values import Choice, Placeholder, Text
 
 NUMBERS = frozenset({TracedArray, float, int, bool, np.float64, np.int64, np.float32, np.bool_})
 
+_TRACED = TracedArray, Placeholder, Complex
 _NATIVE = NUMBERS | {list, tuple, dict, str, FunctionType, GeneratorType, zip, map}
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -29,7 +32,7 @@ HOOKS: dict[str, Func] = {}
 
 
 def is_known(value: Any) -> bool:
-    return not isinstance(value, TracedArray | Placeholder) or (
+    return not isinstance(value, _TRACED) or (
         isinstance(value, TracedArray) and _core.is_constant(value)
     )
 
@@ -63,6 +66,8 @@ def truth(value: Any) -> Array:
             return bool(value)
         is_ready = value._is_scalar and value.dtype == bool
         return value if is_ready else _core.with_weak(value.astype(bool).reshape(()), True)
+    if cls is Complex:
+        return truth(value != 0)
     if cls is Choice:
         return truth(branches.spread(truth, value))
     if method := special(value, "__bool__"):
@@ -161,8 +166,8 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
             and objects.lookup(type(a), "__eq__") is object.__eq__
         ):
             return on_is(a, b) == (name == "eq")
-        if not any(isinstance(x, TracedArray) and not x._is_scalar for x in (a, b)):
-            return func(*(object() if isinstance(x, TracedArray) else x for x in (a, b)))
+        if not any(isinstance(x, TracedArray | Complex) and not x._is_scalar for x in (a, b)):
+            return func(*(object() if isinstance(x, TracedArray | Complex) else x for x in (a, b)))
     is_sequence = [isinstance(x, (*CONTAINERS, tuple, str)) for x in (a, b)]
     count = b if is_sequence[0] else a
     is_repeat = (
@@ -174,6 +179,8 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
     if any(is_sequence) and is_python_number(count):
         # The operator's own error, or its answer that a number is no list.
         return func(*(natives.python_type(x)() if x is count else x for x in (a, b)))
+    if is_in_place and isinstance(a, TracedArray | Complex | Picked) and has_complex((a, b)):
+        return operate(name, (a, natives.plain(b)), True)
     if is_in_place and isinstance(a, TracedArray | Picked):
         return func(a, natives.plain(b))
     if is_in_place and isinstance(a, np.ndarray):
@@ -184,6 +191,11 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
 def with_traced(func: Func, a: Any, b: Any) -> Any:
     """An operator of which one operand is traced, and the other is not a plain number."""
     a, b = (Sparse.of(x) if is_sparse(x) else x for x in (a, b))
+    if has_complex((a, b)) and func is not operator.getitem:
+        if isinstance(a, Sparse) and func is operator.matmul:
+            return b.map(lambda part: a @ part)
+        name = func.__name__.rstrip("_")
+        return operate(name.removeprefix("i"), (a, b), name.startswith("i"))
     return func(a, b)
 
 
@@ -198,6 +210,18 @@ def _binary(name: str, is_in_place: bool = False) -> Func:
     return hook
 
 
+def _division(plain: Func) -> Func:
+    def hook(a: Any, b: Any) -> Any:
+        is_pythons = type(b) is TracedArray and is_python_number(a) and is_python_number(b)
+        if not is_pythons or not handlers.is_observed(ZeroDivisionError):
+            return plain(a, b)
+        kind = "" if natives.is_whole(a) and natives.is_whole(b) else "float "
+        error = ZeroDivisionError(f"{kind}division by zero")
+        return handlers.forestalled(b != 0, error, lambda: plain(a, b))
+
+    return hook
+
+
 def _power(plain: Func) -> Func:
     def hook(a: Any, b: Any) -> Any:
         if not (is_python_number(a) and is_python_number(b)) or is_known(a) and is_known(b):
@@ -208,7 +232,7 @@ def _power(plain: Func) -> Func:
                 return plain(a, b)
             return branches.branch(b >= 0, lambda: plain(a, b), lambda: hook(a * 1.0, b))
         result, is_positive = plain(a, b), is_known(b) and b >= 0
-        if is_positive and b == int(b):
+        if is_positive and b == int(b) and (is_whole[0] or current().purpose.destination):
             return result
         if not is_positive:
             message = "0.0 cannot be raised to a negative power"
@@ -219,7 +243,7 @@ def _power(plain: Func) -> Func:
             is_real = on_not(a < 0) | (b == np.floor(b)) | (b != b) | (a == -np.inf)
             message = "a negative number has a fractional power, which is complex."
             result = failures.required(result, is_real, TraceError(message))
-        is_finite = (result != np.inf) & (result != -np.inf) | np.isinf(a) | np.isinf(b)
+        is_finite = (abs(result) != np.inf) | (abs(a) == np.inf) | (abs(b) == np.inf)
         return failures.required(result, is_finite, OverflowError("Numerical result out of range"))
 
     return hook
@@ -247,6 +271,9 @@ def on_is(a: Any, b: Any) -> Array:
         if isinstance(other, Placeholder) and not isinstance(other, Text):
             raise other.error()
         return other is None
+    if type(a) is type(b) is Complex and not a._is_scalar:
+        # A join builds a new pair from the same parts.
+        return on_is(a.real, b.real)
     trace = current()
     for one, other in ((a, b), (b, a)):
         if isinstance(one, Placeholder) and not isinstance(one, Text):
@@ -298,7 +325,7 @@ def on_in(value: Any, container: Any) -> Array:
             & ((value - container.start) % container.step == 0)
         )
     found: Array = False
-    for item in lists.elements(container):
+    for item in lists.searched(container, lambda: found is not False):
         is_present, item = lists.presence(item)
         found = found | is_present & (True if item is value else truth(HOOKS["on_eq"](item, value)))
         if found is True:
@@ -311,6 +338,8 @@ for _name in _ARITHMETIC.split():
 HOOKS |= {"on_" + name: _binary(name) for name in _REFLECTED}
 HOOKS |= {"on_" + name: _unary(name) for name in ("neg", "pos", "invert", "abs")}
 HOOKS |= {name: _power(HOOKS[name]) for name in ("on_pow", "on_ipow")}
+_DIVISIONS = "truediv floordiv mod itruediv ifloordiv imod".split()
+HOOKS |= {"on_" + name: _division(HOOKS["on_" + name]) for name in _DIVISIONS}
 HOOKS |= {"on_not": on_not, "on_is": on_is, "on_in": on_in}
 HOOKS["on_is_not"] = lambda a, b: on_not(on_is(a, b))
 HOOKS["on_not_in"] = lambda a, b: on_not(on_in(a, b))

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import _core
+from .._complex.pair import is_complex, refuse_in
 from .._conversion import is_numbers, numbers
 from .._core import TracedArray
 from .._parameters import Args, Kwargs, Parameters
@@ -14,7 +15,8 @@ from .._refusals import boundary, refusal
 from .._struct import is_struct
 from .._types import Array, Func, Tree
 from ..error import Error, TraceError
-from . import calls, failures, natives, objects, writes
+from . import calls, failures, fallback, natives, objects, writes
+from .callbacks import take_callbacks
 from .exports import Exporter
 from .journal import CONTAINERS
 from .outside import Outside, Ref
@@ -63,6 +65,9 @@ def traced(
                     if trace.has_unexplained and trace.effects and not purpose.is_careful:
                         # Effects cannot be made twice, so the call cannot be tried again.
                         raise Retrace(dataclasses.replace(purpose, is_careful=True))
+                    is_once = trace.effects or purpose.is_constant or purpose.is_snapshot
+                    if trace.may_outgrow and is_once:
+                        raise Retrace(dataclasses.replace(purpose, room=2**20, is_last=True))
                     return result
             except Retrace as again:
                 purpose = again.purpose or purpose
@@ -70,6 +75,8 @@ def traced(
                 if not _learn(trace, error):
                     # Nothing has helped, so none of it is kept.
                     lessons.pinned, lessons.unrolls = before
+                    if (found := fallback.explained(trace, error)) is not error:
+                        raise found from None
                     raise
     finally:
         thread.trace = outer
@@ -237,6 +244,9 @@ def specialised(
     if trace.purpose.destination:
         refuse_state(trace, stored)
 
+    is_final = trace.purpose.is_careful or trace.purpose.is_snapshot
+    may_lose_stores = bool(stored) and not is_final and any(failures.classes(0))
+    trace.has_unexplained |= may_lose_stores
     store = writes.stores(exporter, stored)
     exporter.is_result = True
     build = exporter.export(result)
@@ -249,13 +259,15 @@ def specialised(
     else:
         leaves = exporter.leaves
         program = closed(trace, leaves, _core.flatten([0] * len(leaves))[1], [True] * len(leaves))
-        plan = writes.Plan(store, build, trace.effects > 0)
+        plan = writes.Plan(store, build, trace.effects > 0, may_lose_stores)
     apart, kept = [*writes.apart(trace, stored)], None
     if trace.purpose.is_snapshot:
         needed = [*exporter.refs, *outside.used, *(ref for ref, _ in outside.inputs)]
         kept = {each for ref in needed for each in ref.lineage()}
         apart = [pair for pair in apart if all(outside.guards[k][0].is_argument for k in pair)]
-    return _core.Specialisation(program, outside.described(kept), apart, plan)
+    # What is lowered may be called by other functions, which then share its IR.
+    callbacks = None if trace.purpose.is_snapshot else take_callbacks(trace)
+    return _core.Specialisation(program, outside.described(kept), apart, plan, callbacks)
 
 
 def refuse_state(trace: Trace, stored: list[writes.Write]) -> None:
@@ -284,6 +296,15 @@ def numbers_in(result: Tree, what: str, advice: str = "") -> tuple[list[Any], _c
         if not is_numbers(leaf):
             if dataclasses.is_dataclass(leaf):
                 advice = f"Decorate {type(leaf).__name__} with @ab.struct. {advice}"
+            if is_complex(leaf):
+                raise refusal(f"{what} must be real, but is complex.\nTake its .real and .imag.")
             kind = natives.python_type(leaf).__name__
             raise refusal(f"{what} holds a {kind}, which is not an array.\n{advice}")
+    return leaves, structure
+
+
+def reals_in(result: Tree, what: str) -> tuple[list[Any], _core.TreeDef]:
+    """As `numbers_in`, where a complex number has no meaning."""
+    leaves, structure = numbers_in(result, what)
+    refuse_in(structure, what)
     return leaves, structure

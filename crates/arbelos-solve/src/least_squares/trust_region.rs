@@ -124,7 +124,7 @@ impl Passes<'_> {
                     held.clone_from(&is_held);
                     model.update(&slopes, &held, &found, poll)?;
                 }
-                let (mut step, mut is_full) = model.step(radius, slope);
+                let (mut step, mut is_full) = model.step(radius, slope)?;
                 for _ in 0..MAX_HOLDING_ROUNDS {
                     let is_pushed =
                         |k: usize| !held[k] && step[k] != 0.0 && is_blocked(k, x, step[k]);
@@ -133,7 +133,7 @@ impl Passes<'_> {
                     }
                     held = (0..n).map(|k| held[k] || is_pushed(k)).collect();
                     model.update(&slopes, &held, &found, poll)?;
-                    (step, is_full) = model.step(radius, slope);
+                    (step, is_full) = model.step(radius, slope)?;
                 }
                 let wished = norm(&step);
                 if !wished.is_finite() {

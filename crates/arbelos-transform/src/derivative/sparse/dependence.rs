@@ -1,22 +1,29 @@
 //! Which inputs each result may depend on, found by running the program on sets.
 //!
 //! Whatever is known when compiling is computed, so a counted loop goes through its real indices.
-//! An index that is not known may be any, and a branch that is not known goes both ways.
+//! An index that is not known may be any within its [`Interval`], and a branch that is not known
+//! goes both ways.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
+use arbelos_ir::memory::Allowance;
 use arbelos_ir::{
-    Buffer, Builder, Derivative, Element, Function, Id, Node, Op, Result, Step, StepKind, Type,
-    Write, fail,
+    Buffer, Builder, Element, Function, Id, Node, Op, Result, Step, StepKind, Type, Write, fail,
+    interrupt,
 };
+use rustc_hash::FxHashMap;
 
+use super::interval::Interval;
 use super::{Pattern, shape};
+use crate::derivative::rules::{self, Rule};
 
 /// A larger set is given a number of its own, so that a long sum costs its length.
 const MAX_LISTED: usize = 64;
 /// The most nodes and members that are visited.
 const MAX_WORK: usize = 1 << 32;
+/// What an entry takes: its place in the pattern, in the tables of its colour, and its value.
+const BYTES_PER_ENTRY: usize = 80;
 const SAMPLES: u64 = 32;
 
 /// Sorted numbers of inputs, and beyond those of larger sets.
@@ -25,7 +32,23 @@ type Set = Option<Rc<[u32]>>;
 #[derive(Clone, Default, PartialEq)]
 struct Cell {
     bits: Option<u64>,
+    /// What an integer whose bits are not known may be.
+    interval: Option<Interval>,
     set: Set,
+}
+
+impl Cell {
+    fn known(bits: Option<u64>) -> Cell {
+        Cell { bits, ..Cell::default() }
+    }
+
+    const fn unknown(set: Set) -> Cell {
+        Cell { bits: None, interval: None, set }
+    }
+
+    fn interval(&self) -> Option<Interval> {
+        self.bits.map_or(self.interval, |bits| Interval::point(bits as i64))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -36,6 +59,10 @@ struct Cells {
     blur: Option<Set>,
     /// All that the elements depend on, once that has been asked for.
     all: OnceCell<Set>,
+    /// The same for the elements within an interval.
+    parts: RefCell<FxHashMap<Interval, Set>>,
+    /// It was written after a part was read. Gathering parts again each time would be quadratic.
+    is_rewritten: bool,
 }
 
 #[derive(Clone)]
@@ -46,14 +73,14 @@ enum Shadow {
 }
 
 impl Shadow {
-    const NOTHING: Shadow = Shadow::Scalar(Cell { bits: None, set: None });
+    const NOTHING: Shadow = Shadow::Scalar(Cell::unknown(None));
 
     /// A value of which each element depends on `set`.
     fn unknown(ty: Type, set: Set) -> Shadow {
         let set = set.filter(|_| ty.element.is_float());
         match ty.is_array() {
             true => Shadow::Array(Rc::new(Cells { blur: set.map(Some), ..Cells::default() })),
-            false => Shadow::Scalar(Cell { bits: None, set }),
+            false => Shadow::Scalar(Cell::unknown(set)),
         }
     }
 
@@ -70,8 +97,7 @@ impl Shadow {
         match self {
             Shadow::Array(cells) => cells,
             Shadow::Table(data) => {
-                Shadow::of(data.iter().map(|bits| Cell { bits: Some(bits), set: None }).collect())
-                    .into_cells()
+                Shadow::of(data.iter().map(|bits| Cell::known(Some(bits))).collect()).into_cells()
             }
             Shadow::Scalar(cell) => Shadow::of(vec![cell]).into_cells(),
         }
@@ -86,6 +112,8 @@ struct Dependence {
     /// For each operation, the operands that it has a derivative in.
     is_smooth: Vec<[bool; 3]>,
     work: usize,
+    checks: usize,
+    allowance: Allowance,
 }
 
 pub(super) fn pattern(f: &Function) -> Result<Pattern> {
@@ -98,12 +126,21 @@ pub(super) fn pattern(f: &Function) -> Result<Pattern> {
     };
     let is_smooth = Op::ALL.iter().map(is_smooth).collect();
     let inputs = columns as u32;
-    let mut this = Dependence { inputs, large: vec![], is_settling: false, is_smooth, work: 0 };
+    let mut this = Dependence {
+        inputs,
+        large: vec![],
+        is_settling: false,
+        is_smooth,
+        work: 0,
+        checks: 0,
+        allowance: Allowance::default(),
+    };
 
     let mut args: Vec<Shadow> = f.params().iter().map(|&ty| Shadow::unknown(ty, None)).collect();
-    args[0] = Shadow::of((0..inputs).map(|k| Cell { bits: None, set: Some([k].into()) }).collect());
+    args[0] = Shadow::of((0..inputs).map(|k| Cell::unknown(Some([k].into()))).collect());
     let result = this.run(f, args)?.remove(0);
-    let sets: Vec<Set> = (0..rows).map(|row| this.load(&result, Some(row as u64)).set).collect();
+    let sets: Vec<Set> =
+        (0..rows).map(|row| this.load(&result, &Cell::known(Some(row as u64))).set).collect();
     let mut seen_in = vec![u32::MAX; columns + this.large.len()];
     // Rows that are mostly far too long are refused without a count of them all.
     let samples =
@@ -143,8 +180,13 @@ impl Dependence {
         members
     }
 
-    fn check(&self, entries: usize) -> Result<()> {
-        if self.work > MAX_WORK || entries > Pattern::MAX_ENTRIES {
+    fn check(&mut self, entries: usize) -> Result<()> {
+        self.checks += 1;
+        interrupt::check_at(64 * self.checks - 1)?;
+        if self.work > MAX_WORK
+            || entries > Pattern::MAX_ENTRIES
+            || !self.allowance.covers(entries * BYTES_PER_ENTRY)
+        {
             fail!(
                 Limit,
                 "the derivative is too large for its pattern to be found.\nIf it is dense, use jvp or \
@@ -178,30 +220,35 @@ impl Dependence {
         let Shadow::Array(array) = value else {
             return if let Shadow::Scalar(cell) = value { cell.set.clone() } else { None };
         };
-        let gather = || {
-            let sets = array.cells.iter().map(|cell| &cell.set).chain(&array.blur);
-            let mut members: Vec<u32> =
-                sets.flatten().flat_map(|set| set.iter().copied()).collect();
-            self.work += array.cells.len() + members.len();
-            members.sort_unstable();
-            members.dedup();
-            let (first, rest) = members.split_first()?;
-            self.union(&Some([*first].into()), &Some(rest.into()))
-        };
-        array.all.get_or_init(gather).clone()
+        array.all.get_or_init(|| self.gather(&array.cells, &array.blur)).clone()
     }
 
-    fn load(&mut self, array: &Shadow, index: Option<u64>) -> Cell {
-        match (array, index) {
-            (Shadow::Table(data), Some(index)) => {
-                Cell { bits: data.get(index as usize), set: None }
-            }
+    fn gather(&mut self, cells: &[Cell], blur: &Option<Set>) -> Set {
+        let sets = cells.iter().map(|cell| &cell.set).chain(blur);
+        let mut members: Vec<u32> = sets.flatten().flat_map(|set| set.iter().copied()).collect();
+        self.work += cells.len() + members.len();
+        members.sort_unstable();
+        members.dedup();
+        let (first, rest) = members.split_first()?;
+        self.union(&Some([*first].into()), &Some(rest.into()))
+    }
+
+    fn load(&mut self, array: &Shadow, index: &Cell) -> Cell {
+        match (array, index.bits) {
+            (Shadow::Table(data), Some(index)) => Cell::known(data.get(index as usize)),
             (Shadow::Array(array), Some(index)) => {
                 let cell = array.cells.get(index as usize).cloned().unwrap_or_default();
-                let blurred = |blur| Cell { bits: None, set: self.union(&cell.set, blur) };
+                let blurred = |blur| Cell::unknown(self.union(&cell.set, blur));
                 array.blur.as_ref().map(blurred).unwrap_or(cell)
             }
-            _ => Cell { bits: None, set: self.all(array) },
+            (Shadow::Array(array), None) if index.interval.is_some() && !array.is_rewritten => {
+                let within = index.interval.expect("it was just tested");
+                let cells = &array.cells[within.positions(array.cells.len())];
+                let mut parts = array.parts.borrow_mut();
+                let set = parts.entry(within).or_insert_with(|| self.gather(cells, &array.blur));
+                Cell::unknown(set.clone())
+            }
+            _ => Cell::unknown(self.all(array)),
         }
     }
 
@@ -216,6 +263,7 @@ impl Dependence {
         let mut shared = array.into_cells();
         self.work += if Rc::strong_count(&shared) > 1 { shared.cells.len() } else { 0 };
         let array = Rc::make_mut(&mut shared);
+        array.is_rewritten |= !array.parts.get_mut().is_empty();
         if let Some(all) = array.all.get_mut() {
             *all = self.union(all, &new.set);
         }
@@ -223,7 +271,7 @@ impl Dependence {
             Some((index, len)) => {
                 array.cells.resize(len, Cell::default());
                 let cell = &mut array.cells[index as usize];
-                let added = || Cell { bits: None, set: self.union(&cell.set, &new.set) };
+                let added = || Cell::unknown(self.union(&cell.set, &new.set));
                 *cell = (mode == Write::Add).then(added).unwrap_or_else(|| new.clone());
             }
             None => array.blur = Some(self.union(&array.blur.clone().flatten(), &new.set)),
@@ -238,7 +286,12 @@ impl Dependence {
         }
         if operands.iter().all(|cell| cell.bits.is_some()) {
             let bits = [0, 1, 2].map(|k| operands.get(k).and_then(|cell| cell.bits).unwrap_or(0));
-            return Cell { bits: Some(op.evaluate(last, bits)), set: None };
+            return Cell::known(Some(op.evaluate(last, bits)));
+        }
+        if !last.is_float() {
+            let intervals = [0, 1, 2].map(|k| operands.get(k).and_then(|cell| cell.interval()));
+            let interval = Interval::of(op, intervals);
+            return Cell { bits: interval.and_then(Interval::only), interval, set: None };
         }
         let is_zero = |cell: &&Cell| cell.bits.is_some_and(|bits| last.decode(bits) == 0.0);
         let mut set = None;
@@ -247,7 +300,7 @@ impl Dependence {
                 set = if is_smooth { self.union(&set, &cell.set) } else { set };
             }
         }
-        Cell { bits: None, set }
+        Cell::unknown(set)
     }
 
     fn run(&mut self, f: &Function, mut values: Vec<Shadow>) -> Result<Vec<Shadow>> {
@@ -258,7 +311,7 @@ impl Dependence {
             let cell = |id: Id| values[id.index()].cell();
             let value = match f.node(id) {
                 Node::Param(_) | Node::Output(..) => continue,
-                Node::Const(_, bits) => Shadow::Scalar(Cell { bits: Some(bits), set: None }),
+                Node::Const(_, bits) => Shadow::Scalar(Cell::known(Some(bits))),
                 Node::Op(op, x) => {
                     let operands = [0, 1, 2].map(|k| cell(x[k.min(op.arity() - 1)]));
                     Shadow::Scalar(self.op(op, f.ty(x[op.arity() - 1]).element, operands))
@@ -277,7 +330,7 @@ impl Dependence {
                 }
                 Node::Length(_) => Shadow::NOTHING,
                 Node::Load([array, index]) => {
-                    Shadow::Scalar(self.load(&values[array.index()], cell(index).bits))
+                    Shadow::Scalar(self.load(&values[array.index()], cell(index)))
                 }
                 Node::Write(mode, [_, index, value]) => {
                     let (index, new) = (cell(index).bits, cell(value).clone());
@@ -315,9 +368,9 @@ impl Dependence {
                 let chosen: Vec<bool> = sets.iter().map(Option::is_some).collect();
                 let rule =
                     chosen.contains(&true).then(|| external.derivative(&step.bodies, &chosen));
-                match rule.transpose()? {
-                    Some(Derivative::Body) => self.run(&step.bodies[0], operands),
-                    Some(Derivative::Tangent(rule)) => self.rule(step, &rule, operands),
+                match rule.transpose()?.map(Rule::new).transpose()? {
+                    Some(Rule::Body) => self.run(&step.bodies[0], operands),
+                    Some(Rule::Tangent(rule)) => rules::within(|| self.rule(step, &rule, operands)),
                     _ => {
                         let set = sets.iter().fold(None, |all, set| self.union(&all, set));
                         let result = |ty| Shadow::unknown(ty, set.clone());
@@ -357,7 +410,7 @@ impl Dependence {
                 .fold(1u64, |n, &extent| n.saturating_mul((extent as i64).max(0) as u64));
             for mut instance in 0..count {
                 for (index, extent) in operands.iter_mut().zip(&extents).rev() {
-                    *index = Shadow::Scalar(Cell { bits: Some(instance % extent), set: None });
+                    *index = Shadow::Scalar(Cell::known(Some(instance % extent)));
                     instance /= extent;
                 }
                 let mut args = Vec::with_capacity(body.node_count());
@@ -394,6 +447,7 @@ impl Dependence {
                     [&own, &other].map(|array| array.cells.get(k).cloned().unwrap_or_default());
                 let cell = Cell {
                     bits: a.bits.filter(|_| a.bits == b.bits),
+                    interval: a.interval.filter(|_| a.interval == b.interval),
                     set: self.union(&a.set, &b.set),
                 };
                 has_grown |= cell != a;
@@ -406,7 +460,7 @@ impl Dependence {
             self.work += len;
             *value = match is_scalar {
                 true => Shadow::Scalar(cells.remove(0)),
-                false => Shadow::Array(Rc::new(Cells { cells, blur, all: OnceCell::new() })),
+                false => Shadow::Array(Rc::new(Cells { cells, blur, ..Cells::default() })),
             };
         }
         has_grown

@@ -6,7 +6,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Derivative, Function, Id, Node, Result, Step, StepKind, Write};
+use arbelos_ir::{Builder, Function, Id, Node, Result, Step, StepKind, Write, interrupt};
 
 use super::constants::Constants;
 use super::graph::{Graph, NONE, Vertex};
@@ -14,6 +14,8 @@ use super::kernel::Vertices;
 use super::weights::Weights;
 use super::{Pattern, shape};
 use crate::derivative::forward::{Forward, Tangents, directions, merge, through_op};
+use crate::derivative::kinks::Kinks;
+use crate::derivative::rules::{self, Rule};
 use crate::derivative::term::{self, Term};
 
 /// The most directions of one scalar. With fewer results than this, going backwards is cheaper.
@@ -66,15 +68,18 @@ pub(super) fn derive(f: &Function, is_lower: bool) -> Result<Option<(Pattern, Ar
     };
     let mut changes = vec![Change::None; f.params().len()];
     changes[0] = Change::Array(Rc::new((0..columns as Vertex).collect()));
-    let Some((_, mut changes)) = sweep.function(f, b.params(f.params()), changes)? else {
-        return Ok(None);
-    };
+    let swept = sweep.function(f, b.params(f.params()), changes)?;
+    sweep.constants.interruption.take().map_or(Ok(()), Err)?;
+    let Some((_, mut changes)) = swept else { return Ok(None) };
     let results = match changes.remove(0) {
         Change::Array(vertices) => vertices,
         _ => Rc::new(vec![NONE; rows]),
     };
     let Sweep { graph, mut weights, .. } = sweep;
-    Ok(graph.eliminate(&results, is_lower, &mut weights).map(|(pattern, terms)| {
+    interrupt::check()?;
+    let eliminated = graph.eliminate(&results, is_lower, &mut weights);
+    interrupt::check()?;
+    Ok(eliminated.map(|(pattern, terms)| {
         let values = weights.finish(pattern.columns().len(), terms);
         (pattern, b.finish(&[values]))
     }))
@@ -109,11 +114,14 @@ impl Sweep<'_> {
     fn function(&mut self, f: &Function, mut values: Vec<Id>, mut changes: Vec<Change>) -> Swept {
         values.resize(f.node_count(), Id(0));
         changes.resize(f.node_count(), Change::None);
+        let kinks = Kinks::of(f);
         for id in f.ids().skip(f.params().len()) {
+            interrupt::check_at(id.index())?;
             let operands = f.operands(id);
             let varies = operands.iter().any(|operand| changes[operand.index()].is_some());
             let is_last = |operand: &&Id| f.last_uses()[operand.index()] == id.0;
             if let (Node::Step(index), true) = (f.node(id), varies) {
+                interrupt::check()?;
                 let step = f.step(index);
                 if step.is_loop() && step.result_types().iter().all(|ty| ty.is_array()) {
                     operands.iter().for_each(|id| _ = self.vertex(&mut changes[id.index()]));
@@ -132,7 +140,9 @@ impl Sweep<'_> {
             }
             self.b.copy(f, id, &mut values);
             if varies && f.ty(id).element.is_float() {
-                let Some(change) = self.node(f, id, &values, &mut changes) else { return Ok(None) };
+                let Some(change) = self.node(f, id, &values, &kinks, &mut changes) else {
+                    return Ok(None);
+                };
                 changes[id.index()] = change;
             }
             operands.iter().filter(is_last).for_each(|id| changes[id.index()] = Change::None);
@@ -146,6 +156,7 @@ impl Sweep<'_> {
         f: &Function,
         id: Id,
         values: &[Id],
+        kinks: &Kinks,
         changes: &mut [Change],
     ) -> Option<Change> {
         let (b, at) = (self.b, |id: Id| values[id.index()]);
@@ -159,7 +170,7 @@ impl Sweep<'_> {
                     f.operands(id).iter().for_each(|id| _ = self.vertex(&mut changes[id.index()]));
                 }
                 let (of, mut total) = (|id: Id| changes[id.index()].tangents(), vec![]);
-                through_op(b, f, id, values, of, &mut total, &mut vec![]);
+                through_op(b, f, id, values, kinks, of, [&mut total, &mut vec![]]);
                 Change::of(total)
             }
             Node::Check(_, [value, _]) => changes[value.index()].clone(),
@@ -218,10 +229,12 @@ impl Sweep<'_> {
             }
             StepKind::External(external) => {
                 let chosen: Vec<bool> = changes.iter().map(Change::is_some).collect();
-                match external.derivative(&step.bodies, &chosen)? {
-                    Derivative::Body => self.function(&step.bodies[0], operands, changes),
-                    Derivative::Tangent(rule) => self.rule(step, &rule, &operands, changes),
-                    Derivative::Transpose(..) => Ok(None),
+                match Rule::new(external.derivative(&step.bodies, &chosen)?)? {
+                    Rule::Body => self.function(&step.bodies[0], operands, changes),
+                    Rule::Tangent(rule) => {
+                        rules::within(|| self.rule(step, &rule, &operands, changes))
+                    }
+                    Rule::Transpose(..) => Ok(None),
                 }
             }
             _ => Ok(None),
