@@ -56,7 +56,7 @@ impl<'m> Model<'m> {
             }
         }
         if dominance.iter().any(|&excess| excess < 0.0)
-            && Symmetric::of(self.hessian).factor(curvature, |k| shifts[k]) != Some(0)
+            && Symmetric::of(self.hessian).factor(curvature, |k| shifts[k])? != Some(0)
         {
             fail!(
                 Solver,
