@@ -64,7 +64,7 @@ def qpsol(
             return as_measures(found, "the constraints")
 
         def bounds() -> tuple[Array, Array, Array | None]:
-            lower, upper = shapes[0].bounds((lba, uba), "(lba, uba)")
+            lower, upper = shapes[0].between(lba, uba, "(lba, uba)")
             if lam_a0 is None or not warm_start:
                 return lower, upper, None
             lam = as_vector(lam_a0, "lam_a0")
