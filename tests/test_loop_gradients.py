@@ -75,6 +75,22 @@ def test_the_gradient_agrees_with_forward_mode_to_second_order(update, shape):
         assert_allclose(np.vdot(product(ab.grad(func))(x, v), w), wanted, rtol=1e-10)
 
 
+def unrolled(x):
+    """Fills rows by recursion, which is never a loop step."""
+
+    def filled(y, start, stop):
+        if stop - start == 1:
+            return row(x, y, start)
+        return filled(filled(y, start, (start + stop) // 2), (start + stop) // 2, stop)
+
+    return np.sum(filled(0.5 * x, 0, len(x)) ** 2)
+
+
+def test_an_unrolled_loop_has_the_gradient_of_the_rolled_one():
+    x = np.random.default_rng(0).random((40, 260))
+    assert_allclose(ab.grad(unrolled)(x), ab.grad(total(row))(x), rtol=1e-11)
+
+
 def test_each_of_several_arrays_has_its_own_log():
     def func(x):
         def step(carry, i):

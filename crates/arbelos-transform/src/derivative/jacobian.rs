@@ -41,6 +41,7 @@ pub fn jacobian(
     let is_forward =
         symmetric || forward.work <= reverse.work && !(rows == 1 && kinks::favours_reverse(f));
     let (directions, len) = if is_forward { (columns, rows) } else { (rows, columns) };
+    let f = &if is_forward { f.clone() } else { super::reads::gathered(f) };
     let problem = Problem { f, inputs, is_forward };
     let oriented = if is_forward { Matrix::Columns } else { Matrix::Rows };
 

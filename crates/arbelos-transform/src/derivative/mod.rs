@@ -47,7 +47,7 @@ pub fn pull_back(
     chosen: &[bool],
     cotangents: &[Option<Id>],
 ) -> Result<(Vec<Id>, Vec<Id>)> {
-    let f = kinks::differentiable(f, |k| chosen[k]);
+    let f = reads::gathered(&kinks::differentiable(f, |k| chosen[k]));
     let primal = reverse::Primal::record(b, &f, args, chosen, &Default::default());
     let seeds: Vec<_> = cotangents.iter().map(|seed| seed.map(|id| Term::given(b, id))).collect();
     let terms = reverse::Reverse::default().sweep(&primal, &seeds, &[])?;

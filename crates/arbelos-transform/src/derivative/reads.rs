@@ -17,6 +17,8 @@ enum Pass {
     Count,
     Write,
     Read,
+    /// As `Read`, with the derivative going through the log too.
+    Gather,
 }
 
 /// How many elements some code reads.
@@ -55,6 +57,70 @@ pub(super) fn logged(b: &Builder, mut step: Step, mut operands: Vec<Id>) -> (Ste
         logs += 1;
     }
     (step, operands, logs)
+}
+
+/// `f`, where a map that reads a small part of an array that is later written reads a copy of that
+/// part. An unrolled loop would otherwise keep every version of the array for the reverse sweep.
+pub(super) fn gathered(f: &Arc<Function>) -> Arc<Function> {
+    const MIN_SAVING: usize = 8;
+    let mut is_written = vec![false; f.node_count()];
+    for id in f.ids() {
+        let written = match f.node(id) {
+            Node::Write(..) => &f.operands(id)[..1],
+            Node::Step(index) => &f.operands(id)[f.step(index).carries()],
+            _ => &[],
+        };
+        written.iter().for_each(|array| is_written[array.index()] = true);
+    }
+    // A map's loads from one such array, with the type of a copy of what they read.
+    let part = |id: Id| {
+        let Node::Step(index) = f.node(id) else { return None };
+        let (map, operands) = (f.step(index), f.operands(id));
+        let StepKind::Map(axes) = map.kind else { return None };
+        let of_operand = |k: usize| {
+            let ty = Some(f.ty(operands[k])).filter(|_| is_written[operands[k].index()])?;
+            let tracked: Vec<bool> = (0..operands.len()).map(|other| other == k).collect();
+            let loads = map_loads(f, &map.bodies[0], &operands[..axes], &tracked);
+            let extent = |&axis: &usize| usize::try_from(f.count(operands[axis])?).ok();
+            let size = |load: &MapLoad| load.axes.iter().map(extent).product::<Option<usize>>();
+            let count = loads.iter().map(size).sum::<Option<usize>>()?;
+            (1..=ty.fixed_len()? / MIN_SAVING)
+                .contains(&count)
+                .then(|| (loads, Type::array(ty.element, count)))
+        };
+        let parts: Vec<_> = (map.carries().end..operands.len()).filter_map(of_operand).collect();
+        let element = parts.first()?.1.element;
+        let (mut loads, mut count) = (Vec::new(), 0);
+        for (own, ty) in parts.into_iter().filter(|part| part.1.element == element) {
+            loads.extend(own);
+            count += ty.fixed_len()?;
+        }
+        loads.sort_unstable_by_key(|load| load.id);
+        Some((map, loads, Type::array(element, count)))
+    };
+    if !f.ids().any(|id| part(id).is_some()) {
+        return f.clone();
+    }
+    let b = Builder::new();
+    let mut values = b.params(f.params());
+    values.resize(f.node_count(), Id(0));
+    for id in f.ids() {
+        let Some((map, loads, ty)) = part(id) else {
+            b.copy(f, id, &mut values);
+            continue;
+        };
+        f.site(id).enter();
+        let operands: Vec<Id> = f.operands(id).iter().map(|id| values[id.index()]).collect();
+        let mut copy = Log { pass: Pass::Write, cursor: b.int(0), log: b.zero(ty) };
+        copy.map(&b, map, &operands, &loads);
+        let outputs =
+            Log { pass: Pass::Gather, cursor: b.int(0), ..copy }.map(&b, map, &operands, &loads);
+        f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
+    }
+    // The maps still name the arrays among their operands, until those are pruned.
+    arbelos_ir::simplify(
+        &b.finish(&f.results().iter().map(|id| values[id.index()]).collect::<Vec<_>>()),
+    )
 }
 
 /// Closes a counted loop that will not be reversed with its logs, so it needs only their values.
@@ -196,6 +262,7 @@ impl Log {
         match self.pass {
             Pass::Count => {}
             Pass::Write => self.log = b.write(Write::Put, self.log, at, value),
+            Pass::Gather => return b.load(self.log, at),
             Pass::Read => return recorded(b, b.load(self.log, at), value),
         }
         value
@@ -218,7 +285,7 @@ impl Log {
             };
             (b.val(starts[k]).within(scope) + loads[k].axes.iter().fold(scope.index(0), next)).id
         };
-        if self.pass == Pass::Read {
+        if matches!(self.pass, Pass::Read | Pass::Gather) {
             let scope = Scope::new(b);
             let mut values = scope.bind_all(&operands[..map.carries().end]);
             values.extend(scope.import_all(&operands[map.carries().end..]));
@@ -227,7 +294,10 @@ impl Log {
                 scope.copy(body, id, &mut values);
                 if let Ok(k) = loads.binary_search_by_key(&id, |load| load.id) {
                     let copy = scope.load(scope.import(self.log), position(&scope, k, &values));
-                    values[id.index()] = recorded(&scope, copy, values[id.index()]);
+                    values[id.index()] = match self.pass {
+                        Pass::Read => recorded(&scope, copy, values[id.index()]),
+                        _ => copy,
+                    };
                 }
             }
             let results: Vec<Id> = body.results().iter().map(|id| values[id.index()]).collect();
