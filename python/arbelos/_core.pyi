@@ -21,13 +21,14 @@ __all__ = [
     "dependencies", "det", "diagonal", "discretize", "distance", "eigh", "eigvalsh", "encode",
     "enter_site", "export", "failures", "flatten", "folded", "formulas", "full", "inv", "is_buffer",
     "is_constant", "is_contiguous", "is_on_card", "is_same", "is_stale", "is_tracing", "is_weak",
-    "jacobian", "jvp", "known", "label", "link", "lstsq", "mark", "matmul", "norm", "open_card",
-    "partners", "permute", "pinv", "place_of", "placed", "placement", "qr", "read_file", "reduce",
-    "register_fields", "register_node", "registered", "regroup", "require", "reshape", "restore",
-    "root", "scan", "select", "share_ties", "shares_storage", "site_of", "slogdet", "solve", "sort",
-    "sparse_derivative", "stop_gradient", "storage_key", "sum_of_products", "svd", "svdvals",
-    "symbol", "threads", "trace_size", "ufunc_names", "untraced", "value_and_grad", "version",
-    "vjp", "vmap", "window", "windows", "with_weak", "write_file",
+    "jacobian", "jvp", "known", "label", "link", "lstsq", "mark", "matmul", "memory_order", "norm",
+    "open_card", "partners", "permute", "pinv", "place_of", "placed", "placement", "qpsol", "qr",
+    "read_file", "reduce", "register_fields", "register_node", "registered", "regroup", "require",
+    "reshape", "restore", "root", "rounding_errors", "scan", "select", "share_ties",
+    "shares_storage", "site_of", "slogdet", "solve", "sort", "sparse_derivative", "stop_gradient",
+    "storage_key", "sum_of_products", "svd", "svdvals", "symbol", "threads", "trace_size",
+    "ufunc_names", "untraced", "value_and_grad", "version", "vjp", "vmap", "window", "windows",
+    "with_weak", "write_file",
 ]  # fmt: skip
 
 VERSION: str
@@ -135,7 +136,12 @@ class Program:
 @final
 class Specialisation:
     def __new__(
-        cls, program: Program, guards: Sequence[Any], apart: Sequence[tuple[int, int]], plan: Any
+        cls,
+        program: Program,
+        guards: Sequence[Any],
+        apart: Sequence[tuple[int, int]],
+        plan: Any,
+        callbacks: Any,
     ) -> Self: ...
     @property
     def program(self) -> Program: ...
@@ -210,6 +216,7 @@ def astype(x: Array, dtype: Dtype) -> Array: ...
 def with_weak(x: Array, weak: bool) -> Array: ...
 def is_weak(x: Array) -> bool: ...
 def is_contiguous(x: Array) -> bool: ...
+def memory_order(x: Array) -> list[int]: ...
 def is_same(a: Array, b: Array) -> bool: ...
 def shares_storage(a: Array, b: Array) -> bool: ...
 def known(x: Array) -> np.ndarray[Any, Any] | None: ...
@@ -332,15 +339,26 @@ class Solver:
         max_iterations: int | None, tolerance: float | None, is_verbose: bool
     ) -> Solver: ...
     @staticmethod
-    def foreign(name: str, solve: Func) -> Solver: ...
+    def foreign(name: str, solve: Func, optimality: float, violation: float) -> Solver: ...
     @staticmethod
     def message(status: int) -> str: ...
 
 @final
 class Problem:
     def __new__(
-        cls, variables: int, args: _Arrays, objective: _Formula, constraints: _Formula
+        cls,
+        variables: int,
+        args: _Arrays,
+        objective: _Formula,
+        constraints: _Formula,
+        settings: tuple[Any, ...] | None = None,
     ) -> Self: ...
+    @staticmethod
+    def default_cache() -> Path | None: ...
+    def statistics(self) -> tuple[int, int, int, int | None, float, float, float, float, bool]: ...
+    def is_maximized(self) -> bool: ...
+    def set_blocks(self, shapes: Sequence[Sequence[int]], lower: Array, upper: Array) -> None: ...
+    def constraint_bounds(self) -> list[Array] | None: ...
     def pattern(self, is_hessian: bool) -> list[Array]: ...
     def released(self) -> tuple[Problem, list[Array]]: ...
     def evaluate(self, quantity: int, variables: _Arrays, params: _Arrays) -> Array: ...
@@ -372,8 +390,16 @@ class Integrator:
         outputs: Array,
         mass: tuple[Array, Sequence[tuple[int, int]] | None] | None,
         events: Sequence[tuple[_Formula, int, _Formula | None]],
-    ) -> Array: ...
+        event_times: int | None,
+    ) -> list[Array]: ...
 
+def qpsol(
+    start: Array,
+    options: tuple[int | None, float | None, bool],
+    objective: _Formula,
+    constraints: _Formula,
+    bounds: Callable[[], tuple[Array, Array, Array | None]],
+) -> list[Array]: ...
 def root(
     start: Array, tolerance: float | None, max_iterations: int | None, residual: _Formula
 ) -> Array: ...
@@ -388,6 +414,9 @@ def export(
     types: tuple[bool, bool],
     folder: Path,
 ) -> list[Path]: ...
+def rounding_errors(
+    program: Program, samples: list[list[Array]]
+) -> list[tuple[float, float, int]]: ...
 def regroup(
     nodes: list[tuple[int, list[int]]], results: list[int], inline: list[int], named: list[int]
 ) -> tuple[list[tuple[int, list[int]]], list[int], list[int]]: ...

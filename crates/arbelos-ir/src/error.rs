@@ -221,6 +221,8 @@ faults! {
         "an assert or a raise statement of the model was reached";
     WideInteger "wide_integer" Limit quotes: false solver: false
         "a Python integer overflows: compiled code holds one in 64 bits.\nUse floats for numbers this large.";
+    Sliding "sliding" Solver quotes: true solver: true
+        "the integration failed at t = {}: the model chatters in a sliding mode, in which both sides of a switch push the state back onto it.\nGive the model a case for staying there, or smooth the switch, as np.tanh(x / width) does np.sign(x).";
 }
 
 #[cfg(test)]

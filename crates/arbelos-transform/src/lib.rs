@@ -27,6 +27,7 @@ mod nests;
 mod patches;
 mod rewrite;
 mod sums;
+mod switches;
 
 use std::sync::Arc;
 
@@ -34,10 +35,11 @@ use arbelos_ir::{Function, Step, StepKind, simplify};
 
 pub use calls::batch;
 pub use derivative::{
-    Matrix, Pattern, jacobian, pull_back, push_forward, sparse_hessian, sparse_jacobian,
-    without_markers,
+    Matrix, Pattern, hessian_with_pattern, jacobian, jacobian_with_pattern, pull_back,
+    push_forward, sparse_hessian, sparse_jacobian, without_markers,
 };
 pub use footprint::{Block, Footprint};
+pub use switches::{Held, Motion, hold_switches};
 
 /// Inlines, fuses and simplifies, keeping every derivative rule.
 pub fn optimise(f: &Arc<Function>) -> Arc<Function> {

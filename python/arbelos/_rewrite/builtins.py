@@ -15,12 +15,26 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _struct
+from .._complex.pair import Complex
 from .._core import TracedArray
 from .._masks import Picked
 from .._refusals import refusal
 from .._types import Array, Func
 from ..error import TraceError
-from . import access, branches, calls, failures, lists, natives, objects, operators, templates, text
+from . import (
+    access,
+    branches,
+    calls,
+    comprehensions,
+    failures,
+    handlers,
+    lists,
+    natives,
+    objects,
+    operators,
+    templates,
+    text,
+)
 from .calls import replaces
 from .instances import mapped_over
 from .operators import HOOKS, is_known, pick, special, truth
@@ -47,6 +61,8 @@ def spreading(func: Func) -> Func:
 
 def _types(value: Any) -> list[type]:
     """The classes that a value may have."""
+    if isinstance(value, Complex) and value._is_scalar and id(value.real) in current().ambiguous:
+        return [complex, value.dtype.type]
     if id(value) not in current().ambiguous or not isinstance(value, TracedArray):
         return [natives.python_type(value)]
     return [*current().ambiguous[id(value)][1]] if value._is_scalar else [np.ndarray]
@@ -64,7 +80,7 @@ def _agreed(answers: list[Any]) -> Any:
 @replaces(isinstance)
 @spreading
 def isinstance_(value: Any, classes: Any) -> bool:
-    if not isinstance(value, TracedArray | Placeholder | Picked):
+    if not isinstance(value, TracedArray | Placeholder | Picked | Complex):
         return isinstance(value, classes)
     is_asked = any(each is TracedArray for each in natives.leaves(classes))
     return is_asked or bool(_agreed([issubclass(cls, classes) for cls in _types(value)]))
@@ -83,7 +99,7 @@ def type_(value: Any, *rest: Any) -> Any:
 def _isscalar(value: Any) -> bool:
     return (
         value._is_scalar
-        if isinstance(value, TracedArray)
+        if isinstance(value, TracedArray | Complex)
         else natives.python_type(value) is str or np.isscalar(value)
     )
 
@@ -91,7 +107,7 @@ def _isscalar(value: Any) -> bool:
 @replaces(np.iterable)
 @spreading
 def _iterable(value: Any) -> bool:
-    return value.ndim > 0 if isinstance(value, TracedArray) else np.iterable(value)
+    return value.ndim > 0 if isinstance(value, TracedArray | Complex) else np.iterable(value)
 
 
 @replaces(getattr)
@@ -116,7 +132,7 @@ def getattr_(obj: Any, name: str, default: Any = _NONE) -> Any:
 
 @spreading
 def hasattr_(obj: Any, name: str) -> Array:
-    if isinstance(obj, TracedArray):
+    if isinstance(obj, TracedArray | Complex):
         return _agreed([hasattr(cls, name) for cls in _types(obj)])
     return operators.on_not(operators.on_is(getattr_(obj, name, _MISSING), _MISSING))
 
@@ -245,7 +261,7 @@ for _func in (str, repr, format, ascii):
 @replaces(list)
 @spreading
 def list_(items: Any = ()) -> Any:
-    return lists.extend(current().new([]), items)
+    return comprehensions.listed(items)
 
 
 @replaces(tuple)
@@ -276,8 +292,9 @@ def _map(func: Any, *iterables: Any) -> Any:
 @replaces(next)
 def _next(iterator: Any, default: Any = _NONE) -> Any:
     if method := special(iterator, "__next__"):
-        return next(iter(method, ABSENT), *[default] * (default is not _NONE))
-    rest, candidates = lists.elements(iterator), list[Maybe]()
+        return next(lists.repeated(method), *[default] * (default is not _NONE))
+    candidates: list[Maybe] = []
+    rest = lists.searched(iterator, lambda: bool(candidates))
     result = default
     for item in itertools.islice(rest, MAX_TESTED):
         if not isinstance(item, Maybe):
@@ -335,15 +352,38 @@ def _as_long_array(items: Any) -> Array:
     """The elements as one array, if there are too many to go through one by one."""
     if isinstance(items, list) and any(isinstance(each, Rows) and each.is_plain for each in items):
         items = lists.as_array(items)
+        if isinstance(items, Picked):
+            return items
     is_long = isinstance(items, TracedArray) and items.ndim and len(items) > MAX_UNROLLED
     return items if is_long and (items.dtype.kind in "fb" or items.dtype == int) else None
+
+
+def _solving(func: Func) -> Func:
+    """`np.linalg.solve` or `inv`, whose failure an `except` may be waiting for."""
+
+    def call(a: Any, *args: Any, **kwargs: Any) -> Any:
+        step, error = (
+            functools.partial(natives.numeric(func), a, *args, **kwargs),
+            np.linalg.LinAlgError,
+        )
+        if not handlers.is_observed(error):
+            return step()
+        is_regular = np.all(natives.numeric(np.linalg.slogdet)(a)[0] != 0)
+        return handlers.forestalled(is_regular, error("Singular matrix"), step)
+
+    return call
+
+
+for _solver in (np.linalg.solve, np.linalg.inv):
+    replaces(_solver)(_solving(_solver))
 
 
 @replaces(sum)
 @spreading
 def sum_(items: Any, start: Any = 0) -> Any:
+    items = comprehensions.exhausted(items)
     add, array = HOOKS["on_add"], _as_long_array(items)
-    if array is not None or isinstance(items, Picked):
+    if array is not None or isinstance(items, Picked) or type(items) is Complex and len(items):
         return add(start, np.sum(items if array is None else array, axis=0))
     found = [*lists.elements(items)]
     if all(type(each) in (int, float) for each in [start, *found]):
@@ -366,9 +406,11 @@ def _sharing_ties(name: str, chosen: Any, first: Any, second: Any) -> Any:
 
 def _extreme(name: str, beats: Func, reduce: Func) -> Func:
     def call(*args: Any, key: Any = None, default: Any = _NONE) -> Any:
-        items = args[0] if len(args) == 1 else args
+        items = comprehensions.exhausted(args[0]) if len(args) == 1 else args
         array = _as_long_array(items) if key is None else None
         if array is not None and array.ndim == 1:
+            if isinstance(array, Picked):
+                array = np.where(array._mask, array._values, array[0])
             # A NaN loses every comparison, and so stays only if it is first.
             return np.where(array[0] != array[0], array[0], reduce(array))[()]
         measure: Func = (lambda x: x) if key is None else calls.callee(key)
@@ -413,7 +455,7 @@ def sorted_(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
             range(len(keys)), key=lambda k: less(keys[k]), reverse=operators.decide(reverse)
         )
         return current().new([values[k] for k in order])
-    columns = [*zip(*keys, strict=True)] if isinstance(keys[0], tuple) else [keys]
+    columns = [*zip(*keys, strict=True)] if isinstance(keys[0], tuple | list) else [keys]
     # What follows the numbers in a tuple decides only between equal ones.
     count = next(
         (k for k, x in enumerate(columns) if not all(map(templates.number_of, x))), len(columns)
@@ -474,7 +516,9 @@ def _copied(value: Any, memo: dict[int, Any] | None) -> Any:
         return method(*[current().new({})] * (memo is not None))
     if objects.is_generator(value):
         raise refusal("a generator cannot be copied in a compiled function.")
-    if found := objects.opened(value):
+    if isinstance(value, Complex):
+        made = value.copy()
+    elif found := objects.opened(value):
         made = found[0].build([part if memo is None else _copied(part, memo) for part in found[1]])
     else:
         made = natives.adopted(copy.copy(value) if memo is None else copy.deepcopy(value))

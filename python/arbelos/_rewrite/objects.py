@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._complex.pair import SCALARS, Complex, pair
 from .._masks import Picked
 from .._struct import is_struct
 from .journal import CONTAINERS, Field, Items, base_of, fields_of, fill, items_of
 from .state import current
-from .values import UNBOUND, Maybe, Placeholder, Rows, Text
+from .values import UNBOUND, Maybe, Placeholder, Rows, Stack, Text
 
 # Their functions compute with numbers, and run as they are once those are known.
 NUMERIC = frozenset(
@@ -139,6 +140,10 @@ class Kind:
             return Text(self.setting, parts)
         if self.cls is Rows:
             return Rows(self.setting[0], parts, *self.setting[1:])
+        if self.cls is Stack:
+            return Stack(self.setting[0], parts[1:], parts[0], self.setting[1])
+        if self.cls is Complex:
+            return pair(*parts)
         if self.cls is Picked:
             return Picked(*parts)
         if isinstance(self.setting, _core.TreeDef):
@@ -173,8 +178,12 @@ def opened(value: Any) -> tuple[Kind, list[Any]] | None:
         return Kind(cls, setting=value.render), value.leaves
     if cls is Rows:
         return Kind(cls, setting=(value.element, value.count, value.is_plain)), value.stacks
+    if cls is Stack:
+        return Kind(cls, setting=(value.element, value.is_plain)), [value.count, *value.stacks]
     if cls is Picked:
-        return Kind(cls), [value._values, value._mask]
+        return Kind(cls, setting=type(value._values)), [value._values, value._mask]
+    if cls is Complex or cls in SCALARS:
+        return Kind(Complex, setting=getattr(value, "shape", ())), [value.real, value.imag]
     if isinstance(value, CONTAINERS):
         items, fields = items_of(value), fields_of(value) if base_of(value) is not cls else {}
         if any(isinstance(key, Placeholder) for key in items.keys):

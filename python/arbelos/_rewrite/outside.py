@@ -5,23 +5,26 @@ input, a container as a copy, and an object's attributes through `Slot`s. Each r
 which the dispatcher checks before every call.
 """
 
+import ctypes
 import dataclasses
 import enum
 import functools
 import operator
-from collections.abc import Hashable, Iterator
+import pickle
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from .. import _core
+from .._complex.pair import Complex, is_complex
 from .._core import TracedArray
 from .._frozen import is_frozen_array
 from .._refusals import refusal
 from .._struct import is_struct
 from .._types import Array
-from . import objects
+from . import complexes, objects
 from .journal import CONTAINERS, Field, Items, fields_of, fill, items_of
 from .state import Retrace, Trace
 from .templates import number_of
@@ -194,7 +197,9 @@ class Outside:
         return shown
 
     def is_inside(self, value: Any) -> bool:
-        return id(value) in self.trace.births or isinstance(value, TracedArray | Placeholder)
+        return id(value) in self.trace.births or isinstance(
+            value, TracedArray | Placeholder | Complex
+        )
 
     def enter(self, value: Any, name: str | None = None) -> Any:
         """What stands for an object that the library holds for its user, such as a bound method."""
@@ -260,6 +265,8 @@ class Outside:
             self.guard(ref, "is", value)
         elif cls in (float, int, bool) or isinstance(value, np.generic) and number_of(value):
             return self.number(value, ref)
+        elif is_complex(value) and cls is not Complex:
+            return complexes.presented(value, ref)
         elif isinstance(value, _EQUAL):
             self.guard(ref, "equal", value)
         elif self.is_inside(value):
@@ -311,6 +318,9 @@ class Outside:
             self.guard(ref, "equal" if cls is BuiltinMethodType or cls is slice else "is", value)
             if objects.package_of(cls) in ("numpy", "scipy"):
                 self.watch(value, ref)
+            elif isinstance(value, Collection | ctypes.Array) and cls not in (frozenset, range):
+                contents = _contents(value, ref)
+                self.guard(ref, "predicate", lambda x: _contents(x, ref) == contents)
         return self.remember(value, ref, value)
 
     def method(self, value: MethodType, ref: Ref) -> MethodType:
@@ -517,3 +527,14 @@ def _has_contents(array: Any) -> Any:
 
     expected = summary(array)
     return lambda other, kept=array: summary(other) == expected
+
+
+def _contents(collection: Any, ref: Ref) -> bytes:
+    """All that a library's own kind of container holds, which is read without hooks."""
+    try:
+        return pickle.dumps(
+            [*(collection.items() if isinstance(collection, Mapping) else collection)]
+        )
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError):
+        what = f"`{ref.name}` is a {type(collection).__name__}, whose changes cannot be seen."
+        raise refusal(f"{what}\nUse an array, a list or a dict.") from None

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._complex.pair import Complex
 from .._core import TracedArray
 from .._masks import Picked
 from .._types import Array
@@ -29,6 +30,7 @@ INTEGER: Slot = (), np.dtype(int), True, False
 BOOLEAN: Slot = (), np.dtype(bool), True, False
 
 _ATOMS = str, bytes, int, float, complex, range, np.generic, np.dtype, enum.Enum
+_VALUES = tuple, Items, Maybe, Picked, Rows, Text, Complex, complex
 _WEAK = {bool: np.dtype(bool), int: np.dtype(int), float: np.dtype(float)}
 _STALE = (
     "this array shares its memory with another on some paths only, and that one was written.",
@@ -202,8 +204,8 @@ class Joiner:
             return number_of(value) if self.is_inner(value) else Same(value)
         if type(value) in _WEAK or value is None:
             return Same(value)
-        is_value = isinstance(value, tuple | Items | Maybe | Picked | Rows | Text)
-        if self.is_loop and isinstance(value, Rows | Text):
+        is_value = isinstance(value, _VALUES)
+        if self.is_loop and type(value) in (Rows, Text):
             return self.poison("this value was made in a loop, and cannot be kept beyond it.")
         # What a library has built from leaves has no known age, and so may hold the frames' values.
         is_built = id(value) not in self.trace.births and id(value) not in self.trace.outside.refs

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from .._complex.pair import Complex
 from .._core import TracedArray
 from .._refusals import needs_value, refusal
 from .._types import Array, Func
@@ -113,6 +114,18 @@ class Rows(Placeholder):
 
 
 @dataclasses.dataclass(eq=False, repr=False)
+class Stack(Rows):
+    """All the elements of a list, as the first `count` rows, where that number is traced."""
+
+    count: Array
+
+    def error(self) -> Exception:
+        what = "the length of this list depends on traced values."
+        advice = "Return it, index it, reduce it, or go through it with `for`."
+        return needs_value(what, self.count, advice)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
 class Text(Placeholder):
     """A string that is made of traced numbers, and so only when the program runs."""
 
@@ -130,11 +143,24 @@ class Text(Placeholder):
         return needs_value(what, self.leaves[0], "It can be printed, logged, raised or returned.")
 
 
+class Remote(Placeholder):
+    """A library's object that is made of traced numbers, and so only when the program runs."""
+
+    # These read an attribute, call it, unpack it, and export it for a library and for the user.
+    _attribute: Func
+    _call: Func
+    _parts: Func
+    _operand: Func
+    _exported: Func
+
+
 def kind_of(value: Any) -> str:
     if value is UNBOUND:
         return "unassigned"
     if isinstance(value, TracedArray):
         return f"an array of shape {value.shape}" if value.ndim else "a number"
+    if isinstance(value, Complex):
+        return f"a complex array of shape {value.shape}" if value.ndim else "a complex number"
     if isinstance(value, list | tuple | dict):
         return f"a {type(value).__name__} of {len(value)}"
     is_short = value is None or isinstance(value, str | int | float)

@@ -106,6 +106,7 @@ impl Forward {
         let (mut fresh, mut scaled, mut outputs) = (Tangents::new(), Tangents::new(), Vec::new());
         let kinks = if self.limits.is_some() { Kinks::default() } else { Kinks::of(f) };
         for id in f.ids() {
+            arbelos_ir::interrupt::check_at(id.index())?;
             let of = |id: Id| &terms[ends[id.index()] as usize..ends[id.index() + 1] as usize];
             let at = |values: &[Id], id: Id| values[id.index()];
             let is_varied = f.operands(id).iter().any(|&operand| !of(operand).is_empty());
