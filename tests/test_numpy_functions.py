@@ -28,7 +28,7 @@ np.lib.stride_tricks.sliding_window_view(A, (2, 3)), np.lib.stride_tricks.slidin
 A[1], A[-1, 2], A[:, 1], A[::-1, 1::2], T[..., 0], T[None, 1, ..., None], A[5:2], A[3:0:-2]
 A[[0, 2, 2]], A[[0, 1], [2, 3]], T[[0, 1], :, [1, 2]], T[0, :, [1, 2]], A[np.ix_([0, 2], [1, 3])]
 v[np.arange(n) % 3 == 0], A[np.eye(n, dtype=bool)], T[:, [True, False, True]], v[[]], v[True]
-v[np.argmax(w)], A[np.argmin(w)], A[1:, np.argmin(w)], T[:, 1, np.argsort(w)], A[np.argmax(v)][::-1][1]
+np.nonzero(A > 0)[1].sum(), np.flatnonzero(w > 0).sum(), v[np.argmax(w)], A[np.argmin(w)], A[1:, np.argmin(w)], T[:, 1, np.argsort(w)], A[np.argmax(v)][::-1][1]
 np.array([v[0], w[1], 2.0], like=v), np.array([[v[0], 1], [0, w[0]]], like=v), np.array([v, w], like=v)
 np.array(v, ndmin=2, like=v), np.asarray([1, 2], like=v), np.asanyarray(v, like=v), np.ascontiguousarray(A.T, like=v)
 np.array([v[0], w[1]]), np.array([[v[0], 1], [0, w[0]]]) @ v[:2], np.array([v, w]) * w

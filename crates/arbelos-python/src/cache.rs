@@ -10,9 +10,9 @@ use pyo3::{PyTraverseError, PyVisit};
 use crate::Object;
 use crate::cuda::Resident;
 use crate::errors::Outcome;
-use crate::guards::{Call, Described, Guards, Registers};
+use crate::guards::{Described, Guards, Registers};
 use crate::key::Key;
-use crate::operand::{Leaf, Leaves};
+use crate::operand::Leaf;
 use crate::program::Program;
 
 /// A function keeps this many specialisations, and then drops the oldest.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arbelos_array::{Array, Spec};
 use arbelos_ir::archive::{Cache, Entry};
 use arbelos_ir::{Buffer, ErrorKind, Poll, Result, fail};
-use arbelos_native::{Ipopt, KINDS, OptionValue, Quadratic};
+use arbelos_native::{Ipopt, KINDS, OptionValue};
 use arbelos_solve::nlp::{
     self, Blocks, Evaluator, Iterate, Monitor, Quantity, Request, Settings, Solution, Sparsity,
     Status, Tolerances, TracedRequest,
@@ -135,14 +135,6 @@ impl Solver {
             solver = solver.option(&name, value)?;
         }
         Ok(Solver(Arc::new(solver)))
-    }
-
-    #[staticmethod]
-    fn quadratic(max_iterations: Option<u32>, tolerance: Option<f64>, is_verbose: bool) -> Solver {
-        let mut solver = Quadratic::default();
-        solver.max_iterations = max_iterations.unwrap_or(solver.max_iterations);
-        (solver.tolerance, solver.is_verbose) = (tolerance.unwrap_or(solver.tolerance), is_verbose);
-        Solver(Arc::new(solver))
     }
 
     #[staticmethod]

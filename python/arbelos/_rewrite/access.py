@@ -63,10 +63,28 @@ def _of_array(x: TracedArray, name: str) -> Any:
         # What a Python number lacks, the library's own arguments have always had.
         if name.startswith("__") and not hasattr(natives.python_type(x), name):
             raise _missing(x, name)
+    if name in ("reshape", "ravel") and x.ndim > 1:
+        return functools.partial(reshaped, getattr(TracedArray, name), x)
     try:
         return getattr(x, name)
     except TraceError:
         return natives.borrowed(getattr(natives.real(x, f"an array whose `{name}` is read"), name))
+
+
+def reshaped(func: Func, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`reshape` or `ravel`, which give a view or a copy by the order of the arguments in memory."""
+    trace, result = current(), calls.callee(func)(x, *args, **kwargs)
+    matrices = [each for each in trace.outside.arrays.values() if each.real.ndim > 1]
+    if type(x) is not TracedArray or x.ndim < 2 or trace.purpose.is_snapshot:
+        return result
+    if not all(each.real.flags.c_contiguous for each in matrices):
+        # They may or may not share memory, so after a write to one the other is refused.
+        _core.link(x, result := _core.copy(result))
+        return result
+    for each in matrices:
+        if trace.memo.setdefault(("order", each.ref), mark := object()) is mark:
+            trace.outside.guard(each.ref, "predicate", operator.attrgetter("flags.c_contiguous"))
+    return result
 
 
 def _of_class(cls: type, name: str, is_lazy: bool) -> Any:

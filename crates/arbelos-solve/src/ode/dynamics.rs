@@ -228,7 +228,7 @@ impl Run<'_> {
             return values.iter().enumerate().for_each(|(k, value)| write(k, sign * value));
         }
         // A piece of the model need not be defined beyond its switch, where a step has to look.
-        let unheld = self.free.filter(|_| is_running(&error)).and_then(|free| {
+        let unheld = self.free.filter(|_| !error.as_ref().is_some_and(is_final)).and_then(|free| {
             let mut program = self.dynamics.programs()[part as usize]?.bind(free).ok()?;
             program.call(&variables, self.poll).map_err(|new| *error = Some(new)).ok()?;
             if !has_run {
