@@ -11,10 +11,10 @@ import numpy as np
 from . import _core
 from ._conversion import constant
 from ._function import leaves_of, staged
+from ._masks import row
 from ._rewrite import branches as branching
 from ._rewrite import invoke
 from ._rewrite.journal import Cell
-from ._rewrite.loops import row
 from ._rewrite.operators import truth
 from ._rewrite.repetition import Body, Loop
 from ._types import Array, Func, Tree

@@ -19,6 +19,12 @@ _REDUCTIONS = """sum prod mean std var any all max min amax amin argmax argmin c
 _MAPS = "interp round around sinc nan_to_num zeros_like ones_like full_like"
 
 
+def row(x: Array, position: Array) -> Array:
+    """`x[position]`, for a position that is known to be in range and so needs no check."""
+    is_traced = isinstance(position, _core.TracedArray) and isinstance(x, _core.TracedArray)
+    return _core.window(x, 0, position, 1)[0] if is_traced else x[position]
+
+
 class Picked(np.lib.mixins.NDArrayOperatorsMixin):
     """The elements under a mask, held with all the others so that the shape is known."""
 
@@ -71,7 +77,7 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         assert func
         if not name.endswith(("max", "min")):
             return func(values, axis, where=mask, **options)
-        extreme = func(np.where(mask, values, values[np.argmax(mask)]), axis)
+        extreme = func(np.where(mask, values, row(values, np.argmax(mask))), axis)
         if name.startswith("arg"):
             if self.ndim > 1:
                 self._refuse()
@@ -123,9 +129,8 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         wanted = np.where(first < 0, first + self.shape[0], first)
         position = np.argmax(np.cumsum(mask) > wanted)
         needed = np.where(first < 0, -1 - first, first)
-        return values[
-            (self._required(position, needed, IndexError("index is out of bounds")), *rest)
-        ]
+        found = row(values, self._required(position, needed, IndexError("index is out of bounds")))
+        return found[(*rest,)] if rest else found
 
     def _spread(self, x: Any) -> Array:
         if isinstance(x, Picked):
@@ -152,7 +157,9 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
             return Picked(ufunc(*map(spread, inputs)), self._mask)
         # The values may be a view of an array, whose other elements must stay.
         mask = self._mask.reshape(self._mask.shape + (1,) * (self.ndim - 1))
-        ufunc(*map(spread, inputs), out=spread(out), where=mask)
+        new = spread(out).copy()
+        ufunc(*map(spread, inputs), out=new)
+        spread(out)[...] = np.where(mask, new, spread(out))
         return out
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:

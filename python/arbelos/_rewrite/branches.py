@@ -271,7 +271,11 @@ def narrowed(value: Any) -> Any:
     def keep(option: Any) -> Any:
         if option is None:
             raise TypeError("a value is None on this path, where numbers are needed")
-        return option
+        # Two lists stay apart, but their copies join.
+        return current().new([*option]) if is_copied(option) else option
+
+    def is_copied(option: Any) -> bool:
+        return type(option) is list and id(option) not in current().unsettled
 
     if isinstance(value, Choice):
         value = spread(keep, value)

@@ -359,7 +359,9 @@ def _as_long_array(items: Any) -> Array:
 
 
 for _func in (np.reshape, np.ravel):
-    _numpys = functools.partial(lambda f, *args, **kwargs: natives.numeric(f)(*args, **kwargs), _func)
+    _numpys = functools.partial(
+        lambda f, *args, **kwargs: natives.numeric(f)(*args, **kwargs), _func
+    )
     replaces(_func)(functools.partial(access.reshaped, _numpys))
 
 
@@ -549,8 +551,8 @@ def _replace(obj: Any, /, **changes: Any) -> Any:
 
 @replaces(np.fromiter)
 def _fromiter(items: Any, dtype: Any, count: int = -1) -> Array:
-    found = lists.listed(itertools.islice(lists.elements(items), None if count < 0 else count))
-    return calls.callee(np.array)(found, dtype)
+    items = items if count < 0 else current().new(itertools.islice(lists.elements(items), count))
+    return calls.callee(np.array)(comprehensions.listed(items), dtype)
 
 
 replaces(np.vectorize)(np.vectorize)

@@ -8,7 +8,7 @@ again with a *careful* trace, in which the exception is an effect.
 import functools
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,16 @@ def check(holds: Array, error: Exception) -> None:
     token = trace.token.get()
     if (checked := required(token, holds, error)) is not token:
         trace.store(trace.token, checked)
+
+
+def announce(holds: Array, classes: Iterable[type[Exception]]) -> None:
+    """Tells a `try` which errors a step can raise, by checks that never fail."""
+    trace = current()
+    checked = trace.token.get()
+    for cls in classes:
+        checked = _checked(checked, holds, _site(objects.blank(cls), cls))
+        if handlers.is_handled(cls):
+            trace.store(trace.token, checked)
 
 
 def fits(holds: Array, error: LimitError) -> None:

@@ -312,10 +312,7 @@ def _called(
     outputs = [((), np.dtype(int)), *((x.shape, x.dtype) for x in parts if x.dtype)]
     leaves = [*map(_core.stop_gradient, given.leaves)] if is_fixed else given.leaves
     ticket, *numbers = _core.callback(name, leaves, outputs, run)
-    # These checks never fail. They tell a `try` around the call what the call can raise.
-    unused = ticket
-    for cls in LibraryError, *trace.memo.pop("library raises", ()):
-        unused = failures.required(unused, unused >= 0, objects.blank(cls))
+    failures.announce(ticket >= 0, [LibraryError, *trace.memo.pop("library raises", ())])
     trace.memo.setdefault("library calls", {}).setdefault(name, line)
     aliased = [given.originals[k] for k in sorted(shared)]
     versions = [(x, _core.version(x)) for x in aliased]

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _core
 from .._core import TracedArray
-from .._masks import Picked
+from .._masks import Picked, row
 from .._refusals import needs_value, refusal
 from .._types import Array, Func
 from . import (
@@ -275,13 +275,13 @@ def as_array(items: Any) -> Array:
 
 
 def _stacked(rows: Rows) -> Array:
-    def row(leaves: list[Array]) -> list[Array]:
+    def element(leaves: list[Array]) -> list[Array]:
         return [_core.as_traced(natives.plain(rows.element(leaves)))]
 
     if not rows.stacks:
-        value = row([])[0]
+        value = element([])[0]
         return _core.broadcast_to(value, (rows.count, *value.shape))
-    return _core.vmap(rows.stacks, row)[0]
+    return _core.vmap(rows.stacks, element)[0]
 
 
 def _sliced(items: list[Any], key: slice) -> Any:
@@ -339,7 +339,7 @@ def _chosen(items: Any, position: Array) -> Any:
     ]
     forms += [vars(each.element)["template"] for each in items if isinstance(each, Rows)]
     if all(isinstance(form, templates.Number) and form.is_scalar for form in forms):
-        value = (as_array(items) if is_unsettled(items) else _core.as_traced([*items]))[position]
+        value = row(as_array(items) if is_unsettled(items) else _core.as_traced([*items]), position)
         return _core.with_weak(value, all(form.is_weak for form in forms))
     options = settled(items)
     if len(options) > MAX_CHOICES:

@@ -12,6 +12,7 @@ import numpy as np
 from .. import _core
 from .._complex.pair import Complex
 from .._core import TracedArray
+from .._masks import row
 from .._refusals import blame, needs_value, refusal
 from .._types import Array, Func
 from ..error import TraceError
@@ -47,11 +48,6 @@ class Sequence:
     def __iter__(self) -> Iterator[Any]:
         count = None if self.items else operator.index(self.count)
         return self.items or map(self.at, range(count or 0))
-
-
-def row(x: TracedArray, position: Array) -> Array:
-    """`x[position]`, for a position that is known to be in range."""
-    return _core.window(x, 0, position, 1)[0] if isinstance(position, TracedArray) else x[position]
 
 
 def _wide(x: Array) -> Array:

@@ -232,7 +232,7 @@ def _power(plain: Func) -> Func:
                 return plain(a, b)
             return branches.branch(b >= 0, lambda: plain(a, b), lambda: hook(a * 1.0, b))
         result, is_positive = plain(a, b), is_known(b) and b >= 0
-        if is_positive and b == int(b) and (is_whole[0] or current().purpose.destination):
+        if is_positive and b == int(b) and (b <= 1 or is_whole[0] or current().purpose.destination):
             return result
         if not is_positive:
             message = "0.0 cannot be raised to a negative power"
@@ -243,7 +243,9 @@ def _power(plain: Func) -> Func:
             is_real = on_not(a < 0) | (b == np.floor(b)) | (b != b) | (a == -np.inf)
             message = "a negative number has a fractional power, which is complex."
             result = failures.required(result, is_real, TraceError(message))
-        is_finite = (abs(result) != np.inf) | (abs(a) == np.inf) | (abs(b) == np.inf)
+        is_finite = (result != np.inf) & (result != -np.inf)
+        for each in (a, b):
+            is_finite = is_finite | (each == np.inf) | (each == -np.inf)
         return failures.required(result, is_finite, OverflowError("Numerical result out of range"))
 
     return hook

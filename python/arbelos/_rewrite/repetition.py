@@ -185,12 +185,13 @@ class Loop:
 
     def stack(self, location: Contents, frame: Frame) -> Items:
         """Makes a list one that the loop can carry, with room for what it appends."""
-        last = frame.final(location).values[-1]
+        values = (x.value if isinstance(x, Maybe) else x for x in frame.final(location).values)
+        last = [x for x in values if x is not ABSENT][-1]
         with frame.region:
             if isinstance(last, Stack):
                 template = vars(last.element)["template"]
             else:
-                template = stacks.template_of(last.value if isinstance(last, Maybe) else last)
+                template = stacks.template_of(last)
         start = Items((), (stacks.holding(template, location.get().values),))
         self.trace.unsettled[id(location.owner)] = location.owner
         self.trace.store(location, start)

@@ -18,7 +18,7 @@ from ..error import LimitError
 from . import failures, objects
 from .state import current
 from .templates import Node, Number, Template, build, number_of, slots
-from .values import Maybe, Placeholder, Stack
+from .values import ABSENT, Maybe, Placeholder, Stack
 
 
 def element_of(template: Template) -> Func:
@@ -100,6 +100,8 @@ def pushed(stack: Stack, item: Any) -> Stack:
 
 def _with(stack: Stack, item: Any) -> Stack:
     is_present, value = (item.is_present, item.value) if isinstance(item, Maybe) else (True, item)
+    if value is ABSENT:
+        return stack
     position, arrays = np.minimum(stack.count, len(stack.stacks[0]) - 1), []
     leaves = _leaves(vars(stack.element)["template"], value)
     for old, leaf in zip(stack.stacks, leaves, strict=True):

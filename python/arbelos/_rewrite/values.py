@@ -7,6 +7,7 @@ import numpy as np
 
 from .._complex.pair import Complex
 from .._core import TracedArray
+from .._masks import row
 from .._refusals import needs_value, refusal
 from .._types import Array, Func
 
@@ -107,7 +108,7 @@ class Rows(Placeholder):
     is_plain: bool
 
     def at(self, position: Array) -> Any:
-        return self.element([stack[position] for stack in self.stacks])
+        return self.element([row(stack, position) for stack in self.stacks])
 
     def error(self) -> Exception:
         return refusal("a list that a long loop has filled is used here.\nMake an array of it.")

@@ -79,8 +79,9 @@ impl Passes<'_> {
                 break;
             }
             let is_finite = is_finite(&fit.jacobian) && is_finite(&fit.residuals);
-            let has_gained = (is_finite && !is_as_asked && self.rescale(&mut fit)?)
-                || (is_finite && !is_as_asked && self.reweigh(&mut fit)?)
+            let has_gained = (is_finite
+                && !is_as_asked
+                && (self.rescale(&mut fit)? || self.reweigh(&mut fit)?))
                 || self.nudge(&mut fit)?;
             if !has_gained {
                 break;
