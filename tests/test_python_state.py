@@ -82,7 +82,8 @@ def test_state_lives_in_the_work_struct_of_c(tmp_path):
         int main(void) {
             f_arg_t arg; f_res_t res; f_work_t work; int k;
             f_init(&arg, &res, &work);
-            for (k = 0; k < 2; k++) { f_step(&arg, &res, &work); printf("%g ", (double)res.result); }
+            for (k = 0; k < 2; k++)
+                if (!f_step(&arg, &res, &work)) printf("%g ", (double)res.result);
             return 0;
         }
     """

@@ -47,8 +47,8 @@ def f(a, b, n, x, box):
 TAIL = "    return a, b, c, y, log\n"
 
 # `e` and `g` are expressions, `t` a test, `v` a variable and `i` an index.
-EXPRESSIONS = """a; b; c; 0.375; x[{i}]; y[{i}]; box.level; TOTAL; log[-1]; ({e} + {g}); ({e} - {g});
-math.sin({e} * {g}); min({e}, {g}); max({e}, {g}); abs({e}); ({e} if {t} else {g});
+EXPRESSIONS = """a; b; c; 0.375; x[{i}]; y[{i}]; box.level; TOTAL; log[-1]; ({e} + {g});
+({e} - {g}); math.sin({e} * {g}); min({e}, {g}); max({e}, {g}); abs({e}); ({e} if {t} else {g});
 bump(box, math.cos({e})); float(y.sum()); sum(w * 0.5 for w in x if w > 0.11); (0.5 * len(log))"""
 TESTS = (
     "{e} < {g} + 0.013; {e} > 0.127; not {t}; ({t} and {t}); ({t} or {t}); -0.3 < {e} < 0.7; n > 1"

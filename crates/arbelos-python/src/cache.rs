@@ -83,11 +83,13 @@ impl Specialisation {
     }
 }
 
+type Keyed = (Box<[u8]>, Py<Specialisation>);
+
 pub(crate) struct Cache {
     /// For each key, a list of specialisations with the oldest first.
     all: Py<PyDict>,
     /// The one that was last asked for again, which is found without making a Python key.
-    latest: Mutex<Option<(Box<[u8]>, Py<Specialisation>)>>,
+    latest: Mutex<Option<Keyed>>,
 }
 
 impl Cache {

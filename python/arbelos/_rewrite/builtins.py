@@ -358,11 +358,11 @@ def _as_long_array(items: Any) -> Array:
     return items if is_long and (items.dtype.kind in "fb" or items.dtype == int) else None
 
 
-for _func in (np.reshape, np.ravel):
+for _shaper in (np.reshape, np.ravel):
     _numpys = functools.partial(
-        lambda f, *args, **kwargs: natives.numeric(f)(*args, **kwargs), _func
+        lambda f, *args, **kwargs: natives.numeric(f)(*args, **kwargs), _shaper
     )
-    replaces(_func)(functools.partial(access.reshaped, _numpys))
+    replaces(_shaper)(functools.partial(access.reshaped, _numpys))
 
 
 def _solving(func: Func) -> Func:

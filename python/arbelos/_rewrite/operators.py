@@ -327,7 +327,7 @@ def on_in(value: Any, container: Any) -> Array:
             & ((value - container.start) % container.step == 0)
         )
     found: Array = False
-    for item in lists.searched(container, lambda: found is not False):
+    for item in lists.searched(container, lambda: found is not False):  # noqa: B023
         is_present, item = lists.presence(item)
         found = found | is_present & (True if item is value else truth(HOOKS["on_eq"](item, value)))
         if found is True:

@@ -187,10 +187,9 @@ class Statements(Expressions):
 
     def final(self, node: ast.Try, site: int | None) -> Block:
         at = self.at
-        block = [ast.Try(node.body, node.handlers, node.orelse, [], **at)]
-        body = self.covered(
-            site, ast.Constant((None,), **at), block if node.handlers else node.body
-        )  # type: ignore[arg-type]
+        block: Block = [ast.Try(node.body, node.handlers, node.orelse, [], **at)]
+        everything = ast.Tuple([ast.Constant(None, **at)], LOAD, **at)
+        body = self.covered(site, everything, block if node.handlers else node.body)
         last = ast.With([ast.withitem(self.flow("cleared"))], self.inner(node.finalbody), **at)
         return [ast.Try(body, [], [], [last], **at)]
 

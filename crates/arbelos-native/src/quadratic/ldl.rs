@@ -34,7 +34,7 @@ pub(super) struct Ldl {
 }
 
 enum Form {
-    Scalar(Scalar),
+    Scalar(Box<Scalar>),
     Blocked(Box<Blocked>),
 }
 
@@ -58,7 +58,7 @@ impl Ldl {
                 .map_err(too_large)?;
         let form = match work.n_mult_subs_ldl > MIN_BLOCKED_WORK * work.n_div {
             true => Form::Blocked(Box::new(Blocked::new(structure, &order, &places)?)),
-            false => Form::Scalar(Scalar::new(pattern, &order, &places)?),
+            false => Form::Scalar(Box::new(Scalar::new(pattern, &order, &places)?)),
         };
         Ok(Ldl { positives, form })
     }
