@@ -129,9 +129,3 @@ def allclose(
 def array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> Array:
     a, b = as_traced(a1), as_traced(a2)
     return a.shape == b.shape and np.all((a == b) | (np.isnan(a) & np.isnan(b) & equal_nan))
-
-
-@implements("angle")
-def angle(z: Array, deg: bool = False) -> Array:
-    radians = _core.stop_gradient(np.arctan2(0, z))
-    return np.degrees(radians) if deg else radians
