@@ -101,6 +101,22 @@ def test_a_file_keeps_writes_to_arguments_and_refuses_other_state(tmp_path):
         ab.save(Filter().step, tmp_path / "g.arb", 1.0)
 
 
+def test_a_callback_sees_what_was_assigned_before_it():
+    box, table = types.SimpleNamespace(level=0.0), np.zeros(2)
+
+    def func(x):
+        box.level = 2 * x
+        return ab.callback(lambda: box.level, 0.0)
+
+    def unseen(x):
+        table[0] = x
+        return ab.callback(lambda: table[0], 0.0)
+
+    assert [*map(ab.compile(func), (1.0, 4.0))] == [2, 8]
+    with pytest.raises(ab.TraceError, match="would not see the change to `table`"):
+        ab.compile(unseen)(1.0)
+
+
 def test_overlapping_arguments_share_writes():
     def shift(a, b):
         a[1] = 9

@@ -1,7 +1,9 @@
 """Python's own constructs on traced values: exceptions, lists, iterators, slices and builtins."""
 
+import collections
 import contextlib
 import copy
+import functools
 import math
 import re
 
@@ -98,6 +100,13 @@ def solved_or_damped(x):
         return np.linalg.solve(matrix + 5 * np.eye(3), np.ones(3))
 
 
+def factor_or_zero(x):
+    try:
+        return np.linalg.cholesky(np.diag(x))
+    except np.linalg.LinAlgError:
+        return np.zeros((3, 3))
+
+
 def looked_up(x):
     try:
         return x[int(x[0] * 2)]
@@ -139,6 +148,7 @@ POINTS = v(0.5, 2, 3), v(2, 1, -1), v(0.5, 0, 4), v(-2, 3, 1), v(0.25, -1, -2), 
     "func",
     [
         *(angle_or_zero, unused_step, nested_handlers, unwinding, suppressed, solved_or_damped),
+        factor_or_zero,
         *(looked_up, stored_before_a_failure, unassigned, largest_before_the_least, sorted_rows),
     ],
 )
@@ -201,6 +211,87 @@ def test_a_loop_of_unknown_length_appends_to_lists():
     assert_allclose(
         ab.grad(lambda x: decay(x)[2])(x), difference(lambda x: decay(x)[2], x, 1e-7), 1e-5, 1e-3
     )
+
+
+def halves(x):
+    found = []
+    while x > 1:
+        x /= 2
+        found.append(x)
+    return found
+
+
+def mean_of_the_large(x):
+    total, count = 0, 0
+    for each in x:
+        if each > 2:
+            total, count = total + each, count + 1
+    return total / count
+
+
+@pytest.mark.parametrize(
+    "func",
+    [
+        lambda x: sum(halves(x)) / len(halves(x)),
+        lambda x: 1 / (min(halves(x)) - 1),
+        lambda x: max(halves(x), default=-1.0),
+        lambda x: mean_of_the_large(x * np.arange(3)),
+        lambda x: sum((y := x * np.arange(3))[y > 2]) / len(y[y > 2]),
+        lambda x: sum(kept := [y for y in x * np.arange(3) if y > 2]) / len(kept),
+        lambda x: [rows[0] for _, rows in sorted({"b": [x, x], "a": [2 * x]}.items())],
+    ],
+)
+def test_reductions_of_what_may_be_empty_keep_pythons_errors(func):
+    assert_means(func, 0.0, 8.0, 5.0)
+
+
+def test_a_long_loop_appends_on_some_iterations():
+    def func(x):
+        kept = []
+        for k in range(200_000):
+            if math.sin(k * x) > 0.5:
+                kept.append(k * x)
+        return len(kept), sum(kept)
+
+    assert_means(func, 0.3)
+
+
+def with_a_work_list(x):
+    todo, count = halves(x[0]), 0
+    for each in todo:
+        count += 1
+        if each > 1:
+            todo.append(each / 3)
+    return count
+
+
+@pytest.mark.parametrize(
+    ("func", "words"),
+    [
+        (with_a_work_list, "changes the list that it runs over"),
+        (lambda x: collections.defaultdict(float)[x[0]], "key of a defaultdict"),
+    ],
+)
+def test_a_container_that_a_traced_use_would_change_is_refused(func, words):
+    with pytest.raises(ab.TraceError, match=words):
+        ab.compile(func)(v(8))
+
+
+def bisected(low, high):
+    middle = (low + high) / 2
+    if high - low < 0.3:
+        return middle**2
+    return bisected(low, middle) + bisected(middle, high)
+
+
+@functools.cache
+def blocking(n, load):
+    return load * blocking(n - 1, load) / (n + load * blocking(n - 1, load)) if n else 1.0
+
+
+def test_recursions_take_no_exponential_time():
+    assert_means(bisected, (0.0, 1.0))
+    assert_means(lambda load: blocking(40, load), 30.0)
 
 
 def test_a_list_outgrows_the_room_that_it_first_had():

@@ -130,6 +130,7 @@ def callback(func: Func, result_shape_dtypes: Tree, *args: Tree, pure: bool = Fa
         leaves += exporter.leaves
         if pure:
             return result_structure.unflatten(record_callback(name, leaves, outputs, call))
+        effects.store_early(name)
         found = effects.record(
             "callback", leaves, outputs, lambda _, x: call(x), label=name, is_varied=True
         )

@@ -1,6 +1,6 @@
 //! Looking into traced values: what they depend on, and how they read as formulas.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arbelos_ir::{Function, Id, Node, Op, Result, StepKind};
@@ -36,7 +36,7 @@ impl Array {
         let (trace, _) = record(|cx| Ok(cx.locate(self)))?;
         let trace =
             self.shift.as_ref().map_or(trace, |_| Trace::current().unwrap_or_else(Trace::free));
-        trace.visit(|cx| collect_names(cx, &cx.values(self)?, &mut names))?;
+        trace.visit(|cx| collect_names(cx, &cx.values(self)?, &mut names, &mut Followed::new()))?;
         Ok(names)
     }
 
@@ -91,7 +91,15 @@ fn are_same(f: &Function, left: &[Id], right: &[Id], budget: &mut usize) -> bool
     left.len() == right.len() && left.iter().zip(right).all(|(&a, &b)| a == b || is_same(a, b))
 }
 
-fn collect_names(cx: &Context, values: &[Id], names: &mut BTreeSet<String>) -> Result<()> {
+/// The captured values that have been followed, each with the address of its trace.
+type Followed = HashSet<(usize, Id)>;
+
+fn collect_names(
+    cx: &Context,
+    values: &[Id],
+    names: &mut BTreeSet<String>,
+    followed: &mut Followed,
+) -> Result<()> {
     let needed = cx.function().needed(values, |_| false);
     let labels = cx.recorder.labels.borrow();
     names.extend(
@@ -102,9 +110,12 @@ fn collect_names(cx: &Context, values: &[Id], names: &mut BTreeSet<String>) -> R
         let values: Vec<Id> = from_one
             .iter()
             .filter(|capture| needed[capture.2.index()])
+            .filter(|capture| followed.insert((Arc::as_ptr(&capture.0).addr(), capture.1)))
             .map(|capture| capture.1)
             .collect();
-        from_one[0].0.visit(|outer| collect_names(outer, &values, names))?;
+        if !values.is_empty() {
+            from_one[0].0.visit(|outer| collect_names(outer, &values, names, followed))?;
+        }
     }
     Ok(())
 }

@@ -341,6 +341,8 @@ def _window(x: TracedArray, key: Any) -> tuple[TracedArray, Any]:
 
 def _of_mapping(mapping: Any, key: Any) -> Any:
     if not all(map(operators.is_known, natives.leaves(key))):
+        if hasattr(mapping, "__missing__"):
+            natives.real(key, f"a key of a {type(mapping).__name__}")
         keys = [*lists.settled(mapping, is_ordered=False)]
         position: Any = len(keys)
         for k, each in enumerate(keys):

@@ -17,8 +17,8 @@ import numpy as np
 from .. import _core, _struct
 from .._complex.pair import Complex
 from .._core import TracedArray
-from .._masks import Picked
-from .._refusals import refusal
+from .._masks import Picked, row
+from .._refusals import needs_value, refusal
 from .._types import Array, Func
 from ..error import TraceError
 from . import (
@@ -358,6 +358,18 @@ def _as_long_array(items: Any) -> Array:
     return items if is_long and (items.dtype.kind in "fb" or items.dtype == int) else None
 
 
+def _as_element(value: Array, items: Any) -> Array:
+    """A reduction of a list's array, which is a Python number if all the list's elements are."""
+
+    def is_pythons(item: Any) -> bool:
+        if isinstance(item, Rows):
+            return bool(vars(item.element)["template"].is_weak)
+        return operators.is_python_number(lists.presence(item)[1])
+
+    is_weak = isinstance(items, list) and all(map(is_pythons, items))
+    return _core.with_weak(value, True) if is_weak else value
+
+
 for _shaper in (np.reshape, np.ravel):
     _numpys = functools.partial(
         lambda f, *args, **kwargs: natives.numeric(f)(*args, **kwargs), _shaper
@@ -366,7 +378,7 @@ for _shaper in (np.reshape, np.ravel):
 
 
 def _solving(func: Func) -> Func:
-    """`np.linalg.solve` or `inv`, whose failure an `except` may be waiting for."""
+    """A factorisation, whose failure an `except` may be waiting for."""
 
     def call(a: Any, *args: Any, **kwargs: Any) -> Any:
         step, error = (
@@ -375,13 +387,20 @@ def _solving(func: Func) -> Func:
         )
         if not handlers.is_observed(error):
             return step()
-        is_regular = np.all(natives.numeric(np.linalg.slogdet)(a)[0] != 0)
+        if func is np.linalg.cholesky:
+            side = "U" if kwargs.get("upper") else "L"
+            values = handlers.excusing(lambda: natives.numeric(np.linalg.eigvalsh)(a, side))
+            message = "Matrix is not positive definite"
+            return handlers.forestalled(~np.any(values <= 0), error(message), step)
+        is_regular = np.all(
+            handlers.excusing(lambda: natives.numeric(np.linalg.slogdet)(a))[0] != 0
+        )
         return handlers.forestalled(is_regular, error("Singular matrix"), step)
 
     return call
 
 
-for _solver in (np.linalg.solve, np.linalg.inv):
+for _solver in (np.linalg.solve, np.linalg.inv, np.linalg.cholesky):
     replaces(_solver)(_solving(_solver))
 
 
@@ -391,7 +410,14 @@ def sum_(items: Any, start: Any = 0) -> Any:
     items = comprehensions.exhausted(items)
     add, array = HOOKS["on_add"], _as_long_array(items)
     if array is not None or isinstance(items, Picked) or type(items) is Complex and len(items):
-        return add(start, np.sum(items if array is None else array, axis=0))
+        total = _as_element(np.sum(items if array is None else array, axis=0), items)
+        total = add(start, total)
+        may_be_empty = isinstance(items if array is None else array, Picked)
+        if may_be_empty and operators.is_python_number(start) and type(total) is TracedArray:
+            own = frozenset(map(natives.python_type, (start, total)))
+            if len(own) > 1:
+                current().ambiguous[id(total)] = total, own
+        return total
     found = [*lists.elements(items)]
     if all(type(each) in (int, float) for each in [start, *found]):
         return sum(found, start)
@@ -416,10 +442,16 @@ def _extreme(name: str, beats: Func, reduce: Func) -> Func:
         items = comprehensions.exhausted(args[0]) if len(args) == 1 else args
         array = _as_long_array(items) if key is None else None
         if array is not None and array.ndim == 1:
+            is_any: Array = True
             if isinstance(array, Picked):
-                array = np.where(array._mask, array._values, array[0])
+                values, mask = array._values, array._mask
+                is_any, array = np.any(mask), np.where(mask, values, row(values, np.argmax(mask)))
             # A NaN loses every comparison, and so stays only if it is first.
-            return np.where(array[0] != array[0], array[0], reduce(array))[()]
+            found = _as_element(np.where(array[0] != array[0], array[0], reduce(array))[()], items)
+            if default is not _NONE:
+                return pick(is_any, found, default)
+            failures.check(is_any, ValueError(f"{name}() arg is an empty sequence"))
+            return found
         measure: Func = (lambda x: x) if key is None else calls.callee(key)
         is_found: Array = False
         best: Any = ABSENT, ABSENT
@@ -456,6 +488,9 @@ def sorted_(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
     values = [*lists.iterate(items)]
     keys = values if key is None else [*map(calls.callee(key), values)]
     keys = [natives.plain(each) for each in keys]
+    firsts = [each[0] for each in keys if type(each) is tuple and each]
+    if all(type(each) in (str, int) for each in firsts) and len({*firsts}) == len(keys):
+        keys = firsts
     if all(map(is_known, natives.leaves(keys))):
         less = functools.cmp_to_key(lambda a, b: -operators.decide(HOOKS["on_lt"](a, b)))
         order = sorted(
@@ -467,6 +502,9 @@ def sorted_(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
     count = next(
         (k for k, x in enumerate(columns) if not all(map(templates.number_of, x))), len(columns)
     )
+    if not count:
+        traced = next(each for each in natives.leaves(keys) if not is_known(each))
+        raise needs_value("sorted must compare traced things that are not numbers.", traced, "")
     table = _core.astype([[*column] for column in columns[:count]], float)
     if table.ndim != 2:
         raise ValueError("The truth value of an array with more than one element is ambiguous.")

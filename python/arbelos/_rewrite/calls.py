@@ -25,6 +25,7 @@ import numpy as np
 
 from .. import _core
 from .._conversion import refuse_labelled
+from .._core import TracedArray
 from .._refusals import refusal
 from .._types import Func
 from . import (
@@ -247,6 +248,25 @@ def _method(func: Func, receiver: Any) -> Func:
     return _of_library(func, objects.package_of(owner))
 
 
+def _once_in_trace(func: Any, args: Any, kwargs: Any) -> Any:
+    """A cached function of traced numbers, whose result holds until its frame ends."""
+    trace, given = current(), [*args, *kwargs.values()]
+    if not all(
+        isinstance(x, str | None | int | float | np.generic) or getattr(x, "_is_scalar", False)
+        for x in given
+    ):
+        return callee(func.__wrapped__)(*args, **kwargs)
+    key = (
+        "cached",
+        id(func),
+        *kwargs,
+        *(x if type(x) is not TracedArray else (id(x),) for x in given),
+    )
+    if key not in trace.memo or trace.memo[key][0] not in trace.frames:
+        trace.memo[key] = trace.frames[-1], callee(func.__wrapped__)(*args, **kwargs), func, given
+    return trace.memo[key][1]
+
+
 def _cached(func: Any) -> Func:
     """What `functools.cache` keeps is trusted not to change. It cannot keep traced values."""
 
@@ -254,7 +274,7 @@ def _cached(func: Any) -> Func:
         parts = [*natives.leaves([*args, *kwargs.values()])]
         is_plain = all(operators.is_known(x) and not objects.is_plain(x) for x in parts)
         if not is_plain or is_inner(func.__wrapped__):
-            return callee(func.__wrapped__)(*args, **kwargs)
+            return _once_in_trace(func, args, kwargs)
         args, kwargs = natives.real((args, kwargs), "an argument")
         trace, thread.trace = thread.trace, None
         try:

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._refusals import located
+from .._refusals import located, refusal
 from .._types import Array, Func
 from .callbacks import record_callback
 from .exports import Exporter, Run
 from .journal import Frame
-from .outside import Ref, Unread
-from .state import current
-from .writes import calls
+from .outside import Ref, Slot, Unread
+from .state import ISOLATING, current
+from .writes import calls, pending, stores
 
 Outputs = list[tuple[tuple[int, ...], Any]]
 
@@ -86,6 +86,24 @@ def perform(name: str, func: Func, *args: Any, **kwargs: Any) -> None:
         func(*args, **kwargs)
 
     record(name, exporter.leaves, [], run, exporter.refs)
+
+
+def store_early(name: str) -> None:
+    """Makes the stores so far before a callback, which may read what they change."""
+    trace = current()
+    stored = [x for x in pending(trace) if x.kind != "array" or not x.ref.is_argument]
+    for write in stored:
+        if trace.within(*ISOLATING) or not isinstance(write.old, Slot):
+            raise refusal(
+                f"the callback {name} would not see the change to `{write.ref.name}`.\n"
+                "Change it after the callback, or pass pure=True if that reads only its arguments."
+            )
+    if stored:
+        exporter = Exporter(trace)
+        store = stores(exporter, stored)
+        exporter.finish()
+        run = lambda call, leaves: store(Run(leaves, call.registers))  # noqa: E731
+        record("callback", exporter.leaves, [], run, exporter.refs)
 
 
 def log(target: Unread, method: str, value: Any) -> None:

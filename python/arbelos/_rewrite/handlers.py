@@ -107,13 +107,18 @@ def decided(condition: Array, known: Callable[[bool], Any], traced: Callable[[],
     return result
 
 
-def forestalled(holds: Array, error: Exception, step: Callable[[], Any]) -> Any:
-    """A step that raises an error like this one unless `holds`, with that test made before it."""
-    failures.check(holds, error)
+def excusing(step: Callable[[], Any]) -> Any:
+    """A step whose own failures a `try` need not handle."""
     mark, result = _core.mark(), step()
     for each in _splitting():
         each.excused.update(failures.classes(mark))
     return result
+
+
+def forestalled(holds: Array, error: Exception, step: Callable[[], Any]) -> Any:
+    """A step that raises an error like this one unless `holds`, with that test made before it."""
+    failures.check(holds, error)
+    return excusing(step)
 
 
 @contextlib.contextmanager

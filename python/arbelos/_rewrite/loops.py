@@ -44,6 +44,8 @@ class Sequence:
     # `None` if there is no end.
     count: Array
     at: Callable[[Array], Any]
+    # The lists that it runs over, which a loop must leave as they are.
+    lists: tuple[Any, ...] = ()
 
     def __iter__(self) -> Iterator[Any]:
         count = None if self.items else operator.index(self.count)
@@ -72,11 +74,12 @@ def sequence_of(value: Any) -> Sequence | None:
     if isinstance(value, TracedArray) and value.ndim:
         return Sequence(iter(value), len(value), lambda position: row(value, position))
     if type(value) is list and (stack := stacks.stack_in(value)) is not None:
-        return Sequence(None, stack.count, stack.at)
+        return Sequence(None, stack.count, stack.at, (value,))
     if isinstance(value, Complex) and value.ndim:
         return Sequence(iter(value), len(value), lambda k: value.map(lambda x: row(x, k)))
     if type(value) in (list, tuple) and isinstance(count := lists.length(value), int):
-        return Sequence(lists.iterate(value), count, lambda position: access.item(value, position))
+        at = functools.partial(access.item, value)
+        return Sequence(lists.iterate(value), count, at, (value,))
     return None
 
 
@@ -136,6 +139,7 @@ def header(func: Any) -> Func:
             return _range(*args, **kwargs)
         found = _structured(func, args, kwargs)
         if found:
+            found.lists = tuple(x for each in args for x in getattr(sequence_of(each), "lists", ()))
             return found
         plain = [current().new(iter(x)) if isinstance(x, Sequence) else x for x in args]
         return calls.callee(func)(*plain, **kwargs)
@@ -179,6 +183,11 @@ def _roll(flow: Flow, items: Sequence, done: int, body: Func, exits: int) -> Non
         return goes_on if count is None or not stops else goes_on & (_wide(index) + 1 < count), []
 
     loop = Loop(iteration, flow.cells(body), is_open=bool(stops) or not isinstance(count, int))
+    changed = loop.carried.keys() | loop.growing.keys()
+    if any((id(each),) in changed for each in items.lists):
+        raise refusal(
+            "a loop changes the list that it runs over.\nRun over a copy, or use `while`."
+        )
     if count is not None and type(how) is int and id(flow.exit) not in loop.carried:
         loop.counted(count)
     else:

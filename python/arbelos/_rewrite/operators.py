@@ -210,13 +210,25 @@ def _binary(name: str, is_in_place: bool = False) -> Func:
     return hook
 
 
+def _may_be_pythons(value: Any) -> bool:
+    if is_python_number(value):
+        return True
+    joined = current().ambiguous.get(id(value)) if type(value) is TracedArray else None
+    return bool(joined and joined[1] & {bool, int, float})
+
+
 def _division(plain: Func) -> Func:
     def hook(a: Any, b: Any) -> Any:
-        is_pythons = type(b) is TracedArray and is_python_number(a) and is_python_number(b)
-        if not is_pythons or not handlers.is_observed(ZeroDivisionError):
+        if type(b) is not TracedArray or not (_may_be_pythons(b) and _may_be_pythons(a)):
+            return plain(a, b)
+        # The array layer checks Python's numbers itself. What is one on some paths counts as one.
+        is_checked = is_python_number(a) and is_python_number(b)
+        if is_checked and not handlers.is_observed(ZeroDivisionError):
             return plain(a, b)
         kind = "" if natives.is_whole(a) and natives.is_whole(b) else "float "
         error = ZeroDivisionError(f"{kind}division by zero")
+        if not is_checked:
+            return failures.required(plain(a, b), b != 0, error)
         return handlers.forestalled(b != 0, error, lambda: plain(a, b))
 
     return hook

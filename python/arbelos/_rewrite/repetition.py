@@ -180,8 +180,13 @@ class Loop:
         return before == ({key: form for key, (_, form) in self.written.items()}, len(self.stale))
 
     def needs_stack(self, start: tuple[Any, ...], end: tuple[Any, ...]) -> bool:
-        has_grown = self.is_open and len(end) > len(start)
-        return has_grown or stacks.stack_in(end) is not None and stacks.stack_in(start) is None
+        added = end[len(start) :]
+        is_irregular = self.is_open or len(added) > 1 or any(isinstance(x, Maybe) for x in added)
+        return (
+            bool(added and is_irregular)
+            or stacks.stack_in(end) is not None
+            and stacks.stack_in(start) is None
+        )
 
     def stack(self, location: Contents, frame: Frame) -> Items:
         """Makes a list one that the loop can carry, with room for what it appends."""

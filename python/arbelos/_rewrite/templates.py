@@ -18,7 +18,7 @@ from .._masks import Picked
 from .._types import Array
 from . import objects
 from .journal import Frame, Items
-from .state import Trace
+from .state import Trace, thread
 from .values import ABSENT, Choice, Maybe, Poison, Rows, Text
 
 # A value may be one of this many things, of which this many hold traced numbers.
@@ -103,7 +103,9 @@ def number_of(value: Any) -> Number | None:
         is_buffer = (
             value.ndim > 0 and _core.is_buffer(value) and _core.base(value).size == value.size
         )
-        return Number(value.shape, value.dtype, _core.is_weak(value), value._is_scalar, is_buffer)
+        joined = thread.trace and thread.trace.ambiguous.get(id(value))
+        form = value.shape, value.dtype, _core.is_weak(value), value._is_scalar, is_buffer
+        return Number(*form, joined[1] if joined else frozenset())
     if type(value) in _WEAK and (type(value) is not int or -(2**63) <= value < 2**63):
         return Number((), _WEAK[type(value)], True, True)
     if isinstance(value, np.generic) and objects.is_supported(value.dtype):
