@@ -133,6 +133,16 @@ def largest_before_the_least(x):
     return np.argmax(head), head.sum(), x[end:].size
 
 
+def of_the_positive(x):
+    kept, same = x[x > 0], (2 * x)[-x < 0]
+    steps = np.diff(kept), np.cumsum(kept), np.sort(kept), kept[1:] - same[:-1]
+    return *steps, np.trapezoid(kept**2, same), np.where(kept > 1, kept, same)
+
+
+def with_an_option_that_only_numpy_has(x):
+    return np.polyfit(np.arange(6.0), np.r_[x, x**2], 1, cov=True)
+
+
 def centred_where_negative(x):
     return np.piecewise(x, [x < 0], [lambda z: z - z.mean(), np.sin])
 
@@ -149,6 +159,8 @@ POINTS = v(0.5, 2, 3), v(2, 1, -1), v(0.5, 0, 4), v(-2, 3, 1), v(0.25, -1, -2), 
     [
         *(angle_or_zero, unused_step, nested_handlers, unwinding, suppressed, solved_or_damped),
         factor_or_zero,
+        of_the_positive,
+        with_an_option_that_only_numpy_has,
         *(looked_up, stored_before_a_failure, unassigned, largest_before_the_least, sorted_rows),
     ],
 )

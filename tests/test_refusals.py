@@ -19,7 +19,7 @@ COUNT = itertools.count()
     [
         (lambda x: x[: x.argmax() : 2], "x[: x.argmax() : 2]", "`x`"),
         (lambda x: np.zeros(x.argmax(), like=x), "np.zeros(x.argmax()", "`x`"),
-        (lambda x: np.sort(x[x > 0]), "x[x > 0]", "np.where"),
+        (lambda x: np.tile(x[x > 0], 2), "x[x > 0]", "np.where"),
         (lambda x: x * time.time(), "time.time()", "another result at each call"),
         (lambda x: x * next(COUNT), "next(COUNT)", "`COUNT` is an iterator from outside"),
         (lambda x: np.linalg.qr(np.diag(1j * x)), "np.linalg.qr", "np.linalg.qr.*complex"),

@@ -8,9 +8,10 @@ import numpy as np
 from . import _core
 from ._refusals import needs_value, refusal
 from ._types import Array
+from .error import TraceError
 
 _SIZED_BY_VALUES = (
-    "a traced mask would give an array whose length depends on values.\n"
+    "this use needs the length of an array, which depends on traced values.\n"
     "Use np.where(mask, a, b), reduce it, as by a sum, or assign it back under the same mask."
 )
 _REDUCTIONS = """sum prod mean std var any all max min amax amin argmax argmin count_nonzero median
@@ -53,6 +54,30 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
             -1, *[1] * len(rest)
         )
 
+    def _packed(self) -> Array:
+        """The values, with those under the mask first and in their order."""
+        values, mask = self._rows()
+        return values[np.argsort(~mask.reshape(-1), kind="stable")]
+
+    def _sliced(self, key: slice) -> "Picked":
+        count, values = self.shape[0], self._packed()
+        start, stop = key.start or 0, count if key.stop is None else key.stop
+        low, high = (np.where(each < 0, each + count, each) for each in (start, stop))
+        if type(values) is _core.TracedArray:
+            # In NumPy this is a view.
+            _core.link(values, self._values)
+        positions = _core.arange(len(values))
+        return Picked(values, (positions >= low) & (positions < np.minimum(high, count)))
+
+    def _along(self, name: str) -> "Picked":
+        """`diff`, `cumsum` or `sort` of a vector."""
+        values, mask = self._rows()
+        if name == "cumsum":
+            return Picked(np.cumsum(np.where(mask, values, 0)), mask)
+        if name == "diff":
+            return _first(np.diff(self._packed()), self.shape[0] - 1)
+        return _first(values[np.lexsort((values, ~mask))], self.shape[0])
+
     def _required(self, value: Array, count: Array, error: Exception) -> Array:
         from ._rewrite.failures import required
 
@@ -90,6 +115,11 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         if args and args[0] is self and name in ("array", "asarray", "copy"):
             is_same = name == "asarray" and len(args) == 1 and not kwargs
             return self if is_same else self.astype(*args[1:], **kwargs)
+        if name in ("diff", "cumsum", "sort") and len(args) == self.ndim == 1 and not kwargs:
+            return self._along(name)
+        if name == "trapezoid" and len(args) == 2 and self.ndim == 1 and not kwargs:
+            y, x = _aligned(args)
+            return np.sum(np.diff(x) * (y[1:] + y[:-1]) / 2)
         if name in ("real", "imag"):
             return getattr(self, name)
         if args and args[0] is self and name in _MAPS.split():
@@ -99,8 +129,9 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         if name == "dot" and all(isinstance(x, Picked) and x.ndim == 1 for x in args):
             return np.sum(args[0] * args[1])
         if name in ("clip", "where"):
-            values = [self._spread(each) for each in args]
-            return Picked(func(*values, **kwargs), self._mask)
+            args = _aligned(args)
+            first = next(x for x in args if isinstance(x, Picked))
+            return Picked(func(*map(first._spread, args), **kwargs), first._mask)
         if (
             not args
             or args[0] is not self
@@ -122,6 +153,8 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         first, *rest = key if isinstance(key, tuple) else (key,)
         if isinstance(first, slice) and first == slice(None):
             return Picked(values[key], mask.reshape(-1))
+        if isinstance(first, slice) and first.step is None and not rest:
+            return self._sliced(first)
         if isinstance(first, Picked) and first.dtype == bool and not rest:
             return Picked(self._values, self._mask & first.spread(self._mask, self._mask.ndim))
         if not isinstance(first, int | np.integer | _core.TracedArray) or np.ndim(first):
@@ -154,7 +187,9 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         if not is_plain or not isinstance(out, Picked | None):
             self._refuse()
         if out is None:
-            return Picked(ufunc(*map(spread, inputs)), self._mask)
+            aligned = _aligned(inputs)
+            first = next(each for each in aligned if isinstance(each, Picked))
+            return Picked(ufunc(*map(first._spread, aligned)), first._mask)
         # The values may be a view of an array, whose other elements must stay.
         mask = self._mask.reshape(self._mask.shape + (1,) * (self.ndim - 1))
         new = spread(out).copy()
@@ -174,6 +209,25 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         if name in _REDUCTIONS.split():
             return lambda *args, **options: self._reduced(name, *args, **options)
         self._refuse()
+
+
+def _first(values: Array, count: Array) -> Picked:
+    return Picked(values, _core.arange(len(values)) < count)
+
+
+def _aligned(operands: Any) -> Any:
+    """The operands under one mask. Those under different ones must have one length."""
+    first, *others = (each for each in operands if isinstance(each, Picked))
+    if all(_core.is_same(first._mask, each._mask) for each in others):
+        return operands
+    from ._rewrite.failures import required
+
+    count, room = first.shape[0], min(each._mask.size for each in (first, *others))
+    error = TraceError("arrays whose lengths depend on traced values have different lengths.")
+    for each in others:
+        count = required(count, each.shape[0] == count, error)
+    mask = _core.arange(room) < count
+    return [Picked(x._packed()[:room], mask) if isinstance(x, Picked) else x for x in operands]
 
 
 def _under(x: Array, key: Any) -> tuple[Array, Array]:

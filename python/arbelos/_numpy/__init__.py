@@ -14,9 +14,9 @@ from . import (
     shapes,
     ufuncs,
 )
-from .table import FUNCTIONS, dispatch
+from .table import FUNCTIONS, dispatch, takes_options
 
 __all__ = [
     "FUNCTIONS", "calculus", "creation", "dispatch", "elementwise", "indices", "joining", "linalg",
-    "ordering", "polynomials", "products", "reductions", "shapes", "ufuncs",
+    "ordering", "polynomials", "products", "reductions", "shapes", "takes_options", "ufuncs",
 ]  # fmt: skip

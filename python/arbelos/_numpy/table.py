@@ -77,6 +77,15 @@ def _essentials(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     return args, {name: value for name, value in kwargs.items() if not is_idle(name, value)}
 
 
+def takes_options(func: Func, kwargs: dict[str, Any]) -> bool:
+    """Whether our form of a function has all of these options that NumPy's has."""
+    if not kwargs:
+        return True
+    own = _parameters(FUNCTIONS[func])
+    asked = _essentials(func, (), kwargs)[1].keys() & _parameters(func).keys() - {"out", "like"}
+    return any(each.kind == each.VAR_KEYWORD for each in own.values()) or asked <= own.keys()
+
+
 def _on_constants(func: Func, /, *args: Any, **kwargs: Any) -> Any:
     """A function that is not in the table, which NumPy can run if no argument varies."""
     leaves, structure = _core.flatten((args, kwargs))

@@ -424,6 +424,8 @@ def numeric(func: Any) -> Func:
             return _fallback().call(func, args, kwargs)
         if any(isinstance(each, Remote) for each in leaves([*args, *kwargs.values()])):
             return _fallback().call(func, args, kwargs)
+        if traced_form and not is_ufunc and not _numpy.takes_options(func, kwargs):
+            return _fallback().call(func, args, kwargs)
         if traced_form:
             return traced_form()
         if form := complexes.traced_form(func, args, kwargs):
