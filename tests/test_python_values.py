@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracle import assert_same, counted, difference
+from scipy import optimize
 
 
 def outcome(func, args):
@@ -143,6 +144,24 @@ def with_an_option_that_only_numpy_has(x):
     return np.polyfit(np.arange(6.0), np.r_[x, x**2], 1, cov=True)
 
 
+def rises(x):
+    for k in range(1, len(x)):
+        if x[k] > x[k - 1]:
+            yield k + x[k]
+
+
+def mean_gap(x):
+    found = list(rises(x))
+    return np.mean(np.diff(found)) if len(found) > 1 else sum(rises(x)) * 1.0
+
+
+def root_or_nan(x):
+    try:
+        return optimize.brentq(lambda s: s**3 - x[0], 0, 1)
+    except ValueError:
+        return math.nan
+
+
 def centred_where_negative(x):
     return np.piecewise(x, [x < 0], [lambda z: z - z.mean(), np.sin])
 
@@ -160,6 +179,8 @@ POINTS = v(0.5, 2, 3), v(2, 1, -1), v(0.5, 0, 4), v(-2, 3, 1), v(0.25, -1, -2), 
         *(angle_or_zero, unused_step, nested_handlers, unwinding, suppressed, solved_or_damped),
         factor_or_zero,
         of_the_positive,
+        mean_gap,
+        root_or_nan,
         with_an_option_that_only_numpy_has,
         *(looked_up, stored_before_a_failure, unassigned, largest_before_the_least, sorted_rows),
     ],

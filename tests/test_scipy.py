@@ -279,6 +279,20 @@ def with_a_log(x):
     return len(seen)
 
 
+def reading_the_message(x):
+    try:
+        return optimize.brentq(lambda s: s - x[0], 5, 6)
+    except ValueError as error:
+        return len(str(error))
+
+
+@pytest.mark.parametrize("func", [with_a_handler, with_a_handler_of_its_own])
+def test_a_handler_takes_what_a_library_raises(func):
+    compiled, points = ab.compile(func), np.array([[5.5, 3, 2], [1, 1, 2]])
+    assert [*map(compiled, points)] == pytest.approx([*map(func, points)])
+    assert [func(x) == 0 for x in points] == [False, True]
+
+
 @pytest.mark.parametrize(
     ("func", "words"),
     [
@@ -290,8 +304,7 @@ def with_a_log(x):
         (lambda x: integrate.solve_ivp(decay, (0, 1), x, args=(1,)).y + 1, "size of this result"),
         (with_a_log, "changes something outside"),
         (with_a_new_global, "new value of `GAIN`"),
-        (with_a_handler, "`try`"),
-        (with_a_handler_of_its_own, "can raise Stalled"),
+        (reading_the_message, "message of a library's exception"),
         (with_a_written_grid, "written since"),
         (ab.grad(lambda x: stats.t.cdf(x[0], 3)), "scipy.stats.t.cdf runs in Python"),
         (ab.grad(lambda x: CALLED_BACK["fsolve"](x)[0]), "(?s)fsolve.*ab.root"),

@@ -8,7 +8,7 @@ again with a *careful* trace, in which the exception is an effect.
 import functools
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,15 @@ from . import branches, calls, effects, handlers, objects, writes
 from .exports import Exporter, Run
 from .flow import Flow
 from .state import ISOLATING, Diverged, current, thread
-from .values import Text
+from .values import Poison, Text
 
 
 def _outline(error: BaseException) -> str:
     """An exception's message without the traced values in it."""
     parts = (each.outline() if isinstance(each, Text) else each for each in error.args)
-    return ", ".join("..." if isinstance(each, TracedArray) else str(each) for each in parts)
+    return ", ".join(
+        "..." if isinstance(each, TracedArray | Poison) else str(each) for each in parts
+    )
 
 
 def _outlined(cls: Any, message: str) -> BaseException:
@@ -81,16 +83,6 @@ def check(holds: Array, error: Exception) -> None:
     token = trace.token.get()
     if (checked := required(token, holds, error)) is not token:
         trace.store(trace.token, checked)
-
-
-def announce(holds: Array, classes: Iterable[type[Exception]]) -> None:
-    """Tells a `try` which errors a step can raise, by checks that never fail."""
-    trace = current()
-    checked = trace.token.get()
-    for cls in classes:
-        checked = _checked(checked, holds, _site(objects.blank(cls), cls))
-        if handlers.is_handled(cls):
-            trace.store(trace.token, checked)
 
 
 def fits(holds: Array, error: LimitError) -> None:

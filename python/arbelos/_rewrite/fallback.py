@@ -23,13 +23,13 @@ from .._numpy.table import sized_by_values
 from .._refusals import in_place_of, located, needs_value, refusal
 from .._types import Array, Func
 from ..error import ShapeDtypeError, TraceError
-from . import failures, natives, objects, operands, outcomes, scipy_forms, trials
+from . import failures, handlers, natives, objects, operands, outcomes, scipy_forms, trials
 from .exports import Builder, Exporter, Run
 from .journal import Frame
 from .operands import Operands, Trial
 from .outcomes import Path
 from .state import Trace, current
-from .values import Remote, Text
+from .values import Poison, Remote, Text
 
 _PACKAGES = "numpy", "scipy", "statistics"
 _PREFIXES = "np.", "scipy.", "statistics."
@@ -43,9 +43,12 @@ _CHANGING = "set_", "add_", "extend", "update", "rvs", "sample", "resample", "ra
 # How many results of one call are kept for their later uses.
 _KEPT = 8
 
-
-class LibraryError(np.linalg.LinAlgError, RuntimeError, ZeroDivisionError, OverflowError):
-    """Stands for whatever a library may raise, so that a `try` around its call is refused."""
+# What a library raises that a `try` around its call can handle.
+_ERRORS = ValueError, RuntimeError, np.linalg.LinAlgError, ZeroDivisionError, OverflowError
+_MESSAGE = Poison(
+    "the message of a library's exception is not known when compiling.",
+    "Handle the exception without reading it or raising it again.",
+)
 
 
 def name_of(func: Any) -> str:
@@ -288,11 +291,19 @@ def _called(
 
     results, line = _Results(build), _refusals.users_place()
     is_held = any(part.kind == "held" for part in parts)
+    handled, possible = handlers.handled(), [*_ERRORS, *trace.memo.pop("library raises", ())]
+    caught = [cls for cls in dict.fromkeys(possible) if issubclass(cls, handled)]
 
     def run(arrays: list[Array]) -> list[Array]:
         try:
             result = results.computed(arrays)
         except Exception as error:
+            if type(error) in caught:
+                blanks = (np.zeros(shape, dtype) for shape, dtype in outputs[1:])
+                return [np.asarray(-1 - caught.index(type(error))), *blanks]
+            if isinstance(error, handled):
+                what = f"{name} has raised {error!r}, which compiled code cannot handle."
+                raise TraceError(located(what, line) if line else what) from error
             _refusals.noted(error, line)
             raise
         found = [np.asarray(results.keep(result) if is_held else 0)]
@@ -312,7 +323,10 @@ def _called(
     outputs = [((), np.dtype(int)), *((x.shape, x.dtype) for x in parts if x.dtype)]
     leaves = [*map(_core.stop_gradient, given.leaves)] if is_fixed else given.leaves
     ticket, *numbers = _core.callback(name, leaves, outputs, run)
-    failures.announce(ticket >= 0, [LibraryError, *trace.memo.pop("library raises", ())])
+    for k, cls in enumerate(caught):
+        stand_in = objects.blank(cls)
+        stand_in.args = (_MESSAGE,)
+        failures.check(ticket != -1 - k, stand_in)
     trace.memo.setdefault("library calls", {}).setdefault(name, line)
     aliased = [given.originals[k] for k in sorted(shared)]
     versions = [(x, _core.version(x)) for x in aliased]

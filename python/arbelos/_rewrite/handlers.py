@@ -57,6 +57,12 @@ def is_handled(cls: type) -> bool:
     return cls is not TraceError and any(each.handles(cls) for each in current().attempts)
 
 
+def handled() -> tuple[Any, ...]:
+    """The classes that the handlers around this point take."""
+    found = (x for each in current().attempts if each.handlers for x in each.handlers())
+    return tuple(BaseException if each is None else each for each in found)
+
+
 def is_observed(cls: type) -> bool:
     """Whether it matters at which step an exception is raised, and so it is tested for there."""
     trace = current()

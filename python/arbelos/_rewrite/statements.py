@@ -106,6 +106,10 @@ class Statements(Expressions):
 
     def on_If(self, node: ast.If) -> Block:
         test = self.condition(node.test)
+        match node:
+            case ast.If(body=[ast.Expr(ast.Yield(value))], orelse=[]) if value and self.is_native:
+                items = self.hook("filtered", test, self.deferred(value))
+                return [self.do(ast.YieldFrom(items, **self.at))]
         if self.stays_native(node):
             test, at = self.hook("decide", test), self.at
             return [ast.If(test, self.block(node.body), self.block(node.orelse), **at)]
