@@ -115,12 +115,24 @@ def test_a_step_without_a_gpu_form_is_named(func, name):
 @needs_card
 def test_a_kernel_that_would_take_minutes_to_compile_is_refused():
     def unrolled(x):
-        for _ in range(30_000):
+        for _ in iter(range(30_000)):
             x = x * x - x
         return x
 
     with pytest.raises(ab.DeviceError, match="may have 20000.\nUse scan"):
         ab.compile(unrolled, **ON_CARD)(1.0)
+
+
+@needs_card
+def test_a_write_reaches_an_argument_on_the_host_and_is_refused_on_the_card():
+    @ab.compile(**ON_CARD)
+    def double(x):
+        x *= 2
+        return x.sum()
+
+    assert double(x := np.ones(400)) == x.sum() == 800
+    with pytest.raises(ab.DeviceError, match="`x` is on the card"):
+        double(ab.DeviceArray(x))
 
 
 @needs_card
@@ -140,8 +152,9 @@ def test_transforms_stay_on_the_card_and_give_the_cpus_bits():
 def test_trees_mix_host_and_card_and_results_follow():
     @ab.compile(static_argnames="power", **ON_CARD)
     def f(pair, *, scale, power):
-        pair["a"][0] = 5
-        return {"sum": pair["a"] ** power + pair["b"] * scale}, pair["a"]
+        own = pair["a"].copy()
+        own[0] = 5
+        return {"sum": own**power + pair["b"] * scale}, own
 
     a, b = ab.DeviceArray(np.arange(400.0)), np.ones(400, np.float32)
     for given, kind in (a, ab.DeviceArray), (np.asarray(a), np.ndarray):

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._refusals import Unexplained, refusal
-from ..error import Error
+from ..error import DeviceError, Error
 from .exports import Builder, Exporter, Run
 from .journal import Field, Items, fields_of, fill, items_of
 from .outside import Ref
@@ -98,7 +98,17 @@ def stores(exporter: Exporter, writes: list[Write]) -> Callable[[Run], None]:
         target = exporter.reference(write.target) if write.target else lambda run, x=owner: x
         actions.append((target, _setter(write.kind, key), value))
 
+    on_card = [
+        (target, write.ref.name)
+        for write, (target, _, _) in zip(writes, actions, strict=True)
+        if write.kind == "array" and exporter.trace.purpose.destination
+    ]
+
     def run_all(run: Run) -> None:
+        for target, name in on_card:
+            if _core.is_on_card(target(run)):
+                what = f"`{name}` is on the card, where an argument cannot be written."
+                raise DeviceError(f"{what}\nBegin with a copy of it, and return that.")
         for target, store, value in actions:
             store(target(run), value(run))
 
