@@ -33,7 +33,8 @@ def jacobian(package: str) -> Case:
 def unrolled(steps: str) -> Case:
     def final_height(z: Any) -> Any:
         x = z[:13]
-        for _ in range(int(steps)):
+        # A long loop over a range would stay a loop, but one over an iterator is unrolled.
+        for _ in iter(range(int(steps))):
             x = models.step(models.NUMPY, x, z[13:])
         return x[2]
 
