@@ -36,7 +36,7 @@ if __name__ == "__main__":
     for bar, x in zip(bars, ratios, strict=True):
         axes.text(1.08 * max(x, 1), bar.get_center()[1], f"{x:g}×", va="center")
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.7, 2 * max(ratios)), xlabel="times as fast as the peer")
+    axes.set(xscale="log", xlim=(0.5, 2 * max(ratios)), xlabel="times as fast as the peer")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "pictures" / "speed.png", dpi=110)

@@ -410,6 +410,17 @@ def test_a_reshape_of_an_argument_in_fortran_order_is_never_taken_for_a_view():
     assert_means(lambda m: 2 * m.ravel(), m, np.asfortranarray(m))
 
 
+def test_nor_is_a_reshape_of_chosen_columns():
+    def func(m):
+        columns = m[:, [0, 2]]
+        columns.ravel()[:] = 0
+        return columns
+
+    with pytest.raises(ab.TraceError, match="shares its memory"):
+        ab.compile(func)(np.ones((3, 3)))
+    assert_means(lambda m: m[:, [0, 2]].ravel(), np.arange(9.0).reshape(3, 3))
+
+
 def element(x, k):
     y = 2 * x
     return y[k] ** 2

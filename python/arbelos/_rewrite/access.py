@@ -77,7 +77,7 @@ def reshaped(func: Func, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     matrices = [each for each in trace.outside.arrays.values() if each.real.ndim > 1]
     if type(x) is not TracedArray or x.ndim < 2 or trace.purpose.is_snapshot:
         return result
-    if not all(each.real.flags.c_contiguous for each in matrices):
+    if trace.has_unknown_order or not all(each.real.flags.c_contiguous for each in matrices):
         # They may or may not share memory, so after a write to one the other is refused.
         _core.link(x, result := _core.copy(result))
         return result
@@ -365,6 +365,11 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
     if cls is TracedArray:
         if isinstance(key, Picked) or type(key) is tuple and key and isinstance(key[0], Picked):
             return natives.at_picked(obj, key)
+        if type(key) is tuple and key and (type(key[0]) is slice or key[0] is ...):
+            # NumPy puts the axes of an array of indices outermost in memory.
+            current().has_unknown_order |= any(
+                type(x) is list or getattr(x, "ndim", 0) for x in key
+            )
         try:
             if type(key) is not int and handlers.is_observed(IndexError):
                 return _forestalled(obj, key, lambda: folded(obj[key]))

@@ -87,6 +87,8 @@ class Trace:
         self.effects = 0
         self.stores = 0
         self.has_unexplained = self.may_outgrow = False
+        # Whether an array has been made whose axes NumPy may have in another order in memory.
+        self.has_unknown_order = False
         self.attempts: list[Attempt] = []
         # Whether iterators are being advanced further than some runs of the program would.
         self.is_speculating = False
