@@ -13,7 +13,17 @@ entry for a whole function.
 
 # The modules call each other, and this order lets each find what it needs when it is imported.
 from . import operators  # isort: skip
-from . import builtins, hooks, isolation, maths, nesting, sourceless, tracing
+from . import (
+    builtins,
+    hooks,
+    isolation,
+    maths,
+    nesting,
+    numpy_forms,
+    reductions,
+    sourceless,
+    tracing,
+)
 from .calls import invoke
 from .state import Lessons, Purpose, current, thread
 
@@ -29,7 +39,9 @@ __all__ = [
     "isolation",
     "maths",
     "nesting",
+    "numpy_forms",
     "operators",
+    "reductions",
     "thread",
     "tracing",
 ]

@@ -1,7 +1,5 @@
-"""Python's builtins and their kin on traced values, with Python's rules for ties, NaN and
-errors."""
+"""Python's builtins and their kin that test, convert, wrap or copy traced values."""
 
-import bisect
 import copy
 import dataclasses
 import functools
@@ -9,7 +7,6 @@ import itertools
 import logging
 import operator
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,8 +14,8 @@ import numpy as np
 from .. import _core, _struct
 from .._complex.pair import Complex
 from .._core import TracedArray
-from .._masks import Picked, row
-from .._refusals import needs_value, refusal
+from .._masks import Picked
+from .._refusals import refusal
 from .._types import Array, Func
 from ..error import TraceError
 from . import (
@@ -27,25 +24,18 @@ from . import (
     calls,
     comprehensions,
     failures,
-    handlers,
     lists,
     natives,
     objects,
     operators,
-    templates,
     text,
 )
 from .calls import replaces
-from .instances import mapped_over
-from .operators import HOOKS, is_known, pick, special, truth
+from .operators import HOOKS, is_known, special, truth
 from .state import current
-from .values import ABSENT, UNBOUND, Choice, Maybe, Placeholder, Rows
+from .values import UNBOUND, Choice, Placeholder
 
-# `any` and `all` look at this many elements of an iterator once their answer is traced.
-MAX_TESTED = 100_000
-# `sum`, `min` and `max` of a longer array are NumPy's reductions.
-MAX_UNROLLED = 16
-_NONE: Any = object()
+NOT_GIVEN: Any = object()
 
 
 def spreading(func: Func) -> Func:
@@ -59,7 +49,7 @@ def spreading(func: Func) -> Func:
     return call
 
 
-def _types(value: Any) -> list[type]:
+def types_of(value: Any) -> list[type]:
     """The classes that a value may have."""
     if isinstance(value, Complex) and value._is_scalar and id(value.real) in current().ambiguous:
         return [complex, value.dtype.type]
@@ -83,7 +73,7 @@ def isinstance_(value: Any, classes: Any) -> bool:
     if not isinstance(value, TracedArray | Placeholder | Picked | Complex):
         return isinstance(value, classes)
     is_asked = any(each is TracedArray for each in natives.leaves(classes))
-    return is_asked or bool(_agreed([issubclass(cls, classes) for cls in _types(value)]))
+    return is_asked or bool(_agreed([issubclass(cls, classes) for cls in types_of(value)]))
 
 
 @replaces(type)
@@ -91,7 +81,7 @@ def isinstance_(value: Any, classes: Any) -> bool:
 def type_(value: Any, *rest: Any) -> Any:
     if rest:
         raise refusal("a class cannot be made in a compiled function.\nMake it outside.")
-    return _agreed(_types(value))
+    return _agreed(types_of(value))
 
 
 @replaces(np.isscalar)
@@ -112,10 +102,10 @@ def _iterable(value: Any) -> bool:
 
 @replaces(getattr)
 @spreading
-def getattr_(obj: Any, name: str, default: Any = _NONE) -> Any:
-    if default is _NONE:
+def getattr_(obj: Any, name: str, default: Any = NOT_GIVEN) -> Any:
+    if default is NOT_GIVEN:
         return access.attribute(obj, name)
-    if isinstance(obj, TracedArray) and not _agreed([hasattr(cls, name) for cls in _types(obj)]):
+    if isinstance(obj, TracedArray) and not _agreed([hasattr(cls, name) for cls in types_of(obj)]):
         return default
     try:
         value = access.attribute(obj, name)
@@ -133,7 +123,7 @@ def getattr_(obj: Any, name: str, default: Any = _NONE) -> Any:
 @spreading
 def hasattr_(obj: Any, name: str) -> Array:
     if isinstance(obj, TracedArray | Complex):
-        return _agreed([hasattr(cls, name) for cls in _types(obj)])
+        return _agreed([hasattr(cls, name) for cls in types_of(obj)])
     return operators.on_not(operators.on_is(getattr_(obj, name, _MISSING), _MISSING))
 
 
@@ -289,268 +279,6 @@ def _map(func: Any, *iterables: Any) -> Any:
     return current().new(map(calls.callee(func), *map(lists.iterate, iterables)))
 
 
-@replaces(next)
-def _next(iterator: Any, default: Any = _NONE) -> Any:
-    if method := special(iterator, "__next__"):
-        return next(lists.repeated(method), *[default] * (default is not _NONE))
-    candidates: list[Maybe] = []
-    rest = lists.searched(iterator, lambda: bool(candidates))
-    result = default
-    for item in itertools.islice(rest, MAX_TESTED):
-        if not isinstance(item, Maybe):
-            result = item
-            break
-        candidates.append(item)
-    if len(candidates) == MAX_TESTED:
-        raise candidates[0].error()
-    if not candidates and result is _NONE:
-        raise StopIteration
-    if candidates:
-        current().ambiguous[id(iterator)] = iterator
-    if result is _NONE:
-        failures.check(any_([each.is_present for each in candidates]), StopIteration())
-        result = ABSENT
-    for each in reversed(candidates):
-        result = pick(each.is_present, each.value, result)
-    return result
-
-
-def _tested(items: Any, wanted: bool) -> Array:
-    """Whether any element's truth is `wanted`. An iterator is not run beyond the first that is."""
-    if isinstance(items, TracedArray) and items.ndim == 1:
-        return bool_(np.any(items.astype(bool) == wanted))
-    rest, found, is_lazy = lists.elements(items), False, hasattr(type(items), "__next__")
-    ended: list[bool] = []
-
-    def advance() -> Array:
-        item = next(rest, _NONE)
-        if item is _NONE:
-            ended.append(True)
-            return False
-        is_present, value = lists.presence(item)
-        return truth(is_present & (truth(value) == wanted))
-
-    for count in itertools.count():
-        if found is True or ended:
-            break
-        if count > MAX_TESTED and is_lazy and found is not False:
-            raise refusal(
-                f"`any` or `all` tests more than {MAX_TESTED} traced values one by one.\n"
-                "Use np.any."
-            )
-        found = truth(
-            branches.branch(found, lambda: True, advance) if is_lazy else found | advance()
-        )
-    return bool_(found)
-
-
-any_ = replaces(any)(lambda items: _tested(items, True))
-replaces(all)(lambda items: operators.on_not(_tested(items, False)))
-
-
-def _as_long_array(items: Any) -> Array:
-    """The elements as one array, if there are too many to go through one by one."""
-    if isinstance(items, list) and any(isinstance(each, Rows) and each.is_plain for each in items):
-        items = lists.as_array(items)
-        if isinstance(items, Picked):
-            return items
-    is_long = isinstance(items, TracedArray) and items.ndim and len(items) > MAX_UNROLLED
-    return items if is_long and (items.dtype.kind in "fb" or items.dtype == int) else None
-
-
-def _as_element(value: Array, items: Any) -> Array:
-    """A reduction of a list's array, which is a Python number if all the list's elements are."""
-
-    def is_pythons(item: Any) -> bool:
-        if isinstance(item, Rows):
-            return bool(vars(item.element)["template"].is_weak)
-        return operators.is_python_number(lists.presence(item)[1])
-
-    is_weak = isinstance(items, list) and all(map(is_pythons, items))
-    return _core.with_weak(value, True) if is_weak else value
-
-
-for _shaper in (np.reshape, np.ravel):
-    _numpys = functools.partial(
-        lambda f, *args, **kwargs: natives.numeric(f)(*args, **kwargs), _shaper
-    )
-    replaces(_shaper)(functools.partial(access.reshaped, _numpys))
-
-
-def _solving(func: Func) -> Func:
-    """A factorisation, whose failure an `except` may be waiting for."""
-
-    def call(a: Any, *args: Any, **kwargs: Any) -> Any:
-        step, error = (
-            functools.partial(natives.numeric(func), a, *args, **kwargs),
-            np.linalg.LinAlgError,
-        )
-        if not handlers.is_observed(error):
-            return step()
-        if func is np.linalg.cholesky:
-            side = "U" if kwargs.get("upper") else "L"
-            values = handlers.excusing(lambda: natives.numeric(np.linalg.eigvalsh)(a, side))
-            message = "Matrix is not positive definite"
-            return handlers.forestalled(~np.any(values <= 0), error(message), step)
-        is_regular = np.all(
-            handlers.excusing(lambda: natives.numeric(np.linalg.slogdet)(a))[0] != 0
-        )
-        return handlers.forestalled(is_regular, error("Singular matrix"), step)
-
-    return call
-
-
-for _solver in (np.linalg.solve, np.linalg.inv, np.linalg.cholesky):
-    replaces(_solver)(_solving(_solver))
-
-
-@replaces(sum)
-@spreading
-def sum_(items: Any, start: Any = 0) -> Any:
-    items = comprehensions.exhausted(items)
-    add, array = HOOKS["on_add"], _as_long_array(items)
-    if array is not None or isinstance(items, Picked) or type(items) is Complex and len(items):
-        total = _as_element(np.sum(items if array is None else array, axis=0), items)
-        total = add(start, total)
-        may_be_empty = isinstance(items if array is None else array, Picked)
-        if may_be_empty and operators.is_python_number(start) and type(total) is TracedArray:
-            own = frozenset(map(natives.python_type, (start, total)))
-            if len(own) > 1:
-                current().ambiguous[id(total)] = total, own
-        return total
-    found = [*lists.elements(items)]
-    if all(type(each) in (int, float) for each in [start, *found]):
-        return sum(found, start)
-    for item in found:
-        is_present, value = lists.presence(item)
-        start = branches.branch(is_present, lambda a=start, b=value: add(a, b), lambda a=start: a)
-    return start
-
-
-def _sharing_ties(name: str, chosen: Any, first: Any, second: Any) -> Any:
-    """`chosen`, with half of its slope from each of two numbers where they tie."""
-    numbers = TracedArray, int, float, np.number
-    if not isinstance(chosen, TracedArray) or chosen.ndim or chosen.dtype.kind != "f":
-        return chosen
-    if not (isinstance(first, numbers) and isinstance(second, numbers)):
-        return chosen
-    return _core.share_ties(chosen, first, second, name == "max")
-
-
-def _extreme(name: str, beats: Func, reduce: Func) -> Func:
-    def call(*args: Any, key: Any = None, default: Any = _NONE) -> Any:
-        items = comprehensions.exhausted(args[0]) if len(args) == 1 else args
-        array = _as_long_array(items) if key is None else None
-        if array is not None and array.ndim == 1:
-            is_any: Array = True
-            if isinstance(array, Picked):
-                values, mask = array._values, array._mask
-                is_any, array = np.any(mask), np.where(mask, values, row(values, np.argmax(mask)))
-            # A NaN loses every comparison, and so stays only if it is first.
-            found = _as_element(np.where(array[0] != array[0], array[0], reduce(array))[()], items)
-            if default is not _NONE:
-                return pick(is_any, found, default)
-            failures.check(is_any, ValueError(f"{name}() arg is an empty sequence"))
-            return found
-        measure: Func = (lambda x: x) if key is None else calls.callee(key)
-        is_found: Array = False
-        best: Any = ABSENT, ABSENT
-        for item in lists.elements(items):
-            is_present, value = lists.presence(item)
-            size = branches.branch(is_present, lambda x=value: measure(x), lambda: ABSENT)
-            wins = (
-                is_present
-                if is_found is False
-                else is_present & (operators.on_not(is_found) | truth(beats(size, best[1])))
-            )
-            if key is not None:
-                best = pick(wins, (value, size), best)
-            elif is_found is True and is_present is True:
-                best = (_sharing_ties(name, pick(wins, value, best[0]), best[0], value),) * 2
-            else:
-                best = (pick(wins, value, best[0]),) * 2
-            is_found = truth(is_found | is_present)
-        if default is not _NONE:
-            return pick(is_found, best[0], default)
-        failures.check(is_found, ValueError(f"{name}() arg is an empty sequence"))
-        return best[0]
-
-    return spreading(call)
-
-
-replaces(max)(_extreme("max", HOOKS["on_gt"], np.nanmax))
-replaces(min)(_extreme("min", HOOKS["on_lt"], np.nanmin))
-
-
-@replaces(sorted)
-@spreading
-def sorted_(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
-    values = [*lists.iterate(items)]
-    keys = values if key is None else [*map(calls.callee(key), values)]
-    keys = [natives.plain(each) for each in keys]
-    firsts = [each[0] for each in keys if type(each) is tuple and each]
-    if all(type(each) in (str, int) for each in firsts) and len({*firsts}) == len(keys):
-        keys = firsts
-    if all(map(is_known, natives.leaves(keys))):
-        less = functools.cmp_to_key(lambda a, b: -operators.decide(HOOKS["on_lt"](a, b)))
-        order = sorted(
-            range(len(keys)), key=lambda k: less(keys[k]), reverse=operators.decide(reverse)
-        )
-        return current().new([values[k] for k in order])
-    columns = [*zip(*keys, strict=True)] if isinstance(keys[0], tuple | list) else [keys]
-    # What follows the numbers in a tuple decides only between equal ones.
-    count = next(
-        (k for k, x in enumerate(columns) if not all(map(templates.number_of, x))), len(columns)
-    )
-    if not count:
-        traced = next(each for each in natives.leaves(keys) if not is_known(each))
-        raise needs_value("sorted must compare traced things that are not numbers.", traced, "")
-    table = _core.astype([[*column] for column in columns[:count]], float)
-    if table.ndim != 2:
-        raise ValueError("The truth value of an array with more than one element is ambiguous.")
-    failures.check(
-        ~np.any(np.isnan(table)),
-        TraceError("sorted is given a NaN, which has no place in an order."),
-    )
-    positions = np.lexsort((-table if operators.decide(reverse) else table)[::-1])
-    if count < len(columns):
-        is_tie = np.all(np.diff(table[:, positions]) == 0, axis=0)
-        failures.check(
-            ~np.any(is_tie), TraceError("sorted must compare things that are not numbers.")
-        )
-    return current().new([lists.item(values, _core.with_weak(k, True)) for k in positions])
-
-
-def _bisecting(is_before: Func) -> Func:
-    def call(items: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Array:
-        def at(k: Array) -> Any:
-            return (
-                access.item(items, k) if key is None else calls.callee(key)(access.item(items, k))
-            )
-
-        hi = lists.length(items) if hi is None else hi
-        for _ in range(len(items).bit_length()):
-
-            def halved(lo: Array = lo, hi: Array = hi) -> Any:
-                middle = (lo + hi) // 2
-                return pick(is_before(x, at(middle)), (lo, middle), (middle + 1, hi))
-
-            lo, hi = branches.branch(truth(lo < hi), halved, lambda pair=(lo, hi): pair)
-        return lo
-
-    return call
-
-
-replaces(bisect.bisect_right)(_bisecting(HOOKS["on_lt"]))
-replaces(bisect.bisect_left)(_bisecting(lambda x, y: operators.on_not(HOOKS["on_lt"](y, x))))
-
-
-@replaces(itertools.accumulate)
-def _accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
-    add = HOOKS["on_add"] if func is None else calls.callee(func)
-    return current().new(itertools.accumulate(lists.iterate(items), add, initial=initial))  # type: ignore[no-any-return]
-
-
 def _copied(value: Any, memo: dict[int, Any] | None) -> Any:
     """`copy.copy`, or with a `memo` `copy.deepcopy`."""
     if isinstance(value, Choice):
@@ -584,36 +312,4 @@ def _replace(obj: Any, /, **changes: Any) -> Any:
     ]
     return calls.callee(type(obj))(
         **{name: access.attribute(obj, name) for name in names} | changes
-    )
-
-
-@replaces(np.fromiter)
-def _fromiter(items: Any, dtype: Any, count: int = -1) -> Array:
-    items = items if count < 0 else current().new(itertools.islice(lists.elements(items), count))
-    return calls.callee(np.array)(comprehensions.listed(items), dtype)
-
-
-replaces(np.vectorize)(np.vectorize)
-
-
-def vectorized(func: np.vectorize, /, *args: Any, **kwargs: Any) -> Array:
-    """A call of what `np.vectorize` has made."""
-    if func.signature or func.excluded or kwargs:
-        raise refusal(
-            "np.vectorize is supported without signature, excluded and keywords.\nUse ab.vmap."
-        )
-    arrays = np.broadcast_arrays(*(_core.copy(natives.plain(each)) for each in args))
-
-    def each(rows: list[Array]) -> list[Array]:
-        result = calls.invoke(func.pyfunc, *(_core.with_weak(row, True) for row in rows))
-        if not func.otypes and len({np.dtype(cls).kind for cls in _types(result)}) > 1:
-            raise refusal(
-                "np.vectorize takes its type from the first result, which may be an int here.\n"
-                "Give otypes=[float]."
-            )
-        return [branches.narrowed(result)]
-
-    (result,) = mapped_over([array.reshape(-1) for array in arrays], each)
-    return _core.copy(result.astype(func.otypes[0]) if func.otypes else result).reshape(
-        arrays[0].shape
     )

@@ -46,7 +46,7 @@ from .journal import CONTAINERS
 from .state import current, thread
 from .values import Choice, Placeholder, Remote
 
-# By the identity of a function of a library, what stands for it. `builtins` and `maths` fill this.
+# By the identity of a function of a library, what stands for it. `replaces` fills this.
 TABLE: dict[int, Func] = {}
 # Those functions, so that their addresses are not reused.
 _KEPT: list[Any] = []
@@ -318,7 +318,7 @@ def _resolved(func: Any) -> Func:
     if isinstance(func, np.ufunc) or package == "uarray":
         return natives.numeric(func)
     if isinstance(func, np.vectorize):
-        from .builtins import vectorized
+        from .numpy_forms import vectorized
 
         return functools.partial(vectorized, func)
     if isinstance(func, _core.Dispatcher):

@@ -365,11 +365,11 @@ def method(func: Any) -> Func:
     container, name = func.__self__, func.__name__
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        from . import builtins
+        from . import reductions
 
         is_mapping = isinstance(container, dict | set)
         if name == "sort":
-            ordered = builtins.sorted_(container, **kwargs)
+            ordered = reductions.sorted_(container, **kwargs)
             return set_item(container, slice(None), ordered)
         if name in ("append", "extend") and type(container) is list:
             return grow(container, name, *args)

@@ -11,9 +11,10 @@ from .. import _core
 from .._numpy.special import SPECIAL
 from .._types import Array, Func
 from . import draws, failures, lists, natives, operators
-from .builtins import float_, sorted_, spreading, sum_, whole
+from .builtins import float_, spreading, whole
 from .calls import replaces
 from .operators import HOOKS, is_known
+from .reductions import sorted_, sum_
 
 _DOMAIN, _RANGE = "math domain error", "math range error"
 

@@ -1,0 +1,89 @@
+"""NumPy's functions that need the trace: its memory order, handlers, iterators or calls."""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._refusals import refusal
+from .._types import Array, Func
+from . import (
+    access,
+    branches,
+    calls,
+    comprehensions,
+    handlers,
+    lists,
+    natives,
+)
+from .builtins import types_of
+from .calls import replaces
+from .instances import mapped_over
+from .state import current
+
+for _shaper in (np.reshape, np.ravel):
+    _numpys = functools.partial(
+        lambda f, *args, **kwargs: natives.numeric(f)(*args, **kwargs), _shaper
+    )
+    replaces(_shaper)(functools.partial(access.reshaped, _numpys))
+
+
+def _solving(func: Func) -> Func:
+    """A factorisation, whose failure an `except` may be waiting for."""
+
+    def call(a: Any, *args: Any, **kwargs: Any) -> Any:
+        step, error = (
+            functools.partial(natives.numeric(func), a, *args, **kwargs),
+            np.linalg.LinAlgError,
+        )
+        if not handlers.is_observed(error):
+            return step()
+        if func is np.linalg.cholesky:
+            side = "U" if kwargs.get("upper") else "L"
+            values = handlers.excusing(lambda: natives.numeric(np.linalg.eigvalsh)(a, side))
+            message = "Matrix is not positive definite"
+            return handlers.forestalled(~np.any(values <= 0), error(message), step)
+        is_regular = np.all(
+            handlers.excusing(lambda: natives.numeric(np.linalg.slogdet)(a))[0] != 0
+        )
+        return handlers.forestalled(is_regular, error("Singular matrix"), step)
+
+    return call
+
+
+for _solver in (np.linalg.solve, np.linalg.inv, np.linalg.cholesky):
+    replaces(_solver)(_solving(_solver))
+
+
+@replaces(np.fromiter)
+def _fromiter(items: Any, dtype: Any, count: int = -1) -> Array:
+    items = items if count < 0 else current().new(itertools.islice(lists.elements(items), count))
+    return calls.callee(np.array)(comprehensions.listed(items), dtype)
+
+
+replaces(np.vectorize)(np.vectorize)
+
+
+def vectorized(func: np.vectorize, /, *args: Any, **kwargs: Any) -> Array:
+    """A call of what `np.vectorize` has made."""
+    if func.signature or func.excluded or kwargs:
+        raise refusal(
+            "np.vectorize is supported without signature, excluded and keywords.\nUse ab.vmap."
+        )
+    arrays = np.broadcast_arrays(*(_core.copy(natives.plain(each)) for each in args))
+
+    def each(rows: list[Array]) -> list[Array]:
+        result = calls.invoke(func.pyfunc, *(_core.with_weak(row, True) for row in rows))
+        if not func.otypes and len({np.dtype(cls).kind for cls in types_of(result)}) > 1:
+            raise refusal(
+                "np.vectorize takes its type from the first result, which may be an int here.\n"
+                "Give otypes=[float]."
+            )
+        return [branches.narrowed(result)]
+
+    (result,) = mapped_over([array.reshape(-1) for array in arrays], each)
+    return _core.copy(result.astype(func.otypes[0]) if func.otypes else result).reshape(
+        arrays[0].shape
+    )
