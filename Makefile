@@ -29,7 +29,7 @@ test-arm:
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64 QEMU_LD_PREFIX=/usr/aarch64-linux-gnu \
 	cargo test --locked --target aarch64-unknown-linux-gnu -p arbelos-cpu --test conformance
 
-# The CUDA back end with no card. Each kernel takes two compilers, so these run a share of the cases.
+# The CUDA back end with no GPU. Each kernel takes two compilers, so these run a share of the cases.
 EMULATE := $(BIN)/python tools/emulator/run.py
 test-cuda: $(MODULE)
 	EMULATOR_SHARE=12 $(EMULATE) 12 cargo test --workspace --locked --exclude arbelos-python --test conformance --test interface

@@ -1,4 +1,4 @@
-"""The card against JAX and CuPy on the same card. `--small` only tries the script out."""
+"""The GPU against JAX and CuPy on the same GPU. `--small` only tries the script out."""
 
 import importlib.util
 import json
@@ -73,7 +73,7 @@ def jacobians() -> None:
 
 
 def first_assembly() -> dict[str, Any]:
-    """Opening the card does not count."""
+    """Opening the GPU does not count."""
     mesh, _ = Mesh(CUBES), ab.Scene("cuda")
     start = time.perf_counter()
     mesh.minimizer("abs", device="cuda").assemble()
@@ -91,7 +91,7 @@ def main() -> None:
         import jax
 
         if jax.default_backend() != "gpu" and not IS_SMALL:
-            sys.exit("JAX does not see the card. Install jax[cuda12].")
+            sys.exit("JAX does not see the GPU. Install jax[cuda12].")
         mesh, speed = Mesh(CUBES), bandwidth()
         assembly(mesh, speed)
         conjugate_gradients(mesh, speed)

@@ -10,7 +10,7 @@ from arbelos._parameters import Parameters
 
 
 def pytest_addoption(parser):
-    parser.addoption("--cuda", action="store_true", help="run every function and scene on the card")
+    parser.addoption("--cuda", action="store_true", help="run every function and scene on the GPU")
     parser.addoption("--share", type=int, default=1, help="run one in so many of the tests")
 
 

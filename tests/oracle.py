@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 SIZES = [3, 300]
 
 
-def _why_no_card():
+def _why_no_gpu():
     try:
         ab.Scene("cuda")
     except ab.DeviceError as error:
@@ -20,7 +20,7 @@ def _why_no_card():
     return ""
 
 
-NO_CARD = _why_no_card()
+NO_GPU = _why_no_gpu()
 
 
 def assert_same(got, want, rtol=None):

@@ -341,6 +341,6 @@ def test_the_program_of_a_loop_does_not_grow_with_its_length():
         assert long <= 1.5 * short
 
 
-def test_a_function_for_the_card_does_not_run_there_when_the_cpu_is_asked_for():
+def test_a_function_for_the_gpu_does_not_run_there_when_the_cpu_is_asked_for():
     with pytest.raises(ab.DeviceError, match="called from code that runs on the CPU"):
         ab.compile(ab.compile(np.sin, device="cuda"), device="cpu")(1.0)

@@ -17,7 +17,7 @@ import pytest
 from exported import tool
 from kinds import KINDS, X
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import NO_CARD, difference
+from oracle import NO_GPU, difference
 
 V, BATCH = np.array([0.5, -1.0, 0.25]), X * np.linspace(0.99, 1.01, 9)[:, None]
 MANUAL = (Path(__file__).parents[1] / "docs" / "back-ends.md").read_text()
@@ -113,7 +113,7 @@ def as_c(f, folder):
     return result
 
 
-def on_the_card(f, folder):
+def on_the_gpu(f, folder):
     return ab.compile(f, device="cuda")(X)
 
 
@@ -121,7 +121,7 @@ def on_the_card(f, folder):
 BACK_ENDS = {name: (on_cpu(name), "CPU", ()) for name in ab._core.backends()} | {
     "file": (from_a_file, "File", ab.FileError),
     "c": (as_c, "C", ab.CodegenError),
-    "cuda": (on_the_card, "CUDA", ab.DeviceError),
+    "cuda": (on_the_gpu, "CUDA", ab.DeviceError),
 }
 # The row of the manual's table that each step falls in, where that is not the first.
 ROWS = {
@@ -153,7 +153,7 @@ def test_a_cell_is_right_or_refused_as_the_manual_says(transform, step, tmp_path
     wanted, tolerance = expected(*truth(step)), 3e-3 if "hess" in transform else 1e-4
     assert_allclose(first, wanted, tolerance, tolerance * (1 + np.abs(wanted).max()) / 10)
     for name, (run, column, refusal) in BACK_ENDS.items():
-        if name == "interpreter" or (name == "cuda" and NO_CARD):
+        if name == "interpreter" or (name == "cuda" and NO_GPU):
             continue
         if is_listed_as_refused(step, column):
             with pytest.raises(refusal):

@@ -1,4 +1,4 @@
-"""What is particular to the card. `pytest --cuda` runs the other tests there too."""
+"""What is particular to the GPU. `pytest --cuda` runs the other tests there too."""
 
 import ctypes
 import gc
@@ -15,13 +15,13 @@ import numpy as np
 import pytest
 import solids
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import NO_CARD
+from oracle import NO_GPU
 from solids import assert_close, flat
 
 IS_EMULATED = "EMULATOR_NVRTC" in os.environ
-needs_card = pytest.mark.skipif(bool(NO_CARD), reason=NO_CARD)
-needs_emulator = pytest.mark.skipif(not IS_EMULATED, reason="the host's memory stands for a card's")
-ON_CARD = {"device": "cuda"}
+needs_gpu = pytest.mark.skipif(bool(NO_GPU), reason=NO_GPU)
+needs_emulator = pytest.mark.skipif(not IS_EMULATED, reason="the host's memory stands for a GPU's")
+ON_GPU = {"device": "cuda"}
 DTYPES = "f8", "f4", "i8", "i4", "i2", "i1", "u4", "u2", "u1", "?"
 
 
@@ -59,8 +59,8 @@ def test_a_missing_driver_says_what_to_install():
         assert "DeviceError: there is no CUDA driver" in said and "Install NVIDIA's driver" in said
 
 
-def test_a_function_for_the_card_does_not_run_on_the_cpu_inside_another():
-    square = ab.compile(lambda x: x * x, **ON_CARD)
+def test_a_function_for_the_gpu_does_not_run_on_the_cpu_inside_another():
+    square = ab.compile(lambda x: x * x, **ON_GPU)
     for use in (
         lambda: ab.compile(lambda x: square(x) + 1)(1.0),
         lambda: ab.minimize(square, 1.0),
@@ -70,15 +70,15 @@ def test_a_function_for_the_card_does_not_run_on_the_cpu_inside_another():
             use()
 
 
-def test_a_function_for_the_card_saves_and_exports_without_one(tmp_path):
-    square = ab.compile(lambda x: x * x, name="square", **ON_CARD)
+def test_a_function_for_the_gpu_saves_and_exports_without_one(tmp_path):
+    square = ab.compile(lambda x: x * x, name="square", **ON_GPU)
     ab.save(ab.grad(square), tmp_path / "slope.arb", 1.0)
     assert ab.load(tmp_path / "slope.arb")(3.0) == 6 and square.lower(1.0).op_count == 1
     ab.codegen(square, (1.0,), return_names=["y"], output_dir=tmp_path)
     assert "int square_step(" in (tmp_path / "square.c").read_text()
 
 
-@needs_card
+@needs_gpu
 def test_a_missing_compiler_says_what_to_install():
     assert 'pip install "arbelos[cuda]"' in python("ab.Scene('cuda')", ARBELOS_NVRTC="/absent.so")
 
@@ -88,17 +88,17 @@ def test_the_compiler_from_pypi_is_found():
     assert python("ab.Scene('cuda')\nprint('found')", ARBELOS_NVRTC="") == "found\n"
 
 
-@needs_card
+@needs_gpu
 def test_too_little_memory_says_what_to_free():
     def huge(x):
         return [np.full(2**32 - 1, x + k, like=x) for k in range(8)]
 
     with pytest.raises(ab.DeviceError, match="too little memory.*\nFree other arrays"):
-        ab.compile(huge, **ON_CARD)(ab.DeviceArray(1.0))
-    assert ab.compile(np.sum, **ON_CARD)(np.ones(5000)) == 5000
+        ab.compile(huge, **ON_GPU)(ab.DeviceArray(1.0))
+    assert ab.compile(np.sum, **ON_GPU)(np.ones(5000)) == 5000
 
 
-@needs_card
+@needs_gpu
 @pytest.mark.parametrize(
     ("func", "name"),
     [
@@ -109,10 +109,10 @@ def test_too_little_memory_says_what_to_free():
 )
 def test_a_step_without_a_gpu_form_is_named(func, name):
     with pytest.raises(ab.DeviceError, match=f"(?i){name}.* has no GPU form"):
-        ab.compile(func, **ON_CARD)(np.ones(20))
+        ab.compile(func, **ON_GPU)(np.ones(20))
 
 
-@needs_card
+@needs_gpu
 def test_a_kernel_that_would_take_minutes_to_compile_is_refused():
     def unrolled(x):
         for _ in iter(range(30_000)):
@@ -120,37 +120,37 @@ def test_a_kernel_that_would_take_minutes_to_compile_is_refused():
         return x
 
     with pytest.raises(ab.DeviceError, match="may have 20000.\nUse scan"):
-        ab.compile(unrolled, **ON_CARD)(1.0)
+        ab.compile(unrolled, **ON_GPU)(1.0)
 
 
-@needs_card
-def test_a_write_reaches_an_argument_on_the_host_and_is_refused_on_the_card():
-    @ab.compile(**ON_CARD)
+@needs_gpu
+def test_a_write_reaches_an_argument_on_the_host_and_is_refused_on_the_gpu():
+    @ab.compile(**ON_GPU)
     def double(x):
         x *= 2
         return x.sum()
 
     assert double(x := np.ones(400)) == x.sum() == 800
-    with pytest.raises(ab.DeviceError, match="`x` is on the card"):
+    with pytest.raises(ab.DeviceError, match="`x` is on the GPU"):
         double(ab.DeviceArray(x))
 
 
-@needs_card
-def test_transforms_stay_on_the_card_and_give_the_cpus_bits():
+@needs_gpu
+def test_transforms_stay_on_the_gpu_and_give_the_cpus_bits():
     def model(x, gain=2.0):
         return np.sum(np.sin(1e20 * x) * np.tanh(gain * x) ** x[0]) + np.hypot(*x[:2])
 
     points = np.random.default_rng(0).uniform(size=(300, 3))
     for transform in ab.vmap, lambda f: ab.vmap(ab.hess(f)), lambda f: ab.vmap(ab.jac(f)):
-        there = transform(ab.compile(model, **ON_CARD))
+        there = transform(ab.compile(model, **ON_GPU))
         result = pickle.loads(pickle.dumps(there))(ab.DeviceArray(points))
         assert isinstance(result, ab.DeviceArray)
         assert_array_equal(result, transform(model)(points))
 
 
-@needs_card
-def test_trees_mix_host_and_card_and_results_follow():
-    @ab.compile(static_argnames="power", **ON_CARD)
+@needs_gpu
+def test_trees_mix_host_and_gpu_and_results_follow():
+    @ab.compile(static_argnames="power", **ON_GPU)
     def f(pair, *, scale, power):
         own = pair["a"].copy()
         own[0] = 5
@@ -161,7 +161,7 @@ def test_trees_mix_host_and_card_and_results_follow():
         total, changed = f({"a": given, "b": b}, scale=2, power=2)
         assert type(total["sum"]) is kind and np.asarray(total["sum"])[:3].tolist() == [27, 3, 6]
         assert (np.asarray(changed)[0], np.asarray(given)[0]) == (5, 0)
-    lowered = ab.compile(np.sum, **ON_CARD).lower(a)
+    lowered = ab.compile(np.sum, **ON_GPU).lower(a)
     assert float(lowered(a)) == lowered(np.asarray(a)) == 79800
     total = pickle.loads(pickle.dumps(lowered))(pickle.loads(pickle.dumps(a)))
     assert isinstance(total, ab.DeviceArray) and (int(total), len(a)) == (79800, 400)
@@ -169,19 +169,19 @@ def test_trees_mix_host_and_card_and_results_follow():
         assert total == 79800
 
 
-@needs_card
+@needs_gpu
 def test_a_failing_instance_is_named():
-    look_up = ab.vmap(ab.compile(lambda k, table: table[k], **ON_CARD), (0, None))
+    look_up = ab.vmap(ab.compile(lambda k, table: table[k], **ON_GPU), (0, None))
     with pytest.raises(IndexError, match=r"instance \[4321\]"):
         look_up(np.where(np.arange(9000) < 4321, 0, 7), np.ones(3))
-    roots = ab.vmap(ab.compile(lambda c: ab.root(lambda x: x * x + c, 0.0), **ON_CARD))
+    roots = ab.vmap(ab.compile(lambda c: ab.root(lambda x: x * x + c, 0.0), **ON_GPU))
     with pytest.raises(ab.SolverError, match=r"still 0\.1 \(in instance \[1\]"):
         roots(np.arange(500) / 10)
 
 
-@needs_card
+@needs_gpu
 def test_threads_share_a_function():
-    f, barrier = ab.compile(lambda x: np.cumsum(x * x)[-1], **ON_CARD), threading.Barrier(4)
+    f, barrier = ab.compile(lambda x: np.cumsum(x * x)[-1], **ON_GPU), threading.Barrier(4)
 
     def work(k):
         barrier.wait()
@@ -191,7 +191,7 @@ def test_threads_share_a_function():
         assert [*pool.map(work, range(4))] == [[3000 * k * k] * 20 for k in range(4)]
 
 
-@needs_card
+@needs_gpu
 def test_a_forked_process_is_refused():
     program = """import os
 f = ab.compile(abs, device='cuda'); f(1.0)
@@ -200,7 +200,7 @@ os.wait()"""
     assert "after a fork" in python(program)
 
 
-@needs_card
+@needs_gpu
 def test_the_disk_cache_serves_other_processes_and_survives_damage(tmp_path):
     def run(folder=tmp_path):
         program = "print(ab.compile(lambda x: 3 * x, device='cuda')(2.0))"
@@ -230,25 +230,25 @@ def test_dlpack_copies_nothing_and_releases_what_it_borrows():
     x = np.arange(1000.0)
     lent, watch = Relabelled(x), weakref.ref(x)
     assert np.shares_memory(seen(ab.DeviceArray(lent)), x)
-    result = ab.compile(lambda x: 2 * x, **ON_CARD)(lent)
+    result = ab.compile(lambda x: 2 * x, **ON_GPU)(lent)
     first, second = seen(result), seen(result)
     assert set(lent.streams) == {1} and np.shares_memory(first, second)
     result.__dlpack__()
     del x, lent, result, second
     gc.collect()
-    ab.compile(lambda x: -x, **ON_CARD)(np.ones(1000))
+    ab.compile(lambda x: -x, **ON_GPU)(np.ones(1000))
     assert watch() is None and first.sum() == 999000
-    with pytest.raises(ab.DeviceError, match="on card 1"):
+    with pytest.raises(ab.DeviceError, match="on GPU 1"):
         ab.DeviceArray(Relabelled(first.copy(), number=1))
 
 
-@needs_card
-@pytest.mark.skipif(IS_EMULATED, reason="these libraries need a real card")
+@needs_gpu
+@pytest.mark.skipif(IS_EMULATED, reason="these libraries need a real GPU")
 @pytest.mark.parametrize("name", ["cupy", "torch", "jax.numpy"])
 def test_other_libraries_arrays_go_in_and_out(name):
     library = pytest.importorskip(name)
     x = library.from_dlpack(ab.DeviceArray(np.arange(1e6, dtype=np.float32))) + 1
-    result = library.from_dlpack(ab.compile(lambda x: 2 * x, **ON_CARD)(x))
+    result = library.from_dlpack(ab.compile(lambda x: 2 * x, **ON_GPU)(x))
     assert bool((result == x + x).all())
 
 
@@ -268,7 +268,7 @@ def solid(device):
     return x, pairs, scene.minimizer([x, shift], [points[:, 0] == 0, None])
 
 
-@needs_card
+@needs_gpu
 def test_a_scene_takes_the_cpus_steps_as_its_contacts_change():
     both, rng = [solid("cuda"), solid("cpu")], np.random.default_rng(0)
     for count in 50, 0, 200:
@@ -286,11 +286,11 @@ def test_a_scene_takes_the_cpus_steps_as_its_contacts_change():
     assert_close(flat(there.solve(method="cholesky")), flat(here.solve(1e-11)), 1e-8)
 
 
-@needs_card
-def test_a_scenes_data_stays_on_the_card_and_is_its_own():
+@needs_gpu
+def test_a_scenes_data_stays_on_the_gpu_and_is_its_own():
     x, _, newton = solid("cuda")
     before, energy = x.value, newton.energy()
-    x.value = ab.compile(lambda x: 2 * x, **ON_CARD)(x.device_value)
+    x.value = ab.compile(lambda x: 2 * x, **ON_GPU)(x.device_value)
     assert isinstance(x.device_value, ab.DeviceArray) and newton.energy() != energy
     assert_array_equal(x.value, 2 * before)
     x.device_value = ab.DeviceArray(before.astype(np.float32))

@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from oracle import NO_CARD
+from oracle import NO_GPU
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,8 +17,8 @@ def snippets(page):
 
 @pytest.mark.parametrize("page", [*filter(snippets, PAGES)], ids=lambda page: page.name)
 def test_the_snippets_of_a_page_pass_their_assertions(page, tmp_path):
-    if "```python gpu" in page.read_text() and NO_CARD:
-        pytest.skip(NO_CARD)
+    if "```python gpu" in page.read_text() and NO_GPU:
+        pytest.skip(NO_GPU)
     script = tmp_path / "snippets.py"
     script.write_text("\n".join(snippets(page)))
     runpy.run_path(str(script), run_name="__main__")

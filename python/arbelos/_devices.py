@@ -24,10 +24,10 @@ _outermost = _Outermost()
 
 
 @functools.cache
-def _open_card() -> None:
+def _open_device() -> None:
     nvidia = importlib.util.find_spec("nvidia")
     roots = (nvidia and nvidia.submodule_search_locations) or []
-    _core.open_card([path.parent for root in roots for path in Path(root).rglob("*nvrtc*")])
+    _core.open_device([path.parent for root in roots for path in Path(root).rglob("*nvrtc*")])
 
 
 def check_name(device: str) -> str:
@@ -38,7 +38,7 @@ def check_name(device: str) -> str:
 
 def check_available(device: str) -> None:
     if check_name(device) == "cuda":
-        _open_card()
+        _open_device()
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def tracing_for(device: str) -> Iterator[None]:
 
 
 def check_caller(name: str) -> None:
-    """A function for the card, which is called in a trace, runs wherever that trace does."""
+    """A function for the GPU, which is called in a trace, runs wherever that trace does."""
     if _outermost.device != "cuda":
         raise DeviceError(
             f"{name} is compiled for 'cuda', but is called from code that runs on the CPU.\n"
@@ -61,17 +61,17 @@ def check_caller(name: str) -> None:
 
 
 def on_host(tree: Tree) -> Tree:
-    """`tree` with copies of its arrays that are on the card."""
+    """`tree` with copies of its arrays that are on the GPU."""
     leaves, structure = _core.flatten(tree)
     return structure.unflatten(
-        np.asarray(_core.DeviceArray(x)) if _core.is_on_card(x) else x for x in leaves
+        np.asarray(_core.DeviceArray(x)) if _core.is_on_device(x) else x for x in leaves
     )
 
 
 def stand_ins(tree: Tree) -> Tree:
-    """`tree` for tracing, with NumPy arrays in place of those on the card."""
+    """`tree` for tracing, with NumPy arrays in place of those on the GPU."""
     leaves, structure = _core.flatten(tree)
-    views = [_core.DeviceArray(leaf) if _core.is_on_card(leaf) else None for leaf in leaves]
+    views = [_core.DeviceArray(leaf) if _core.is_on_device(leaf) else None for leaf in leaves]
     if all(view is None for view in views):
         return tree
     return structure.unflatten(

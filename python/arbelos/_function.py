@@ -100,7 +100,7 @@ class Function(_core.Dispatcher):
         return copied_with(self, memo)
 
     def _check_device(self) -> None:
-        """Precedes each call of a function for the card."""
+        """Precedes each call of a function for the GPU."""
         _devices.check_available(self._parameters.device)
 
     def _call_in_trace(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -279,7 +279,7 @@ def compile(  # type: ignore[misc]
     A call means what calling `func` means: it sees globals and attributes as they are then, and
     its writes, prints and random draws happen. `func` is traced once for each tree structure, set
     of shapes and dtypes, and set of static values. With `device="cuda"` it
-    runs on the card, and so do its transforms. The default is `"cpu"`, or the device of a `func`
+    runs on the GPU, and so do its transforms. The default is `"cpu"`, or the device of a `func`
     that is compiled already. `kind`, `jit` and `buffered` are accepted for programs written for
     Archimedes, and change nothing.
     """

@@ -1,4 +1,4 @@
-/* The CUDA driver and NVRTC as one library, for a machine without a card. See `run.py`.
+/* The CUDA driver and NVRTC as one library, for a machine without a GPU. See `run.py`.
 
    A source goes through the real NVRTC, which must accept it. What is loaded and run is the same source,
    compiled for the host. Fresh memory holds no zeros, and a write past a block's end is fatal. */
@@ -156,7 +156,7 @@ int cuLaunchKernel(Kernel *kernel, unsigned grid, unsigned, unsigned, unsigned t
 {
     ENTER;
     if (grid == 0 || threads > 1024) return INVALID_VALUE;
-    // A card promises no order.
+    // A GPU promises no order.
     const uint64_t count = (uint64_t)grid * threads, is_backwards = getenv("EMULATOR_BACKWARDS") != nullptr;
     for (uint64_t k = 0; k < count; k++) {
         const uint64_t thread = is_backwards ? count - 1 - k : k;

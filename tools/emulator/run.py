@@ -1,4 +1,4 @@
-"""Runs a command with an emulated CUDA card: `run.py 12|13 [--backwards] command...`.
+"""Runs a command with an emulated CUDA GPU: `run.py 12|13 [--backwards] command...`.
 
 The number chooses the NVRTC from PyPI that checks each kernel. With `--backwards` the threads run
 from the last to the first. It takes a C++ compiler, on x86-64 Linux.
@@ -26,7 +26,7 @@ def main(version: str, *command: str) -> int:
         subprocess.run(["c++", *flags, HERE / "driver.cpp", "-o", library], check=True)
         settings = {"ARBELOS_CUDA_DRIVER": library, "ARBELOS_NVRTC": library}
         settings |= {"EMULATOR_NVRTC": str(found[0]), "EMULATOR_FOLDER": folder}
-        # What the emulator compiles is of no use to a card.
+        # What the emulator compiles is of no use to a GPU.
         settings["ARBELOS_CACHE_DIR"] = folder
         if command[0] == "--backwards":
             command, settings["EMULATOR_BACKWARDS"] = command[1:], "1"

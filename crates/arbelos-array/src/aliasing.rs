@@ -12,7 +12,7 @@ use std::sync::Arc;
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Error, ErrorKind, Result, fail};
 
-use crate::Array;
+use crate::TracedArray;
 use crate::layout::Layout;
 use crate::recorder::{Context, Key, Trace, record};
 use crate::storage::Storage;
@@ -27,7 +27,7 @@ pub(crate) fn stale() -> Error {
 
 impl Context<'_> {
     /// The trace and the position of the version of an array's storage that this trace reads.
-    pub fn locate(&self, array: &Array) -> (Arc<Trace>, usize) {
+    pub fn locate(&self, array: &TracedArray) -> (Arc<Trace>, usize) {
         let home = || (array.trace.clone(), array.slot);
         if Arc::ptr_eq(&array.trace, self.trace) {
             return home();
@@ -40,7 +40,11 @@ impl Context<'_> {
     }
 
     /// Looks at the version of an array's storage that this trace reads.
-    pub fn inspect<T>(&self, array: &Array, look: impl FnOnce(&Context, usize) -> T) -> Result<T> {
+    pub fn inspect<T>(
+        &self,
+        array: &TracedArray,
+        look: impl FnOnce(&Context, usize) -> T,
+    ) -> Result<T> {
         let (trace, slot) = self.locate(array);
         match Arc::ptr_eq(&trace, self.trace) {
             true => Ok(look(self, slot)),
@@ -48,22 +52,22 @@ impl Context<'_> {
         }
     }
 
-    fn stored(&self, array: &Array) -> Result<Storage> {
+    fn stored(&self, array: &TracedArray) -> Result<Storage> {
         self.inspect(array, |cx, slot| cx.recorder.storages.borrow()[slot].clone())
     }
 
     /// The whole of an array's storage, as a vector.
-    fn base(&self, array: &Array) -> Result<Array> {
+    fn base(&self, array: &TracedArray) -> Result<TracedArray> {
         let len = self.inspect(array, |cx, slot| match &cx.recorder.storages.borrow()[slot] {
             Storage::Scalars(scalars) => scalars.len(),
             Storage::Buffer(buffer, _) => cx.ty(*buffer).fixed_len().unwrap_or(0),
             Storage::Stale(len) => *len,
         })?;
-        Ok(Array { shift: None, read_only: false, ..array.view(Layout::contiguous(&[len])) })
+        Ok(TracedArray { shift: None, read_only: false, ..array.view(Layout::contiguous(&[len])) })
     }
 
     /// Gives an array's storage new contents, in this trace's own version.
-    fn replace(&self, array: &Array, contents: Storage) -> Result<()> {
+    fn replace(&self, array: &TracedArray, contents: Storage) -> Result<()> {
         let (trace, mut slot) = self.locate(array);
         if Arc::ptr_eq(&trace, self.trace) {
             self.recorder.storages.borrow_mut()[slot] = contents;
@@ -88,7 +92,7 @@ impl Context<'_> {
     }
 
     /// The storages that an array's is linked to, and that can still be read.
-    fn partners(&self, array: &Array) -> Vec<Array> {
+    fn partners(&self, array: &TracedArray) -> Vec<TracedArray> {
         let mut all = Vec::new();
         self.trace.outwards(|trace| {
             all.extend(lock(&trace.1).links.get(&array.key()).into_iter().flatten().cloned());
@@ -98,18 +102,18 @@ impl Context<'_> {
         all
     }
 
-    fn is_stale(&self, array: &Array) -> Result<bool> {
+    fn is_stale(&self, array: &TracedArray) -> Result<bool> {
         self.inspect(array, |cx, slot| {
             matches!(cx.recorder.storages.borrow()[slot], Storage::Stale(_))
         })
     }
 
-    fn spoil(&self, array: &Array) -> Result<()> {
+    fn spoil(&self, array: &TracedArray) -> Result<()> {
         self.replace(array, Storage::Stale(self.base(array)?.size()))
     }
 
     /// Precedes every write. Afterwards the array's storage is this trace's own.
-    pub fn prepare_write(&self, array: &Array) -> Result<()> {
+    pub fn prepare_write(&self, array: &TracedArray) -> Result<()> {
         if array.read_only {
             fail!(Value, "assignment destination is read-only");
         }
@@ -127,14 +131,14 @@ impl Context<'_> {
     }
 }
 
-impl Array {
+impl TracedArray {
     /// What arrays have in common exactly if they share their storage.
     pub fn key(&self) -> Key {
         (Arc::as_ptr(&self.trace) as usize, self.slot)
     }
 
     /// The whole of this array's storage, as a vector that shares it.
-    pub fn base(&self) -> Result<Array> {
+    pub fn base(&self) -> Result<TracedArray> {
         record(|cx| cx.base(self))
     }
 
@@ -159,7 +163,7 @@ impl Array {
 
     /// Gives the storage the contents of another's, or with `None` makes it stale. This is no write
     /// of the user's, and so leaves what is linked alone.
-    pub fn restore(&self, contents: Option<&Array>) -> Result<()> {
+    pub fn restore(&self, contents: Option<&TracedArray>) -> Result<()> {
         record(|cx| match contents {
             None => cx.spoil(self),
             Some(other) if matches!(cx.stored(other)?, Storage::Scalars(_)) => {
@@ -175,7 +179,7 @@ impl Array {
     }
 
     /// Notes, for the rest of the current trace, that the two may be one memory.
-    pub fn link(&self, other: &Array) -> Result<()> {
+    pub fn link(&self, other: &TracedArray) -> Result<()> {
         record(|cx| {
             let pair = [cx.base(self)?, cx.base(other)?];
             let links = &mut lock(&cx.trace.1).links;
@@ -187,7 +191,7 @@ impl Array {
     }
 
     /// The whole storages that this array's is linked to.
-    pub fn partners(&self) -> Result<Vec<Array>> {
+    pub fn partners(&self) -> Result<Vec<TracedArray>> {
         record(|cx| Ok(cx.partners(self)))
     }
 
@@ -202,19 +206,19 @@ impl Array {
         &self,
         shape: &[usize],
         (offset, strides): (i64, &[i64]),
-        shift: Option<&Array>,
-    ) -> Result<Array> {
+        shift: Option<&TracedArray>,
+    ) -> Result<TracedArray> {
         let view = self.view(Layout { shape: shape.into(), strides: strides.into(), offset });
         let Some(shift) = shift else { return Ok(view) };
         record(|cx| {
             let total =
                 cx.val(cx.shift(self)?.unwrap_or(cx.int(0))) + cx.val(cx.scalars(shift)?[0]);
-            Ok(Array { shift: Some((cx.trace.clone(), total.id)), ..view })
+            Ok(TracedArray { shift: Some((cx.trace.clone(), total.id)), ..view })
         })
     }
 
     /// `len` positions of an axis from a traced `start` on. Reading beyond the storage fails.
-    pub fn window(&self, axis: usize, start: &Array, len: usize) -> Result<Array> {
+    pub fn window(&self, axis: usize, start: &TracedArray, len: usize) -> Result<TracedArray> {
         let Layout { shape, strides, offset } = self.narrow(axis, 0, len).layout;
         let shift = crate::elementwise(&[start], crate::Dtype::I64, |x| x[0] * strides[axis])?;
         self.placed(&shape, (offset, &strides), Some(&shift))

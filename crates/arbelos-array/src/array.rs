@@ -77,7 +77,7 @@ impl fmt::Display for Spec {
 
 /// A view of traced elements. As in NumPy, a clone or a slice shares them, writes included.
 #[derive(Clone)]
-pub struct Array {
+pub struct TracedArray {
     pub(crate) trace: Arc<Trace>,
     pub(crate) slot: usize,
     pub(crate) layout: Layout,
@@ -89,9 +89,9 @@ pub struct Array {
     pub(crate) owner: Option<Owner>,
 }
 
-impl Array {
+impl TracedArray {
     /// A constant, from its elements in row-major order.
-    pub fn constant(shape: &[usize], dtype: Dtype, data: Buffer) -> Result<Array> {
+    pub fn constant(shape: &[usize], dtype: Dtype, data: Buffer) -> Result<TracedArray> {
         if data.len() != check_len(shape)? || data.element() != dtype.element() {
             fail!(
                 Value,
@@ -121,7 +121,7 @@ impl Array {
     }
 
     /// A weak scalar constant, by its bits.
-    pub fn literal(dtype: Dtype, bits: u64) -> Result<Array> {
+    pub fn literal(dtype: Dtype, bits: u64) -> Result<TracedArray> {
         record(|cx| {
             Ok(cx
                 .array_of_scalars(&[], dtype, Ids::from_elem(cx.constant(dtype.element(), bits), 1))
@@ -130,17 +130,17 @@ impl Array {
     }
 
     /// A weak float constant.
-    pub fn float(value: f64) -> Result<Array> {
-        Array::literal(Dtype::F64, value.to_bits())
+    pub fn float(value: f64) -> Result<TracedArray> {
+        TracedArray::literal(Dtype::F64, value.to_bits())
     }
 
     /// A weak integer constant.
-    pub fn int(value: i64) -> Result<Array> {
-        Array::literal(Dtype::I64, value as u64)
+    pub fn int(value: i64) -> Result<TracedArray> {
+        TracedArray::literal(Dtype::I64, value as u64)
     }
 
     /// An array of equal elements.
-    pub fn full(shape: &[usize], dtype: Dtype, value: f64) -> Result<Array> {
+    pub fn full(shape: &[usize], dtype: Dtype, value: f64) -> Result<TracedArray> {
         let len = check_len(shape)?;
         record(|cx| {
             let value = dtype.wrap(cx.val(cx.number(dtype.element(), value))).id;
@@ -152,7 +152,7 @@ impl Array {
     }
 
     /// The integers below `len`.
-    pub fn arange(len: usize) -> Result<Array> {
+    pub fn arange(len: usize) -> Result<TracedArray> {
         record(|cx| {
             Ok(match len <= MAX_UNROLLED {
                 true => cx.array_of_scalars(
@@ -170,7 +170,7 @@ impl Array {
     }
 
     /// A named unknown that belongs to no function, for looking at the expressions that code makes.
-    pub fn symbol(name: &str, spec: &Spec) -> Result<Array> {
+    pub fn symbol(name: &str, spec: &Spec) -> Result<TracedArray> {
         check_len(&spec.shape)?;
         let symbol = Trace::free()
             .visit(|cx| Ok(cx.array_of(spec, &mut spec.types().map(|ty| cx.param(ty)))))?;
@@ -204,8 +204,8 @@ impl Array {
     }
 
     /// This array, as a Python scalar or not.
-    pub fn with_weak(self, weak: bool) -> Array {
-        Array { weak, ..self }
+    pub fn with_weak(self, weak: bool) -> TracedArray {
+        TracedArray { weak, ..self }
     }
 
     /// The shape and type.
@@ -219,12 +219,12 @@ impl Array {
     }
 
     /// Whether a write to one of the two might change the other.
-    pub fn shares_storage(&self, other: &Array) -> bool {
+    pub fn shares_storage(&self, other: &TracedArray) -> bool {
         Arc::ptr_eq(&self.trace, &other.trace) && self.slot == other.slot
     }
 
     /// An array with the same elements and its own storage.
-    pub fn copy(&self) -> Result<Array> {
+    pub fn copy(&self) -> Result<TracedArray> {
         let spec = Spec { weak: false, ..self.spec() };
         record(|cx| Ok(cx.array_of(&spec, &mut cx.values(self)?.into_iter())))
     }

@@ -6,14 +6,14 @@ use crate::layout::Layout;
 use crate::recorder::{Context, record};
 use crate::storage::{Source, check_len};
 use crate::traced::specs;
-use crate::{Array, Dtype, Spec, Traced, stack, trace};
+use crate::{Dtype, Spec, Traced, TracedArray, stack, trace};
 
 /// A batch of up to this many instances and nodes is written out, so that its derivatives are sparse.
 const MAX_UNROLLED_BATCH: usize = 16;
 const MAX_UNROLLED_NODES: u64 = 4000;
 
 /// The common length of the arrays' first axes.
-fn leading_len(what: &str, arrays: &[Array], given: Option<usize>) -> Result<usize> {
+fn leading_len(what: &str, arrays: &[TracedArray], given: Option<usize>) -> Result<usize> {
     if arrays.iter().any(|array| array.ndim() == 0) {
         fail!(Value, "{what} cannot run over a scalar, which has no axis");
     }
@@ -25,7 +25,7 @@ fn leading_len(what: &str, arrays: &[Array], given: Option<usize>) -> Result<usi
     }
 }
 
-fn row_spec(array: &Array) -> Spec {
+fn row_spec(array: &TracedArray) -> Spec {
     Spec::new(&array.shape()[1..], array.dtype)
 }
 
@@ -78,10 +78,10 @@ fn over_rows(
     cx: &Context,
     kind: StepKind,
     body: &Traced,
-    starts: &[Array],
-    xs: &[Array],
+    starts: &[TracedArray],
+    xs: &[TracedArray],
     len: usize,
-) -> Result<Vec<Array>> {
+) -> Result<Vec<TracedArray>> {
     let (carried, stacked) = body.outputs.split_at(starts.len());
     let shape = |spec: &Spec| [&[len], &spec.shape[..]].concat();
     let blank = |spec: &Spec| Ok(cx.zeros(spec.dtype.element(), check_len(&shape(spec))?));
@@ -115,9 +115,9 @@ fn over_rows(
 
 /// Applies `body` to each row of `batches`, and stacks its results. It may close over other arrays.
 pub fn vmap(
-    batches: &[Array],
-    body: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>,
-) -> Result<Vec<Array>> {
+    batches: &[TracedArray],
+    body: impl FnOnce(Vec<TracedArray>) -> Result<Vec<TracedArray>>,
+) -> Result<Vec<TracedArray>> {
     let len = leading_len("vmap", batches, None)?;
     let body = trace(&batches.iter().map(row_spec).collect::<Vec<_>>(), body)?;
     let is_small = body
@@ -134,7 +134,7 @@ pub fn vmap(
     }
     let instance =
         |k: usize| body.call(&batches.iter().map(|batch| batch.row(k)).collect::<Vec<_>>());
-    let rows: Vec<Vec<Array>> = (0..len).map(instance).collect::<Result<_>>()?;
+    let rows: Vec<Vec<TracedArray>> = (0..len).map(instance).collect::<Result<_>>()?;
     (0..body.outputs.len())
         .map(|k| stack(&rows.iter().map(|row| row[k].clone()).collect::<Vec<_>>(), 0))
         .collect()
@@ -149,7 +149,7 @@ fn unify(what: &str, first: &Spec, second: &Spec) -> Result<Spec> {
     Ok(Spec { shape: first.shape.clone(), dtype, weak: first.weak && second.weak })
 }
 
-fn conform(arrays: &[Array], specs: &[Spec]) -> Result<Vec<Array>> {
+fn conform(arrays: &[TracedArray], specs: &[Spec]) -> Result<Vec<TracedArray>> {
     arrays
         .iter()
         .zip(specs)
@@ -160,10 +160,10 @@ fn conform(arrays: &[Array], specs: &[Spec]) -> Result<Vec<Array>> {
 /// Traces a loop's body until its first results, the carries, have the types that they came with.
 /// A carry widens as it would in a Python loop. Returns the body and the converted starts.
 fn trace_body(
-    starts: &[Array],
+    starts: &[TracedArray],
     others: &[Spec],
-    mut body: impl FnMut(Vec<Array>) -> Result<Vec<Array>>,
-) -> Result<(Traced, Vec<Array>)> {
+    mut body: impl FnMut(Vec<TracedArray>) -> Result<Vec<TracedArray>>,
+) -> Result<(Traced, Vec<TracedArray>)> {
     let mut carried = specs(starts);
     loop {
         let before = carried.clone();
@@ -193,11 +193,11 @@ fn trace_body(
 /// Runs `body(carries, rows of xs)` down the rows, or with no `xs` `body(carries, index)`. It returns
 /// the next carries and then any other results. So does `scan`, with the other results stacked.
 pub fn scan(
-    starts: &[Array],
-    xs: &[Array],
+    starts: &[TracedArray],
+    xs: &[TracedArray],
     len: Option<usize>,
-    body: impl FnMut(Vec<Array>) -> Result<Vec<Array>>,
-) -> Result<Vec<Array>> {
+    body: impl FnMut(Vec<TracedArray>) -> Result<Vec<TracedArray>>,
+) -> Result<Vec<TracedArray>> {
     let len = leading_len("scan", xs, len)?;
     let index = xs.is_empty().then(|| Spec { weak: true, ..Spec::new(&[], Dtype::I64) });
     let (body, starts) =
@@ -205,7 +205,7 @@ pub fn scan(
     record(|cx| over_rows(cx, StepKind::For, &body, &starts, xs, len))
 }
 
-fn truth(what: &str, condition: &Array) -> Result<Array> {
+fn truth(what: &str, condition: &TracedArray) -> Result<TracedArray> {
     if condition.size() != 1 {
         fail!(Value, "the condition of {what} must be one value, not {}", condition.spec());
     }
@@ -214,11 +214,11 @@ fn truth(what: &str, condition: &Array) -> Result<Array> {
 
 /// Applies `body` while `condition` holds. Needing more than `max_steps` is a failure.
 pub fn while_loop(
-    starts: &[Array],
+    starts: &[TracedArray],
     max_steps: Option<usize>,
-    condition: impl FnOnce(Vec<Array>) -> Result<Array>,
-    body: impl FnMut(Vec<Array>) -> Result<Vec<Array>>,
-) -> Result<Vec<Array>> {
+    condition: impl FnOnce(Vec<TracedArray>) -> Result<TracedArray>,
+    body: impl FnMut(Vec<TracedArray>) -> Result<Vec<TracedArray>>,
+) -> Result<Vec<TracedArray>> {
     let (body, starts) = trace_body(starts, &[], body)?;
     if body.outputs.len() != starts.len() {
         fail!(Signature, "the body of while_loop must return its carry alone");
@@ -244,10 +244,10 @@ pub fn while_loop(
 
 /// The results of `if_true` or of `if_false`. The other is not run, and has no effect on derivatives.
 pub fn cond(
-    condition: &Array,
-    if_true: impl FnOnce() -> Result<Vec<Array>>,
-    if_false: impl FnOnce() -> Result<Vec<Array>>,
-) -> Result<Vec<Array>> {
+    condition: &TracedArray,
+    if_true: impl FnOnce() -> Result<Vec<TracedArray>>,
+    if_false: impl FnOnce() -> Result<Vec<TracedArray>>,
+) -> Result<Vec<TracedArray>> {
     let condition = truth("cond", condition)?;
     let arms = [trace(&[], |_| if_true())?, trace(&[], |_| if_false())?];
     if arms[0].outputs.len() != arms[1].outputs.len() {

@@ -1,17 +1,17 @@
 //! Derivatives of functions of arrays. An integer argument is treated as real.
 
 use arbelos_ir::{Id, Result, fail};
-use arbelos_transform::{Matrix, pull_back, push_forward};
+use arbelos_transform::{DenseJacobian, pull_back, push_forward};
 
 use crate::recorder::{Context, record};
 use crate::traced::specs;
-use crate::{Array, Dtype, Spec, Traced, trace};
+use crate::{Dtype, Spec, Traced, TracedArray, trace};
 
 /// The most entries in a dense Jacobian or Hessian.
 const MAX_ENTRIES: usize = 1 << 30;
 
-fn real(arrays: &[Array]) -> Result<Vec<Array>> {
-    let real = |array: &Array| {
+fn real(arrays: &[TracedArray]) -> Result<Vec<TracedArray>> {
+    let real = |array: &TracedArray| {
         if array.dtype.is_float() {
             Ok(array.clone())
         } else {
@@ -26,11 +26,11 @@ fn strong(specs: &[Spec]) -> Vec<Spec> {
 }
 
 /// `directions` converted to the types of `specs`, whose shapes they must have.
-fn matching(what: &str, directions: &[Array], specs: &[Spec]) -> Result<Vec<Array>> {
+fn matching(what: &str, directions: &[TracedArray], specs: &[Spec]) -> Result<Vec<TracedArray>> {
     if directions.len() != specs.len() {
         fail!(Signature, "expected {} {what}s, not {}", specs.len(), directions.len());
     }
-    let convert = |(direction, spec): (&Array, &Spec)| {
+    let convert = |(direction, spec): (&TracedArray, &Spec)| {
         if direction.shape() != &spec.shape[..] {
             fail!(Signature, "a {what} is {}, but belongs to {spec}", direction.spec());
         }
@@ -40,19 +40,19 @@ fn matching(what: &str, directions: &[Array], specs: &[Spec]) -> Result<Vec<Arra
 }
 
 pub(crate) fn trace_real(
-    args: &[Array],
-    body: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>,
-) -> Result<(Traced, Vec<Array>)> {
+    args: &[TracedArray],
+    body: impl FnOnce(Vec<TracedArray>) -> Result<Vec<TracedArray>>,
+) -> Result<(Traced, Vec<TracedArray>)> {
     let args = real(args)?;
     Ok((trace(&specs(&args), |args| real(&body(args)?))?, args))
 }
 
 /// The derivative of `body` at `args` along `tangents`, one array for each result.
 pub fn jvp(
-    args: &[Array],
-    tangents: &[Array],
-    body: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>,
-) -> Result<Vec<Array>> {
+    args: &[TracedArray],
+    tangents: &[TracedArray],
+    body: impl FnOnce(Vec<TracedArray>) -> Result<Vec<TracedArray>>,
+) -> Result<Vec<TracedArray>> {
     let (f, args) = trace_real(args, body)?;
     let tangents = matching("tangent", tangents, &f.inputs)?;
     record(|cx| {
@@ -66,9 +66,9 @@ pub fn jvp(
 fn reverse(
     cx: &Context,
     f: &Traced,
-    args: &[Array],
-    cotangents: &[Array],
-) -> Result<(Vec<Array>, Vec<Array>)> {
+    args: &[TracedArray],
+    cotangents: &[TracedArray],
+) -> Result<(Vec<TracedArray>, Vec<TracedArray>)> {
     let (operands, inputs) =
         (f.operands(cx, args)?, f.inputs.iter().map(Spec::value_count).sum::<usize>());
     let chosen: Vec<bool> = (0..operands.len()).map(|k| k < inputs).collect();
@@ -80,10 +80,10 @@ fn reverse(
 /// The gradient of `body`'s results weighted by `cotangents`, one array for each argument. The
 /// cotangents are asked for once `body` has run.
 pub fn vjp(
-    args: &[Array],
-    cotangents: impl FnOnce() -> Result<Vec<Array>>,
-    body: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>,
-) -> Result<Vec<Array>> {
+    args: &[TracedArray],
+    cotangents: impl FnOnce() -> Result<Vec<TracedArray>>,
+    body: impl FnOnce(Vec<TracedArray>) -> Result<Vec<TracedArray>>,
+) -> Result<Vec<TracedArray>> {
     let (f, args) = trace_real(args, body)?;
     let cotangents = matching("cotangent", &cotangents()?, &f.outputs)?;
     record(|cx| Ok(reverse(cx, &f, &args, &cotangents)?.1))
@@ -91,9 +91,9 @@ pub fn vjp(
 
 /// The value of a `body` that returns one number, and its gradient in each argument.
 pub fn value_and_grad(
-    args: &[Array],
-    body: impl FnOnce(Vec<Array>) -> Result<Array>,
-) -> Result<(Array, Vec<Array>)> {
+    args: &[TracedArray],
+    body: impl FnOnce(Vec<TracedArray>) -> Result<TracedArray>,
+) -> Result<(TracedArray, Vec<TracedArray>)> {
     let (f, args) = trace_real(args, |args| Ok(vec![body(args)?]))?;
     if f.outputs[0].size() != 1 {
         fail!(
@@ -102,7 +102,7 @@ pub fn value_and_grad(
             f.outputs[0]
         );
     }
-    let one = Array::full(&[], f.outputs[0].dtype, 1.0)?;
+    let one = TracedArray::full(&[], f.outputs[0].dtype, 1.0)?;
     let (mut value, gradient) = record(|cx| reverse(cx, &f, &args, &[one]))?;
     Ok((value.remove(0), gradient))
 }
@@ -110,10 +110,10 @@ pub fn value_and_grad(
 /// The Jacobian of `body` at `x`, with the result's axes and then those of `x`. If the caller knows
 /// it to be `symmetric`, one triangle is computed.
 pub fn jacobian(
-    x: &Array,
+    x: &TracedArray,
     symmetric: bool,
-    body: impl FnOnce(Array) -> Result<Array>,
-) -> Result<Array> {
+    body: impl FnOnce(TracedArray) -> Result<TracedArray>,
+) -> Result<TracedArray> {
     let (f, args) =
         trace_real(std::slice::from_ref(x), |mut args| Ok(vec![body(args.remove(0))?]))?;
     let (input, output) = (&f.inputs[0], &f.outputs[0]);
@@ -127,7 +127,7 @@ pub fn jacobian(
         );
     }
     if rows * columns == 0 {
-        return Array::full(&shape, dtype, 0.0);
+        return TracedArray::full(&shape, dtype, 0.0);
     }
     let matrix = record(|cx| {
         let (operands, symmetric) = (f.operands(cx, &args)?, symmetric && rows == columns);
@@ -140,11 +140,11 @@ pub fn jacobian(
                 dtype.element(),
                 symmetric,
             )? {
-                Matrix::Entries(entries) => {
+                DenseJacobian::Entries(entries) => {
                     cx.array_of_scalars(&[rows, columns], dtype, entries.into())
                 }
-                Matrix::Rows(buffer) => cx.array_of_buffer(&[rows, columns], dtype, buffer),
-                Matrix::Columns(buffer) => {
+                DenseJacobian::Rows(buffer) => cx.array_of_buffer(&[rows, columns], dtype, buffer),
+                DenseJacobian::Columns(buffer) => {
                     cx.array_of_buffer(&[columns, rows], dtype, buffer).transpose()
                 }
             },

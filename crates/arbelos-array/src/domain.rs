@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use arbelos_ir::{Element, Error, ErrorKind, Function, Id, Result, Type, fail};
 
 use crate::recorder::{Context, Trace};
-use crate::{Array, Dtype};
+use crate::{Dtype, TracedArray};
 
 /// Whatever gives a domain's symbols their meaning. The arrays of the domain keep it alive.
 pub type Owner = Arc<dyn Any + Send + Sync>;
@@ -137,9 +137,14 @@ impl Domain {
     }
 
     /// An array of these nodes.
-    pub fn array(&self, spec: (&[usize], Dtype), nodes: &[Id], read_only: bool) -> Result<Array> {
+    pub fn array(
+        &self,
+        spec: (&[usize], Dtype),
+        nodes: &[Id],
+        read_only: bool,
+    ) -> Result<TracedArray> {
         let array = self.trace.visit(|cx| Ok(cx.array_of_scalars(spec.0, spec.1, nodes.into())))?;
-        Ok(Array { read_only, ..array })
+        Ok(TracedArray { read_only, ..array })
     }
 
     /// Looks at the function that holds every domain's symbols, and all that was made of them.
@@ -148,7 +153,7 @@ impl Domain {
     }
 }
 
-impl Array {
+impl TracedArray {
     /// Whether a write to this array is refused.
     pub fn is_read_only(&self) -> bool {
         self.read_only

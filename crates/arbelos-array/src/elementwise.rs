@@ -6,19 +6,20 @@ use smallvec::SmallVec;
 use crate::layout::{broadcast_shapes, size};
 use crate::recorder::record;
 use crate::storage::{Ids, Source};
-use crate::{Array, Dtype, MAX_UNROLLED};
+use crate::{Dtype, MAX_UNROLLED, TracedArray};
 
 type Few<T> = SmallVec<[T; 3]>;
 
 /// Broadcasts `inputs` together and applies `formula`, which returns a value of `dtype`.
 pub fn elementwise(
-    inputs: &[&Array],
+    inputs: &[&TracedArray],
     dtype: Dtype,
     formula: impl for<'b> Fn(&[Val<'b>]) -> Val<'b>,
-) -> Result<Array> {
+) -> Result<TracedArray> {
     let shape = broadcast_shapes(inputs.iter().map(|input| input.shape()))?;
-    let layout =
-        |input: &Array| input.layout.broadcast_to(&shape).expect("the shape is their broadcast");
+    let layout = |input: &TracedArray| {
+        input.layout.broadcast_to(&shape).expect("the shape is their broadcast")
+    };
     record(|cx| {
         if size(&shape) > MAX_UNROLLED {
             let sources: Vec<Source> = inputs
@@ -55,7 +56,7 @@ pub fn elementwise(
 }
 
 /// Converts an element of `array` to `dtype`. A Python integer must fit.
-pub(crate) fn convert<'b>(value: Val<'b>, array: &Array, dtype: Dtype) -> Val<'b> {
+pub(crate) fn convert<'b>(value: Val<'b>, array: &TracedArray, dtype: Dtype) -> Val<'b> {
     match dtype.range() {
         Some((low, high)) if array.weak && array.dtype == Dtype::I64 && dtype != Dtype::I64 => {
             value.require(value.ge(low) & value.le(high), Fault::Overflow)
@@ -64,9 +65,9 @@ pub(crate) fn convert<'b>(value: Val<'b>, array: &Array, dtype: Dtype) -> Val<'b
     }
 }
 
-impl Array {
+impl TracedArray {
     /// This array with another element type; itself if it has that type.
-    pub fn astype(&self, dtype: Dtype) -> Result<Array> {
+    pub fn astype(&self, dtype: Dtype) -> Result<TracedArray> {
         if dtype == self.dtype {
             return Ok(self.clone().with_weak(false));
         }
@@ -74,7 +75,7 @@ impl Array {
     }
 
     /// `yes` where this array is true and `no` elsewhere. The other side has no effect on derivatives.
-    pub fn select(&self, yes: &Array, no: &Array) -> Result<Array> {
+    pub fn select(&self, yes: &TracedArray, no: &TracedArray) -> Result<TracedArray> {
         let dtype = Dtype::common([yes, no].map(|array| (array.dtype, array.weak)));
         elementwise(&[self, yes, no], dtype, |x| {
             Dtype::Bool
@@ -84,13 +85,18 @@ impl Array {
     }
 
     /// The same values, with no derivative.
-    pub fn stop_gradient(&self) -> Result<Array> {
+    pub fn stop_gradient(&self) -> Result<TracedArray> {
         Ok(elementwise(&[self], self.dtype, |x| x[0].detach())?.with_weak(self.weak))
     }
 
     /// This array, whose elements were chosen as the larger, or else the smaller, of `first` and
     /// `second`. Where those tie, each now takes half of the slope.
-    pub fn sharing_ties(&self, first: &Array, second: &Array, is_larger: bool) -> Result<Array> {
+    pub fn sharing_ties(
+        &self,
+        first: &TracedArray,
+        second: &TracedArray,
+        is_larger: bool,
+    ) -> Result<TracedArray> {
         let ufunc = if is_larger { crate::Ufunc::Maximum } else { crate::Ufunc::Minimum };
         let shared = elementwise(&[self, first, second], self.dtype, |x| {
             ufunc.sharing_ties(
@@ -102,7 +108,7 @@ impl Array {
     }
 
     /// `value` as it would be assigned to an array of this type and that shape.
-    pub(crate) fn conform(&self, value: &Array, shape: &[usize]) -> Result<Array> {
+    pub(crate) fn conform(&self, value: &TracedArray, shape: &[usize]) -> Result<TracedArray> {
         let mut value = value.astype(self.dtype)?;
         while value.ndim() > shape.len() && value.shape()[0] == 1 {
             value = value.row(0);
@@ -114,7 +120,7 @@ impl Array {
     }
 
     /// Overwrites this view's elements.
-    pub fn assign(&self, value: &Array) -> Result<()> {
+    pub fn assign(&self, value: &TracedArray) -> Result<()> {
         // Reading from the storage that a map writes would copy all of it.
         let value = if value.shares_storage(self) { &value.copy()? } else { value };
         let value = self.conform(value, self.shape())?;

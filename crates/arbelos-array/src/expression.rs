@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arbelos_ir::{Function, Id, Node, Op, Result, StepKind};
 
-use crate::Array;
+use crate::TracedArray;
 use crate::recorder::{Context, Trace, record};
 
 /// A formula is cut short beyond this many characters or this depth.
@@ -14,7 +14,7 @@ const MAX_NESTING: usize = 40;
 /// Two arrays count as different once this many pairs of their nodes have been compared.
 const MAX_COMPARED: usize = 200;
 
-impl Array {
+impl TracedArray {
     /// Names an argument, for formulas and error messages.
     pub fn label(&self, name: &str) -> Result<()> {
         let (name, numbered): (Arc<str>, _) =
@@ -41,7 +41,7 @@ impl Array {
     }
 
     /// Whether the two are computed alike, element by element, and so are equal whatever the arguments.
-    pub fn is_same(&self, other: &Array) -> Result<bool> {
+    pub fn is_same(&self, other: &TracedArray) -> Result<bool> {
         record(|cx| {
             let (own, others) = (cx.values(self)?, cx.values(other)?);
             Ok(self.shape() == other.shape()

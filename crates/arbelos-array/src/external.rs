@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::array::types;
 use crate::recorder::record;
 use crate::traced::specs;
-use crate::{Array, Recipe, Spec, from_values, to_values, trace};
+use crate::{SolverRule, Spec, TracedArray, from_values, to_values, trace};
 
 /// A rule may use functions that have rules, its own included. They are traced this deep, and a
 /// derivative that needs more is an error. But a rule may apply its own function to a tangent, as
@@ -61,23 +61,23 @@ impl External for Custom {
 /// `function(args)`, differentiated by `rule(args, tangents)`, which returns the results' tangents
 /// and must be linear in its own. Integers have tangents too, which are zero or ignored.
 pub fn custom_jvp(
-    args: &[Array],
-    function: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>,
-    rule: impl FnOnce(Vec<Array>, Vec<Array>) -> Result<Vec<Array>>,
-) -> Result<Vec<Array>> {
+    args: &[TracedArray],
+    function: impl FnOnce(Vec<TracedArray>) -> Result<Vec<TracedArray>>,
+    rule: impl FnOnce(Vec<TracedArray>, Vec<TracedArray>) -> Result<Vec<TracedArray>>,
+) -> Result<Vec<TracedArray>> {
     let f = trace(&specs(args), function)?;
     let floats = f.inputs.iter().filter(|spec| spec.dtype.is_float()).cloned();
-    let tangent_rule = |mut primals: Vec<Array>| {
+    let tangent_rule = |mut primals: Vec<TracedArray>| {
         let mut given = primals.split_off(args.len()).into_iter();
-        let tangent = |arg: &Array| {
+        let tangent = |arg: &TracedArray| {
             arg.dtype
                 .is_float()
                 .then(|| given.next())
                 .flatten()
-                .map_or_else(|| Array::full(arg.shape(), arg.dtype, 0.0), Ok)
+                .map_or_else(|| TracedArray::full(arg.shape(), arg.dtype, 0.0), Ok)
         };
         let found = rule(primals, args.iter().map(tangent).collect::<Result<_>>()?)?;
-        if !found.iter().map(Array::shape).eq(f.outputs.iter().map(|spec| &spec.shape[..])) {
+        if !found.iter().map(TracedArray::shape).eq(f.outputs.iter().map(|spec| &spec.shape[..])) {
             fail!(
                 Signature,
                 "the tangents that a custom_jvp rule returns must have the shapes of the function's results"
@@ -140,7 +140,7 @@ impl Entry for Foreign {
     }
 }
 
-impl Recipe for Foreign {
+impl SolverRule for Foreign {
     fn run(&self, args: Vec<Buffer>, _: Poll) -> Result<Vec<Buffer<'static>>> {
         self.1(args)
     }
@@ -151,7 +151,7 @@ pub(crate) struct CallOut {
     /// A solver's name and options. The user's own callback has none.
     solver: Option<String>,
     #[serde(with = "shared")]
-    recipe: Arc<dyn Recipe>,
+    solver_rule: Arc<dyn SolverRule>,
     inputs: Vec<Spec>,
     outputs: Vec<Spec>,
 }
@@ -181,7 +181,7 @@ impl External for CallOut {
         operands: Vec<Value<'a>>,
         poll: Poll,
     ) -> Result<Vec<Value<'a>>> {
-        let results = self.recipe.run(from_values(&self.inputs, operands), poll)?;
+        let results = self.solver_rule.run(from_values(&self.inputs, operands), poll)?;
         let found = results.iter().map(|result| (result.element(), result.len()));
         if !found.eq(self.outputs.iter().map(|spec| (spec.dtype.element(), spec.size()))) {
             fail!(Signature, "a callback did not return the arrays that it declared");
@@ -193,32 +193,32 @@ impl External for CallOut {
 /// Calls `function` on the values of `args` whenever the results are needed. It has no derivative.
 pub fn callback(
     name: &str,
-    args: &[Array],
+    args: &[TracedArray],
     outputs: &[Spec],
     function: Box<Callback>,
-) -> Result<Vec<Array>> {
+) -> Result<Vec<TracedArray>> {
     call_out(None, args, outputs, Arc::new(Foreign(name.into(), function)))
 }
 
 /// As [`callback`], for a solver. `description` is one word for its kind, and then its options.
 pub fn solver(
     description: String,
-    args: &[Array],
+    args: &[TracedArray],
     outputs: &[Spec],
-    recipe: Arc<dyn Recipe>,
-) -> Result<Vec<Array>> {
-    call_out(Some(description), args, outputs, recipe)
+    solver_rule: Arc<dyn SolverRule>,
+) -> Result<Vec<TracedArray>> {
+    call_out(Some(description), args, outputs, solver_rule)
 }
 
 fn call_out(
     solver: Option<String>,
-    args: &[Array],
+    args: &[TracedArray],
     outputs: &[Spec],
-    recipe: Arc<dyn Recipe>,
-) -> Result<Vec<Array>> {
+    solver_rule: Arc<dyn SolverRule>,
+) -> Result<Vec<TracedArray>> {
     outputs.iter().try_for_each(|spec| crate::storage::check_len(&spec.shape).map(drop))?;
     let external =
-        Arc::new(CallOut { solver, recipe, inputs: specs(args), outputs: outputs.to_vec() });
+        Arc::new(CallOut { solver, solver_rule, inputs: specs(args), outputs: outputs.to_vec() });
     record(|cx| {
         Ok(cx.arrays_of(
             outputs,

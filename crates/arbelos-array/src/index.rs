@@ -6,7 +6,7 @@ use crate::elementwise::elementwise;
 use crate::layout::{Layout, Shape, broadcast_shapes, display_shape};
 use crate::recorder::record;
 use crate::storage::Ids;
-use crate::{Array, Dtype, MAX_UNROLLED, Ufunc};
+use crate::{Dtype, MAX_UNROLLED, TracedArray, Ufunc};
 
 /// One entry of an index.
 #[derive(Clone)]
@@ -20,7 +20,7 @@ pub enum Index {
     /// As many whole axes as are left.
     Ellipsis,
     /// Integer positions, or a boolean mask.
-    Array(Array),
+    Array(TracedArray),
 }
 
 impl Index {
@@ -46,9 +46,9 @@ impl Index {
 
 /// The elements that an index picks.
 enum Selection {
-    View(Array),
+    View(TracedArray),
     /// Their positions in the storage.
-    Scattered(Array),
+    Scattered(TracedArray),
 }
 
 /// Python's slice of an axis: the first position, the step and the count.
@@ -78,13 +78,13 @@ fn position(index: i64, axis: usize, len: usize) -> Result<i64> {
     Ok(index.rem_euclid(len as i64))
 }
 
-fn integers(shape: &[usize], values: Vec<u64>) -> Result<Array> {
-    Array::constant(shape, Dtype::I64, Buffer::collect(Element::I64, values.into_iter()))
+fn integers(shape: &[usize], values: Vec<u64>) -> Result<TracedArray> {
+    TracedArray::constant(shape, Dtype::I64, Buffer::collect(Element::I64, values.into_iter()))
 }
 
-impl Array {
+impl TracedArray {
     /// The offsets in the storage that an array of indices picks from `axis` on.
-    fn offsets(&self, index: &Array, axis: usize) -> Result<Array> {
+    fn offsets(&self, index: &TracedArray, axis: usize) -> Result<TracedArray> {
         if index.dtype == Dtype::Bool {
             let axes: Shape = (axis..axis + index.ndim()).collect();
             let covered = Layout { offset: 0, ..self.with_axes(&axes).layout };
@@ -174,13 +174,13 @@ impl Array {
         let (Some(&(first, kept_before)), Some(&(last, _))) = (picks.first(), picks.last()) else {
             return Ok(Selection::View(self.view(layout)));
         };
-        let Ok(picked) = broadcast_shapes(offsets.iter().map(Array::shape)) else {
+        let Ok(picked) = broadcast_shapes(offsets.iter().map(TracedArray::shape)) else {
             fail!(Index, "shape mismatch: indexing arrays could not be broadcast together");
         };
         // The picked axes take the place of the entries that pick if those are adjacent, and else come first.
         let before = if last - first + 1 == picks.len() { kept_before } else { 0 };
         let after = layout.shape.len() - before;
-        let padded = |array: &Array, trailing: usize| {
+        let padded = |array: &TracedArray, trailing: usize| {
             array.with_shape(&[array.shape(), &vec![1; trailing]].concat())
         };
         let mut total = record(|cx| {
@@ -198,7 +198,7 @@ impl Array {
                 // The layout keeps an offset at which no position is negative.
                 let offset = offset.unwrap_or(view.layout.offset);
                 let shift = shift.map(|(trace, id)| (trace, (cx.val(id) - offset).id));
-                Ok(Selection::View(Array {
+                Ok(Selection::View(TracedArray {
                     shift,
                     layout: Layout { offset, ..view.layout },
                     ..view
@@ -209,7 +209,7 @@ impl Array {
             let trailing =
                 layout.shape.len() - 1 - axis + if axis < before { picked.len() } else { 0 };
             total = elementwise(
-                &[&total, &padded(&Array::arange(len)?, trailing)?],
+                &[&total, &padded(&TracedArray::arange(len)?, trailing)?],
                 Dtype::I64,
                 |x| x[0] + x[1] * stride,
             )?;
@@ -218,7 +218,7 @@ impl Array {
     }
 
     /// `self[indices]`: a view, or a copy if any index is a mask or has axes.
-    pub fn get(&self, indices: &[Index]) -> Result<Array> {
+    pub fn get(&self, indices: &[Index]) -> Result<TracedArray> {
         let positions = match self.selection(indices)? {
             Selection::View(view) => return Ok(view),
             Selection::Scattered(positions) => positions,
@@ -253,7 +253,7 @@ impl Array {
     }
 
     /// `self[indices] = value`. Where an index repeats, the last value stays.
-    pub fn set(&self, indices: &[Index], value: &Array) -> Result<()> {
+    pub fn set(&self, indices: &[Index], value: &TracedArray) -> Result<()> {
         let masks: Vec<bool> = indices.iter().map(Index::is_traced_mask).collect::<Result<_>>()?;
         let is_basic = |(index, &mask): (&Index, &bool)| mask || !matches!(index, Index::Array(_));
         match masks.iter().position(|&mask| mask) {
@@ -268,7 +268,7 @@ impl Array {
         }
     }
 
-    fn set_under_mask(&self, indices: &[Index], entry: usize, value: &Array) -> Result<()> {
+    fn set_under_mask(&self, indices: &[Index], entry: usize, value: &TracedArray) -> Result<()> {
         let Index::Array(mask) = &indices[entry] else { unreachable!("the entry is a mask") };
         let whole =
             [&indices[..entry], &vec![Index::ALL; mask.ndim()], &indices[entry + 1..]].concat();
@@ -296,7 +296,7 @@ impl Array {
     }
 
     /// `np.add.at(self, indices, value)`: where an index repeats, every value is added.
-    pub fn add_at(&self, indices: &[Index], value: &Array) -> Result<()> {
+    pub fn add_at(&self, indices: &[Index], value: &TracedArray) -> Result<()> {
         if self.dtype.element() != Element::I64 && !self.dtype.is_float()
             || self.dtype.element() == Element::I64 && self.dtype != Dtype::I64
         {
@@ -307,7 +307,7 @@ impl Array {
         self.update(Write::Add, indices, value)
     }
 
-    fn update(&self, mode: Write, indices: &[Index], value: &Array) -> Result<()> {
+    fn update(&self, mode: Write, indices: &[Index], value: &TracedArray) -> Result<()> {
         let positions = match self.selection(indices)? {
             Selection::View(view) if mode == Write::Add => {
                 return view

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 
 use crate::recorder::{Context, record};
 use crate::storage::Storage;
-use crate::{Array, Dtype, Spec, from_values};
+use crate::{Dtype, Spec, TracedArray, from_values};
 
 /// A step takes as long to compile as this many operations, beside those of its bodies.
 const STEP_SIZE: u64 = 100;
@@ -140,7 +140,7 @@ impl Context<'_> {
     }
 }
 
-impl Array {
+impl TracedArray {
     /// Whether the elements follow from constants alone, with no argument, symbol or solver.
     pub fn is_constant(&self) -> Result<bool> {
         let is_constant = |cx: &Context, slot: usize| match &cx.recorder.storages.borrow()[slot] {
@@ -197,7 +197,7 @@ impl Array {
     }
 
     /// `self - other` for two integers, if that is the same whatever they are.
-    pub fn distance(&self, other: &Array) -> Result<Option<i64>> {
+    pub fn distance(&self, other: &TracedArray) -> Result<Option<i64>> {
         if [self, other].iter().any(|x| x.size() != 1 || x.dtype.element() != Element::I64) {
             return Ok(None);
         }
@@ -211,9 +211,9 @@ impl Array {
     }
 
     /// This array, with a first element that fails at the current site unless `holds`, a boolean.
-    pub fn require(&self, holds: &Array) -> Result<Array> {
+    pub fn require(&self, holds: &TracedArray) -> Result<TracedArray> {
         let holds = holds.astype(Dtype::Bool)?;
-        let checked = |x: &Array| {
+        let checked = |x: &TracedArray| {
             crate::elementwise(&[x, &holds], self.dtype, |x| x[0].require(x[1], Fault::Raised))
         };
         if self.ndim() == 0 {

@@ -3,10 +3,10 @@
 use arbelos_ir::{Result, fail};
 
 use crate::layout::{self, Shape, display_shape};
-use crate::{Array, Dtype};
+use crate::{Dtype, TracedArray};
 
 /// The arrays one after another along an existing axis.
-pub fn concatenate(arrays: &[Array], axis: isize) -> Result<Array> {
+pub fn concatenate(arrays: &[TracedArray], axis: isize) -> Result<TracedArray> {
     let Some(first) = arrays.first() else {
         fail!(Value, "need at least one array to concatenate")
     };
@@ -28,8 +28,11 @@ pub fn concatenate(arrays: &[Array], axis: isize) -> Result<Array> {
         }
         shape[axis] += array.shape()[axis];
     }
-    let joined =
-        Array::full(&shape, Dtype::common(arrays.iter().map(|array| (array.dtype, false))), 0.0)?;
+    let joined = TracedArray::full(
+        &shape,
+        Dtype::common(arrays.iter().map(|array| (array.dtype, false))),
+        0.0,
+    )?;
     let mut start = 0;
     for array in arrays {
         joined.narrow(axis, start, array.shape()[axis]).assign(array)?;
@@ -39,7 +42,7 @@ pub fn concatenate(arrays: &[Array], axis: isize) -> Result<Array> {
 }
 
 /// Arrays of one shape side by side along a new axis.
-pub fn stack(arrays: &[Array], axis: isize) -> Result<Array> {
+pub fn stack(arrays: &[TracedArray], axis: isize) -> Result<TracedArray> {
     if arrays.iter().any(|array| array.shape() != arrays[0].shape()) {
         fail!(Value, "all input arrays must have the same shape");
     }

@@ -5,7 +5,7 @@
 //! in the innermost [`trace`] of the current thread, which captures what it reads from outer ones.
 //!
 //! ```
-//! use arbelos_array::{Array, Dtype, Spec, Ufunc, trace};
+//! use arbelos_array::{TracedArray, Dtype, Spec, Ufunc, trace};
 //!
 //! let traced = trace(&[Spec::new(&[3], Dtype::F64)], |x| {
 //!     let squares = Ufunc::Multiply.apply(&[&x[0], &x[0]])?;
@@ -33,13 +33,13 @@ pub mod linalg;
 mod memory_order;
 mod omitted;
 mod product;
-mod recipe;
 mod recorder;
 mod reduce;
 mod region;
 mod rules;
 mod saved;
 mod signature;
+mod solver_rule;
 mod sort;
 mod sparse;
 mod storage;
@@ -49,7 +49,7 @@ mod ufunc;
 mod view;
 
 pub use arbelos_transform::{Pattern, batch, optimise, prepare};
-pub use array::{Array, MAX_UNROLLED, Spec};
+pub use array::{MAX_UNROLLED, Spec, TracedArray};
 pub use control::{cond, scan, vmap, while_loop};
 pub use derivatives::{jacobian, jvp, value_and_grad, vjp};
 pub use domain::{Domain, Owner};
@@ -62,11 +62,11 @@ pub use join::{concatenate, stack};
 pub use layout::{Shape, broadcast_shapes, display_shape};
 pub use memory_order::in_kept_order;
 pub use product::{matmul, strict_matmul, strict_sum_of_products, sum_of_products};
-pub use recipe::Recipe;
 pub use recorder::{is_tracing, untraced};
 pub use region::{Body, Region, Slot};
 pub use rules::{with_tangents, with_transpose};
 pub use saved::{Saved, Subject};
+pub use solver_rule::SolverRule;
 pub use sparse::{
     Sparse, hessian_with_pattern, jacobian_with_pattern, sparse_hessian, sparse_jacobian,
 };

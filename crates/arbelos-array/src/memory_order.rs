@@ -2,10 +2,10 @@
 
 use arbelos_ir::Result;
 
-use crate::Array;
+use crate::TracedArray;
 use crate::layout::Shape;
 
-impl Array {
+impl TracedArray {
     /// The axes from the outermost in memory to the innermost. Those that take no room stay in place.
     pub fn memory_order(&self) -> Shape {
         let stride = |axis: usize| self.layout.strides[axis].unsigned_abs();
@@ -21,20 +21,20 @@ impl Array {
 /// `apply(operands)` for an elementwise function. As in NumPy, the result's axes lie in memory as those
 /// of the operands do, and in C order if they disagree.
 pub fn in_kept_order(
-    operands: &[&Array],
-    apply: impl FnOnce(&[&Array]) -> Result<Array>,
-) -> Result<Array> {
-    let is_turned = |x: &&&Array| x.ndim() > 1 && !x.memory_order().is_sorted();
+    operands: &[&TracedArray],
+    apply: impl FnOnce(&[&TracedArray]) -> Result<TracedArray>,
+) -> Result<TracedArray> {
+    let is_turned = |x: &&&TracedArray| x.ndim() > 1 && !x.memory_order().is_sorted();
     let Some(leader) = operands.iter().find(is_turned) else { return apply(operands) };
     let order = leader.memory_order();
-    let turned = |x: &&Array| match x.ndim() {
+    let turned = |x: &&TracedArray| match x.ndim() {
         0 => Some((*x).clone()),
         _ => {
             let turned = x.broadcast_to(leader.shape()).ok()?.with_axes(&order);
             turned.memory_order().is_sorted().then_some(turned)
         }
     };
-    let Some(turned) = operands.iter().map(turned).collect::<Option<Vec<Array>>>() else {
+    let Some(turned) = operands.iter().map(turned).collect::<Option<Vec<TracedArray>>>() else {
         return apply(operands);
     };
     let mut back: Shape = (0..order.len()).collect();

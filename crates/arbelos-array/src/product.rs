@@ -6,7 +6,7 @@ use crate::layout::{Layout, Shape, broadcast_shapes, display_shape, size};
 use crate::linalg::multiply;
 use crate::recorder::record;
 use crate::storage::{Ids, Source, check_len};
-use crate::{Array, Dtype, MAX_UNROLLED, omitted};
+use crate::{Dtype, MAX_UNROLLED, TracedArray, omitted};
 
 /// A product of small arrays is written out if it has up to this many terms.
 const MAX_UNROLLED_TERMS: usize = 8192;
@@ -26,30 +26,30 @@ pub(crate) enum Zeros {
 
 /// Broadcasts the factors together, multiplies them, and sums over the last `summed` axes. In a
 /// product of small arrays, a term with a constant zero factor is left out.
-pub fn sum_of_products(factors: &[Array], summed: usize) -> Result<Array> {
+pub fn sum_of_products(factors: &[TracedArray], summed: usize) -> Result<TracedArray> {
     contract(factors, summed, true, Zeros::Structural)
 }
 
 /// As [`sum_of_products`], but a constant zero times an infinity or a NaN is NaN, as in NumPy.
-pub fn strict_sum_of_products(factors: &[Array], summed: usize) -> Result<Array> {
+pub fn strict_sum_of_products(factors: &[TracedArray], summed: usize) -> Result<TracedArray> {
     contract(factors, summed, true, Zeros::Numbers)
 }
 
 /// As [`sum_of_products`], which goes to `faer` only if it `may_be_opaque`.
 pub(crate) fn contract(
-    factors: &[Array],
+    factors: &[TracedArray],
     summed: usize,
     may_be_opaque: bool,
     zeros: Zeros,
-) -> Result<Array> {
-    let shape = broadcast_shapes(factors.iter().map(Array::shape))?;
+) -> Result<TracedArray> {
+    let shape = broadcast_shapes(factors.iter().map(TracedArray::shape))?;
     let Some(kept) = shape.len().checked_sub(summed).filter(|_| !factors.is_empty()) else {
         fail!(Axis, "cannot sum over {summed} axes of shape {}", display_shape(&shape));
     };
     let dtype = Dtype::common(factors.iter().map(|factor| (factor.dtype, false)));
     let (len, terms) = (check_len(&shape[..kept])?, size(&shape[kept..]));
     if len == 0 || terms == 0 {
-        return Array::full(&shape[..kept], dtype, 0.0);
+        return TracedArray::full(&shape[..kept], dtype, 0.0);
     }
     let is_small = len <= MAX_UNROLLED
         && size(&shape) <= MAX_UNROLLED_TERMS
@@ -60,7 +60,7 @@ pub(crate) fn contract(
         _ if dtype.is_float() => Dtype::F64,
         _ => Dtype::I64,
     };
-    let factors: Vec<Array> =
+    let factors: Vec<TracedArray> =
         factors.iter().map(|factor| factor.broadcast_to(&shape)).collect::<Result<_>>()?;
     if let [a, b] = &factors[..]
         && may_be_opaque
@@ -119,9 +119,15 @@ pub(crate) fn contract(
 
 /// The sum of products of two broadcast factors as a product of matrices on `faer`, if it is one in
 /// which each element is used often enough to repay packing it.
-fn as_matrix_product(a: &Array, b: &Array, kept: usize, dtype: Dtype) -> Result<Option<Array>> {
+fn as_matrix_product(
+    a: &TracedArray,
+    b: &TracedArray,
+    kept: usize,
+    dtype: Dtype,
+) -> Result<Option<TracedArray>> {
     let shape = a.shape();
-    let repeats = |factor: &Array, axis: usize| shape[axis] > 1 && factor.layout.strides[axis] == 0;
+    let repeats =
+        |factor: &TracedArray, axis: usize| shape[axis] > 1 && factor.layout.strides[axis] == 0;
     let group = |in_a: bool, in_b: bool| -> Shape {
         (0..kept).filter(|&axis| repeats(a, axis) != in_a && repeats(b, axis) != in_b).collect()
     };
@@ -138,7 +144,7 @@ fn as_matrix_product(a: &Array, b: &Array, kept: usize, dtype: Dtype) -> Result<
     }
     // Axes of length one count as stacked, and need no loop.
     let stack: Shape = lens(&stacked).into_iter().filter(|&len| len > 1).collect();
-    let matrices = |factor: &Array, repeated: &[usize], down: &[usize], across: &[usize]| {
+    let matrices = |factor: &TracedArray, repeated: &[usize], down: &[usize], across: &[usize]| {
         let once = repeated.iter().fold(factor.clone(), |factor, &axis| factor.narrow(axis, 0, 1));
         once.with_axes(&[repeated, &stacked, down, across].concat())
             .with_shape(&[&stack[..], &[size(&lens(down)), size(&lens(across))]].concat())?
@@ -153,17 +159,17 @@ fn as_matrix_product(a: &Array, b: &Array, kept: usize, dtype: Dtype) -> Result<
 }
 
 /// `a @ b`, with constant zeros as in [`sum_of_products`].
-pub fn matmul(a: &Array, b: &Array) -> Result<Array> {
+pub fn matmul(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
     sum_of_products(&aligned(a, b)?, 1)
 }
 
 /// `a @ b`, with constant zeros as in [`strict_sum_of_products`].
-pub fn strict_matmul(a: &Array, b: &Array) -> Result<Array> {
+pub fn strict_matmul(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
     strict_sum_of_products(&aligned(a, b)?, 1)
 }
 
 /// The factors of `a @ b`, with the summed axis last.
-fn aligned(a: &Array, b: &Array) -> Result<[Array; 2]> {
+fn aligned(a: &TracedArray, b: &TracedArray) -> Result<[TracedArray; 2]> {
     if a.ndim() == 0 || b.ndim() == 0 {
         fail!(Value, "matmul: an operand is a scalar; use `*` instead");
     }

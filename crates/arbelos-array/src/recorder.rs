@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::domain::Domains;
 use crate::inspection::Progress;
 use crate::storage::{Ids, Storage};
-use crate::{Array, Spec};
+use crate::{Spec, TracedArray};
 
 /// Traces may be open inside each other this deep, and the steps they record may nest twice as deep.
 pub(crate) const MAX_DEPTH: usize = 64;
@@ -35,9 +35,9 @@ pub(crate) struct Foreign {
     /// The storages of those that it has written, each with the position of its own version.
     pub written: FxHashMap<Key, usize>,
     /// The same, as whole arrays, in the order of their first writes.
-    pub order: Vec<Array>,
+    pub order: Vec<TracedArray>,
     /// For a storage, those that are the same memory in some runs of the program.
-    pub links: FxHashMap<Key, Vec<Array>>,
+    pub links: FxHashMap<Key, Vec<TracedArray>>,
 }
 
 /// The name of an argument or a symbol, with the element's position if it is one of several.

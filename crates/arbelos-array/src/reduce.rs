@@ -5,7 +5,7 @@ use arbelos_ir::{Result, Scope, StepKind, Val, Write, fail};
 use crate::layout::{self, Layout, Shape, size};
 use crate::recorder::record;
 use crate::storage::{Ids, check_len};
-use crate::{Array, Dtype, MAX_UNROLLED, Ufunc, concatenate, sum_of_products};
+use crate::{Dtype, MAX_UNROLLED, TracedArray, Ufunc, concatenate, sum_of_products};
 
 /// A long reduction with few results is cut into runs of this many elements...
 const RUN: usize = 128;
@@ -31,7 +31,7 @@ impl Ufunc {
     }
 
     /// `array` in the type that this function's reductions use.
-    fn reducible(self, array: &Array) -> Result<Array> {
+    fn reducible(self, array: &TracedArray) -> Result<TracedArray> {
         let array = array.clone().with_weak(false);
         if self.arity() != 2 {
             fail!(Value, "reduce and accumulate are only supported for binary functions");
@@ -48,9 +48,9 @@ impl Ufunc {
     }
 }
 
-impl Array {
+impl TracedArray {
     /// Combines the elements along `axes` with a function of two operands.
-    pub fn reduce(&self, ufunc: Ufunc, axes: &[isize], keepdims: bool) -> Result<Array> {
+    pub fn reduce(&self, ufunc: Ufunc, axes: &[isize], keepdims: bool) -> Result<TracedArray> {
         let mut axes = layout::axes(axes, self.ndim())?;
         axes.sort_unstable();
         if axes.len() > 1 && !ufunc.is_reorderable() {
@@ -68,7 +68,7 @@ impl Array {
         let (kept, reduced) = array.shape().split_at(self.ndim() - axes.len());
         let result = match (size(reduced), ufunc.identity()) {
             _ if ufunc == Ufunc::Add => sum_of_products(std::slice::from_ref(&array), axes.len())?,
-            (0, Some(identity)) => Array::full(kept, array.dtype, identity)?,
+            (0, Some(identity)) => TracedArray::full(kept, array.dtype, identity)?,
             (0, None) => fail!(
                 Value,
                 "zero-size array to reduction operation {} which has no identity",
@@ -84,7 +84,7 @@ impl Array {
         }
     }
 
-    fn reduce_last(&self, ufunc: Ufunc) -> Result<Array> {
+    fn reduce_last(&self, ufunc: Ufunc) -> Result<TracedArray> {
         let (last, len) = (self.ndim() - 1, self.shape()[self.ndim() - 1]);
         let (kept, blocks) = (&self.shape()[..last], len / (RUN * WAYS));
         if blocks == 0 || size(kept) >= 8 * WAYS || !ufunc.is_reorderable() {
@@ -100,13 +100,13 @@ impl Array {
     }
 
     /// The running reduction along an axis.
-    pub fn accumulate(&self, ufunc: Ufunc, axis: isize) -> Result<Array> {
+    pub fn accumulate(&self, ufunc: Ufunc, axis: isize) -> Result<TracedArray> {
         let array = ufunc.reducible(self)?.move_axis(axis, -1)?;
         if array.size() == 0 { array.copy()? } else { array.fold(ufunc, true)? }.move_axis(-1, axis)
     }
 
     /// Folds the last axis, which is not empty, from its start. A `running` fold keeps every step.
-    fn fold(&self, ufunc: Ufunc, running: bool) -> Result<Array> {
+    fn fold(&self, ufunc: Ufunc, running: bool) -> Result<TracedArray> {
         let (last, dtype) = (self.ndim() - 1, self.dtype);
         let (len, shape) =
             (self.shape()[last], if running { self.shape() } else { &self.shape()[..last] });

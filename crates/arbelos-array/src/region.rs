@@ -13,7 +13,7 @@ use arbelos_ir::{
 use crate::control::write_row;
 use crate::recorder::{Context, MAX_DEPTH, Trace, record};
 use crate::storage::{Ids, check_len};
-use crate::{Array, Spec, Traced};
+use crate::{Spec, Traced, TracedArray};
 
 /// Arms with up to this much work together are both computed, and their results selected.
 const MAX_SELECTED_WORK: f64 = 100.0;
@@ -38,7 +38,7 @@ impl Slot {
 
 impl Context<'_> {
     /// Adds an argument.
-    pub fn input(&self, spec: &Spec) -> Array {
+    pub fn input(&self, spec: &Spec) -> TracedArray {
         let params: Ids = spec.types().map(|ty| self.param(ty)).collect();
         let array = self.array_of(spec, &mut params.iter().copied());
         self.recorder.inputs.borrow_mut().push((spec.clone(), params));
@@ -46,7 +46,7 @@ impl Context<'_> {
     }
 
     /// The values that stand for an array in a slot. An absent array is zeros.
-    fn put(&self, slot: &Slot, array: Option<&Array>) -> Result<Vec<Id>> {
+    fn put(&self, slot: &Slot, array: Option<&TracedArray>) -> Result<Vec<Id>> {
         Ok(match array {
             None => slot.types().into_iter().map(|ty| self.zero(ty)).collect(),
             Some(array)
@@ -102,17 +102,17 @@ impl Region {
     }
 
     /// Whether an array's storage was made in this region.
-    pub fn owns(&self, array: &Array) -> bool {
+    pub fn owns(&self, array: &TracedArray) -> bool {
         Arc::ptr_eq(&array.trace, &self.trace)
     }
 
     /// The whole of each outer storage that was written.
-    pub fn written(&self) -> Vec<Array> {
+    pub fn written(&self) -> Vec<TracedArray> {
         lock(&self.trace.1).order.clone()
     }
 
     /// Adds an argument.
-    pub fn input(&self, Slot { spec, is_buffer }: &Slot) -> Result<Array> {
+    pub fn input(&self, Slot { spec, is_buffer }: &Slot) -> Result<TracedArray> {
         let len = check_len(&spec.shape)?;
         self.trace.visit(|cx| {
             if !is_buffer {
@@ -125,7 +125,7 @@ impl Region {
     }
 
     /// The function from the arguments so far to these results. The region must have been entered.
-    pub fn close(&self, results: &[(Slot, Option<Array>)]) -> Result<Body> {
+    pub fn close(&self, results: &[(Slot, Option<TracedArray>)]) -> Result<Body> {
         self.trace.visit(|cx| {
             let values = results.iter().map(|(slot, array)| cx.put(slot, array.as_ref()));
             let values = values.collect::<Result<Vec<_>>>()?;
@@ -148,7 +148,7 @@ impl Region {
                 spec: spec.clone(),
                 is_buffer: params.first().is_some_and(|&id| cx.ty(id).is_array()),
             };
-            let is_given = |(values, result): (&Vec<Id>, &(Slot, Option<Array>))| {
+            let is_given = |(values, result): (&Vec<Id>, &(Slot, Option<TracedArray>))| {
                 std::iter::repeat_n(result.1.is_some(), values.len())
             };
             Ok(Body {
@@ -205,12 +205,12 @@ impl Body {
         Step::new(StepKind::Call, self.function.clone())
     }
 
-    fn operands(cx: &Context, slots: &[Slot], args: &[Option<Array>]) -> Result<Vec<Id>> {
+    fn operands(cx: &Context, slots: &[Slot], args: &[Option<TracedArray>]) -> Result<Vec<Id>> {
         let values = slots.iter().zip(args).map(|(slot, arg)| cx.put(slot, arg.as_ref()));
         Ok(values.collect::<Result<Vec<_>>>()?.concat())
     }
 
-    fn arrays(cx: &Context, slots: &[Slot], values: Vec<Id>) -> Vec<Array> {
+    fn arrays(cx: &Context, slots: &[Slot], values: Vec<Id>) -> Vec<TracedArray> {
         let mut values = values.into_iter();
         let array = |Slot { spec, is_buffer }: &Slot| match is_buffer {
             true => cx.array_of_buffer(&spec.shape, spec.dtype, values.next().unwrap_or_default()),
@@ -220,7 +220,7 @@ impl Body {
     }
 
     /// Records a call in the current trace.
-    pub fn call(&self, args: &[Option<Array>]) -> Result<Vec<Array>> {
+    pub fn call(&self, args: &[Option<TracedArray>]) -> Result<Vec<TracedArray>> {
         if args.len() != self.inputs.len() {
             fail!(Signature, "expected {} arguments, not {}", self.inputs.len(), args.len());
         }
@@ -232,7 +232,7 @@ impl Body {
 
     /// Records the results of `self` where the boolean `condition` holds, and else those of `other`.
     /// Neither has arguments, and their results have the same slots.
-    pub fn branch(&self, other: &Body, condition: &Array) -> Result<Vec<Array>> {
+    pub fn branch(&self, other: &Body, condition: &TracedArray) -> Result<Vec<TracedArray>> {
         record(|cx| {
             let (arms, holds) = ([self, other], cx.scalars(condition)?[0]);
             let captured = [self.captured(cx)?, other.captured(cx)?];
@@ -275,7 +275,11 @@ impl Body {
 
     /// Records `count` runs of a body from an index and carries to the next carries. Returns the last
     /// carries, and then its further results, stacked, for which `count` must be known.
-    pub fn repeat(&self, count: &Array, starts: &[Option<Array>]) -> Result<Vec<Array>> {
+    pub fn repeat(
+        &self,
+        count: &TracedArray,
+        starts: &[Option<TracedArray>],
+    ) -> Result<Vec<TracedArray>> {
         record(|cx| {
             let (carried, stacked) = self.outputs.split_at(starts.len());
             let extent = cx.scalars(count)?[0];
@@ -308,10 +312,10 @@ impl Body {
     /// whether to start. Needing more than `limit` iterations is a failure.
     pub fn repeat_while(
         &self,
-        first: &Array,
+        first: &TracedArray,
         limit: Option<i64>,
-        starts: &[Option<Array>],
-    ) -> Result<Vec<Array>> {
+        starts: &[Option<TracedArray>],
+    ) -> Result<Vec<TracedArray>> {
         record(|cx| {
             let carried = &self.outputs[..starts.len()];
             let (first, starts) = (cx.scalars(first)?[0], Body::operands(cx, carried, starts)?);

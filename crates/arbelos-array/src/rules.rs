@@ -13,22 +13,22 @@ use serde::{Deserialize, Serialize};
 use crate::linalg::{only_where, present};
 use crate::recorder::record;
 use crate::traced::specs;
-use crate::{Array, Recipe, Spec, Ufunc, concatenate, trace};
+use crate::{SolverRule, Spec, TracedArray, Ufunc, concatenate, trace};
 
-type Arrays = Result<Vec<Array>>;
+type Arrays = Result<Vec<TracedArray>>;
 
-/// A step whose body is differentiated by a recipe.
+/// A step whose body is differentiated by a rule.
 #[derive(Serialize, Deserialize)]
-struct Ruled {
+struct CustomJvpStep {
     #[serde(skip)]
-    this: Weak<Ruled>,
+    this: Weak<CustomJvpStep>,
     name: String,
     inputs: Vec<Spec>,
     outputs: Vec<Spec>,
     /// If the rule is a transpose, the number of arguments before the linear ones.
     fixed: Option<usize>,
     #[serde(with = "shared")]
-    recipe: Arc<dyn Recipe>,
+    solver_rule: Arc<dyn SolverRule>,
     /// The rule's traces, by the arguments that vary. None holds this step, which would never be freed.
     #[serde(skip)]
     traces: Mutex<FxHashMap<Vec<bool>, Arc<Function>>>,
@@ -37,69 +37,70 @@ struct Ruled {
 pub(crate) const RULED: Kind = Kind {
     name: "rule",
     load: |bytes| {
-        let ruled: Ruled = archive::record(bytes)?;
+        let ruled: CustomJvpStep = archive::record(bytes)?;
         ensure(
             ruled.fixed.is_none_or(|fixed| fixed <= ruled.inputs.len()),
             "a rule lacks arguments",
         )?;
-        let step: Arc<dyn External> = Arc::new_cyclic(|this| Ruled { this: this.clone(), ..ruled });
+        let step: Arc<dyn External> =
+            Arc::new_cyclic(|this| CustomJvpStep { this: this.clone(), ..ruled });
         Ok(Box::new(step))
     },
 };
 
 fn record_step(
     name: &'static str,
-    args: &[Array],
-    body: impl FnOnce(&[Array]) -> Arrays,
-    (fixed, recipe): (Option<usize>, Arc<dyn Recipe>),
+    args: &[TracedArray],
+    body: impl FnOnce(&[TracedArray]) -> Arrays,
+    (fixed, solver_rule): (Option<usize>, Arc<dyn SolverRule>),
 ) -> Arrays {
-    let strong = |array: &Array| array.clone().with_weak(false);
+    let strong = |array: &TracedArray| array.clone().with_weak(false);
     let inputs = specs(&args.iter().map(strong).collect::<Vec<_>>());
     let body = trace(&inputs, |args| Ok(body(&args)?.iter().map(strong).collect()))?;
     assert!(body.is_closed(), "a rule must know of all that its step reads");
     let (outputs, traces) = (body.outputs.clone(), Mutex::default());
-    let ruled = Arc::new_cyclic(|this| Ruled {
+    let ruled = Arc::new_cyclic(|this| CustomJvpStep {
         this: this.clone(),
         name: name.into(),
         inputs,
         outputs,
         fixed,
-        recipe,
+        solver_rule,
         traces,
     });
     let step = Step::new(StepKind::External(ruled), body.function.clone());
     record(|cx| Ok(cx.arrays_of(&body.outputs, cx.step(step, &cx.all_values(args)?))))
 }
 
-/// `body(args)`, which reads nothing else. Its derivative is [`Recipe::tangents`].
+/// `body(args)`, which reads nothing else. Its derivative is [`SolverRule::tangents`].
 pub fn with_tangents(
     name: &'static str,
-    args: &[Array],
-    body: impl FnOnce(&[Array]) -> Arrays,
-    recipe: Arc<dyn Recipe>,
+    args: &[TracedArray],
+    body: impl FnOnce(&[TracedArray]) -> Arrays,
+    solver_rule: Arc<dyn SolverRule>,
 ) -> Arrays {
-    record_step(name, args, body, (None, recipe))
+    record_step(name, args, body, (None, solver_rule))
 }
 
 /// `body(fixed, linear)`, which reads nothing else and is linear in the floats `linear`. Their
-/// cotangents are [`Recipe::transpose`]. In `fixed` it is differentiated as it is written.
+/// cotangents are [`SolverRule::transpose`]. In `fixed` it is differentiated as it is written.
 pub fn with_transpose(
     name: &'static str,
-    [fixed, linear]: [&[Array]; 2],
-    body: impl FnOnce(&[Array], &[Array]) -> Arrays,
-    recipe: Arc<dyn Recipe>,
+    [fixed, linear]: [&[TracedArray]; 2],
+    body: impl FnOnce(&[TracedArray], &[TracedArray]) -> Arrays,
+    solver_rule: Arc<dyn SolverRule>,
 ) -> Arrays {
     let (args, count) = ([fixed, linear].concat(), fixed.len());
-    let body = |args: &[Array]| body(&args[..count], &args[count..]);
-    record_step(name, &args, body, (Some(count), recipe))
+    let body = |args: &[TracedArray]| body(&args[..count], &args[count..]);
+    record_step(name, &args, body, (Some(count), solver_rule))
 }
 
-impl Ruled {
+impl CustomJvpStep {
     fn traced(
         &self,
         varied: &[bool],
         further: &[Spec],
-        rule: impl FnOnce(&[Array], &[Array]) -> Arrays,
+        rule: impl FnOnce(&[TracedArray], &[TracedArray]) -> Arrays,
     ) -> Result<Arc<Function>> {
         let traces = || lock(&self.traces);
         if let Some(known) = traces().get(varied) {
@@ -117,10 +118,10 @@ impl Ruled {
         let traced = self.traced(varied, &further, |args, rest| {
             let (results, given) = rest.split_at(self.outputs.len());
             let mut given = given.iter().cloned();
-            let tangent = |(arg, &varies): (&Array, &bool)| {
+            let tangent = |(arg, &varies): (&TracedArray, &bool)| {
                 arg.dtype.is_float().then(|| given.next()).flatten().filter(|_| varies)
             };
-            self.recipe.clone().tangents(
+            self.solver_rule.clone().tangents(
                 args,
                 results,
                 &args.iter().zip(varied).map(tangent).collect::<Vec<_>>(),
@@ -134,7 +135,7 @@ impl Ruled {
     }
 }
 
-impl External for Ruled {
+impl External for CustomJvpStep {
     fn describe(&self) -> String {
         self.name.clone()
     }
@@ -154,11 +155,11 @@ impl External for Ruled {
             return Ok(Derivative::Body);
         }
         let transpose = self.traced(&[], &self.outputs, |args, cotangents| {
-            let is_present = |cotangent: &Array| present(&cotangent.reshape(&[-1])?, 0);
+            let is_present = |cotangent: &TracedArray| present(&cotangent.reshape(&[-1])?, 0);
             let any =
                 concatenate(&cotangents.iter().map(is_present).collect::<Result<Vec<_>>>()?, 0)?;
             let any = any.reduce(Ufunc::LogicalOr, &[0], false)?;
-            self.recipe
+            self.solver_rule
                 .clone()
                 .transpose(&args[..fixed], cotangents)?
                 .iter()

@@ -4,17 +4,17 @@ use arbelos_ir::{Builder, Element, Id, Result, Scope, StepKind, Val, Write};
 
 use crate::recorder::record;
 use crate::storage::Ids;
-use crate::{Array, Dtype, Index, vmap};
+use crate::{Dtype, Index, TracedArray, vmap};
 
 /// A row up to this long is sorted by selects alone.
 const MAX_NETWORK: usize = 16;
 
-impl Array {
+impl TracedArray {
     /// The elements in ascending order along an axis, and the positions that they came from.
-    pub fn sort(&self, axis: isize) -> Result<(Array, Array)> {
+    pub fn sort(&self, axis: isize) -> Result<(TracedArray, TracedArray)> {
         let rows = self.move_axis(axis, -1)?;
         if self.size() == 0 {
-            return Ok((self.copy()?, Array::full(self.shape(), Dtype::I64, 0.0)?));
+            return Ok((self.copy()?, TracedArray::full(self.shape(), Dtype::I64, 0.0)?));
         }
         let flat = rows.reshape(&[-1, rows.shape()[rows.ndim() - 1] as isize])?;
         let sorted = match flat.shape()[0] {
@@ -34,8 +34,8 @@ fn precedes<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
     }
 }
 
-fn sort_row(row: &Array) -> Result<Vec<Array>> {
-    let (len, order) = (row.size(), Array::arange(row.size())?);
+fn sort_row(row: &TracedArray) -> Result<Vec<TracedArray>> {
+    let (len, order) = (row.size(), TracedArray::arange(row.size())?);
     if len > MAX_NETWORK {
         let keys = row.stop_gradient()?;
         let order = record(|cx| {

@@ -7,7 +7,7 @@ use arbelos_transform::Pattern;
 
 use crate::derivatives::trace_real;
 use crate::recorder::record;
-use crate::{Array, Dtype, Index, Spec, Traced, Ufunc};
+use crate::{Dtype, Index, Spec, Traced, TracedArray, Ufunc};
 
 /// A matrix of which only some entries may be other than zero.
 #[derive(Clone)]
@@ -15,14 +15,14 @@ pub struct Sparse {
     /// Where those entries are.
     pub pattern: Arc<Pattern>,
     /// Their values, in order.
-    pub values: Array,
+    pub values: TracedArray,
 }
 
 fn indices(indices: impl Iterator<Item = u32>) -> Result<[Index; 1]> {
     let words: Vec<u64> = indices.map(u64::from).collect();
     let len = words.len();
     let data = Buffer::from_words(Element::I64, len, words);
-    Ok([Index::Array(Array::constant(&[len], Dtype::I64, data)?)])
+    Ok([Index::Array(TracedArray::constant(&[len], Dtype::I64, data)?)])
 }
 
 impl Sparse {
@@ -37,25 +37,25 @@ impl Sparse {
     }
 
     /// The product with a vector.
-    pub fn multiply(&self, x: &Array) -> Result<Array> {
+    pub fn multiply(&self, x: &TracedArray) -> Result<TracedArray> {
         let [height, width] = self.pattern.shape();
         if x.shape() != [width] {
             fail!(Value, "a sparse matrix with {width} columns cannot multiply {}", x.spec());
         }
         let factors = x.get(&indices(self.pattern.columns().iter().copied())?)?;
         let terms = Ufunc::Multiply.apply(&[&self.values, &factors])?;
-        let product = Array::full(&[height], terms.dtype, 0.0)?;
+        let product = TracedArray::full(&[height], terms.dtype, 0.0)?;
         product.add_at(&indices(self.pattern.entries().map(|entry| entry.0))?, &terms)?;
         Ok(product)
     }
 
     /// The matrix with all its entries.
-    pub fn dense(&self) -> Result<Array> {
+    pub fn dense(&self) -> Result<TracedArray> {
         let ([rows], [columns]) = (
             indices(self.pattern.entries().map(|entry| entry.0))?,
             indices(self.pattern.columns().iter().copied())?,
         );
-        let dense = Array::full(&self.pattern.shape(), self.values.dtype, 0.0)?;
+        let dense = TracedArray::full(&self.pattern.shape(), self.values.dtype, 0.0)?;
         dense.set(&[rows, columns], &self.values)?;
         Ok(dense)
     }
@@ -88,8 +88,8 @@ impl Traced {
 }
 
 fn derive(
-    x: &Array,
-    body: impl FnOnce(Array) -> Result<Array>,
+    x: &TracedArray,
+    body: impl FnOnce(TracedArray) -> Result<TracedArray>,
     transform: impl FnOnce(&Arc<Function>) -> Result<(Pattern, Arc<Function>)>,
 ) -> Result<Sparse> {
     let (f, args) = trace_real(std::slice::from_ref(x), |mut x| Ok(vec![body(x.remove(0))?]))?;
@@ -104,31 +104,37 @@ fn derive(
 }
 
 /// The Jacobian of `body` at `x`, with a row for each element of the result.
-pub fn sparse_jacobian(x: &Array, body: impl FnOnce(Array) -> Result<Array>) -> Result<Sparse> {
+pub fn sparse_jacobian(
+    x: &TracedArray,
+    body: impl FnOnce(TracedArray) -> Result<TracedArray>,
+) -> Result<Sparse> {
     jacobian_with_pattern(x, None, body)
 }
 
 /// As [`sparse_jacobian`]. A pattern that is `known` must hold every entry, or the values are wrong.
 pub fn jacobian_with_pattern(
-    x: &Array,
+    x: &TracedArray,
     known: Option<&Pattern>,
-    body: impl FnOnce(Array) -> Result<Array>,
+    body: impl FnOnce(TracedArray) -> Result<TracedArray>,
 ) -> Result<Sparse> {
     derive(x, body, |f| arbelos_transform::jacobian_with_pattern(f, known))
 }
 
 /// The lower triangle of the Hessian at `x` of a `body` that returns one number.
-pub fn sparse_hessian(x: &Array, body: impl FnOnce(Array) -> Result<Array>) -> Result<Sparse> {
+pub fn sparse_hessian(
+    x: &TracedArray,
+    body: impl FnOnce(TracedArray) -> Result<TracedArray>,
+) -> Result<Sparse> {
     hessian_with_pattern(x, None, body)
 }
 
 /// As [`sparse_hessian`]. A pattern that is `known` must hold every entry of both triangles.
 pub fn hessian_with_pattern(
-    x: &Array,
+    x: &TracedArray,
     known: Option<&Pattern>,
-    body: impl FnOnce(Array) -> Result<Array>,
+    body: impl FnOnce(TracedArray) -> Result<TracedArray>,
 ) -> Result<Sparse> {
-    let scalar = |x: Array| {
+    let scalar = |x: TracedArray| {
         let value = body(x)?;
         if value.size() != 1 {
             let found = value.spec();

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::aliasing::stale;
 use crate::layout::{Layout, display_shape, size};
 use crate::recorder::Context;
-use crate::{Array, Dtype, Spec};
+use crate::{Dtype, Spec, TracedArray};
 
 pub(crate) type Ids = SmallVec<[Id; 4]>;
 
@@ -71,7 +71,7 @@ pub(crate) fn check_len(shape: &[usize]) -> Result<usize> {
 }
 
 impl Context<'_> {
-    fn store(&self, storage: Storage, shape: &[usize], dtype: Dtype) -> Array {
+    fn store(&self, storage: Storage, shape: &[usize], dtype: Dtype) -> TracedArray {
         let owner = self.owner(storage.nodes().iter().copied()).unwrap_or_else(|clash| {
             self.recorder.domains.borrow_mut().clash = Some(clash);
             None
@@ -79,7 +79,7 @@ impl Context<'_> {
         let mut storages = self.recorder.storages.borrow_mut();
         storages.push(storage);
         let (trace, slot) = (self.trace.clone(), storages.len() - 1);
-        Array {
+        TracedArray {
             trace,
             slot,
             layout: Layout::contiguous(shape),
@@ -91,27 +91,27 @@ impl Context<'_> {
         }
     }
 
-    pub fn array_of_scalars(&self, shape: &[usize], dtype: Dtype, scalars: Ids) -> Array {
+    pub fn array_of_scalars(&self, shape: &[usize], dtype: Dtype, scalars: Ids) -> TracedArray {
         self.store(Storage::Scalars(scalars), shape, dtype)
     }
 
-    pub fn array_of_buffer(&self, shape: &[usize], dtype: Dtype, buffer: Id) -> Array {
+    pub fn array_of_buffer(&self, shape: &[usize], dtype: Dtype, buffer: Id) -> TracedArray {
         self.store(Storage::Buffer(buffer, BTreeMap::new()), shape, dtype)
     }
 
     /// An array from the next of the values that stand for it in a signature.
-    pub fn array_of(&self, spec: &Spec, values: &mut dyn Iterator<Item = Id>) -> Array {
+    pub fn array_of(&self, spec: &Spec, values: &mut dyn Iterator<Item = Id>) -> TracedArray {
         let mut values: Ids = values.take(spec.value_count()).collect();
         let storage = if spec.is_unrolled() {
             Storage::Scalars(values)
         } else {
             Storage::Buffer(values.remove(0), BTreeMap::new())
         };
-        Array { weak: spec.weak, ..self.store(storage, &spec.shape, spec.dtype) }
+        TracedArray { weak: spec.weak, ..self.store(storage, &spec.shape, spec.dtype) }
     }
 
     /// The values that stand for an array in a signature.
-    pub fn values(&self, array: &Array) -> Result<Ids> {
+    pub fn values(&self, array: &TracedArray) -> Result<Ids> {
         if array.spec().is_unrolled() {
             self.scalars(array)
         } else {
@@ -120,20 +120,24 @@ impl Context<'_> {
     }
 
     /// The values of several arrays, one after another.
-    pub fn all_values(&self, arrays: &[Array]) -> Result<Vec<Id>> {
+    pub fn all_values(&self, arrays: &[TracedArray]) -> Result<Vec<Id>> {
         let mut all = Vec::new();
         arrays.iter().try_for_each(|array| self.values(array).map(|values| all.extend(values)))?;
         Ok(all)
     }
 
     /// What a traced index adds to an array's positions.
-    pub fn shift(&self, array: &Array) -> Result<Option<Id>> {
+    pub fn shift(&self, array: &TracedArray) -> Result<Option<Id>> {
         let fetch = |(trace, id): &(_, Id)| Ok(self.fetch(trace, |_| Ok([*id]))?[0]);
         array.shift.as_ref().map(fetch).transpose()
     }
 
     /// The elements at these positions of an array's layout.
-    pub fn elements(&self, array: &Array, positions: impl Iterator<Item = usize>) -> Result<Ids> {
+    pub fn elements(
+        &self,
+        array: &TracedArray,
+        positions: impl Iterator<Item = usize>,
+    ) -> Result<Ids> {
         if let Some(shift) = self.shift(array)? {
             let (storage, shift) = (self.val(self.storage(array)?), self.val(shift));
             return Ok(positions
@@ -158,12 +162,12 @@ impl Context<'_> {
     }
 
     /// An array's elements in row-major order.
-    pub fn scalars(&self, array: &Array) -> Result<Ids> {
+    pub fn scalars(&self, array: &TracedArray) -> Result<Ids> {
         self.elements(array, array.layout.positions())
     }
 
     /// An array's whole storage as an IR array.
-    pub fn storage(&self, array: &Array) -> Result<Id> {
+    pub fn storage(&self, array: &TracedArray) -> Result<Id> {
         let (trace, slot) = self.locate(array);
         let [buffer] = self.fetch(&trace, |cx| {
             Ok([match &mut cx.recorder.storages.borrow_mut()[slot] {
@@ -180,7 +184,7 @@ impl Context<'_> {
         Ok(buffer)
     }
 
-    pub fn source(&self, array: &Array) -> Result<Source> {
+    pub fn source(&self, array: &TracedArray) -> Result<Source> {
         let Layout { shape, strides, offset } = &array.layout;
         let id = match array.size() > 0
             && shape.iter().zip(strides).all(|(&len, &stride)| len == 1 || stride == 0)
@@ -195,13 +199,13 @@ impl Context<'_> {
     }
 
     /// Whether an array's elements are all those of its `storage`, in order.
-    pub fn is_whole(&self, array: &Array, storage: Id) -> bool {
+    pub fn is_whole(&self, array: &TracedArray, storage: Id) -> bool {
         array.shift.is_none()
             && self.ty(storage).fixed_len().is_some_and(|len| array.layout.is_whole(len))
     }
 
     /// An IR array of just this array's elements, in row-major order.
-    pub fn buffer(&self, array: &Array) -> Result<Id> {
+    pub fn buffer(&self, array: &TracedArray) -> Result<Id> {
         let storage = self.storage(array)?;
         if self.is_whole(array, storage) {
             return Ok(storage);
@@ -234,7 +238,7 @@ impl Context<'_> {
     /// Assigns to positions of an array's layout.
     pub fn set_elements(
         &self,
-        array: &Array,
+        array: &TracedArray,
         elements: impl Iterator<Item = (usize, Id)>,
     ) -> Result<()> {
         if let Some(shift) = self.shift(array)? {
@@ -259,7 +263,7 @@ impl Context<'_> {
     }
 
     /// Replaces an array's whole storage.
-    pub fn set_storage(&self, array: &Array, buffer: Id) {
+    pub fn set_storage(&self, array: &TracedArray, buffer: Id) {
         let slot = self.locate(array).1;
         self.recorder.storages.borrow_mut()[slot] = Storage::Buffer(buffer, BTreeMap::new());
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::recorder::{Context, MAX_DEPTH, Open, Trace, record};
 use crate::signature::SavedFunction;
 use crate::storage::check_len;
-use crate::{Array, Dtype, Spec};
+use crate::{Dtype, Spec, TracedArray};
 
 /// A function of arrays, as IR. Its parameters are those of its inputs and then its captures.
 #[derive(Clone, Serialize)]
@@ -41,7 +41,7 @@ impl<'d> Deserialize<'d> for Traced {
 /// Records what `body` does to arrays of the given shapes and types.
 pub fn trace(
     inputs: &[Spec],
-    body: impl FnOnce(Vec<Array>) -> Result<Vec<Array>>,
+    body: impl FnOnce(Vec<TracedArray>) -> Result<Vec<TracedArray>>,
 ) -> Result<Traced> {
     inputs.iter().try_for_each(|spec| check_len(&spec.shape).map(drop))?;
     let _open = Open::new()?;
@@ -57,19 +57,19 @@ pub fn trace(
         Ok(Traced {
             function,
             inputs: inputs.to_vec(),
-            outputs: results.iter().map(Array::spec).collect(),
+            outputs: results.iter().map(TracedArray::spec).collect(),
             captures,
         })
     })
 }
 
 /// The shape and type of each array.
-pub fn specs(arrays: &[Array]) -> Vec<Spec> {
-    arrays.iter().map(Array::spec).collect()
+pub fn specs(arrays: &[TracedArray]) -> Vec<Spec> {
+    arrays.iter().map(TracedArray::spec).collect()
 }
 
 /// The functions with all that any of them captures as further arguments, and those arguments.
-pub fn close(functions: &[&Traced]) -> Result<(Vec<Traced>, Vec<Array>)> {
+pub fn close(functions: &[&Traced]) -> Result<(Vec<Traced>, Vec<TracedArray>)> {
     record(|cx| {
         let captured: Vec<Vec<Id>> =
             functions.iter().map(|f| f.captured(cx)).collect::<Result<_>>()?;
@@ -88,7 +88,7 @@ pub fn close(functions: &[&Traced]) -> Result<(Vec<Traced>, Vec<Array>)> {
                 None => cx.array_of_scalars(&[], dtype, [id][..].into()),
             }
         };
-        let arrays: Vec<Array> = all.iter().map(array).collect();
+        let arrays: Vec<TracedArray> = all.iter().map(array).collect();
         let further = specs(&arrays);
         let closed = |(f, own): (&&Traced, &Vec<Id>)| {
             let (b, types) = (Builder::new(), f.function.params());
@@ -145,8 +145,8 @@ impl Traced {
     }
 
     /// The operands of a call.
-    pub(crate) fn operands(&self, cx: &Context, args: &[Array]) -> Result<Vec<Id>> {
-        let fits = |(arg, spec): (&Array, &Spec)| {
+    pub(crate) fn operands(&self, cx: &Context, args: &[TracedArray]) -> Result<Vec<Id>> {
+        let fits = |(arg, spec): (&TracedArray, &Spec)| {
             arg.shape() == &spec.shape[..] && arg.dtype == spec.dtype
         };
         if args.len() != self.inputs.len() || !args.iter().zip(&self.inputs).all(fits) {
@@ -163,7 +163,7 @@ impl Traced {
     }
 
     /// Records a call in the current trace.
-    pub fn call(&self, args: &[Array]) -> Result<Vec<Array>> {
+    pub fn call(&self, args: &[TracedArray]) -> Result<Vec<TracedArray>> {
         record(|cx| {
             let operands = self.operands(cx, args)?;
             // Free symbols are there to be read as formulas, which a call would hide.
@@ -178,7 +178,7 @@ impl Traced {
 
 impl Context<'_> {
     /// Arrays from the values that stand for them in a signature.
-    pub fn arrays_of(&self, specs: &[Spec], values: Vec<Id>) -> Vec<Array> {
+    pub fn arrays_of(&self, specs: &[Spec], values: Vec<Id>) -> Vec<TracedArray> {
         let mut values = values.into_iter();
         specs.iter().map(|spec| self.array_of(spec, &mut values)).collect()
     }

@@ -6,7 +6,7 @@ use arbelos_ir::{Element, Fault, Node, Op, Result, Val, fail};
 use smallvec::SmallVec;
 
 use crate::elementwise::{convert, elementwise};
-use crate::{Array, Dtype};
+use crate::{Dtype, TracedArray};
 
 /// The type in which a function computes, and the type that it returns.
 #[derive(Clone, Copy, PartialEq)]
@@ -165,7 +165,7 @@ ufuncs! { |x|
 
 impl Ufunc {
     /// The type in which the function computes on these operands, and the type that it returns.
-    pub(crate) fn resolve(self, operands: &[&Array]) -> Result<(Dtype, Dtype)> {
+    pub(crate) fn resolve(self, operands: &[&TracedArray]) -> Result<(Dtype, Dtype)> {
         let common = Dtype::common(operands.iter().map(|operand| (operand.dtype, operand.weak)));
         let inner = match (self.rule(), common) {
             (Rule::Number, Dtype::Bool) => {
@@ -179,7 +179,7 @@ impl Ufunc {
             }
             (Rule::Counting | Rule::Shift, Dtype::Bool) => Dtype::I8,
             (Rule::Float, _) if !common.is_float() => {
-                let narrowest = |operand: &&Array| {
+                let narrowest = |operand: &&TracedArray| {
                     if operand.weak && operands.iter().any(|other| !other.weak) {
                         common
                     } else {
@@ -204,7 +204,7 @@ impl Ufunc {
     }
 
     /// Applies the function, broadcasting the operands.
-    pub fn apply(self, operands: &[&Array]) -> Result<Array> {
+    pub fn apply(self, operands: &[&TracedArray]) -> Result<TracedArray> {
         if operands.len() != self.arity() {
             fail!(Type, "{} takes {} operands, not {}", self.name(), self.arity(), operands.len());
         }
@@ -231,25 +231,26 @@ impl Ufunc {
     /// Applies the function as a Python operator does. On Python scalars alone the result is one
     /// too, and booleans count as integers. A division by zero is then a failure, and so is an
     /// integer that Python would widen.
-    pub fn operate(self, operands: &[&Array]) -> Result<Array> {
+    pub fn operate(self, operands: &[&TracedArray]) -> Result<TracedArray> {
         if !operands.iter().all(|operand| operand.weak) {
             return self.apply(operands);
         }
         let is_logic = self.rule() == Rule::Bits && self != Ufunc::Invert;
         let reciprocal = self == Ufunc::Power
             && operands[1].known()?.is_some_and(|power| power.iter().any(|bits| (bits as i64) < 0));
-        let widen = |operand: &&Array| match operand.dtype {
+        let widen = |operand: &&TracedArray| match operand.dtype {
             _ if reciprocal => operand.astype(Dtype::F64),
             Dtype::Bool if !is_logic => operand.astype(Dtype::I64),
             dtype => operand.astype(dtype),
         };
-        let widened: SmallVec<[Array; 2]> = operands.iter().map(widen).collect::<Result<_>>()?;
-        let result = self.apply(&widened.iter().collect::<SmallVec<[&Array; 2]>>())?;
+        let widened: SmallVec<[TracedArray; 2]> =
+            operands.iter().map(widen).collect::<Result<_>>()?;
+        let result = self.apply(&widened.iter().collect::<SmallVec<[&TracedArray; 2]>>())?;
         let divides = matches!(self, Ufunc::Divide | Ufunc::FloorDivide | Ufunc::Remainder);
         if result.dtype != Dtype::I64 && !divides {
             return Ok(result.with_weak(true));
         }
-        let operands: Vec<&Array> = widened.iter().chain([&result]).collect();
+        let operands: Vec<&TracedArray> = widened.iter().chain([&result]).collect();
         let checked = elementwise(&operands, result.dtype, |x| {
             let (result, real) = (x[x.len() - 1], |k: usize| x[k].cast(Element::F64));
             let fits = |estimate: Val| estimate.abs().lt(2f64.powi(63)).id;

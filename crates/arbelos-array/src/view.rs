@@ -4,11 +4,11 @@ use arbelos_ir::{Result, fail};
 
 use crate::layout::{self, Layout, Shape, display_shape};
 use crate::storage::check_len;
-use crate::{Array, Index};
+use crate::{Index, TracedArray};
 
-impl Array {
-    pub(crate) fn view(&self, layout: Layout) -> Array {
-        Array {
+impl TracedArray {
+    pub(crate) fn view(&self, layout: Layout) -> TracedArray {
+        TracedArray {
             trace: self.trace.clone(),
             slot: self.slot,
             layout,
@@ -21,7 +21,7 @@ impl Array {
     }
 
     /// The same elements in another shape, where one length may be -1. It is a view if it can be.
-    pub fn reshape(&self, lens: &[isize]) -> Result<Array> {
+    pub fn reshape(&self, lens: &[isize]) -> Result<TracedArray> {
         let known: Shape = lens.iter().filter(|&&len| len >= 0).map(|&len| len as usize).collect();
         if known.len() + 1 < lens.len() {
             fail!(Value, "can only specify one unknown dimension");
@@ -36,7 +36,7 @@ impl Array {
     }
 
     /// As [`reshape`](Self::reshape), for a shape that has the right size.
-    pub(crate) fn with_shape(&self, shape: &[usize]) -> Result<Array> {
+    pub(crate) fn with_shape(&self, shape: &[usize]) -> Result<TracedArray> {
         check_len(shape)?;
         match self.layout.reshaped(shape) {
             Some(layout) => Ok(self.view(layout)),
@@ -45,14 +45,14 @@ impl Array {
     }
 
     /// A view with the axes in this order.
-    pub fn permute(&self, axes: &[isize]) -> Result<Array> {
+    pub fn permute(&self, axes: &[isize]) -> Result<TracedArray> {
         if axes.len() != self.ndim() {
             fail!(Value, "axes don't match array");
         }
         Ok(self.with_axes(&layout::axes(axes, self.ndim())?))
     }
 
-    pub(crate) fn with_axes(&self, axes: &[usize]) -> Array {
+    pub(crate) fn with_axes(&self, axes: &[usize]) -> TracedArray {
         let Layout { shape, strides, offset } = &self.layout;
         let strides = axes.iter().map(|&axis| strides[axis]).collect();
         self.view(Layout {
@@ -63,12 +63,12 @@ impl Array {
     }
 
     /// A view with the axes reversed.
-    pub fn transpose(&self) -> Array {
+    pub fn transpose(&self) -> TracedArray {
         self.with_axes(&(0..self.ndim()).rev().collect::<Shape>())
     }
 
     /// A view with one axis moved.
-    pub fn move_axis(&self, from: isize, to: isize) -> Result<Array> {
+    pub fn move_axis(&self, from: isize, to: isize) -> Result<TracedArray> {
         let mut axes: Shape = (0..self.ndim()).collect();
         let moved = axes.remove(layout::axis(from, self.ndim())?);
         axes.insert(layout::axis(to, self.ndim())?, moved);
@@ -76,14 +76,14 @@ impl Array {
     }
 
     /// A view with a new axis of length one.
-    pub fn expand(&self, axis: isize) -> Result<Array> {
+    pub fn expand(&self, axis: isize) -> Result<TracedArray> {
         let mut indices = vec![Index::ALL; layout::axis(axis, self.ndim() + 1)?];
         indices.push(Index::NewAxis);
         self.get(&indices)
     }
 
     /// A read-only view that repeats the elements.
-    pub fn broadcast_to(&self, shape: &[usize]) -> Result<Array> {
+    pub fn broadcast_to(&self, shape: &[usize]) -> Result<TracedArray> {
         let Some(layout) = self.layout.broadcast_to(shape) else {
             fail!(
                 Value,
@@ -92,11 +92,11 @@ impl Array {
                 display_shape(shape)
             );
         };
-        Ok(Array { read_only: true, ..self.view(layout) })
+        Ok(TracedArray { read_only: true, ..self.view(layout) })
     }
 
     /// A read-only view with two axes replaced by a last one along their diagonal.
-    pub fn diagonal(&self, offset: isize, first: isize, second: isize) -> Result<Array> {
+    pub fn diagonal(&self, offset: isize, first: isize, second: isize) -> Result<TracedArray> {
         let pair = layout::axes(&[first, second], self.ndim())?;
         let skipped = [offset.min(0).unsigned_abs(), offset.max(0).unsigned_abs()];
         let Layout { shape, strides, .. } = &self.layout;
@@ -108,11 +108,11 @@ impl Array {
         layout.strides.push(strides[pair[0]] + strides[pair[1]]);
         layout.offset +=
             (0..2).filter(|_| len > 0).map(|k| skipped[k] as i64 * strides[pair[k]]).sum::<i64>();
-        Ok(Array { read_only: true, ..self.view(layout) })
+        Ok(TracedArray { read_only: true, ..self.view(layout) })
     }
 
     /// A read-only view of every run of `len` elements along an axis, with the run as a last axis.
-    pub fn windows(&self, len: usize, axis: isize) -> Result<Array> {
+    pub fn windows(&self, len: usize, axis: isize) -> Result<TracedArray> {
         let (axis, mut layout) = (layout::axis(axis, self.ndim())?, self.layout.clone());
         let Some(spare) = layout.shape[axis].checked_sub(len) else {
             fail!(Value, "window shape cannot be larger than input array shape");
@@ -120,11 +120,11 @@ impl Array {
         layout.shape[axis] = spare + 1;
         layout.shape.push(len);
         layout.strides.push(layout.strides[axis]);
-        Ok(Array { read_only: true, ..self.view(layout) })
+        Ok(TracedArray { read_only: true, ..self.view(layout) })
     }
 
     /// A view of `len` positions along an axis, which the caller knows to be there.
-    pub(crate) fn narrow(&self, axis: usize, start: usize, len: usize) -> Array {
+    pub(crate) fn narrow(&self, axis: usize, start: usize, len: usize) -> TracedArray {
         let mut layout = self.layout.clone();
         layout.offset += start as i64 * layout.strides[axis];
         layout.shape[axis] = len;
@@ -132,7 +132,7 @@ impl Array {
     }
 
     /// A view of one position along the first axis, which the caller knows to be there.
-    pub(crate) fn row(&self, position: usize) -> Array {
+    pub(crate) fn row(&self, position: usize) -> TracedArray {
         self.view(self.narrow(0, position, 1).layout.tail(1))
     }
 }

@@ -12,7 +12,7 @@ pub(crate) enum Bank {
 
 /// Where a value is when it is not in a register.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Home {
+pub(crate) enum SpillSlot {
     Nowhere,
     /// At this offset in the frame. Those below zero are the allocator's own.
     Frame(i32),
@@ -23,7 +23,7 @@ pub(crate) enum Home {
 /// The moves that an allocator needs from an emitter.
 pub(crate) trait Mover {
     fn spill(&mut self, bank: Bank, register: u8, offset: i32);
-    fn reload(&mut self, bank: Bank, register: u8, home: Home);
+    fn reload(&mut self, bank: Bank, register: u8, spill_slot: SpillSlot);
 }
 
 const NEVER: u32 = u32::MAX;
@@ -32,7 +32,7 @@ const NO_REGISTER: u8 = u8::MAX;
 #[derive(Clone, Copy)]
 struct State {
     next_use: u32,
-    home: Home,
+    spill_slot: SpillSlot,
     register: u8,
     bank: Bank,
 }
@@ -90,7 +90,7 @@ impl Allocator {
         let bank = |inst: &Inst| if inst.is_number() { Bank::Numbers } else { Bank::Lanes };
         let state = |inst| State {
             next_use: NEVER,
-            home: Home::Nowhere,
+            spill_slot: SpillSlot::Nowhere,
             register: NO_REGISTER,
             bank: bank(inst),
         };
@@ -164,8 +164,8 @@ impl Allocator {
     }
 
     /// Says that the current instruction's value is already in memory.
-    pub fn define_at(&mut self, home: Home) {
-        self.values[self.position as usize].home = home;
+    pub fn define_at(&mut self, spill_slot: SpillSlot) {
+        self.values[self.position as usize].spill_slot = spill_slot;
     }
 
     /// A register for the current instruction's value. It may be an operand's, once they are released.
@@ -220,12 +220,12 @@ impl Allocator {
         let state = &mut self.values[value.0 as usize];
         file.free |= 1 << register;
         state.register = NO_REGISTER;
-        if state.home == Home::Nowhere {
+        if state.spill_slot == SpillSlot::Nowhere {
             let offset = self.free_slots.pop().unwrap_or_else(|| {
                 self.floor -= self.slot_bytes;
                 self.floor
             });
-            state.home = Home::Frame(offset);
+            state.spill_slot = SpillSlot::Frame(offset);
             mover.spill(bank, register, offset);
             if !self.blocks.is_empty() {
                 self.block_spills.push(value);
@@ -236,25 +236,25 @@ impl Allocator {
     /// An operand's register, loading it if need be.
     #[inline]
     pub fn register(&mut self, value: V, mover: &mut impl Mover) -> u8 {
-        let State { register, bank, home, .. } = self.values[value.0 as usize];
+        let State { register, bank, spill_slot, .. } = self.values[value.0 as usize];
         if register != NO_REGISTER {
             self.files[bank as usize].locked |= 1 << register;
             return register;
         }
         let register = self.vacate(bank, mover);
-        mover.reload(bank, register, home);
+        mover.reload(bank, register, spill_slot);
         self.occupy(value, register);
         register
     }
 
     /// Where an operand is in memory, if it has no register and is not worth one.
     #[inline]
-    pub fn in_memory(&self, value: V) -> Option<Home> {
+    pub fn in_memory(&self, value: V) -> Option<SpillSlot> {
         /// A value needed again within this many instructions is worth a register.
         const SOON: u32 = 24;
         let state = &self.values[value.0 as usize];
         (state.register == NO_REGISTER && self.later_use(value) - self.position > SOON)
-            .then_some(state.home)
+            .then_some(state.spill_slot)
     }
 
     #[inline]
@@ -292,10 +292,11 @@ impl Allocator {
         if state.register != NO_REGISTER {
             self.files[state.bank as usize].free |= 1 << state.register;
         }
-        if let Home::Frame(offset @ ..0) = state.home {
+        if let SpillSlot::Frame(offset @ ..0) = state.spill_slot {
             self.free_slots.push(offset);
         }
-        (state.register, state.home, state.next_use) = (NO_REGISTER, Home::Nowhere, NEVER);
+        (state.register, state.spill_slot, state.next_use) =
+            (NO_REGISTER, SpillSlot::Nowhere, NEVER);
     }
 
     /// Empties every register, as a loop's head and a call need.
@@ -336,7 +337,7 @@ impl Allocator {
         for (value, register) in self.held.drain(..) {
             let state = self.values[value.0 as usize];
             if state.register != register {
-                mover.reload(state.bank, register, state.home);
+                mover.reload(state.bank, register, state.spill_slot);
             }
         }
         while let Some((_, value)) = self.outlasting.pop_if(|(end, _)| *end == self.position) {
@@ -366,15 +367,15 @@ impl Allocator {
                     continue;
                 }
                 if now.free >> register & 1 == 1 || now.holds[register as usize] != value {
-                    mover.reload(bank, register, state.home);
+                    mover.reload(bank, register, state.spill_slot);
                 }
                 self.occupy(value, register);
             }
         }
         // A run that skipped the block did not make its spills.
         for value in self.block_spills.drain(mark..) {
-            if let Home::Frame(offset) =
-                std::mem::replace(&mut self.values[value.0 as usize].home, Home::Nowhere)
+            if let SpillSlot::Frame(offset) =
+                std::mem::replace(&mut self.values[value.0 as usize].spill_slot, SpillSlot::Nowhere)
             {
                 self.free_slots.push(offset);
             }

@@ -202,7 +202,7 @@ pub(crate) struct Kernel {
     /// The lines of the frame on each side of zero.
     below: usize,
     above: usize,
-    /// The instances that one trip takes.
+    /// The instances that one iteration takes.
     pub stride: usize,
     _tables: Vec<Buffer<'static>>,
 }

@@ -93,13 +93,13 @@ impl<'a> Values<'a> {
 
 /// A function ready to run. It can run on many threads at once.
 pub struct Executable {
-    program: Program,
+    program: Strategy,
     scalars: usize,
     arrays: Vec<Type>,
     work: f64,
 }
 
-enum Program {
+enum Strategy {
     /// One kernel does it all.
     Point(point::Point),
     /// The interpreter runs it, and any kernels are its external steps.
@@ -138,8 +138,8 @@ impl Executable {
             fail!(Signature, "the arguments do not have the types of the function's parameters");
         }
         match &self.program {
-            Program::Point(point) => point.call(values, poll),
-            Program::Steps(f) => {
+            Strategy::Point(point) => point.call(values, poll),
+            Strategy::Steps(f) => {
                 *values =
                     Values::split(interpret(f, std::mem::take(values).join(f.params()), poll)?);
                 Ok(())

@@ -158,7 +158,7 @@ impl Inst {
 #[derive(Default)]
 pub(crate) struct Code {
     pub lanes: usize,
-    /// The instances that one trip of a map's loop takes: one vector of them, or two.
+    /// The instances that one iteration of a map's loop takes: one vector of them, or two.
     pub stride: usize,
     /// A routine calls earlier ones only, and the last is the entry.
     pub routines: Vec<Vec<Inst>>,

@@ -20,7 +20,7 @@ const MAX_PAIRED_WORK: f64 = 250.0;
 
 pub(crate) struct Map {
     /// The widest kernel, and one of one lane for the tail. Without that, a tail is run as a whole
-    /// trip, which repeats some instances.
+    /// iteration, which repeats some instances.
     kernels: Vec<Kernel>,
     axes: usize,
     lane_axis: usize,

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::instances::Instances;
 use crate::map::Map;
 use crate::point::Point;
-use crate::{Backend, InstructionSet, Program};
+use crate::{Backend, InstructionSet, Strategy};
 
 /// A smaller map is a loop in the kernel around it, which saves allocating its outputs.
 const MIN_MAP_WORK: f64 = 2000.0;
@@ -24,17 +24,17 @@ const MAX_INNER_INSTANCES: f64 = 16384.0;
 /// Up to this much work costs less to interpret than to call.
 const MAX_INTERPRETED_WORK: f64 = 4.0;
 
-pub(crate) fn schedule(f: &Arc<Function>, backend: Backend) -> Result<Program> {
+pub(crate) fn schedule(f: &Arc<Function>, backend: Backend) -> Result<Strategy> {
     if backend.instructions == InstructionSet::Interpreter {
-        return Ok(Program::Steps(f.clone()));
+        return Ok(Strategy::Steps(f.clone()));
     }
     let mut scheduler = Scheduler::new(backend, MAX_INTERPRETED_WORK);
     if !f.ids().any(|id| scheduler.stands_alone(f, id))
         && let Some(point) = Point::new(f, backend.instructions)?
     {
-        return Ok(Program::Point(point));
+        return Ok(Strategy::Point(point));
     }
-    Ok(Program::Steps(scheduler.function(f)?))
+    Ok(Strategy::Steps(scheduler.function(f)?))
 }
 
 /// `f` with even its smallest scalar code in kernels, and without calls between them.
@@ -56,7 +56,7 @@ pub(crate) fn in_kernels(f: &Arc<Function>, backend: Backend) -> Result<Arc<Func
 
 /// What a function holds, at any depth.
 #[derive(Clone, Copy, Default)]
-struct Survey {
+struct Summary {
     /// It has a step or an array that no kernel can hold.
     unfit: bool,
     /// The work in maps that would be kernels of their own, and the instances of the largest.
@@ -64,9 +64,9 @@ struct Survey {
     largest_map: f64,
 }
 
-impl Survey {
-    fn and(self, other: Survey) -> Survey {
-        Survey {
+impl Summary {
+    fn and(self, other: Summary) -> Summary {
+        Summary {
             unfit: self.unfit || other.unfit,
             mapped_work: self.mapped_work + other.mapped_work,
             largest_map: self.largest_map.max(other.largest_map),
@@ -77,7 +77,7 @@ impl Survey {
 struct Scheduler {
     backend: Backend,
     max_interpreted_work: f64,
-    surveys: FxHashMap<*const Function, Survey>,
+    surveys: FxHashMap<*const Function, Summary>,
     done: FxHashMap<*const Function, Arc<Function>>,
 }
 
@@ -87,7 +87,8 @@ fn native(kernel: impl External + 'static) -> Step {
 
 fn is_large_map(f: &Function, id: Id, step: &Step) -> bool {
     matches!(step.kind, StepKind::Map(1..))
-        && (f.trips(step, f.operands(id)) >= MIN_MAP_INSTANCES || step.bodies[0].cost().has_solver)
+        && (f.iterations(step, f.operands(id)) >= MIN_MAP_INSTANCES
+            || step.bodies[0].cost().has_solver)
         && f.work(id) >= MIN_MAP_WORK
 }
 
@@ -97,39 +98,41 @@ impl Scheduler {
         Scheduler { backend, max_interpreted_work, surveys, done }
     }
 
-    fn survey_body(&mut self, body: &Arc<Function>) -> Survey {
+    fn survey_body(&mut self, body: &Arc<Function>) -> Summary {
         if let Some(&survey) = self.surveys.get(&Arc::as_ptr(body)) {
             return survey;
         }
         let survey =
-            body.ids().map(|id| self.survey(body, id)).fold(Survey::default(), Survey::and);
+            body.ids().map(|id| self.survey(body, id)).fold(Summary::default(), Summary::and);
         self.surveys.insert(Arc::as_ptr(body), survey);
         survey
     }
 
     #[inline]
-    fn survey(&mut self, f: &Function, id: Id) -> Survey {
+    fn survey(&mut self, f: &Function, id: Id) -> Summary {
         let step = match f.node(id) {
             Node::Step(index) => f.step(index),
             node => {
-                return Survey {
+                return Summary {
                     unfit: matches!(node, Node::Fill(_)) && f.ty(id).fixed_len().is_none(),
-                    ..Survey::default()
+                    ..Summary::default()
                 };
             }
         };
-        let trips = f.trips(step, f.operands(id));
+        let iterations = f.iterations(step, f.operands(id));
         let inner = step
             .bodies
             .iter()
             .map(|body| self.survey_body(body))
-            .fold(Survey::default(), Survey::and);
+            .fold(Summary::default(), Summary::and);
         let unfit = inner.unfit || step.is_opaque();
         match is_large_map(f, id, step) {
-            true => {
-                Survey { unfit, mapped_work: f.work(id), largest_map: trips.max(inner.largest_map) }
-            }
-            false => Survey { unfit, mapped_work: trips * inner.mapped_work, ..inner },
+            true => Summary {
+                unfit,
+                mapped_work: f.work(id),
+                largest_map: iterations.max(inner.largest_map),
+            },
+            false => Summary { unfit, mapped_work: iterations * inner.mapped_work, ..inner },
         }
     }
 
@@ -275,7 +278,7 @@ impl Scheduler {
         if !is_large_map(f, id, step) {
             return false;
         }
-        let (body, instances) = (&step.bodies[0], f.trips(step, f.operands(id)));
+        let (body, instances) = (&step.bodies[0], f.iterations(step, f.operands(id)));
         let inner = self.survey_body(body);
         let mostly_mapped = 2.0 * inner.mapped_work > body.cost().work;
         !(inner.unfit

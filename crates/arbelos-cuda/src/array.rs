@@ -1,4 +1,4 @@
-//! Flat arrays on the card.
+//! Flat arrays on the GPU.
 
 use std::any::Any;
 use std::ptr::null_mut;
@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use arbelos_ir::{Buffer, Element, Result};
 
-use crate::driver::Card;
+use crate::driver::Device;
 use crate::memory::Memory;
 use crate::module::{Entry, Module};
 
@@ -18,7 +18,7 @@ fn kernel(name: &str) -> Result<Entry> {
 
 /// Clones share their memory until one is written.
 #[derive(Clone)]
-pub struct Array {
+pub struct DeviceBuffer {
     pub(crate) memory: Arc<Memory>,
     element: Element,
     len: usize,
@@ -44,7 +44,7 @@ pub struct Foreign {
     /// The length of each axis, and its stride in elements.
     pub axes: Vec<[i64; 2]>,
     /// It keeps the memory alive.
-    pub lender: Box<dyn Any + Send + Sync>,
+    pub producer: Box<dyn Any + Send + Sync>,
 }
 
 impl Memory {
@@ -53,7 +53,7 @@ impl Memory {
             (bytemuck::cast_slice::<T, u8>(values), Memory::new(size_of_val(values))?);
         if !bytes.is_empty() {
             // SAFETY: both sides have that many bytes, and the driver has read ours when it returns.
-            Card::get()?.call("copy to the card", |driver| unsafe {
+            Device::get()?.call("copy to the GPU", |driver| unsafe {
                 (driver.cuMemcpyHtoD_v2)(memory.pointer, bytes.as_ptr(), bytes.len())
             })?;
         }
@@ -63,7 +63,7 @@ impl Memory {
     pub(crate) fn of_bytes(byte: u8, len: usize) -> Result<Memory> {
         let memory = Memory::new(len)?;
         // SAFETY: the block has that many bytes.
-        Card::get()?.call("clear memory", |driver| unsafe {
+        Device::get()?.call("clear memory", |driver| unsafe {
             (driver.cuMemsetD8Async)(memory.pointer, byte, len.max(1), null_mut())
         })?;
         Ok(memory)
@@ -73,27 +73,31 @@ impl Memory {
 /// Waits for all that has been launched, and reads.
 ///
 /// # Safety
-/// The card has that many bytes at `pointer`.
+/// The GPU has that many bytes at `pointer`.
 pub(crate) unsafe fn read<T: bytemuck::Pod>(pointer: u64, values: &mut [T]) -> Result<()> {
     let bytes = bytemuck::cast_slice_mut::<T, u8>(values);
     if bytes.is_empty() {
         return Ok(());
     }
     // SAFETY: both sides have that many bytes.
-    Card::get()?.call("copy from the card", |driver| unsafe {
+    Device::get()?.call("copy from the GPU", |driver| unsafe {
         (driver.cuMemcpyDtoH_v2)(bytes.as_mut_ptr(), pointer, bytes.len())
     })
 }
 
-impl Array {
+impl DeviceBuffer {
     /// Its elements are not defined.
-    pub(crate) fn blank(element: Element, len: usize) -> Result<Array> {
-        Ok(Array { memory: Memory::new(len.saturating_mul(element.size()))?.into(), element, len })
+    pub(crate) fn blank(element: Element, len: usize) -> Result<DeviceBuffer> {
+        Ok(DeviceBuffer {
+            memory: Memory::new(len.saturating_mul(element.size()))?.into(),
+            element,
+            len,
+        })
     }
 
     /// An array of zeros.
-    pub fn zeros(element: Element, len: usize) -> Result<Array> {
-        Ok(Array {
+    pub fn zeros(element: Element, len: usize) -> Result<DeviceBuffer> {
+        Ok(DeviceBuffer {
             memory: Memory::of_bytes(0, len.saturating_mul(element.size()))?.into(),
             element,
             len,
@@ -103,20 +107,24 @@ impl Array {
     /// An array of equal elements. `scalar` is a pointer to a cell, or else zero and the bits.
     ///
     /// # Safety
-    /// The cell is on the card.
-    pub(crate) unsafe fn filled(element: Element, len: usize, scalar: [u64; 2]) -> Result<Array> {
+    /// The cell is on the GPU.
+    pub(crate) unsafe fn filled(
+        element: Element,
+        len: usize,
+        scalar: [u64; 2],
+    ) -> Result<DeviceBuffer> {
         if scalar == [0; 2] {
-            return Array::zeros(element, len);
+            return DeviceBuffer::zeros(element, len);
         }
-        let array = Array::blank(element, len)?;
+        let array = DeviceBuffer::blank(element, len)?;
         let words = [array.pointer(), len as u64, element.size() as u64, scalar[0], scalar[1]];
         // SAFETY: the array has that many elements.
         unsafe { kernel("fill")?.launch(len as u64, &words) }.map(|()| array)
     }
 
     /// A copy of the host's array.
-    pub fn upload(buffer: &Buffer) -> Result<Array> {
-        Ok(Array {
+    pub fn upload(buffer: &Buffer) -> Result<DeviceBuffer> {
+        Ok(DeviceBuffer {
             memory: Memory::upload(buffer.bytes())?.into(),
             element: buffer.element(),
             len: buffer.len(),
@@ -130,26 +138,29 @@ impl Array {
         unsafe { read(self.pointer(), buffer.bytes_mut()?) }.map(|()| buffer)
     }
 
-    /// The array itself if it is row-major and of our types, and else a copy on the card that is.
+    /// The array itself if it is row-major and of our types, and else a copy on the GPU that is.
     ///
     /// # Safety
     /// The description is true.
-    pub unsafe fn borrow(foreign: Foreign) -> Result<Array> {
-        let Foreign { pointer, element, item, mut axes, lender } = foreign;
+    pub unsafe fn borrow(foreign: Foreign) -> Result<DeviceBuffer> {
+        let Foreign { pointer, element, item, mut axes, producer } = foreign;
         axes.reverse();
         let (mut len, mut is_packed) = (1, item.size == element.size());
         for &[count, stride] in &axes {
             is_packed &= count == 1 || stride == len;
             len *= count;
         }
-        let given =
-            Array { memory: Memory::borrowed(pointer, lender).into(), element, len: len as usize };
+        let given = DeviceBuffer {
+            memory: Memory::borrowed(pointer, producer).into(),
+            element,
+            len: len as usize,
+        };
         if is_packed || len == 0 {
             return Ok(given);
         }
         // SAFETY: the caller vouches for the axes.
         let memory = unsafe { given.convert(item, &axes, element.size()) }?.into();
-        Ok(Array { memory, ..given })
+        Ok(DeviceBuffer { memory, ..given })
     }
 
     /// # Safety
@@ -186,17 +197,18 @@ impl Array {
     }
 
     /// This array, copied first if anything else can see it.
-    pub fn into_unique(self) -> Result<Array> {
+    pub fn into_unique(self) -> Result<DeviceBuffer> {
         if Arc::strong_count(&self.memory) == 1
             && self.memory.is_ours()
             && !self.memory.is_exported.load(Relaxed)
         {
             return Ok(self);
         }
-        let (copy, bytes) = (Array::blank(self.element, self.len)?, self.len * self.element.size());
+        let (copy, bytes) =
+            (DeviceBuffer::blank(self.element, self.len)?, self.len * self.element.size());
         if bytes > 0 {
             // SAFETY: both have that many bytes.
-            Card::get()?.call("copy an array", |driver| unsafe {
+            Device::get()?.call("copy an array", |driver| unsafe {
                 (driver.cuMemcpyDtoDAsync_v2)(copy.pointer(), self.pointer(), bytes, null_mut())
             })?;
         }
@@ -219,9 +231,9 @@ impl Array {
     }
 
     /// The same bits as elements of another type of their size.
-    pub fn reinterpreted(&self, element: Element) -> Array {
+    pub fn reinterpreted(&self, element: Element) -> DeviceBuffer {
         assert_eq!(element.size(), self.element.size());
-        Array { element, ..self.clone() }
+        DeviceBuffer { element, ..self.clone() }
     }
 
     /// The type of the elements.

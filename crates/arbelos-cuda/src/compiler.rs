@@ -9,7 +9,7 @@ use arbelos_ir::archive::Cache;
 use arbelos_ir::sync::{get_or_make, lock};
 use arbelos_ir::{Error, ErrorKind, Result, fail};
 
-use crate::driver::{Card, Handle};
+use crate::driver::{Device, Handle};
 
 /// Arithmetic stays as written, and functions need no `__device__`.
 const OPTIONS: [&str; 5] = [
@@ -45,12 +45,12 @@ pub(crate) struct Compiler {
 }
 
 /// The newest first, of those whose code the driver can load. NVRTC 13 starts at compute capability 7.5.
-fn candidates(card: &Card) -> Vec<OsString> {
+fn candidates(device: &Device) -> Vec<OsString> {
     if let Some(path) = std::env::var_os("ARBELOS_NVRTC").filter(|path| !path.is_empty()) {
         return vec![path];
     }
     let mut all = Vec::new();
-    for major in (12..=if card.architecture < 75 { 12 } else { card.cuda }).rev() {
+    for major in (12..=if device.architecture < 75 { 12 } else { device.cuda }).rev() {
         let name = if cfg!(windows) {
             format!("nvrtc64_{major}0_0.dll")
         } else {
@@ -65,16 +65,16 @@ fn candidates(card: &Card) -> Vec<OsString> {
 impl Compiler {
     pub fn get() -> Result<&'static Compiler> {
         static COMPILER: OnceLock<Compiler> = OnceLock::new();
-        let card = Card::get()?;
-        get_or_make(&COMPILER, || Compiler::open(card))
+        let device = Device::get()?;
+        get_or_make(&COMPILER, || Compiler::open(device))
     }
 
-    fn open(card: &Card) -> Result<Compiler> {
-        let Some(nvrtc) = candidates(card).iter().find_map(|path| Nvrtc::open(path).ok()) else {
+    fn open(device: &Device) -> Result<Compiler> {
+        let Some(nvrtc) = candidates(device).iter().find_map(|path| Nvrtc::open(path).ok()) else {
             fail!(
                 Device,
                 "there is no NVRTC for CUDA {} to compile kernels with.\nRun `pip install \"arbelos[cuda]\"`, or set ARBELOS_NVRTC to the library's path.",
-                card.cuda
+                device.cuda
             );
         };
         let (mut major, mut minor) = (0, 0);
@@ -83,11 +83,11 @@ impl Compiler {
         let options = OPTIONS
             .map(String::from)
             .into_iter()
-            .chain([format!("--gpu-architecture=sm_{}", card.architecture)]);
+            .chain([format!("--gpu-architecture=sm_{}", device.architecture)]);
         Ok(Compiler { nvrtc, version: [major, minor], options: options.collect() })
     }
 
-    /// Machine code for the card, from the disk if it has been compiled before.
+    /// Machine code for the GPU, from the disk if it has been compiled before.
     pub fn image(&self, source: &str) -> Result<Vec<u8>> {
         let key = format!("{:?} {:?}\n{source}", self.version, self.options);
         match Cache::default_root().map(|root| Cache::new(&root, "kernels")) {
@@ -134,7 +134,7 @@ impl Compiler {
             let ([major, minor], log) = (self.version, String::from_utf8_lossy(&bytes));
             fail!(
                 Device,
-                "NVRTC {major}.{minor} could not compile a kernel: {:.2000}\nIf it does not know the card, upgrade it.",
+                "NVRTC {major}.{minor} could not compile a kernel: {:.2000}\nIf it does not know the GPU, upgrade it.",
                 log.trim_end_matches('\0')
             );
         }

@@ -1,4 +1,4 @@
-//! The CUDA driver, and the card.
+//! The CUDA driver, and the GPU.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr::null_mut;
@@ -38,7 +38,7 @@ crate::library!(Driver {
     cuGetErrorString(c_int, *mut *const c_char);
 });
 
-pub(crate) struct Card {
+pub(crate) struct Device {
     driver: Driver,
     context: usize,
     /// The process that opened it. A forked one cannot use it.
@@ -63,15 +63,15 @@ impl Driver {
             if text.is_null() { c"an unknown error" } else { CStr::from_ptr(text) }
         };
         let advice = match code {
-            OUT_OF_MEMORY => "\nFree other arrays on the card, or use a smaller batch.",
+            OUT_OF_MEMORY => "\nFree other arrays on the GPU, or use a smaller batch.",
             _ => "",
         };
         fail!(Device, "CUDA could not {action}: {} ({code}){advice}", text.to_string_lossy())
     }
 }
 
-impl Card {
-    fn open() -> Result<Card> {
+impl Device {
+    fn open() -> Result<Device> {
         let path = std::env::var_os("ARBELOS_CUDA_DRIVER").unwrap_or(DEFAULT_PATH.into());
         let driver = Driver::open(&path).map_err(|cause| {
             let message = format!("there is no CUDA driver at {}: {cause}.\nInstall NVIDIA's driver for CUDA 12 or later, or use device=\"cpu\".", path.display());
@@ -79,7 +79,7 @@ impl Card {
         })?;
         let (mut version, mut device, mut capability, mut context) = (0, 0, [0; 2], null_mut());
         let mut bytes = 0;
-        let check = |code| driver.check("open a card", code);
+        let check = |code| driver.check("open a GPU", code);
         // SAFETY: each pointer is to a live value of the type that the function writes.
         unsafe {
             check((driver.cuInit)(0))?;
@@ -95,10 +95,10 @@ impl Card {
         if cuda < 12 || architecture < 60 {
             fail!(
                 Device,
-                "this takes CUDA 12 and compute capability 60, but there are {cuda} and {architecture}.\nUpgrade NVIDIA's driver, or the card."
+                "this takes CUDA 12 and compute capability 60, but there are {cuda} and {architecture}.\nUpgrade NVIDIA's driver, or the GPU."
             );
         }
-        Ok(Card {
+        Ok(Device {
             driver,
             context: context as usize,
             process: std::process::id(),
@@ -108,19 +108,19 @@ impl Card {
         })
     }
 
-    pub fn get() -> Result<&'static Card> {
-        static CARD: OnceLock<Result<Card>> = OnceLock::new();
-        let card = CARD.get_or_init(Card::open).as_ref().map_err(Error::clone)?;
-        if card.process != std::process::id() {
+    pub fn get() -> Result<&'static Device> {
+        static DEVICE: OnceLock<Result<Device>> = OnceLock::new();
+        let device = DEVICE.get_or_init(Device::open).as_ref().map_err(Error::clone)?;
+        if device.process != std::process::id() {
             fail!(
                 Device,
                 "CUDA cannot be used after a fork.\nStart workers by the method \"spawn\"."
             );
         }
-        Ok(card)
+        Ok(device)
     }
 
-    /// What `call` returns with the card's context current. The thread then has its own again.
+    /// What `call` returns with the GPU's context current. The thread then has its own again.
     pub fn code(&self, call: impl FnOnce(&Driver) -> c_int) -> c_int {
         // SAFETY: the context is retained for good, and what is pushed is popped.
         unsafe {
@@ -141,12 +141,12 @@ impl Card {
 
 /// Waits for all that has been launched. If `poll` fails, that still runs to its end.
 pub(crate) fn synchronise(poll: Poll) -> Result<()> {
-    let card = Card::get()?;
+    let device = Device::get()?;
     for attempt in 0u64.. {
         // SAFETY: null is the default stream.
-        match card.code(|driver| unsafe { (driver.cuStreamQuery)(null_mut()) }) {
+        match device.code(|driver| unsafe { (driver.cuStreamQuery)(null_mut()) }) {
             NOT_READY => poll()?,
-            code => return card.driver.check("run a kernel", code),
+            code => return device.driver.check("run a kernel", code),
         }
         if attempt > 100_000 {
             std::thread::sleep(std::time::Duration::from_micros(200));

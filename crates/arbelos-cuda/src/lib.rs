@@ -1,18 +1,18 @@
-//! Running programs on an NVIDIA card, with nothing of CUDA needed to build.
+//! Running programs on an NVIDIA GPU, with nothing of CUDA needed to build.
 //!
 //! A program is cut into kernels, which the printer of C writes (`program`). NVRTC compiles them
 //! (`compiler`), unless the disk has them. The driver and NVRTC are loaded when first needed.
-//! All work goes to the legacy default stream of the first card's primary context, in order.
+//! All work goes to the legacy default stream of the first GPU's primary context, in order.
 //!
 //! ```no_run
-//! use arbelos_cuda::{Executable, Value};
+//! use arbelos_cuda::{DeviceProgram, DeviceValue};
 //! use arbelos_ir::{Builder, Element, Type};
 //!
 //! let b = Builder::new();
 //! let x = b.val(b.param(Type::scalar(Element::F64)));
-//! let square = Executable::new(&b.finish(&[(x * x).id]))?;
-//! let results = square.run(vec![Value::Scalar(3f64.to_bits())], &|| Ok(()))?;
-//! assert!(matches!(results[0], Value::Scalar(bits) if bits == 9f64.to_bits()));
+//! let square = DeviceProgram::new(&b.finish(&[(x * x).id]))?;
+//! let results = square.run(vec![DeviceValue::Scalar(3f64.to_bits())], &|| Ok(()))?;
+//! assert!(matches!(results[0], DeviceValue::Scalar(bits) if bits == 9f64.to_bits()));
 //! # Ok::<(), arbelos_ir::Error>(())
 //! ```
 
@@ -24,13 +24,13 @@ mod module;
 mod program;
 mod sparse;
 
-pub use array::{Array, Foreign, Item};
+pub use array::{DeviceBuffer, Foreign, Item};
 pub use compiler::search_in;
 use driver::synchronise;
-pub use program::{Executable, Value};
-pub use sparse::{Block, Matrix, OUTSIDE, Pcg, Stage, System, Tape};
+pub use program::{DeviceProgram, DeviceValue};
+pub use sparse::{Matrix, MatrixBlock, OUTSIDE, Pcg, Stage, System, Tape};
 
-/// Fails, and says what to install, unless there are a card and a compiler for it.
+/// Fails, and says what to install, unless there are a GPU and a compiler for it.
 pub fn check_available() -> arbelos_ir::Result<()> {
     compiler::Compiler::get().map(drop)
 }

@@ -1,4 +1,4 @@
-//! Kernels that are loaded on the card.
+//! Kernels that are loaded on the GPU.
 
 use std::ffi::CString;
 use std::ptr::null_mut;
@@ -9,7 +9,7 @@ use arbelos_ir::sync::get_or_make;
 use arbelos_source::c::cuda::{MAX_WORDS, PRELUDE};
 
 use crate::compiler::Compiler;
-use crate::driver::{Card, Handle};
+use crate::driver::{Device, Handle};
 
 /// The threads in a block, as the prelude declares.
 pub(crate) const BLOCK: u64 = 128;
@@ -26,7 +26,7 @@ impl Module {
     pub fn new(source: &str) -> Result<Module> {
         let (image, mut module) = (Compiler::get()?.image(source)?, null_mut());
         // SAFETY: the image is whole as NVRTC made it, which the cache's hash vouches for.
-        Card::get()?.call("load a kernel", |driver| unsafe {
+        Device::get()?.call("load a kernel", |driver| unsafe {
             (driver.cuModuleLoadData)(&mut module, image.as_ptr())
         })?;
         Ok(Module(module as usize))
@@ -40,7 +40,7 @@ impl Module {
     pub fn entry(&self, name: &str) -> Result<Entry> {
         let (name, mut function) = (CString::new(name).unwrap_or_default(), null_mut());
         // SAFETY: the module is loaded, and the name ends in a zero.
-        Card::get()?.call("find a kernel", |driver| unsafe {
+        Device::get()?.call("find a kernel", |driver| unsafe {
             (driver.cuModuleGetFunction)(&mut function, self.0 as Handle, name.as_ptr())
         })?;
         Ok(Entry(function as usize))
@@ -49,9 +49,9 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        if let Ok(card) = Card::get() {
+        if let Ok(device) = Device::get() {
             // SAFETY: nothing launches its kernels any more, and we wait for those that run.
-            card.code(|driver| unsafe {
+            device.code(|driver| unsafe {
                 (driver.cuCtxSynchronize)();
                 (driver.cuModuleUnload)(self.0 as Handle)
             });
@@ -73,7 +73,7 @@ impl Entry {
         let (blocks, mut parameters) =
             (threads.div_ceil(BLOCK).min(MAX_BLOCKS) as u32, [all.as_mut_ptr().cast()]);
         // SAFETY: the kernel has one parameter, of no more words than these, and they are copied.
-        Card::get()?.call("launch a kernel", |driver| unsafe {
+        Device::get()?.call("launch a kernel", |driver| unsafe {
             (driver.cuLaunchKernel)(
                 self.0 as Handle,
                 blocks,

@@ -9,7 +9,7 @@ use faer::prelude::{Reborrow, ReborrowMut};
 use faer::{MatMut, MatRef, Par};
 
 use crate::product::add_product;
-use crate::{Failure, Poll, Result, by_columns, store};
+use crate::{DenseError, Poll, Result, by_columns, store};
 
 /// Up to this many columns are eliminated one by one.
 const PANEL: usize = 8;
@@ -163,7 +163,7 @@ pub fn cholesky(a: &[f64], n: usize, lower: &mut [f64], poll: Poll) -> Result {
             let (done, mut rest) = block.rb_mut().get_mut(k.., k..).split_at_col_mut(1);
             let current = column(done, 0);
             if current[0] <= 0.0 || current[0].is_nan() {
-                return Err(Failure::Indefinite);
+                return Err(DenseError::Indefinite);
             }
             let root = current[0].sqrt();
             current[0] = root;

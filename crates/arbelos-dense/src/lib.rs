@@ -8,7 +8,7 @@
 //! let mut lower = [0.0; 4];
 //! arbelos_dense::cholesky(&[4.0, 2.0, 2.0, 10.0], 2, &mut lower, &|| Ok(()))?;
 //! assert_eq!(lower, [2.0, 0.0, 1.0, 3.0]);
-//! # Ok::<(), arbelos_dense::Failure>(())
+//! # Ok::<(), arbelos_dense::DenseError>(())
 //! ```
 #![forbid(unsafe_code)]
 
@@ -21,12 +21,12 @@ use faer::{Mat, MatRef};
 
 pub use elimination::{cholesky, lu, solve_lower, solve_lu};
 pub use householder::qr;
-pub use product::{Factor, product_f32, product_f64};
+pub use product::{MatrixView, product_f32, product_f64};
 pub use spectral::{eigh, svd};
 
 /// Why a routine gave no result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
+pub enum DenseError {
     /// The matrix is not positive definite.
     Indefinite,
     /// An iteration did not converge, or the matrix is not finite.
@@ -38,14 +38,14 @@ pub enum Failure {
 }
 
 /// The result of a routine.
-pub type Result<T = ()> = std::result::Result<T, Failure>;
+pub type Result<T = ()> = std::result::Result<T, DenseError>;
 
 /// Called between blocks of work, on the calling thread. An error from it ends the routine.
 pub type Poll<'p> = &'p dyn Fn() -> Result;
 
 fn zeros(rows: usize, columns: usize) -> Result<Mat<f64>> {
     let mut matrix = Mat::new();
-    matrix.try_reserve(rows, columns).map_err(|_| Failure::Memory)?;
+    matrix.try_reserve(rows, columns).map_err(|_| DenseError::Memory)?;
     matrix.resize_with(rows, columns, |_, _| 0.0);
     Ok(matrix)
 }

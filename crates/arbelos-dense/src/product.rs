@@ -14,14 +14,14 @@ const MIN_POLLED: usize = 1 << 18;
 
 /// One side of a product.
 #[derive(Clone, Copy)]
-pub struct Factor<'a, T> {
+pub struct MatrixView<'a, T> {
     /// The elements.
     pub data: &'a [T],
     /// Whether they are those of the factor's transpose.
     pub transposed: bool,
 }
 
-impl<'a, T> Factor<'a, T> {
+impl<'a, T> MatrixView<'a, T> {
     fn view(self, rows: usize, columns: usize) -> MatRef<'a, T> {
         match self.transposed {
             true => MatRef::from_column_major_slice(self.data, rows, columns),
@@ -57,7 +57,7 @@ pub(crate) fn add_product<T: RealField + Copy>(
 
 /// Adds to `total` the product of `a`, which is `m` by `k`, and `b`, which is `k` by `n`.
 pub fn product_f64(
-    [a, b]: [Factor<f64>; 2],
+    [a, b]: [MatrixView<f64>; 2],
     [m, k, n]: [usize; 3],
     total: &mut [f64],
     poll: Poll,
@@ -73,7 +73,7 @@ pub fn product_f64(
 
 /// As [`product_f64`], in single precision.
 pub fn product_f32(
-    [a, b]: [Factor<f32>; 2],
+    [a, b]: [MatrixView<f32>; 2],
     [m, k, n]: [usize; 3],
     total: &mut [f32],
     poll: Poll,

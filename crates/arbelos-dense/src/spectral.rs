@@ -8,7 +8,7 @@ use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_
 use faer::linalg::svd::{ComputeSvdVectors, svd_scratch};
 use faer::{Mat, Par};
 
-use crate::{Failure, Poll, Result, by_columns, magnitude, store, zeros};
+use crate::{DenseError, Poll, Result, by_columns, magnitude, store, zeros};
 
 /// Up to this product of the three loop lengths, a decomposition is over too soon to need a poll.
 const MAX_UNPOLLED: f64 = 2e7;
@@ -25,12 +25,14 @@ fn watch<T: Send + 'static>(
         return job();
     }
     let (sender, receiver) = channel();
-    std::thread::Builder::new().spawn(move || sender.send(job())).map_err(|_| Failure::Memory)?;
+    std::thread::Builder::new()
+        .spawn(move || sender.send(job()))
+        .map_err(|_| DenseError::Memory)?;
     loop {
         match receiver.recv_timeout(POLL_INTERVAL) {
             Ok(result) => return result,
             Err(RecvTimeoutError::Timeout) => poll()?,
-            Err(RecvTimeoutError::Disconnected) => return Err(Failure::Unconverged),
+            Err(RecvTimeoutError::Disconnected) => return Err(DenseError::Unconverged),
         }
     }
 }
@@ -39,7 +41,7 @@ fn watch<T: Send + 'static>(
 fn normalise(a: &mut Mat<f64>) -> Result<f64> {
     let entries = || (0..a.ncols()).flat_map(|j| a.col_as_slice(j)).copied();
     if !entries().all(f64::is_finite) {
-        return Err(Failure::Unconverged);
+        return Err(DenseError::Unconverged);
     }
     let scale = magnitude(entries());
     (0..a.ncols()).for_each(|j| a.col_as_slice_mut(j).iter_mut().for_each(|x| *x *= 1.0 / scale));
@@ -66,10 +68,10 @@ pub fn eigh(a: &[f64], values: &mut [f64], vectors: Option<&mut [f64]>, poll: Po
             w.col_mut(0).as_diagonal_mut(),
             v.as_mut().map(Mat::as_mut),
             Par::Seq,
-            MemStack::new(&mut MemBuffer::try_new(space).map_err(|_| Failure::Memory)?),
+            MemStack::new(&mut MemBuffer::try_new(space).map_err(|_| DenseError::Memory)?),
             Default::default(),
         )
-        .map_err(|_| Failure::Unconverged)?;
+        .map_err(|_| DenseError::Unconverged)?;
         Ok((w, v))
     })?;
     rescale(&w, scale, values);
@@ -100,10 +102,10 @@ pub fn svd(a: &[f64], values: &mut [f64], vectors: Option<[&mut [f64]; 2]>, poll
             u.as_mut().map(Mat::as_mut),
             v.as_mut().map(Mat::as_mut),
             Par::Seq,
-            MemStack::new(&mut MemBuffer::try_new(space).map_err(|_| Failure::Memory)?),
+            MemStack::new(&mut MemBuffer::try_new(space).map_err(|_| DenseError::Memory)?),
             Default::default(),
         )
-        .map_err(|_| Failure::Unconverged)?;
+        .map_err(|_| DenseError::Unconverged)?;
         Ok((s, u, v))
     })?;
     rescale(&s, scale, values);

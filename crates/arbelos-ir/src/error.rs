@@ -40,7 +40,7 @@ pub enum ErrorKind {
     Codegen,
     /// IR that does not parse or verify.
     InvalidIr,
-    /// There is no card or no compiler for it, the card has failed, or a step has no form for it.
+    /// There is no GPU or no compiler for it, the GPU has failed, or a step has no form for it.
     Device,
     /// A file that is not one of ours, or is damaged, or something that cannot be saved.
     File,

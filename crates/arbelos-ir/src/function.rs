@@ -223,7 +223,7 @@ impl Function {
     }
 
     /// How often a step runs its body; a guess where only the run can tell.
-    pub fn trips(&self, step: &Step, operands: &[Id]) -> f64 {
+    pub fn iterations(&self, step: &Step, operands: &[Id]) -> f64 {
         const GUESS: f64 = 1e5;
         let extent = |&id| self.count(id).map_or(GUESS, |count| count.max(0) as f64);
         match step.kind {
@@ -242,7 +242,7 @@ impl Function {
                 let step = self.step(index);
                 let own = if step.is_opaque() { 1e6 } else { 1.0 };
                 let body = step.bodies.iter().map(|body| body.cost().work).fold(own, f64::max);
-                body * self.trips(step, self.operands(id))
+                body * self.iterations(step, self.operands(id))
             }
             _ => 1.0,
         }

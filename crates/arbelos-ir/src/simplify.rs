@@ -103,7 +103,7 @@ fn hoist(b: &Builder, step: &Step, operands: &[Id], runs: bool) -> Vec<Id> {
         k < carries.end && (!unchanged || (k == 0 && matches!(step.kind, StepKind::While)))
     };
     let varies = body.depends_on(changes);
-    // A fill is made where it is written, or every trip would have to copy it.
+    // A fill is made where it is written, or every iteration would have to copy it.
     let outside = |id: Id| match body.node(id) {
         Node::Fill(_) | Node::Step(_) => false,
         Node::Param(_) => !varies[id.index()],

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use arbelos_array::{Array, Spec, display_shape};
+use arbelos_array::{Spec, TracedArray, display_shape};
 use arbelos_ir::{Poll, Result, fail};
 
-use crate::assemble::{Csr, Flaw, System, Target, not_finite};
+use crate::assemble::{Csr, NonFinite, System, Target, not_finite};
 use crate::formula::Run;
 use crate::scene::{Scene, State};
 use crate::solve::{Method, SolveOptions, Solver};
@@ -80,7 +80,7 @@ impl Minimizer {
     /// or the scalars whose step is zero.
     pub fn new(
         scene: &Scene,
-        targets: &[Array],
+        targets: &[TracedArray],
         fixed: Vec<Option<Shaped<bool>>>,
     ) -> Result<Minimizer> {
         if targets.is_empty() {
@@ -138,13 +138,13 @@ impl Minimizer {
         let (run, mut total) = (self.run(&state, poll)?, 0.0);
         for energy in state.energies.iter().filter(|energy| energy.is_enabled) {
             let terms = run.evaluate(&energy.formula, poll)?;
-            total += match state.is_on_card {
-                true => pairwise(&terms.on_card()?.partial_sums()?),
+            total += match state.is_on_device {
+                true => pairwise(&terms.on_device()?.partial_sums()?),
                 false => pairwise(bytemuck::cast_slice(terms.bits()?)),
             };
             if !total.is_finite() {
                 return match terms.bits()?.iter().position(|&x| !f64::from_bits(x).is_finite()) {
-                    Some(instance) => Err(not_finite(&energy.name, (Flaw::Energy, instance))),
+                    Some(instance) => Err(not_finite(&energy.name, (NonFinite::Energy, instance))),
                     None => fail!(NonFinite, "the sum overflows at the energy {}", energy.name),
                 };
             }

@@ -6,7 +6,7 @@ use arbelos_array::Pattern;
 use arbelos_ir::{Result, fail};
 use arbelos_solve::factors::{self, largest};
 use arbelos_solve::ode::Method;
-use arbelos_solve::ode::driver::{Drive, Integrator, Leg, Part, Run, Stepper};
+use arbelos_solve::ode::driver::{Drive, Integrator, Part, Run, Segment, Stepper};
 use diffsol::{
     Bdf, BdfState, ConstantOp, DefaultDenseMatrix, DiffsolError, ExplicitRk, FaerSparseMat,
     FaerVec, LaError, LaLinearOp, LinearOp, Matrix, MatrixCommon, NalgebraLU, NalgebraMat,
@@ -378,7 +378,7 @@ type Made<T> = std::result::Result<T, DiffsolError>;
 
 fn problem<'e, 'r, M: Storage>(
     run: &'e Run<'r>,
-    leg: &Leg<'e>,
+    segment: &Segment<'e>,
 ) -> Made<OdeSolverProblem<Equations<'e, 'r, M>>> {
     let (settings, integrals) = (&run.dynamics.settings, run.dynamics.integrals());
     let mut builder =
@@ -389,7 +389,7 @@ fn problem<'e, 'r, M: Storage>(
             builder.integrate_out(true).out_rtol(settings.rtol).out_atol(vec![atol; integrals]);
     }
     let equations =
-        Equations { run, start: leg.state, part: Part::Integrand, context: M::C::default() };
+        Equations { run, start: segment.state, part: Part::Integrand, context: M::C::default() };
     let mut problem = builder.build_from_eqn(equations)?;
     // A step is shortened for as long as that changes anything, and a run takes as many as it needs.
     let options = &mut problem.ode_options;
@@ -400,32 +400,35 @@ fn problem<'e, 'r, M: Storage>(
 
 fn start<M: Storage, S: OdeSolverState<M::V>>(
     problem: &OdeSolverProblem<Equations<M>>,
-    leg: &Leg,
+    segment: &Segment,
     order: usize,
 ) -> Made<S> {
     let (mut state, sign) = (S::new_without_initialise(problem)?, problem.eqn.run.clock.get()[1]);
     let mut parts = state.as_mut();
-    M::numbers_mut(parts.dy).iter_mut().zip(leg.slope).for_each(|(to, slope)| *to = sign * slope);
+    M::numbers_mut(parts.dy)
+        .iter_mut()
+        .zip(segment.slope)
+        .for_each(|(to, slope)| *to = sign * slope);
     parts.set_step_size(1.0, &problem.atol, problem.rtol, &problem.eqn, order);
-    let guess = if *parts.h > 0.0 { *parts.h } else { 1e-6 * leg.span };
-    *parts.h = guess.min(leg.first_step).min(leg.span);
+    let guess = if *parts.h > 0.0 { *parts.h } else { 1e-6 * segment.span };
+    *parts.h = guess.min(segment.first_step).min(segment.span);
     Ok(state)
 }
 
 fn go<'p, 'e: 'p, 'r: 'e, M: Storage>(
     mut method: impl OdeSolverMethod<'p, Equations<'e, 'r, M>>,
-    leg: &Leg,
+    segment: &Segment,
     drive: Drive,
 ) -> Made<Result<()>> {
-    method.set_stop_time(leg.span)?;
+    method.set_stop_time(segment.span)?;
     let (run, between) = (method.problem().eqn.run, method.state().y.clone());
-    let is_checked = leg.is_dense && is_implicit_runge_kutta(run.dynamics.settings.method);
+    let is_checked = segment.is_dense && is_implicit_runge_kutta(run.dynamics.settings.method);
     Ok(drive(&mut Running {
         method,
         run,
-        span: leg.span,
+        span: segment.span,
         creeping: 0,
-        steps: leg.steps_taken,
+        steps: segment.steps_taken,
         history: is_checked.then(|| (History::default(), f64::INFINITY)),
         shortest: f64::INFINITY,
         between,
@@ -437,8 +440,8 @@ fn go<'p, 'e: 'p, 'r: 'e, M: Storage>(
 pub struct Diffsol;
 
 impl Integrator for Diffsol {
-    fn integrate(run: &Run, leg: &Leg, drive: Drive) -> Result<()> {
-        if !(largest(leg.state) + largest(leg.slope)).is_finite() {
+    fn integrate(run: &Run, segment: &Segment, drive: Drive) -> Result<()> {
+        if !(largest(segment.state) + largest(segment.slope)).is_finite() {
             let cause = if run.mass.is_empty() {
                 NOT_FINITE.into()
             } else {
@@ -448,20 +451,20 @@ impl Integrator for Diffsol {
         }
         macro_rules! implicit {
             ($storage:ty, $solver:expr, $tableau:expr) => {{
-                let problem = problem::<$storage>(run, leg)?;
+                let problem = problem::<$storage>(run, segment)?;
                 match $tableau {
                     None => go(
                         Bdf::<_, _>::new(
                             &problem,
-                            start::<_, BdfState<_>>(&problem, leg, 1)?,
+                            start::<_, BdfState<_>>(&problem, segment, 1)?,
                             $solver,
                         )?,
-                        leg,
+                        segment,
                         drive,
                     ),
                     Some(tableau) => {
-                        let state: RkState<_> = start(&problem, leg, tableau.order())?;
-                        go(Sdirk::<_, _>::new(&problem, state, tableau, $solver)?, leg, drive)
+                        let state: RkState<_> = start(&problem, segment, tableau.order())?;
+                        go(Sdirk::<_, _>::new(&problem, state, tableau, $solver)?, segment, drive)
                     }
                 }
             }};
@@ -475,9 +478,9 @@ impl Integrator for Diffsol {
         };
         let mut started = || match (&run.dynamics.matrices, tableau) {
             (None, Some(tableau)) => {
-                let problem = problem::<Dense>(run, leg)?;
-                let state: RkState<_> = start(&problem, leg, tableau.order())?;
-                go(ExplicitRk::<_>::new(&problem, state, tableau)?, leg, drive)
+                let problem = problem::<Dense>(run, segment)?;
+                let state: RkState<_> = start(&problem, segment, tableau.order())?;
+                go(ExplicitRk::<_>::new(&problem, state, tableau)?, segment, drive)
             }
             (Some(all), tableau) if all.columns.is_some() => {
                 implicit!(Sparse, Reused { run: Some(run), matrix: None }, tableau)

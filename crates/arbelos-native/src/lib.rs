@@ -5,16 +5,16 @@
 //! its own, and falls back on Clarabel.
 //!
 //! ```
-//! use arbelos_array::{Array, Ufunc, trace};
+//! use arbelos_array::{TracedArray, Ufunc, trace};
 //! use arbelos_ir::interpret;
 //! use arbelos_native::Diffsol;
 //! use arbelos_solve::ode::{Equation, Method, Settings, odeint};
 //!
 //! let decay = trace(&[], |_| {
-//!     let rate = Box::new(|_, x: Array| Ufunc::Negative.apply(&[&x]));
+//!     let rate = Box::new(|_, x: TracedArray| Ufunc::Negative.apply(&[&x]));
 //!     let equation = Equation { rate, mass: None, events: Vec::new() };
 //!     let settings = Settings::new(Method::Bdf, vec![1e-10], 1e-10);
-//!     let (zero, one) = (Array::float(0.0)?, Array::float(1.0)?);
+//!     let (zero, one) = (TracedArray::float(0.0)?, TracedArray::float(1.0)?);
 //!     Ok(vec![odeint::<Diffsol>(equation, &settings, [&zero, &one], &one, None)?])
 //! })?;
 //! let end = interpret(decay.function(), Vec::new(), &|| Ok(()))?;

@@ -69,7 +69,7 @@ impl Specialisation {
         }
         let run = || match resident {
             Some(resident) if !program.is_symbolic(leaves) => {
-                program.call_on_card(py, leaves, resident)
+                program.call_on_device(py, leaves, resident)
             }
             _ => program.call(py, leaves),
         };

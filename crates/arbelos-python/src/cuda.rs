@@ -1,9 +1,9 @@
-//! Arrays on the card.
+//! Arrays on the GPU.
 
 use std::path::PathBuf;
 
 use arbelos_array::{Spec, display_shape};
-use arbelos_cuda::Array;
+use arbelos_cuda::DeviceBuffer;
 use numpy::PyArrayDescr;
 use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -14,29 +14,29 @@ use crate::errors::Outcome;
 use crate::ndarray::{descriptor, from_buffer};
 use crate::{Object, dlpack};
 
-/// Fails unless there are a card and NVRTC, which is looked for in these folders first.
+/// Fails unless there are a GPU and NVRTC, which is looked for in these folders first.
 #[pyfunction]
-pub(crate) fn open_card(py: Python, folders: Vec<PathBuf>) -> Outcome<()> {
+pub(crate) fn open_device(py: Python, folders: Vec<PathBuf>) -> Outcome<()> {
     arbelos_cuda::search_in(folders);
     Ok(py.detach(arbelos_cuda::check_available)?)
 }
 
-/// An array on the card. Another library's `from_dlpack` takes it with no copy, and `np.asarray`
-/// copies it to the host. `DeviceArray(x)` views an array on the card, and copies any other there.
+/// An array on the GPU. Another library's `from_dlpack` takes it with no copy, and `np.asarray`
+/// copies it to the host. `DeviceArray(x)` views an array on the GPU, and copies any other there.
 #[pyclass(frozen, module = "arbelos")]
 #[derive(Clone)]
 pub(crate) struct DeviceArray {
     pub spec: Spec,
-    pub array: Array,
+    pub array: DeviceBuffer,
 }
 
 impl DeviceArray {
-    /// A view of a value that is on the card.
+    /// A view of a value that is on the GPU.
     pub fn view(value: &Object) -> Outcome<Option<DeviceArray>> {
         if let Ok(own) = value.cast_exact::<DeviceArray>() {
             return Ok(Some(own.get().clone()));
         }
-        let found = dlpack::is_on_card(value)?.then(|| dlpack::import(value)).transpose()?;
+        let found = dlpack::is_on_device(value)?.then(|| dlpack::import(value)).transpose()?;
         Ok(found.map(|(spec, array)| DeviceArray { spec, array }))
     }
 
@@ -54,7 +54,7 @@ impl DeviceArray {
         }
         let numbers = crate::operand::concrete(std::slice::from_ref(value))?.remove(0);
         let spec = Spec::new(numbers.shape(), numbers.dtype);
-        Ok(DeviceArray { spec, array: Array::upload(&numbers.buffer())? })
+        Ok(DeviceArray { spec, array: DeviceBuffer::upload(&numbers.buffer())? })
     }
 
     /// The length of each axis.
@@ -77,7 +77,7 @@ impl DeviceArray {
         copy: Option<bool>,
     ) -> Outcome<Object<'py>> {
         if copy == Some(false) {
-            return Err(PyValueError::new_err("an array leaves the card only as a copy").into());
+            return Err(PyValueError::new_err("an array leaves the GPU only as a copy").into());
         }
         let array = self.download(py)?;
         Ok(dtype.map_or(Ok(array.clone()), |dtype| array.call_method1("astype", (dtype,)))?)
@@ -102,7 +102,7 @@ impl DeviceArray {
     /// Python would compare identities.
     fn __richcmp__(&self, _other: &Object, _op: CompareOp) -> PyResult<bool> {
         Err(PyTypeError::new_err(
-            "an array on the card has no operators. Use np.asarray or from_dlpack.",
+            "an array on the GPU has no operators. Use np.asarray or from_dlpack.",
         ))
     }
 
@@ -124,8 +124,8 @@ impl DeviceArray {
         copy: Option<bool>,
     ) -> Outcome<Object<'py>> {
         let _ = (stream, max_version);
-        if dl_device.is_some_and(|device| device != dlpack::CARD) {
-            let message = "this array is on the first card. Use np.asarray for a copy on the host.";
+        if dl_device.is_some_and(|device| device != dlpack::DEVICE) {
+            let message = "this array is on the first GPU. Use np.asarray for a copy on the host.";
             return Err(PyBufferError::new_err(message).into());
         }
         let array = self.array.clone();
@@ -137,13 +137,13 @@ impl DeviceArray {
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {
-        dlpack::CARD
+        dlpack::DEVICE
     }
 
     fn __repr__(&self) -> String {
-        format!("<{} of shape {} on the card>", self.spec.dtype, display_shape(&self.spec.shape))
+        format!("<{} of shape {} on the GPU>", self.spec.dtype, display_shape(&self.spec.shape))
     }
 }
 
-/// The leaves of a call that are on the card, each with its position among all leaves.
-pub(crate) type Resident = Vec<(usize, Array)>;
+/// The leaves of a call that are on the GPU, each with its position among all leaves.
+pub(crate) type Resident = Vec<(usize, DeviceBuffer)>;

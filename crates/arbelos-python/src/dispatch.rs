@@ -32,7 +32,7 @@ pub(crate) struct Dispatcher {
 struct Arguments<'py> {
     key: Key<'py>,
     leaves: Leaves<'py>,
-    /// `None` unless the call is to run on the card.
+    /// `None` unless the call is to run on the GPU.
     resident: Option<Resident>,
 }
 
@@ -75,7 +75,7 @@ impl<'py> Arguments<'py> {
         Ok(())
     }
 
-    /// Adds a leaf if it is on the card and can stay there.
+    /// Adds a leaf if it is on the GPU and can stay there.
     fn add_resident(&mut self, value: &Object) -> Outcome<bool> {
         let Some(resident) = &mut self.resident else { return Ok(false) };
         let Some(DeviceArray { spec, array }) = DeviceArray::view(value)? else { return Ok(false) };

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ffi::{CStr, c_void};
 
 use arbelos_array::Spec;
-use arbelos_cuda::{Array, Foreign, Item};
+use arbelos_cuda::{DeviceBuffer, Foreign, Item};
 use arbelos_ir::ErrorKind;
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::ffi;
@@ -16,8 +16,8 @@ use crate::errors::{Outcome, raise};
 use crate::ndarray::{descriptor, dtype_of};
 
 /// The kind of device and its number.
-pub(crate) const CARD: (i32, i32) = (2, 0);
-/// The kind of memory that the driver moves between the host and a card.
+pub(crate) const DEVICE: (i32, i32) = (2, 0);
+/// The kind of memory that the driver moves between the host and a GPU.
 const MANAGED: i32 = 13;
 /// The legacy default stream.
 const STREAM: i32 = 1;
@@ -52,18 +52,18 @@ impl Drop for Taken {
     }
 }
 
-/// Whether a value is some library's array in a card's memory.
+/// Whether a value is some library's array in a GPU's memory.
 #[pyfunction]
-pub(crate) fn is_on_card(value: &Object) -> Outcome<bool> {
+pub(crate) fn is_on_device(value: &Object) -> Outcome<bool> {
     if !value.get_type().hasattr("__dlpack_device__")? {
         return Ok(false);
     }
     let (kind, _): (i32, i32) = value.call_method0("__dlpack_device__")?.extract()?;
-    Ok([CARD.0, MANAGED].contains(&kind))
+    Ok([DEVICE.0, MANAGED].contains(&kind))
 }
 
-/// The array of a value that [`is_on_card`]. Its library has our stream wait for it.
-pub(crate) fn import(value: &Object) -> Outcome<(Spec, Array)> {
+/// The array of a value that [`is_on_device`]. Its library has our stream wait for it.
+pub(crate) fn import(value: &Object) -> Outcome<(Spec, DeviceBuffer)> {
     let py = value.py();
     let options = [("stream", STREAM)].into_py_dict(py)?;
     let capsule = value.call_method("__dlpack__", (), Some(&options))?;
@@ -76,9 +76,9 @@ pub(crate) fn import(value: &Object) -> Outcome<(Spec, Array)> {
         ffi::PyCapsule_SetName(capsule.as_ptr(), c"used_dltensor".as_ptr());
         (&*tensor, Taken(tensor as usize))
     };
-    if tensor.device != [CARD.0, CARD.1] && tensor.device[0] != MANAGED {
+    if tensor.device != [DEVICE.0, DEVICE.1] && tensor.device[0] != MANAGED {
         let message = format!(
-            "an array is on card {}, and only the first is used.\nMove it there, or choose the card with CUDA_VISIBLE_DEVICES.",
+            "an array is on GPU {}, and only the first is used.\nMove it there, or choose the GPU with CUDA_VISIBLE_DEVICES.",
             tensor.device[1]
         );
         return raise(ErrorKind::Device, message);
@@ -87,7 +87,7 @@ pub(crate) fn import(value: &Object) -> Outcome<(Spec, Array)> {
     else {
         return raise(
             ErrorKind::Trace,
-            "the dtype of an array on the card is not supported.\nConvert to float64, float32, int64 or bool.",
+            "the dtype of an array on the GPU is not supported.\nConvert to float64, float32, int64 or bool.",
         );
     };
     let item = Item { size: usize::from(tensor.bits / 8), is_signed: kind == b'i' };
@@ -103,9 +103,10 @@ pub(crate) fn import(value: &Object) -> Outcome<(Spec, Array)> {
     }
     let spec = Spec::new(&Vec::from_iter(axes.iter().map(|axis| axis[0] as usize)), dtype);
     let (pointer, element) = (tensor.data as u64 + tensor.byte_offset, dtype.element());
-    // SAFETY: the description is the lender's own.
-    let array =
-        unsafe { Array::borrow(Foreign { pointer, element, item, axes, lender: Box::new(taken) }) };
+    // SAFETY: the description is the producer's own.
+    let array = unsafe {
+        DeviceBuffer::borrow(Foreign { pointer, element, item, axes, producer: Box::new(taken) })
+    };
     Ok((spec, array?))
 }
 
@@ -132,7 +133,11 @@ unsafe extern "C" fn delete_unless_taken(capsule: *mut ffi::PyObject) {
 }
 
 /// A capsule that is ready for any stream, since all our work has ended.
-pub(crate) fn export<'py>(py: Python<'py>, spec: &Spec, array: &Array) -> Outcome<Object<'py>> {
+pub(crate) fn export<'py>(
+    py: Python<'py>,
+    spec: &Spec,
+    array: &DeviceBuffer,
+) -> Outcome<Object<'py>> {
     let dtype = descriptor(py, spec.dtype);
     let (kind, size) = (dtype.kind(), dtype.itemsize());
     let (pointer, memory) = py.detach(|| array.export(size))?;
@@ -140,7 +145,7 @@ pub(crate) fn export<'py>(py: Python<'py>, spec: &Spec, array: &Array) -> Outcom
     let strides: Vec<i64> = (1..=shape.len()).map(|k| shape[k..].iter().product()).collect();
     let tensor = Tensor {
         data: pointer as *mut c_void,
-        device: CARD.into(),
+        device: DEVICE.into(),
         ndim: shape.len() as i32,
         code: KINDS.iter().find(|each| each.1 == kind).map_or(0, |each| each.0),
         bits: 8 * size as u8,

@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use crate::Object;
 use crate::errors::{Outcome, raise};
 use crate::operand::Operand;
-use crate::traced::TracedArray;
+use crate::traced::Tracer;
 use crate::transforms::one;
 
 #[pyfunction]
@@ -21,11 +21,11 @@ pub(crate) fn root(
     tolerance: Option<f64>,
     max_iterations: Option<usize>,
     residual: &Object,
-) -> Outcome<TracedArray> {
+) -> Outcome<Tracer> {
     let mut newton = Newton::default();
     newton.tolerance = tolerance.unwrap_or(newton.tolerance);
     newton.max_iterations = max_iterations.unwrap_or(newton.max_iterations);
-    Ok(TracedArray::value(arbelos_solve::root(&start.0, newton, |x| one(residual, vec![x]))?))
+    Ok(Tracer::value(arbelos_solve::root(&start.0, newton, |x| one(residual, vec![x]))?))
 }
 
 /// Refuses the name of a scheme that `discretize` does not know.
@@ -41,9 +41,9 @@ pub(crate) fn discretize(
     state: [Operand; 3],
     count: usize,
     rate: Object,
-) -> Outcome<TracedArray> {
+) -> Outcome<Tracer> {
     let state = state.each_ref().map(|operand| &operand.0);
-    Ok(TracedArray::value(ode::discretize(scheme.parse()?, field(rate), state, count)?))
+    Ok(Tracer::value(ode::discretize(scheme.parse()?, field(rate), state, count)?))
 }
 
 fn field(function: Object) -> Field {
@@ -84,7 +84,7 @@ impl Integrator {
         mass: Option<(Operand, Option<Positions>)>,
         events: Vec<(Object, i8, Option<Object>)>,
         event_times: Option<usize>,
-    ) -> Outcome<Vec<TracedArray>> {
+    ) -> Outcome<Vec<Tracer>> {
         let [first, last, start] = problem.each_ref().map(|operand| &operand.0);
         let n = start.size();
         let mass = match mass {
@@ -123,6 +123,6 @@ impl Integrator {
                 vec![states, times]
             }
         };
-        Ok(results.into_iter().map(TracedArray::value).collect())
+        Ok(results.into_iter().map(Tracer::value).collect())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arbelos_array::Array;
+use arbelos_array::TracedArray;
 use arbelos_solve::least_squares::{self, Tolerances};
 use pyo3::prelude::*;
 
@@ -12,7 +12,7 @@ use crate::ndarray::{Vector, from_pattern, vector};
 use crate::nlp::evaluated;
 use crate::operand::Operand;
 use crate::signals::watching;
-use crate::traced::TracedArray;
+use crate::traced::Tracer;
 use crate::transforms::{one, values};
 
 /// `ftol`, `xtol`, `gtol` and the most evaluations, each if it is given.
@@ -33,7 +33,7 @@ fn tolerances((ftol, xtol, gtol, max_evaluations): Options) -> Tolerances {
 #[pyclass(frozen, module = "arbelos._core")]
 pub(crate) struct LeastSquares {
     inner: Arc<least_squares::LeastSquares>,
-    captured: Vec<Array>,
+    captured: Vec<TracedArray>,
 }
 
 #[pymethods]
@@ -75,7 +75,7 @@ impl LeastSquares {
 
     /// As `fit`, in the open trace. Returns `x`, the residuals, the cost, the success, the status and
     /// the iterations.
-    fn record(&self, options: Options, vectors: [Operand; 3]) -> Outcome<Vec<TracedArray>> {
+    fn record(&self, options: Options, vectors: [Operand; 3]) -> Outcome<Vec<Tracer>> {
         let vectors = vectors.each_ref().map(|vector| &vector.0);
         let fit = self.inner.record(tolerances(options), vectors, &self.captured, false)?;
         Ok(values(vec![fit.x, fit.residuals, fit.cost, fit.success, fit.status, fit.iterations]))

@@ -3,7 +3,7 @@
 //! A cached call stays here from end to end: `dispatch` walks the arguments (`tree`, `key`), finds
 //! a `program`, runs it, and builds NumPy arrays (`ndarray`). While tracing, `traced` and `operand`
 //! turn Python's operators into the array layer's. NumPy's signatures are left to Python. The
-//! other modules bind the crates of solvers, scenes, files, source code and the card.
+//! other modules bind the crates of solvers, scenes, files, source code and the GPU.
 
 #[cfg(target_os = "linux")]
 mod allocator;
@@ -59,11 +59,11 @@ mod _core {
     #[pymodule_export]
     use crate::cache::Specialisation;
     #[pymodule_export]
-    use crate::cuda::{DeviceArray, open_card};
+    use crate::cuda::{DeviceArray, open_device};
     #[pymodule_export]
     use crate::dispatch::Dispatcher;
     #[pymodule_export]
-    use crate::dlpack::is_on_card;
+    use crate::dlpack::is_on_device;
     #[pymodule_export]
     use crate::equations::{Integrator, check_scheme, discretize, root};
     #[pymodule_export]
@@ -101,7 +101,7 @@ mod _core {
     #[pymodule_export]
     use crate::source::{export, regroup, rounding_errors};
     #[pymodule_export]
-    use crate::traced::TracedArray;
+    use crate::traced::Tracer;
     #[pymodule_export]
     use crate::transforms::{
         callback, custom_jvp, jacobian, jvp, scan, sparse_derivative, value_and_grad, vjp, vmap,

@@ -1,33 +1,33 @@
 //! The array layer's linear algebra, under `arbelos._numpy.linalg`.
 
-use arbelos_array::{Array, linalg};
+use arbelos_array::{TracedArray, linalg};
 use pyo3::prelude::*;
 
 use crate::errors::Outcome;
 use crate::operand::Operand;
-use crate::traced::TracedArray;
+use crate::traced::Tracer;
 use crate::transforms::values;
 
-type Made = Outcome<TracedArray>;
-type Many = Outcome<Vec<TracedArray>>;
+type Made = Outcome<Tracer>;
+type Many = Outcome<Vec<Tracer>>;
 
-fn several<const N: usize>(results: impl Into<[Array; N]>) -> Many {
+fn several<const N: usize>(results: impl Into<[TracedArray; N]>) -> Many {
     Ok(values(results.into().into()))
 }
 
 #[pyfunction]
 pub(crate) fn solve(a: Operand, b: Operand) -> Made {
-    Ok(TracedArray::value(linalg::solve(&a.0, &b.0)?))
+    Ok(Tracer::value(linalg::solve(&a.0, &b.0)?))
 }
 
 #[pyfunction]
 pub(crate) fn inv(a: Operand) -> Made {
-    Ok(TracedArray::value(linalg::inv(&a.0)?))
+    Ok(Tracer::value(linalg::inv(&a.0)?))
 }
 
 #[pyfunction]
 pub(crate) fn det(a: Operand) -> Made {
-    Ok(TracedArray::value(linalg::det(&a.0)?))
+    Ok(Tracer::value(linalg::det(&a.0)?))
 }
 
 #[pyfunction]
@@ -37,7 +37,7 @@ pub(crate) fn slogdet(a: Operand) -> Many {
 
 #[pyfunction]
 pub(crate) fn cholesky(a: Operand) -> Made {
-    Ok(TracedArray::value(linalg::cholesky(&a.0)?))
+    Ok(Tracer::value(linalg::cholesky(&a.0)?))
 }
 
 #[pyfunction]
@@ -52,7 +52,7 @@ pub(crate) fn eigh(a: Operand) -> Many {
 
 #[pyfunction]
 pub(crate) fn eigvalsh(a: Operand) -> Made {
-    Ok(TracedArray::value(linalg::eigvalsh(&a.0)?))
+    Ok(Tracer::value(linalg::eigvalsh(&a.0)?))
 }
 
 #[pyfunction]
@@ -62,12 +62,12 @@ pub(crate) fn svd(a: Operand, full_matrices: bool) -> Many {
 
 #[pyfunction]
 pub(crate) fn svdvals(a: Operand) -> Made {
-    Ok(TracedArray::value(linalg::svdvals(&a.0)?))
+    Ok(Tracer::value(linalg::svdvals(&a.0)?))
 }
 
 #[pyfunction]
 pub(crate) fn pinv(a: Operand, rcond: f64) -> Made {
-    Ok(TracedArray::value(linalg::pinv(&a.0, rcond)?))
+    Ok(Tracer::value(linalg::pinv(&a.0, rcond)?))
 }
 
 #[pyfunction]
@@ -77,5 +77,5 @@ pub(crate) fn lstsq(a: Operand, b: Operand, rcond: f64) -> Many {
 
 #[pyfunction]
 pub(crate) fn norm(x: Operand, axes: Vec<isize>, keepdims: bool) -> Made {
-    Ok(TracedArray::value(linalg::norm(&x.0, &axes, keepdims)?))
+    Ok(Tracer::value(linalg::norm(&x.0, &axes, keepdims)?))
 }

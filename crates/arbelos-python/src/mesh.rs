@@ -14,7 +14,7 @@ use crate::errors::Outcome;
 use crate::ndarray::{Copied, from_buffer, vector};
 use crate::operand::{Operand, arrays};
 use crate::signals::watching;
-use crate::traced::TracedArray;
+use crate::traced::Tracer;
 
 impl Copied {
     fn integers(&self) -> &[i64] {
@@ -41,12 +41,12 @@ impl Scene {
         Ok(Primitive(self.0.primitive(name, count, is_dynamic)?))
     }
 
-    fn attribute(&self, name: &str, data: Copied) -> Outcome<TracedArray> {
-        Ok(TracedArray::value(self.0.attribute(name, &data.0, data.1)?))
+    fn attribute(&self, name: &str, data: Copied) -> Outcome<Tracer> {
+        Ok(Tracer::value(self.0.attribute(name, &data.0, data.1)?))
     }
 
-    fn union(&self, name: &str, parts: Vec<Operand>) -> Outcome<TracedArray> {
-        Ok(TracedArray::value(self.0.union(name, &arrays(parts))?))
+    fn union(&self, name: &str, parts: Vec<Operand>) -> Outcome<Tracer> {
+        Ok(Tracer::value(self.0.union(name, &arrays(parts))?))
     }
 
     fn add_energy(
@@ -82,8 +82,8 @@ impl Primitive {
         self.0.count()
     }
 
-    fn attribute(&self, name: &str, data: Copied) -> Outcome<TracedArray> {
-        Ok(TracedArray::value(self.0.attribute(name, &data.0, data.1)?))
+    fn attribute(&self, name: &str, data: Copied) -> Outcome<Tracer> {
+        Ok(Tracer::value(self.0.attribute(name, &data.0, data.1)?))
     }
 
     fn connect(
@@ -107,16 +107,16 @@ impl Connection {
         Ok(self.0.update(&indices.0.shape, indices.integers(), offsets)?)
     }
 
-    fn join(&self, attribute: Operand) -> Outcome<TracedArray> {
-        Ok(TracedArray::value(self.0.join(&attribute.0)?))
+    fn join(&self, attribute: Operand) -> Outcome<Tracer> {
+        Ok(Tracer::value(self.0.join(&attribute.0)?))
     }
 
-    fn sum(&self, attribute: Operand) -> Outcome<TracedArray> {
-        Ok(TracedArray::value(self.0.sum(&attribute.0)?))
+    fn sum(&self, attribute: Operand) -> Outcome<Tracer> {
+        Ok(Tracer::value(self.0.sum(&attribute.0)?))
     }
 
-    fn mean(&self, attribute: Operand) -> Outcome<TracedArray> {
-        Ok(TracedArray::value(self.0.mean(&attribute.0)?))
+    fn mean(&self, attribute: Operand) -> Outcome<Tracer> {
+        Ok(Tracer::value(self.0.mean(&attribute.0)?))
     }
 }
 
@@ -148,13 +148,13 @@ impl Attribute {
         Ok(self.0.assign(&data.0.shape, data.1)?)
     }
 
-    /// A copy on the card, or `None` if the scene is not there.
+    /// A copy on the GPU, or `None` if the scene is not there.
     fn device_value(&self) -> Outcome<Option<DeviceArray>> {
         Ok(self.0.device_value()?.map(|(spec, array)| DeviceArray { spec, array }))
     }
 
-    fn assign_from_card(&self, data: &DeviceArray) -> Outcome<()> {
-        Ok(self.0.assign_from_card(&data.spec.shape, &data.array)?)
+    fn assign_from_device(&self, data: &DeviceArray) -> Outcome<()> {
+        Ok(self.0.assign_from_device(&data.spec.shape, &data.array)?)
     }
 
     fn compute<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arbelos_array::{Array, Spec};
+use arbelos_array::{Spec, TracedArray};
 use arbelos_ir::archive::{Cache, Entry};
 use arbelos_ir::{Buffer, ErrorKind, Poll, Result, fail};
 use arbelos_native::{Ipopt, KINDS, OptionValue};
@@ -20,7 +20,7 @@ use crate::errors::{Outcome, carry, raise};
 use crate::ndarray::{Form, Vector, from_buffer, from_pattern, vector};
 use crate::operand::{Leaf, Operand, arrays, concrete};
 use crate::signals::watching;
-use crate::traced::TracedArray;
+use crate::traced::Tracer;
 use crate::transforms::{one, values};
 
 /// The calls and the seconds of the whole solve, and then of each quantity.
@@ -151,8 +151,8 @@ impl Solver {
 }
 
 /// The numbers in captured arrays, for a solve that runs now.
-pub(crate) fn evaluated(captured: &[Array]) -> Outcome<Vec<Buffer<'static>>> {
-    let evaluate = |array: &Array| match crate::region::evaluate(array)? {
+pub(crate) fn evaluated(captured: &[TracedArray]) -> Outcome<Vec<Buffer<'static>>> {
+    let evaluate = |array: &TracedArray| match crate::region::evaluate(array)? {
         Some(numbers) => Ok(numbers),
         None => raise(
             ErrorKind::Trace,
@@ -165,12 +165,12 @@ pub(crate) fn evaluated(captured: &[Array]) -> Outcome<Vec<Buffer<'static>>> {
 #[pyclass(frozen, module = "arbelos._core")]
 pub(crate) struct Problem {
     pub inner: Arc<nlp::Problem>,
-    pub captured: Vec<Array>,
+    pub captured: Vec<TracedArray>,
 }
 
 #[pymethods]
 impl Problem {
-    /// Both functions take a list of the variables and then of stand-ins for `args`.
+    /// Both functions take a list of the variables and then of tracers for `args`.
     #[new]
     #[pyo3(signature = (variables, args, objective, constraints, settings=None))]
     fn new(
@@ -239,7 +239,7 @@ impl Problem {
     }
 
     /// This problem without what it captured, and those arrays, which follow its parameters.
-    fn released(&self) -> (Problem, Vec<TracedArray>) {
+    fn released(&self) -> (Problem, Vec<Tracer>) {
         (Problem { inner: self.inner.clone(), captured: Vec::new() }, values(self.captured.clone()))
     }
 
@@ -326,10 +326,10 @@ impl Problem {
         params: Vec<Operand>,
         vectors: Vec<Operand>,
         must_succeed: bool,
-    ) -> Outcome<Vec<TracedArray>> {
+    ) -> Outcome<Vec<Tracer>> {
         let mut vectors = arrays(vectors);
         let multipliers = vectors.split_off(vectors.len().min(5)).try_into().ok();
-        let Ok([start, a, b, c, d]) = <[Array; 5]>::try_from(vectors) else {
+        let Ok([start, a, b, c, d]) = <[TracedArray; 5]>::try_from(vectors) else {
             return raise(ErrorKind::Type, "expected a start and four bounds");
         };
         let params = [arrays(params), self.captured.clone()].concat();

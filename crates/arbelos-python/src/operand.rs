@@ -1,6 +1,6 @@
 //! Python values as operands and indices of the array layer.
 
-use arbelos_array::{Array, Dtype, Index, Spec};
+use arbelos_array::{Dtype, Index, Spec, TracedArray};
 use arbelos_ir::ErrorKind;
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
@@ -10,13 +10,13 @@ use smallvec::SmallVec;
 use crate::errors::{Outcome, raise};
 use crate::ndarray::{Concrete, Form, dtype_of, from_buffer};
 use crate::region::evaluate;
-use crate::traced::TracedArray;
+use crate::traced::Tracer;
 use crate::{Object, python};
 
 /// Numbers, traced or not.
 pub(crate) enum Leaf<'py> {
     Concrete(Concrete<'py>),
-    Traced(Bound<'py, TracedArray>),
+    Traced(Bound<'py, Tracer>),
 }
 
 pub(crate) type Leaves<'py> = SmallVec<[Leaf<'py>; 16]>;
@@ -35,7 +35,7 @@ impl<'py> Leaf<'py> {
     /// The numbers in a value that needs no conversion.
     #[inline]
     pub fn plain(value: &Object<'py>) -> Outcome<Option<Self>> {
-        match value.cast_exact::<TracedArray>() {
+        match value.cast_exact::<Tracer>() {
             Ok(traced) => Ok(Some(Leaf::Traced(traced.clone()))),
             Err(_) => Ok(Concrete::plain(value)?.map(Leaf::Concrete)),
         }
@@ -61,18 +61,19 @@ impl<'py> Leaf<'py> {
         }
     }
 
-    pub fn array(&self) -> Outcome<Array> {
+    pub fn array(&self) -> Outcome<TracedArray> {
         match self {
             Leaf::Traced(traced) => Ok(traced.get().array.clone()),
             Leaf::Concrete(concrete) => {
-                let array = Array::constant(concrete.shape(), concrete.dtype, concrete.buffer())?;
+                let array =
+                    TracedArray::constant(concrete.shape(), concrete.dtype, concrete.buffer())?;
                 Ok(array.with_weak(concrete.form == Form::Weak))
             }
         }
     }
 }
 
-pub(crate) fn operand(value: &Object) -> Outcome<Array> {
+pub(crate) fn operand(value: &Object) -> Outcome<TracedArray> {
     Leaf::of(value)?.array()
 }
 
@@ -89,11 +90,11 @@ pub(crate) fn concrete<'py>(values: &[Object<'py>]) -> Outcome<Vec<Concrete<'py>
 }
 
 /// The operands of one function. Beside a float, a Python integer may have any size.
-pub(crate) fn operands(values: &[Object]) -> Outcome<SmallVec<[Array; 2]>> {
+pub(crate) fn operands(values: &[Object]) -> Outcome<SmallVec<[TracedArray; 2]>> {
     let is_float = |value| operand(value).is_ok_and(|array| array.dtype().is_float());
     let convert = |value: &Object| match operand(value) {
         Err(_) if value.is_exact_instance_of::<PyInt>() && values.iter().any(is_float) => {
-            Ok(Array::float(value.extract()?)?)
+            Ok(TracedArray::float(value.extract()?)?)
         }
         outcome => outcome,
     };
@@ -101,7 +102,7 @@ pub(crate) fn operands(values: &[Object]) -> Outcome<SmallVec<[Array; 2]>> {
 }
 
 /// An argument that may be anything with numbers in it.
-pub(crate) struct Operand(pub Array);
+pub(crate) struct Operand(pub TracedArray);
 
 impl<'py> FromPyObject<'_, 'py> for Operand {
     type Error = PyErr;
@@ -110,7 +111,7 @@ impl<'py> FromPyObject<'_, 'py> for Operand {
     }
 }
 
-pub(crate) fn arrays(operands: Vec<Operand>) -> Vec<Array> {
+pub(crate) fn arrays(operands: Vec<Operand>) -> Vec<TracedArray> {
     operands.into_iter().map(|operand| operand.0).collect()
 }
 
@@ -159,7 +160,7 @@ impl Subscript {
         } else if entry.is(py.Ellipsis()) {
             Index::Ellipsis
         } else {
-            let leaf = match entry.is_exact_instance_of::<TracedArray>() {
+            let leaf = match entry.is_exact_instance_of::<Tracer>() {
                 true => Leaf::of(entry)?,
                 false => {
                     Leaf::of(&python!(py, "arbelos._conversion", "positions")?.call1((entry,))?)?

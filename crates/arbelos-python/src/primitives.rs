@@ -1,6 +1,6 @@
 //! The array layer's operations, from which `arbelos._numpy` builds NumPy's functions.
 
-use arbelos_array::{Array, Spec, Ufunc};
+use arbelos_array::{Spec, TracedArray, Ufunc};
 use arbelos_ir::ErrorKind;
 use pyo3::prelude::*;
 
@@ -9,20 +9,20 @@ use crate::errors::{Outcome, raise};
 use crate::ndarray::{Form, from_buffer};
 use crate::operand::{DtypeLike, Leaf, Operand, Subscript, arrays};
 use crate::region::evaluate;
-use crate::traced::{self, TracedArray, ufunc_named};
+use crate::traced::{self, Tracer, ufunc_named};
 
-type Made = Outcome<TracedArray>;
+type Made = Outcome<Tracer>;
 
 fn ufunc(name: &Object) -> Outcome<Ufunc> {
     ufunc_named(name)?.map_or_else(|| raise(ErrorKind::Value, format!("no ufunc {name}")), Ok)
 }
 
 /// A view. That of a scalar is a copy, so that a write to it leaves the scalar alone.
-fn view(value: &Object, make: impl FnOnce(Array) -> arbelos_ir::Result<Array>) -> Made {
+fn view(value: &Object, make: impl FnOnce(TracedArray) -> arbelos_ir::Result<TracedArray>) -> Made {
     let leaf = Leaf::of(value)?;
     let array =
         if leaf.describe().2 == Form::Array { leaf.array()? } else { leaf.array()?.copy()? };
-    Ok(TracedArray::array(make(array)?))
+    Ok(Tracer::array(make(array)?))
 }
 
 #[pyfunction]
@@ -36,39 +36,39 @@ pub(crate) fn ufunc_names() -> Vec<&'static str> {
 }
 
 #[pyfunction]
-pub(crate) fn as_traced<'py>(value: &Object<'py>) -> Outcome<Bound<'py, TracedArray>> {
+pub(crate) fn as_traced<'py>(value: &Object<'py>) -> Outcome<Bound<'py, Tracer>> {
     match Leaf::of(value)? {
         Leaf::Traced(traced) => Ok(traced),
         leaf if leaf.describe().2 == Form::Array => {
-            Ok(Bound::new(value.py(), TracedArray::array(leaf.array()?))?)
+            Ok(Bound::new(value.py(), Tracer::array(leaf.array()?))?)
         }
-        leaf => Ok(Bound::new(value.py(), TracedArray::value(leaf.array()?))?),
+        leaf => Ok(Bound::new(value.py(), Tracer::value(leaf.array()?))?),
     }
 }
 
 #[pyfunction]
 pub(crate) fn symbol(name: &str, shape: Vec<usize>, dtype: DtypeLike) -> Made {
-    Ok(TracedArray::value(Array::symbol(name, &Spec::new(&shape, dtype.0))?))
+    Ok(Tracer::value(TracedArray::symbol(name, &Spec::new(&shape, dtype.0))?))
 }
 
 #[pyfunction]
 pub(crate) fn full(shape: Vec<usize>, dtype: DtypeLike, value: f64) -> Made {
-    Ok(TracedArray::array(Array::full(&shape, dtype.0, value)?))
+    Ok(Tracer::array(TracedArray::full(&shape, dtype.0, value)?))
 }
 
 #[pyfunction]
 pub(crate) fn arange(len: usize) -> Made {
-    Ok(TracedArray::array(Array::arange(len)?))
+    Ok(Tracer::array(TracedArray::arange(len)?))
 }
 
 #[pyfunction]
 pub(crate) fn copy(x: Operand) -> Made {
-    Ok(TracedArray::array(x.0.copy()?))
+    Ok(Tracer::array(x.0.copy()?))
 }
 
 #[pyfunction]
 pub(crate) fn astype(x: Operand, dtype: DtypeLike) -> Made {
-    Ok(TracedArray::value(x.0.astype(dtype.0)?))
+    Ok(Tracer::value(x.0.astype(dtype.0)?))
 }
 
 #[pyfunction]
@@ -87,8 +87,8 @@ pub(crate) fn memory_order(x: Operand) -> Vec<usize> {
 }
 
 #[pyfunction]
-pub(crate) fn with_weak(x: Operand, weak: bool) -> TracedArray {
-    TracedArray::value(x.0.with_weak(weak))
+pub(crate) fn with_weak(x: Operand, weak: bool) -> Tracer {
+    Tracer::value(x.0.with_weak(weak))
 }
 
 #[pyfunction]
@@ -133,12 +133,12 @@ pub(crate) fn apply(name: &Object, operands: Vec<Object>) -> Made {
 
 #[pyfunction]
 pub(crate) fn reduce(name: &Object, x: Operand, axes: Vec<isize>, keepdims: bool) -> Made {
-    Ok(TracedArray::value(x.0.reduce(ufunc(name)?, &axes, keepdims)?))
+    Ok(Tracer::value(x.0.reduce(ufunc(name)?, &axes, keepdims)?))
 }
 
 #[pyfunction]
 pub(crate) fn accumulate(name: &Object, x: Operand, axis: isize) -> Made {
-    Ok(TracedArray::value(x.0.accumulate(ufunc(name)?, axis)?))
+    Ok(Tracer::value(x.0.accumulate(ufunc(name)?, axis)?))
 }
 
 #[pyfunction]
@@ -148,22 +148,22 @@ pub(crate) fn add_at(x: Operand, key: &Object, value: Operand) -> Outcome<()> {
 
 #[pyfunction]
 pub(crate) fn select(condition: Operand, yes: Operand, no: Operand) -> Made {
-    let select = |x: &[&Array]| x[0].select(x[1], x[2]);
-    Ok(TracedArray::array(arbelos_array::in_kept_order(&[&condition.0, &yes.0, &no.0], select)?))
+    let select = |x: &[&TracedArray]| x[0].select(x[1], x[2]);
+    Ok(Tracer::array(arbelos_array::in_kept_order(&[&condition.0, &yes.0, &no.0], select)?))
 }
 
 #[pyfunction]
 pub(crate) fn stop_gradient(x: Operand) -> Made {
-    Ok(TracedArray::value(x.0.stop_gradient()?))
+    Ok(Tracer::value(x.0.stop_gradient()?))
 }
 
 /// `double`, or `single` in C that computes in single precision.
 #[pyfunction]
 pub(crate) fn by_precision(double: f64, single: f64) -> Made {
-    let zero = Array::float(0.0)?;
+    let zero = TracedArray::float(0.0)?;
     let value =
         arbelos_array::elementwise(&[&zero], zero.dtype(), |x| x[0].threshold(double, single))?;
-    Ok(TracedArray::value(value.with_weak(true)))
+    Ok(Tracer::value(value.with_weak(true)))
 }
 
 #[pyfunction]
@@ -173,28 +173,28 @@ pub(crate) fn share_ties(
     second: Operand,
     is_larger: bool,
 ) -> Made {
-    Ok(TracedArray::value(chosen.0.sharing_ties(&first.0, &second.0, is_larger)?))
+    Ok(Tracer::value(chosen.0.sharing_ties(&first.0, &second.0, is_larger)?))
 }
 
 #[pyfunction]
 pub(crate) fn concatenate(parts: Vec<Operand>, axis: isize) -> Made {
-    Ok(TracedArray::value(arbelos_array::concatenate(&arrays(parts), axis)?))
+    Ok(Tracer::value(arbelos_array::concatenate(&arrays(parts), axis)?))
 }
 
 #[pyfunction]
 pub(crate) fn matmul(a: Operand, b: Operand) -> Made {
-    Ok(TracedArray::value(arbelos_array::strict_matmul(&a.0, &b.0)?))
+    Ok(Tracer::value(arbelos_array::strict_matmul(&a.0, &b.0)?))
 }
 
 #[pyfunction]
 pub(crate) fn sum_of_products(factors: Vec<Operand>, summed: usize) -> Made {
-    Ok(TracedArray::value(arbelos_array::strict_sum_of_products(&arrays(factors), summed)?))
+    Ok(Tracer::value(arbelos_array::strict_sum_of_products(&arrays(factors), summed)?))
 }
 
 #[pyfunction]
-pub(crate) fn sort(x: Operand, axis: isize) -> Outcome<(TracedArray, TracedArray)> {
+pub(crate) fn sort(x: Operand, axis: isize) -> Outcome<(Tracer, Tracer)> {
     let (sorted, order) = x.0.sort(axis)?;
-    Ok((TracedArray::value(sorted), TracedArray::value(order)))
+    Ok((Tracer::value(sorted), Tracer::value(order)))
 }
 
 /// The values of an array that depends on no argument or symbol, if they can be told.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 
-use arbelos_array::{Array, Spec, Traced, trace};
+use arbelos_array::{Spec, Traced, TracedArray, trace};
 use arbelos_cpu::{Backend, Executable, InstructionSet, Values};
 use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{ErrorKind, Function, Id, Node, Op, Result};
@@ -17,7 +17,7 @@ use crate::ndarray::{Form, as_scalar, descriptor, from_buffer, from_scalars};
 use crate::operand::Leaf;
 use crate::region::{Body, evaluate};
 use crate::signals::watching;
-use crate::traced::TracedArray;
+use crate::traced::Tracer;
 use crate::tree::TreeDef;
 
 /// A call with more work than this, some tens of microseconds, lets other threads run.
@@ -74,12 +74,12 @@ pub(crate) struct Program {
     /// For each result, whether it is an array and not a scalar.
     mutable: Vec<bool>,
     executable: OnceLock<Executable>,
-    on_card: OnceLock<arbelos_cuda::Executable>,
+    on_device: OnceLock<arbelos_cuda::DeviceProgram>,
 }
 
 #[pymethods]
 impl Program {
-    /// Traces `body`, which takes stand-ins for `leaves` and returns flattened results.
+    /// Traces `body`, which takes tracers for `leaves` and returns flattened results.
     #[new]
     fn new(leaves: Vec<Object>, body: &Object) -> Outcome<Program> {
         let leaves: Vec<Leaf> = leaves.iter().map(Leaf::of).collect::<Outcome<_>>()?;
@@ -88,11 +88,11 @@ impl Program {
         let specs: Vec<Spec> = leaves.iter().map(|leaf| spec(leaf.describe())).collect();
         let mut returned = None;
         let traced = trace(&specs, |args| {
-            let stand_in = |(array, leaf): (Array, &Leaf)| match leaf.describe().2 {
-                Form::Array => TracedArray::array(array),
-                _ => TracedArray::value(array),
+            let stand_in = |(array, leaf): (TracedArray, &Leaf)| match leaf.describe().2 {
+                Form::Array => Tracer::array(array),
+                _ => Tracer::value(array),
             };
-            let args: Vec<TracedArray> = args.into_iter().zip(&leaves).map(stand_in).collect();
+            let args: Vec<Tracer> = args.into_iter().zip(&leaves).map(stand_in).collect();
             carry(|| {
                 let (results, structure): (Vec<Object>, Py<TreeDef>) =
                     body.call1((args,))?.extract()?;
@@ -201,7 +201,13 @@ impl Program {
 
 impl Program {
     pub fn of(traced: Traced, results: Py<TreeDef>, mutable: Vec<bool>) -> Program {
-        Program { traced, results, mutable, executable: OnceLock::new(), on_card: OnceLock::new() }
+        Program {
+            traced,
+            results,
+            mutable,
+            executable: OnceLock::new(),
+            on_device: OnceLock::new(),
+        }
     }
 
     #[inline]
@@ -259,21 +265,21 @@ impl Program {
         if executable.work() < MIN_DETACHED_WORK { run() } else { py.detach(run) }
     }
 
-    /// Runs it on the card. The results stay there if any argument was there.
-    pub fn call_on_card<'py>(
+    /// Runs it on the GPU. The results stay there if any argument was there.
+    pub fn call_on_device<'py>(
         &self,
         py: Python<'py>,
         leaves: &[Leaf<'py>],
         resident: Resident,
     ) -> Outcome<Object<'py>> {
-        let executable = get_or_make(&self.on_card, || {
+        let executable = get_or_make(&self.on_device, || {
             let function = self.traced.on_buffers(self.traced.inputs().len());
-            py.detach(|| arbelos_cuda::Executable::new(&function))
+            py.detach(|| arbelos_cuda::DeviceProgram::new(&function))
         })?;
         let (mut args, stays) = (Vec::new(), !resident.is_empty());
         for leaf in leaves {
             let Leaf::Concrete(numbers) = leaf else { continue };
-            args.push(arbelos_cuda::Array::upload(&numbers.buffer())?);
+            args.push(arbelos_cuda::DeviceBuffer::upload(&numbers.buffer())?);
         }
         resident.into_iter().for_each(|(position, array)| args.insert(position, array));
         let results = py.detach(|| watching(|poll| executable.call(args, poll)))?;
@@ -291,7 +297,7 @@ impl Program {
 
     #[cold]
     fn record<'py>(&self, py: Python<'py>, leaves: &[Leaf<'py>]) -> Outcome<Object<'py>> {
-        let args: Vec<Array> = leaves.iter().map(Leaf::array).collect::<Outcome<_>>()?;
+        let args: Vec<TracedArray> = leaves.iter().map(Leaf::array).collect::<Outcome<_>>()?;
         let mut results = self.traced.call(&args)?.into_iter().zip(&self.mutable);
         self.results.get().build(py, || {
             let (array, &mutable) = results.next().expect("each leaf is a result");
@@ -301,7 +307,7 @@ impl Program {
                 let known = from_buffer(py, &array.spec(), known)?;
                 return if mutable { Ok(known) } else { as_scalar(known) };
             }
-            let wrap = if mutable { TracedArray::array } else { TracedArray::value };
+            let wrap = if mutable { Tracer::array } else { Tracer::value };
             Ok(Bound::new(py, wrap(array))?.into_any())
         })
     }

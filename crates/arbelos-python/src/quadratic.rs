@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use crate::Object;
 use crate::errors::{Outcome, carry};
 use crate::operand::Operand;
-use crate::traced::TracedArray;
+use crate::traced::Tracer;
 use crate::transforms::{one, values};
 
 /// `options` are the most iterations, the tolerance, and whether to print. `bounds` is called once
@@ -19,7 +19,7 @@ pub(crate) fn qpsol(
     objective: &Object,
     constraints: &Object,
     bounds: &Object,
-) -> Outcome<Vec<TracedArray>> {
+) -> Outcome<Vec<Tracer>> {
     let mut solver = Quadratic::default();
     solver.max_iterations = options.0.unwrap_or(solver.max_iterations);
     (solver.tolerance, solver.is_verbose) = (options.1.unwrap_or(solver.tolerance), options.2);

@@ -1,6 +1,6 @@
 //! Regions, and the questions about arrays that `arbelos._rewrite` joins and carries them by.
 
-use arbelos_array::{Array, Failure, MAX_UNROLLED, Slot, Spec};
+use arbelos_array::{Failure, MAX_UNROLLED, Slot, Spec, TracedArray};
 use arbelos_cpu::{Backend, Executable, Values};
 use arbelos_ir::{Buffer, Error, ErrorKind, Result, Value, interpret};
 use pyo3::prelude::*;
@@ -9,7 +9,7 @@ use crate::Object;
 use crate::errors::{Outcome, raise};
 use crate::operand::{DtypeLike, Operand};
 use crate::signals::watching;
-use crate::traced::TracedArray;
+use crate::traced::Tracer;
 
 /// A constant with up to this much work takes less time to interpret than to compile.
 const MAX_INTERPRETED_WORK: f64 = 2e4;
@@ -21,16 +21,16 @@ fn slot((shape, dtype, weak, is_buffer): Given) -> Slot {
     Slot { spec: Spec { weak, ..Spec::new(&shape, dtype.0) }, is_buffer }
 }
 
-fn optional(operands: Vec<Option<Operand>>) -> Vec<Option<Array>> {
+fn optional(operands: Vec<Option<Operand>>) -> Vec<Option<TracedArray>> {
     operands.into_iter().map(|operand| operand.map(|operand| operand.0)).collect()
 }
 
-fn arrays(arrays: Vec<Array>) -> Vec<TracedArray> {
-    arrays.into_iter().map(TracedArray::array).collect()
+fn arrays(arrays: Vec<TracedArray>) -> Vec<Tracer> {
+    arrays.into_iter().map(Tracer::array).collect()
 }
 
 /// The elements of an array that follows from constants alone.
-pub(crate) fn evaluate(array: &Array) -> Result<Option<Buffer<'static>>> {
+pub(crate) fn evaluate(array: &TracedArray) -> Result<Option<Buffer<'static>>> {
     array.evaluate(|f| {
         if f.cost().work <= MAX_INTERPRETED_WORK {
             return watching(|poll| interpret(f, vec![], poll));
@@ -69,16 +69,16 @@ impl Region {
         self.0.leave();
     }
 
-    fn owns(&self, x: &TracedArray) -> bool {
+    fn owns(&self, x: &Tracer) -> bool {
         self.0.owns(&x.array)
     }
 
-    fn written(&self) -> Vec<TracedArray> {
+    fn written(&self) -> Vec<Tracer> {
         arrays(self.0.written())
     }
 
-    fn input(&self, given: Given) -> Outcome<TracedArray> {
-        Ok(TracedArray::array(self.0.input(&slot(given))?))
+    fn input(&self, given: Given) -> Outcome<Tracer> {
+        Ok(Tracer::array(self.0.input(&slot(given))?))
     }
 
     fn close(&self, slots: Vec<Given>, results: Vec<Option<Operand>>) -> Outcome<Body> {
@@ -90,7 +90,7 @@ impl Region {
 #[pyclass(frozen, module = "arbelos._core")]
 pub(crate) struct Body(pub arbelos_array::Body);
 
-type Many = Outcome<Vec<TracedArray>>;
+type Many = Outcome<Vec<Tracer>>;
 
 #[pymethods]
 impl Body {
@@ -127,7 +127,7 @@ impl Body {
 /// Computes a large array now if it follows from constants, so that no call has to.
 #[pyfunction]
 pub(crate) fn folded(value: Object) -> Outcome<Object> {
-    if let Ok(traced) = value.cast_exact::<TracedArray>()
+    if let Ok(traced) = value.cast_exact::<Tracer>()
         && traced.get().array.size() > MAX_UNROLLED
     {
         evaluate(&traced.get().array)?;
@@ -142,7 +142,7 @@ pub(crate) fn untraced<'py>(func: &Object<'py>) -> PyResult<Object<'py>> {
 }
 
 #[pyfunction]
-pub(crate) fn is_constant(x: &TracedArray) -> Outcome<bool> {
+pub(crate) fn is_constant(x: &Tracer) -> Outcome<bool> {
     Ok(x.array.is_constant()?)
 }
 
@@ -167,8 +167,8 @@ pub(crate) fn failures(mark: usize) -> Outcome<Vec<(String, u32)>> {
 }
 
 #[pyfunction]
-pub(crate) fn require(x: Operand, holds: Operand) -> Outcome<TracedArray> {
-    Ok(TracedArray::value(x.0.require(&holds.0)?))
+pub(crate) fn require(x: Operand, holds: Operand) -> Outcome<Tracer> {
+    Ok(Tracer::value(x.0.require(&holds.0)?))
 }
 
 #[pyfunction]
@@ -177,61 +177,61 @@ pub(crate) fn distance(a: Operand, b: Operand) -> Outcome<Option<i64>> {
 }
 
 #[pyfunction]
-pub(crate) fn storage_key(x: &TracedArray) -> (usize, usize) {
+pub(crate) fn storage_key(x: &Tracer) -> (usize, usize) {
     x.array.key()
 }
 
 #[pyfunction]
-pub(crate) fn base(x: &TracedArray) -> Outcome<TracedArray> {
-    Ok(TracedArray::array(x.array.base()?))
+pub(crate) fn base(x: &Tracer) -> Outcome<Tracer> {
+    Ok(Tracer::array(x.array.base()?))
 }
 
 #[pyfunction]
-pub(crate) fn version(x: &TracedArray) -> Outcome<((usize, usize), u64)> {
+pub(crate) fn version(x: &Tracer) -> Outcome<((usize, usize), u64)> {
     Ok(x.array.version()?)
 }
 
 #[pyfunction]
-pub(crate) fn is_buffer(x: &TracedArray) -> Outcome<bool> {
+pub(crate) fn is_buffer(x: &Tracer) -> Outcome<bool> {
     Ok(x.array.is_buffer()?)
 }
 
 #[pyfunction]
-pub(crate) fn is_stale(x: &TracedArray) -> Outcome<bool> {
+pub(crate) fn is_stale(x: &Tracer) -> Outcome<bool> {
     Ok(x.array.is_stale()?)
 }
 
 #[pyfunction]
-pub(crate) fn restore(x: &TracedArray, contents: Option<Operand>) -> Outcome<()> {
+pub(crate) fn restore(x: &Tracer, contents: Option<Operand>) -> Outcome<()> {
     Ok(x.array.restore(contents.as_ref().map(|contents| &contents.0))?)
 }
 
 #[pyfunction]
-pub(crate) fn link(a: &TracedArray, b: &TracedArray) -> Outcome<()> {
+pub(crate) fn link(a: &Tracer, b: &Tracer) -> Outcome<()> {
     Ok(a.array.link(&b.array)?)
 }
 
 #[pyfunction]
-pub(crate) fn partners(x: &TracedArray) -> Many {
+pub(crate) fn partners(x: &Tracer) -> Many {
     Ok(arrays(x.array.partners()?))
 }
 
 #[pyfunction]
-pub(crate) fn placement(x: &TracedArray) -> Option<(i64, Vec<i64>)> {
+pub(crate) fn placement(x: &Tracer) -> Option<(i64, Vec<i64>)> {
     x.array.placement()
 }
 
 #[pyfunction]
 pub(crate) fn placed(
-    x: &TracedArray,
+    x: &Tracer,
     shape: Vec<usize>,
     offset: i64,
     strides: Vec<i64>,
-) -> Outcome<TracedArray> {
-    Ok(TracedArray::array(x.array.placed(&shape, (offset, &strides), None)?))
+) -> Outcome<Tracer> {
+    Ok(Tracer::array(x.array.placed(&shape, (offset, &strides), None)?))
 }
 
 #[pyfunction]
-pub(crate) fn window(x: Operand, axis: usize, start: Operand, len: usize) -> Outcome<TracedArray> {
-    Ok(TracedArray::array(x.0.window(axis, &start.0, len)?))
+pub(crate) fn window(x: Operand, axis: usize, start: Operand, len: usize) -> Outcome<Tracer> {
+    Ok(Tracer::array(x.0.window(axis, &start.0, len)?))
 }

@@ -6,7 +6,7 @@ use arbelos_array::{Saved, Subject, Traced};
 use arbelos_ir::ErrorKind;
 use arbelos_ir::archive::{self, Archive};
 use arbelos_native::KINDS;
-use arbelos_solve::nlp::Posed;
+use arbelos_solve::nlp::SavedProblem;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
@@ -29,7 +29,7 @@ pub(crate) fn encode(subject: &Object, interface: String, arrays: Vec<Copied>) -
     if !problem.captured.is_empty() {
         return raise(ErrorKind::File, "a Problem that reads a traced value cannot be saved");
     }
-    let saved = Saved { subject: Posed(problem.inner.clone()), interface, arrays };
+    let saved = Saved { subject: SavedProblem(problem.inner.clone()), interface, arrays };
     Ok(py.detach(|| saved.encode())?)
 }
 
@@ -40,8 +40,9 @@ pub(crate) fn decode<'py>(
     bytes: &[u8],
 ) -> Outcome<(Object<'py>, String, Vec<Object<'py>>)> {
     let archive = Archive::open(bytes)?;
-    let (subject, interface, arrays) = if archive.holds() == Posed::NAME {
-        let Saved { subject: Posed(inner), interface, arrays } = Saved::load(&archive, KINDS)?;
+    let (subject, interface, arrays) = if archive.holds() == SavedProblem::NAME {
+        let Saved { subject: SavedProblem(inner), interface, arrays } =
+            Saved::load(&archive, KINDS)?;
         (Bound::new(py, Problem { inner, captured: Vec::new() })?.into_any(), interface, arrays)
     } else {
         let Saved { subject, interface, arrays } = Saved::<Traced>::load(&archive, KINDS)?;

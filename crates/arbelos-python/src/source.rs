@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use arbelos_array::Spec;
 use arbelos_ir::Poll;
 use arbelos_source::c::{Export, Layout, Member, Options};
-use arbelos_source::regroup::{Graph, Kind, Signed, Statement};
+use arbelos_source::regroup::{Graph, Signed, Statement, TermKind};
 use pyo3::prelude::*;
 
 use crate::Object;
@@ -115,9 +115,9 @@ pub(crate) fn regroup(
         let (graph, results) = graph.regrouped(&at(&moved, &results));
         let plain = |all: &[Signed]| all.iter().map(|x| x.0).collect::<Vec<_>>();
         let nodes = graph.nodes().iter().map(|node| match node.kind {
-            Kind::Sum => (SUM, plain(&node.operands)),
-            Kind::Product => (PRODUCT, plain(&node.operands)),
-            Kind::Apply(label) => (label as i32, plain(&node.operands)),
+            TermKind::Sum => (SUM, plain(&node.operands)),
+            TermKind::Product => (PRODUCT, plain(&node.operands)),
+            TermKind::Apply(label) => (label as i32, plain(&node.operands)),
         });
         let order = graph.schedule(&results, &inline, &named).into_iter().map(|line| match line {
             Statement::Temporary(node) => node as isize,

@@ -5,7 +5,7 @@
     reason = "PyO3 generates such calls for operators made by a macro"
 )]
 
-use arbelos_array::{Array, Index, Ufunc, in_kept_order, strict_matmul};
+use arbelos_array::{Index, TracedArray, Ufunc, in_kept_order, strict_matmul};
 use arbelos_ir::ErrorKind;
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
@@ -20,21 +20,21 @@ use crate::operand::{Subscript, operand, operands};
 use crate::{Object, python};
 
 /// An array whose values are not known yet. Operations on it are recorded.
-#[pyclass(frozen, mapping, module = "arbelos")]
-pub(crate) struct TracedArray {
-    pub array: Array,
+#[pyclass(name = "TracedArray", frozen, mapping, module = "arbelos")]
+pub(crate) struct Tracer {
+    pub array: TracedArray,
     is_scalar: bool,
 }
 
-impl TracedArray {
+impl Tracer {
     /// The result of a computation, which NumPy gives as a scalar if it has no axes.
-    pub fn value(array: Array) -> TracedArray {
-        TracedArray { is_scalar: array.ndim() == 0, array }
+    pub fn value(array: TracedArray) -> Tracer {
+        Tracer { is_scalar: array.ndim() == 0, array }
     }
 
     /// An array that can be changed in place.
-    pub fn array(array: Array) -> TracedArray {
-        TracedArray { is_scalar: array.is_weak(), array }
+    pub fn array(array: TracedArray) -> Tracer {
+        Tracer { is_scalar: array.is_weak(), array }
     }
 
     pub fn form(&self) -> Form {
@@ -68,15 +68,15 @@ fn native_ufunc(ufunc: &Object) -> Outcome<Option<Ufunc>> {
     }
 }
 
-pub(crate) fn apply(ufunc: Ufunc, values: &[Object]) -> Outcome<TracedArray> {
+pub(crate) fn apply(ufunc: Ufunc, values: &[Object]) -> Outcome<Tracer> {
     let operands = operands(values)?;
     let operands: SmallVec<[_; 2]> = operands.iter().collect();
-    Ok(TracedArray::value(in_kept_order(&operands, |x| ufunc.apply(x))?))
+    Ok(Tracer::value(in_kept_order(&operands, |x| ufunc.apply(x))?))
 }
 
 /// Whether `other` asks NumPy's operators to leave the operation to it.
 fn is_aloof(other: &Object) -> Outcome<bool> {
-    let is_numbers = other.is_exact_instance_of::<TracedArray>()
+    let is_numbers = other.is_exact_instance_of::<Tracer>()
         || other.is_instance_of::<pyo3::types::PyFloat>()
         || other.is_instance_of::<pyo3::types::PyInt>()
         || other.is_instance_of::<numpy::PyUntypedArray>();
@@ -88,7 +88,7 @@ fn is_aloof(other: &Object) -> Outcome<bool> {
 fn is_repeat(sequence: &Object, count: &Object) -> bool {
     (sequence.is_instance_of::<PyList>() || sequence.is_instance_of::<PyTuple>())
         && count
-            .cast_exact::<TracedArray>()
+            .cast_exact::<Tracer>()
             .is_ok_and(|count| count.get().is_scalar && count.get().array.dtype().range().is_some())
 }
 
@@ -109,13 +109,13 @@ fn operate<'py>(
         Some(ufunc) => in_kept_order(&[&x[0], &x[1]], |x| ufunc.operate(x))?,
         None => strict_matmul(&x[0], &x[1])?,
     };
-    Ok(Bound::new(py, TracedArray::value(result))?.into_any())
+    Ok(Bound::new(py, Tracer::value(result))?.into_any())
 }
 
 macro_rules! methods {
     ($($plain:ident $reflected:ident $ufunc:expr;)* => $($rest:tt)*) => {
         #[pymethods]
-        impl TracedArray {
+        impl Tracer {
             $(fn $plain<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> Outcome<Object<'py>> {
                 operate($ufunc, this, other)
             }
@@ -190,7 +190,7 @@ methods! {
         let picked = own.array.get(&indices)?;
         let is_scalar = picked.ndim() == 0 && !indices.iter().any(|index| matches!(index, Index::Ellipsis));
         let array = if is_scalar || copies || own.is_scalar { picked.copy()? } else { picked };
-        Ok(Bound::new(py, TracedArray { array, is_scalar })?.into_any())
+        Ok(Bound::new(py, Tracer { array, is_scalar })?.into_any())
     }
 
     fn __setitem__(this: &Bound<Self>, key: &Object, value: &Object) -> Outcome<()> {

@@ -1,6 +1,6 @@
 //! Transforms and control flow over flat lists of arrays. Trees are left to Python.
 
-use arbelos_array::{Array, Spec};
+use arbelos_array::{Spec, TracedArray};
 use arbelos_ir::{Buffer, Result};
 use pyo3::prelude::*;
 
@@ -8,21 +8,21 @@ use crate::Object;
 use crate::errors::{Outcome, carry};
 use crate::ndarray::{from_buffer, from_pattern};
 use crate::operand::{DtypeLike, Leaf, Operand, arrays, operand};
-use crate::traced::TracedArray;
+use crate::traced::Tracer;
 
-type Many = Outcome<Vec<TracedArray>>;
+type Many = Outcome<Vec<Tracer>>;
 
-pub(crate) fn values(arrays: Vec<Array>) -> Vec<TracedArray> {
-    arrays.into_iter().map(TracedArray::value).collect()
+pub(crate) fn values(arrays: Vec<TracedArray>) -> Vec<Tracer> {
+    arrays.into_iter().map(Tracer::value).collect()
 }
 
 /// Calls a Python function from a list of arrays to a list of arrays.
-fn many(body: &Object, args: Vec<Array>) -> Result<Vec<Array>> {
+fn many(body: &Object, args: Vec<TracedArray>) -> Result<Vec<TracedArray>> {
     carry(|| Ok(arrays(body.call1((values(args),))?.extract()?)))
 }
 
 /// Calls a Python function from a list of arrays to one array.
-pub(crate) fn one(body: &Object, args: Vec<Array>) -> Result<Array> {
+pub(crate) fn one(body: &Object, args: Vec<TracedArray>) -> Result<TracedArray> {
     carry(|| operand(&body.call1((values(args),))?))
 }
 
@@ -39,17 +39,14 @@ pub(crate) fn vjp(args: Vec<Operand>, cotangents: &Object, body: &Object) -> Man
 }
 
 #[pyfunction]
-pub(crate) fn value_and_grad(
-    args: Vec<Operand>,
-    body: &Object,
-) -> Outcome<(TracedArray, Vec<TracedArray>)> {
+pub(crate) fn value_and_grad(args: Vec<Operand>, body: &Object) -> Outcome<(Tracer, Vec<Tracer>)> {
     let (value, gradient) = arbelos_array::value_and_grad(&arrays(args), |args| one(body, args))?;
-    Ok((TracedArray::value(value), values(gradient)))
+    Ok((Tracer::value(value), values(gradient)))
 }
 
 #[pyfunction]
-pub(crate) fn jacobian(x: Operand, symmetric: bool, body: &Object) -> Outcome<TracedArray> {
-    Ok(TracedArray::value(arbelos_array::jacobian(&x.0, symmetric, |x| one(body, vec![x]))?))
+pub(crate) fn jacobian(x: Operand, symmetric: bool, body: &Object) -> Outcome<Tracer> {
+    Ok(Tracer::value(arbelos_array::jacobian(&x.0, symmetric, |x| one(body, vec![x]))?))
 }
 
 /// A sparse Jacobian or Hessian: where each row starts, the entries' columns, and their values.
@@ -58,13 +55,13 @@ pub(crate) fn sparse_derivative<'py>(
     x: Operand,
     is_hessian: bool,
     body: &Object<'py>,
-) -> Outcome<([Object<'py>; 2], TracedArray)> {
+) -> Outcome<([Object<'py>; 2], Tracer)> {
     let function = |x| one(body, vec![x]);
     let matrix = match is_hessian {
         true => arbelos_array::sparse_hessian(&x.0, function)?.mirrored()?,
         false => arbelos_array::sparse_jacobian(&x.0, function)?,
     };
-    Ok((from_pattern(body.py(), &matrix.pattern), TracedArray::array(matrix.values)))
+    Ok((from_pattern(body.py(), &matrix.pattern), Tracer::array(matrix.values)))
 }
 
 #[pyfunction]
@@ -97,7 +94,7 @@ pub(crate) fn callback(
     function: Py<PyAny>,
 ) -> Many {
     let args = arrays(args);
-    let inputs: Vec<Spec> = args.iter().map(Array::spec).collect();
+    let inputs: Vec<Spec> = args.iter().map(TracedArray::spec).collect();
     let outputs: Vec<Spec> =
         outputs.iter().map(|(shape, dtype)| Spec::new(shape, dtype.0)).collect();
     let call = move |py: Python, buffers: Vec<Buffer>| {

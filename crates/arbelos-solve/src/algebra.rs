@@ -1,41 +1,41 @@
 //! The algebra of traced `f64` arrays, in which solvers and their derivative rules are written.
 
-use arbelos_array::{Array, Dtype, Index, Spec, Traced, Ufunc, elementwise, jvp, vjp};
+use arbelos_array::{Dtype, Index, Spec, Traced, TracedArray, Ufunc, elementwise, jvp, vjp};
 use arbelos_ir::{Fault, Result, Val};
 
 pub(crate) fn real(shape: &[usize]) -> Spec {
     Spec::new(shape, Dtype::F64)
 }
 
-pub(crate) fn zeros(shape: &[usize]) -> Result<Array> {
-    Array::full(shape, Dtype::F64, 0.0)
+pub(crate) fn zeros(shape: &[usize]) -> Result<TracedArray> {
+    TracedArray::full(shape, Dtype::F64, 0.0)
 }
 
-pub(crate) fn number(value: f64) -> Result<Array> {
-    Array::full(&[], Dtype::F64, value)
+pub(crate) fn number(value: f64) -> Result<TracedArray> {
+    TracedArray::full(&[], Dtype::F64, value)
 }
 
-pub(crate) fn constant(numbers: Vec<f64>) -> Result<Array> {
-    Array::constant(&[numbers.len()], Dtype::F64, crate::program::buffer(numbers))
+pub(crate) fn constant(numbers: Vec<f64>) -> Result<TracedArray> {
+    TracedArray::constant(&[numbers.len()], Dtype::F64, crate::program::buffer(numbers))
 }
 
 /// The elements as a vector of `f64`.
-pub(crate) fn flat(x: &Array) -> Result<Array> {
+pub(crate) fn flat(x: &TracedArray) -> Result<TracedArray> {
     x.astype(Dtype::F64)?.reshape(&[x.size() as isize])
 }
 
-pub(crate) fn shaped(x: &Array, shape: &[usize]) -> Result<Array> {
+pub(crate) fn shaped(x: &TracedArray, shape: &[usize]) -> Result<TracedArray> {
     x.reshape(&shape.iter().map(|&len| len as isize).collect::<Vec<_>>())
 }
 
 /// All the elements of several arrays, in one vector.
-pub(crate) fn joined(arrays: &[Array]) -> Result<Array> {
+pub(crate) fn joined(arrays: &[TracedArray]) -> Result<TracedArray> {
     let parts = arrays.iter().map(flat).chain([zeros(&[0])]).collect::<Result<Vec<_>>>()?;
     arbelos_array::concatenate(&parts, 0)
 }
 
 /// Undoes [`joined`], for arrays like these.
-pub(crate) fn parted(vector: &Array, specs: &[Spec]) -> Result<Vec<Array>> {
+pub(crate) fn parted(vector: &TracedArray, specs: &[Spec]) -> Result<Vec<TracedArray>> {
     let mut end = 0;
     let next = |spec: &Spec| {
         end += spec.size();
@@ -45,58 +45,66 @@ pub(crate) fn parted(vector: &Array, specs: &[Spec]) -> Result<Vec<Array>> {
 }
 
 /// Some positions of the first axis.
-pub(crate) fn part(x: &Array, range: std::ops::Range<usize>) -> Result<Array> {
+pub(crate) fn part(x: &TracedArray, range: std::ops::Range<usize>) -> Result<TracedArray> {
     x.get(&[Index::Slice(Some(range.start as i64), Some(range.end as i64), None)])
 }
 
 /// A formula of the elements of arrays that broadcast together.
 pub(crate) fn formula<const N: usize>(
-    inputs: [&Array; N],
+    inputs: [&TracedArray; N],
     formula: impl for<'b> Fn([Val<'b>; N]) -> Val<'b>,
-) -> Result<Array> {
+) -> Result<TracedArray> {
     elementwise(&inputs, Dtype::F64, |x| formula(std::array::from_fn(|k| x[k])))
 }
 
 /// As [`formula`], for one that is true or false.
 pub(crate) fn test<const N: usize>(
-    inputs: [&Array; N],
+    inputs: [&TracedArray; N],
     test: impl for<'b> Fn([Val<'b>; N]) -> Val<'b>,
-) -> Result<Array> {
+) -> Result<TracedArray> {
     elementwise(&inputs, Dtype::Bool, |x| test(std::array::from_fn(|k| x[k])))
 }
 
 /// All the elements, combined.
-pub(crate) fn reduce(ufunc: Ufunc, x: &Array) -> Result<Array> {
+pub(crate) fn reduce(ufunc: Ufunc, x: &TracedArray) -> Result<TracedArray> {
     x.reduce(ufunc, &(0..x.ndim() as isize).collect::<Vec<_>>(), false)
 }
 
-pub(crate) fn dot(a: &Array, b: &Array) -> Result<Array> {
+pub(crate) fn dot(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
     reduce(Ufunc::Add, &formula([a, b], |[a, b]| a * b)?)
 }
 
 /// The largest magnitude, which is NaN if any element is.
-pub(crate) fn largest(x: &Array) -> Result<Array> {
+pub(crate) fn largest(x: &TracedArray) -> Result<TracedArray> {
     if x.size() == 0 { number(0.0) } else { reduce(Ufunc::Maximum, &formula([x], |[x]| x.abs())?) }
 }
 
-/// `result`, or unless the scalar `holds`, a failure that quotes the scalar `evidence`.
+/// `result`, or unless the scalar `holds`, a failure that quotes the scalar `offending_value`.
 pub(crate) fn require(
-    result: &Array,
-    holds: &Array,
+    result: &TracedArray,
+    holds: &TracedArray,
     fault: Fault,
-    evidence: &Array,
-) -> Result<Array> {
-    holds.select(result, &formula([evidence, holds], |[x, holds]| x.require(holds, fault))?)
+    offending_value: &TracedArray,
+) -> Result<TracedArray> {
+    holds.select(result, &formula([offending_value, holds], |[x, holds]| x.require(holds, fault))?)
 }
 
 /// The first result of a closed function, given its own arguments and then its parameters.
-pub(crate) fn call(f: &Traced, own: &[&Array], params: &[Array]) -> Result<Array> {
-    let args: Vec<Array> = own.iter().copied().chain(params).cloned().collect();
+pub(crate) fn call(
+    f: &Traced,
+    own: &[&TracedArray],
+    params: &[TracedArray],
+) -> Result<TracedArray> {
+    let args: Vec<TracedArray> = own.iter().copied().chain(params).cloned().collect();
     Ok(f.call(&args)?.swap_remove(0))
 }
 
 /// `args`, with those that `is_chosen` replaced by the next of `new`.
-fn replaced(args: &[Array], is_chosen: impl Fn(usize) -> bool, new: Vec<Array>) -> Vec<Array> {
+fn replaced(
+    args: &[TracedArray],
+    is_chosen: impl Fn(usize) -> bool,
+    new: Vec<TracedArray>,
+) -> Vec<TracedArray> {
     let mut new = new.into_iter();
     let arg =
         |k: usize| is_chosen(k).then(|| new.next()).flatten().unwrap_or_else(|| args[k].clone());
@@ -105,11 +113,13 @@ fn replaced(args: &[Array], is_chosen: impl Fn(usize) -> bool, new: Vec<Array>) 
 
 /// The derivative of `body` at `args`, along the tangents of those that have one.
 pub(crate) fn along(
-    args: &[Array],
-    tangents: &[Option<Array>],
-    body: impl FnOnce(&[Array]) -> Result<Array>,
-) -> Result<Array> {
-    let pair = |(arg, tangent): (&Array, &Option<Array>)| Some((arg.clone(), tangent.clone()?));
+    args: &[TracedArray],
+    tangents: &[Option<TracedArray>],
+    body: impl FnOnce(&[TracedArray]) -> Result<TracedArray>,
+) -> Result<TracedArray> {
+    let pair = |(arg, tangent): (&TracedArray, &Option<TracedArray>)| {
+        Some((arg.clone(), tangent.clone()?))
+    };
     let (moved, directions): (Vec<_>, Vec<_>) = args.iter().zip(tangents).filter_map(pair).unzip();
     let body = |new| Ok(vec![body(&replaced(args, |k| tangents[k].is_some(), new))?]);
     Ok(jvp(&moved, &directions, body)?.swap_remove(0))
@@ -117,11 +127,11 @@ pub(crate) fn along(
 
 /// The gradient of `body` weighted by `cotangent`, in each of the `chosen` arguments.
 pub(crate) fn back(
-    args: &[Array],
+    args: &[TracedArray],
     chosen: &[bool],
-    cotangent: &Array,
-    body: impl FnOnce(&[Array]) -> Result<Array>,
-) -> Result<Vec<Array>> {
+    cotangent: &TracedArray,
+    body: impl FnOnce(&[TracedArray]) -> Result<TracedArray>,
+) -> Result<Vec<TracedArray>> {
     let body = |new| Ok(vec![body(&replaced(args, |k| chosen[k], new))?]);
     vjp(&picked(args, chosen), || Ok(vec![cotangent.clone()]), body)
 }
@@ -131,11 +141,14 @@ pub(crate) fn picked<T: Clone>(all: &[T], chosen: &[bool]) -> Vec<T> {
 }
 
 /// Undoes [`picked`].
-pub(crate) fn placed(some: &[Array], chosen: &[bool]) -> Vec<Option<Array>> {
+pub(crate) fn placed(some: &[TracedArray], chosen: &[bool]) -> Vec<Option<TracedArray>> {
     let mut some = some.iter().cloned();
     chosen.iter().map(|is_chosen| is_chosen.then(|| some.next()).flatten()).collect()
 }
 
-pub(crate) fn gradient(x: &Array, body: impl FnOnce(&Array) -> Result<Array>) -> Result<Array> {
+pub(crate) fn gradient(
+    x: &TracedArray,
+    body: impl FnOnce(&TracedArray) -> Result<TracedArray>,
+) -> Result<TracedArray> {
     Ok(arbelos_array::value_and_grad(std::slice::from_ref(x), |x| body(&x[0]))?.1.swap_remove(0))
 }

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use arbelos_array::{
-    Array, Dtype, Index, Pattern, Recipe, Sparse, Ufunc, jacobian, linalg, matmul, solver,
-    sparse_jacobian, with_tangents, with_transpose,
+    Dtype, Index, Pattern, SolverRule, Sparse, TracedArray, Ufunc, jacobian, linalg, matmul,
+    solver, sparse_jacobian, with_tangents, with_transpose,
 };
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
@@ -105,10 +105,10 @@ impl Systems {
         largest(&residual) <= 1e-6 * largest(rhs)
     }
 
-    fn record(self: &Arc<Self>, values: &Array, rhs: &Array) -> Result<Array> {
+    fn record(self: &Arc<Self>, values: &TracedArray, rhs: &TracedArray) -> Result<TracedArray> {
         let description = format!("sparse_solve {:?}", self.kind);
-        let run = |args: &[Array]| solver(description, args, &[args[1].spec()], self.clone());
-        let body = |values: &[Array], rhs: &[Array]| {
+        let run = |args: &[TracedArray]| solver(description, args, &[args[1].spec()], self.clone());
+        let body = |values: &[TracedArray], rhs: &[TracedArray]| {
             with_tangents("sparse_solve", &[values, rhs].concat(), run, self.clone())
         };
         let args = [values, rhs].map(std::slice::from_ref);
@@ -116,20 +116,20 @@ impl Systems {
     }
 }
 
-entry!("sparse_solve", Systems as dyn Recipe, |own| own.pattern.shape()[0]
+entry!("sparse_solve", Systems as dyn SolverRule, |own| own.pattern.shape()[0]
     == own.pattern.shape()[1]);
 
-impl Recipe for Systems {
+impl SolverRule for Systems {
     fn run(&self, args: Vec<Buffer>, _: Poll) -> Result<Vec<Buffer<'static>>> {
         Ok(vec![buffer(self.solve(numbers(&args[0]), numbers(&args[1]))?)])
     }
 
     fn tangents(
         self: Arc<Self>,
-        args: &[Array],
-        x: &[Array],
-        tangents: &[Option<Array>],
-    ) -> Result<Vec<Array>> {
+        args: &[TracedArray],
+        x: &[TracedArray],
+        tangents: &[Option<TracedArray>],
+    ) -> Result<Vec<TracedArray>> {
         let mut rhs = tangents[1].clone().map_or_else(|| zeros(x[0].shape()), Ok)?;
         if let Some(values) = tangents[0].clone() {
             let moved = Sparse { pattern: self.pattern.clone(), values }.multiply(&x[0])?;
@@ -138,7 +138,11 @@ impl Recipe for Systems {
         Ok(vec![self.record(&args[0], &rhs)?])
     }
 
-    fn transpose(self: Arc<Self>, values: &[Array], cotangent: &[Array]) -> Result<Vec<Array>> {
+    fn transpose(
+        self: Arc<Self>,
+        values: &[TracedArray],
+        cotangent: &[TracedArray],
+    ) -> Result<Vec<TracedArray>> {
         let matrix = Sparse { pattern: self.pattern.clone(), values: values[0].clone() };
         Ok(vec![match self.kind {
             Kind::Optimality => self.record(&values[0], &cotangent[0])?,
@@ -148,7 +152,7 @@ impl Recipe for Systems {
 }
 
 /// The vector that `matrix` takes to `rhs`.
-pub(crate) fn solve(matrix: &Sparse, kind: Kind, rhs: &Array) -> Result<Array> {
+pub(crate) fn solve(matrix: &Sparse, kind: Kind, rhs: &TracedArray) -> Result<TracedArray> {
     Systems::new(matrix.pattern.clone(), kind).record(&matrix.values, rhs)
 }
 
@@ -159,22 +163,25 @@ pub(crate) fn is_dense(pattern: &Pattern) -> bool {
 }
 
 /// The elements of a vector at these positions.
-fn gathered(vector: &Array, positions: impl Iterator<Item = u32>) -> Result<Array> {
+fn gathered(vector: &TracedArray, positions: impl Iterator<Item = u32>) -> Result<TracedArray> {
     let words: Vec<u64> = positions.map(u64::from).collect();
     let len = words.len();
     let data = Buffer::from_words(Element::I64, len, words);
-    vector.get(&[Index::Array(Array::constant(&[len], Dtype::I64, data)?)])
+    vector.get(&[Index::Array(TracedArray::constant(&[len], Dtype::I64, data)?)])
 }
 
 /// A Jacobian, in the form that is better factorised.
 pub(crate) enum Linearised {
-    Dense(Array),
+    Dense(TracedArray),
     Sparse(Sparse),
 }
 
 impl Linearised {
     /// That of `f` at the vector `x`.
-    pub fn new(x: &Array, f: impl FnOnce(Array) -> Result<Array>) -> Result<Linearised> {
+    pub fn new(
+        x: &TracedArray,
+        f: impl FnOnce(TracedArray) -> Result<TracedArray>,
+    ) -> Result<Linearised> {
         if x.size() <= MAX_SMALL {
             return jacobian(x, false, f).map(Linearised::Dense);
         }
@@ -185,7 +192,7 @@ impl Linearised {
     }
 
     /// The vector that it takes to `rhs`.
-    pub fn solve(&self, kind: Kind, rhs: &Array) -> Result<Array> {
+    pub fn solve(&self, kind: Kind, rhs: &TracedArray) -> Result<TracedArray> {
         match self {
             Linearised::Sparse(matrix) => solve(matrix, kind, rhs),
             Linearised::Dense(dense) if kind != Kind::Trial => linalg::solve(dense, rhs),
@@ -200,7 +207,7 @@ impl Linearised {
     }
 
     /// Its product with a vector.
-    pub fn multiply(&self, x: &Array) -> Result<Array> {
+    pub fn multiply(&self, x: &TracedArray) -> Result<TracedArray> {
         match self {
             Linearised::Dense(dense) => {
                 formula([dense, x], |[a, x]| a * x)?.reduce(Ufunc::Add, &[1], false)
@@ -211,9 +218,14 @@ impl Linearised {
 
     /// Levenberg and Marquardt's step: the vector that it takes nearest to `rhs` in the rows'
     /// `weights`, with `damping` times each column's square as a penalty on that unknown.
-    pub fn solve_damped(&self, rhs: &Array, weights: &Array, damping: &Array) -> Result<Array> {
+    pub fn solve_damped(
+        &self,
+        rhs: &TracedArray,
+        weights: &TracedArray,
+        damping: &TracedArray,
+    ) -> Result<TracedArray> {
         let (n, rhs) = (rhs.size(), formula([rhs, weights], |[rhs, weight]| rhs * weight)?);
-        let penalty = |squares: &Array| {
+        let penalty = |squares: &TracedArray| {
             formula([squares, damping], |[square, damping]| {
                 square.gt(0.0).select(damping * square, 1.0)
             })
@@ -222,7 +234,7 @@ impl Linearised {
             Linearised::Dense(dense) => {
                 let turned = formula([&dense.transpose(), weights], |[a, weight]| a * weight)?;
                 let normal = matmul(&turned, &turned.transpose())?;
-                let (added, all) = (penalty(&normal.diagonal(0, 0, 1)?)?, Array::arange(n)?);
+                let (added, all) = (penalty(&normal.diagonal(0, 0, 1)?)?, TracedArray::arange(n)?);
                 let matrix = formula([&normal, &added, &all, &all.expand(1)?], |[a, b, i, j]| {
                     i.eq(j).select(a + b, a)
                 })?;
@@ -233,7 +245,7 @@ impl Linearised {
                 let Sparse { pattern, values } = matrix.transposed()?;
                 let weights = gathered(weights, pattern.columns().iter().copied())?;
                 let values = formula([&values, &weights], |[a, weight]| a * weight)?;
-                let ones = Array::full(&[n], values.dtype(), 1.0)?;
+                let ones = TracedArray::full(&[n], values.dtype(), 1.0)?;
                 let squares = formula([&values], |[a]| a * a)?;
                 let squares =
                     Sparse { pattern: pattern.clone(), values: squares }.multiply(&ones)?;
@@ -258,7 +270,7 @@ impl Linearised {
     }
 
     /// The most that each value changes if no unknown moves by more than its entry of `moves`.
-    pub fn spread(&self, moves: &Array) -> Result<Array> {
+    pub fn spread(&self, moves: &TracedArray) -> Result<TracedArray> {
         match self {
             Linearised::Dense(dense) => {
                 formula([dense, moves], |[a, x]| a.abs() * x)?.reduce(Ufunc::Add, &[1], false)
@@ -273,10 +285,10 @@ impl Linearised {
 
 /// The vector that the Jacobian of `f` at the vector `x` takes to `rhs`.
 pub(crate) fn solve_linearised(
-    x: &Array,
-    f: impl FnOnce(Array) -> Result<Array>,
+    x: &TracedArray,
+    f: impl FnOnce(TracedArray) -> Result<TracedArray>,
     kind: Kind,
-    rhs: &Array,
-) -> Result<Array> {
+    rhs: &TracedArray,
+) -> Result<TracedArray> {
     Linearised::new(x, f)?.solve(kind, rhs)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use arbelos_array::{Array, Spec, prepare, trace};
+use arbelos_array::{Spec, TracedArray, prepare, trace};
 use arbelos_cpu::{Backend, Plan, Workspace, for_each, interruptibly};
 use arbelos_ir::archive::shared;
 use arbelos_ir::sync::{get_or_make, lock};
@@ -23,7 +23,7 @@ pub(crate) fn buffer(numbers: Vec<f64>) -> Buffer<'static> {
 
 /// A function from `f64` arrays that change with each call, and parameters that stay for a whole
 /// solve, to `f64` arrays.
-pub(crate) struct Program {
+pub(crate) struct ModelFunction {
     function: Arc<Function>,
     variables: usize,
     prepared: OnceLock<Arc<Function>>,
@@ -39,32 +39,46 @@ struct Stored {
     variables: usize,
 }
 
-impl Serialize for Program {
+impl Serialize for ModelFunction {
     fn serialize<S: serde::Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
         let prepared = self.prepared.get_or_init(|| prepare(&self.function)).clone();
         Stored { prepared, variables: self.variables }.serialize(out)
     }
 }
 
-impl<'d> Deserialize<'d> for Program {
-    fn deserialize<D: serde::Deserializer<'d>>(input: D) -> std::result::Result<Program, D::Error> {
+impl<'d> Deserialize<'d> for ModelFunction {
+    fn deserialize<D: serde::Deserializer<'d>>(
+        input: D,
+    ) -> std::result::Result<ModelFunction, D::Error> {
         let (Stored { prepared, variables }, (plan, idle)) =
             (Stored::deserialize(input)?, Default::default());
-        Ok(Program { function: prepared.clone(), variables, prepared: prepared.into(), plan, idle })
+        Ok(ModelFunction {
+            function: prepared.clone(),
+            variables,
+            prepared: prepared.into(),
+            plan,
+            idle,
+        })
     }
 }
 
-impl Program {
+impl ModelFunction {
     pub fn trace(
         variables: &[Spec],
         params: &[Spec],
-        body: impl FnOnce(&[Array], &[Array]) -> Result<Vec<Array>>,
-    ) -> Result<Program> {
+        body: impl FnOnce(&[TracedArray], &[TracedArray]) -> Result<Vec<TracedArray>>,
+    ) -> Result<ModelFunction> {
         let count = variables.len();
         let traced =
             trace(&[variables, params].concat(), |all| body(&all[..count], &all[count..]))?;
         let (prepared, plan, idle) = Default::default();
-        Ok(Program { function: traced.on_buffers(count), variables: count, prepared, plan, idle })
+        Ok(ModelFunction {
+            function: traced.on_buffers(count),
+            variables: count,
+            prepared,
+            plan,
+            idle,
+        })
     }
 
     /// Whether it takes variables of these lengths, and has so many results.
@@ -96,8 +110,11 @@ impl Program {
     }
 
     /// Makes the machine code of those that are large side by side, the largest first.
-    pub fn compile_together<'p>(all: impl Iterator<Item = &'p Program>, poll: Poll) -> Result<()> {
-        let size = |program: &Program| program.function.cost().size;
+    pub fn compile_together<'p>(
+        all: impl Iterator<Item = &'p ModelFunction>,
+        poll: Poll,
+    ) -> Result<()> {
+        let size = |program: &ModelFunction| program.function.cost().size;
         let mut large: Vec<_> =
             all.filter(|each| each.plan.get().is_none() && size(each) > MIN_SHARED_SIZE).collect();
         if large.len() < 2 {
@@ -129,7 +146,7 @@ impl Program {
 }
 
 pub(crate) struct Bound<'p> {
-    program: &'p Program,
+    program: &'p ModelFunction,
     /// It is there until this is dropped.
     workspace: Option<Workspace>,
 }

@@ -9,7 +9,7 @@ mod verdict;
 
 use std::sync::Arc;
 
-use arbelos_array::{Array, Recipe, Traced, close, trace, with_tangents};
+use arbelos_array::{SolverRule, Traced, TracedArray, close, trace, with_tangents};
 use arbelos_ir::{Result, entry, fail};
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,7 @@ use crate::algebra::{along, call, flat, formula, real, shaped, zeros};
 use crate::linear::{Kind, solve_linearised};
 
 /// The residuals as a function of the unknowns alone.
-type Residual<'f> = &'f dyn Fn(&Array) -> Result<Array>;
+type Residual<'f> = &'f dyn Fn(&TracedArray) -> Result<TracedArray>;
 
 /// When Newton's method stops.
 #[derive(Clone, Copy, Debug)]
@@ -37,10 +37,10 @@ impl Default for Newton {
 
 /// The `x` near `start`, and of its shape, at which `f` is zero.
 pub fn root(
-    start: &Array,
+    start: &TracedArray,
     newton: Newton,
-    f: impl FnOnce(Array) -> Result<Array>,
-) -> Result<Array> {
+    f: impl FnOnce(TracedArray) -> Result<TracedArray>,
+) -> Result<TracedArray> {
     if !(0.0..f64::INFINITY).contains(&newton.tolerance) {
         fail!(Value, "the tolerance must be finite and not negative, but is {}", newton.tolerance);
     }
@@ -53,8 +53,9 @@ pub fn root(
         return zeros(start.shape());
     }
     let (closed, params) = close(&[&f])?;
-    let body =
-        |args: &[Array]| Ok(vec![newton.find(&|x| call(&closed[0], &[x], &args[1..]), &args[0])?]);
+    let body = |args: &[TracedArray]| {
+        Ok(vec![newton.find(&|x| call(&closed[0], &[x], &args[1..]), &args[0])?])
+    };
     let rule = Arc::new(Root { residual: closed[0].clone() });
     let x = with_tangents("root", &[vec![flat(start)?], params].concat(), body, rule)?;
     shaped(&x[0], start.shape())
@@ -65,15 +66,15 @@ pub(crate) struct Root {
     residual: Traced,
 }
 
-entry!("root", Root as dyn Recipe);
+entry!("root", Root as dyn SolverRule);
 
-impl Recipe for Root {
+impl SolverRule for Root {
     fn tangents(
         self: Arc<Self>,
-        args: &[Array],
-        x: &[Array],
-        tangents: &[Option<Array>],
-    ) -> Result<Vec<Array>> {
+        args: &[TracedArray],
+        x: &[TracedArray],
+        tangents: &[Option<TracedArray>],
+    ) -> Result<Vec<TracedArray>> {
         let (f, x, params) = (&self.residual, &x[0], &args[1..]);
         if tangents[1..].iter().all(Option::is_none) {
             return Ok(vec![zeros(x.shape())?]);

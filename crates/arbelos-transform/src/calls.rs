@@ -35,7 +35,7 @@ fn open(b: &Builder, f: &Function, args: &[Id], max_sites: usize) -> Vec<Id> {
 }
 
 /// Whether `f` may call one function often enough.
-fn has_crowd(f: &Function) -> bool {
+fn has_repeated_calls(f: &Function) -> bool {
     let (mut pending, mut counts) = (vec![f], FxHashMap::default());
     while let Some(f) = pending.pop() {
         for body in f.steps().filter_map(|(step, _)| callee(step)) {
@@ -52,7 +52,7 @@ fn has_crowd(f: &Function) -> bool {
 
 /// A function with the same results, to the bit.
 pub fn batch(original: &Arc<Function>) -> Arc<Function> {
-    if !has_crowd(original) {
+    if !has_repeated_calls(original) {
         return original.clone();
     }
     let (b, is_small) = (Builder::new(), original.cost().size <= SMALL);

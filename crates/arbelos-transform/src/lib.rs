@@ -35,7 +35,7 @@ use arbelos_ir::{Function, Step, StepKind, simplify};
 
 pub use calls::batch;
 pub use derivative::{
-    Matrix, Pattern, hessian_with_pattern, jacobian, jacobian_with_pattern, pull_back,
+    DenseJacobian, Pattern, hessian_with_pattern, jacobian, jacobian_with_pattern, pull_back,
     push_forward, sparse_hessian, sparse_jacobian, without_markers,
 };
 pub use footprint::{Block, Footprint};

@@ -37,7 +37,7 @@ impl<const N: usize, R: Tensors, F: Fn([Tensor; N]) -> R> Compiled<N, R, F> {
         Compiled { backend: Some(backend), ..compile(self.f) }
     }
 
-    /// This function on the first CUDA card. Its arguments are copied there, and its results back.
+    /// This function on the first CUDA GPU. Its arguments are copied there, and its results back.
     pub fn on_cuda(self) -> Self {
         Compiled { is_cuda: true, ..compile(self.f) }
     }
@@ -63,7 +63,7 @@ impl<const N: usize, R: Tensors, F: Fn([Tensor; N]) -> R> Compiled<N, R, F> {
         }
         let backend = self.backend.map_or_else(Backend::from_environment, Ok)?;
         let code = match self.is_cuda {
-            true => Code::Card(arbelos_cuda::Executable::new(&traced.on_buffers(N))?),
+            true => Code::Device(arbelos_cuda::DeviceProgram::new(&traced.on_buffers(N))?),
             false => Code::Host(Executable::new(traced.function(), backend)?),
         };
         let lowered = Arc::new(Lowered { traced, code, results: PhantomData });
@@ -78,7 +78,7 @@ impl<const N: usize, R: Tensors, F: Fn([Tensor; N]) -> R> Compiled<N, R, F> {
 
 enum Code {
     Host(Executable),
-    Card(arbelos_cuda::Executable),
+    Device(arbelos_cuda::DeviceProgram),
 }
 
 /// A function for one set of shapes and types. It displays as its IR.
@@ -138,8 +138,8 @@ impl<const N: usize, R: Tensors> Lowered<N, R> {
                 args.into_iter().for_each(|arg| values.push(arg.data, MAX_UNROLLED));
                 code.run(&mut values, &|| Ok(()))?;
             }
-            Code::Card(code) => {
-                let args = args.iter().map(|arg| arbelos_cuda::Array::upload(&arg.data));
+            Code::Device(code) => {
+                let args = args.iter().map(|arg| arbelos_cuda::DeviceBuffer::upload(&arg.data));
                 for result in code.call(args.collect::<Result<_>>()?, &|| Ok(()))? {
                     values.push(result.download()?, MAX_UNROLLED);
                 }

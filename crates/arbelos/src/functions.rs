@@ -1,6 +1,6 @@
 //! The functions of tensors: elementwise, shapes, reductions and linear algebra.
 
-use arbelos_array::{Array as Traced, Dtype, Ufunc, linalg};
+use arbelos_array::{Dtype, TracedArray, Ufunc, linalg};
 use arbelos_ir::Result;
 
 use crate::Tensor;
@@ -43,7 +43,7 @@ macro_rules! methods {
     };
 }
 
-fn all_axes(x: &Traced) -> Vec<isize> {
+fn all_axes(x: &TracedArray) -> Vec<isize> {
     (0..x.ndim() as isize).collect()
 }
 
@@ -87,7 +87,7 @@ impl Tensor {
     /// The same values, with no derivative.
     #[track_caller]
     pub fn stop_gradient(&self) -> Tensor {
-        self.then(Traced::stop_gradient)
+        self.then(TracedArray::stop_gradient)
     }
 
     /// The same elements in another shape, where one length may be -1.
@@ -127,7 +127,11 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn join(parts: &[Tensor], axis: isize, join: fn(&[Traced], isize) -> Result<Traced>) -> Tensor {
+    fn join(
+        parts: &[Tensor],
+        axis: isize,
+        join: fn(&[TracedArray], isize) -> Result<TracedArray>,
+    ) -> Tensor {
         match unwrap(parts) {
             Ok(parts) => Tensor(located(join(&parts, axis))),
             Err(error) => Tensor(Err(error)),
@@ -143,7 +147,7 @@ impl Tensor {
     /// The elements in ascending order along an axis, and the positions that they came from.
     #[track_caller]
     pub fn sort(&self, axis: isize) -> [Tensor; 2] {
-        wrap(Tensor::derive([self], |[x]| x.sort(axis).map(<[Traced; 2]>::from)))
+        wrap(Tensor::derive([self], |[x]| x.sort(axis).map(<[TracedArray; 2]>::from)))
     }
 
     /// The Euclidean norm of all elements. Its derivative at zero is zero.
@@ -167,18 +171,18 @@ impl Tensor {
     /// The reduced factors `q` and `r`.
     #[track_caller]
     pub fn qr(&self) -> [Tensor; 2] {
-        wrap(Tensor::derive([self], |[a]| linalg::qr(a, false).map(<[Traced; 2]>::from)))
+        wrap(Tensor::derive([self], |[a]| linalg::qr(a, false).map(<[TracedArray; 2]>::from)))
     }
 
     /// The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns.
     #[track_caller]
     pub fn eigh(&self) -> [Tensor; 2] {
-        wrap(Tensor::derive([self], |[a]| linalg::eigh(a).map(<[Traced; 2]>::from)))
+        wrap(Tensor::derive([self], |[a]| linalg::eigh(a).map(<[TracedArray; 2]>::from)))
     }
 
     /// The reduced factors `u`, `s` and `vh`.
     #[track_caller]
     pub fn svd(&self) -> [Tensor; 3] {
-        wrap(Tensor::derive([self], |[a]| linalg::svd(a, false).map(<[Traced; 3]>::from)))
+        wrap(Tensor::derive([self], |[a]| linalg::svd(a, false).map(<[TracedArray; 3]>::from)))
     }
 }

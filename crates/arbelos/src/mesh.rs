@@ -18,13 +18,13 @@
 //! # Ok::<(), arbelos::Error>(())
 //! ```
 
-use arbelos_array::Array as Traced;
+use arbelos_array::TracedArray;
 use arbelos_mesh::{self as inner, Attribute, Shaped};
 pub use arbelos_mesh::{Csr, Method, Projection, SolveOptions, Statistics, Term};
 
 use crate::{Array, Backend, Result, Scalar, Tensor};
 
-fn traced(tensors: &[&Tensor]) -> Result<Vec<Traced>> {
+fn traced(tensors: &[&Tensor]) -> Result<Vec<TracedArray>> {
     tensors.iter().map(|tensor| tensor.array().cloned()).collect()
 }
 
@@ -51,7 +51,7 @@ impl Scene {
         inner::Scene::new(backend).map(Scene)
     }
 
-    /// An empty scene on the first CUDA card.
+    /// An empty scene on the first CUDA GPU.
     pub fn on_cuda() -> Result<Scene> {
         inner::Scene::on_cuda(Backend::from_environment()?).map(Scene)
     }

@@ -20,14 +20,14 @@ mod builder;
 use std::path::Path;
 use std::sync::Arc;
 
-use arbelos_array::{Array as Traced, Saved};
+use arbelos_array::{Saved, TracedArray};
 use arbelos_ir::archive::{Archive, read_file, write_file};
 use arbelos_ir::{Result, fail};
 pub use arbelos_native::{Ipopt, OptionValue, Quadratic};
 pub use arbelos_solve::Newton;
 use arbelos_solve::least_squares::LeastSquares;
 pub use arbelos_solve::least_squares::{Fit, Progress, Stop, Tolerances};
-use arbelos_solve::nlp::{self, Monitor, Posed, TracedRequest};
+use arbelos_solve::nlp::{self, Monitor, SavedProblem, TracedRequest};
 pub use arbelos_solve::nlp::{
     BuildStatistics, Iterate, Solution, Sparsity, Statistics, Status, Timing,
 };
@@ -54,7 +54,7 @@ fn spread(bound: &[f64], len: usize) -> Vec<f64> {
     if let [all] = bound { vec![*all; len] } else { bound.to_vec() }
 }
 
-fn check_closed(captured: &[Traced]) -> Result<()> {
+fn check_closed(captured: &[TracedArray]) -> Result<()> {
     if !captured.is_empty() {
         fail!(
             Trace,
@@ -119,13 +119,14 @@ impl<const N: usize> Problem<N> {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let arrays = [Array::from(&self.start[..])].into_iter().chain(self.args.clone());
         let arrays = arrays.map(|array| (array.spec, array.data)).collect();
-        let saved = Saved { subject: Posed(self.inner.clone()), interface: String::new(), arrays };
+        let saved =
+            Saved { subject: SavedProblem(self.inner.clone()), interface: String::new(), arrays };
         write_file(path.as_ref(), &saved.encode()?)
     }
 
     /// A problem that was saved from Rust or from Python, where the leaves of `args` are its arguments.
     pub fn load(path: impl AsRef<Path>) -> Result<Problem<N>> {
-        let Saved { subject: Posed(inner), arrays, .. } =
+        let Saved { subject: SavedProblem(inner), arrays, .. } =
             Saved::load(&Archive::open(&read_file(path.as_ref())?)?, arbelos_native::KINDS)?;
         let count = inner.params().len();
         let mut arrays = arrays.into_iter().map(|(spec, data)| Array { spec, data });
@@ -218,7 +219,7 @@ impl<'r, const N: usize> Request<'r, N> {
     }
 }
 
-fn both(bounds: [Tensor; 2]) -> Result<[Traced; 2]> {
+fn both(bounds: [Tensor; 2]) -> Result<[TracedArray; 2]> {
     let [lower, upper] = bounds;
     Ok([lower.0?, upper.0?])
 }
@@ -252,7 +253,7 @@ pub fn minimize(
     Tensor(located(record()))
 }
 
-/// Fits the least half sum of squares of `residuals` now. Look at why it stopped.
+/// Minimises half the sum of squares of `residuals` now. Look at why it stopped.
 pub fn fit(
     tolerances: Tolerances,
     start: &[f64],

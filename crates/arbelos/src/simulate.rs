@@ -117,7 +117,7 @@ impl<'f> Ode<'f> {
         [first, last]: [Tensor; 2],
         start: Tensor,
         times: Option<Tensor>,
-    ) -> Result<arbelos_array::Array> {
+    ) -> Result<arbelos_array::TracedArray> {
         let ((equation, settings), times) = (self.equation()?, times.map(|all| all.0).transpose()?);
         ode::odeint::<Diffsol>(
             equation,

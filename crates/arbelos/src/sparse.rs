@@ -1,6 +1,6 @@
 //! Sparse derivatives. Their patterns hold for every input.
 
-use arbelos_array::{Array as Traced, Dtype, Sparse, sparse_hessian, sparse_jacobian};
+use arbelos_array::{Dtype, Sparse, TracedArray, sparse_hessian, sparse_jacobian};
 use arbelos_ir::{Buffer, Element, Result};
 
 use crate::tensor::{sealed, wrap};
@@ -26,7 +26,7 @@ impl SparseTensor {
     fn of(matrix: Result<Sparse>) -> SparseTensor {
         wrap(matrix.and_then(|Sparse { pattern, values }| {
             let indices = |words: Vec<u64>| {
-                Traced::constant(
+                TracedArray::constant(
                     &[words.len()],
                     Dtype::I64,
                     Buffer::from_words(Element::I64, words.len(), words),

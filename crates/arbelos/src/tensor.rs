@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::Location;
 
-use arbelos_array::{Array as Traced, Dtype};
+use arbelos_array::{Dtype, TracedArray};
 use arbelos_ir::{Error, Result};
 
 use crate::{Array, Scalar};
@@ -13,7 +13,7 @@ use crate::{Array, Scalar};
 /// Tensors are values: nothing changes one in place. An `f64` or `i64` literal takes the type of
 /// the tensor beside it, as a Python number does in NumPy.
 #[derive(Clone)]
-pub struct Tensor(pub(crate) Result<Traced>);
+pub struct Tensor(pub(crate) Result<TracedArray>);
 
 /// Adds the caller's line to a new error.
 #[track_caller]
@@ -27,18 +27,21 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn derive<const N: usize, T>(
         operands: [&Tensor; N],
-        operation: impl FnOnce([&Traced; N]) -> Result<T>,
+        operation: impl FnOnce([&TracedArray; N]) -> Result<T>,
     ) -> Result<T> {
         let arrays = operands.iter().map(|operand| operand.array()).collect::<Result<Vec<_>>>()?;
         located(operation(std::array::from_fn(|k| arrays[k])))
     }
 
     #[track_caller]
-    pub(crate) fn then(&self, operation: impl FnOnce(&Traced) -> Result<Traced>) -> Tensor {
+    pub(crate) fn then(
+        &self,
+        operation: impl FnOnce(&TracedArray) -> Result<TracedArray>,
+    ) -> Tensor {
         Tensor(Tensor::derive([self], |[x]| operation(x)))
     }
 
-    pub(crate) fn array(&self) -> Result<&Traced> {
+    pub(crate) fn array(&self) -> Result<&TracedArray> {
         self.0.as_ref().map_err(Error::clone)
     }
 
@@ -51,13 +54,13 @@ impl Tensor {
     /// A tensor of equal `f64` elements.
     #[track_caller]
     pub fn full(shape: &[usize], value: f64) -> Tensor {
-        Tensor(located(Traced::full(shape, Dtype::F64, value)))
+        Tensor(located(TracedArray::full(shape, Dtype::F64, value)))
     }
 
     /// The integers below `len`.
     #[track_caller]
     pub fn arange(len: usize) -> Tensor {
-        Tensor(located(Traced::arange(len)))
+        Tensor(located(TracedArray::arange(len)))
     }
 
     /// The identity matrix.
@@ -95,19 +98,19 @@ impl From<&Tensor> for Tensor {
 
 impl From<f64> for Tensor {
     fn from(literal: f64) -> Tensor {
-        Tensor(Traced::float(literal))
+        Tensor(TracedArray::float(literal))
     }
 }
 
 impl From<i64> for Tensor {
     fn from(literal: i64) -> Tensor {
-        Tensor(Traced::int(literal))
+        Tensor(TracedArray::int(literal))
     }
 }
 
 impl From<&Array> for Tensor {
     fn from(constant: &Array) -> Tensor {
-        Tensor(Traced::constant(constant.shape(), constant.dtype(), constant.data.clone()))
+        Tensor(TracedArray::constant(constant.shape(), constant.dtype(), constant.data.clone()))
     }
 }
 
@@ -168,12 +171,12 @@ impl<const N: usize> Tensors for [Tensor; N] {
 }
 
 /// The arrays behind tensors, or the first mistake among them.
-pub(crate) fn unwrap(tensors: &[Tensor]) -> Result<Vec<Traced>> {
+pub(crate) fn unwrap(tensors: &[Tensor]) -> Result<Vec<TracedArray>> {
     tensors.iter().map(|tensor| tensor.0.clone()).collect()
 }
 
 /// The first of `arrays` as a group. After a mistake, each member carries it.
-pub(crate) fn wrap<T: Tensors>(arrays: Result<impl AsRef<[Traced]>>) -> T {
+pub(crate) fn wrap<T: Tensors>(arrays: Result<impl AsRef<[TracedArray]>>) -> T {
     let member = |k: usize| arrays.as_ref().map(|all| all.as_ref()[k].clone());
     T::tensors(|k| Tensor(member(k).map_err(Error::clone)))
 }

@@ -1,19 +1,19 @@
 //! Derivatives, batches and control flow. Each function may close over other tensors.
 
-use arbelos_array::{self as array, Array as Traced};
+use arbelos_array::{self as array, TracedArray};
 use arbelos_ir::Result;
 
 use crate::tensor::{unwrap, wrap};
 use crate::{Tensor, Tensors};
 
-fn first(arrays: Vec<Traced>) -> Tensor {
+fn first(arrays: Vec<TracedArray>) -> Tensor {
     wrap(Ok(arrays))
 }
 
 /// The value of a function that returns one number, and its gradient.
 pub fn value_and_grad(f: impl Fn(&Tensor) -> Tensor) -> impl Fn(&Tensor) -> [Tensor; 2] {
     move |x| {
-        let both = |x: Vec<Traced>| array::value_and_grad(&x, |x| f(&first(x)).0);
+        let both = |x: Vec<TracedArray>| array::value_and_grad(&x, |x| f(&first(x)).0);
         let found = unwrap(x.members()).and_then(both);
         wrap(found.map(|(value, gradient)| [vec![value], gradient].concat()))
     }
@@ -60,7 +60,7 @@ pub fn vmap<const N: usize, R: Tensors>(
     batches: [Tensor; N],
     f: impl FnOnce([Tensor; N]) -> R,
 ) -> R {
-    let body = |rows: Vec<Traced>| unwrap(f(wrap(Ok(rows))).members());
+    let body = |rows: Vec<TracedArray>| unwrap(f(wrap(Ok(rows))).members());
     wrap(unwrap(&batches).and_then(|batches| array::vmap(&batches, body)))
 }
 
@@ -72,7 +72,7 @@ pub fn scan<C: Tensors, X: Tensors, Y: Tensors>(
     f: impl Fn(C, X) -> (C, Y),
 ) -> (C, Y) {
     let carried = start.members().len();
-    let body = |args: Vec<Traced>| {
+    let body = |args: Vec<TracedArray>| {
         let (carry, output) = f(wrap(Ok(&args)), wrap(Ok(&args[carried..])));
         unwrap(&[carry.members(), output.members()].concat())
     };
@@ -88,8 +88,8 @@ pub fn while_loop<C: Tensors>(
     condition: impl FnOnce(C) -> Tensor,
     body: impl Fn(C) -> C,
 ) -> C {
-    let test = |carry: Vec<Traced>| condition(wrap(Ok(carry))).0;
-    let step = |carry: Vec<Traced>| unwrap(body(wrap(Ok(carry))).members());
+    let test = |carry: Vec<TracedArray>| condition(wrap(Ok(carry))).0;
+    let step = |carry: Vec<TracedArray>| unwrap(body(wrap(Ok(carry))).members());
     wrap(unwrap(start.members()).and_then(|start| array::while_loop(&start, max_steps, test, step)))
 }
 
@@ -99,7 +99,7 @@ pub fn cond<R: Tensors>(
     if_true: impl FnOnce() -> R,
     if_false: impl FnOnce() -> R,
 ) -> R {
-    let arm = |results: R| -> Result<Vec<Traced>> { unwrap(results.members()) };
+    let arm = |results: R| -> Result<Vec<TracedArray>> { unwrap(results.members()) };
     let branch = |condition| array::cond(condition, || arm(if_true()), || arm(if_false()));
     wrap(condition.array().and_then(branch))
 }

@@ -162,7 +162,7 @@ fn a_function_is_exported_as_c() {
 }
 
 #[test]
-fn the_card_gives_the_cpus_answer_or_says_what_to_install() {
+fn the_gpu_gives_the_cpus_answer_or_says_what_to_install() {
     let model = |[x]: [Tensor; 1]| x.sin() * &x;
     let expected = compile(model).call([Array::from([0.5, 2.0])]).unwrap();
     match compile(model).on_cuda().call([Array::from([0.5, 2.0])]) {

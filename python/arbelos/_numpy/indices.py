@@ -18,13 +18,13 @@ from .table import implements, sized_by_values
 MAX_COMPARED = 32
 
 
-def _stand_in(x: Array) -> Array:
+def _placeholder(x: Array) -> Array:
     return np.broadcast_to(0, x.shape)
 
 
-implements("diag_indices_from")(lambda arr: np.diag_indices_from(_stand_in(arr)))
-implements("tril_indices_from")(lambda arr, k=0: np.tril_indices_from(_stand_in(arr), k))
-implements("triu_indices_from")(lambda arr, k=0: np.triu_indices_from(_stand_in(arr), k))
+implements("diag_indices_from")(lambda arr: np.diag_indices_from(_placeholder(arr)))
+implements("tril_indices_from")(lambda arr, k=0: np.tril_indices_from(_placeholder(arr), k))
+implements("triu_indices_from")(lambda arr, k=0: np.triu_indices_from(_placeholder(arr), k))
 
 
 def _checked(index: Array, n: int) -> Array:

@@ -25,15 +25,15 @@ from .state import ISOLATING, Diverged, current, thread
 from .values import Poison, Text
 
 
-def _outline(error: BaseException) -> str:
+def _skeleton(error: BaseException) -> str:
     """An exception's message without the traced values in it."""
-    parts = (each.outline() if isinstance(each, Text) else each for each in error.args)
+    parts = (each.skeleton() if isinstance(each, Text) else each for each in error.args)
     return ", ".join(
         "..." if isinstance(each, TracedArray | Poison) else str(each) for each in parts
     )
 
 
-def _outlined(cls: Any, message: str) -> BaseException:
+def _with_message(cls: Any, message: str) -> BaseException:
     made: BaseException = objects.blank(cls)
     made.args = (message,)
     return made
@@ -43,7 +43,7 @@ def _site(error: BaseException, make: Func | None, where: tuple[str, int] | None
     """A site for a check at this line, or else the current one, whose failure raises `make()`."""
     file, line = where or (_core.place_of(_core.current_site()) or ("", 0))[:2]
     cls = type(error)
-    site = _core.site_of(file, line, (cls.__name__, _outline(error)), id(cls) + (make is None))
+    site = _core.site_of(file, line, (cls.__name__, _skeleton(error)), id(cls) + (make is None))
     _refusals.CHECKS[site] = cls, make
     return site
 
@@ -120,7 +120,7 @@ def record(error: Exception) -> None:
     if not exporter.leaves and not stored:
         make = lambda: build(Run(()))  # noqa: E731
     elif purpose.is_snapshot:
-        make = functools.partial(_outlined, type(error), _outline(error))
+        make = functools.partial(_with_message, type(error), _skeleton(error))
     elif purpose.is_careful:
         _raise_carefully(error, stored, where)
     else:

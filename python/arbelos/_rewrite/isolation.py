@@ -28,7 +28,7 @@ def never_returns() -> Exception:
 
 
 def differentiated(transform: Callable[[Func], T], args: list[Array], func: Func) -> T:
-    """`transform(body)`, where the transform traces `body` on stand-ins for `args`.
+    """`transform(body)`, where the transform traces `body` on tracers for `args`.
 
     The checks and the effects of `func` are made once, even if the derivative needs no value.
     """

@@ -133,7 +133,7 @@ class Text(Placeholder):
     render: Func
     leaves: list[TracedArray]
 
-    def outline(self) -> str:
+    def skeleton(self) -> str:
         """The string with dots for its numbers, as far as that can be told."""
         examples = ([np.full(x.shape, k, x.dtype) for x in self.leaves] for k in (0, 1))
         first, second = (str(self.render(each)).split(" ") for each in examples)

@@ -98,16 +98,16 @@ def stores(exporter: Exporter, writes: list[Write]) -> Callable[[Run], None]:
         target = exporter.reference(write.target) if write.target else lambda run, x=owner: x
         actions.append((target, _setter(write.kind, key), value))
 
-    on_card = [
+    on_device = [
         (target, write.ref.name)
         for write, (target, _, _) in zip(writes, actions, strict=True)
         if write.kind == "array" and exporter.trace.purpose.destination
     ]
 
     def run_all(run: Run) -> None:
-        for target, name in on_card:
-            if _core.is_on_card(target(run)):
-                what = f"`{name}` is on the card, where an argument cannot be written."
+        for target, name in on_device:
+            if _core.is_on_device(target(run)):
+                what = f"`{name}` is on the GPU, where an argument cannot be written."
                 raise DeviceError(f"{what}\nBegin with a copy of it, and return that.")
         for target, store, value in actions:
             store(target(run), value(run))

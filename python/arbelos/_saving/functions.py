@@ -12,7 +12,7 @@ from .._parameters import Args, Kwargs, Parameters
 from .._rewrite.snapshots import snapshot
 from .._types import Array, Func, Tree
 from ..error import FileError, ShapeDtypeError
-from . import outlines
+from . import structures
 from .values import Values
 
 Interface = dict[str, Any]
@@ -51,7 +51,7 @@ def parts(func: Func, args: Args, kwargs: Kwargs) -> tuple[Any, Interface, list[
             "is_keyword": is_keyword,
         }
         if place in traced:
-            argument["tree"] = outlines.describe(_core.flatten(value)[1], values, orders)
+            argument["tree"] = structures.describe(_core.flatten(value)[1], values, orders)
         else:
             try:
                 argument["static"] = values.describe(value)
@@ -65,7 +65,7 @@ def parts(func: Func, args: Args, kwargs: Kwargs) -> tuple[Any, Interface, list[
     structure, mutable = program.results()
     names = getattr(func, "return_names", None)
     interface = {"name": str(name), "arguments": arguments, "return_names": names}
-    interface |= {"results": outlines.describe(structure, values), "are_arrays": mutable}
+    interface |= {"results": structures.describe(structure, values), "are_arrays": mutable}
     interface |= {"written": made.written} if made.written else {}
     return program, interface, values.arrays
 
@@ -98,7 +98,7 @@ def restored(program: _core.Program, interface: Interface | None, arrays: list[A
         str(interface["name"]),
         {each["name"]: each for each in interface["arguments"]},
     )
-    results = outlines.restore(interface["results"], values)
+    results = structures.restore(interface["results"], values)
     # The new values of the arguments that it writes follow its results.
     written, count = interface.get("written", []), results.num_leaves
     as_list = _core.flatten([0] * (count + len(written)))[1]
@@ -107,7 +107,7 @@ def restored(program: _core.Program, interface: Interface | None, arrays: list[A
     if len(outputs) != as_list.num_leaves or not all(0 <= k < len(specs) for k in written):
         raise ValueError("the results do not fit the program")
     trees = {key: each["tree"] for key, each in arguments.items() if "static" not in each}
-    if outlines.restore({"kind": "list", "parts": [*trees.values()]}, values).num_leaves != len(
+    if structures.restore({"kind": "list", "parts": [*trees.values()]}, values).num_leaves != len(
         specs
     ):
         raise ValueError("the arguments do not fit the program")
@@ -128,7 +128,7 @@ def restored(program: _core.Program, interface: Interface | None, arrays: list[A
         found = [
             leaf
             for key, tree in trees.items()
-            for leaf in outlines.leaves(tree, given[key], values, key)
+            for leaf in structures.leaves(tree, given[key], values, key)
         ]
         outputs = program([converted(*leaf, spec) for leaf, spec in zip(found, specs, strict=True)])
         for position, new in zip(written, outputs[count:], strict=True):

@@ -13,7 +13,7 @@ from .._solvers.arguments import as_tuple
 from .._solvers.layout import Layout
 from .._types import Array, Tree
 from ..error import ShapeDtypeError
-from . import outlines
+from . import structures
 from .functions import Interface, converted
 from .values import Values
 
@@ -21,7 +21,7 @@ from .values import Values
 def _described(layout: Layout, values: Values) -> Interface:
     dtypes = [dtype.name for dtype in layout.dtypes]
     return {
-        "tree": outlines.describe(layout.structure, values),
+        "tree": structures.describe(layout.structure, values),
         "shapes": layout.shapes,
         "dtypes": dtypes,
     }
@@ -31,21 +31,21 @@ def _described(layout: Layout, values: Values) -> Interface:
 class _Restored(Layout):
     """Its classes may be out of the user's reach, so dicts and tuples may stand for them."""
 
-    outline: outlines.Outline
+    description: structures.Structure
     values: Values
 
     def ravel(self, value: Tree, what: str, dtype: Any = float, is_strict: bool = False) -> Array:
         try:
             return super().ravel(value, what, dtype, is_strict)
         except ShapeDtypeError:
-            value = outlines.conformed(self.outline, value, self.values, what)
+            value = structures.conformed(self.description, value, self.values, what)
             return super().ravel(value, what, dtype, is_strict)
 
     def bound(self, value: Tree, default: float, what: str) -> Array:
         try:
             return super().bound(value, default, what)
         except ShapeDtypeError:
-            value = outlines.conformed(self.outline, value, self.values, what)
+            value = structures.conformed(self.description, value, self.values, what)
             return super().bound(value, default, what)
 
 
@@ -54,8 +54,10 @@ def _layout(described: Interface, values: Values) -> Layout:
         tuple(map(tuple, described["shapes"])),
         tuple(map(np.dtype, described["dtypes"])),
     )
-    outline, size = described["tree"], sum(map(math.prod, shapes))
-    return _Restored(outlines.restore(outline, values), shapes, dtypes, size, outline, values)
+    description, size = described["tree"], sum(map(math.prod, shapes))
+    return _Restored(
+        structures.restore(description, values), shapes, dtypes, size, description, values
+    )
 
 
 def parts(problem: nlp.Problem) -> tuple[Any, Interface, list[Array]]:
@@ -66,7 +68,7 @@ def parts(problem: nlp.Problem) -> tuple[Any, Interface, list[Array]]:
         "variables": _described(model.variables, values),
         "constraints": _described(model.constraints, values),
         "is_constrained": model.is_constrained,
-        "args": outlines.describe(problem._structure, values),
+        "args": structures.describe(problem._structure, values),
         "fixed": [
             None if is_numbers(leaf) else [values.describe(leaf)]
             for leaf in tree.leaves(problem._args)
@@ -106,7 +108,7 @@ class Loaded(nlp.Problem):
     def _model(self, args: Any, is_snapshot: bool = False) -> tuple[nlp.Model, list[Array]]:
         if args is None:
             return self._only, self._params
-        found = outlines.leaves(self._interface["args"], as_tuple(args), self._values, "args")
+        found = structures.leaves(self._interface["args"], as_tuple(args), self._values, "args")
         params: list[Array] = []
         for (what, leaf), fixed in zip(found, self._interface["fixed"], strict=True):
             if fixed is None:

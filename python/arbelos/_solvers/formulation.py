@@ -74,7 +74,7 @@ class Formulation:
         self.objective = _no_objective if obj is None else obj
         self.has_own_bounds = constr is not None and not callable(constr)
         self.constraints: Func | None = self._joined if self.has_own_bounds else constr
-        parts, self._outline = tree.flatten(constr, callable)
+        parts, self._structure = tree.flatten(constr, callable)
         self._parts = [x if isinstance(x, Constraint) else Constraint(x) for x in parts]
         # The function whose parameters a solver takes on.
         self.principal = self._parts[0].func if obj is None and parts else self.objective
@@ -90,7 +90,7 @@ class Formulation:
 
     def _joined(self, x: Tree, /, *args: Any, **kwargs: Any) -> Tree:
         values = (bound(c.func, 1, args, kwargs)(x) for c in self._parts)
-        return self._outline.unflatten(values)
+        return self._structure.unflatten(values)
 
     def check_shapes(self, m: int, n: int) -> None:
         for what, found, shape in zip(
@@ -105,7 +105,7 @@ class Formulation:
         """Gives `native` the constraints' own bounds, or returns them if they are traced."""
         if not self.has_own_bounds:
             return None
-        values, sides = self._outline.flatten_up_to(layout.template()), [[np.zeros(0)] * 2]
+        values, sides = self._structure.flatten_up_to(layout.template()), [[np.zeros(0)] * 2]
         for k, (part, value) in enumerate(zip(self._parts, values, strict=True)):
             is_equality = part.lower is None and part.upper is None
             lower, upper = (0, 0) if is_equality else (part.lower, part.upper)

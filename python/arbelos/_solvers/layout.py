@@ -127,8 +127,8 @@ class Layout:
         try:
             pairs = [*zip(self.structure.flatten_up_to(value), self.shapes, strict=True)]
         except (ValueError, TypeError):
-            parts, outline = tree.flatten(value, lambda part: part is None)
-            covered = zip(parts, outline.flatten_up_to(self.template()), strict=True)
+            parts, structure = tree.flatten(value, lambda part: part is None)
+            covered = zip(parts, structure.flatten_up_to(self.template()), strict=True)
             pairs = [(part, x.shape) for part, below in covered for x in tree.leaves(below)]
             if self.size > len(pairs) and len(pairs) > len(parts) and any(map(np.ndim, parts)):
                 raise ValueError("only a number can stand for several arrays") from None

@@ -48,7 +48,7 @@ def least_squares(
     f_scale: float = 1.0,
     **more_options: Any,
 ) -> "Fit":
-    """Finds the least half sum of squares of `func(x, *args)`, with `x` within `bounds`.
+    """Minimises half the sum of squares of `func(x, *args)`, with `x` within `bounds`.
 
     The options, which may be keywords too, are `ftol`, `xtol`, `gtol` and `max_nfev`; by default a
     fit goes on until rounding error. `loss` and `f_scale` discount outliers, as in SciPy. The

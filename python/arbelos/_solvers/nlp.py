@@ -46,7 +46,7 @@ class Model:
         params: list[Array],
         formulation: Formulation | None = None,
     ) -> "Model":
-        """Both functions take variables like `x0`, and then stand-ins for `params`."""
+        """Both functions take variables like `x0`, and then tracers for `params`."""
         variables, layouts = Layout.of(x0, "x0"), []
 
         def objective(args: list[Array]) -> Array:

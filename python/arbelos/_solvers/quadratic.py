@@ -35,7 +35,7 @@ def qpsol(
     static_argnames: Names = None,
     **options: Any,
 ) -> QPSolution:
-    """Finds the least convex quadratic `obj(x, *args)` with `lba <= constr(x, *args) <= uba`.
+    """Minimises a convex quadratic `obj(x, *args)` with `lba <= constr(x, *args) <= uba`.
 
     A failed solve raises `SolverError`, and so do an objective that is not quadratic and a
     constraint that is not linear. With `warm_start`, an earlier solution as `x0` and `lam_a0` makes

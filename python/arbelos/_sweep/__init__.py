@@ -34,7 +34,7 @@ def _prepared(func: Func, batch: Tree, in_axes: Tree) -> tuple[Job, list[Array],
     """The job, each mapped array with its instances first, and the structure of the results."""
     parameters = Parameters.of(func)
     if parameters.device != "cpu":
-        raise DeviceError("sweep runs on CPUs.\nFor a batch on the card, use vmap.")
+        raise DeviceError("sweep runs on CPUs.\nFor a batch on the GPU, use vmap.")
     args = _arguments(parameters, batch)
     traced, merge = parameters.partition(args, {})
     leaves, structure = leaves_of([*traced.values()], "the batch")

@@ -20,8 +20,8 @@ def _value(attribute: _core.Attribute) -> Array:
 
 
 def _device_value(attribute: _core.Attribute) -> Array:
-    on_card = attribute.device_value()
-    return _value(attribute) if on_card is None else on_card
+    on_device = attribute.device_value()
+    return _value(attribute) if on_device is None else on_device
 
 
 def _primitive(attribute: _core.Attribute) -> Primitive | None:
@@ -52,7 +52,7 @@ def assign(array: Array, name: str, value: Array) -> None:
     attribute = _core.Attribute.of(array)
     if attribute is None or not attribute.is_data():
         raise _NoSuchMember("only a data attribute has a .value to assign, and this is computed")
-    if _core.is_on_card(value):
-        attribute.assign_from_card(_core.DeviceArray(value))
+    if _core.is_on_device(value):
+        attribute.assign_from_device(_core.DeviceArray(value))
     else:
         attribute.assign(_inputs.data(value, "a value"))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core import DeviceArray, TracedArray, is_on_card
+from .._core import DeviceArray, TracedArray, is_on_device
 from .._types import Array
 from ..error import ShapeDtypeError
 
@@ -15,7 +15,7 @@ def _array(value: Array, what: str, kinds: str, expected: str) -> Array:
         raise TypeError(f"{what} needs numbers, not an attribute. Use its .value or .compute().")
     if np.ma.is_masked(value):
         raise TypeError(f"{what} has masked entries. Fill them first.")
-    array = np.asarray(DeviceArray(value) if is_on_card(value) else value)
+    array = np.asarray(DeviceArray(value) if is_on_device(value) else value)
     if array.dtype.kind not in kinds and array.size:
         raise TypeError(f"{what} must hold {expected}, not {array.dtype}")
     return array
@@ -31,7 +31,7 @@ def data(value: Array, what: str) -> Array:
     if array.dtype.kind == "b":
         return array
     if array.dtype.kind in "iu" and (
-        isinstance(value, np.ndarray | np.generic) or is_on_card(value)
+        isinstance(value, np.ndarray | np.generic) or is_on_device(value)
     ):
         return integers(array, what)
     return array.astype(float, copy=False)

@@ -68,7 +68,7 @@ class Minimizer:
         """One array `dx` for each target, with `‖H dx − g‖ ≤ rtol ‖g‖` over the free unknowns.
 
         It raises `SolverError` if it cannot get there. `rhs` replaces the gradient `g`. The method
-        is `"pcg"`, or `"cholesky"`, which factorises on the host even for a scene on the card.
+        is `"pcg"`, or `"cholesky"`, which factorises on the host even for a scene on the GPU.
         """
         if max_iterations is not None:
             max_iterations = _inputs.count(max_iterations, "max_iterations")

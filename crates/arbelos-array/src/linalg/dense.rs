@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use arbelos_dense::{self as dense, Factor, Failure};
+use arbelos_dense::{self as dense, DenseError, MatrixView};
 use arbelos_ir::{Buffer, Element, Error, ErrorKind, Fault, Poll, Result};
 use bytemuck::{Pod, cast_slice_mut};
 
@@ -39,14 +39,14 @@ pub(super) fn run(
     let watch = || {
         poll().map_err(|error| {
             reason.set(Some(error));
-            Failure::Stopped
+            DenseError::Stopped
         })
     };
     match compute(routine, inputs, args, &mut targets, &watch) {
         Ok(()) => Ok(results),
-        Err(Failure::Indefinite) => Err(Fault::Indefinite.into()),
-        Err(Failure::Unconverged) => Err(Fault::Unconverged.into()),
-        Err(Failure::Memory | Failure::Stopped) => Err(reason.take().unwrap_or_else(|| {
+        Err(DenseError::Indefinite) => Err(Fault::Indefinite.into()),
+        Err(DenseError::Unconverged) => Err(Fault::Unconverged.into()),
+        Err(DenseError::Memory | DenseError::Stopped) => Err(reason.take().unwrap_or_else(|| {
             Error::new(ErrorKind::Limit, format!("no memory to work on a matrix, {}", inputs[0]))
         })),
     }
@@ -108,7 +108,7 @@ fn compute(
 }
 
 fn multiply<T: Pod>(
-    product: impl Fn([Factor<T>; 2], [usize; 3], &mut [T], dense::Poll) -> dense::Result,
+    product: impl Fn([MatrixView<T>; 2], [usize; 3], &mut [T], dense::Poll) -> dense::Result,
     args: &[Buffer],
     flipped: [bool; 2],
     sizes: [usize; 3],
@@ -116,6 +116,6 @@ fn multiply<T: Pod>(
     poll: dense::Poll,
 ) -> dense::Result {
     let data = [0, 1].map(|k| elements::<T>(&args[k]));
-    let factors = [0, 1].map(|k| Factor { data: &data[k], transposed: flipped[k] });
+    let factors = [0, 1].map(|k| MatrixView { data: &data[k], transposed: flipped[k] });
     product(factors, sizes, cast_slice_mut(total), poll)
 }

@@ -9,7 +9,7 @@ use super::solve::System;
 use super::spectral::thin_svd;
 use super::stack::{each, order};
 use crate::elementwise::elementwise;
-use crate::{Array, Dtype, Index, Ufunc, concatenate, cond, matmul, sum_of_products};
+use crate::{Dtype, Index, TracedArray, Ufunc, concatenate, cond, matmul, sum_of_products};
 
 /// Up to this order, the derivatives of a determinant are those of its polynomial.
 const MAX_EXPANDED: usize = 3;
@@ -19,11 +19,11 @@ const MAX_MANTISSAS: usize = 512;
 const MIN_REGULAR: f64 = 1e-290;
 
 /// The determinant.
-pub fn det(a: &Array) -> Result<Array> {
+pub fn det(a: &TracedArray) -> Result<TracedArray> {
     let n = order(a)?;
     let [det] = each([a], |[a]| {
         if n == 0 {
-            return Ok([Array::full(&[], Dtype::F64, 1.0)?]);
+            return Ok([TracedArray::full(&[], Dtype::F64, 1.0)?]);
         }
         let [factors, pivots, parity] = Routine::Lu.apply(&[a])?;
         let value = product(&factors.diagonal(0, 0, 1)?)?;
@@ -37,11 +37,11 @@ pub fn det(a: &Array) -> Result<Array> {
 }
 
 /// The sign of the determinant and the logarithm of its magnitude.
-pub fn slogdet(a: &Array) -> Result<(Array, Array)> {
+pub fn slogdet(a: &TracedArray) -> Result<(TracedArray, TracedArray)> {
     let n = order(a)?;
     let results = each([a], |[a]| {
         if n == 0 {
-            return Ok([Array::full(&[], Dtype::F64, 1.0)?, zeros(&[])?]);
+            return Ok([TracedArray::full(&[], Dtype::F64, 1.0)?, zeros(&[])?]);
         }
         let [factors, pivots, parity] = Routine::Lu.apply(&[a])?;
         let [sign, log] = sign_and_log(&factors.diagonal(0, 0, 1)?)?;
@@ -52,7 +52,7 @@ pub fn slogdet(a: &Array) -> Result<(Array, Array)> {
 }
 
 /// The sign and the logarithm of the product of `x`.
-fn sign_and_log(x: &Array) -> Result<[Array; 2]> {
+fn sign_and_log(x: &TracedArray) -> Result<[TracedArray; 2]> {
     Ok([
         formula(&[x], |x| x[0].detach().sign())?.reduce(Ufunc::Multiply, &[0], false)?,
         formula(&[x], |x| x[0].abs().apply(Op::Log))?.reduce(Ufunc::Add, &[0], false)?,
@@ -60,7 +60,7 @@ fn sign_and_log(x: &Array) -> Result<[Array; 2]> {
 }
 
 /// The product of `x`, which overflows or underflows only if the whole does.
-fn product(x: &Array) -> Result<Array> {
+fn product(x: &TracedArray) -> Result<TracedArray> {
     const BIAS: i64 = 1023;
     if x.size() > MAX_MANTISSAS {
         let [sign, log] = sign_and_log(x)?;
@@ -82,9 +82,9 @@ fn product(x: &Array) -> Result<Array> {
 }
 
 /// The determinant of a matrix of up to three rows, as a polynomial.
-fn expansion(a: &Array) -> Result<Array> {
+fn expansion(a: &TracedArray) -> Result<TracedArray> {
     let n = a.shape()[0];
-    let entries: Vec<Array> = (0..n * n).map(|k| a.row(k / n).row(k % n)).collect();
+    let entries: Vec<TracedArray> = (0..n * n).map(|k| a.row(k / n).row(k % n)).collect();
     formula(&entries.iter().collect::<Vec<_>>(), |x| {
         let minor = |i: usize, j: usize| x[i] * x[j + n] - x[j] * x[i + n];
         match n {
@@ -96,16 +96,16 @@ fn expansion(a: &Array) -> Result<Array> {
 }
 
 /// The transpose of the inverse, from the arguments of a determinant's rule.
-fn inverse_transpose(args: &[Array]) -> Result<Array> {
+fn inverse_transpose(args: &[TracedArray]) -> Result<TracedArray> {
     let (matrix, n) = ([0, 2, 3].map(|k| args[k].clone()), args[0].shape()[0]);
     System::PLAIN.transpose().solve(&matrix, &eye(n, n)?)
 }
 
-pub(super) fn log_tangent(args: &[Array], da: &Array) -> Result<Array> {
+pub(super) fn log_tangent(args: &[TracedArray], da: &TracedArray) -> Result<TracedArray> {
     sum_of_products(&[inverse_transpose(args)?, da.clone()], 2)
 }
 
-pub(super) fn det_tangent(args: &[Array], da: &Array) -> Result<Array> {
+pub(super) fn det_tangent(args: &[TracedArray], da: &TracedArray) -> Result<TracedArray> {
     let fixed = [&[args[0].stop_gradient()?], &args[1..]].concat();
     let is_singular = elementwise(&[&args[1]], Dtype::Bool, |x| {
         x[0].abs().lt(x[0].threshold(MIN_REGULAR, 1e-30))
@@ -121,7 +121,7 @@ pub(super) fn det_tangent(args: &[Array], da: &Array) -> Result<Array> {
 }
 
 /// A formula with the inverse would cancel near a singular matrix. This one divides by nothing.
-pub(super) fn cofactors_tangent(a: &Array, da: &Array) -> Result<Array> {
+pub(super) fn cofactors_tangent(a: &TracedArray, da: &TracedArray) -> Result<TracedArray> {
     let [u, s, v] = oriented_svd(a)?;
     let turned = compose(&u.transpose(), da, &v.transpose())?;
     // Entry `i, j` is the product of all singular values but those two.
@@ -136,19 +136,20 @@ pub(super) fn cofactors_tangent(a: &Array, da: &Array) -> Result<Array> {
 }
 
 /// The SVD with a sign moved from `u` into the last of `s`, so that the determinant is their product.
-fn oriented_svd(a: &Array) -> Result<[Array; 3]> {
+fn oriented_svd(a: &TracedArray) -> Result<[TracedArray; 3]> {
     let ([u, s, v], last) = (thin_svd(a)?, a.shape()[0] as i64 - 1);
     let sign = slogdet(&matmul(&u, &v.transpose())?.stop_gradient()?)?.0;
-    let signs = formula(&[&Array::arange(s.size())?, &sign], |x| x[0].eq(last).select(x[1], 1.0))?;
+    let signs =
+        formula(&[&TracedArray::arange(s.size())?, &sign], |x| x[0].eq(last).select(x[1], 1.0))?;
     Ok([times(&u, &signs)?, times(&s, &signs)?, v])
 }
 
 /// For each element, the product of the others along the last axis.
-fn products_of_others(x: &Array) -> Result<Array> {
+fn products_of_others(x: &TracedArray) -> Result<TracedArray> {
     let last = x.ndim() - 1;
-    let reversed = |x: &Array| x.get(&[Index::Ellipsis, Index::Slice(None, None, Some(-1))]);
-    let before = |x: &Array| {
-        let ones = Array::full(x.narrow(last, 0, 1).shape(), Dtype::F64, 1.0)?;
+    let reversed = |x: &TracedArray| x.get(&[Index::Ellipsis, Index::Slice(None, None, Some(-1))]);
+    let before = |x: &TracedArray| {
+        let ones = TracedArray::full(x.narrow(last, 0, 1).shape(), Dtype::F64, 1.0)?;
         concatenate(&[ones, x.narrow(last, 0, x.shape()[last] - 1)], -1)?
             .accumulate(Ufunc::Multiply, -1)
     };

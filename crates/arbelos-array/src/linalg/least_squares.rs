@@ -8,10 +8,10 @@ use super::spectral::{thin_svd, upright};
 use super::stack::{dimensions, each};
 use crate::elementwise::elementwise;
 use crate::layout::display_shape;
-use crate::{Array, Dtype, Ufunc, cond, matmul};
+use crate::{Dtype, TracedArray, Ufunc, cond, matmul};
 
 /// The pseudo-inverse. Singular values up to `rcond` times the largest count as zero.
-pub fn pinv(a: &Array, rcond: f64) -> Result<Array> {
+pub fn pinv(a: &TracedArray, rcond: f64) -> Result<TracedArray> {
     let [m, n] = dimensions(a)?;
     let [inverse] = each([a], |[a]| match a.size() {
         0 => Ok([zeros(&[n, m])?]),
@@ -22,7 +22,11 @@ pub fn pinv(a: &Array, rcond: f64) -> Result<Array> {
 
 /// The shortest `x` that minimises the norm of `a @ x - b`, with the rank and the singular values of
 /// `a`. As in LAPACK, an `rcond` that is not between 0 and 1 stands for the unit roundoff.
-pub fn lstsq(a: &Array, b: &Array, rcond: f64) -> Result<(Array, Array, Array)> {
+pub fn lstsq(
+    a: &TracedArray,
+    b: &TracedArray,
+    rcond: f64,
+) -> Result<(TracedArray, TracedArray, TracedArray)> {
     let [m, n] = dimensions(a)?;
     if b.ndim() == 0 || b.shape()[b.ndim().saturating_sub(2)] != m {
         let (a, b) = (display_shape(a.shape()), display_shape(b.shape()));
@@ -37,7 +41,7 @@ pub fn lstsq(a: &Array, b: &Array, rcond: f64) -> Result<(Array, Array, Array)> 
         if a.size() == 0 {
             return Ok([
                 zeros(&[n, b.shape()[1]])?,
-                Array::full(&[], Dtype::I32, 0.0)?,
+                TracedArray::full(&[], Dtype::I32, 0.0)?,
                 zeros(&[0])?,
             ]);
         }
@@ -54,16 +58,16 @@ pub fn lstsq(a: &Array, b: &Array, rcond: f64) -> Result<(Array, Array, Array)> 
 
 /// A matrix's pseudo-inverse and its SVD.
 struct Inverse {
-    matrix: Array,
-    u: Array,
-    s: Array,
-    v: Array,
+    matrix: TracedArray,
+    u: TracedArray,
+    s: TracedArray,
+    v: TracedArray,
     /// Whether each singular value is above the cut.
-    kept: Array,
+    kept: TracedArray,
 }
 
 impl Inverse {
-    fn new(a: &Array, rcond: f64) -> Result<Inverse> {
+    fn new(a: &TracedArray, rcond: f64) -> Result<Inverse> {
         let tall = upright(a);
         let [u, s, v] = thin_svd(&tall)?;
         // A cut at rounding error stays at rounding error.
@@ -84,12 +88,16 @@ impl Inverse {
     }
 }
 
-fn reciprocals(s: &Array, kept: &Array) -> Result<Array> {
+fn reciprocals(s: &TracedArray, kept: &TracedArray) -> Result<TracedArray> {
     formula(&[s, kept], |x| x[1].select(1.0 / x[0], 0.0))
 }
 
 /// The tangent of the pseudo-inverse `x` of a matrix that is not wide.
-pub(super) fn pinv_tangent(args: &[Array], x: &Array, da: &Array) -> Result<Array> {
+pub(super) fn pinv_tangent(
+    args: &[TracedArray],
+    x: &TracedArray,
+    da: &TracedArray,
+) -> Result<TracedArray> {
     let (a, kept) = (&args[0], &args[5]);
     let has_full_rank = kept.row(kept.size() - 1);
     let full = || Ok(vec![full_rank_tangent(a, x, da)?]);
@@ -97,7 +105,7 @@ pub(super) fn pinv_tangent(args: &[Array], x: &Array, da: &Array) -> Result<Arra
 }
 
 /// Free of singular vectors, so its own derivatives hold at repeated singular values too.
-fn full_rank_tangent(a: &Array, x: &Array, da: &Array) -> Result<Array> {
+fn full_rank_tangent(a: &TracedArray, x: &TracedArray, da: &TracedArray) -> Result<TracedArray> {
     let inside = formula(&[&matmul(&matmul(x, da)?, x)?], |x| -x[0])?;
     if a.shape()[0] == a.shape()[1] {
         return Ok(inside);
@@ -107,7 +115,7 @@ fn full_rank_tangent(a: &Array, x: &Array, da: &Array) -> Result<Array> {
 }
 
 /// By divided differences of the reciprocals, which is exact even if what is cut is not zero.
-fn truncated_tangent(factors: &[Array], da: &Array) -> Result<Array> {
+fn truncated_tangent(factors: &[TracedArray], da: &TracedArray) -> Result<TracedArray> {
     let [u, s, v, kept] = [0, 1, 2, 3].map(|k| &factors[k]);
     let (moved, f) = (matmul(da, v)?, reciprocals(s, kept)?);
     let within = matmul(&u.transpose(), &moved)?;

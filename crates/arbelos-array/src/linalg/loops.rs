@@ -6,14 +6,14 @@ use arbelos_ir::{Fault, Result};
 use super::matrix::{column, entries, formula};
 use super::solve::System;
 use crate::elementwise::elementwise;
-use crate::{Array, Dtype, Index, Ufunc, scan};
+use crate::{Dtype, Index, TracedArray, Ufunc, scan};
 
-fn row(a: &Array, k: &Array) -> Result<Array> {
+fn row(a: &TracedArray, k: &TracedArray) -> Result<TracedArray> {
     a.get(&[Index::Array(k.clone())])
 }
 
 /// `a` with rows `k` and `p` exchanged.
-fn exchanged(a: &Array, k: &Array, p: &Array) -> Result<Array> {
+fn exchanged(a: &TracedArray, k: &TracedArray, p: &TracedArray) -> Result<TracedArray> {
     entries(a.shape(), &[a, k, p, &row(a, k)?, &row(a, p)?], |i, _, x| {
         i.eq(x[1]).select(x[4], i.eq(x[2]).select(x[3], x[0]))
     })
@@ -21,20 +21,20 @@ fn exchanged(a: &Array, k: &Array, p: &Array) -> Result<Array> {
 
 /// Applies `step` to `start` for each position of its first axis, from the last if `is_reversed`.
 fn sweep(
-    start: &Array,
+    start: &TracedArray,
     is_reversed: bool,
-    step: impl Fn(&Array, &Array) -> Result<Array>,
-) -> Result<Array> {
+    step: impl Fn(&TracedArray, &TracedArray) -> Result<TracedArray>,
+) -> Result<TracedArray> {
     let way = Index::Slice(None, None, Some(if is_reversed { -1 } else { 1 }));
-    let order = Array::arange(start.shape()[0])?.get(&[way])?;
-    let body = |args: Vec<Array>| Ok(vec![step(&args[0], &args[1])?]);
+    let order = TracedArray::arange(start.shape()[0])?.get(&[way])?;
+    let body = |args: Vec<TracedArray>| Ok(vec![step(&args[0], &args[1])?]);
     Ok(scan(std::slice::from_ref(start), &[order], None, body)?.swap_remove(0))
 }
 
 /// The factors, the pivots and their sign.
-pub(super) fn lu(a: &Array) -> Result<Vec<Array>> {
-    let positions = Array::arange(a.shape()[0])?;
-    let starts = [a.clone(), Array::full(&[], Dtype::F64, 1.0)?];
+pub(super) fn lu(a: &TracedArray) -> Result<Vec<TracedArray>> {
+    let positions = TracedArray::arange(a.shape()[0])?;
+    let starts = [a.clone(), TracedArray::full(&[], Dtype::F64, 1.0)?];
     let end = scan(&starts, std::slice::from_ref(&positions), None, |args| {
         let [a, sign, k] = [0, 1, 2].map(|k| &args[k]);
         let sizes = formula(&[&row(&a.transpose(), k)?, &positions, k], |x| {
@@ -59,7 +59,7 @@ pub(super) fn lu(a: &Array) -> Result<Vec<Array>> {
     Ok(vec![end[0].transpose(), end[2].clone(), end[1].clone()])
 }
 
-pub(super) fn cholesky(a: &Array) -> Result<Array> {
+pub(super) fn cholesky(a: &TracedArray) -> Result<TracedArray> {
     sweep(a, false, |a, k| {
         let below = row(&a.transpose(), k)?;
         let root =
@@ -73,7 +73,12 @@ pub(super) fn cholesky(a: &Array) -> Result<Array> {
 }
 
 /// Solves with a triangle of the matrix whose columns are the rows of `columns`.
-fn substitute(columns: &Array, is_upper: bool, is_unit: bool, b: &Array) -> Result<Array> {
+fn substitute(
+    columns: &TracedArray,
+    is_upper: bool,
+    is_unit: bool,
+    b: &TracedArray,
+) -> Result<TracedArray> {
     sweep(b, is_upper, |b, k| {
         let line = row(columns, k)?;
         let known =
@@ -85,12 +90,12 @@ fn substitute(columns: &Array, is_upper: bool, is_unit: bool, b: &Array) -> Resu
     })
 }
 
-pub(super) fn solve(system: System, args: &[Array]) -> Result<Array> {
+pub(super) fn solve(system: System, args: &[TracedArray]) -> Result<TracedArray> {
     let [_, factors, pivots, b] = args else {
         let columns = if system.transposed { args[0].clone() } else { args[0].transpose() };
         return substitute(&columns, system.transposed, false, &args[1]);
     };
-    let permuted = |b: &Array| {
+    let permuted = |b: &TracedArray| {
         sweep(b, system.transposed, |b, k| {
             exchanged(b, k, &Ufunc::Add.apply(&[k, &row(pivots, k)?])?)
         })

@@ -35,10 +35,10 @@ pub(crate) use spectral_gradient::SpectralRule;
 pub use triangular::{cholesky, qr};
 
 use crate::elementwise::elementwise;
-use crate::{Array, Ufunc};
+use crate::{TracedArray, Ufunc};
 
 /// The Euclidean norm over `axes`. Its derivatives at zero are zero.
-pub fn norm(x: &Array, axes: &[isize], keepdims: bool) -> Result<Array> {
+pub fn norm(x: &TracedArray, axes: &[isize], keepdims: bool) -> Result<TracedArray> {
     let x = x.astype(stack::result_type(&[x]))?;
     let squares = elementwise(&[&x], x.dtype, |x| x[0] * x[0])?;
     let total = squares.reduce(Ufunc::Add, axes, keepdims)?;

@@ -20,7 +20,7 @@ use super::{
 use crate::recorder::record;
 use crate::signature::{Passed, Signature};
 use crate::traced::specs;
-use crate::{Array, Dtype, Spec, from_values, to_values, trace};
+use crate::{Dtype, Spec, TracedArray, from_values, to_values, trace};
 
 /// A matrix with up to this many rows and columns is factorised by scalar code in the kernel.
 pub(super) const MAX_SMALL: usize = 16;
@@ -194,13 +194,13 @@ impl Routine {
     }
 
     /// Records this routine and returns its `N` results.
-    pub fn apply<const N: usize>(self, args: &[&Array]) -> Result<[Array; N]> {
-        let args: Vec<Array> = args.iter().map(|&arg| arg.clone().with_weak(false)).collect();
+    pub fn apply<const N: usize>(self, args: &[&TracedArray]) -> Result<[TracedArray; N]> {
+        let args: Vec<TracedArray> = args.iter().map(|&arg| arg.clone().with_weak(false)).collect();
         let results = self.record(&args)?;
         Ok(std::array::from_fn(|k| results[k].clone()))
     }
 
-    fn record(self, args: &[Array]) -> Result<Vec<Array>> {
+    fn record(self, args: &[TracedArray]) -> Result<Vec<TracedArray>> {
         // Equal steps must be one object for the builder to share them.
         static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
         debug_assert!(self.takes(&specs(args)), "{self:?} would not load with {:?}", specs(args));
@@ -247,7 +247,7 @@ impl Routine {
     }
 
     /// The tangents of the float results, given those of the float operands.
-    fn tangents(self, args: &[Array], tangents: &[Array]) -> Result<Vec<Array>> {
+    fn tangents(self, args: &[TracedArray], tangents: &[TracedArray]) -> Result<Vec<TracedArray>> {
         let (results, da) = (self.record(args)?, &tangents[0]);
         let rule = match self {
             Routine::Solve(system) => {
@@ -259,7 +259,9 @@ impl Routine {
             Routine::Known(rule) => rule,
             _ => {
                 let floats = results.iter().filter(|result| result.dtype.is_float());
-                return floats.map(|result| Array::full(result.shape(), Dtype::F64, 0.0)).collect();
+                return floats
+                    .map(|result| TracedArray::full(result.shape(), Dtype::F64, 0.0))
+                    .collect();
             }
         };
         Ok(match rule {
@@ -341,7 +343,7 @@ impl Instance {
         &self,
         cached: &OnceLock<Arc<Function>>,
         directions: &[Spec],
-        rule: impl FnOnce(&[Array], &[Array]) -> Result<Vec<Array>>,
+        rule: impl FnOnce(&[TracedArray], &[TracedArray]) -> Result<Vec<TracedArray>>,
     ) -> Result<Arc<Function>> {
         let make = || {
             let floats = directions.iter().filter(|spec| spec.dtype.is_float());
@@ -428,7 +430,8 @@ impl External for Instance {
             })?;
             return Ok(Derivative::Transpose(linear, transpose));
         }
-        let rule = |args: &[Array], tangents: &[Array]| self.routine.tangents(args, tangents);
+        let rule =
+            |args: &[TracedArray], tangents: &[TracedArray]| self.routine.tangents(args, tangents);
         Ok(Derivative::Tangent(self.rule(&self.tangent, &self.inputs, rule)?))
     }
 
@@ -436,7 +439,7 @@ impl External for Instance {
         let Routine::Known(rule @ (Rule::Eigh | Rule::Svd)) = self.routine else {
             return self.derivative(bodies, chosen);
         };
-        let tangents = |args: &[Array], tangents: &[Array]| {
+        let tangents = |args: &[TracedArray], tangents: &[TracedArray]| {
             let (factors, da) = (self.routine.record(args)?, &tangents[0]);
             let mut found = self.routine.tangents(args, tangents)?;
             match rule {

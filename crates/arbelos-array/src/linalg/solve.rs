@@ -7,10 +7,10 @@ use super::matrix::{column, eye, minus, only_where, present};
 use super::routine::{Form, Routine, is_small};
 use super::stack::{each, order};
 use crate::layout::display_shape;
-use crate::{Array, MAX_UNROLLED, matmul, vmap};
+use crate::{MAX_UNROLLED, TracedArray, matmul, vmap};
 
 /// The `x` for which `a @ x` is `b`, which is a vector only if it has one axis.
-pub fn solve(a: &Array, b: &Array) -> Result<Array> {
+pub fn solve(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
     let n = order(a)?;
     if b.ndim() == 0 || b.shape()[b.ndim().saturating_sub(2)] != n {
         let (a, b) = (display_shape(a.shape()), display_shape(b.shape()));
@@ -25,19 +25,19 @@ pub fn solve(a: &Array, b: &Array) -> Result<Array> {
 }
 
 /// As [`solve`] for one `float64` matrix and one vector, but a singular one gives infinities or NaNs.
-pub fn solve_unchecked(a: &Array, b: &Array) -> Result<Array> {
+pub fn solve_unchecked(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
     let [factors, pivots, _] = Routine::Lu.apply(&[a])?;
     System::PLAIN.solve(&[a.clone(), factors, pivots], &column(b)?)?.with_shape(b.shape())
 }
 
 /// The inverse.
-pub fn inv(a: &Array) -> Result<Array> {
+pub fn inv(a: &TracedArray) -> Result<TracedArray> {
     let n = order(a)?;
     let [inverse] = each([a], |[a]| Ok([solve_one(a, &eye(n, n)?)?]))?;
     Ok(inverse)
 }
 
-fn solve_one(a: &Array, b: &Array) -> Result<Array> {
+fn solve_one(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
     if b.size() == 0 {
         return b.copy();
     }
@@ -61,13 +61,13 @@ impl System {
     }
 
     /// Solves with `matrix`, which is a lower triangular one, or any with its factors and pivots.
-    pub fn solve(self, matrix: &[Array], b: &Array) -> Result<Array> {
+    pub fn solve(self, matrix: &[TracedArray], b: &TracedArray) -> Result<TracedArray> {
         let is_scalar = match matrix {
             [_, _, pivots] => Form::of_pivots(pivots.dtype) == Form::Scalar,
             _ => is_small(matrix[0].shape()),
         };
         if is_scalar && b.size() > MAX_UNROLLED && b.shape()[1] > 1 {
-            let side = |b: Vec<Array>| {
+            let side = |b: Vec<TracedArray>| {
                 Ok(vec![self.solve(matrix, &column(&b[0])?)?.with_shape(b[0].shape())?])
             };
             return Ok(vmap(&[b.transpose()], side)?[0].transpose());
@@ -77,11 +77,16 @@ impl System {
     }
 
     /// The cotangent of the right-hand side, given that of the solution.
-    pub fn cotangent(self, matrix: &[Array], x: &Array) -> Result<Array> {
+    pub fn cotangent(self, matrix: &[TracedArray], x: &TracedArray) -> Result<TracedArray> {
         only_where(&present(x, 0)?, &self.transpose().solve(matrix, x)?)
     }
 
-    pub fn tangent(self, args: &[Array], x: &Array, tangents: &[Array]) -> Result<Array> {
+    pub fn tangent(
+        self,
+        args: &[TracedArray],
+        x: &TracedArray,
+        tangents: &[TracedArray],
+    ) -> Result<TracedArray> {
         let da = if self.transposed { tangents[0].transpose() } else { tangents[0].clone() };
         let db = &tangents[tangents.len() - 1];
         self.solve(&args[..args.len() - 1], &minus(db, &matmul(&da, x)?)?)

@@ -8,23 +8,23 @@ use super::matrix::{
 };
 use super::routine::{Routine, Rule, is_small};
 use super::stack::{dimensions, each, order};
-use crate::{Array, matmul};
+use crate::{TracedArray, matmul};
 
 /// The ascending eigenvalues, and the eigenvectors as columns. Only the lower triangle is read.
-pub fn eigh(a: &Array) -> Result<(Array, Array)> {
+pub fn eigh(a: &TracedArray) -> Result<(TracedArray, TracedArray)> {
     order(a)?;
     Ok(each([a], |[a]| eigenpairs(a, false))?.into())
 }
 
 /// The eigenvalues of [`eigh`] alone.
-pub fn eigvalsh(a: &Array) -> Result<Array> {
+pub fn eigvalsh(a: &TracedArray) -> Result<TracedArray> {
     order(a)?;
     let [values] = each([a], |[a]| Ok([eigenpairs(a, true)?[0].clone()]))?;
     Ok(values)
 }
 
 /// If `values_alone` are wanted, the vectors serve the derivative and otherwise are never computed.
-fn eigenpairs(a: &Array, values_alone: bool) -> Result<[Array; 2]> {
+fn eigenpairs(a: &TracedArray, values_alone: bool) -> Result<[TracedArray; 2]> {
     if a.size() == 0 {
         return Ok([zeros(&[0])?, a.copy()?]);
     }
@@ -37,7 +37,10 @@ fn eigenpairs(a: &Array, values_alone: bool) -> Result<[Array; 2]> {
 }
 
 /// `u`, the descending singular values and `vh`. With `full_matrices`, `u` and `vh` are square.
-pub fn svd(a: &Array, full_matrices: bool) -> Result<(Array, Array, Array)> {
+pub fn svd(
+    a: &TracedArray,
+    full_matrices: bool,
+) -> Result<(TracedArray, TracedArray, TracedArray)> {
     let [m, n] = dimensions(a)?;
     let kept = if full_matrices { m.max(n) } else { m.min(n) };
     let factors = each([a], |[a]| {
@@ -48,7 +51,7 @@ pub fn svd(a: &Array, full_matrices: bool) -> Result<(Array, Array, Array)> {
 }
 
 /// The singular values of [`svd`] alone.
-pub fn svdvals(a: &Array) -> Result<Array> {
+pub fn svdvals(a: &TracedArray) -> Result<TracedArray> {
     let [m, n] = dimensions(a)?;
     let [values] =
         each([a], |[a]| Ok([singular_triples(&upright(a), m.min(n), true)?[1].clone()]))?;
@@ -56,16 +59,16 @@ pub fn svdvals(a: &Array) -> Result<Array> {
 }
 
 /// `a`, or its transpose if it is wide.
-pub(super) fn upright(a: &Array) -> Array {
+pub(super) fn upright(a: &TracedArray) -> TracedArray {
     if a.shape()[0] < a.shape()[1] { a.transpose() } else { a.clone() }
 }
 
 /// `u`, `s` and `v` of a matrix that is not wide.
-pub(super) fn thin_svd(a: &Array) -> Result<[Array; 3]> {
+pub(super) fn thin_svd(a: &TracedArray) -> Result<[TracedArray; 3]> {
     singular_triples(a, a.shape()[1], false)
 }
 
-fn singular_triples(a: &Array, kept: usize, values_alone: bool) -> Result<[Array; 3]> {
+fn singular_triples(a: &TracedArray, kept: usize, values_alone: bool) -> Result<[TracedArray; 3]> {
     if a.size() == 0 {
         return Ok([eye(a.shape()[0], kept)?, zeros(&[0])?, zeros(&[0, 0])?]);
     }
@@ -77,7 +80,7 @@ fn singular_triples(a: &Array, kept: usize, values_alone: bool) -> Result<[Array
 }
 
 /// The rounding error in sorted `values`, from a matrix whose longer side is `len`.
-pub(super) fn noise(values: &Array, len: usize) -> Result<Array> {
+pub(super) fn noise(values: &TracedArray, len: usize) -> Result<TracedArray> {
     let tolerance = 4.0 * len as f64;
     let ends = [values.row(0), values.row(values.size() - 1)];
     formula(&[&ends[0], &ends[1]], |x| {
@@ -90,7 +93,11 @@ pub(super) fn reciprocal<'b>(gap: Val<'b>, noise: Val<'b>) -> Val<'b> {
     1.0 / gap.abs().gt(noise).select(gap, f64::NAN)
 }
 
-pub(super) fn eigh_tangents(w: &Array, v: &Array, da: &Array) -> Result<Vec<Array>> {
+pub(super) fn eigh_tangents(
+    w: &TracedArray,
+    v: &TracedArray,
+    da: &TracedArray,
+) -> Result<Vec<TracedArray>> {
     let moved = matmul(&mirrored(da)?, v)?;
     let inputs = [&matmul(&v.transpose(), &moved)?, w, &column(w)?, &noise(w, w.size())?];
     let spin = entries(v.shape(), &inputs, |i, j, x| {
@@ -99,7 +106,12 @@ pub(super) fn eigh_tangents(w: &Array, v: &Array, da: &Array) -> Result<Vec<Arra
     Ok(vec![column_products(v, &moved)?, matmul(v, &spin)?])
 }
 
-pub(super) fn svd_tangents(u: &Array, s: &Array, v: &Array, da: &Array) -> Result<Vec<Array>> {
+pub(super) fn svd_tangents(
+    u: &TracedArray,
+    s: &TracedArray,
+    v: &TracedArray,
+    da: &TracedArray,
+) -> Result<Vec<TracedArray>> {
     let (m, n, kept) = (da.shape()[0], da.shape()[1], u.shape()[1]);
     let (u, noise) = (u.narrow(1, 0, n), noise(s, m)?);
     let moved = matmul(da, v)?;

@@ -14,7 +14,7 @@ use super::matrix::{
     column, column_products, compose, entries, formula, minus, mirrored, plus, times, zeros,
 };
 use super::spectral::{noise, reciprocal};
-use crate::{Array, Recipe, matmul, with_tangents, with_transpose};
+use crate::{SolverRule, TracedArray, matmul, with_tangents, with_transpose};
 
 /// The rules of the two steps, whose first arguments are the matrix, `u`, `s` and `v`.
 #[derive(Serialize, Deserialize)]
@@ -22,54 +22,72 @@ pub(crate) struct SpectralRule {
     is_symmetric: bool,
 }
 
-entry!("spectral_rule", SpectralRule as dyn Recipe);
+entry!("spectral_rule", SpectralRule as dyn SolverRule);
 
 /// The tangents of the eigenvalues of `a`, given the results of `eigh`.
-pub(super) fn eigenvalue_tangents(a: &Array, factors: &[Array], da: &Array) -> Result<Array> {
+pub(super) fn eigenvalue_tangents(
+    a: &TracedArray,
+    factors: &[TracedArray],
+    da: &TracedArray,
+) -> Result<TracedArray> {
     let fixed = [mirrored(a)?, factors[1].clone(), factors[0].clone(), factors[1].clone()];
     value_tangents(&fixed, mirrored(da)?, true)
 }
 
 /// The tangents of the singular values of `a`, given `u`, `s` and `v`.
-pub(super) fn singular_value_tangents(a: &Array, factors: &[Array], da: &Array) -> Result<Array> {
+pub(super) fn singular_value_tangents(
+    a: &TracedArray,
+    factors: &[TracedArray],
+    da: &TracedArray,
+) -> Result<TracedArray> {
     let u = factors[0].narrow(1, 0, a.shape()[1]);
     value_tangents(&[a.clone(), u, factors[1].clone(), factors[2].clone()], da.clone(), false)
 }
 
-fn value_tangents(fixed: &[Array], da: Array, is_symmetric: bool) -> Result<Array> {
-    let body = |fixed: &[Array], da: &[Array]| {
+fn value_tangents(
+    fixed: &[TracedArray],
+    da: TracedArray,
+    is_symmetric: bool,
+) -> Result<TracedArray> {
+    let body = |fixed: &[TracedArray], da: &[TracedArray]| {
         Ok(vec![column_products(&fixed[1], &matmul(&da[0], &fixed[3])?)?])
     };
     let rule = Arc::new(SpectralRule { is_symmetric });
     Ok(with_transpose("spectral_tangents", [fixed, &[da]], body, rule)?.remove(0))
 }
 
-impl Recipe for SpectralRule {
-    fn transpose(self: Arc<Self>, fixed: &[Array], cotangents: &[Array]) -> Result<Vec<Array>> {
-        let gradient =
-            |args: &[Array]| Ok(vec![matmul(&times(&args[1], &args[4])?, &args[3].transpose())?]);
+impl SolverRule for SpectralRule {
+    fn transpose(
+        self: Arc<Self>,
+        fixed: &[TracedArray],
+        cotangents: &[TracedArray],
+    ) -> Result<Vec<TracedArray>> {
+        let gradient = |args: &[TracedArray]| {
+            Ok(vec![matmul(&times(&args[1], &args[4])?, &args[3].transpose())?])
+        };
         with_tangents("spectral_gradient", &[fixed, cotangents].concat(), gradient, self)
     }
 
     fn tangents(
         self: Arc<Self>,
-        args: &[Array],
-        _: &[Array],
-        tangents: &[Option<Array>],
-    ) -> Result<Vec<Array>> {
+        args: &[TracedArray],
+        _: &[TracedArray],
+        tangents: &[Option<TracedArray>],
+    ) -> Result<Vec<TracedArray>> {
         let ([a, u, s, v, g], [da, .., dg]) = (args, tangents) else {
             return Err(arbelos_ir::archive::invalid("a spectral gradient lacks arguments"));
         };
-        let given = |tangent: &Option<Array>, like: &Array| {
+        let given = |tangent: &Option<TracedArray>, like: &TracedArray| {
             tangent.clone().map_or_else(|| zeros(like.shape()), Ok)
         };
         let (moved, noise) = (matmul(&given(da, a)?, v)?, noise(s, a.shape()[0])?);
         let within = matmul(&u.transpose(), &moved)?;
-        let rate = |x: &Array| formula(&[x], |x| x[0].like(f64::NAN).apply2(Op::SpreadRate, x[0]));
+        let rate =
+            |x: &TracedArray| formula(&[x], |x| x[0].like(f64::NAN).apply2(Op::SpreadRate, x[0]));
         let rows = [s.clone(), g.clone(), rate(s)?, rate(g)?];
         let columns = rows.iter().map(column).collect::<Result<Vec<_>>>()?;
         let others = [&noise, &within, &within.transpose(), &given(dg, g)?];
-        let inputs: Vec<&Array> = rows.iter().chain(&columns).chain(others).collect();
+        let inputs: Vec<&TracedArray> = rows.iter().chain(&columns).chain(others).collect();
         let middle = entries(within.shape(), &inputs, |i, j, x| {
             // Both entries of a pair take its values in one order, so they share one quotient.
             let ordered = |first: usize| {

@@ -6,10 +6,10 @@ use super::matrix::{entries, eye, minus, mirrored, plus, with_undefined_columns,
 use super::routine::{Routine, Rule};
 use super::solve::System;
 use super::stack::{dimensions, each, order};
-use crate::{Array, concatenate, matmul};
+use crate::{TracedArray, concatenate, matmul};
 
 /// The lower Cholesky factor. Only the lower triangle of `a` is read.
-pub fn cholesky(a: &Array) -> Result<Array> {
+pub fn cholesky(a: &TracedArray) -> Result<TracedArray> {
     let n = order(a)?;
     let [l] = each([a], |[a]| {
         if n == 0 {
@@ -22,7 +22,7 @@ pub fn cholesky(a: &Array) -> Result<Array> {
 }
 
 /// `q` and `r`, with the signs that LAPACK gives. If `complete`, `q` is square.
-pub fn qr(a: &Array, complete: bool) -> Result<(Array, Array)> {
+pub fn qr(a: &TracedArray, complete: bool) -> Result<(TracedArray, TracedArray)> {
     let [m, n] = dimensions(a)?;
     let kept = if complete { m } else { m.min(n) };
     let factors = each([a], |[a]| {
@@ -36,15 +36,15 @@ pub fn qr(a: &Array, complete: bool) -> Result<(Array, Array)> {
 }
 
 /// `b @ inv(l).T`, for a lower triangular `l`.
-fn divide(b: &Array, l: &Array) -> Result<Array> {
+fn divide(b: &TracedArray, l: &TracedArray) -> Result<TracedArray> {
     Ok(System::PLAIN.solve(std::slice::from_ref(l), &b.transpose())?.transpose())
 }
 
-fn lower(a: &Array) -> Result<Array> {
+fn lower(a: &TracedArray) -> Result<TracedArray> {
     entries(a.shape(), &[a], |i, j, x| i.ge(j).select(x[0], 0.0))
 }
 
-pub(super) fn cholesky_tangent(l: &Array, da: &Array) -> Result<Array> {
+pub(super) fn cholesky_tangent(l: &TracedArray, da: &TracedArray) -> Result<TracedArray> {
     let whitened = divide(&divide(&mirrored(da)?, l)?.transpose(), l)?;
     let half = entries(l.shape(), &[&whitened], |i, j, x| {
         i.gt(j).select(x[0], i.eq(j).select(0.5 * x[0], 0.0))
@@ -52,7 +52,11 @@ pub(super) fn cholesky_tangent(l: &Array, da: &Array) -> Result<Array> {
     lower(&matmul(&lower(l)?, &half)?)
 }
 
-pub(super) fn qr_tangents(q: &Array, r: &Array, da: &Array) -> Result<Vec<Array>> {
+pub(super) fn qr_tangents(
+    q: &TracedArray,
+    r: &TracedArray,
+    da: &TracedArray,
+) -> Result<Vec<TracedArray>> {
     let (m, n, kept) = (da.shape()[0], da.shape()[1], q.shape()[1]);
     let rank = m.min(n);
     let (q, r) = (q.narrow(1, 0, rank), r.narrow(0, 0, rank));

@@ -1,17 +1,17 @@
 //! Derivatives at singular matrices, at repeated values, and where there are none.
 
 use arbelos_array::linalg::*;
-use arbelos_array::{Array, Index, jacobian, matmul};
+use arbelos_array::{Index, TracedArray, jacobian, matmul};
 use arbelos_ir::Result;
 
 use crate::derivatives::{assert_derivatives, assert_first_derivatives, gradient};
 use crate::numbers::{Numbers, run, sum, times};
 
-fn sum_of_squares(a: &Array) -> Result<Array> {
+fn sum_of_squares(a: &TracedArray) -> Result<TracedArray> {
     sum(&times(a, a)?)
 }
 
-fn columns(a: &Array, start: i64, stop: i64) -> Result<Array> {
+fn columns(a: &TracedArray, start: i64, stop: i64) -> Result<TracedArray> {
     a.get(&[Index::ALL, Index::Slice(Some(start), Some(stop), None)])
 }
 
@@ -37,7 +37,7 @@ fn symmetric_functions_of_repeated_values_have_gradients() {
         let pairs: Vec<f64> = (0..n).map(|k| (k / 2) as f64).collect();
         for a in [Numbers::eye(n), Numbers::diagonal(n, n, &pairs)] {
             let found = run(&[&a], |x| {
-                let of = |f: &dyn Fn(&Array) -> Result<Array>| {
+                let of = |f: &dyn Fn(&TracedArray) -> Result<TracedArray>| {
                     gradient(&x[0], |a| sum_of_squares(&f(a)?))
                 };
                 Ok([
@@ -60,7 +60,7 @@ fn symmetric_functions_of_repeated_values_have_gradients() {
 fn only_the_vectors_of_repeated_eigenvalues_lack_a_derivative() {
     // The eigenvalues are 1, 1 and 4, the first two up to rounding.
     let a = Numbers::tabulate(3, 3, |i, j| 1.0 + f64::from(i == j));
-    let vector = |a: &Array, k: i64| {
+    let vector = |a: &TracedArray, k: i64| {
         let v = columns(&eigh(a)?.1, k, k + 1)?;
         times(&v, &v)
     };
@@ -85,7 +85,8 @@ fn least_squares_at_repeated_singular_values() {
 
 #[test]
 fn the_extra_columns_of_a_full_basis_have_no_derivative() {
-    let bases: [fn(&Array) -> Result<Array>; 2] = [|a| Ok(qr(a, true)?.0), |a| Ok(svd(a, true)?.0)];
+    let bases: [fn(&TracedArray) -> Result<TracedArray>; 2] =
+        [|a| Ok(qr(a, true)?.0), |a| Ok(svd(a, true)?.0)];
     for (m, basis) in [4, 18].into_iter().flat_map(|m| bases.map(|basis| (m, basis))) {
         let a = Numbers::random(&[m, 2], 1);
         assert_first_derivatives(&a, |a| {
@@ -100,7 +101,7 @@ fn the_extra_columns_of_a_full_basis_have_no_derivative() {
 #[test]
 fn quadratic_drag_has_a_zero_jacobian_at_rest() {
     for n in [3, 300] {
-        let drag = |v: &Array| times(&norm(v, &[0], false)?, v);
+        let drag = |v: &TracedArray| times(&norm(v, &[0], false)?, v);
         let found = run(&[&Numbers::new(&[n], &vec![0.0; n])], |x| {
             Ok([jacobian(&x[0], false, |v| drag(&v))?, gradient(&x[0], |v| sum(&drag(v)?))?])
         });

@@ -1,27 +1,35 @@
 use arbelos_array::linalg::*;
 use arbelos_array::{
-    Array, Dtype, Index, Spec, Ufunc, concatenate, jacobian, jvp, matmul, trace, value_and_grad,
+    Dtype, Index, Spec, TracedArray, Ufunc, concatenate, jacobian, jvp, matmul, trace,
+    value_and_grad,
 };
 use arbelos_ir::Result;
 
 use crate::numbers::{Numbers, run, sum, times};
 
-pub fn gradient(a: &Array, f: impl FnOnce(&Array) -> Result<Array>) -> Result<Array> {
+pub fn gradient(
+    a: &TracedArray,
+    f: impl FnOnce(&TracedArray) -> Result<TracedArray>,
+) -> Result<TracedArray> {
     Ok(value_and_grad(std::slice::from_ref(a), |x| f(&x[0]))?.1.remove(0))
 }
 
-fn along(a: &Array, direction: &Array, f: impl FnOnce(&Array) -> Result<Array>) -> Result<Array> {
+fn along(
+    a: &TracedArray,
+    direction: &TracedArray,
+    f: impl FnOnce(&TracedArray) -> Result<TracedArray>,
+) -> Result<TracedArray> {
     Ok(jvp(std::slice::from_ref(a), std::slice::from_ref(direction), |x| Ok(vec![f(&x[0])?]))?
         .remove(0))
 }
 
-fn weighted(y: &Array) -> Result<Array> {
+fn weighted(y: &TracedArray) -> Result<TracedArray> {
     sum(&times(y, &Numbers::random(y.shape(), 11).constant()?)?)
 }
 
 /// Both modes agree with central differences.
 #[track_caller]
-pub fn assert_first_derivatives(a: &Numbers, f: impl Fn(&Array) -> Result<Array>) {
+pub fn assert_first_derivatives(a: &Numbers, f: impl Fn(&TracedArray) -> Result<TracedArray>) {
     const STEP: f64 = 1e-6;
     let direction = Numbers::random(&a.shape, 12);
     let (after, before) = (a.plus(STEP, &direction), a.plus(-STEP, &direction));
@@ -36,17 +44,17 @@ pub fn assert_first_derivatives(a: &Numbers, f: impl Fn(&Array) -> Result<Array>
 
 /// So do both modes over the gradient.
 #[track_caller]
-pub fn assert_derivatives(a: &Numbers, f: impl Fn(&Array) -> Result<Array>) {
+pub fn assert_derivatives(a: &Numbers, f: impl Fn(&TracedArray) -> Result<TracedArray>) {
     assert_first_derivatives(a, &f);
     assert_first_derivatives(a, |a| gradient(a, |a| weighted(&f(a)?)));
 }
 
-pub fn joined(parts: &[Array]) -> Result<Array> {
+pub fn joined(parts: &[TracedArray]) -> Result<TracedArray> {
     concatenate(&parts.iter().map(|part| part.reshape(&[-1])).collect::<Result<Vec<_>>>()?, 0)
 }
 
 /// Squares do not depend on the signs of vectors.
-fn squared(a: &Array) -> Result<Array> {
+fn squared(a: &TracedArray) -> Result<TracedArray> {
     times(a, a)
 }
 
@@ -93,7 +101,7 @@ fn cholesky_and_eigh_in_the_lower_triangle() {
 fn qr_of_any_shape() {
     for shape in SHAPES {
         assert_derivatives(&Numbers::random(&shape, 1), |a| {
-            joined(&<[Array; 2]>::from(qr(a, false)?))
+            joined(&<[TracedArray; 2]>::from(qr(a, false)?))
         });
     }
 }
@@ -128,7 +136,7 @@ fn norm_away_from_zero() {
 
 #[test]
 fn a_third_derivative_of_an_inverse() {
-    let third = |a: &Array| gradient(a, |a| weighted(&gradient(a, |a| weighted(&inv(a)?))?));
+    let third = |a: &TracedArray| gradient(a, |a| weighted(&gradient(a, |a| weighted(&inv(a)?))?));
     assert_first_derivatives(&Numbers::definite(3), third);
 }
 

@@ -1,6 +1,6 @@
 //! Arrays of known numbers, and running a traced function on them.
 
-use arbelos_array::{Array, Dtype, Spec, Ufunc, from_values, to_values, trace};
+use arbelos_array::{Dtype, Spec, TracedArray, Ufunc, from_values, to_values, trace};
 use arbelos_cpu::{Backend, Executable, InstructionSet, Values};
 use arbelos_ir::{Buffer, Element, Result, Value, verify};
 
@@ -85,8 +85,8 @@ impl Numbers {
         Buffer::collect(Element::F64, self.data.iter().map(|x| x.to_bits()))
     }
 
-    pub fn constant(&self) -> Result<Array> {
-        Array::constant(&self.shape, Dtype::F64, self.buffer())
+    pub fn constant(&self) -> Result<TracedArray> {
+        TracedArray::constant(&self.shape, Dtype::F64, self.buffer())
     }
 
     /// The error may be `tolerance` times the largest expected magnitude, or times one if more.
@@ -104,18 +104,18 @@ impl Numbers {
     }
 }
 
-pub fn sum(a: &Array) -> Result<Array> {
+pub fn sum(a: &TracedArray) -> Result<TracedArray> {
     a.reduce(Ufunc::Add, &(0..a.ndim() as isize).collect::<Vec<_>>(), false)
 }
 
-pub fn times(a: &Array, b: &Array) -> Result<Array> {
+pub fn times(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
     Ufunc::Multiply.apply(&[a, b])
 }
 
 /// The results of `f`, on which the interpreter, one lane and the widest vectors agree to the bit.
 pub fn try_run(
     args: &[&Numbers],
-    f: impl FnOnce(&[Array]) -> Result<Vec<Array>>,
+    f: impl FnOnce(&[TracedArray]) -> Result<Vec<TracedArray>>,
 ) -> Result<Vec<Numbers>> {
     let specs: Vec<Spec> = args.iter().map(|arg| Spec::new(&arg.shape, Dtype::F64)).collect();
     let traced = trace(&specs, |args| f(&args))?;
@@ -155,7 +155,7 @@ pub fn try_run(
 #[track_caller]
 pub fn run<const N: usize>(
     args: &[&Numbers],
-    f: impl FnOnce(&[Array]) -> Result<[Array; N]>,
+    f: impl FnOnce(&[TracedArray]) -> Result<[TracedArray; N]>,
 ) -> [Numbers; N] {
     try_run(args, |args| Ok(f(args)?.into())).unwrap().try_into().unwrap()
 }

@@ -1,10 +1,10 @@
 use arbelos_array::linalg::*;
-use arbelos_array::{Array, Dtype, Spec, trace};
+use arbelos_array::{Dtype, Spec, TracedArray, trace};
 use arbelos_ir::{ErrorKind, Result};
 
 use crate::numbers::{Numbers, run, try_run};
 
-fn everything(a: &Array) -> Result<[Array; 11]> {
+fn everything(a: &TracedArray) -> Result<[TracedArray; 11]> {
     let ((w, v), (u, s, vh), (q, r)) = (eigh(a)?, svd(a, true)?, qr(a, false)?);
     Ok([inv(a)?, det(a)?, slogdet(a)?.1, pinv(a, 1e-15)?, w, v, u, s, vh, q, r])
 }
@@ -75,7 +75,8 @@ fn float32_stays_and_everything_else_becomes_float64() {
 
 #[test]
 fn wrong_shapes_are_refused() {
-    let kind = |shapes: [&[usize]; 2], f: &dyn Fn(&Array, &Array) -> Result<Array>| {
+    let kind = |shapes: [&[usize]; 2],
+                f: &dyn Fn(&TracedArray, &TracedArray) -> Result<TracedArray>| {
         let specs = shapes.map(|shape| Spec::new(shape, Dtype::F64));
         trace(&specs, |x| Ok(vec![f(&x[0], &x[1])?])).err().map(|error| error.kind())
     };

@@ -9,7 +9,7 @@ mod arithmetic;
 mod encode;
 
 use self::encode::*;
-use crate::allocate::{Allocator, Bank, Home, Mover};
+use crate::allocate::{Allocator, Bank, Mover, SpillSlot};
 use crate::emitted::{Emitted, Pool};
 use crate::kernel::{Callout, Status};
 use crate::linear::{Code, Inst, V, frame};
@@ -77,11 +77,11 @@ impl Mover for Output {
         }
     }
 
-    fn reload(&mut self, bank: Bank, register: u8, home: Home) {
-        let from = match home {
-            Home::Frame(offset) => (FRAME, offset),
-            Home::Pool(offset) => (POOL, offset),
-            Home::Nowhere => unreachable!("a live value is in a register or has a home"),
+    fn reload(&mut self, bank: Bank, register: u8, spill_slot: SpillSlot) {
+        let from = match spill_slot {
+            SpillSlot::Frame(offset) => (FRAME, offset),
+            SpillSlot::Pool(offset) => (POOL, offset),
+            SpillSlot::Nowhere => unreachable!("a live value is in a register or has a spill slot"),
         };
         match bank {
             Bank::Lanes => self.load(register, from),
@@ -207,14 +207,14 @@ impl Emitter<'_> {
                 self.with_load(op, value, self.code.accesses[access as usize])
             }
             Inst::Const { first, step } => {
-                self.registers.define_at(Home::Pool(self.pool.constant(
+                self.registers.define_at(SpillSlot::Pool(self.pool.constant(
                     first,
                     step,
                     self.code.lanes,
                 )));
             }
             Inst::Slot(offset) | Inst::Word(offset) => {
-                self.registers.define_at(Home::Frame(offset))
+                self.registers.define_at(SpillSlot::Frame(offset))
             }
             Inst::Copy(value) => {
                 let (from, to) = (self.register(value), self.result());

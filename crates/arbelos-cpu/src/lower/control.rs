@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arbelos_ir::{Element, Function, Node, Op, Step, StepKind};
 
 use super::memory::Region;
-use super::{Integer, Lowered, Lowerer, Lowering, Unfit};
+use super::{Integer, Lowered, Lowerer, Lowering, NotLowerable};
 use crate::linear::{Inst, V};
 
 /// A loop with less work than this in all is not worth a poll.
@@ -32,7 +32,7 @@ type Body<'b> = &'b mut dyn FnMut(&mut Lowerer, Lowered) -> Lowering<()>;
 impl Lowerer {
     pub(super) fn step(&mut self, step: &Step, operands: Vec<Lowered>) -> Lowering<Vec<Lowered>> {
         match step.kind {
-            StepKind::External(_) => Err(Unfit),
+            StepKind::External(_) => Err(NotLowerable),
             StepKind::Call => self.call(&step.bodies[0], operands),
             StepKind::Branch => self.branch(step, operands),
             StepKind::For | StepKind::While | StepKind::Map(_) => self.repeat(step, operands),
@@ -201,7 +201,7 @@ impl Lowerer {
             .map(|start| self.declare(start, Self::variable))
             .collect::<Lowering<Vec<_>>>()?;
         let outer = self.mask;
-        let mut trip = |this: &mut Self, indices: &[Lowered]| {
+        let mut iteration = |this: &mut Self, indices: &[Lowered]| {
             let mut args = indices.to_vec();
             args.extend(carries.iter().map(|carry| this.read(carry)));
             args.extend(invariants.iter().cloned());
@@ -215,10 +215,10 @@ impl Lowerer {
             let condition = self.lanes(&condition);
             let mask = self.narrowed(condition, true);
             self.push(Inst::While(mask));
-            self.block(Some(mask), |this| trip(this, &[]))?;
+            self.block(Some(mask), |this| iteration(this, &[]))?;
             self.push(Inst::Repeat(fuel(body.cost().work)));
         } else {
-            self.nest(&operands, &mut Vec::new(), body.cost().work, &mut trip)?;
+            self.nest(&operands, &mut Vec::new(), body.cost().work, &mut iteration)?;
         }
         Ok(carries.iter().map(|carry| self.read(carry)).collect())
     }
@@ -229,10 +229,10 @@ impl Lowerer {
         extents: &[Lowered],
         indices: &mut Vec<Lowered>,
         work: f64,
-        trip: &mut dyn FnMut(&mut Self, &[Lowered]) -> Lowering<()>,
+        iteration: &mut dyn FnMut(&mut Self, &[Lowered]) -> Lowering<()>,
     ) -> Lowering<()> {
         let Some((extent, inner)) = extents[indices.len()..].split_first() else {
-            return trip(self, indices);
+            return iteration(self, indices);
         };
         let count = |extent| {
             self.form(extent).and_then(Integer::as_constant).map_or(1.0, |count| count as f64)
@@ -240,7 +240,7 @@ impl Lowerer {
         let inner_work = work * inner.iter().map(count).product::<f64>();
         self.counted(extent, inner_work, &mut |this, index| {
             indices.push(index);
-            this.nest(extents, indices, work, trip)?;
+            this.nest(extents, indices, work, iteration)?;
             indices.pop();
             Ok(())
         })

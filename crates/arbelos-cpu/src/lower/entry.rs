@@ -5,7 +5,7 @@ use std::rc::Rc;
 use arbelos_ir::{Element, Function, Id, Node, Op, Type};
 
 use super::memory::{Memory, Region};
-use super::{Integer, Lowered, Lowerer, Lowering, Unfit};
+use super::{Integer, Lowered, Lowerer, Lowering, NotLowerable};
 use crate::linear::{Access, Code, Inst, Spacing, V, frame};
 
 /// The words of a frame: the scalar parameters, a pointer and a length for each array, and then
@@ -138,7 +138,9 @@ pub(crate) fn point_kernel(f: &Function) -> Lowering<(Code, Vec<Output>)> {
             origin(f, result).map(|param| Output::InPlace(Layout::of(&f.params()[..param]).arrays));
         outputs.push(match in_place.filter(|output| !outputs.contains(output)) {
             Some(output) => output,
-            None => Output::Fresh(f.ty(result).element, f.ty(result).fixed_len().ok_or(Unfit)?),
+            None => {
+                Output::Fresh(f.ty(result).element, f.ty(result).fixed_len().ok_or(NotLowerable)?)
+            }
         });
     }
     let mut fresh = layout.arrays..;
@@ -187,7 +189,7 @@ pub(crate) fn point_kernel(f: &Function) -> Lowering<(Code, Vec<Output>)> {
 }
 
 /// A kernel that runs a map's body from [`frame::POSITION`] to [`frame::END`] on `lane_axis`, which
-/// must be a whole number of trips of `N` vectors. `ordered` marks the outputs that lanes may write
+/// must be a whole number of iterations of `N` vectors. `ordered` marks the outputs that lanes may write
 /// alike. Its own loop does not poll.
 pub(crate) fn map_kernel<const N: usize>(
     body: &Function,
@@ -237,11 +239,11 @@ pub(crate) fn map_kernel<const N: usize>(
         .iter()
         .all(|results| results.iter().zip(&regions).all(is_output))
     {
-        return Err(Unfit);
+        return Err(NotLowerable);
     }
     // A failure names a lane, and not its vector.
     if N > 1 && this.insts.iter().any(|inst| matches!(inst, Inst::Fail(..))) {
-        return Err(Unfit);
+        return Err(NotLowerable);
     }
     if !this.code.pending.is_empty() {
         this.push(Inst::Commit);

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use arbelos_ir::{Buffer, Element, Fault, Op, Type, Write};
 use rustc_hash::FxHashMap;
 
-use super::{Integer, Lowered, Lowerer, Lowering, Unfit};
+use super::{Integer, Lowered, Lowerer, Lowering, NotLowerable};
 use crate::linear::{Access, Inst, Pending, Spacing, V};
 
 /// A kernel whose frame would pass this many bytes is run step by step.
@@ -39,24 +39,24 @@ impl Frame {
     pub fn reserve(&mut self, bytes: usize) -> Lowering<i32> {
         let offset = self.end;
         self.end += bytes;
-        if self.end > MAX_FRAME { Err(Unfit) } else { Ok(offset as i32) }
+        if self.end > MAX_FRAME { Err(NotLowerable) } else { Ok(offset as i32) }
     }
 
-    pub fn lend(&mut self, bytes: usize) -> Lowering<Stretch> {
+    pub fn lend(&mut self, bytes: usize) -> Lowering<FrameSlot> {
         let reused = self.free.borrow_mut().get_mut(&bytes).and_then(Vec::pop);
         let offset = reused.map_or_else(|| self.reserve(bytes), Ok)?;
-        Ok(Stretch { offset, bytes, free: self.free.clone() })
+        Ok(FrameSlot { offset, bytes, free: self.free.clone() })
     }
 }
 
 /// Part of the frame, given back when this is dropped.
-pub(super) struct Stretch {
+pub(super) struct FrameSlot {
     pub offset: i32,
     bytes: usize,
     free: FreeList,
 }
 
-impl Drop for Stretch {
+impl Drop for FrameSlot {
     fn drop(&mut self) {
         self.free.borrow_mut().entry(self.bytes).or_default().push(self.offset);
     }
@@ -64,7 +64,7 @@ impl Drop for Stretch {
 
 pub(super) enum Memory {
     /// Each lane has its own array: element `k` of all lanes is one vector of the frame.
-    Local(Stretch),
+    Local(FrameSlot),
     /// All lanes read this array.
     Input(V),
     /// Lanes write different elements of this array.
@@ -110,7 +110,7 @@ impl Lowerer {
     }
 
     fn local(&mut self, element: Element, len: Option<i64>) -> Lowering<Rc<Region>> {
-        let len = len.ok_or(Unfit)?;
+        let len = len.ok_or(NotLowerable)?;
         let memory = Memory::Local(self.frame.lend(len as usize * self.vector_bytes())?);
         Ok(Rc::new(Region { element, len: Integer::constant(len), memory }))
     }
@@ -190,7 +190,7 @@ impl Lowerer {
             if moves[k].0.len.as_constant().is_none()
                 || moves[k].0.len.as_constant() != moves[k].1.len.as_constant()
             {
-                return Err(Unfit);
+                return Err(NotLowerable);
             }
             if moves[..k].iter().any(|(_, to)| Rc::ptr_eq(&moves[k].0, to)) {
                 moves[k].0 = self.duplicate(&moves[k].0)?;

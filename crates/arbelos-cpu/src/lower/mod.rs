@@ -18,9 +18,9 @@ use memory::{Frame, Place};
 use crate::linear::{Code, Inst, V};
 
 /// The function cannot be one kernel, so its steps must be run one by one.
-pub(crate) struct Unfit;
+pub(crate) struct NotLowerable;
 
-type Lowering<T> = Result<T, Unfit>;
+type Lowering<T> = Result<T, NotLowerable>;
 
 #[derive(Clone, Default)]
 enum Lowered {

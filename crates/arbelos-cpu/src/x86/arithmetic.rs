@@ -4,7 +4,7 @@ use arbelos_ir::{Element, Op};
 
 use super::encode::*;
 use super::{Emitter, Output, SCRATCH};
-use crate::allocate::Home;
+use crate::allocate::SpillSlot;
 use crate::kernel::Callout;
 use crate::linear::{V, frame};
 
@@ -80,10 +80,12 @@ impl Emitter<'_> {
     #[inline]
     fn source(&mut self, value: V, opcode: Opcode) -> Operand {
         match self.registers.in_memory(value) {
-            Some(home)
-                if self.out.lanes > 1 || opcode.memory > 0 || matches!(home, Home::Pool(_)) =>
+            Some(spill_slot)
+                if self.out.lanes > 1
+                    || opcode.memory > 0
+                    || matches!(spill_slot, SpillSlot::Pool(_)) =>
             {
-                Output::address(home)
+                Output::address(spill_slot)
             }
             _ => self.register(value).into(),
         }

@@ -9,7 +9,7 @@ mod encode;
 mod encode_tests;
 
 use self::encode::*;
-use crate::allocate::{Allocator, Bank, Home, Mover};
+use crate::allocate::{Allocator, Bank, Mover, SpillSlot};
 use crate::emitted::{Emitted, Pool};
 use crate::kernel::{Callout, Status};
 use crate::linear::{Access, Code, Inst, V, frame};
@@ -32,11 +32,11 @@ struct Output {
 }
 
 impl Output {
-    fn address(home: Home) -> Operand {
-        match home {
-            Home::Frame(offset) => at(FRAME, offset),
-            Home::Pool(offset) => at(POOL, offset),
-            Home::Nowhere => unreachable!("a live value is in a register or has a home"),
+    fn address(spill_slot: SpillSlot) -> Operand {
+        match spill_slot {
+            SpillSlot::Frame(offset) => at(FRAME, offset),
+            SpillSlot::Pool(offset) => at(POOL, offset),
+            SpillSlot::Nowhere => unreachable!("a live value is in a register or has a spill slot"),
         }
     }
 
@@ -101,10 +101,10 @@ impl Mover for Output {
         }
     }
 
-    fn reload(&mut self, bank: Bank, register: u8, home: Home) {
+    fn reload(&mut self, bank: Bank, register: u8, spill_slot: SpillSlot) {
         match bank {
-            Bank::Lanes => self.load(register, Output::address(home)),
-            Bank::Numbers => self.asm.load(8, register, Output::address(home)),
+            Bank::Lanes => self.load(register, Output::address(spill_slot)),
+            Bank::Numbers => self.asm.load(8, register, Output::address(spill_slot)),
         }
     }
 }
@@ -223,8 +223,8 @@ impl Emitter<'_> {
         self.out.asm.ret();
     }
 
-    fn constant(&mut self, first: u64, step: u64) -> Home {
-        Home::Pool(self.pool.constant(first, step, usize::from(self.out.len / 8)))
+    fn constant(&mut self, first: u64, step: u64) -> SpillSlot {
+        SpillSlot::Pool(self.pool.constant(first, step, usize::from(self.out.len / 8)))
     }
 
     #[inline]
@@ -268,11 +268,11 @@ impl Emitter<'_> {
                 self.out.op(floats.arithmetic(byte), to, from, source);
             }
             Inst::Const { first, step } => {
-                let home = self.constant(first, step);
-                self.registers.define_at(home);
+                let spill_slot = self.constant(first, step);
+                self.registers.define_at(spill_slot);
             }
             Inst::Slot(offset) | Inst::Word(offset) => {
-                self.registers.define_at(Home::Frame(offset))
+                self.registers.define_at(SpillSlot::Frame(offset))
             }
             Inst::Copy(value) => {
                 let (from, to) = (self.register(value), self.result());

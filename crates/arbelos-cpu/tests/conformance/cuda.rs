@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use arbelos_cuda::{Array, Executable};
+use arbelos_cuda::{DeviceBuffer, DeviceProgram};
 use arbelos_ir::{Function, Result, Value};
 
 /// The results, if there is an emulator. Two compilers take long, so `EMULATOR_SHARE=n` has it run
@@ -18,7 +18,7 @@ pub fn execute(
     if !BuildHasherDefault::<DefaultHasher>::new().hash_one(context).is_multiple_of(share) {
         return None;
     }
-    let executable = match Executable::new(f) {
+    let executable = match DeviceProgram::new(f) {
         Ok(executable) => executable,
         Err(error) => {
             assert!(error.to_string().contains("max_steps"), "{context}: {error}");
@@ -26,12 +26,14 @@ pub fn execute(
         }
     };
     let there = |arg: &Value| match arg {
-        Value::Scalar(bits) => arbelos_cuda::Value::Scalar(*bits),
-        Value::Array(buffer) => arbelos_cuda::Value::Array(Array::upload(buffer).unwrap()),
+        Value::Scalar(bits) => arbelos_cuda::DeviceValue::Scalar(*bits),
+        Value::Array(buffer) => {
+            arbelos_cuda::DeviceValue::Array(DeviceBuffer::upload(buffer).unwrap())
+        }
     };
     let back = |result| match result {
-        arbelos_cuda::Value::Scalar(bits) => Value::Scalar(bits),
-        arbelos_cuda::Value::Array(array) => Value::Array(array.download().unwrap()),
+        arbelos_cuda::DeviceValue::Scalar(bits) => Value::Scalar(bits),
+        arbelos_cuda::DeviceValue::Array(array) => Value::Array(array.download().unwrap()),
     };
     let results = executable.run(args.iter().map(there).collect(), &|| Ok(()));
     Some(results.map(|results| results.into_iter().map(back).collect()))

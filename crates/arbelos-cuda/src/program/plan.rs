@@ -1,12 +1,12 @@
 //! Cutting a program into launches.
 //!
 //! A wide map is a kernel with a thread for each instance. The nodes between two such maps are a
-//! kernel of one thread, whose scalars stay on the card. The host runs only the steps around wide maps.
+//! kernel of one thread, whose scalars stay on the GPU. The host runs only the steps around wide maps.
 
 use std::sync::Arc;
 
 use arbelos_ir::{Builder, Element, Function, Id, Node, Result, Step, StepKind};
-use arbelos_source::c::cuda::{Instances, Kernel};
+use arbelos_source::c::cuda::{Instances, KernelSource};
 use arbelos_transform::Footprint;
 use rustc_hash::FxHashMap;
 
@@ -15,7 +15,7 @@ const MIN_MAP_WORK: f64 = 2000.0;
 /// A longer array is not local to a thread.
 const MAX_LOCAL_LEN: usize = 256;
 /// The host loops over a map of up to this many instances, if each holds a far wider map.
-const MAX_HOST_TRIPS: f64 = 64.0;
+const MAX_HOST_ITERATIONS: f64 = 64.0;
 
 pub(super) enum Task {
     Constant(u64),
@@ -47,7 +47,7 @@ pub(super) struct Block {
 
 #[derive(Default)]
 pub(super) struct Plan {
-    pub kernels: Vec<Kernel>,
+    pub kernels: Vec<KernelSource>,
     pub tables: Vec<arbelos_ir::Buffer<'static>>,
     widths: FxHashMap<*const Function, f64>,
     done: FxHashMap<*const Function, Arc<Block>>,
@@ -62,7 +62,7 @@ fn parallel(f: &Function, id: Id, step: &Step) -> Option<Instances> {
     // Where instances replace one element, the last must win.
     let has_no_order = (0..is_shared.len()).all(|k| !is_shared[k] || footprint.only_adds(k));
     let extents = operands[..*axes].iter().map(|&extent| f.count(extent)).collect();
-    let is_wide = f.trips(step, operands) > 1.0 && f.work(id) >= MIN_MAP_WORK;
+    let is_wide = f.iterations(step, operands) > 1.0 && f.work(id) >= MIN_MAP_WORK;
     (has_no_order && is_wide).then_some(Instances { extents, is_shared })
 }
 
@@ -71,7 +71,7 @@ impl Plan {
     fn width(&mut self, f: &Function, id: Id) -> f64 {
         let Node::Step(index) = f.node(id) else { return 0.0 };
         let step = f.step(index);
-        let own = parallel(f, id, step).map_or(0.0, |_| f.trips(step, f.operands(id)));
+        let own = parallel(f, id, step).map_or(0.0, |_| f.iterations(step, f.operands(id)));
         self.inner_width(step).max(own)
     }
 
@@ -87,7 +87,7 @@ impl Plan {
     }
 
     fn launch(&mut self, f: &Function, instances: &Instances) -> Result<Task> {
-        self.kernels.push(Kernel::print(&format!("k{}", self.kernels.len()), f, instances)?);
+        self.kernels.push(KernelSource::print(&format!("k{}", self.kernels.len()), f, instances)?);
         Ok(Task::Launch(self.kernels.len() - 1, instances.extents.len()))
     }
 
@@ -100,10 +100,10 @@ impl Plan {
             Node::Step(index) => f.step(index),
             _ => return Ok(None),
         };
-        let (inner, trips) = (self.inner_width(step), f.trips(step, f.operands(id)));
-        let is_outline = inner > 256.0 * trips && trips <= MAX_HOST_TRIPS;
+        let (inner, iterations) = (self.inner_width(step), f.iterations(step, f.operands(id)));
+        let is_host_loop = inner > 256.0 * iterations && iterations <= MAX_HOST_ITERATIONS;
         match parallel(f, id, step) {
-            Some(instances) if !is_outline => self.launch(&step.bodies[0], &instances).map(Some),
+            Some(instances) if !is_host_loop => self.launch(&step.bodies[0], &instances).map(Some),
             _ if inner == 0.0 => Ok(None),
             _ => {
                 let bodies =

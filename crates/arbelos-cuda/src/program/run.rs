@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use arbelos_ir::{Fault, Id, Poll, Result, Step, StepKind, fail};
-use arbelos_source::c::cuda::{MAX_WORDS, Place};
+use arbelos_source::c::cuda::{MAX_WORDS, Passing};
 use rustc_hash::FxHashMap;
 
 use super::plan::{Block, Task};
-use super::{Executable, Kernel, Value};
+use super::{DeviceProgram, DeviceValue, LoadedKernel};
 use crate::array::read;
 use crate::memory::Memory;
 use crate::module::BLOCK;
-use crate::{Array, synchronise};
+use crate::{DeviceBuffer, synchronise};
 
 /// The launches between two looks at the status.
 const MAX_UNCHECKED: usize = 1024;
@@ -23,9 +23,9 @@ const MAX_INSTANCES: u64 = 1 << 40;
 #[derive(Clone)]
 enum Held {
     Known(u64),
-    /// A scalar on the card, with its number in the block.
+    /// A scalar on the GPU, with its number in the block.
     Cell(Arc<Memory>, usize),
-    Array(Array),
+    Array(DeviceBuffer),
 }
 
 impl Held {
@@ -39,25 +39,29 @@ impl Held {
 }
 
 struct Run<'r> {
-    program: &'r Executable,
-    /// The least failure, or all ones, and its evidence.
+    program: &'r DeviceProgram,
+    /// The least failure, or all ones, and its offending value.
     status: Memory,
     /// The extents of each launch since the status was last looked at.
     launches: Vec<Vec<u64>>,
     poll: Poll<'r>,
 }
 
-pub(super) fn run(program: &Executable, args: Vec<Value>, poll: Poll) -> Result<Vec<Value>> {
+pub(super) fn run(
+    program: &DeviceProgram,
+    args: Vec<DeviceValue>,
+    poll: Poll,
+) -> Result<Vec<DeviceValue>> {
     let mut run = Run { program, status: Memory::of_bytes(0xFF, 32)?, launches: Vec::new(), poll };
     let held = |arg| match arg {
-        Value::Scalar(bits) => Held::Known(bits),
-        Value::Array(array) => Held::Array(array),
+        DeviceValue::Scalar(bits) => Held::Known(bits),
+        DeviceValue::Array(array) => Held::Array(array),
     };
     let results = run.block(&program.block, args.into_iter().map(held).collect())?;
     let result = |held| match held {
         // An argument, a table or another result must not change with it.
-        Held::Array(array) => array.into_unique().map(Value::Array),
-        scalar => run.number(&scalar).map(Value::Scalar),
+        Held::Array(array) => array.into_unique().map(DeviceValue::Array),
+        scalar => run.number(&scalar).map(DeviceValue::Scalar),
     };
     let results = results.into_iter().map(result).collect::<Result<_>>()?;
     run.check().map(|()| results)
@@ -72,8 +76,10 @@ impl Run<'_> {
         unsafe { read(self.status.pointer, &mut status) }?;
         let launches = std::mem::take(&mut self.launches);
         let Some(extents) = launches.get((status[0] >> 48) as usize) else { return (self.poll)() };
-        let evidence = status[1..].iter().rfold(0, |bits, word| bits << 24 | word & 0xFF_FFFF);
-        let error = Fault::ALL[usize::from(status[0] as u8) - 1].error(f64::from_bits(evidence));
+        let offending_value =
+            status[1..].iter().rfold(0, |bits, word| bits << 24 | word & 0xFF_FFFF);
+        let error =
+            Fault::ALL[usize::from(status[0] as u8) - 1].error(f64::from_bits(offending_value));
         let (mut index, mut rest) = (extents.clone(), (status[0] >> 8) % MAX_INSTANCES);
         index
             .iter_mut()
@@ -118,8 +124,8 @@ impl Run<'_> {
                     let len = self.count(&operands[0])? as usize;
                     vec![Held::Array(match needs_value {
                         // SAFETY: the operand holds its cell.
-                        true => unsafe { Array::filled(element, len, operands[1].words()) }?,
-                        false => Array::blank(element, len)?,
+                        true => unsafe { DeviceBuffer::filled(element, len, operands[1].words()) }?,
+                        false => DeviceBuffer::blank(element, len)?,
                     })]
                 }
                 &Task::Launch(number, axes) => {
@@ -164,7 +170,12 @@ impl Run<'_> {
         Ok(carries)
     }
 
-    fn launch(&mut self, kernel: &Kernel, axes: usize, operands: Vec<Held>) -> Result<Vec<Held>> {
+    fn launch(
+        &mut self,
+        kernel: &LoadedKernel,
+        axes: usize,
+        operands: Vec<Held>,
+    ) -> Result<Vec<Held>> {
         if self.launches.len() >= MAX_UNCHECKED {
             self.check()?;
         }
@@ -197,13 +208,13 @@ impl Run<'_> {
         ];
         words.extend(extents.iter().flat_map(|&extent| [extent, 0]));
         words.extend(operands[axes..].iter().flat_map(Held::words));
-        words.extend(kernel.tables.iter().map(Array::pointer).chain([cells.pointer]));
-        let result = |place: &Place| {
+        words.extend(kernel.tables.iter().map(DeviceBuffer::pointer).chain([cells.pointer]));
+        let result = |place: &Passing| {
             Ok(match *place {
-                Place::Cell(k) => Held::Cell(cells.clone(), k),
-                Place::Parameter(k) => operands[k].clone(),
-                Place::Fresh(element, len) => {
-                    let array = Array::blank(element, len)?;
+                Passing::Cell(k) => Held::Cell(cells.clone(), k),
+                Passing::Parameter(k) => operands[k].clone(),
+                Passing::Fresh(element, len) => {
+                    let array = DeviceBuffer::blank(element, len)?;
                     words.push(array.pointer());
                     Held::Array(array)
                 }

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use arbelos_ir::{Element, Result};
 
 use super::kernel;
-use crate::Array;
+use crate::DeviceBuffer;
 use crate::array::read;
 use crate::memory::Memory;
 
@@ -20,7 +20,7 @@ const MAX_RUNS: usize = 32;
 /// A block on or above the diagonal, whose values are row-major. Those of a diagonal one follow its
 /// rows' part of the gradient.
 #[derive(Clone, Copy)]
-pub struct Block {
+pub struct MatrixBlock {
     /// Its first row and its first column.
     pub start: [u32; 2],
     /// Its height and its width.
@@ -42,8 +42,8 @@ pub(super) struct Layout {
 
 /// A gradient and a Hessian.
 pub struct Matrix {
-    values: Array,
-    blocks: Vec<Block>,
+    values: DeviceBuffer,
+    blocks: Vec<MatrixBlock>,
     /// One more than the last row.
     pub(super) len: usize,
     /// The start, the size and the first slot of each row of blocks, with their number.
@@ -54,9 +54,9 @@ pub struct Matrix {
 
 impl Matrix {
     /// A matrix of zeros, with `count` values. No two diagonal blocks share a row.
-    pub fn new(blocks: Vec<Block>, count: usize) -> Result<Matrix> {
+    pub fn new(blocks: Vec<MatrixBlock>, count: usize) -> Result<Matrix> {
         let (mut heads, mut len, mut widest) = (Vec::new(), 0, 0);
-        for &Block { start, size, slot } in &blocks {
+        for &MatrixBlock { start, size, slot } in &blocks {
             assert!(
                 size[0].max(size[1]) <= MAX_BLOCK
                     && slot as usize + usize::from(size[0] * size[1]) <= count
@@ -69,19 +69,24 @@ impl Matrix {
                 widest = size[0].max(widest);
             }
         }
-        let (values, heads) =
-            (Array::zeros(Element::F64, count)?, (Memory::upload(&heads)?, heads.len() as u64));
+        let (values, heads) = (
+            DeviceBuffer::zeros(Element::F64, count)?,
+            (Memory::upload(&heads)?, heads.len() as u64),
+        );
         Ok(Matrix { values, blocks, len, heads, widest, layout: OnceLock::new() })
     }
 
     /// The values.
-    pub fn values(&self) -> &Array {
+    pub fn values(&self) -> &DeviceBuffer {
         &self.values
     }
 
     /// Gives it the values that `add` makes of zeros, and says whether they are finite.
-    pub fn assemble(&mut self, add: impl FnOnce(Array) -> Result<Array>) -> Result<bool> {
-        let values = add(Array::zeros(Element::F64, self.values.len())?)?;
+    pub fn assemble(
+        &mut self,
+        add: impl FnOnce(DeviceBuffer) -> Result<DeviceBuffer>,
+    ) -> Result<bool> {
+        let values = add(DeviceBuffer::zeros(Element::F64, self.values.len())?)?;
         assert_eq!((values.element(), values.len()), (Element::F64, self.values.len()));
         let (flaws, len, mut found) = (Memory::of_bytes(0, 8)?, values.len() as u64, [0u64]);
         self.values = values;
@@ -113,15 +118,15 @@ impl Matrix {
 }
 
 impl Layout {
-    fn of(blocks: &[Block]) -> Result<Layout> {
+    fn of(blocks: &[MatrixBlock]) -> Result<Layout> {
         // Each with the strides of its rows and of its columns.
-        let mut both: Vec<(Block, [u8; 2])> =
+        let mut both: Vec<(MatrixBlock, [u8; 2])> =
             blocks.iter().map(|&block| (block, [block.size[1], 1])).collect();
-        for &Block { start, size, slot } in
+        for &MatrixBlock { start, size, slot } in
             blocks.iter().filter(|block| block.start[0] != block.start[1])
         {
             both.push((
-                Block { start: [start[1], start[0]], size: [size[1], size[0]], slot },
+                MatrixBlock { start: [start[1], start[0]], size: [size[1], size[0]], slot },
                 [1, size[1]],
             ));
         }
@@ -133,7 +138,7 @@ impl Layout {
         {
             for i in 0..u32::from(same[0].0.size[0]) {
                 line.clear();
-                for &(Block { start, size, slot }, [down, across]) in same {
+                for &(MatrixBlock { start, size, slot }, [down, across]) in same {
                     let run = |j: u8| {
                         (
                             start[1] + u32::from(j),

@@ -1,4 +1,4 @@
-//! Symmetric block-sparse systems on the card.
+//! Symmetric block-sparse systems on the GPU.
 
 mod matrix;
 mod system;
@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use arbelos_ir::Result;
 
 use crate::module::{Entry, Module};
-pub use matrix::{Block, Matrix};
+pub use matrix::{Matrix, MatrixBlock};
 pub use system::{Pcg, System};
 pub use tape::{OUTSIDE, Stage, Tape};
 

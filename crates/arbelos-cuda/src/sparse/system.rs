@@ -191,16 +191,16 @@ impl Pcg<'_> {
         while done < most && self.sums[4] > goal {
             let mut history = self.sums.to_vec();
             history.resize(6 + 3 * BATCH.min(most - done), 0.0);
-            let on_card = Memory::upload(&history)?;
+            let on_device = Memory::upload(&history)?;
             // SAFETY: each iteration has sums on both sides of its own.
             unsafe {
                 for k in 1..history.len() as u64 / 3 - 1 {
-                    let head = [on_card.pointer + 24 * k, goal.to_bits()];
+                    let head = [on_device.pointer + 24 * k, goal.to_bits()];
                     self.kernels[0].launch(len, &[head[0], head[1], len, z, p, q])?;
                     self.launch(head, p, 0)?;
                 }
                 crate::synchronise(poll)?;
-                read(on_card.pointer, &mut history)?;
+                read(on_device.pointer, &mut history)?;
             }
             poll()?;
             for sums in history[3..].windows(6).step_by(3).take_while(|sums| sums[1] > goal) {

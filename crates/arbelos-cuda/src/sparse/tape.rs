@@ -3,7 +3,7 @@
 use arbelos_ir::{Element, Result};
 
 use super::kernel;
-use crate::Array;
+use crate::DeviceBuffer;
 use crate::memory::Memory;
 
 /// Marks a place that is not a cell: a sum in the matrix's values, or a factor among the constants.
@@ -18,7 +18,7 @@ pub struct Stage {
     pub projections: Vec<[u32; 2]>,
 }
 
-/// Stages on the card.
+/// Stages on the GPU.
 pub struct Tape {
     stages: Vec<[(Memory, u64); 2]>,
     constants: Memory,
@@ -49,12 +49,17 @@ impl Tape {
     }
 
     /// Cells of zeros, for the inputs to be added to.
-    pub fn cells(&self) -> Result<Array> {
-        Array::zeros(Element::F64, self.lens[0])
+    pub fn cells(&self) -> Result<DeviceBuffer> {
+        DeviceBuffer::zeros(Element::F64, self.lens[0])
     }
 
     /// Adds to `values`. A projection multiplies each negative eigenvalue by `negative`.
-    pub fn run(&self, cells: Array, values: Array, negative: f64) -> Result<Array> {
+    pub fn run(
+        &self,
+        cells: DeviceBuffer,
+        values: DeviceBuffer,
+        negative: f64,
+    ) -> Result<DeviceBuffer> {
         let (cells, values) = (cells.into_unique()?, values.into_unique()?);
         let found = [&cells, &values].map(|each| (each.element(), each.len()));
         assert_eq!(found, self.lens.map(|len| (Element::F64, len)));

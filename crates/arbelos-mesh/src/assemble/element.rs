@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use arbelos_ir::{Builder, Function, Id, Result, Type, Val};
 
-use super::Flaw;
+use super::NonFinite;
 use crate::Projection;
 use crate::derive::{Entry, Local};
 
 /// Values that are added at one slot: a block's gradient with its diagonal block, or the block of a
 /// pair.
 #[derive(Clone, Copy)]
-pub(super) struct Stretch {
+pub(super) struct ScatterRun {
     pub pair: [usize; 2],
     pub len: usize,
 }
@@ -22,7 +22,7 @@ pub(super) struct Element {
     /// For each scalar of each block, the variable that it is, if it is read.
     blocks: Vec<Vec<Option<usize>>>,
     /// Those of the blocks themselves come first.
-    pub stretches: Vec<Stretch>,
+    pub stretches: Vec<ScatterRun>,
 }
 
 impl Element {
@@ -42,21 +42,21 @@ impl Element {
                 read(row).any(|&i| read(column).any(|&j| derivatives.hessian(i, j).is_some()));
             if is_there { blocks[row].len() * blocks[column].len() } else { 0 }
         };
-        let own = |k: usize| Stretch { pair: [k, k], len: blocks[k].len() + area(k, k) };
-        let mut stretches: Vec<Stretch> = (0..blocks.len()).map(own).collect();
+        let own = |k: usize| ScatterRun { pair: [k, k], len: blocks[k].len() + area(k, k) };
+        let mut stretches: Vec<ScatterRun> = (0..blocks.len()).map(own).collect();
         let pairs = (0..blocks.len()).flat_map(|column| (0..column).map(move |row| [row, column]));
-        let pairs = pairs.map(|pair| Stretch { pair, len: area(pair[0], pair[1]) });
+        let pairs = pairs.map(|pair| ScatterRun { pair, len: area(pair[0], pair[1]) });
         stretches.extend(pairs.filter(|stretch| stretch.len > 0));
         Ok(Element { params: energy.params().to_vec(), local, blocks, stretches })
     }
 
     /// What each result of the function belongs to.
-    pub fn meanings(&self) -> impl Iterator<Item = Flaw> {
-        let own = |&Stretch { pair: [row, column], len }| {
+    pub fn meanings(&self) -> impl Iterator<Item = NonFinite> {
+        let own = |&ScatterRun { pair: [row, column], len }| {
             let slopes = if row == column { self.blocks[row].len() } else { 0 };
-            (0..len).map(move |k| if k < slopes { Flaw::Gradient } else { Flaw::Hessian })
+            (0..len).map(move |k| if k < slopes { NonFinite::Gradient } else { NonFinite::Hessian })
         };
-        [Flaw::Energy].into_iter().chain(self.stretches.iter().flat_map(own))
+        [NonFinite::Energy].into_iter().chain(self.stretches.iter().flat_map(own))
     }
 
     /// From the energy's parameters and each block's slot to the energy and the stretches' values. A
@@ -73,7 +73,7 @@ impl Element {
         let mut order: Vec<usize> = (0..results.len()).collect();
         order.sort_by_key(|&k| self.stretches[k].pair[1]);
         for k in order {
-            let Stretch { pair: [row, column], len } = self.stretches[k];
+            let ScatterRun { pair: [row, column], len } = self.stretches[k];
             let (rows, columns) = (&self.blocks[row], &self.blocks[column]);
             let mut entries: Vec<Entry> = Vec::new();
             if row == column {

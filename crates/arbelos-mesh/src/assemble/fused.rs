@@ -4,7 +4,7 @@
 use std::sync::{Arc, OnceLock};
 
 use arbelos_cpu::{TILE, Tile, prefetch};
-use arbelos_cuda::Array;
+use arbelos_cuda::DeviceBuffer;
 use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Poll, Result, Write};
 
@@ -13,7 +13,7 @@ use super::element::Element;
 use super::matrix::{Couplings, Slots, Strip};
 use super::ordering::Cliques;
 use super::unknowns::{Target, Unknowns};
-use crate::formula::{Group, Kernel, Run, card};
+use crate::formula::{Group, Run, TileEvaluator, device};
 use crate::scene::Source;
 use crate::{Projection, zeros};
 
@@ -41,8 +41,8 @@ pub(super) struct Fused {
     slots: Vec<Tile<u32>>,
     /// The first and the last slot of each tile's rows.
     spans: Vec<[u32; 2]>,
-    /// The group's columns and then the slots, once the card has needed them.
-    on_card: OnceLock<Array>,
+    /// The group's columns and then the slots, once the GPU has needed them.
+    on_device: OnceLock<DeviceBuffer>,
 }
 
 impl Fused {
@@ -81,7 +81,7 @@ impl Fused {
             may_repeat: false,
             slots,
             spans,
-            on_card: OnceLock::new(),
+            on_device: OnceLock::new(),
         }))
     }
 
@@ -156,7 +156,7 @@ impl Fused {
         }
     }
 
-    pub fn kernel(&self, run: &Run, projection: Projection) -> Result<Arc<Kernel>> {
+    pub fn kernel(&self, run: &Run, projection: Projection) -> Result<Arc<TileEvaluator>> {
         let key = (self.params.clone(), projection, self.may_repeat);
         let make = |_: &_| run.compile(self.element.function(projection, self.may_repeat)?);
         self.group.variant.shape.product(key, make)
@@ -165,7 +165,7 @@ impl Fused {
     /// Hands `take` the number, the slots and the results of each tile that is wanted.
     fn run<T>(
         &self,
-        (run, kernel, name): (&Run, &Kernel, &str),
+        (run, kernel, name): (&Run, &TileEvaluator, &str),
         (state, poll): (&mut T, Poll),
         is_wanted: impl Fn(&T, [u32; 2], &[Tile<u32>]) -> bool,
         mut take: impl FnMut(&mut T, usize, &[Tile<u32>], &[Tile<f64>]),
@@ -197,7 +197,12 @@ impl Fused {
     }
 
     /// Adds what falls in a strip, and says whether those instances' energies are finite.
-    pub fn add(&self, on: (&Run, &Kernel, &str), strip: &mut Strip, poll: Poll) -> Result<bool> {
+    pub fn add(
+        &self,
+        on: (&Run, &TileEvaluator, &str),
+        strip: &mut Strip,
+        poll: Poll,
+    ) -> Result<bool> {
         let mut is_finite = true;
         let is_wanted = |strip: &Strip, span, rows: &[Tile<u32>]| {
             strip.meets(span) && rows.as_flattened().iter().any(|&slot| strip.owns(slot))
@@ -214,20 +219,20 @@ impl Fused {
         Ok(is_finite)
     }
 
-    /// Adds all instances to a matrix's values on the card. An energy that is not finite spoils one.
-    pub fn add_on_card(
+    /// Adds all instances to a matrix's values on the GPU. An energy that is not finite spoils one.
+    pub fn add_on_device(
         &self,
         (run, projection): (&Run, Projection),
-        values: Array,
+        values: DeviceBuffer,
         poll: Poll,
-    ) -> Result<Array> {
+    ) -> Result<DeviceBuffer> {
         let (group, stretches) = (&self.group, &self.element.stretches);
         let first = group.columns.len();
         let key = (self.params.clone(), projection, self.may_repeat, run.reads(group), first);
         let kernel = group.variant.shape.product(key, |key| {
             let element = self.element.function(projection, self.may_repeat)?;
             let read = (&*group.variant.shape.function, &key.3);
-            let map = card::over_group(read, values.element(), |mut args, entry, mut values| {
+            let map = device::over_group(read, values.element(), |mut args, entry, mut values| {
                 args.extend((0..self.blocks.len()).map(|k| entry(first + k).id));
                 let mut results = values.builder.inline(&element, &args);
                 let [energy, slope] = [0, 1].map(|k| values.with(results[k]));
@@ -240,19 +245,19 @@ impl Fused {
                 }
                 values
             });
-            run.compile_for_card(&map)
+            run.compile_for_device(&map)
         })?;
         let entry = |k: usize, at: usize| match k.checked_sub(first) {
             Some(k) => self.slots[at / TILE * stretches.len() + k][at % TILE],
             None => group.columns[k][at],
         };
         let size = [first + stretches.len(), self.len()];
-        let table = get_or_make(&self.on_card, || card::table(size, entry))?;
+        let table = get_or_make(&self.on_device, || device::table(size, entry))?;
         run.launch((&kernel, group, table), values, poll)
     }
 
     /// The first instance with a result that is not finite.
-    pub fn culprit(&self, on: (&Run, &Kernel, &str), poll: Poll) -> Result<Option<Culprit>> {
+    pub fn culprit(&self, on: (&Run, &TileEvaluator, &str), poll: Poll) -> Result<Option<Culprit>> {
         let mut first: Option<Culprit> = None;
         self.run(
             on,

@@ -168,11 +168,11 @@ impl Matrix {
         Ok(Slots { structure: &self.structure, row_numbers: marks })
     }
 
-    /// A matrix of zeros with this structure on the card.
-    pub(super) fn like_on_card(&self) -> Result<arbelos_cuda::Matrix> {
+    /// A matrix of zeros with this structure on the GPU.
+    pub(super) fn like_on_device(&self) -> Result<arbelos_cuda::Matrix> {
         let Structure { rows, columns, widths, slots } = &self.structure;
         let blocks = rows.iter().flat_map(|row| {
-            row.blocks().map(|k| arbelos_cuda::Block {
+            row.blocks().map(|k| arbelos_cuda::MatrixBlock {
                 start: [row.start, columns[k]],
                 size: [row.height, widths[k]],
                 slot: slots[k],

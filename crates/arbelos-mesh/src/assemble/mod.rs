@@ -3,23 +3,23 @@
 //! The static energies share one matrix, whose structure is found once. Each dynamic energy has its
 //! own, so that a new set of contacts costs what those contacts cost. The Hessian is their sum.
 
+mod assembly;
 mod chain;
 mod csr;
 mod element;
 mod fused;
 mod matrix;
 mod ordering;
-mod sheet;
 mod unknowns;
 
 use std::collections::BTreeMap;
 
 use arbelos_ir::{Error, ErrorKind, Poll, Result};
 
+use assembly::Assembly;
 pub use csr::Csr;
 use matrix::Scratch;
 pub(crate) use matrix::{Matrix, Row};
-use sheet::Sheet;
 pub(crate) use unknowns::{MAX_BLOCK, Target, Unknowns};
 
 use crate::formula::Run;
@@ -27,18 +27,18 @@ use crate::scene::State;
 
 /// What is not finite.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Flaw {
+pub(crate) enum NonFinite {
     Energy,
     Gradient,
     Hessian,
 }
 
 /// A flaw, with the instance that has it.
-type Culprit = (Flaw, usize);
+type Culprit = (NonFinite, usize);
 
 pub(crate) fn not_finite(energy: &str, (flaw, instance): Culprit) -> Error {
     let message = match flaw {
-        Flaw::Energy => format!(
+        NonFinite::Energy => format!(
             "the energy {energy} is not finite at instance {instance}.\n\
              Check the data that it reads there, or take a shorter step."
         ),
@@ -46,7 +46,7 @@ pub(crate) fn not_finite(energy: &str, (flaw, instance): Culprit) -> Error {
             "the {} of the energy {energy} is not finite at instance {instance}.\n\
              Look for a root, a power or a quotient at zero, and keep it out with np.where. Repeated \
              singular values or eigenvalues do this to their vectors: use mesh.rotation.",
-            if flaw == Flaw::Gradient { "gradient" } else { "Hessian" }
+            if flaw == NonFinite::Gradient { "gradient" } else { "Hessian" }
         ),
     };
     Error::new(ErrorKind::NonFinite, message)
@@ -55,11 +55,11 @@ pub(crate) fn not_finite(energy: &str, (flaw, instance): Culprit) -> Error {
 #[derive(Default)]
 pub(crate) struct System {
     pub unknowns: Unknowns,
-    /// The static energies that the unknowns and `lasting` were built for: all that have been enabled.
+    /// The static energies that the unknowns and `static_part` were built for: all that have been enabled.
     statics: Option<Vec<usize>>,
-    lasting: Sheet,
+    static_part: Assembly,
     /// By energy, with the stamp that each was built for.
-    dynamic: BTreeMap<usize, (Option<u64>, Sheet)>,
+    dynamic: BTreeMap<usize, (Option<u64>, Assembly)>,
     scratch: Scratch,
 }
 
@@ -77,19 +77,19 @@ impl System {
         if self.statics.as_ref() != Some(&statics) || self.unknowns.targets != targets {
             self.statics = None;
             self.dynamic.values_mut().for_each(|each| each.0 = None);
-            instances += self.lasting.load(run, &statics, &targets)?;
-            self.unknowns = Unknowns::new(targets, &self.lasting.cliques());
-            self.lasting.place(run, &self.unknowns, &mut self.scratch, poll)?;
+            instances += self.static_part.load(run, &statics, &targets)?;
+            self.unknowns = Unknowns::new(targets, &self.static_part.cliques());
+            self.static_part.place(run, &self.unknowns, &mut self.scratch, poll)?;
             self.statics = Some(statics);
         }
         self.dynamic.retain(|number, _| dynamic.contains(number));
         for number in dynamic {
             let stamp = Some(state.energies[number].formula.stamp(state));
-            let (built_for, sheet) = self.dynamic.entry(number).or_default();
+            let (built_for, assembly) = self.dynamic.entry(number).or_default();
             if *built_for != stamp {
                 *built_for = None;
-                instances += sheet.load(run, &[number], &self.unknowns.targets)?;
-                sheet.place(run, &self.unknowns, &mut self.scratch, poll)?;
+                instances += assembly.load(run, &[number], &self.unknowns.targets)?;
+                assembly.place(run, &self.unknowns, &mut self.scratch, poll)?;
                 *built_for = stamp;
             }
         }
@@ -99,31 +99,33 @@ impl System {
     /// Fills the matrices, whose structure must be up to date. The inner error is that of a Hessian
     /// which is not finite, and leaves the gradient good.
     pub fn assemble(&mut self, run: &Run, poll: Poll) -> Result<Result<()>> {
-        let (unknowns, mut sheets) = self.sheets_mut();
-        sheets.try_fold(Ok(()), |all, sheet| Ok(all.and(sheet.assemble(run, unknowns, poll)?)))
+        let (unknowns, mut assemblies) = self.assemblies_mut();
+        assemblies
+            .try_fold(Ok(()), |all, assembly| Ok(all.and(assembly.assemble(run, unknowns, poll)?)))
     }
 
-    fn sheets_mut(&mut self) -> (&Unknowns, impl Iterator<Item = &mut Sheet>) {
+    fn assemblies_mut(&mut self) -> (&Unknowns, impl Iterator<Item = &mut Assembly>) {
         let dynamic = self.dynamic.values_mut().map(|each| &mut each.1);
-        (&self.unknowns, [&mut self.lasting].into_iter().chain(dynamic))
+        (&self.unknowns, [&mut self.static_part].into_iter().chain(dynamic))
     }
 
-    fn sheets(&self) -> impl Iterator<Item = &Sheet> {
-        [&self.lasting].into_iter().chain(self.dynamic.values().map(|each| &each.1))
+    fn assemblies(&self) -> impl Iterator<Item = &Assembly> {
+        [&self.static_part].into_iter().chain(self.dynamic.values().map(|each| &each.1))
     }
 
     pub fn matrices(&self) -> Vec<&Matrix> {
-        self.sheets().map(|sheet| &sheet.matrix).collect()
+        self.assemblies().map(|assembly| &assembly.matrix).collect()
     }
 
-    /// The matrices' sum, if they are on the card.
-    pub fn on_card(&self) -> Result<Option<arbelos_cuda::System<'_>>> {
-        let matrices: Option<_> = self.sheets().map(|sheet| sheet.on_card.as_ref()).collect();
+    /// The matrices' sum, if they are on the GPU.
+    pub fn on_device(&self) -> Result<Option<arbelos_cuda::System<'_>>> {
+        let matrices: Option<_> =
+            self.assemblies().map(|assembly| assembly.on_device.as_ref()).collect();
         matrices.map(|all| arbelos_cuda::System::new(all, &self.unknowns.sizes)).transpose()
     }
 
     pub fn gradient(&self) -> Result<Vec<f64>> {
-        if let Some(system) = self.on_card()? {
+        if let Some(system) = self.on_device()? {
             return system.gradient();
         }
         let mut gradient = vec![0.0; self.unknowns.len()];
@@ -136,11 +138,11 @@ impl System {
         Ok(gradient)
     }
 
-    /// Copies the matrices' values to the host, if they are on the card.
+    /// Copies the matrices' values to the host, if they are on the GPU.
     pub fn download(&mut self) -> Result<()> {
-        for sheet in self.sheets_mut().1 {
-            if let Some(there) = &sheet.on_card {
-                sheet.matrix.values =
+        for assembly in self.assemblies_mut().1 {
+            if let Some(there) = &assembly.on_device {
+                assembly.matrix.values =
                     there.values().download()?.iter().map(f64::from_bits).collect();
             }
         }
@@ -162,7 +164,8 @@ impl System {
     /// For each position, whether an energy that is enabled reads it.
     pub fn touched(&self, state: &State) -> Vec<bool> {
         let mut is_touched = vec![false; self.unknowns.len()];
-        self.sheets().for_each(|sheet| sheet.mark_touched(state, &self.unknowns, &mut is_touched));
+        self.assemblies()
+            .for_each(|assembly| assembly.mark_touched(state, &self.unknowns, &mut is_touched));
         is_touched
     }
 }

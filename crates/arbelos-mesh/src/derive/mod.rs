@@ -11,7 +11,7 @@ mod projection;
 use std::sync::Arc;
 
 use arbelos_ir::{Builder, Element, Function, Id, Node, Result, Val, fail};
-use arbelos_transform::{Matrix, jacobian, optimise, pull_back};
+use arbelos_transform::{DenseJacobian, jacobian, optimise, pull_back};
 use rustc_hash::FxHashMap;
 
 pub use projection::Projection;
@@ -57,9 +57,9 @@ fn entries(
     let load = |array, position| b.load(array, b.index(position).id);
     let all = 0..rows * inputs;
     Ok(match jacobian(b, f, args, inputs, Element::F64, symmetric)? {
-        Matrix::Entries(entries) => entries,
-        Matrix::Rows(array) => all.map(|k| load(array, k)).collect(),
-        Matrix::Columns(array) => {
+        DenseJacobian::Entries(entries) => entries,
+        DenseJacobian::Rows(array) => all.map(|k| load(array, k)).collect(),
+        DenseJacobian::Columns(array) => {
             all.map(|k| load(array, k % inputs * rows + k / inputs)).collect()
         }
     })

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use arbelos_array::{Array, Dtype, Spec, Ufunc, linalg, matmul, trace};
+use arbelos_array::{Dtype, Spec, TracedArray, Ufunc, linalg, matmul, trace};
 use arbelos_ir::{Builder, Element, Error, Id, Result, Step, StepKind, Type, Val, fail};
 
 use super::Entry;
@@ -139,7 +139,7 @@ impl Projection {
     /// As [`dense`](Self::dense), with the matrix in memory and by the array layer's routines.
     fn large(self, b: &Builder, lower: &[Id], n: usize) -> Result<Vec<Id>> {
         let projected = trace(&[Spec::new(&[n, n], Dtype::F64)], |a| {
-            let (is_finite, zero) = (Ufunc::IsFinite.apply(&[&a[0]])?, Array::float(0.0)?);
+            let (is_finite, zero) = (Ufunc::IsFinite.apply(&[&a[0]])?, TracedArray::float(0.0)?);
             let (values, vectors) = linalg::eigh(&is_finite.select(&a[0], &zero)?)?;
             let values = match self {
                 Projection::Abs => Ufunc::Absolute.apply(&[&values])?,

@@ -6,7 +6,7 @@ use arbelos_ir::sync::lock;
 use arbelos_ir::{Builder, Id, Result, Type, fail};
 use rustc_hash::FxHashMap;
 
-use super::shape::{Fingerprint, Shape};
+use super::cached::{CachedFunction, Fingerprint};
 use super::{Formula, Input};
 use crate::scene::{Source, State, WHOLE};
 
@@ -24,7 +24,7 @@ pub(crate) struct Read {
 
 /// A formula for one choice of members.
 pub(crate) struct Variant {
-    pub shape: Arc<Shape>,
+    pub shape: Arc<CachedFunction>,
     pub reads: Vec<Read>,
 }
 
@@ -34,8 +34,8 @@ pub(crate) struct Group {
     pub variant: Arc<Variant>,
     /// For each place that they reach, the instance there. The first has their own numbers.
     pub columns: Vec<Vec<u32>>,
-    /// The columns, once the card has needed them.
-    pub(super) on_card: OnceLock<arbelos_cuda::Array>,
+    /// The columns, once the GPU has needed them.
+    pub(super) on_device: OnceLock<arbelos_cuda::DeviceBuffer>,
 }
 
 impl Group {
@@ -53,7 +53,7 @@ impl Group {
         Group {
             variant: self.variant.clone(),
             columns: select(&self.columns, positions),
-            on_card: OnceLock::new(),
+            on_device: OnceLock::new(),
         }
     }
 }
@@ -66,7 +66,7 @@ fn select(columns: &[Vec<u32>], positions: &[u32]) -> Vec<Vec<u32>> {
 pub(super) struct Cache {
     /// By the places that they reach.
     variants: FxHashMap<Vec<usize>, Arc<Variant>>,
-    shapes: FxHashMap<Fingerprint, Arc<Shape>>,
+    shapes: FxHashMap<Fingerprint, Arc<CachedFunction>>,
     /// The latest, with its stamp.
     groups: Option<(u64, Arc<[Group]>)>,
 }
@@ -89,7 +89,7 @@ impl Formula {
                 groups.push(Group {
                     variant: self.variant(state, reached, cache)?,
                     columns,
-                    on_card: OnceLock::new(),
+                    on_device: OnceLock::new(),
                 });
                 continue;
             };
@@ -172,7 +172,8 @@ impl Formula {
                 state.sets[self.primitive()].name
             );
         }
-        let shape = cache.shapes.entry(fingerprint).or_insert_with(|| Shape::new(function).into());
+        let shape =
+            cache.shapes.entry(fingerprint).or_insert_with(|| CachedFunction::new(function).into());
         let variant = Arc::new(Variant { shape: shape.clone(), reads });
         cache.variants.insert(reached, variant.clone());
         Ok(variant)

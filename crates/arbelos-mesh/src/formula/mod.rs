@@ -4,10 +4,10 @@
 //! that it joins, the members of a union that those may be, and so on. Instances that reach the
 //! same members form a *group*, for which the tree unfolds into one function.
 
-pub(crate) mod card;
+mod cached;
+pub(crate) mod device;
 mod groups;
 mod run;
-mod shape;
 mod tiles;
 
 use std::collections::BTreeSet;
@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use groups::Group;
 pub(crate) use run::{Run, blame};
-pub(crate) use tiles::Kernel;
+pub(crate) use tiles::TileEvaluator;
 
 use crate::scene::{Meaning, Source, State, Symbols};
 

@@ -7,8 +7,8 @@ use arbelos_cpu::{Backend, TILE, Tile, for_each, load_rows, prefetch};
 use arbelos_ir::{Buffer, Element, Error, ErrorKind, Function, Poll, Result};
 use rustc_hash::FxHashMap;
 
-use super::{Formula, Group, Kernel};
-use crate::scene::{Source, State, Words};
+use super::{Formula, Group, TileEvaluator};
+use crate::scene::{MirroredBuffer, Source, State};
 use crate::zeros;
 
 /// Less work than this is done before another thread would have woken.
@@ -20,7 +20,7 @@ const CHUNK: usize = 32 * TILE;
 pub(crate) struct Run<'s> {
     pub state: &'s State,
     pub backend: Backend,
-    sums: FxHashMap<usize, Words>,
+    sums: FxHashMap<usize, MirroredBuffer>,
     compilations: AtomicUsize,
 }
 
@@ -55,11 +55,11 @@ impl Gather<'_> {
     }
 }
 
-fn on_host(words: Vec<u64>) -> Words {
+fn on_host(words: Vec<u64>) -> MirroredBuffer {
     Buffer::from_words(Element::I64, words.len(), words).into()
 }
 
-/// The card's error, or if an instance has failed there, the one that names it, from a run on the host.
+/// The GPU's error, or if an instance has failed there, the one that names it, from a run on the host.
 pub(crate) fn blame<T>(error: Error, rerun: impl FnOnce() -> Result<T>) -> Error {
     match error.kind() {
         ErrorKind::Device | ErrorKind::Interrupted | ErrorKind::Limit => error,
@@ -72,9 +72,9 @@ impl<'s> Run<'s> {
         Run { state, backend, sums: FxHashMap::default(), compilations: AtomicUsize::new(0) }
     }
 
-    pub fn compile(&self, function: Arc<Function>) -> Result<Kernel> {
+    pub fn compile(&self, function: Arc<Function>) -> Result<TileEvaluator> {
         self.count_compilation();
-        Kernel::new(function, self.backend)
+        TileEvaluator::new(function, self.backend)
     }
 
     pub(super) fn count_compilation(&self) {
@@ -106,12 +106,12 @@ impl<'s> Run<'s> {
         Ok(())
     }
 
-    fn sum(&self, number: usize, poll: Poll) -> Result<Words> {
+    fn sum(&self, number: usize, poll: Poll) -> Result<MirroredBuffer> {
         let sum = &self.state.sums[number];
         let (link, width) = (&self.state.links[sum.link], sum.summand.width());
         let terms = self.evaluate(&sum.summand, poll)?;
-        if self.state.is_on_card && self.state.sets[link.from].count > 0 {
-            return self.sum_on_card(number, &terms, poll);
+        if self.state.is_on_device && self.state.sets[link.from].count > 0 {
+            return self.sum_on_device(number, &terms, poll);
         }
         let terms = terms.bits()?;
         let mut totals = zeros(self.state.sets[link.from].count * width)?;
@@ -131,7 +131,7 @@ impl<'s> Run<'s> {
         Ok(on_host(totals))
     }
 
-    pub(super) fn words(&self, source: Source) -> &Words {
+    pub(super) fn words(&self, source: Source) -> &MirroredBuffer {
         match source {
             Source::Data(data) => &self.state.data[data].values,
             Source::Sum(sum) => &self.sums[&sum],
@@ -149,7 +149,7 @@ impl<'s> Run<'s> {
         &self,
         formula: &Formula,
         group: &Group,
-        (kernel, width): (&Kernel, usize),
+        (kernel, width): (&TileEvaluator, usize),
         poll: Poll,
     ) -> Result<Vec<u64>> {
         let (mut table, gather) = (zeros(group.len() * width)?, self.gather(group)?);
@@ -175,10 +175,10 @@ impl<'s> Run<'s> {
     }
 
     /// The words of a prepared formula, one row for each instance.
-    pub fn evaluate(&self, formula: &Formula, poll: Poll) -> Result<Words> {
+    pub fn evaluate(&self, formula: &Formula, poll: Poll) -> Result<MirroredBuffer> {
         let here = || self.evaluate_on_host(formula, poll).map(on_host);
-        match self.state.is_on_card {
-            true => self.evaluate_on_card(formula, poll).map_err(|error| blame(error, here)),
+        match self.state.is_on_device {
+            true => self.evaluate_on_device(formula, poll).map_err(|error| blame(error, here)),
             false => here(),
         }
     }

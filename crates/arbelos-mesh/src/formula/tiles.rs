@@ -9,7 +9,7 @@ use arbelos_ir::{
 };
 
 /// Arguments and results are words: floats are `f64`, and booleans are integers.
-pub(crate) struct Kernel {
+pub(crate) struct TileEvaluator {
     pub function: Arc<Function>,
     backend: Backend,
     plan: Arc<Plan>,
@@ -56,11 +56,11 @@ fn tiled(f: &Function) -> Arc<Function> {
     b.finish(&[outputs])
 }
 
-impl Kernel {
-    pub fn new(function: Arc<Function>, backend: Backend) -> Result<Kernel> {
+impl TileEvaluator {
+    pub fn new(function: Arc<Function>, backend: Backend) -> Result<TileEvaluator> {
         let backend = backend.with_at_most(1);
         let plan = Arc::new(Plan::new(&tiled(&function), backend)?);
-        Ok(Kernel { function, backend, plan, idle: Mutex::default() })
+        Ok(TileEvaluator { function, backend, plan, idle: Mutex::default() })
     }
 
     /// The machine operations for one instance, roughly.
@@ -81,7 +81,7 @@ impl Kernel {
 }
 
 pub(crate) struct Runner<'k> {
-    kernel: &'k Kernel,
+    kernel: &'k TileEvaluator,
     workspace: Workspace,
 }
 

@@ -1,11 +1,11 @@
 //! Data attributes, and the values of any attribute.
 
-use arbelos_array::{Array, Dtype, Spec, display_shape};
+use arbelos_array::{Dtype, Spec, TracedArray, display_shape};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Element, Id, Poll, Result, fail};
 
 use super::state::Data;
-use super::{Meaning, Primitive, Scene, Shared, Source, State, WHOLE, Words, check_width};
+use super::{Meaning, MirroredBuffer, Primitive, Scene, Shared, Source, State, WHOLE, check_width};
 use crate::formula::Run;
 
 /// A traced array as the scene that it belongs to sees it.
@@ -35,7 +35,7 @@ fn stored(name: &str, dtype: Dtype, values: Buffer) -> Result<Buffer<'static>> {
     Ok(Buffer::collect(to, numbers().map(|x| to.encode(x))))
 }
 
-/// Words as an array of this type.
+/// MirroredBuffer as an array of this type.
 fn narrowed(dtype: Dtype, words: Buffer<'static>) -> Buffer<'static> {
     match dtype.element() {
         Element::F64 | Element::I64 => words,
@@ -45,7 +45,7 @@ fn narrowed(dtype: Dtype, words: Buffer<'static>) -> Buffer<'static> {
 
 impl Primitive {
     /// Data with one row for each instance. Floats are kept as `f64`, and integers as `i64`.
-    pub fn attribute(&self, name: &str, spec: &Spec, values: Buffer) -> Result<Array> {
+    pub fn attribute(&self, name: &str, spec: &Spec, values: Buffer) -> Result<TracedArray> {
         let dtype = match spec.dtype.element() {
             Element::F64 | Element::F32 => Dtype::F64,
             Element::I64 => Dtype::I64,
@@ -77,7 +77,7 @@ impl Primitive {
 
 impl Attribute {
     /// An array that reads a scene's data.
-    pub fn of(array: &Array) -> Result<Attribute> {
+    pub fn of(array: &TracedArray) -> Result<Attribute> {
         let owner = array.free_nodes()?.1.and_then(|(_, owner)| owner.downcast::<Shared>().ok());
         let Some(scene) = owner.map(Scene) else {
             fail!(Signature, "this array reads no data of a scene, so it is not an attribute");
@@ -133,23 +133,27 @@ impl Attribute {
         self.replace(shape, stored(&name, self.spec.dtype, values)?.into())
     }
 
-    /// A copy of a data attribute's values that stays on the card, if the scene is there.
-    pub fn device_value(&self) -> Result<Option<(Spec, arbelos_cuda::Array)>> {
+    /// A copy of a data attribute's values that stays on the GPU, if the scene is there.
+    pub fn device_value(&self) -> Result<Option<(Spec, arbelos_cuda::DeviceBuffer)>> {
         let (number, state) = (self.data()?, self.scene.state());
         state.check_data(number)?;
         let spec = self.whole_spec(&state);
-        let array = match state.is_on_card {
+        let array = match state.is_on_device {
             false => return Ok(None),
             true if spec.dtype == Dtype::Bool || spec.size() == 0 => {
-                arbelos_cuda::Array::upload(&self.value()?.1)?
+                arbelos_cuda::DeviceBuffer::upload(&self.value()?.1)?
             }
-            true => state.data[number].values.on_card()?.clone().into_unique()?,
+            true => state.data[number].values.on_device()?.clone().into_unique()?,
         };
         Ok(Some((spec, array)))
     }
 
     /// Gives a data attribute a copy of an array. One of another type is converted on the host.
-    pub fn assign_from_card(&self, shape: &[usize], values: &arbelos_cuda::Array) -> Result<()> {
+    pub fn assign_from_device(
+        &self,
+        shape: &[usize],
+        values: &arbelos_cuda::DeviceBuffer,
+    ) -> Result<()> {
         match self.spec.dtype {
             Dtype::F64 | Dtype::I64 if values.element() == self.spec.dtype.element() => {
                 self.replace(shape, values.clone().into_unique()?.into())
@@ -158,7 +162,7 @@ impl Attribute {
         }
     }
 
-    fn replace(&self, shape: &[usize], values: Words) -> Result<()> {
+    fn replace(&self, shape: &[usize], values: MirroredBuffer) -> Result<()> {
         let number = self.data()?;
         self.scene.change(|state| {
             let (expected, name) = (self.whole_spec(state), &state.data[number].name);

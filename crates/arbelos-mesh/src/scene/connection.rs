@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arbelos_array::{Array, Dtype, Ufunc, display_shape};
+use arbelos_array::{Dtype, TracedArray, Ufunc, display_shape};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Id, Result, fail};
 
@@ -71,7 +71,7 @@ impl Given<'_> {
             indices: narrow(self.indices),
             offsets,
             bound,
-            on_card: Default::default(),
+            on_device: Default::default(),
         }))
     }
 }
@@ -136,7 +136,7 @@ impl Connection {
     }
 
     /// The nodes of an attribute at the far end, with the connection and its two ends.
-    fn reach(&self, array: &Array) -> Result<(Vec<Id>, Link, [Set; 2])> {
+    fn reach(&self, array: &TracedArray) -> Result<(Vec<Id>, Link, [Set; 2])> {
         let (nodes, primitive) = self.scene.locate(array)?;
         let state = self.scene.state();
         let link = state.links[self.number].clone();
@@ -154,7 +154,7 @@ impl Connection {
     }
 
     /// An attribute's values at the connected instances, along a new first axis.
-    pub fn join(&self, array: &Array) -> Result<Array> {
+    pub fn join(&self, array: &TracedArray) -> Result<TracedArray> {
         let (nodes, link, [from, to]) = self.reach(array)?;
         let Some(arity) = link.arity else {
             fail!(
@@ -174,22 +174,22 @@ impl Connection {
     }
 
     /// The sum of an attribute over the connected instances.
-    pub fn sum(&self, array: &Array) -> Result<Array> {
+    pub fn sum(&self, array: &TracedArray) -> Result<TracedArray> {
         let dtype = if array.dtype().is_float() { Dtype::F64 } else { Dtype::I64 };
         self.reduce(&array.astype(dtype)?, false)
     }
 
     /// The mean of an attribute over the connected instances, which is zero if there are none.
-    pub fn mean(&self, array: &Array) -> Result<Array> {
+    pub fn mean(&self, array: &TracedArray) -> Result<TracedArray> {
         self.reduce(&array.astype(Dtype::F64)?, true)
     }
 
-    fn reduce(&self, array: &Array, is_mean: bool) -> Result<Array> {
+    fn reduce(&self, array: &TracedArray, is_mean: bool) -> Result<TracedArray> {
         let (nodes, link, [from, to]) = self.reach(array)?;
         if let Some(arity) = link.arity {
             let total = self.join(array)?.reduce(Ufunc::Add, &[0], false)?;
             return match is_mean {
-                true => Ufunc::Divide.apply(&[&total, &Array::float(arity as f64)?]),
+                true => Ufunc::Divide.apply(&[&total, &TracedArray::float(arity as f64)?]),
                 false => Ok(total),
             };
         }

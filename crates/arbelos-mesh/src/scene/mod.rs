@@ -2,14 +2,14 @@
 
 mod attribute;
 mod connection;
+mod mirrored;
 mod state;
 mod symbols;
 mod term;
-mod words;
 
 use std::sync::{Arc, Mutex};
 
-use arbelos_array::{Array, Domain, Dtype, Spec, display_shape};
+use arbelos_array::{Domain, Dtype, Spec, TracedArray, display_shape};
 use arbelos_cpu::Backend;
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Id, Result, fail};
@@ -17,11 +17,11 @@ use rustc_hash::FxHashMap;
 
 pub use attribute::Attribute;
 pub use connection::Connection;
+pub(crate) use mirrored::MirroredBuffer;
 pub(crate) use state::{Energy, Source, State, WHOLE};
 use state::{MAX_COUNT, Set, united};
 pub(crate) use symbols::{Meaning, Symbols};
 pub use term::Term;
-pub(crate) use words::Words;
 
 use crate::formula::Formula;
 
@@ -83,11 +83,11 @@ impl Scene {
         Ok(scene)
     }
 
-    /// An empty scene on the card. `backend` finds the instance to blame when something fails.
+    /// An empty scene on the GPU. `backend` finds the instance to blame when something fails.
     pub fn on_cuda(backend: Backend) -> Result<Scene> {
         arbelos_cuda::check_available()?;
         let scene = Scene::new(backend)?;
-        Arc::make_mut(&mut lock(&scene.0.state)).is_on_card = true;
+        Arc::make_mut(&mut lock(&scene.0.state)).is_on_device = true;
         Ok(scene)
     }
 
@@ -128,13 +128,13 @@ impl Scene {
     }
 
     /// Data with one value for the whole scene.
-    pub fn attribute(&self, name: &str, spec: &Spec, values: Buffer) -> Result<Array> {
+    pub fn attribute(&self, name: &str, spec: &Spec, values: Buffer) -> Result<TracedArray> {
         Primitive { scene: self.clone(), number: WHOLE }.attribute(name, spec, values)
     }
 
     /// An attribute over the instances of each part's primitive in turn. Unions over the same
     /// primitives, in the same order, belong to one primitive.
-    pub fn union(&self, name: &str, parts: &[Array]) -> Result<Array> {
+    pub fn union(&self, name: &str, parts: &[TracedArray]) -> Result<TracedArray> {
         let Some(first) = parts.first() else {
             fail!(Value, "the union '{name}' needs at least one attribute");
         };
@@ -185,7 +185,7 @@ impl Scene {
     }
 
     /// The nodes of an attribute of this scene or of a constant, and the attribute's primitive.
-    fn locate(&self, array: &Array) -> Result<(Vec<Id>, Option<usize>)> {
+    fn locate(&self, array: &TracedArray) -> Result<(Vec<Id>, Option<usize>)> {
         let (nodes, found) = array.free_nodes()?;
         let Some((domain, _)) = found else { return Ok((nodes, None)) };
         match self.state().sets.iter().position(|set| set.domain == domain) {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use arbelos_array::{Domain, Spec};
 use arbelos_ir::{Id, Result, fail};
 
-use super::Words;
+use super::MirroredBuffer;
 use crate::Projection;
 use crate::formula::Formula;
 
@@ -35,7 +35,7 @@ pub(crate) struct Data {
     pub spec: Spec,
     pub symbols: Arc<[Id]>,
     /// Booleans are integers.
-    pub values: Words,
+    pub values: MirroredBuffer,
     pub epoch: u64,
 }
 
@@ -46,8 +46,8 @@ pub(crate) struct Rows {
     pub offsets: Vec<u32>,
     /// One more than the largest index.
     pub bound: usize,
-    /// The indices and the offsets, once a sum on the card has needed them.
-    pub on_card: OnceLock<[arbelos_cuda::Array; 2]>,
+    /// The indices and the offsets, once a sum on the GPU has needed them.
+    pub on_device: OnceLock<[arbelos_cuda::DeviceBuffer; 2]>,
 }
 
 impl Rows {
@@ -103,7 +103,7 @@ pub(crate) struct State {
     pub energies: Vec<Energy>,
     /// It grows with each change that an energy could notice.
     pub version: u64,
-    pub is_on_card: bool,
+    pub is_on_device: bool,
 }
 
 impl State {

@@ -1,6 +1,6 @@
 //! The terms of a scene's energy.
 
-use arbelos_array::{Array, Dtype};
+use arbelos_array::{Dtype, TracedArray};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Result, fail};
 
@@ -16,7 +16,7 @@ pub struct Term {
 
 impl Scene {
     /// The number of the data that each target is.
-    pub(crate) fn targets(&self, targets: &[Array]) -> Result<Vec<usize>> {
+    pub(crate) fn targets(&self, targets: &[TracedArray]) -> Result<Vec<usize>> {
         let mut numbers = Vec::new();
         for target in targets {
             self.locate(target)?;
@@ -37,9 +37,9 @@ impl Scene {
     /// differentiated in those alone.
     pub fn add_energy(
         &self,
-        energy: &Array,
+        energy: &TracedArray,
         projection: Projection,
-        targets: Option<&[Array]>,
+        targets: Option<&[TracedArray]>,
         name: Option<&str>,
     ) -> Result<Term> {
         if energy.size() != 1 {

@@ -108,8 +108,8 @@ impl Solver {
         poll: Poll,
     ) -> Result<Vec<f64>> {
         let (matrices, len) = (system.matrices(), rhs.len());
-        let on_card = if options.method == Method::Pcg { system.on_card()? } else { None };
-        match &on_card {
+        let on_device = if options.method == Method::Pcg { system.on_device()? } else { None };
+        match &on_device {
             None => self.jacobi.gather(&matrices, &system.unknowns),
             Some(there) => self.jacobi.diagonal = there.diagonal()?,
         }
@@ -132,7 +132,7 @@ impl Solver {
         let max_iterations = options.max_iterations.unwrap_or((10 * len).clamp(100, 100_000));
         let goal =
             Goal { rhs: &rhs, norm: dot(&rhs, &rhs).sqrt(), rtol: options.rtol, max_iterations };
-        if let Some(there) = on_card {
+        if let Some(there) = on_device {
             let mut pcg = there.pcg(&rhs, &is_free)?;
             converge(&mut pcg, &goal, &mut self.progress, poll)?;
             x = pcg.solution()?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arbelos_array::{Array, Dtype, Spec, trace};
+use arbelos_array::{Dtype, Spec, TracedArray, trace};
 use arbelos_ir::Result;
 use arbelos_solve::nlp::{Problem, TracedRequest, TracedSolution};
 
@@ -10,15 +10,15 @@ use super::Quadratic;
 use super::degree::degree;
 
 impl Quadratic {
-    /// Records the solve for the least `objective` of a vector like `start`, with `constraints`
+    /// Records the solve that minimises the `objective` of a vector like `start`, with `constraints`
     /// within `bounds`, which are asked for once those have been traced. They come with the
     /// multipliers of an earlier solution, if there is one. A failed solve is an error of the run.
     pub fn record(
         &self,
-        start: &Array,
-        objective: impl FnOnce(Array) -> Result<Array>,
-        constraints: impl FnOnce(Array) -> Result<Array>,
-        bounds: impl FnOnce() -> Result<([Array; 2], Option<Array>)>,
+        start: &TracedArray,
+        objective: impl FnOnce(TracedArray) -> Result<TracedArray>,
+        constraints: impl FnOnce(TracedArray) -> Result<TracedArray>,
+        bounds: impl FnOnce() -> Result<([TracedArray; 2], Option<TracedArray>)>,
     ) -> Result<TracedSolution> {
         let x = [Spec::new(&[start.size()], Dtype::F64)];
         let f = trace(&x, |mut x| Ok(vec![objective(x.remove(0))?]))?;
@@ -30,11 +30,11 @@ impl Quadratic {
             |x| Ok(f.call(&x)?.remove(0)),
             |x| Ok(g.call(&x)?.remove(0)),
         )?;
-        let ((constraint_bounds, lam), zero) = (bounds()?, Array::float(0.0)?);
+        let ((constraint_bounds, lam), zero) = (bounds()?, TracedArray::float(0.0)?);
         let request = TracedRequest {
             start: start.clone(),
             params,
-            bounds: [Array::float(f64::NEG_INFINITY)?, Array::float(f64::INFINITY)?],
+            bounds: [TracedArray::float(f64::NEG_INFINITY)?, TracedArray::float(f64::INFINITY)?],
             constraint_bounds,
             multipliers: lam.map(|lam| [lam, zero]),
         };

@@ -1,4 +1,4 @@
-//! Nonlinear least squares within bounds: the least `½ ‖r(x)‖²`.
+//! Nonlinear least squares within bounds: minimise `½ ‖r(x)‖²`.
 
 mod model;
 mod passes;
@@ -7,14 +7,14 @@ mod trust_region;
 
 use std::sync::Arc;
 
-use arbelos_array::{Array, Pattern, Traced, close, jacobian, sparse_jacobian, specs, trace};
+use arbelos_array::{Pattern, Traced, TracedArray, close, jacobian, sparse_jacobian, specs, trace};
 use arbelos_ir::{Result, entry, fail};
 use serde::{Deserialize, Serialize};
 pub(crate) use step::Fitting;
 pub use step::TracedFit;
 
 use crate::algebra::{call, flat, real};
-use crate::program::Program;
+use crate::program::ModelFunction;
 
 /// With up to this many variables, the Jacobian is taken to be dense.
 const FEW_VARIABLES: usize = 16;
@@ -116,8 +116,8 @@ pub struct Fit {
 #[derive(Serialize, Deserialize)]
 pub struct LeastSquares {
     function: Traced,
-    residuals: Program,
-    jacobian: Program,
+    residuals: ModelFunction,
+    jacobian: ModelFunction,
     pattern: Arc<Pattern>,
 }
 
@@ -126,8 +126,8 @@ impl LeastSquares {
     /// come back.
     pub fn new(
         variables: usize,
-        residuals: impl FnOnce(Array) -> Result<Array>,
-    ) -> Result<(Arc<LeastSquares>, Vec<Array>)> {
+        residuals: impl FnOnce(TracedArray) -> Result<TracedArray>,
+    ) -> Result<(Arc<LeastSquares>, Vec<TracedArray>)> {
         let x = [real(&[variables])];
         let open = trace(&x, |mut x| Ok(vec![flat(&residuals(x.remove(0))?)?]))?;
         let m = open.outputs()[0].size();
@@ -136,10 +136,11 @@ impl LeastSquares {
         }
         let (mut closed, captured) = close(&[&open])?;
         let (function, params, mut pattern) = (closed.remove(0), specs(&captured), None);
-        let residuals =
-            Program::trace(&x, &params, |x, params| Ok(vec![call(&function, &[&x[0]], params)?]))?;
-        let jacobian = Program::trace(&x, &params, |x, params| {
-            let body = |x: Array| call(&function, &[&x], params);
+        let residuals = ModelFunction::trace(&x, &params, |x, params| {
+            Ok(vec![call(&function, &[&x[0]], params)?])
+        })?;
+        let jacobian = ModelFunction::trace(&x, &params, |x, params| {
+            let body = |x: TracedArray| call(&function, &[&x], params);
             if variables <= FEW_VARIABLES {
                 return Ok(vec![jacobian(&x[0], false, body)?]);
             }

@@ -5,7 +5,7 @@
 use std::cell::Cell;
 
 use arbelos_array::Pattern;
-use arbelos_dense::Failure;
+use arbelos_dense::DenseError;
 use arbelos_ir::{Buffer, Element, Fault, Poll, Result};
 
 use crate::factors::{Symmetric, largest};
@@ -77,12 +77,12 @@ impl<'m> Model<'m> {
                 let watch = || {
                     poll().map_err(|error| {
                         reason.set(Some(error));
-                        Failure::Stopped
+                        DenseError::Stopped
                     })
                 };
                 arbelos_dense::svd(&matrix, values, Some([&mut left, right]), &watch).map_err(
                     |failure| match failure {
-                        Failure::Memory => Buffer::out_of_memory(Element::F64, len),
+                        DenseError::Memory => Buffer::out_of_memory(Element::F64, len),
                         _ => reason.take().unwrap_or(Fault::Unconverged.into()),
                     },
                 )?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arbelos_array::{Array, Dtype, Recipe, Spec, solver, trace, with_tangents};
+use arbelos_array::{Dtype, SolverRule, Spec, TracedArray, solver, trace, with_tangents};
 use arbelos_ir::archive::shared;
 use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
 use serde::{Deserialize, Serialize};
@@ -15,15 +15,15 @@ use crate::program::{buffer, numbers};
 /// A [`Fit`] whose arrays are traced.
 #[expect(missing_docs, reason = "the fields are those of a fit")]
 pub struct TracedFit {
-    pub x: Array,
-    pub residuals: Array,
-    pub cost: Array,
-    pub success: Array,
-    pub status: Array,
-    pub iterations: Array,
+    pub x: TracedArray,
+    pub residuals: TracedArray,
+    pub cost: TracedArray,
+    pub success: TracedArray,
+    pub status: TracedArray,
+    pub iterations: TracedArray,
 }
 
-fn cost(residuals: &Array) -> Result<Array> {
+fn cost(residuals: &TracedArray) -> Result<TracedArray> {
     formula([&dot(residuals, residuals)?], |[sum]| 0.5 * sum)
 }
 
@@ -36,9 +36,9 @@ pub(crate) struct Fitting {
     must_succeed: bool,
 }
 
-entry!("least_squares", Fitting as dyn Recipe);
+entry!("least_squares", Fitting as dyn SolverRule);
 
-impl Recipe for Fitting {
+impl SolverRule for Fitting {
     fn run(&self, args: Vec<Buffer>, poll: Poll) -> Result<Vec<Buffer<'static>>> {
         let [start, lower, upper] = [0, 1, 2].map(|k| numbers(&args[k]));
         let fit = self.model.fit(self.tolerances, [&start, &lower, &upper], &args[3..], poll)?;
@@ -61,10 +61,10 @@ impl Recipe for Fitting {
 
     fn tangents(
         self: Arc<Self>,
-        args: &[Array],
-        end: &[Array],
-        tangents: &[Option<Array>],
-    ) -> Result<Vec<Array>> {
+        args: &[TracedArray],
+        end: &[TracedArray],
+        tangents: &[Option<TracedArray>],
+    ) -> Result<Vec<TracedArray>> {
         let f = &self.model.function;
         let optimality = Optimality {
             objective: trace(f.inputs(), |args| Ok(vec![cost(&f.call(&args)?[0])?]))?,
@@ -86,23 +86,23 @@ impl LeastSquares {
     pub fn record(
         self: &Arc<Self>,
         tolerances: Tolerances,
-        [start, lower, upper]: [&Array; 3],
-        params: &[Array],
+        [start, lower, upper]: [&TracedArray; 3],
+        params: &[TracedArray],
         must_succeed: bool,
     ) -> Result<TracedFit> {
-        let (n, recipe) = (
+        let (n, solver_rule) = (
             self.pattern.shape()[1],
             Arc::new(Fitting { model: self.clone(), tolerances, must_succeed }),
         );
         let [truth, whole] = [Dtype::Bool, Dtype::I64].map(|dtype| Spec::new(&[], dtype));
         let outputs = [real(&[n]), real(&[n]), truth, whole.clone(), whole];
-        let body = |args: &[Array]| {
-            solver(format!("least_squares {tolerances:?}"), args, &outputs, recipe.clone())
+        let body = |args: &[TracedArray]| {
+            solver(format!("least_squares {tolerances:?}"), args, &outputs, solver_rule.clone())
         };
         let vectors = [start, lower, upper].map(|array| flat(array)?.broadcast_to(&[n]));
-        let args: Vec<Array> =
+        let args: Vec<TracedArray> =
             vectors.into_iter().chain(params.iter().cloned().map(Ok)).collect::<Result<_>>()?;
-        let end = with_tangents("least_squares", &args, body, recipe.clone())?;
+        let end = with_tangents("least_squares", &args, body, solver_rule.clone())?;
         let [x, _, success, status, iterations] = std::array::from_fn(|k| end[k].clone());
         let residuals = call(&self.function, &[&x], params)?;
         Ok(TracedFit { cost: cost(&residuals)?, x, residuals, success, status, iterations })

@@ -4,17 +4,17 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use arbelos_array::{
-    Array, Pattern, Saved, Spec, Traced, close, hessian_with_pattern, jacobian_with_pattern, specs,
-    trace,
+    Pattern, Saved, Spec, Traced, TracedArray, close, hessian_with_pattern, jacobian_with_pattern,
+    specs, trace,
 };
 use arbelos_ir::archive::{Archive, Cache, Kind, encode};
 use arbelos_ir::sync::{get_or_make, lock};
 use arbelos_ir::{Result, fail};
 
 use super::optimality::negated;
-use super::{Optimality, Posed, Problem, Sparsity};
+use super::{Optimality, Problem, SavedProblem, Sparsity};
 use crate::algebra::{along, call, dot, flat, formula, gradient, real, zeros};
-use crate::program::Program;
+use crate::program::ModelFunction;
 
 /// The choices that are made when a problem is built.
 #[derive(Clone, Default)]
@@ -59,17 +59,19 @@ impl Optimality {
     }
 
     /// The exact products with a vector of the derivatives whose entries the user listed.
-    fn products(&self, [m, n]: [usize; 2], settings: &Settings) -> Result<Option<Program>> {
+    fn products(&self, [m, n]: [usize; 2], settings: &Settings) -> Result<Option<ModelFunction>> {
         let [of_jacobian, of_hessian] =
             [&settings.jacobian, &settings.hessian].map(|own| matches!(own, Sparsity::Entries(_)));
         if !of_jacobian && !of_hessian {
             return Ok(None);
         }
         let variables = [real(&[n]), real(&[m]), real(&[n])];
-        let program = Program::trace(&variables, self.params(), |own, params| {
-            let product = |is_wanted: bool, f: &dyn Fn(&Array) -> Result<Array>| match is_wanted {
-                true => along(&own[..1], &[Some(own[2].clone())], |x| f(&x[0])),
-                false => zeros(&[0]),
+        let program = ModelFunction::trace(&variables, self.params(), |own, params| {
+            let product = |is_wanted: bool, f: &dyn Fn(&TracedArray) -> Result<TracedArray>| {
+                match is_wanted {
+                    true => along(&own[..1], &[Some(own[2].clone())], |x| f(&x[0])),
+                    false => zeros(&[0]),
+                }
             };
             Ok(vec![
                 product(of_jacobian, &|x| call(&self.constraints, &[x], params))?,
@@ -86,9 +88,9 @@ impl Problem {
     pub fn new(
         variables: usize,
         args: &[Spec],
-        objective: impl FnOnce(Vec<Array>) -> Result<Array>,
-        constraints: impl FnOnce(Vec<Array>) -> Result<Array>,
-    ) -> Result<(Arc<Problem>, Vec<Array>)> {
+        objective: impl FnOnce(Vec<TracedArray>) -> Result<TracedArray>,
+        constraints: impl FnOnce(Vec<TracedArray>) -> Result<TracedArray>,
+    ) -> Result<(Arc<Problem>, Vec<TracedArray>)> {
         Problem::with_settings(&Settings::default(), variables, args, objective, constraints)
     }
 
@@ -97,9 +99,9 @@ impl Problem {
         settings: &Settings,
         variables: usize,
         args: &[Spec],
-        objective: impl FnOnce(Vec<Array>) -> Result<Array>,
-        constraints: impl FnOnce(Vec<Array>) -> Result<Array>,
-    ) -> Result<(Arc<Problem>, Vec<Array>)> {
+        objective: impl FnOnce(Vec<TracedArray>) -> Result<TracedArray>,
+        constraints: impl FnOnce(Vec<TracedArray>) -> Result<TracedArray>,
+    ) -> Result<(Arc<Problem>, Vec<TracedArray>)> {
         if variables == 0 {
             fail!(Value, "the problem has no variables");
         }
@@ -141,10 +143,10 @@ impl Problem {
         let Ok(key) = encode("key", &key) else { return derive() };
         let mut made = None;
         let entry = cache.get_or_make(&key, || {
-            let subject = Posed(made.insert(derive()).clone()?);
+            let subject = SavedProblem(made.insert(derive()).clone()?);
             Saved { subject, interface: String::new(), arrays: Vec::new() }.encode()
         });
-        let load = || Saved::<Posed>::load(&Archive::open(&entry?)?, kinds);
+        let load = || Saved::<SavedProblem>::load(&Archive::open(&entry?)?, kinds);
         let (problem, is_cached) = match made {
             Some(problem) => (problem?, false),
             None => match load() {
@@ -162,9 +164,12 @@ impl Problem {
     fn derive(model: &Optimality, params: &[Spec], settings: &Settings) -> Result<Arc<Problem>> {
         let (Optimality { objective: f, constraints: g }, started) = (model, Instant::now());
         let shape @ [_, n] = [g.outputs()[0].size(), f.inputs()[0].size()];
-        let program = |body: &mut dyn FnMut(&Array, &[Array]) -> Result<Array>| {
-            Program::trace(&f.inputs()[..1], params, |x, params| Ok(vec![body(&x[0], params)?]))
-        };
+        let program =
+            |body: &mut dyn FnMut(&TracedArray, &[TracedArray]) -> Result<TracedArray>| {
+                ModelFunction::trace(&f.inputs()[..1], params, |x, params| {
+                    Ok(vec![body(&x[0], params)?])
+                })
+            };
         let (given, mut jacobian) = (settings.jacobian.pattern(shape, false)?, None);
         let programs = [
             program(&mut |x, params| call(f, &[x], params))?,
@@ -192,15 +197,15 @@ impl Problem {
         }))
     }
 
-    pub(super) fn hessian(&self) -> Result<&(Program, Arc<Pattern>)> {
+    pub(super) fn hessian(&self) -> Result<&(ModelFunction, Arc<Pattern>)> {
         get_or_make(&self.hessian, || self.derive_hessian())
     }
 
-    fn derive_hessian(&self) -> Result<(Program, Arc<Pattern>)> {
+    fn derive_hessian(&self) -> Result<(ModelFunction, Arc<Pattern>)> {
         let ([m, n], mut pattern, started) = (self.jacobian.shape(), None, Instant::now());
         let Optimality { objective, constraints } = &self.optimality;
         let variables = [real(&[n]), real(&[]), real(&[m])];
-        let program = Program::trace(&variables, self.params(), |own, params| {
+        let program = ModelFunction::trace(&variables, self.params(), |own, params| {
             let matrix = hessian_with_pattern(&own[0], self.given_hessian.as_ref(), |x| {
                 let weighted = dot(&own[2], &call(constraints, &[&x], params)?)?;
                 formula([&own[1], &call(objective, &[&x], params)?, &weighted], |[a, f, g]| {

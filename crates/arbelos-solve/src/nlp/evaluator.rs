@@ -12,13 +12,13 @@ use super::check::violation;
 use super::{Iterate, Monitor, Problem, Quantity, Request, Solution, Statistics, Status, Timing};
 use crate::factors::{Analysis, add_transposed, is_finite};
 use crate::panics::contained;
-use crate::program::{Bound, Program};
+use crate::program::{Bound, ModelFunction};
 
 /// A solve factorises the matrices of its main phase and of its restoration phase.
 const KEPT_ANALYSES: usize = 2;
 
 /// Why a call was answered with false.
-enum Trouble {
+enum EvalFailure {
     Error(Quantity, Error),
     NotFinite(Quantity, usize, f64),
 }
@@ -46,7 +46,7 @@ pub struct Evaluator<'e, 'm> {
     /// The highest iteration of the current attempt that has been noted.
     pub iterations: usize,
     /// The latest error, or without one the latest value that was not finite.
-    trouble: Option<Trouble>,
+    trouble: Option<EvalFailure>,
     /// An error that ends the solve whatever the solver could do.
     interruption: Option<Error>,
 }
@@ -65,7 +65,7 @@ impl<'e, 'm> Evaluator<'e, 'm> {
         crate::factors::check_room_for_program(&problem.jacobian, hessian.map(|own| &*own.1))?;
         let started = Instant::now();
         let is_new = programs.clone().any(|program| !program.is_compiled());
-        Program::compile_together(programs.clone(), poll)?;
+        ModelFunction::compile_together(programs.clone(), poll)?;
         let programs =
             programs.map(|program| program.bind(request.params)).collect::<Result<_>>()?;
         if is_new {
@@ -223,10 +223,10 @@ impl<'e, 'm> Evaluator<'e, 'm> {
             (timing.calls + 1, timing.seconds + started.elapsed().as_secs_f64());
         match outcome {
             Ok(None) => return true,
-            Ok(Some(_)) if matches!(self.trouble, Some(Trouble::Error(..))) => {}
-            Ok(Some(k)) => self.trouble = Some(Trouble::NotFinite(quantity, k, values[k])),
+            Ok(Some(_)) if matches!(self.trouble, Some(EvalFailure::Error(..))) => {}
+            Ok(Some(k)) => self.trouble = Some(EvalFailure::NotFinite(quantity, k, values[k])),
             Err(error) if error.kind() == ErrorKind::Interrupted => self.interruption = Some(error),
-            Err(error) => self.trouble = Some(Trouble::Error(quantity, error)),
+            Err(error) => self.trouble = Some(EvalFailure::Error(quantity, error)),
         }
         false
     }
@@ -292,12 +292,12 @@ impl<'e, 'm> Evaluator<'e, 'm> {
         let has_failed = !solution.status.is_success() && solution.status != Status::STOPPED;
         match (self.interruption.take(), self.trouble.take().filter(|_| has_failed)) {
             (Some(error), _) => return Err(error),
-            (_, Some(Trouble::Error(quantity, error))) => {
+            (_, Some(EvalFailure::Error(quantity, error))) => {
                 let what = format!("{quantity:?}").to_lowercase();
                 let message = format!("the solve failed after an error in the {what}: {error}");
                 return Err(Error::caused(ErrorKind::Solver, message, error));
             }
-            (_, Some(Trouble::NotFinite(quantity, position, value))) => {
+            (_, Some(EvalFailure::NotFinite(quantity, position, value))) => {
                 let (what, value) =
                     (self.describe(quantity, position), value.to_string().to_lowercase());
                 solution.message += &format!("; {what} was not finite ({value})");

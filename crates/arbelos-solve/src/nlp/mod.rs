@@ -1,4 +1,4 @@
-//! Nonlinear programs: the least `f(x)` with `x` and `g(x)` within bounds.
+//! Nonlinear programs: minimise `f(x)` with `x` and `g(x)` within bounds.
 //!
 //! A [`Problem`] is five programs (`building`). A [`Solver`] calls them through an [`Evaluator`], and
 //! runs until its point passes a test of our own (`attempts`, `check`). `step` makes a solve part of
@@ -31,7 +31,7 @@ pub use step::{TracedRequest, TracedSolution};
 
 use crate::algebra::real;
 use crate::factors::Analysis;
-use crate::program::Program;
+use crate::program::ModelFunction;
 
 /// One of a problem's programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,16 +108,16 @@ impl Blocks {
 pub struct Problem {
     optimality: Optimality,
     /// One for each [`Quantity`] but the Hessian, which some solvers never ask for.
-    programs: [Program; 4],
+    programs: [ModelFunction; 4],
     jacobian: Arc<Pattern>,
     #[serde(with = "once")]
-    hessian: OnceLock<(Program, Arc<Pattern>)>,
+    hessian: OnceLock<(ModelFunction, Arc<Pattern>)>,
     /// Both triangles of the Hessian's pattern, if it is not to be detected.
     #[serde(default)]
     given_hessian: Option<Pattern>,
     /// What the patterns that the user gave are tested against.
     #[serde(default)]
-    products: Option<Program>,
+    products: Option<ModelFunction>,
     /// Whether the objective here is the negative of the user's. Solvers always minimise.
     #[serde(default)]
     maximize: bool,
@@ -132,7 +132,7 @@ pub struct Problem {
 
 entry!("problem", Problem as Problem, |own| {
     let ([m, n], entries) = (own.jacobian.shape(), own.jacobian.columns().len());
-    let fits = |(program, pattern): &(Program, Arc<Pattern>)| {
+    let fits = |(program, pattern): &(ModelFunction, Arc<Pattern>)| {
         pattern.shape() == [n, n]
             && pattern.entries().all(|(row, column)| column <= row)
             && program.has_lengths(&[n, 1, m], pattern.columns().len())
@@ -165,11 +165,11 @@ mod once {
 
 /// A problem as the subject of a file.
 #[derive(Serialize, Deserialize)]
-pub struct Posed(
+pub struct SavedProblem(
     #[serde(serialize_with = "complete", deserialize_with = "shared::deserialize")] pub Arc<Problem>,
 );
 
-impl Subject for Posed {
+impl Subject for SavedProblem {
     const NAME: &str = "Problem";
 }
 
@@ -234,7 +234,7 @@ impl Problem {
         &self.optimality.objective.inputs()[1..]
     }
 
-    fn program(&self, quantity: Quantity) -> Result<&Program> {
+    fn program(&self, quantity: Quantity) -> Result<&ModelFunction> {
         self.programs.get(quantity as usize).map_or_else(|| Ok(&self.hessian()?.0), Ok)
     }
 

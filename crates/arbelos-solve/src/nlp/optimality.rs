@@ -1,6 +1,6 @@
 //! The derivative that the optimality conditions give a solution.
 
-use arbelos_array::{Array, Dtype, Traced, sparse_hessian, trace};
+use arbelos_array::{Dtype, Traced, TracedArray, sparse_hessian, trace};
 use arbelos_ir::{Fault, Result, Val};
 use serde::{Deserialize, Serialize};
 
@@ -16,18 +16,18 @@ pub(crate) struct Optimality {
 
 /// For each variable or constraint, the bound that its multiplier points to.
 struct Side {
-    is_low: Array,
+    is_low: TracedArray,
     /// The bound less the value.
-    gap: Array,
+    gap: TracedArray,
     /// Whether the value counts as lying on that bound.
-    holds: Array,
+    holds: TracedArray,
     /// Whether that is only a guess. An interior-point method leaves neither the gap nor the
     /// multiplier at zero, and they have different units.
-    is_open: Array,
+    is_open: TracedArray,
 }
 
 impl Side {
-    fn new([value, lower, upper, lam]: [&Array; 4]) -> Result<Side> {
+    fn new([value, lower, upper, lam]: [&TracedArray; 4]) -> Result<Side> {
         let is_low = test([lam], |[lam]| lam.le(0.0))?;
         let gap = formula([&is_low.select(lower, upper)?, value], |[bound, x]| bound - x)?;
         let room = formula([&is_low, &gap], |[is_low, gap]| is_low.select(-gap, gap))?;
@@ -43,15 +43,15 @@ impl Side {
     /// `formula` of the gap and the multiplier where the side is open, and zero elsewhere.
     fn if_open(
         &self,
-        lam: &Array,
+        lam: &TracedArray,
         f: impl for<'b> Fn(Val<'b>, Val<'b>) -> Val<'b>,
-    ) -> Result<Array> {
+    ) -> Result<TracedArray> {
         let inputs = [&self.is_open, &self.gap, lam];
         formula(inputs, |[is_open, gap, lam]| is_open.select(f(gap, lam), 0.0).detach())
     }
 
     /// Settles the guesses, given the fraction of each gap that a step closes.
-    fn settle(&mut self, closed: &Array) -> Result<()> {
+    fn settle(&mut self, closed: &TracedArray) -> Result<()> {
         self.holds = test([&self.is_open, closed, &self.holds], |[is_open, closed, guess]| {
             (is_open & closed.gt(0.5)) | (guess & !(is_open & closed.le(0.5)))
         })?;
@@ -59,12 +59,17 @@ impl Side {
     }
 }
 
-pub(super) fn negated(x: &Array) -> Result<Array> {
+pub(super) fn negated(x: &TracedArray) -> Result<TracedArray> {
     formula([x], |[x]| -x)
 }
 
 impl Optimality {
-    pub(super) fn lagrangian(&self, x: &Array, lam: &Array, params: &[Array]) -> Result<Array> {
+    pub(super) fn lagrangian(
+        &self,
+        x: &TracedArray,
+        lam: &TracedArray,
+        params: &[TracedArray],
+    ) -> Result<TracedArray> {
         let weighted = dot(lam, &call(&self.constraints, &[x], params)?)?;
         formula([&call(&self.objective, &[x], params)?, &weighted], |[f, g]| f + g)
     }
@@ -82,12 +87,12 @@ impl Optimality {
     /// stays in it, as a square of its own, so that one pattern serves for every active set.
     fn merit(
         &self,
-        unknowns: &Array,
-        data: &[Array],
+        unknowns: &TracedArray,
+        data: &[TracedArray],
         [of_x, of_g]: [&Side; 2],
-        [is_held, is_active]: [&Array; 2],
-    ) -> Result<Array> {
-        let (n, zero) = (is_held.size(), Array::float(0.0)?);
+        [is_held, is_active]: [&TracedArray; 2],
+    ) -> Result<TracedArray> {
+        let (n, zero) = (is_held.size(), TracedArray::float(0.0)?);
         let (x, lam) = (part(unknowns, 0..n)?, part(unknowns, n..unknowns.size())?);
         let bound = is_held.select(&of_x.is_low.select(&data[0], &data[1])?, &zero)?;
         let level = is_active.select(&of_g.is_low.select(&data[2], &data[3])?, &zero)?;
@@ -101,7 +106,11 @@ impl Optimality {
 
     /// Which bounds are active, in any units. Newton's step for `gap × multiplier = 0` takes away
     /// most of one factor: of the gap if the bound is active, and of the multiplier if not.
-    fn sides(&self, [x, lam_g, lam_x]: [&Array; 3], data: &[Array]) -> Result<[Side; 2]> {
+    fn sides(
+        &self,
+        [x, lam_g, lam_x]: [&TracedArray; 3],
+        data: &[TracedArray],
+    ) -> Result<[Side; 2]> {
         let values = call(&self.constraints, &[x], &data[4..])?;
         let mut of_x = Side::new([x, &data[0], &data[1], lam_x])?;
         let mut of_g = Side::new([&values, &data[2], &data[3], lam_g])?;
@@ -128,13 +137,13 @@ impl Optimality {
     /// The tangents of `x`, `lam_g` and `lam_x`. `data` are the four bounds and then the parameters.
     pub fn tangents(
         &self,
-        [x, lam_g, lam_x]: [&Array; 3],
-        data: &[Array],
-        tangents: &[Option<Array>],
-    ) -> Result<Vec<Array>> {
-        let (n, m, zero) = (x.size(), lam_g.size(), Array::float(0.0)?);
+        [x, lam_g, lam_x]: [&TracedArray; 3],
+        data: &[TracedArray],
+        tangents: &[Option<TracedArray>],
+    ) -> Result<Vec<TracedArray>> {
+        let (n, m, zero) = (x.size(), lam_g.size(), TracedArray::float(0.0)?);
         let [of_x, of_g] = self.sides([x, lam_g, lam_x], data)?;
-        let merit = |unknowns: &Array, data: &[Array]| {
+        let merit = |unknowns: &TracedArray, data: &[TracedArray]| {
             self.merit(unknowns, data, [&of_x, &of_g], [&of_x.holds, &of_g.holds])
         };
         let unknowns = joined(&[x.clone(), lam_g.clone()])?;
@@ -159,7 +168,11 @@ impl Optimality {
     }
 
     /// `lam_x`, or a failure if the solve had none. Every tangent depends on it.
-    pub fn require_success(lam_x: &Array, success: &Array, status: &Array) -> Result<Array> {
+    pub fn require_success(
+        lam_x: &TracedArray,
+        success: &TracedArray,
+        status: &TracedArray,
+    ) -> Result<TracedArray> {
         require(lam_x, success, Fault::Unsolved, &status.astype(Dtype::F64)?)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arbelos_array::{Array, Dtype, Recipe, Spec, solver, with_tangents};
+use arbelos_array::{Dtype, SolverRule, Spec, TracedArray, solver, with_tangents};
 use arbelos_ir::archive::shared;
 use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
 use serde::{Deserialize, Serialize};
@@ -15,28 +15,28 @@ use crate::program::{buffer, numbers};
 /// A [`Request`] whose arrays are traced.
 pub struct TracedRequest {
     /// The first guess.
-    pub start: Array,
+    pub start: TracedArray,
     /// The arrays after `x`.
-    pub params: Vec<Array>,
+    pub params: Vec<TracedArray>,
     /// The lower and the upper bounds of `x`.
-    pub bounds: [Array; 2],
+    pub bounds: [TracedArray; 2],
     /// Those of `g`.
-    pub constraint_bounds: [Array; 2],
+    pub constraint_bounds: [TracedArray; 2],
     /// For a warm start, the multipliers of `g` and of `x`.
-    pub multipliers: Option<[Array; 2]>,
+    pub multipliers: Option<[TracedArray; 2]>,
 }
 
 /// A [`Solution`](super::Solution) whose arrays are traced.
 #[expect(missing_docs, reason = "the fields are those of a solution")]
 pub struct TracedSolution {
-    pub x: Array,
-    pub objective: Array,
-    pub constraints: Array,
-    pub lam_g: Array,
-    pub lam_x: Array,
-    pub success: Array,
-    pub status: Array,
-    pub iterations: Array,
+    pub x: TracedArray,
+    pub objective: TracedArray,
+    pub constraints: TracedArray,
+    pub lam_g: TracedArray,
+    pub lam_x: TracedArray,
+    pub success: TracedArray,
+    pub status: TracedArray,
+    pub iterations: TracedArray,
 }
 
 /// Its arguments are the four bounds, the parameters, the start, and any multipliers.
@@ -49,9 +49,9 @@ pub(crate) struct Minimisation {
     must_succeed: bool,
 }
 
-entry!("minimize", Minimisation as dyn Recipe);
+entry!("minimize", Minimisation as dyn SolverRule);
 
-impl Recipe for Minimisation {
+impl SolverRule for Minimisation {
     fn run(&self, args: Vec<Buffer>, poll: Poll) -> Result<Vec<Buffer<'static>>> {
         let count = self.problem.params().len();
         let vectors: Vec<_> = args[..4].iter().chain(&args[4 + count..]).map(numbers).collect();
@@ -79,16 +79,16 @@ impl Recipe for Minimisation {
 
     fn tangents(
         self: Arc<Self>,
-        args: &[Array],
-        end: &[Array],
-        tangents: &[Option<Array>],
-    ) -> Result<Vec<Array>> {
+        args: &[TracedArray],
+        end: &[TracedArray],
+        tangents: &[Option<TracedArray>],
+    ) -> Result<Vec<TracedArray>> {
         let count = self.problem.params().len();
         let lam_x = Optimality::require_success(&end[2], &end[3], &end[4])?;
         // The rule is that of a minimum, whose multipliers have the opposite signs to a maximum's.
         let (own, is_reversed) = (&self.problem.optimality, self.method.reverses_objective());
         let minimised = if is_reversed { own.reversed()? } else { own.clone() };
-        let signed = |lam: &Array| match is_reversed != self.problem.maximize {
+        let signed = |lam: &TracedArray| match is_reversed != self.problem.maximize {
             true => negated(lam),
             false => Ok(lam.clone()),
         };
@@ -111,7 +111,7 @@ impl Problem {
     ) -> Result<TracedSolution> {
         let TracedRequest { start, params, bounds, constraint_bounds, multipliers } = request;
         let [m, n] = self.jacobian.shape();
-        let vector = |(array, len): (&Array, usize)| match array.size() {
+        let vector = |(array, len): (&TracedArray, usize)| match array.size() {
             size if size == len => flat(array),
             1 => flat(array)?.broadcast_to(&[len]),
             size => fail!(
@@ -123,14 +123,15 @@ impl Problem {
         let starts = [(&start, n)].into_iter().chain(multipliers.iter().flatten().zip([m, n]));
         let args =
             vectors.map(vector).chain(params.iter().cloned().map(Ok)).chain(starts.map(vector));
-        let args: Vec<Array> = args.collect::<Result<_>>()?;
+        let args: Vec<TracedArray> = args.collect::<Result<_>>()?;
 
         let [truth, whole] = [Dtype::Bool, Dtype::I64].map(|dtype| Spec::new(&[], dtype));
         let outputs = [real(&[n]), real(&[m]), real(&[n]), truth, whole.clone(), whole];
-        let recipe = Arc::new(Minimisation { problem: self.clone(), method, must_succeed });
-        let body =
-            |args: &[Array]| solver(recipe.method.describe(), args, &outputs, recipe.clone());
-        let end = with_tangents("minimize", &args, body, recipe.clone())?;
+        let solver_rule = Arc::new(Minimisation { problem: self.clone(), method, must_succeed });
+        let body = |args: &[TracedArray]| {
+            solver(solver_rule.method.describe(), args, &outputs, solver_rule.clone())
+        };
+        let end = with_tangents("minimize", &args, body, solver_rule.clone())?;
         let [x, lam_g, lam_x, success, status, iterations] =
             std::array::from_fn(|k| end[k].clone());
         let objective = call(&self.optimality.objective, &[&x], &params)?;

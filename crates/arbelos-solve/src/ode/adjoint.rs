@@ -6,12 +6,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arbelos_array::{Array, Dtype, Recipe, solver, specs};
+use arbelos_array::{Dtype, SolverRule, TracedArray, solver, specs};
 use arbelos_ir::archive::shared;
 use arbelos_ir::{Buffer, Poll, Result, entry};
 use serde::{Deserialize, Serialize};
 
-use super::driver::Leg;
+use super::driver::Segment;
 use super::dynamics::Dynamics;
 use super::native::{self, POLL_WORK, held};
 use super::switches::{Crossing, MODES, NUDGE};
@@ -20,23 +20,23 @@ use crate::algebra::{back, call, dot, formula, joined, parted, picked, placed, r
 use crate::factors::largest;
 use crate::linear::{Kind, solve_linearised};
 use crate::panics::contained;
-use crate::program::{Program, buffer, numbers};
+use crate::program::{ModelFunction, buffer, numbers};
 
 /// The programs of a run backwards.
 struct Backward {
     dynamics: Dynamics,
     /// From the time, `λ`, the state and its weights: the new `λ`, its slope, what the integrals gain
     /// at once, and the entries of `Mᵀ`.
-    jump: Program,
+    jump: ModelFunction,
     /// From a crossing and the weights of the state beyond it: those before it, and what the
     /// integrals gain.
-    crossing: Option<Program>,
+    crossing: Option<ModelFunction>,
 }
 
-fn crossing(system: &System, own: &Trigger, chosen: &[bool]) -> Result<Program> {
+fn crossing(system: &System, own: &Trigger, chosen: &[bool]) -> Result<ModelFunction> {
     let (time, state) = (real(&[]), real(&[system.len]));
     let variables = [&[time, state.clone()], &system.params[MODES..=NUDGE], &[state]].concat();
-    Program::trace(&variables, &system.params, |given, params| {
+    ModelFunction::trace(&variables, &system.params, |given, params| {
         let args = Crossing::of(std::array::from_fn(|k| given[k].clone())).args(params);
         let (weights, passage) = (&given[6], system.passage(own, &args, true)?);
         let share = formula([&dot(weights, &passage.gain)?, &passage.speed], |[gain, speed]| {
@@ -54,26 +54,28 @@ impl Backward {
     fn new(system: &System, chosen: &[bool]) -> Result<Backward> {
         let (n, count) =
             (system.len, picked(&system.params, chosen).iter().map(|spec| spec.size()).sum());
-        let negated = |x: &Array| formula([x], |[x]| -x);
-        let in_state = |x: &Array, lam: &Array, f: &dyn Fn(&Array) -> Result<Array>| {
+        let negated = |x: &TracedArray| formula([x], |[x]| -x);
+        let in_state = |x: &TracedArray,
+                        lam: &TracedArray,
+                        f: &dyn Fn(&TracedArray) -> Result<TracedArray>| {
             Ok(back(std::slice::from_ref(x), &[true], lam, |x| f(&x[0]))?.swap_remove(0))
         };
-        let rate = |own: &[Array], params: &[Array]| {
+        let rate = |own: &[TracedArray], params: &[TracedArray]| {
             negated(&in_state(&own[2], &own[1], &|x| call(&system.rate, &[&own[0], x], params))?)
         };
-        let integrand = |own: &[Array], params: &[Array]| {
+        let integrand = |own: &[TracedArray], params: &[TracedArray]| {
             negated(&joined(&back(params, chosen, &own[1], |params| {
                 call(&system.rate, &[&own[0], &own[2]], params)
             })?)?)
         };
-        let jump = Program::trace(
+        let jump = ModelFunction::trace(
             &[real(&[]), real(&[n]), real(&[n]), real(&[n])],
             &system.params,
             |own, params| {
                 let [t, lam, x, weights] = [&own[0], &own[1], &own[2], &own[3]];
                 let (at, sum) = (
-                    |lam: &Array| [t.clone(), lam.clone(), x.clone()],
-                    |a: &Array, b: &Array| formula([a, b], |[a, b]| a + b),
+                    |lam: &TracedArray| [t.clone(), lam.clone(), x.clone()],
+                    |a: &TracedArray, b: &TracedArray| formula([a, b], |[a, b]| a + b),
                 );
                 let Some(mass) = system.mass(params)? else {
                     let lam = sum(lam, weights)?;
@@ -87,12 +89,12 @@ impl Backward {
                 // A tangent of the state is fixed by `M dx` and the algebraic equations. This is the
                 // transpose of that, and it also gives the algebraic part of `λ` and the rest's slope.
                 let fixing =
-                    |x: &Array| constraints(&mass, x, &call(&system.rate, &[t, x], params)?);
-                let solve = |rhs: &Array| {
+                    |x: &TracedArray| constraints(&mass, x, &call(&system.rate, &[t, x], params)?);
+                let solve = |rhs: &TracedArray| {
                     solve_linearised(lam, |v| in_state(x, &v, &fixing), Kind::Trial, rhs)
                 };
                 let (is_algebraic, zero, share) =
-                    (algebraic(&mass)?, Array::float(0.0)?, solve(weights)?);
+                    (algebraic(&mass)?, TracedArray::float(0.0)?, solve(weights)?);
                 let lam = is_algebraic.select(&zero, &sum(lam, &share)?)?;
                 let rest = solve(&rate(&at(&lam), params)?)?;
                 let gain = integrand(&at(&is_algebraic.select(&share, &zero)?), params)?;
@@ -187,8 +189,8 @@ impl Backward {
                 }
                 let (run, span) = (bound.as_ref().expect("it was just made"), gap.abs());
                 run.clock.set([*t, gap.signum()]);
-                let leg = Leg::new(jump.result(0), jump.result(1), span);
-                (system.integrate)(run, &leg, &mut |stepper| {
+                let segment = Segment::new(jump.result(0), jump.result(1), span);
+                (system.integrate)(run, &segment, &mut |stepper| {
                     let mut work = 0;
                     while stepper.step()? < span {
                         work = if work < POLL_WORK { work + n } else { poll().map(|()| 0)? };
@@ -212,9 +214,9 @@ pub(crate) struct Adjoint {
     backward: OnceLock<Backward>,
 }
 
-entry!("ode_adjoint", Adjoint as dyn Recipe, |own| own.chosen.len() == own.system.params.len());
+entry!("ode_adjoint", Adjoint as dyn SolverRule, |own| own.chosen.len() == own.system.params.len());
 
-impl Recipe for Adjoint {
+impl SolverRule for Adjoint {
     fn run(&self, all: Vec<Buffer>, poll: Poll) -> Result<Vec<Buffer<'static>>> {
         if self.backward.get().is_none() {
             let _ = self.backward.set(Backward::new(&self.system, &self.chosen)?);
@@ -233,7 +235,11 @@ impl Recipe for Adjoint {
 }
 
 /// The gradient in each `chosen` parameter. `all` are the times, the parameters and the weights.
-pub(super) fn gradient(system: &Arc<System>, all: &[Array], chosen: &[bool]) -> Result<Vec<Array>> {
+pub(super) fn gradient(
+    system: &Arc<System>,
+    all: &[TracedArray],
+    chosen: &[bool],
+) -> Result<Vec<TracedArray>> {
     let params = &all[1..all.len() - 1];
     let mut drives = system.reads(&system.rate);
     for f in system.switches.iter().flat_map(|own| [&own.crossing.reset, &own.crossing.condition]) {
@@ -243,9 +249,9 @@ pub(super) fn gradient(system: &Arc<System>, all: &[Array], chosen: &[bool]) -> 
     let mut driving = specs(&picked(params, &drives));
     driving.iter_mut().for_each(|spec| spec.dtype = Dtype::F64);
     let outputs = [real(&[system.len]), real(&[driving.iter().map(|spec| spec.size()).sum()])];
-    let recipe =
+    let solver_rule =
         Adjoint { system: system.clone(), chosen: drives.clone(), backward: OnceLock::new() };
-    let found = solver(system.describe("ode_adjoint"), all, &outputs, Arc::new(recipe))?;
+    let found = solver(system.describe("ode_adjoint"), all, &outputs, Arc::new(solver_rule))?;
     let weights = system
         .mass(params)?
         .map_or(Ok(found[0].clone()), |mass| mass.transposed()?.multiply(&found[0]))?;
@@ -255,7 +261,7 @@ pub(super) fn gradient(system: &Arc<System>, all: &[Array], chosen: &[bool]) -> 
         parts[0] = formula([&parts[0], &dot(&weights, &slope)?], |[part, lost]| part - lost)?;
     }
     let integrals = picked(&placed(&parted(&found[1], &driving)?, &drives), chosen);
-    let total = |(part, integral): (Array, Option<Array>)| match integral {
+    let total = |(part, integral): (TracedArray, Option<TracedArray>)| match integral {
         Some(integral) => {
             formula([&part.astype(Dtype::F64)?, &integral], |[a, b]| a + b)?.astype(part.dtype())
         }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use arbelos_array::{
-    Array, Dtype, Index, Recipe, Spec, solver, specs, vmap, with_tangents, with_transpose,
+    Dtype, Index, SolverRule, Spec, TracedArray, solver, specs, vmap, with_tangents, with_transpose,
 };
 use arbelos_ir::archive::{invalid, shared};
 use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
@@ -30,26 +30,26 @@ const MAX_INPUTS_WITH_EVENTS: usize = 256;
 
 type Shared = Arc<System>;
 
-fn columns(states: &Array, range: std::ops::Range<usize>) -> Result<Array> {
+fn columns(states: &TracedArray, range: std::ops::Range<usize>) -> Result<TracedArray> {
     states.get(&[Index::ALL, Index::Slice(Some(range.start as i64), Some(range.end as i64), None)])
 }
 
-fn sum(first: &Array, second: &Array) -> Result<Array> {
+fn sum(first: &TracedArray, second: &TracedArray) -> Result<TracedArray> {
     formula([first, second], |[first, second]| first + second)
 }
 
 /// The state at each time, as a row.
-pub(super) fn flow(system: &Shared, args: &[Array]) -> Result<Array> {
+pub(super) fn flow(system: &Shared, args: &[TracedArray]) -> Result<TracedArray> {
     let is_traced = system.settings.method == Method::Tsit45
         && system.triggers.is_empty()
         && system.len <= arbelos_array::MAX_UNROLLED;
-    let recipe = Arc::new(Flow { system: system.clone() });
+    let solver_rule = Arc::new(Flow { system: system.clone() });
     let outputs = [real(&[args[0].size(), system.len]), Spec::new(&[], Dtype::I64)];
-    let body = |args: &[Array]| match is_traced {
+    let body = |args: &[TracedArray]| match is_traced {
         true => explicit::flow(system, &args[0], &args[1..]),
-        false => solver(system.describe("ode"), args, &outputs, recipe.clone()),
+        false => solver(system.describe("ode"), args, &outputs, solver_rule.clone()),
     };
-    Ok(with_tangents("odeint", args, body, recipe.clone())?.swap_remove(0))
+    Ok(with_tangents("odeint", args, body, solver_rule.clone())?.swap_remove(0))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,9 +58,9 @@ pub(crate) struct Flow {
     system: Shared,
 }
 
-entry!("ode", Flow as dyn Recipe);
+entry!("ode", Flow as dyn SolverRule);
 
-impl Recipe for Flow {
+impl SolverRule for Flow {
     fn run(&self, args: Vec<Buffer>, poll: Poll) -> Result<Vec<Buffer<'static>>> {
         let (states, running) =
             contained(|| native::run(&self.system, &numbers(&args[0]), &args[1..], None, poll))?;
@@ -69,20 +69,20 @@ impl Recipe for Flow {
 
     fn tangents(
         self: Arc<Self>,
-        args: &[Array],
-        results: &[Array],
-        tangents: &[Option<Array>],
-    ) -> Result<Vec<Array>> {
+        args: &[TracedArray],
+        results: &[TracedArray],
+        tangents: &[Option<TracedArray>],
+    ) -> Result<Vec<TracedArray>> {
         let system = &self.system;
         let mut chosen: Vec<bool> = tangents.iter().map(Option::is_some).collect();
         chosen[0] = false;
-        let given: Vec<Array> = tangents[1..].iter().flatten().cloned().collect();
+        let given: Vec<TracedArray> = tangents[1..].iter().flatten().cloned().collect();
         let mut total = in_params(system, args, &chosen, &given)?;
         if let Some(delays) = &tangents[0] {
             let rows = [
                 args[0].clone(),
                 results[0].clone(),
-                Array::arange(args[0].size())?,
+                TracedArray::arange(args[0].size())?,
                 delays.clone(),
             ];
             let moved = vmap(&rows, |row| {
@@ -108,7 +108,7 @@ pub(crate) struct Linear {
     to: Option<Vec<bool>>,
 }
 
-entry!("ode_derivative", Linear as dyn Recipe, |own| {
+entry!("ode_derivative", Linear as dyn SolverRule, |own| {
     own.from.iter().chain(&own.to).all(|chosen| chosen.len() == 1 + own.system.params.len())
 });
 
@@ -122,19 +122,19 @@ impl Linear {
     }
 }
 
-impl Recipe for Linear {
+impl SolverRule for Linear {
     /// Those of a gradient.
     fn tangents(
         self: Arc<Self>,
-        all: &[Array],
-        results: &[Array],
-        tangents: &[Option<Array>],
-    ) -> Result<Vec<Array>> {
+        all: &[TracedArray],
+        results: &[TracedArray],
+        tangents: &[Option<TracedArray>],
+    ) -> Result<Vec<TracedArray>> {
         let (own, wanted) =
             (&self.system, self.to.as_deref().ok_or_else(|| invalid("a gradient is in nothing"))?);
         let args = &all[..all.len() - 1];
         let varied: Vec<bool> = tangents[..args.len()].iter().map(Option::is_some).collect();
-        let moves: Vec<Array> = tangents[..args.len()].iter().flatten().cloned().collect();
+        let moves: Vec<TracedArray> = tangents[..args.len()].iter().flatten().cloned().collect();
         let mut parts = Vec::new();
         parts.extend(
             (!moves.is_empty())
@@ -154,7 +154,11 @@ impl Recipe for Linear {
         (0..results.len()).map(total).collect()
     }
 
-    fn transpose(self: Arc<Self>, args: &[Array], given: &[Array]) -> Result<Vec<Array>> {
+    fn transpose(
+        self: Arc<Self>,
+        args: &[TracedArray],
+        given: &[TracedArray],
+    ) -> Result<Vec<TracedArray>> {
         match (&self.from, &self.to) {
             (Some(from), None) => pull_back(&self.system, args, from, &given[0]),
             (None, Some(to)) => Ok(vec![push_forward(&self.system, args, to, given)?]),
@@ -167,12 +171,12 @@ impl Recipe for Linear {
 /// The flow's tangent, given those of the `chosen` parameters.
 fn in_params(
     system: &Shared,
-    args: &[Array],
+    args: &[TracedArray],
     chosen: &[bool],
-    tangents: &[Array],
-) -> Result<Array> {
+    tangents: &[TracedArray],
+) -> Result<TracedArray> {
     let (n, times, count) =
-        (system.len, args[0].size(), tangents.iter().map(Array::size).sum::<usize>());
+        (system.len, args[0].size(), tangents.iter().map(TracedArray::size).sum::<usize>());
     if system
         .mass
         .as_ref()
@@ -195,7 +199,7 @@ fn in_params(
         (0..spec.size() * usize::from(chosen[k + 1])).map(move |at| (k, at))
     };
     let inputs: Vec<(usize, usize)> = system.params.iter().enumerate().flat_map(elements).collect();
-    let unit = |direction: usize, _: &[Array]| {
+    let unit = |direction: usize, _: &[TracedArray]| {
         let ((k, at), mut tangents) = (inputs[direction], vec![None; system.params.len()]);
         let unit = constant(
             (0..system.params[k].size()).map(|other| f64::from(u8::from(other == at))).collect(),
@@ -212,19 +216,19 @@ fn in_params(
 
 fn push_forward(
     system: &Shared,
-    args: &[Array],
+    args: &[TracedArray],
     chosen: &[bool],
-    tangents: &[Array],
-) -> Result<Array> {
-    let body = |args: &[Array], tangents: &[Array]| {
+    tangents: &[TracedArray],
+) -> Result<TracedArray> {
+    let body = |args: &[TracedArray], tangents: &[TracedArray]| {
         // The absolute tolerance suits a direction of length one.
         let size = formula([&largest(&joined(tangents)?)?], |[size]| {
             size.gt(0.0).select(size, 1.0).detach()
         })?;
-        let unit = |tangent: &Array| {
+        let unit = |tangent: &TracedArray| {
             formula([&tangent.astype(size.dtype())?, &size], |[x, size]| x / size)
         };
-        let units: Vec<Array> = tangents.iter().map(unit).collect::<Result<_>>()?;
+        let units: Vec<TracedArray> = tangents.iter().map(unit).collect::<Result<_>>()?;
         let pair =
             system.with_tangents(&specs(&units), 1, |_, units| Ok(placed(units, &chosen[1..])))?;
         let all = flow(&pair, &[args, &units].concat())?;
@@ -237,33 +241,38 @@ fn push_forward(
 /// The gradient of the weighted states in the `chosen` parameters.
 fn pull_back(
     system: &Shared,
-    args: &[Array],
+    args: &[TracedArray],
     chosen: &[bool],
-    weights: &Array,
-) -> Result<Vec<Array>> {
+    weights: &TracedArray,
+) -> Result<Vec<TracedArray>> {
     if !system.triggers.is_empty() {
         fail!(
             Trace,
             "across events, a gradient is taken in at most {MAX_INPUTS_WITH_EVENTS} numbers.\nUse jvp, or fewer inputs."
         );
     }
-    let recipe = Linear::new(system, None, Some(chosen));
-    let body = |args: &[Array], weights: &[Array]| {
-        let run = |all: &[Array]| adjoint::gradient(system, all, &chosen[1..]);
-        with_tangents("odeint_adjoint", &[args, weights].concat(), run, recipe.clone())
+    let solver_rule = Linear::new(system, None, Some(chosen));
+    let body = |args: &[TracedArray], weights: &[TracedArray]| {
+        let run = |all: &[TracedArray]| adjoint::gradient(system, all, &chosen[1..]);
+        with_tangents("odeint_adjoint", &[args, weights].concat(), run, solver_rule.clone())
     };
 
-    with_transpose("odeint_cotangent", [args, std::slice::from_ref(weights)], body, recipe.clone())
+    with_transpose(
+        "odeint_cotangent",
+        [args, std::slice::from_ref(weights)],
+        body,
+        solver_rule.clone(),
+    )
 }
 
 /// A block of the Hessian of the weighted states, times `moves`. The weights are the last of `all`.
 fn curvature(
     system: &Shared,
-    all: &[Array],
+    all: &[TracedArray],
     [from, to]: [&[bool]; 2],
-    moves: &[Array],
-) -> Result<Vec<Array>> {
-    let body = |all: &[Array], moves: &[Array]| {
+    moves: &[TracedArray],
+) -> Result<Vec<TracedArray>> {
+    let body = |all: &[TracedArray], moves: &[TracedArray]| {
         let (args, weights) = (&all[..all.len() - 1], &all[all.len() - 1]);
         back(args, to, weights, |args| along(args, &placed(moves, from), |args| flow(system, args)))
     };

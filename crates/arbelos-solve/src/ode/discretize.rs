@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use arbelos_array::{Array, Dtype, Index, Ufunc, matmul, scan, stack, trace};
+use arbelos_array::{Dtype, Index, TracedArray, Ufunc, matmul, scan, stack, trace};
 use arbelos_ir::{Error, Result, fail};
 
 use crate::algebra::{call, constant, flat, formula, shaped};
@@ -33,15 +33,16 @@ impl FromStr for Scheme {
     }
 }
 
-type Rate<'r> = &'r dyn Fn(&Array, &Array) -> Result<Array>;
+type Rate<'r> = &'r dyn Fn(&TracedArray, &TracedArray) -> Result<TracedArray>;
 
 /// `x + step × slope`, with NumPy's types.
-fn moved(x: &Array, step: &Array, slope: &Array) -> Result<Array> {
+fn moved(x: &TracedArray, step: &TracedArray, slope: &TracedArray) -> Result<TracedArray> {
     Ufunc::Add.operate(&[x, &Ufunc::Multiply.operate(&[step, slope])?])
 }
 
-fn rk4(rate: Rate, t: &Array, x: &Array, step: &Array) -> Result<Array> {
-    let [one, two, six] = [Array::float(1.0)?, Array::float(2.0)?, Array::float(6.0)?];
+fn rk4(rate: Rate, t: &TracedArray, x: &TracedArray, step: &TracedArray) -> Result<TracedArray> {
+    let [one, two, six] =
+        [TracedArray::float(1.0)?, TracedArray::float(2.0)?, TracedArray::float(6.0)?];
     let half = Ufunc::Divide.operate(&[step, &two])?;
     let middle = moved(t, &half, &one)?;
     let k1 = rate(t, x)?;
@@ -52,7 +53,7 @@ fn rk4(rate: Rate, t: &Array, x: &Array, step: &Array) -> Result<Array> {
     moved(x, &Ufunc::Divide.operate(&[step, &six])?, &sum)
 }
 
-fn radau5(rate: Rate, t: &Array, x: &Array, step: &Array) -> Result<Array> {
+fn radau5(rate: Rate, t: &TracedArray, x: &TracedArray, step: &TracedArray) -> Result<TracedArray> {
     let r = 6f64.sqrt();
     let nodes = [(4.0 - r) / 10.0, (4.0 + r) / 10.0, 1.0];
     let weights = [
@@ -64,7 +65,7 @@ fn radau5(rate: Rate, t: &Array, x: &Array, step: &Array) -> Result<Array> {
     let stages = root(&start.broadcast_to(&[3, x.size()])?, Newton::default(), |stages| {
         let slope = |k: usize| {
             let stage = shaped(&stages.get(&[Index::At(k as i64)])?, x.shape())?;
-            flat(&rate(&moved(t, step, &Array::float(nodes[k])?)?, &stage)?)
+            flat(&rate(&moved(t, step, &TracedArray::float(nodes[k])?)?, &stage)?)
         };
         let slopes = stack(&(0..3).map(slope).collect::<Result<Vec<_>>>()?, 0)?;
         let mixed = matmul(&shaped(&constant(weights.concat())?, &[3, 3])?, &slopes)?;
@@ -78,23 +79,23 @@ fn radau5(rate: Rate, t: &Array, x: &Array, step: &Array) -> Result<Array> {
 /// The state after `duration`, by `count` steps from the state `x` at the time `t`.
 pub fn discretize(
     scheme: Scheme,
-    rate: impl FnOnce(Array, Array) -> Result<Array>,
-    [t, x, duration]: [&Array; 3],
+    rate: impl FnOnce(TracedArray, TracedArray) -> Result<TracedArray>,
+    [t, x, duration]: [&TracedArray; 3],
     count: usize,
-) -> Result<Array> {
+) -> Result<TracedArray> {
     if count == 0 || t.size() != 1 || duration.size() != 1 {
         fail!(Value, "the time and dt must each be one number, and n_steps at least 1");
     }
-    let real = |x: &Array| {
+    let real = |x: &TracedArray| {
         if x.dtype().is_float() {
             Ok::<_, Error>(x.clone())
         } else {
             Ok(x.astype(Dtype::F64)?.with_weak(x.is_weak()))
         }
     };
-    let scalar = |x: &Array| Ok::<_, Error>(real(x)?.reshape(&[])?.with_weak(x.is_weak()));
+    let scalar = |x: &TracedArray| Ok::<_, Error>(real(x)?.reshape(&[])?.with_weak(x.is_weak()));
     let (t, x) = (scalar(t)?, real(x)?.with_weak(false));
-    let step = Ufunc::Divide.operate(&[&scalar(duration)?, &Array::float(count as f64)?])?;
+    let step = Ufunc::Divide.operate(&[&scalar(duration)?, &TracedArray::float(count as f64)?])?;
     // Radau's iteration needs all the digits.
     let mut state = x.spec();
     state.dtype = if scheme == Scheme::Radau5 { Dtype::F64 } else { state.dtype };
@@ -108,10 +109,10 @@ pub fn discretize(
                 slope.size()
             ),
         })?;
-    let rate = |at: &Array, x: &Array| {
+    let rate = |at: &TracedArray, x: &TracedArray| {
         call(&traced, &[&at.astype(t.dtype())?, &x.astype(state.dtype)?], &[])
     };
-    let advance = |t: &Array, from: &Array| {
+    let advance = |t: &TracedArray, from: &TracedArray| {
         match scheme {
             Scheme::Euler => moved(from, &step, &rate(t, from)?),
             Scheme::Rk4 => rk4(&rate, t, from, &step),
@@ -122,6 +123,6 @@ pub fn discretize(
     if count == 1 {
         return advance(&t, &x);
     }
-    let body = |args: Vec<Array>| Ok(vec![advance(&moved(&t, &step, &args[1])?, &args[0])?]);
+    let body = |args: Vec<TracedArray>| Ok(vec![advance(&moved(&t, &step, &args[1])?, &args[0])?]);
     Ok(scan(std::slice::from_ref(&x), &[], Some(count), body)?.swap_remove(0))
 }

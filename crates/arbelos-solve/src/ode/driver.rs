@@ -7,11 +7,11 @@ pub use super::dynamics::{Dynamics, Matrices, Part, Run};
 /// A library that has every [`Method`](super::Method).
 pub trait Integrator {
     /// Starts the run's method, and has `drive` take its steps.
-    fn integrate(run: &Run, leg: &Leg, drive: Drive) -> Result<()>;
+    fn integrate(run: &Run, segment: &Segment, drive: Drive) -> Result<()>;
 }
 
 /// The function of some [`Integrator`].
-pub(super) type Integrate = fn(&Run, &Leg, Drive) -> Result<()>;
+pub(super) type Integrate = fn(&Run, &Segment, Drive) -> Result<()>;
 
 /// The caller's loop over the steps of a method.
 pub type Drive<'d> = &'d mut dyn FnMut(&mut dyn Stepper) -> Result<()>;
@@ -27,7 +27,7 @@ pub trait Stepper {
 }
 
 /// A stretch of integration without events or switches.
-pub struct Leg<'l> {
+pub struct Segment<'l> {
     /// The state at its start.
     pub state: &'l [f64],
     /// The rate of change there, by the model's time.
@@ -42,8 +42,8 @@ pub struct Leg<'l> {
     pub is_dense: bool,
 }
 
-impl<'l> Leg<'l> {
-    pub(super) fn new(state: &'l [f64], slope: &'l [f64], span: f64) -> Leg<'l> {
-        Leg { state, slope, span, first_step: f64::INFINITY, steps_taken: 0, is_dense: false }
+impl<'l> Segment<'l> {
+    pub(super) fn new(state: &'l [f64], slope: &'l [f64], span: f64) -> Segment<'l> {
+        Segment { state, slope, span, first_step: f64::INFINITY, steps_taken: 0, is_dense: false }
     }
 }

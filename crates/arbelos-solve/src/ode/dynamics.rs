@@ -5,7 +5,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Mutex};
 
-use arbelos_array::{Array, Pattern, Spec, sparse_jacobian};
+use arbelos_array::{Pattern, Spec, TracedArray, sparse_jacobian};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Error, ErrorKind, Poll, Result};
 
@@ -14,14 +14,14 @@ use super::{Method, Settings};
 use crate::algebra::real;
 use crate::factors::{self, General};
 use crate::linear::is_dense;
-use crate::program::{Bound, Program};
+use crate::program::{Bound, ModelFunction};
 
 /// A function of the time, the state and a vector that drives it, and then of the parameters.
-pub(super) type Formula<'f> = &'f dyn Fn(&[Array], &[Array]) -> Result<Array>;
+pub(super) type Formula<'f> = &'f dyn Fn(&[TracedArray], &[TracedArray]) -> Result<TracedArray>;
 
 /// The matrices of an implicit method, which share one layout.
 pub struct Matrices {
-    jacobian: Program,
+    jacobian: ModelFunction,
     /// The entries of all of them, column by column, unless they are dense.
     pub columns: Option<Pattern>,
     /// Where the entries of the Jacobian and of the mass matrix go.
@@ -35,9 +35,9 @@ pub struct Matrices {
 pub struct Dynamics {
     /// The method, with a tolerance for each state.
     pub settings: Settings,
-    rate: Program,
+    rate: ModelFunction,
     /// What is integrated beside the state, and its length.
-    integrand: Option<(Program, usize)>,
+    integrand: Option<(ModelFunction, usize)>,
     /// An explicit method has none.
     pub matrices: Option<Matrices>,
 }
@@ -53,11 +53,11 @@ impl Dynamics {
         let n = settings.atol.len();
         let variables = [real(&[]), real(&[n]), real(&[driver])];
         let program = |f: Formula| {
-            Program::trace(&variables, params, |own, params| Ok(vec![f(own, params)?]))
+            ModelFunction::trace(&variables, params, |own, params| Ok(vec![f(own, params)?]))
         };
         let matrices = || {
             let mut pattern = None;
-            let jacobian = Program::trace(&variables, params, |own, params| {
+            let jacobian = ModelFunction::trace(&variables, params, |own, params| {
                 let matrix = sparse_jacobian(&own[1], |x| {
                     rate(&[own[0].clone(), x, own[2].clone()], params)
                 })?;
@@ -107,7 +107,7 @@ impl Dynamics {
         self.integrand.as_ref().map_or(0, |integrand| integrand.1)
     }
 
-    fn programs(&self) -> [Option<&Program>; 3] {
+    fn programs(&self) -> [Option<&ModelFunction>; 3] {
         let jacobian = self.matrices.as_ref().map(|all| &all.jacobian);
         [Some(&self.rate), jacobian, self.integrand.as_ref().map(|integrand| &integrand.0)]
     }

@@ -6,7 +6,7 @@
 //! An event within rounding of the last time fires, and one within rounding of the first does not.
 //! So where two runs meet, it fires once.
 
-use arbelos_array::Array;
+use arbelos_array::TracedArray;
 use arbelos_ir::{Buffer, Poll, Result};
 
 use super::driver::Stepper;
@@ -14,12 +14,12 @@ use super::dynamics::{Formula, Run};
 use super::system::{System, Trigger};
 use crate::algebra::{along, call, joined, number, real};
 use crate::factors::largest;
-use crate::program::{Bound, Program};
+use crate::program::{Bound, ModelFunction};
 
 /// The conditions are looked at this often in each step.
 const SAMPLES: usize = 4;
 /// After this many events in a row with next to no time between them, they are taken to have no end.
-const MAX_CROWDED: usize = 100;
+const MAX_ZENO_COUNT: usize = 100;
 
 /// What counts as rounding at the first time, as a fraction of it. At the last it is twice this.
 const ROUNDING: f64 = 16.0 * f64::EPSILON;
@@ -27,22 +27,24 @@ const ROUNDING: f64 = 16.0 * f64::EPSILON;
 const CROWDED: &str = "events come faster than they can be told apart";
 
 pub(super) struct Events {
-    conditions: Program,
+    conditions: ModelFunction,
     /// The conditions' rates of change.
-    speeds: Program,
+    speeds: ModelFunction,
     /// The conditions where the algebraic equations are met, if there may be any.
-    settled: Option<Program>,
-    resets: Vec<Program>,
+    settled: Option<ModelFunction>,
+    resets: Vec<ModelFunction>,
 }
 
 impl Events {
     pub fn new(system: &System) -> Result<Events> {
         let program = |body: Formula| {
-            Program::trace(&[real(&[]), real(&[system.len])], &system.params, |own, params| {
-                Ok(vec![body(own, params)?])
-            })
+            ModelFunction::trace(
+                &[real(&[]), real(&[system.len])],
+                &system.params,
+                |own, params| Ok(vec![body(own, params)?]),
+            )
         };
-        let conditions = |own: &[Array], params: &[Array]| {
+        let conditions = |own: &[TracedArray], params: &[TracedArray]| {
             let value = |trigger: &Trigger| call(&trigger.condition, &[&own[0], &own[1]], params);
             joined(&system.triggers.iter().map(value).collect::<Result<Vec<_>>>()?)
         };
@@ -85,7 +87,7 @@ impl Events {
             settled: self.settled.as_ref().map(|own| own.bind(params)).transpose()?,
             resets: self.resets.iter().map(|reset| reset.bind(params)).collect::<Result<_>>()?,
             marks: vec![Mark::default(); system.triggers.len()],
-            crowded: 0,
+            zeno_count: 0,
             poll,
         })
     }
@@ -98,7 +100,7 @@ struct Mark {
     side: f64,
     /// Whether that sign is only expected from its speed.
     is_expected: bool,
-    /// What counts as its zero on this leg.
+    /// What counts as its zero on this segment.
     zero: f64,
     /// How far from zero it was left by the search for its event.
     doubt: f64,
@@ -109,7 +111,7 @@ pub(super) enum Finding {
     Nothing,
     /// The stepper's time and the state just after a crossing.
     Crossing(f64, Vec<f64>),
-    /// The leg must start again, with a step this short.
+    /// The segment must start again, with a step this short.
     Unresolved(f64),
 }
 
@@ -124,7 +126,7 @@ pub(super) struct Watch<'w> {
     settled: Option<Bound<'w>>,
     resets: Vec<Bound<'w>>,
     marks: Vec<Mark>,
-    crowded: usize,
+    zeno_count: usize,
     poll: Poll<'w>,
 }
 
@@ -168,7 +170,7 @@ impl Watch<'_> {
         Ok((0..values.len()).any(|k| self.marks[k].fires(&self.triggers[k], values[k])))
     }
 
-    /// Notes the side of each condition at the start of a leg. A switch leaves those that are
+    /// Notes the side of each condition at the start of a segment. A switch leaves those that are
     /// known as they were, since it may have taken a condition across.
     pub fn begin(&mut self, run: &Run, x: &[f64], has_switched: bool) -> Result<()> {
         let rounding = if self.has_begun { 0.0 } else { ROUNDING * run.time(0.0).abs() };
@@ -248,8 +250,9 @@ impl Watch<'_> {
                 && self.marks[k].fires(&self.triggers[k], self.conditions.result(0)[k])
         };
         if (0..self.marks.len()).any(is_surprise) {
-            self.crowded += 1;
-            let is_hopeless = self.crowded > MAX_CROWDED || run.time(high / 16.0) == run.time(0.0);
+            self.zeno_count += 1;
+            let is_hopeless =
+                self.zeno_count > MAX_ZENO_COUNT || run.time(high / 16.0) == run.time(0.0);
             return if is_hopeless {
                 Err(run.failure(0.0, CROWDED))
             } else {
@@ -279,7 +282,7 @@ impl Watch<'_> {
     /// Applies the events that were located, in their order. Returns whether one stops the run.
     pub fn fire(&mut self, run: &Run, elapsed: f64, x: &mut [f64]) -> Result<bool> {
         let (t, mut stops) = (self.time(run, elapsed), false);
-        self.crowded = if elapsed > 1e-12 * t.abs() { 0 } else { self.crowded + 1 };
+        self.zeno_count = if elapsed > 1e-12 * t.abs() { 0 } else { self.zeno_count + 1 };
         let speeds = self.speeds.call(&[&[t], x], self.poll)?;
         let settled =
             self.settled.as_mut().map(|own| own.call(&[&[t], x], self.poll)).transpose()?;
@@ -293,7 +296,7 @@ impl Watch<'_> {
             // If the model is not moving across, the crossing is within the integration's error.
             let is_spurious =
                 !self.triggers[k].stops && sign(speeds[k] * run.clock.get()[1]) == mark.side;
-            if is_spurious || self.crowded > MAX_CROWDED {
+            if is_spurious || self.zeno_count > MAX_ZENO_COUNT {
                 return Err(run.failure(elapsed, CROWDED));
             }
             self.resets[k].call(&[&[t], x], self.poll)?;

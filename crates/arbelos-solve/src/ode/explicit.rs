@@ -1,6 +1,6 @@
 //! Tsitouras's method as a traced loop, so that a batch of small systems runs across lanes.
 
-use arbelos_array::{Array, Dtype, Index, cond, elementwise, scan, while_loop};
+use arbelos_array::{Dtype, Index, TracedArray, cond, elementwise, scan, while_loop};
 use arbelos_ir::{Fault, Result};
 
 use super::search::{Taken, polynomial, search};
@@ -11,12 +11,12 @@ use crate::algebra::{call, constant, dot, formula, joined, number, part, require
 
 /// `start + step × Σ weights × slopes`.
 fn advanced(
-    start: &Array,
-    step: &Array,
-    slopes: &[Array],
+    start: &TracedArray,
+    step: &TracedArray,
+    slopes: &[TracedArray],
     weight: impl Fn(usize) -> f64,
-) -> Result<Array> {
-    let inputs: Vec<&Array> = [start, step].into_iter().chain(slopes).collect();
+) -> Result<TracedArray> {
+    let inputs: Vec<&TracedArray> = [start, step].into_iter().chain(slopes).collect();
     elementwise(&inputs, Dtype::F64, |x| {
         let terms = x[2..].iter().enumerate().filter(|(k, _)| weight(*k) != 0.0);
         let sum = terms.map(|(k, &slope)| slope * weight(k)).reduce(|sum, term| sum + term);
@@ -33,10 +33,10 @@ const SWITCHING: usize = 4;
 fn cross(
     (system, switches): (&System, &Switches),
     taken: &Taken,
-    params: &[Array],
-    [span, is_good]: [&Array; 2],
-    mut new: Vec<Array>,
-) -> Result<Vec<Array>> {
+    params: &[TracedArray],
+    [span, is_good]: [&TracedArray; 2],
+    mut new: Vec<TracedArray>,
+) -> Result<Vec<TracedArray>> {
     let own = new.len() - SWITCHING;
     let held = with_modes(params, new[own].clone());
     let found = search(switches, taken, &held, [&new[own + 1], &number(0.0)?])?;
@@ -47,10 +47,10 @@ fn cross(
     let across = || {
         let (ahead, shift) = (taken.at(&number(1.0)?)?, part(nudge, 0..1)?);
         let same_state = joined(&[shift.clone(), zeros(&[switches.model_len()])?])?;
-        let [yes, no] = [1.0, 0.0].map(|truth| Array::full(&[], Dtype::Bool, truth));
+        let [yes, no] = [1.0, 0.0].map(|truth| TracedArray::full(&[], Dtype::Bool, truth));
         let (start, no) =
-            ([&yes?, x, nudge, &new[own], &new[own + 2], fraction].map(Array::clone), no?);
-        let flip_one = |at: Vec<Array>| {
+            ([&yes?, x, nudge, &new[own], &new[own + 2], fraction].map(TracedArray::clone), no?);
+        let flip_one = |at: Vec<TracedArray>| {
             let approach = Approach {
                 step: step.clone(),
                 fraction: at[5].clone(),
@@ -84,14 +84,19 @@ fn cross(
 }
 
 /// The states at `times`, and their number. Inside, time runs forwards from zero.
-pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<Vec<Array>> {
+pub(super) fn flow(
+    system: &System,
+    times: &TracedArray,
+    params: &[TracedArray],
+) -> Result<Vec<TracedArray>> {
     let (origin, end) = (&params[0], times.get(&[Index::At(-1)])?);
     let sign = formula([&end, origin], |[end, origin]| end.like(1.0).copysign(end - origin))?;
-    let elapsed = |t: &Array| formula([t, origin], |[t, origin]| (t - origin).abs());
-    let clock = |s: &Array| formula([s, origin, &sign], |[s, origin, sign]| origin + sign * s);
+    let elapsed = |t: &TracedArray| formula([t, origin], |[t, origin]| (t - origin).abs());
+    let clock =
+        |s: &TracedArray| formula([s, origin, &sign], |[s, origin, sign]| origin + sign * s);
     let (span, atol, rtol) =
         (elapsed(&end)?, constant(system.settings.atol.clone())?, system.settings.rtol);
-    let mean_square = |v: &Array, [x, y]: [&Array; 2]| {
+    let mean_square = |v: &TracedArray, [x, y]: [&TracedArray; 2]| {
         // `0 y` is zero unless the new state has overflowed.
         let scaled = formula([v, x, y, &atol], |[v, x, y, atol]| {
             v / (atol + rtol * x.abs().max(y.abs())) + 0.0 * y
@@ -103,7 +108,7 @@ pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<V
     // before the end, the last step follows: its start, its length, and its polynomial in the
     // fraction of that length. What is carried for switches comes last.
     let (switches, is_dense) = (system.switches.as_ref(), times.size() > 1);
-    let attempt = |state: Vec<Array>| {
+    let attempt = |state: Vec<TracedArray>| {
         let [s, wish, x] = [&state[0], &state[1], &state[2]];
         let switching = &state[state.len() - switches.map_or(0, |_| SWITCHING)..];
         let driving = match switching {
@@ -152,7 +157,7 @@ pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<V
             for term in &mut terms[1..] {
                 *term = is_good.select(term, &nothing)?;
             }
-            let clock = [origin, &sign, &end].map(Array::clone);
+            let clock = [origin, &sign, &end].map(TracedArray::clone);
             new.extend_from_slice(switching);
             new = cross(
                 (system, switches),
@@ -162,7 +167,7 @@ pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<V
                 new,
             )?;
         }
-        let mut kept: Vec<Array> = new
+        let mut kept: Vec<TracedArray> = new
             .iter()
             .zip(&state)
             .map(|(new, old)| is_good.select(new, old))
@@ -180,7 +185,7 @@ pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<V
         }
         Ok(kept)
     };
-    let reach = |state: &[Array], s: &Array| {
+    let reach = |state: &[TracedArray], s: &TracedArray| {
         while_loop(state, None, |state| test([&state[0], s], |[now, s]| now.lt(s)), attempt)
     };
 
@@ -193,7 +198,7 @@ pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<V
     })?;
     let (mut state, count) = (
         vec![number(0.0)?, first, x.clone(), slope, number(0.0)?],
-        Array::int(times.size() as i64)?,
+        TracedArray::int(times.size() as i64)?,
     );
     if is_dense {
         state.extend([number(0.0)?, number(1.0)?, x.clone()]);
@@ -201,7 +206,12 @@ pub(super) fn flow(system: &System, times: &Array, params: &[Array]) -> Result<V
     }
     if let Some(switches) = switches {
         let [modes, ..] = switches.observe(origin, &x, params)?;
-        state.extend([modes, number(0.0)?, zeros(&[3])?, Array::full(&[], Dtype::Bool, 0.0)?]);
+        state.extend([
+            modes,
+            number(0.0)?,
+            zeros(&[3])?,
+            TracedArray::full(&[], Dtype::Bool, 0.0)?,
+        ]);
     }
     if !is_dense {
         return Ok(vec![reach(&state, &span)?[2].expand(0)?, count]);

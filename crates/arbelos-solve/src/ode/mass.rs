@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arbelos_array::{Array, Index, Pattern, Sparse};
+use arbelos_array::{Index, Pattern, Sparse, TracedArray};
 use arbelos_ir::{Buffer, Element, Result, fail};
 
 use crate::algebra::{constant, flat, joined};
@@ -16,7 +16,7 @@ const MAX_ELIMINATION_WORK: usize = 1 << 23;
 /// The matrix that multiplies the state's rate of change. It may be singular.
 pub enum Mass {
     /// The matrix, or its diagonal.
-    Dense(Array),
+    Dense(TracedArray),
     /// Its entries.
     Sparse(Sparse),
 }
@@ -100,7 +100,7 @@ impl Mass {
         let pattern =
             Pattern::new([n, n], kept.iter().map(|k| ((k / size) as u32, (k % size) as u32)));
         let positions = Buffer::collect(Element::I64, kept.iter().copied());
-        let positions = Array::constant(&[kept.len()], arbelos_array::Dtype::I64, positions)?;
+        let positions = TracedArray::constant(&[kept.len()], arbelos_array::Dtype::I64, positions)?;
         Ok(Sparse { pattern: Arc::new(pattern), values: values.get(&[Index::Array(positions)])? })
     }
 

@@ -26,7 +26,7 @@ mod tsit45;
 use std::str::FromStr;
 
 pub(crate) use adjoint::Adjoint;
-use arbelos_array::{Array, Ufunc};
+use arbelos_array::{TracedArray, Ufunc};
 use arbelos_ir::{Error, Fault, Result, fail};
 pub(crate) use derivative::{Flow, Linear};
 pub use discretize::{Scheme, discretize};
@@ -120,7 +120,7 @@ impl Settings {
 }
 
 /// A function of the time and the state. It may close over other arrays.
-pub type Field<'f> = Box<dyn FnOnce(Array, Array) -> Result<Array> + 'f>;
+pub type Field<'f> = Box<dyn FnOnce(TracedArray, TracedArray) -> Result<TracedArray> + 'f>;
 
 /// Something that happens when a function of the time and the state crosses zero.
 pub struct Event<'f> {
@@ -143,7 +143,7 @@ pub struct Equation<'f> {
 }
 
 /// `outputs`, or a failure unless they run in order from `start` to `end`.
-fn checked(outputs: &Array, [start, end]: [&Array; 2]) -> Result<Array> {
+fn checked(outputs: &TracedArray, [start, end]: [&TracedArray; 2]) -> Result<TracedArray> {
     // A grid that was made by adding steps may pass the end by rounding.
     let beyond = formula([start, end], |[start, end]| end + 1e-7 * (end - start))?;
     let all = joined(&[start.clone(), outputs.clone(), beyond])?;
@@ -165,10 +165,10 @@ fn checked(outputs: &Array, [start, end]: [&Array; 2]) -> Result<Array> {
 pub fn odeint<I: Integrator>(
     equation: Equation,
     settings: &Settings,
-    span: [&Array; 2],
-    start: &Array,
-    outputs: Option<&Array>,
-) -> Result<Array> {
+    span: [&TracedArray; 2],
+    start: &TracedArray,
+    outputs: Option<&TracedArray>,
+) -> Result<TracedArray> {
     Ok(solve::<I>(equation, settings, span, start, outputs, None)?.0)
 }
 
@@ -177,11 +177,11 @@ pub fn odeint<I: Integrator>(
 pub fn odeint_with_event_times<I: Integrator>(
     equation: Equation,
     settings: &Settings,
-    span: [&Array; 2],
-    start: &Array,
-    outputs: Option<&Array>,
+    span: [&TracedArray; 2],
+    start: &TracedArray,
+    outputs: Option<&TracedArray>,
     count: usize,
-) -> Result<(Array, Array)> {
+) -> Result<(TracedArray, TracedArray)> {
     if start.size() == 0 || count.saturating_mul(equation.events.len()) > MAX_EVENT_TIMES {
         fail!(Value, "event_times needs a state, and gives at most {MAX_EVENT_TIMES} times in all");
     }
@@ -191,11 +191,11 @@ pub fn odeint_with_event_times<I: Integrator>(
 fn solve<I: Integrator>(
     equation: Equation,
     settings: &Settings,
-    span: [&Array; 2],
-    start: &Array,
-    outputs: Option<&Array>,
+    span: [&TracedArray; 2],
+    start: &TracedArray,
+    outputs: Option<&TracedArray>,
     event_times: Option<usize>,
-) -> Result<(Array, Array)> {
+) -> Result<(TracedArray, TracedArray)> {
     settings.check()?;
     if span.iter().any(|time| time.size() != 1) || outputs.is_some_and(|times| times.ndim() != 1) {
         fail!(Signature, "t_span must be two numbers, and t_eval a vector");
@@ -208,7 +208,7 @@ fn solve<I: Integrator>(
         return Ok((zeros(&shape)?, zeros(&[0])?));
     }
     let stops: Vec<bool> = equation.events.iter().map(|event| event.reset.is_none()).collect();
-    let run = |equation, settings: &Settings, start: &Array, times: &Array| {
+    let run = |equation, settings: &Settings, start: &TracedArray, times: &TracedArray| {
         let times = checked(times, [&first, &last])?;
         let (system, captured) = System::new(equation, &stops, settings, start, I::integrate)?;
         derivative::flow(&system, &[vec![times, first.clone()], captured].concat())

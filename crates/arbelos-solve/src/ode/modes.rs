@@ -1,6 +1,6 @@
 //! The modes of a system's switches during a native run.
 
-use arbelos_array::{Array, Spec};
+use arbelos_array::{Spec, TracedArray};
 use arbelos_ir::{Buffer, Poll, Result};
 
 use super::driver::Stepper;
@@ -9,20 +9,20 @@ use super::switches::{Approach, Crossing, MODES, Switches, flip, with_modes};
 use super::system::System;
 use super::trajectory::NODES;
 use crate::algebra::{joined, part, real, test};
-use crate::program::{Bound, Program};
+use crate::program::{Bound, ModelFunction};
 
 /// The overshoot stops growing after this many crossings.
 const MAX_OVERSHOOTS: f64 = 8.0;
 
 /// The programs for a system's switches.
 pub(super) struct Switching {
-    decide: Program,
-    search: Program,
-    flip: Program,
+    decide: ModelFunction,
+    search: ModelFunction,
+    flip: ModelFunction,
     has_mass: bool,
 }
 
-fn scalars<const N: usize>(vector: &Array) -> Result<[Array; N]> {
+fn scalars<const N: usize>(vector: &TracedArray) -> Result<[TracedArray; N]> {
     let all = (0..N).map(|k| part(vector, k..k + 1)?.reshape(&[])).collect::<Result<Vec<_>>>()?;
     Ok(std::array::from_fn(|k| all[k].clone()))
 }
@@ -32,11 +32,11 @@ impl Switching {
         let (n, params) = (system.len, &system.params[..]);
         let [state, modes, nudge]: [Spec; 3] =
             [n, switches.count(), 1 + switches.model_len()].map(|len| real(&[len]));
-        let decide = Program::trace(&[real(&[]), state.clone()], params, |own, params| {
+        let decide = ModelFunction::trace(&[real(&[]), state.clone()], params, |own, params| {
             Ok(vec![switches.observe(&own[0], &own[1], params)?[0].clone()])
         })?;
         let variables = [real(&[7]), real(&[NODES.len() * n]), modes.clone()];
-        let search = Program::trace(&variables, params, |own, params| {
+        let search = ModelFunction::trace(&variables, params, |own, params| {
             let [origin, sign, end, from, to, stride, overshoot] = scalars(&own[0])?;
             let terms = (0..NODES.len()).map(|k| part(&own[1], k * n..(k + 1) * n));
             let (clock, terms) = ([origin, sign, end], terms.collect::<Result<_>>()?);
@@ -51,7 +51,7 @@ impl Switching {
             Ok(vec![joined(&[found.fraction, found.stride, elapsed, t])?, x, nudge])
         })?;
         let variables = [real(&[6]), state.clone(), nudge, modes, state, real(&[3])];
-        let flip = Program::trace(&variables, params, |own, params| {
+        let flip = ModelFunction::trace(&variables, params, |own, params| {
             let [t, step, fraction, later, span, is_recorded] = scalars(&own[0])?;
             let (ahead, tally) = ([later, own[4].clone()], own[5].clone());
             let is_recorded = test([&is_recorded], |[flag]| flag.ne(0.0))?;

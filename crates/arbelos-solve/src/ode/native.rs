@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use arbelos_array::Array;
+use arbelos_array::TracedArray;
 use arbelos_ir::{Buffer, Element, Error, ErrorKind, Poll, Result};
 
-use super::driver::Leg;
+use super::driver::Segment;
 use super::dynamics::Dynamics;
 use super::events::{Events, Finding};
 use super::modes::Switching;
@@ -13,7 +13,7 @@ use super::switches::with_modes;
 use super::system::System;
 use super::trajectory::Trajectory;
 use crate::algebra::{call, real, zeros};
-use crate::program::{Program, buffer, numbers};
+use crate::program::{ModelFunction, buffer, numbers};
 
 /// The steps between polls, times the states.
 pub(super) const POLL_WORK: usize = 256;
@@ -22,16 +22,17 @@ pub(super) const POLL_WORK: usize = 256;
 pub(super) struct Forward {
     dynamics: Dynamics,
     /// The initial state, and the mass matrix's entries.
-    start: Program,
-    slope: Program,
+    start: ModelFunction,
+    slope: ModelFunction,
     events: Option<Events>,
     switching: Option<Switching>,
 }
 
 impl Forward {
     fn new(system: &System) -> Result<Forward> {
-        let rate =
-            |own: &[Array], params: &[Array]| call(&system.rate, &[&own[0], &own[1]], params);
+        let rate = |own: &[TracedArray], params: &[TracedArray]| {
+            call(&system.rate, &[&own[0], &own[1]], params)
+        };
         let mass = system.mass.as_ref().map(|mass| mass.0.clone());
         Ok(Forward {
             dynamics: Dynamics::new(
@@ -41,12 +42,12 @@ impl Forward {
                 [&rate, &rate],
                 mass,
             )?,
-            start: Program::trace(&[], &system.params, |_, params| {
+            start: ModelFunction::trace(&[], &system.params, |_, params| {
                 let mass =
                     system.mass(params)?.map_or_else(|| zeros(&[0]), |mass| Ok(mass.values))?;
                 Ok(vec![call(&system.start, &[], params)?, mass])
             })?,
-            slope: Program::trace(
+            slope: ModelFunction::trace(
                 &[real(&[]), real(&[system.len])],
                 &system.params,
                 |own, params| Ok(vec![system.starting(&system.slope(&own[0], &own[1], params)?)?]),
@@ -126,13 +127,14 @@ pub(super) fn run(
         run.clock.set([t, sign]);
         let (span, mut slope) = (sign * (end - t), forward.slope.bind(&own)?);
         let slope = slope.call(&[&[t], &x], poll)?;
-        let leg = Leg { first_step, steps_taken, is_dense, ..Leg::new(&x, slope, span) };
+        let segment =
+            Segment { first_step, steps_taken, is_dense, ..Segment::new(&x, slope, span) };
         if let Some(watch) = &mut watch {
             free.map_or(Ok(()), |_| watch.hold(&own))?;
             watch.begin(&run, &x, has_switched)?;
         }
         let (mut finding, mut switch, written) = (Finding::Nothing, None, states.len());
-        (system.integrate)(&run, &leg, &mut |stepper| {
+        (system.integrate)(&run, &segment, &mut |stepper| {
             let (mut before, mut work) = (0.0, 0);
             while before < span && matches!(finding, Finding::Nothing) && switch.is_none() {
                 let mut now = stepper.step()?;

@@ -4,7 +4,7 @@
 //! So the levels are sampled with a stride of their own, which shrinks until each is close to a
 //! straight line or far from its thresholds.
 
-use arbelos_array::{Array, Dtype, elementwise, while_loop};
+use arbelos_array::{Dtype, TracedArray, elementwise, while_loop};
 use arbelos_ir::Result;
 
 use super::switches::{MODES, Switches, all, any};
@@ -24,16 +24,16 @@ const NONE: f64 = 2.0;
 /// A step that has been taken.
 pub(super) struct Taken {
     /// The time at which the stepper's is zero, the sign of its direction, and the last time.
-    pub clock: [Array; 3],
+    pub clock: [TracedArray; 3],
     /// The stepper's time before and after the step.
-    pub ends: [Array; 2],
+    pub ends: [TracedArray; 2],
     /// The state, as the coefficients of a polynomial in the fraction of the step.
-    pub terms: Vec<Array>,
+    pub terms: Vec<TracedArray>,
 }
 
 /// A polynomial at `fraction`, from its coefficients.
-pub(super) fn polynomial(terms: &[Array], fraction: &Array) -> Result<Array> {
-    let inputs: Vec<&Array> = [fraction].into_iter().chain(terms).collect();
+pub(super) fn polynomial(terms: &[TracedArray], fraction: &TracedArray) -> Result<TracedArray> {
+    let inputs: Vec<&TracedArray> = [fraction].into_iter().chain(terms).collect();
     elementwise(&inputs, Dtype::F64, |x| {
         x[1..].iter().copied().rev().reduce(|sum, term| sum * x[0] + term).expect("there are terms")
     })
@@ -41,14 +41,14 @@ pub(super) fn polynomial(terms: &[Array], fraction: &Array) -> Result<Array> {
 
 impl Taken {
     /// The stepper's time at a fraction of the step.
-    pub fn elapsed(&self, fraction: &Array) -> Result<Array> {
+    pub fn elapsed(&self, fraction: &TracedArray) -> Result<TracedArray> {
         formula([fraction, &self.ends[0], &self.ends[1]], |[fraction, from, to]| {
             fraction.lt(1.0).select((from + fraction * (to - from)).min(to), to)
         })
     }
 
     /// The time and the state at a fraction of the step. The last time is met exactly.
-    pub fn at(&self, fraction: &Array) -> Result<[Array; 2]> {
+    pub fn at(&self, fraction: &TracedArray) -> Result<[TracedArray; 2]> {
         let [origin, sign, end] = &self.clock;
         let t =
             formula([&self.elapsed(fraction)?, origin, sign, end], |[s, origin, sign, end]| {
@@ -62,11 +62,11 @@ impl Taken {
 /// The outcome of a search.
 pub(super) struct Found {
     /// The fraction of the step just beyond the first crossing, which is above one if there is none.
-    pub fraction: Array,
+    pub fraction: TracedArray,
     /// The time and the state just before it, and what takes them beyond.
-    pub point: [Array; 3],
+    pub point: [TracedArray; 3],
     /// The stride to go on with.
-    pub stride: Array,
+    pub stride: TracedArray,
 }
 
 /// `stride` is the one that the last search left, or zero. The run is taken `overshoot` beyond a
@@ -74,19 +74,19 @@ pub(super) struct Found {
 pub(super) fn search(
     switches: &Switches,
     taken: &Taken,
-    params: &[Array],
-    [stride, overshoot]: [&Array; 2],
+    params: &[TracedArray],
+    [stride, overshoot]: [&TracedArray; 2],
 ) -> Result<Found> {
-    let look = |fraction: &Array| {
+    let look = |fraction: &TracedArray| {
         let [t, x] = taken.at(fraction)?;
         let [_, margins, levels] = switches.observe(&t, &x, params)?;
         Ok::<_, arbelos_ir::Error>([margins, levels])
     };
-    let has_left = |margins: &Array| any(&test([margins], |[margin]| margin.lt(0.0))?);
+    let has_left = |margins: &TracedArray| any(&test([margins], |[margin]| margin.lt(0.0))?);
 
     // The state is the fraction that is known to be clear, that of a crossing, the stride, the
     // strides so far, and the margins and the levels where it is clear.
-    let stride_on = |state: Vec<Array>| {
+    let stride_on = |state: Vec<TracedArray>| {
         let [low, wish, count] = [&state[0], &state[2], &state[3]];
         let shortest = formula([count], |[count]| {
             count.lt(MAX_STRIDES).select(count.threshold(SHORTEST[0], 1e-5), SHORTEST[1])
@@ -132,15 +132,16 @@ pub(super) fn search(
     let wish = formula([stride, &step], |[stride, step]| step.gt(0.0).select(stride / step, 1.0))?;
     let zero = number(0.0)?;
     let start = [&[zero.clone(), number(NONE)?, wish, zero.clone()][..], &look(&zero)?].concat();
-    let is_open = |at: Vec<Array>| test([&at[0], &at[1]], |[low, high]| low.lt(1.0) & high.gt(1.0));
+    let is_open =
+        |at: Vec<TracedArray>| test([&at[0], &at[1]], |[low, high]| low.lt(1.0) & high.gt(1.0));
     let scanned = while_loop(&start, None, is_open, stride_on)?;
 
-    let is_wide = |at: Vec<Array>| {
+    let is_wide = |at: Vec<TracedArray>| {
         test([&at[0], &at[1]], |[low, high]| {
             high.le(1.0) & (high - low).gt(high.epsilon() * high + high.threshold(1e-19, 1e-10))
         })
     };
-    let halve = |at: Vec<Array>| {
+    let halve = |at: Vec<TracedArray>| {
         let half = formula([&at[0], &at[1]], |[low, high]| 0.5 * (low + high))?;
         let is_beyond = has_left(&look(&half)?[0])?;
         Ok(vec![is_beyond.select(&at[0], &half)?, is_beyond.select(&half, &at[1])?])
@@ -150,7 +151,7 @@ pub(super) fn search(
     // On the very threshold a model may have a value or a slope that belongs to neither side.
     let is_crossed =
         test([&scanned[4], &params[MODES]], |[margin, mode]| margin.lt(0.0) & mode.ne(0.0))?;
-    let back_off = |at: Vec<Array>| {
+    let back_off = |at: Vec<TracedArray>| {
         let margins = look(&at[0])?[0].clone();
         let is_on = any(&test([&margins, &is_crossed], |[margin, is_crossed]| {
             margin.eq(0.0) & is_crossed
@@ -167,7 +168,8 @@ pub(super) fn search(
         (high.le(1.0) & overshoot.gt(0.0)).select((high + overshoot / step).min(1.0), high)
     })?;
     let ([t, x], [later, beyond]) = (taken.at(&before[0])?, taken.at(&fraction)?);
-    let model = |t: &Array, x: &Array| joined(&[t.clone(), part(x, 0..switches.model_len())?]);
+    let model =
+        |t: &TracedArray, x: &TracedArray| joined(&[t.clone(), part(x, 0..switches.model_len())?]);
     let nudge = formula([&model(&later, &beyond)?, &model(&t, &x)?], |[to, from]| to - from)?;
     // New modes may bring levels that change faster.
     let stride = formula([&scanned[2], &step, &ends[1]], |[wish, step, fraction]| {

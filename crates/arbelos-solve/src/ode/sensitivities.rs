@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arbelos_array::{Array, Dtype, Pattern, Spec, Traced, trace};
+use arbelos_array::{Dtype, Pattern, Spec, Traced, TracedArray, trace};
 use arbelos_ir::Result;
 
 use super::Settings;
@@ -11,19 +11,24 @@ use super::system::{System, Trigger};
 use crate::algebra::{along, call, formula, joined, number, part, real, test, zeros};
 
 /// A function of the time, the state and the parameters, and of their tangents in each direction.
-type Lifted<'f> = &'f dyn Fn(&[Array], &[Vec<Option<Array>>]) -> Result<Vec<Array>>;
+type Lifted<'f> =
+    &'f dyn Fn(&[TracedArray], &[Vec<Option<TracedArray>>]) -> Result<Vec<TracedArray>>;
 
 /// What a trigger does to the state. One that comes later leaves the old equation more time, and
 /// the new one less.
 pub(super) struct Passage {
-    pub after: Array,
+    pub after: TracedArray,
     /// The change of the state beyond, for each unit of time that the trigger is delayed.
-    pub gain: Array,
+    pub gain: TracedArray,
     /// The rate of change of its condition.
-    pub speed: Array,
+    pub speed: TracedArray,
 }
 
-fn moved(f: &Traced, args: &[Array], tangents: &[Option<Array>]) -> Result<Array> {
+fn moved(
+    f: &Traced,
+    args: &[TracedArray],
+    tangents: &[Option<TracedArray>],
+) -> Result<TracedArray> {
     along(args, tangents, |args| call(f, &[], args))
 }
 
@@ -32,14 +37,14 @@ impl System {
     pub(super) fn passage(
         &self,
         own: &Trigger,
-        args: &[Array],
+        args: &[TracedArray],
         is_switch: bool,
     ) -> Result<Passage> {
         let (after, params) = (call(&own.reset, &[], args)?, &args[2..]);
         let (later, onward) = match &self.switches {
             Some(_) if is_switch => beyond(args)?,
             Some(all) => {
-                let free = Array::full(&[all.count()], Dtype::F64, f64::NAN)?;
+                let free = TracedArray::full(&[all.count()], Dtype::F64, f64::NAN)?;
                 (args[0].clone(), with_modes(params, free))
             }
             None => (args[0].clone(), params.to_vec()),
@@ -63,7 +68,7 @@ impl System {
         &self,
         further: &[Spec],
         count: usize,
-        direction: impl Fn(usize, &[Array]) -> Result<Vec<Option<Array>>>,
+        direction: impl Fn(usize, &[TracedArray]) -> Result<Vec<Option<TracedArray>>>,
     ) -> Result<Arc<System>> {
         let (n, len, params) = (self.len, self.len * (1 + count), [&self.params, further].concat());
         let lifted = |body: Lifted| {
@@ -83,7 +88,7 @@ impl System {
                 )?)?])
             })
         };
-        let shifted = |x: &Array, slope: &Array, time: &Array| {
+        let shifted = |x: &TracedArray, slope: &TracedArray, time: &TracedArray| {
             formula([x, slope, time], |[x, slope, time]| x + slope * time)
         };
 
@@ -107,7 +112,10 @@ impl System {
             let moved = tangents.iter().map(|tangents| moved(&self.rate, args, tangents));
             [call(&self.rate, &[], args)].into_iter().chain(moved).collect()
         })?;
-        let reset = |own: &Trigger, is_switch, args: &[Array], tangents: &[Vec<Option<Array>>]| {
+        let reset = |own: &Trigger,
+                     is_switch,
+                     args: &[TracedArray],
+                     tangents: &[Vec<Option<TracedArray>>]| {
             let Passage { after, gain, speed } = self.passage(own, args, is_switch)?;
             // A condition that jumps across zero does not tell how the moment moves.
             let is_smooth = test(
@@ -116,7 +124,7 @@ impl System {
                     value.abs().lt(1e-3 * speed.abs() * (t.abs() + start.abs()))
                 },
             )?;
-            let tangent = |tangents: &Vec<Option<Array>>| {
+            let tangent = |tangents: &Vec<Option<TracedArray>>| {
                 let delay = formula(
                     [&moved(&own.condition, args, tangents)?, &speed, &is_smooth],
                     |[excess, speed, is_smooth]| match is_switch {

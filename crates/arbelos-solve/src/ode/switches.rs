@@ -7,7 +7,7 @@
 //! The modes are a parameter of the system, and so are the further numbers that describe a
 //! [`Crossing`]. Outside a run the modes are NaN, which leaves each switch to decide for itself.
 
-use arbelos_array::{Array, Dtype, Spec, Traced, Ufunc};
+use arbelos_array::{Dtype, Spec, Traced, TracedArray, Ufunc};
 use arbelos_ir::{Fault, Result};
 use serde::{Deserialize, Serialize};
 
@@ -67,17 +67,17 @@ impl<T> Crossing<T> {
     }
 }
 
-impl Crossing<Array> {
+impl Crossing<TracedArray> {
     /// The time, the state and the parameters, as the system's functions take them.
-    pub fn args(&self, params: &[Array]) -> Vec<Array> {
-        let [t, x, own @ ..] = self.parts().map(Array::clone);
+    pub fn args(&self, params: &[TracedArray]) -> Vec<TracedArray> {
+        let [t, x, own @ ..] = self.parts().map(TracedArray::clone);
         [&[t, x], &params[..MODES], &own, &params[NUDGE + 1..]].concat()
     }
 }
 
 /// The parameters of a crossing outside a run, for `count` switches and `len` states.
-pub(super) fn idle_params(count: usize, len: usize) -> Result<Vec<Array>> {
-    let free = Array::full(&[count], Dtype::F64, f64::NAN)?;
+pub(super) fn idle_params(count: usize, len: usize) -> Result<Vec<TracedArray>> {
+    let free = TracedArray::full(&[count], Dtype::F64, f64::NAN)?;
     Ok(vec![free.clone(), free, zeros(&[count])?, zeros(&[1 + len])?])
 }
 
@@ -86,25 +86,25 @@ pub(super) fn with_modes<T: Clone>(params: &[T], modes: T) -> Vec<T> {
 }
 
 /// The time beyond a crossing, and the parameters there. `args` are those of [`Crossing::args`].
-pub(super) fn beyond(args: &[Array]) -> Result<(Array, Vec<Array>)> {
+pub(super) fn beyond(args: &[TracedArray]) -> Result<(TracedArray, Vec<TracedArray>)> {
     let (t, params) = (&args[0], &args[2..]);
     let later = formula([t, &part(&params[NUDGE], 0..1)?.reshape(&[])?], |[t, dt]| t + dt)?;
     Ok((later, with_modes(params, params[NEXT].clone())))
 }
 
 /// `values` at the chosen switch.
-pub(super) fn chosen_one(chosen: &Array, values: &Array) -> Result<Array> {
+pub(super) fn chosen_one(chosen: &TracedArray, values: &TracedArray) -> Result<TracedArray> {
     reduce(
         Ufunc::Add,
         &formula([chosen, values], |[is_chosen, x]| is_chosen.ne(0.0).select(x, 0.0))?,
     )
 }
 
-pub(super) fn any(truths: &Array) -> Result<Array> {
+pub(super) fn any(truths: &TracedArray) -> Result<TracedArray> {
     reduce(Ufunc::LogicalOr, truths)
 }
 
-pub(super) fn all(truths: &Array) -> Result<Array> {
+pub(super) fn all(truths: &TracedArray) -> Result<TracedArray> {
     reduce(Ufunc::LogicalAnd, truths)
 }
 
@@ -131,14 +131,24 @@ impl Switches {
     }
 
     /// Each switch's actual mode, its margin in the mode that `params` hold it in, and its level.
-    pub fn observe(&self, t: &Array, x: &Array, params: &[Array]) -> Result<[Array; 3]> {
+    pub fn observe(
+        &self,
+        t: &TracedArray,
+        x: &TracedArray,
+        params: &[TracedArray],
+    ) -> Result<[TracedArray; 3]> {
         let (own, count) =
             ([t.clone(), part(x, 0..self.model_len())?], self.observe.inputs().len());
         let found = self.observe.call(&[&own, &params[..count - 2]].concat())?;
         Ok(std::array::from_fn(|k| found[k].clone()))
     }
 
-    fn have_left(&self, t: &Array, x: &Array, params: &[Array]) -> Result<Array> {
+    fn have_left(
+        &self,
+        t: &TracedArray,
+        x: &TracedArray,
+        params: &[TracedArray],
+    ) -> Result<TracedArray> {
         test([&self.observe(t, x, params)?[1]], |[margin]| margin.lt(0.0))
     }
 }
@@ -147,52 +157,54 @@ impl Switches {
 pub(super) struct Approach {
     /// The step in which it was found, and the fraction of that before it. That is NaN for a further
     /// switch at the same moment.
-    pub step: Array,
-    pub fraction: Array,
+    pub step: TracedArray,
+    pub fraction: TracedArray,
     /// The time and the state at the end of that step.
-    pub ahead: [Array; 2],
+    pub ahead: [TracedArray; 2],
     /// The length of the whole run.
-    pub span: Array,
+    pub span: TracedArray,
     /// The crossings so far, the early ones in a row, and the futile ones in a row.
-    pub tally: Array,
+    pub tally: TracedArray,
     /// Whether a gradient will be taken back through this run.
-    pub is_recorded: Array,
+    pub is_recorded: TracedArray,
 }
 
 /// What comes of a crossing.
 pub(super) struct Flipped {
-    pub crossing: Crossing<Array>,
-    pub state: Array,
+    pub crossing: Crossing<TracedArray>,
+    pub state: TracedArray,
     /// The modes to go on with, in which some switches may have been released.
-    pub modes: Array,
-    pub tally: Array,
+    pub modes: TracedArray,
+    pub tally: TracedArray,
     /// Whether another switch has to be flipped at the same moment.
-    pub is_more: Array,
+    pub is_more: TracedArray,
 }
 
 /// Takes the run from the time `t` and the state `x` across the threshold that `nudge` passes.
 pub(super) fn flip(
     system: &System,
     switches: &Switches,
-    [t, x, nudge]: [&Array; 3],
-    params: &[Array],
+    [t, x, nudge]: [&TracedArray; 3],
+    params: &[TracedArray],
     approach: &Approach,
 ) -> Result<Flipped> {
     let (modes, count, n) = (&params[MODES], switches.count(), switches.model_len());
-    let crossing = |next: &Array, chosen: &Array| {
-        Crossing::of([t, x, modes, next, chosen, nudge].map(Array::clone))
+    let crossing = |next: &TracedArray, chosen: &TracedArray| {
+        Crossing::of([t, x, modes, next, chosen, nudge].map(TracedArray::clone))
     };
-    let land =
-        |crossing: &Crossing<Array>| call(&switches.crossing.reset, &[], &crossing.args(params));
+    let land = |crossing: &Crossing<TracedArray>| {
+        call(&switches.crossing.reset, &[], &crossing.args(params))
+    };
     let later = beyond(&crossing(modes, modes).args(params))?.0;
     let nudged = formula([&part(x, 0..n)?, &part(nudge, 1..1 + n)?], |[x, dx]| x + dx)?;
     let has_left = switches.have_left(&later, &nudged, params)?;
-    let places = Array::arange(count)?.astype(Dtype::F64)?;
+    let places = TracedArray::arange(count)?.astype(Dtype::F64)?;
     let first = reduce(Ufunc::Minimum, &has_left.select(&places, &number(f64::INFINITY)?)?)?;
     let chosen = formula([&places, &first], |[k, first]| k.eq(first).select(k.like(1.0), 0.0))?;
 
     // Each switch has a moment of its own in a derivative, so there those that meet take turns.
-    let has_sensitivities = Array::full(&[], Dtype::Bool, f64::from(u8::from(system.len > n)))?;
+    let has_sensitivities =
+        TracedArray::full(&[], Dtype::Bool, f64::from(u8::from(system.len > n)))?;
     let request = formula(
         [modes, &has_left, &chosen, &approach.is_recorded, &has_sensitivities],
         |[mode, has_left, chosen, is_recorded, has_sensitivities]| {
@@ -207,7 +219,7 @@ pub(super) fn flip(
     let (crossing, onward) = (crossing(&next, &chosen), with_modes(params, next.clone()));
     let state = land(&crossing)?;
 
-    let speed = |t: &Array, x: &Array, driving: &[Array]| {
+    let speed = |t: &TracedArray, x: &TracedArray, driving: &[TracedArray]| {
         let in_time = [Some(number(1.0)?), Some(system.slope(t, x, driving)?)];
         along(&[t.clone(), x.clone()], &in_time, |at| {
             chosen_one(&chosen, &switches.observe(&at[0], &at[1], params)?[2])
@@ -246,20 +258,20 @@ pub(super) fn flip(
 fn released(
     system: &System,
     switches: &Switches,
-    crossing: &Crossing<Array>,
-    params: &[Array],
+    crossing: &Crossing<TracedArray>,
+    params: &[TracedArray],
     approach: &Approach,
-    [restarts, early]: [&Array; 2],
-) -> Result<Array> {
+    [restarts, early]: [&TracedArray; 2],
+) -> Result<TracedArray> {
     let onward = with_modes(params, crossing.next.clone());
-    let rates = |t: &Array, x: &Array| {
+    let rates = |t: &TracedArray, x: &TracedArray| {
         Ok::<_, arbelos_ir::Error>([
             call(&system.rate, &[t, x], params)?,
             call(&system.rate, &[t, x], &onward)?,
         ])
     };
     let ([old, new], settings) = (rates(&crossing.t, &crossing.x)?, &system.settings);
-    let (atol, places) = (constant(settings.atol.clone())?, Array::arange(system.len)?);
+    let (atol, places) = (constant(settings.atol.clone())?, TracedArray::arange(system.len)?);
     let is_corner = all(&test(
         [&old, &new, &crossing.x, &atol, &approach.span, &places, &approach.is_recorded],
         |[old, new, x, atol, span, place, is_recorded]| {

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arbelos_array::{Array, Dtype, Pattern, Sparse, Spec, Traced, close, optimise, specs, trace};
+use arbelos_array::{
+    Dtype, Pattern, Sparse, Spec, Traced, TracedArray, close, optimise, specs, trace,
+};
 use arbelos_ir::archive::{self, Entry};
 use arbelos_ir::{Result, fail};
 use serde::{Deserialize, Serialize};
@@ -91,15 +93,19 @@ impl System {
 }
 
 /// For each row of `mass`, whether it holds only zeros.
-pub(super) fn algebraic(mass: &Sparse) -> Result<Array> {
+pub(super) fn algebraic(mass: &Sparse) -> Result<TracedArray> {
     let sizes = Sparse { values: formula([&mass.values], |[m]| m.abs().detach())?, ..mass.clone() };
-    let sums = sizes.multiply(&Array::full(&[mass.pattern.shape()[1]], Dtype::F64, 1.0)?)?;
+    let sums = sizes.multiply(&TracedArray::full(&[mass.pattern.shape()[1]], Dtype::F64, 1.0)?)?;
     test([&sums], |[sum]| sum.eq(0.0))
 }
 
 /// `mass v` in the differential rows and `rate` in the algebraic ones. The system has index 1 where
 /// the Jacobian of this is regular.
-pub(super) fn constraints(mass: &Sparse, v: &Array, rate: &Array) -> Result<Array> {
+pub(super) fn constraints(
+    mass: &Sparse,
+    v: &TracedArray,
+    rate: &TracedArray,
+) -> Result<TracedArray> {
     algebraic(mass)?.select(rate, &mass.multiply(v)?)
 }
 
@@ -109,9 +115,9 @@ impl System {
         equation: Equation,
         stops: &[bool],
         settings: &Settings,
-        start: &Array,
+        start: &TracedArray,
         integrate: Integrate,
-    ) -> Result<(Arc<System>, Vec<Array>)> {
+    ) -> Result<(Arc<System>, Vec<TracedArray>)> {
         let (Equation { rate, mass, events }, len) = (equation, start.size());
         if mass.is_some() && settings.method == Method::Tsit45 {
             fail!(Value, "tsit45 takes no mass matrix; use bdf, esdirk34 or tr_bdf2");
@@ -136,7 +142,7 @@ impl System {
         let given = field("the right-hand side", rate, len)?;
         let held = given.with_switches_held()?;
         let idle = held.as_ref().map_or(Ok(vec![]), |held| idle_params(held.1.len(), len))?;
-        let rate = |t: &Array, x: &Array, modes: Option<&Array>| {
+        let rate = |t: &TracedArray, x: &TracedArray, modes: Option<&TracedArray>| {
             let rate = match held.as_ref().zip(modes) {
                 Some((held, modes)) => call(&held.0, &[t, x, modes], &[])?,
                 None => call(&given, &[t, x], &[])?,
@@ -146,7 +152,8 @@ impl System {
                 _ => Ok(rate),
             }
         };
-        let settled = |t: &Array, x: Array, modes: Option<&Array>| match &reduced {
+        let settled = |t: &TracedArray, x: TracedArray, modes: Option<&TracedArray>| match &reduced
+        {
             Some((mass, true, _)) => root(&x, Newton::default(), |y| {
                 constraints(mass, &formula([&y, &x], |[y, x]| y - x)?, &rate(t, &y, modes)?)
             }),
@@ -173,7 +180,7 @@ impl System {
             })?);
         }
         if let Some((held, _)) = &held {
-            let observe = |args: &[Array]| Ok(held.call(&args[..3])?.split_off(1));
+            let observe = |args: &[TracedArray]| Ok(held.call(&args[..3])?.split_off(1));
             open.push(trace(&switched, |args| {
                 Ok(vec![chosen_one(&args[4], &observe(&args)?[2])?])
             })?);
@@ -228,7 +235,7 @@ impl System {
         format!("{kind} {:?} {} rtol={:e}", self.settings.method, self.len, self.settings.rtol)
     }
 
-    pub fn mass(&self, params: &[Array]) -> Result<Option<Sparse>> {
+    pub fn mass(&self, params: &[TracedArray]) -> Result<Option<Sparse>> {
         let matrix = |(pattern, values): &(Arc<Pattern>, Traced)| {
             Ok(Sparse { pattern: pattern.clone(), values: call(values, &[], params)? })
         };
@@ -250,8 +257,13 @@ impl System {
     }
 
     /// The state's rate of change. That of an algebraic variable keeps its equation true.
-    pub fn slope(&self, t: &Array, x: &Array, params: &[Array]) -> Result<Array> {
-        let rate = |t: &Array, x: &Array| call(&self.rate, &[t, x], params);
+    pub fn slope(
+        &self,
+        t: &TracedArray,
+        x: &TracedArray,
+        params: &[TracedArray],
+    ) -> Result<TracedArray> {
+        let rate = |t: &TracedArray, x: &TracedArray| call(&self.rate, &[t, x], params);
         let Some(mass) = self.mass(params)? else { return rate(t, x) };
         let drift = along(std::slice::from_ref(t), &[Some(number(-1.0)?)], |t| rate(&t[0], x))?;
         let rhs = algebraic(&mass)?.select(&drift, &rate(t, x)?)?;
@@ -262,11 +274,11 @@ impl System {
     pub(super) fn corrected(
         &self,
         mass: &Sparse,
-        t: &Array,
-        x: &Array,
-        params: &[Array],
-    ) -> Result<Array> {
-        let rate = |x: &Array| call(&self.rate, &[t, x], params);
+        t: &TracedArray,
+        x: &TracedArray,
+        params: &[TracedArray],
+    ) -> Result<TracedArray> {
+        let rate = |x: &TracedArray| call(&self.rate, &[t, x], params);
         let excess = algebraic(mass)?.select(&rate(x)?, &number(0.0)?)?;
         let step =
             solve_linearised(x, |x| constraints(mass, &x, &rate(&x)?), Kind::Trial, &excess)?;
@@ -275,7 +287,7 @@ impl System {
 
     /// The slope that a method starts with. That of a sensitivity may be infinite at this one point,
     /// as where a tank is empty, and then the error control copes with a zero in its place.
-    pub(super) fn starting(&self, slope: &Array) -> Result<Array> {
+    pub(super) fn starting(&self, slope: &TracedArray) -> Result<TracedArray> {
         let own = self.len - self.sensitivities;
         let rest = formula([&part(slope, own..self.len)?], |[slope]| {
             slope.abs().lt(f64::INFINITY).select(slope, 0.0)

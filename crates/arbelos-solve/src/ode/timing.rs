@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use arbelos_array::{Array, Dtype, Index};
+use arbelos_array::{Dtype, Index, TracedArray};
 use arbelos_ir::{Result, fail};
 
 use super::{Equation, Event, Field, Settings};
@@ -29,7 +29,7 @@ impl Log {
     fn around<'f>(
         &self,
         field: Option<Field<'f>>,
-        finish: impl FnOnce(Array, [&Array; 2]) -> Result<Array> + 'f,
+        finish: impl FnOnce(TracedArray, [&TracedArray; 2]) -> Result<TracedArray> + 'f,
     ) -> Field<'f> {
         let (shape, n) = (self.shape.clone(), self.model_len());
         Box::new(move |t, all| {
@@ -44,18 +44,19 @@ impl Log {
         &self,
         equation: Equation<'f>,
         settings: &Settings,
-        start: &Array,
-    ) -> Result<(Equation<'f>, Settings, Array)> {
+        start: &TracedArray,
+    ) -> Result<(Equation<'f>, Settings, TracedArray)> {
         let (n, size, room) = (self.model_len(), self.size(), 1 + self.len);
-        let followed_by = move |what: &str, state: Array, log: Array| match state.size() == n {
-            true => joined(&[state, log]),
-            false => fail!(Signature, "{what} must return {n} number(s), not {}", state.size()),
-        };
+        let followed_by =
+            move |what: &str, state: TracedArray, log: TracedArray| match state.size() == n {
+                true => joined(&[state, log]),
+                false => fail!(Signature, "{what} must return {n} number(s), not {}", state.size()),
+            };
         let event = |(k, event): (usize, Event<'f>)| {
             let reset = self.around(event.reset, move |state, [t, all]| {
                 let (log, first) = (part(all, n..n + size)?, (k * room) as f64);
                 let count = part(&log, k * room..k * room + 1)?;
-                let places = Array::arange(size)?.astype(Dtype::F64)?;
+                let places = TracedArray::arange(size)?.astype(Dtype::F64)?;
                 let log = formula([&log, &places, &count, t], |[old, place, count, t]| {
                     let (place, count) = (place - first, count.rint() + 1.0);
                     let is_next = place.eq(count) & place.lt(room as f64);
@@ -82,14 +83,14 @@ impl Log {
     }
 
     /// The model's states from rows of all of them, and the times in the last row.
-    pub fn read(&self, rows: &Array) -> Result<(Array, Array)> {
+    pub fn read(&self, rows: &TracedArray) -> Result<(TracedArray, TracedArray)> {
         let (n, range) = (self.model_len(), |from, to| Index::Slice(Some(from), to, None));
         let states = rows.get(&[Index::ALL, range(0, Some(n as i64))])?;
         let log = part(&flat(&rows.get(&[Index::At(-1)])?)?, n..n + self.size())?;
         let log = shaped(&log, &[self.events, 1 + self.len])?;
         let [counts, times] =
             [range(0, Some(1)), range(1, None)].map(|at| log.get(&[Index::ALL, at]));
-        let places = Array::arange(self.len)?.astype(Dtype::F64)?;
+        let places = TracedArray::arange(self.len)?.astype(Dtype::F64)?;
         let times = formula([&times?, &places, &counts?], |[time, place, count]| {
             place.lt(count.rint()).select(time, f64::NAN)
         })?;

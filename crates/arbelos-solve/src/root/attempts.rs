@@ -5,7 +5,7 @@
 //! valley that has no root. If one of those ends where Newton's step does not exist, the rest use the
 //! trust region from points around the start, which gets them off a saddle or an infinite slope.
 
-use arbelos_array::{Array, Dtype, cond, while_loop};
+use arbelos_array::{Dtype, TracedArray, cond, while_loop};
 use arbelos_ir::{Fault, Result};
 
 use super::search::{Strategy, search};
@@ -22,8 +22,8 @@ const MAX_SLOW_STEPS: f64 = 20.0;
 const FIRST_DAMPING: f64 = 1e-3;
 
 /// Where a late attempt starts. The moves go up and down in turn, and keep each unknown's sign.
-fn nudged(attempt: &Array, start: &Array) -> Result<Array> {
-    formula([start, attempt, &Array::arange(start.size())?], |[x, attempt, position]| {
+fn nudged(attempt: &TracedArray, start: &TracedArray) -> Result<TracedArray> {
+    formula([start, attempt, &TracedArray::arange(start.size())?], |[x, attempt, position]| {
         // Multiples of the golden ratio move no two unknowns alike, which breaks any symmetry.
         let turns = (position.cast(x.element()) + attempt) * 0.618_033_988_749_895;
         let size = attempt.lt(5.0).select(x.like(0.01), 0.5) * (1.5 + turns - turns.floor()) * 0.4;
@@ -34,17 +34,17 @@ fn nudged(attempt: &Array, start: &Array) -> Result<Array> {
 
 impl Newton {
     /// A root, or a failure that quotes the least residual that an attempt ended with.
-    pub(super) fn find(self, f: Residual, start: &Array) -> Result<Array> {
+    pub(super) fn find(self, f: Residual, start: &TracedArray) -> Result<TracedArray> {
         let residual = f(start)?;
         let first_size = largest(&residual)?;
-        let goes_on = |state: Vec<Array>| {
+        let goes_on = |state: Vec<TracedArray>| {
             let [attempt, count, _, attempts, _, is_root] = std::array::from_fn(|k| &state[k]);
             test([attempt, attempts, count, is_root], |[attempt, attempts, count, is_root]| {
                 let has_iterations = count.lt(self.max_iterations as f64) | attempt.eq(0.0);
                 !is_root & attempt.lt(attempts) & has_iterations
             })
         };
-        let next = |state: Vec<Array>| {
+        let next = |state: Vec<TracedArray>| {
             let [attempt, count, least, attempts] = std::array::from_fn(|k| &state[k]);
             let is_late = test([attempt], |[attempt]| attempt.ge(ATTEMPTS_FROM_START))?;
             let moved = || {
@@ -89,10 +89,10 @@ impl Newton {
     fn attempt(
         self,
         f: Residual,
-        attempt: &Array,
-        [start, first, first_size]: [&Array; 3],
-        count: &Array,
-    ) -> Result<[Array; 5]> {
+        attempt: &TracedArray,
+        [start, first, first_size]: [&TracedArray; 3],
+        count: &TracedArray,
+    ) -> Result<[TracedArray; 5]> {
         let strategy = Strategy {
             has_region: test([attempt], |[attempt]| attempt.eq(1.0) | attempt.gt(2.0))?,
             is_undamped: test([attempt], |[attempt]| attempt.eq(2.0))?,
@@ -102,7 +102,7 @@ impl Newton {
             attempt.eq(0.0).select(all, all.min(count + MAX_LATER_ITERATIONS))
         })?;
 
-        let iteration = |state: Vec<Array>| {
+        let iteration = |state: Vec<TracedArray>| {
             let [x, residual, count, _, _, _, damping, slow] = std::array::from_fn(|k| &state[k]);
             let point = Point::new(f, x, residual, first_size)?;
             let trial = search(f, &point, &strategy, damping)?;
@@ -133,7 +133,7 @@ impl Newton {
                 slow,
             ])
         };
-        let goes_on = |state: Vec<Array>| {
+        let goes_on = |state: Vec<TracedArray>| {
             let [_, _, _, is_root, _, is_stuck] = std::array::from_fn(|k| &state[k]);
             test([is_root, is_stuck], |[is_root, is_stuck]| !(is_root | is_stuck))
         };
@@ -152,6 +152,6 @@ impl Newton {
     }
 }
 
-pub(super) fn truth(value: bool) -> Result<Array> {
-    Array::full(&[], Dtype::Bool, f64::from(u8::from(value)))
+pub(super) fn truth(value: bool) -> Result<TracedArray> {
+    TracedArray::full(&[], Dtype::Bool, f64::from(u8::from(value)))
 }

@@ -1,6 +1,6 @@
 //! The choice of a step. Newton's is tried first, and then fractions of it or damped steps.
 
-use arbelos_array::{Array, Dtype, Ufunc, cond, while_loop};
+use arbelos_array::{Dtype, TracedArray, Ufunc, cond, while_loop};
 use arbelos_ir::Result;
 
 use super::Residual;
@@ -18,26 +18,26 @@ const MAX_DAMPING: f64 = 1e12;
 /// What follows if Newton's step does not lower the residual. Without either, it is halved.
 pub(super) struct Strategy {
     /// Levenberg and Marquardt's steps follow, whose damping sets the size of a trust region.
-    pub has_region: Array,
+    pub has_region: TracedArray,
     /// The step is taken all the same, if the residual is finite there.
-    pub is_undamped: Array,
+    pub is_undamped: TracedArray,
 }
 
 /// The point that was tried last.
 pub(super) struct Trial {
-    pub x: Array,
-    pub residual: Array,
+    pub x: TracedArray,
+    pub residual: TracedArray,
     /// Whether it is to be the next iterate.
-    pub is_better: Array,
+    pub is_better: TracedArray,
     /// Whether it gains next to nothing.
-    pub is_slow: Array,
+    pub is_slow: TracedArray,
     /// The damping with which the next search starts.
-    pub damping: Array,
+    pub damping: TracedArray,
 }
 
 /// The weights, scaled so that the largest weighted residual is one. Then the squares neither
 /// overflow nor vanish.
-fn normalised(weights: &Array, residual: &Array) -> Result<Array> {
+fn normalised(weights: &TracedArray, residual: &TracedArray) -> Result<TracedArray> {
     let size = largest(&formula([residual, weights], |[r, weight]| r * weight)?)?;
     let scale =
         formula([&size], |[size]| 1.0 / size.max(size.threshold(f64::MIN_POSITIVE, 1e-37)))?;
@@ -46,7 +46,11 @@ fn normalised(weights: &Array, residual: &Array) -> Result<Array> {
 
 /// The weighted sum of squares of what lies beyond rounding. If all of each residual counted, the
 /// noise of a large equation would hide the progress of a small one.
-fn merit(residual: &Array, noise: &Array, weights: &Array) -> Result<Array> {
+fn merit(
+    residual: &TracedArray,
+    noise: &TracedArray,
+    weights: &TracedArray,
+) -> Result<TracedArray> {
     let excess = formula([residual, noise, weights], |[r, noise, weight]| {
         (r.abs() - noise).max(0.0) * weight
     })?;
@@ -58,7 +62,7 @@ pub(super) fn search(
     f: Residual,
     point: &Point,
     strategy: &Strategy,
-    damping: &Array,
+    damping: &TracedArray,
 ) -> Result<Trial> {
     let Point { x, residual, step, noise, is_regular, is_close, .. } = point;
     let tried =
@@ -85,19 +89,19 @@ fn backtrack(
     f: Residual,
     point: &Point,
     strategy: &Strategy,
-    damping: &Array,
-) -> Result<Vec<Array>> {
+    damping: &TracedArray,
+) -> Result<Vec<TracedArray>> {
     let (Point { x, residual, slopes, step, noise, .. }, Strategy { has_region, is_undamped }) =
         (point, strategy);
     // A trust region depends on the units of the equations, so it levels their slopes.
-    let sums = slopes.spread(&Array::full(x.shape(), Dtype::F64, 1.0)?)?;
+    let sums = slopes.spread(&TracedArray::full(x.shape(), Dtype::F64, 1.0)?)?;
     let weights = formula([&sums, has_region], |[sum, has_region]| {
         (has_region & sum.gt(sum.threshold(1e-150, 1e-18))).select(1.0 / sum, 1.0)
     })?;
     let weights = normalised(&weights, residual)?;
-    let merit = |residual: &Array| merit(residual, noise, &weights);
+    let merit = |residual: &TracedArray| merit(residual, noise, &weights);
     let before = merit(residual)?;
-    let attempt = |state: Vec<Array>| {
+    let attempt = |state: Vec<TracedArray>| {
         let [_, _, _, _, damping, fraction] = std::array::from_fn(|k| &state[k]);
         let is_damped =
             test([has_region, fraction, &point.is_regular], |[has, fraction, is_regular]| {

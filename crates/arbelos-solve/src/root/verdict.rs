@@ -3,7 +3,7 @@
 //! A small step proves nothing: steps are small beside a pole, at a steep start, and in a dip far
 //! from the origin. So each equation must show that what is left of it is rounding error.
 
-use arbelos_array::{Array, Ufunc, cond, while_loop};
+use arbelos_array::{TracedArray, Ufunc, cond, while_loop};
 use arbelos_ir::{Result, Val};
 
 use super::Residual;
@@ -16,9 +16,9 @@ const PROBE_STEPS: f64 = 1024.0;
 const BISECTIONS: f64 = 52.0;
 
 fn all<const N: usize>(
-    inputs: [&Array; N],
+    inputs: [&TracedArray; N],
     holds: impl for<'b> Fn([Val<'b>; N]) -> Val<'b>,
-) -> Result<Array> {
+) -> Result<TracedArray> {
     reduce(Ufunc::LogicalAnd, &test(inputs, holds)?)
 }
 
@@ -29,28 +29,33 @@ fn is_negligible<'b>(r: Val<'b>, first_size: Val<'b>) -> Val<'b> {
 
 /// An iterate, with its linear model.
 pub(super) struct Point {
-    pub x: Array,
-    pub residual: Array,
+    pub x: TracedArray,
+    pub residual: TracedArray,
     pub slopes: Linearised,
     /// Newton's step, which is to be subtracted.
-    pub step: Array,
+    pub step: TracedArray,
     /// How far rounding the unknowns can move each residual.
-    pub noise: Array,
+    pub noise: TracedArray,
     /// Whether Newton's step is more than the rounding error of a singular matrix.
-    pub is_regular: Array,
+    pub is_regular: TracedArray,
     /// Whether so little is left that no shorter step than Newton's is worth trying.
-    pub is_close: Array,
+    pub is_close: TracedArray,
     /// Whether no step can do better, as each residual is within its noise.
-    pub is_settled: Array,
+    pub is_settled: TracedArray,
     /// How far small moves of its own unknowns can move each residual.
-    slack: Array,
+    slack: TracedArray,
     /// Whether Newton's step is small, and each residual is within its slack.
-    is_near: Array,
-    first_size: Array,
+    is_near: TracedArray,
+    first_size: TracedArray,
 }
 
 impl Point {
-    pub fn new(f: Residual, x: &Array, residual: &Array, first_size: &Array) -> Result<Point> {
+    pub fn new(
+        f: Residual,
+        x: &TracedArray,
+        residual: &TracedArray,
+        first_size: &TracedArray,
+    ) -> Result<Point> {
         let slopes = Linearised::new(x, |x| f(&x))?;
         let (step, reach) = (slopes.solve(Kind::Trial, residual)?, largest(x)?);
         let noise = slopes.spread(&formula([x, &reach], |[x, reach]| {
@@ -110,7 +115,7 @@ impl Point {
     }
 
     /// Whether a step from here has plainly ended at a root, where the residual is `found`.
-    pub fn converges_to(&self, found: &Array, tolerance: f64) -> Result<Array> {
+    pub fn converges_to(&self, found: &TracedArray, tolerance: f64) -> Result<TracedArray> {
         let is_rounding = all(
             [found, &self.residual, &self.noise, &self.first_size],
             |[after, before, noise, first]| {
@@ -134,7 +139,7 @@ impl Point {
     /// A residual that is not negligible passes if the function follows its tangent well past the
     /// root that the tangent has. A jump across zero does that too, but is smooth on its near side,
     /// where rounding is not.
-    pub fn is_root(&self, f: Residual) -> Result<Array> {
+    pub fn is_root(&self, f: Residual) -> Result<TracedArray> {
         let Point { x, residual, noise, .. } = self;
         let step = self.is_near.select(&self.step, &number(0.0)?)?;
         let beyond = formula([x, &step], |[x, step]| {
@@ -164,15 +169,16 @@ impl Point {
 /// that of `exp(x) = 0` does. It is then zero beside `x` too, and tiny at the edge of its zeros.
 pub(super) fn is_underflow(
     f: Residual,
-    [start, first]: [&Array; 2],
-    [x, residual]: [&Array; 2],
-) -> Result<Array> {
-    let back =
-        |part: &Array| f(&formula([x, start, part], |[x, start, part]| x + part * (start - x))?);
+    [start, first]: [&TracedArray; 2],
+    [x, residual]: [&TracedArray; 2],
+) -> Result<TracedArray> {
+    let back = |part: &TracedArray| {
+        f(&formula([x, start, part], |[x, start, part]| x + part * (start - x))?)
+    };
     let is_flat = test([residual, &back(&number(1e-5)?)?, first], |[r, beside, first]| {
         r.eq(0.0) & beside.eq(0.0) & first.ne(0.0)
     })?;
-    let bisect = |state: Vec<Array>| {
+    let bisect = |state: Vec<TracedArray>| {
         let [inside, width, edge] = std::array::from_fn(|k| &state[k]);
         let middle = formula([inside, width], |[inside, width]| inside + 0.5 * width)?;
         let size = largest(&is_flat.select(&back(&middle)?, &number(0.0)?)?)?;
@@ -182,7 +188,7 @@ pub(super) fn is_underflow(
     };
     let has_tiny_edge = || {
         let is_wide =
-            |state: Vec<Array>| test([&state[1]], |[width]| width.gt((-BISECTIONS).exp2()));
+            |state: Vec<TracedArray>| test([&state[1]], |[width]| width.gt((-BISECTIONS).exp2()));
         let end = while_loop(&[number(0.0)?, number(1.0)?, number(1.0)?], None, is_wide, bisect)?;
         Ok(vec![test([&end[2]], |[edge]| edge.lt(edge.threshold(1e-280, 1e-35)))?])
     };

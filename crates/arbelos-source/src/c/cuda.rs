@@ -1,7 +1,7 @@
 //! A function as a CUDA kernel, by the printer of C.
 //!
 //! A kernel takes words: a [`HEADER`], two for each parameter, a pointer to each table, one to the
-//! cells that take its scalar results, and one to each result that is [`Place::Fresh`]. An extent is
+//! cells that take its scalar results, and one to each result that is [`Passing::Fresh`]. An extent is
 //! its value and a zero. Another scalar is a pointer to its cell, or else zero and its value. An
 //! array is its pointer and its length.
 
@@ -13,12 +13,12 @@ use arbelos_ir::{
 
 use super::printer::{Access, Printer, Value};
 use super::scalar::{Level, Range, Scalar, c_type};
-use super::storage::Array;
+use super::storage::CArray;
 use super::{Options, operation, portable};
 
 /// What every module starts with. NVRTC has no headers.
 pub const PRELUDE: &str = include_str!("prelude.cuh");
-/// The pointer to the status and its evidence, the launch's number, the count of instances, and the
+/// The pointer to the status and its offending value, the launch's number, the count of instances, and the
 /// pointer to the threads' working memory.
 pub const HEADER: usize = 4;
 /// More words than this do not fit a kernel's parameters. Its one word then points to them.
@@ -41,7 +41,7 @@ pub fn prepare(f: &Arc<Function>) -> Result<Arc<Function>> {
 
 /// Where a kernel leaves a result.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
+pub enum Passing {
     /// In the cell of this number.
     Cell(usize),
     /// It is the array of this parameter.
@@ -52,7 +52,7 @@ pub enum Place {
 
 /// A kernel's text, and how it is called.
 #[non_exhaustive]
-pub struct Kernel {
+pub struct KernelSource {
     /// Its definitions, without the prelude and the helpers.
     pub source: String,
     /// The constant arrays that it reads.
@@ -60,7 +60,7 @@ pub struct Kernel {
     /// For each parameter, whether it is an array that is changed in place.
     pub is_written: Vec<bool>,
     /// The place of each result.
-    pub results: Vec<Place>,
+    pub results: Vec<Passing>,
     /// The working memory that each thread must be given.
     pub scratch_bytes: usize,
 }
@@ -108,7 +108,7 @@ fn parameter(k: usize, ty: Type, instances: &Instances) -> (Value, String) {
     let is_owned =
         instances.extents.is_empty() || k < instances.extents.len() + instances.is_shared.len();
     (
-        Value::Array(Array {
+        Value::Array(CArray {
             name,
             element: ty.element,
             len,
@@ -120,10 +120,10 @@ fn parameter(k: usize, ty: Type, instances: &Instances) -> (Value, String) {
     )
 }
 
-impl Kernel {
+impl KernelSource {
     /// Prints a function that has been through [`prepare`].
-    pub fn print(name: &str, f: &Function, instances: &Instances) -> Result<Kernel> {
-        Kernel::printed(name, f, instances).map_err(|error| match error.kind() {
+    pub fn print(name: &str, f: &Function, instances: &Instances) -> Result<KernelSource> {
+        KernelSource::printed(name, f, instances).map_err(|error| match error.kind() {
             ErrorKind::Codegen => {
                 Error::new(ErrorKind::Device, format!("there is no GPU form for this: {error}"))
             }
@@ -131,7 +131,7 @@ impl Kernel {
         })
     }
 
-    fn printed(name: &str, f: &Function, instances: &Instances) -> Result<Kernel> {
+    fn printed(name: &str, f: &Function, instances: &Instances) -> Result<KernelSource> {
         let mut printer = Printer::new(name, Options { is_double: true, is_wide: true });
         printer.storage.lifted = Some(Vec::new());
         let declared = f.params().iter().enumerate().map(|(k, &ty)| parameter(k, ty, instances));
@@ -161,18 +161,18 @@ impl Kernel {
                         scalar.text
                     ));
                     count += 1;
-                    Place::Cell(count - 1)
+                    Passing::Cell(count - 1)
                 }
                 (Value::Array(array), _) if printer.outside.contains_key(&array.name) => {
-                    Place::Parameter(
+                    Passing::Parameter(
                         array.name[1..].parse().expect("a parameter is named by its number"),
                     )
                 }
                 (Value::Array(array), Some(len)) if instances.extents.is_empty() => {
                     let name = format!("(({} *)w[{words}])", wide(ty.element));
-                    printer.copy(array, &Array { name, ..array.borrowed() });
+                    printer.copy(array, &CArray { name, ..array.borrowed() });
                     words += 1;
-                    Place::Fresh(ty.element, len)
+                    Passing::Fresh(ty.element, len)
                 }
                 _ => fail!(Codegen, "a kernel makes an array whose length is not known"),
             });
@@ -185,7 +185,7 @@ impl Kernel {
             format!("    {}{line}\n", if is_read_only { "const " } else { "" })
         };
         let mut head: String = lines.iter().enumerate().map(line).collect();
-        let mut members = printer.storage.members() + "    double evidence;\n";
+        let mut members = printer.storage.members() + "    double offending_value;\n";
         for (k, table) in tables.iter().enumerate() {
             let kind = wide(table.element());
             members += &format!("    const {kind} *t{k};\n");
@@ -232,11 +232,11 @@ impl Kernel {
              if (ab_has_failed(w)) return;\n    \
              AB_EACH(instance, w[2]) {{\n        \
              const int fault = {name}_instance(w, work, instance);\n        \
-             if (fault) return ab_fail(w, instance, fault, work->evidence);\n    }}\n}}\n\n",
+             if (fault) return ab_fail(w, instance, fault, work->offending_value);\n    }}\n}}\n\n",
             String::from_iter(printer.parts.iter().flat_map(|part| [attribute, part])),
             &body[2..],
         );
-        Ok(Kernel { source, tables, is_written, results, scratch_bytes })
+        Ok(KernelSource { source, tables, is_written, results, scratch_bytes })
     }
 }
 

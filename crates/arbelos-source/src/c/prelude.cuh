@@ -60,10 +60,10 @@ static void ab_add(int64_t *sum, int64_t x) { atomicAdd((unsigned long long *)su
 /* The status is the least failure so far: its launch in 16 bits, its instance in 40, its fault in 8. */
 static bool ab_has_failed(const uint64_t *w) { return *(const volatile uint64_t *)w[0] >> 48 < w[1]; }
 
-static void ab_fail(const uint64_t *w, uint64_t instance, int fault, double evidence)
+static void ab_fail(const uint64_t *w, uint64_t instance, int fault, double offending_value)
 {
     unsigned long long *const status = (unsigned long long *)w[0], failure = w[1] << 48 | instance << 8 | (uint64_t)fault;
     atomicMin(status, failure);
-    /* Three more words take the evidence, in pieces behind the instance, so that all are of the same one. */
-    for (int k = 0; k < 3; k++) atomicMin(status + 1 + k, (unsigned long long)(instance << 24 | (ab_word(evidence) >> 24 * k & 0xffffff)));
+    /* Three more words take the offending value, in pieces behind the instance, so that all are of the same one. */
+    for (int k = 0; k < 3; k++) atomicMin(status + 1 + k, (unsigned long long)(instance << 24 | (ab_word(offending_value) >> 24 * k & 0xffffff)));
 }

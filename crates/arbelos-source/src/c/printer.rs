@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::code::Code;
 use super::interface::Leaf;
 use super::scalar::{Level, Range, Scalar, c_type};
-use super::storage::{Array, Storage};
+use super::storage::{CArray, Storage};
 use super::{Options, operation};
 
 /// A longer expression gets a name.
@@ -20,7 +20,7 @@ const MAX_CAPACITY: i128 = 1 << 28;
 #[derive(Clone, Debug)]
 pub(super) enum Value {
     Scalar(Scalar),
-    Array(Array),
+    Array(CArray),
 }
 
 impl Value {
@@ -29,7 +29,7 @@ impl Value {
         scalar
     }
 
-    pub fn array(&self) -> &Array {
+    pub fn array(&self) -> &CArray {
         let Value::Array(array) = self else { unreachable!("the verifier admits arrays alone") };
         array
     }
@@ -96,9 +96,9 @@ fn draws_warning(f: &Function, user: Id, operand: Id) -> bool {
     }
 }
 
-fn whole(leaf: &Leaf) -> Array {
+fn whole(leaf: &Leaf) -> CArray {
     let (element, len) = (leaf.spec.dtype.element(), Scalar::count(leaf.spec.size() as i64));
-    Array { name: leaf.path.clone(), element, len, range: leaf.range, slot: None, is_owned: false }
+    CArray { name: leaf.path.clone(), element, len, range: leaf.range, slot: None, is_owned: false }
 }
 
 impl<'p> Printer<'p> {
@@ -243,7 +243,7 @@ impl<'p> Printer<'p> {
     }
 
     /// An element, by an index that has been checked.
-    fn place(&mut self, array: &Array, index: &Scalar) -> Result<String> {
+    fn place(&mut self, array: &CArray, index: &Scalar) -> Result<String> {
         let last =
             operation::print(Op::Sub, &[array.len.clone(), Scalar::count(1)], self.is_double)?;
         let last =
@@ -272,7 +272,7 @@ impl<'p> Printer<'p> {
         Scalar::integer(index, Level::Atom, Range(0, top))
     }
 
-    fn fill(&mut self, array: &Array, element: impl FnOnce(&str) -> String) {
+    fn fill(&mut self, array: &CArray, element: impl FnOnce(&str) -> String) {
         if array.len.range.1 > 0 {
             let (k, ty) = (self.code.name('i'), self.ty(&array.len));
             self.code.line(format!(
@@ -284,16 +284,16 @@ impl<'p> Printer<'p> {
         }
     }
 
-    pub fn copy(&mut self, from: &Array, to: &Array) {
+    pub fn copy(&mut self, from: &CArray, to: &CArray) {
         self.fill(to, |k| format!("{}[{k}]", from.name));
     }
 
     /// The array, or a copy if it is not its holder's to write.
-    pub fn owned(&mut self, array: &Array) -> Array {
+    pub fn owned(&mut self, array: &CArray) -> CArray {
         let outside = self.outside.get_mut(&array.name);
         if array.is_owned || outside.as_ref().is_some_and(|access| access.is_output) {
             outside.into_iter().for_each(|access| access.is_written = true);
-            return Array { is_owned: true, ..array.clone() };
+            return CArray { is_owned: true, ..array.clone() };
         }
         let copy = self.storage.allocate(array.element, array.len.clone());
         self.copy(array, &copy);
@@ -450,7 +450,7 @@ impl<'p> Printer<'p> {
                         && fault.quotes_value()
                         && element == Element::F64
                     {
-                        self.code.line(format!("work->evidence = {};", x[0].scalar().text));
+                        self.code.line(format!("work->offending_value = {};", x[0].scalar().text));
                     }
                     self.fail_if(&format!("!{}", x[1].scalar().at(Level::Call)), fault);
                 }

@@ -7,8 +7,8 @@ use arbelos_ir::{Element, Fault, Function, Id, Node, Op, Result, Step, StepKind,
 use super::printer::{Printer, Value};
 use super::scalar::{Level, Range, Scalar, c_type};
 
-/// The most trips of a conditional loop, if its body checks them.
-fn trip_limit(body: &Function) -> Option<i128> {
+/// The most iterations of a conditional loop, if its body checks them.
+fn iteration_limit(body: &Function) -> Option<i128> {
     let limit = |id: Id| {
         let Node::Check(Fault::StepLimit, [_, holds]) = body.node(id) else { return None };
         let Node::Op(Op::Lt, [_, limit, _]) = body.node(holds) else { return None };
@@ -18,12 +18,12 @@ fn trip_limit(body: &Function) -> Option<i128> {
 }
 
 /// The range of carry `k`, if it only counts.
-fn counted(step: &Step, k: usize, start: Range, trips: Option<i128>) -> Option<Range> {
+fn counted(step: &Step, k: usize, start: Range, iterations: Option<i128>) -> Option<Range> {
     let (body, own) = (&step.bodies[0], Id((step.axes() + k) as u32));
     let Node::Op(Op::Add, [a, b, _]) = body.node(body.results()[k]) else { return None };
     let stride =
         i128::from(body.count(if a == own { b } else { a }).filter(|_| a == own || b == own)?);
-    let reach = stride.checked_mul(trips?.max(0))?;
+    let reach = stride.checked_mul(iterations?.max(0))?;
     Some(start.join(Range(start.0.checked_add(reach)?, start.1.checked_add(reach)?)))
         .filter(|range| range.is_within(Range::ALL))
 }
@@ -108,8 +108,8 @@ impl Printer<'_> {
     fn repeat(&mut self, step: &Step, mut operands: Vec<Value>) -> Result<Vec<Value>> {
         let (body, invariants) = (&step.bodies[0], operands.split_off(step.carries().end));
         let starts = operands.split_off(step.axes());
-        let trips = match step.kind {
-            StepKind::While => trip_limit(body),
+        let iterations = match step.kind {
+            StepKind::While => iteration_limit(body),
             _ => operands
                 .iter()
                 .try_fold(1i128, |count, extent| count.checked_mul(extent.scalar().range.1.max(0))),
@@ -117,7 +117,7 @@ impl Printer<'_> {
         let carry = |(k, start): (usize, &Value)| match start {
             Value::Array(array) => Value::Array(self.owned(array)),
             Value::Scalar(start) => {
-                let range = counted(step, k, start.range, trips).unwrap_or(Range::ALL);
+                let range = counted(step, k, start.range, iterations).unwrap_or(Range::ALL);
                 Value::Scalar(self.variable(start.element, range, &start.text))
             }
         };

@@ -7,7 +7,7 @@ use super::code::words;
 use super::scalar::{Range, Scalar, c_type};
 
 #[derive(Clone, Debug)]
-pub(super) struct Array {
+pub(super) struct CArray {
     pub name: String,
     pub element: Element,
     /// Its range gives the most elements that there can be.
@@ -20,9 +20,9 @@ pub(super) struct Array {
     pub is_owned: bool,
 }
 
-impl Array {
-    pub fn borrowed(&self) -> Array {
-        Array { is_owned: false, ..self.clone() }
+impl CArray {
+    pub fn borrowed(&self) -> CArray {
+        CArray { is_owned: false, ..self.clone() }
     }
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Storage {
     /// Members that a loop or a branch still needs when its body has let go of them.
     pub pinned: Vec<usize>,
     tables: Vec<(String, String)>,
-    known: FxHashMap<(Element, Vec<u8>), Array>,
+    known: FxHashMap<(Element, Vec<u8>), CArray>,
     /// A kernel's tables are not in its text. The work struct points to them.
     pub lifted: Option<Vec<Buffer<'static>>>,
 }
@@ -56,7 +56,7 @@ impl Storage {
     }
 
     /// The smallest dead member that is large enough, or else the largest, grown, or else a new one.
-    pub fn allocate(&mut self, element: Element, len: Scalar) -> Array {
+    pub fn allocate(&mut self, element: Element, len: Scalar) -> CArray {
         let needed = len.range.1.max(1) as usize;
         let fitting = (0..self.free.len()).filter(|&k| self.slots[self.free[k]].0 == element);
         let best = fitting.min_by_key(|&k| {
@@ -68,7 +68,7 @@ impl Storage {
             self.slots.len() - 1
         });
         self.slots[slot].1 = self.slots[slot].1.max(needed);
-        Array {
+        CArray {
             name: format!("work->a{slot}"),
             element,
             len,
@@ -78,11 +78,11 @@ impl Storage {
         }
     }
 
-    pub fn release(&mut self, array: &Array) {
+    pub fn release(&mut self, array: &CArray) {
         self.free.extend(array.slot.filter(|slot| array.is_owned && !self.pinned.contains(slot)));
     }
 
-    pub fn table(&mut self, data: &Buffer) -> Result<Array> {
+    pub fn table(&mut self, data: &Buffer) -> Result<CArray> {
         let (element, key) = (data.element(), (data.element(), data.bytes().to_vec()));
         if let Some(known) = self.known.get(&key) {
             return Ok(known.clone());
@@ -94,7 +94,7 @@ impl Storage {
         } else {
             Range::ALL
         };
-        let array = |name| Array {
+        let array = |name| CArray {
             name,
             element,
             len: Scalar::count(data.len() as i64),

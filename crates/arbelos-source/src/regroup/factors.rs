@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use super::{Kind, Node, Signed, readers};
+use super::{GraphTerm, Signed, TermKind, readers};
 
 /// A term as it was, which gives its sign, and its factors.
 type Term = (Signed, Vec<Signed>);
@@ -13,16 +13,16 @@ type Term = (Signed, Vec<Signed>);
 /// A product of more factors is left whole, which bounds the depth of the recursion.
 const MAX_FACTORS: usize = 64;
 
-fn add(nodes: &mut Vec<Node>, kind: Kind, operands: Vec<Signed>) -> Signed {
+fn add(nodes: &mut Vec<GraphTerm>, kind: TermKind, operands: Vec<Signed>) -> Signed {
     if let [only] = operands[..] {
         return only;
     }
-    nodes.push(Node { kind, operands });
+    nodes.push(GraphTerm { kind, operands });
     Signed::new(nodes.len() - 1)
 }
 
 /// The terms of the same sum, with factors pulled out. A term keeps at least one factor.
-fn pulled(nodes: &mut Vec<Node>, terms: Vec<Term>) -> Vec<Signed> {
+fn pulled(nodes: &mut Vec<GraphTerm>, terms: Vec<Term>) -> Vec<Signed> {
     let mut holders: FxHashMap<Signed, Vec<usize>> = FxHashMap::default();
     for (k, (_, factors)) in terms.iter().enumerate().filter(|(_, term)| term.1.len() > 1) {
         factors.chunk_by(Signed::eq).for_each(|same| holders.entry(same[0]).or_default().push(k));
@@ -43,27 +43,29 @@ fn pulled(nodes: &mut Vec<Node>, terms: Vec<Term>) -> Vec<Signed> {
             _ = factors.remove(factors.partition_point(|&other| other < factor))
         });
         let rest = pulled(nodes, group);
-        let rest = add(nodes, Kind::Sum, rest);
-        found.push(add(nodes, Kind::Product, vec![factor, rest.magnitude()]).times_sign_of(rest));
+        let rest = add(nodes, TermKind::Sum, rest);
+        found.push(
+            add(nodes, TermKind::Product, vec![factor, rest.magnitude()]).times_sign_of(rest),
+        );
     }
     found.extend(
         terms
             .into_iter()
             .flatten()
-            .map(|(sign, factors)| add(nodes, Kind::Product, factors).times_sign_of(sign)),
+            .map(|(sign, factors)| add(nodes, TermKind::Product, factors).times_sign_of(sign)),
     );
     found
 }
 
 /// Only products with up to `max_readers` are taken apart, since the others are computed anyway.
-pub(super) fn pull_out(nodes: &mut Vec<Node>, results: &[Signed], max_readers: u32) {
+pub(super) fn pull_out(nodes: &mut Vec<GraphTerm>, results: &[Signed], max_readers: u32) {
     let counts = readers(nodes, results);
     for id in 0..counts.len() {
-        if nodes[id].kind != Kind::Sum {
+        if nodes[id].kind != TermKind::Sum {
             continue;
         }
         let term = |&term: &Signed| match &nodes[term.node()] {
-            Node { kind: Kind::Product, operands }
+            GraphTerm { kind: TermKind::Product, operands }
                 if counts[term.node()] <= max_readers && operands.len() <= MAX_FACTORS =>
             {
                 (term, operands.clone())

@@ -59,7 +59,7 @@ impl std::ops::Neg for Signed {
 
 /// What a node does with its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum TermKind {
     /// Adds them.
     Sum,
     /// Multiplies them. None is negative.
@@ -70,9 +70,9 @@ pub enum Kind {
 
 /// An operation on other nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Node {
+pub struct GraphTerm {
     /// The operation.
-    pub kind: Kind,
+    pub kind: TermKind,
     /// Its operands.
     pub operands: Vec<Signed>,
 }
@@ -80,12 +80,12 @@ pub struct Node {
 /// Nodes that are shared as they are made. Operands come before their users.
 #[derive(Clone, Default)]
 pub struct Graph {
-    nodes: Vec<Node>,
-    known: FxHashMap<Node, Signed>,
+    nodes: Vec<GraphTerm>,
+    known: FxHashMap<GraphTerm, Signed>,
 }
 
 /// How often each node is read by the results and by what they need.
-fn readers(nodes: &[Node], results: &[Signed]) -> Vec<u32> {
+fn readers(nodes: &[GraphTerm], results: &[Signed]) -> Vec<u32> {
     let (mut counts, mut pending) = (vec![0; nodes.len()], results.to_vec());
     while let Some(next) = pending.pop() {
         counts[next.node()] += 1;
@@ -98,12 +98,12 @@ fn readers(nodes: &[Node], results: &[Signed]) -> Vec<u32> {
 
 impl Graph {
     /// The nodes, in order.
-    pub fn nodes(&self) -> &[Node] {
+    pub fn nodes(&self) -> &[GraphTerm] {
         &self.nodes
     }
 
-    fn add(&mut self, kind: Kind, operands: Vec<Signed>) -> Signed {
-        *self.known.entry(Node { kind, operands }).or_insert_with_key(|node| {
+    fn add(&mut self, kind: TermKind, operands: Vec<Signed>) -> Signed {
+        *self.known.entry(GraphTerm { kind, operands }).or_insert_with_key(|node| {
             self.nodes.push(node.clone());
             Signed::new(self.nodes.len() - 1)
         })
@@ -111,7 +111,7 @@ impl Graph {
 
     /// An operation that the graph knows only by its label.
     pub fn apply(&mut self, label: u32, operands: &[Signed]) -> Signed {
-        self.add(Kind::Apply(label), operands.to_vec())
+        self.add(TermKind::Apply(label), operands.to_vec())
     }
 
     /// The sum of one or more terms.
@@ -119,21 +119,21 @@ impl Graph {
         let first = *terms.iter().min().expect("a sum has terms");
         let mut terms: Vec<Signed> = terms.iter().map(|term| term.times_sign_of(first)).collect();
         terms.sort_unstable();
-        if terms.len() == 1 { first } else { self.add(Kind::Sum, terms).times_sign_of(first) }
+        if terms.len() == 1 { first } else { self.add(TermKind::Sum, terms).times_sign_of(first) }
     }
 
     /// The product of one or more factors.
     pub fn product(&mut self, factors: &[Signed]) -> Signed {
         let mut sizes: Vec<Signed> = factors.iter().map(|factor| factor.magnitude()).collect();
         sizes.sort_unstable();
-        let size = if sizes.len() == 1 { sizes[0] } else { self.add(Kind::Product, sizes) };
+        let size = if sizes.len() == 1 { sizes[0] } else { self.add(TermKind::Product, sizes) };
         factors.iter().fold(size, |product, &factor| product.times_sign_of(factor))
     }
 
     /// The additions, multiplications and other operations.
     pub fn op_count(&self) -> usize {
-        let count = |node: &Node| match node.kind {
-            Kind::Apply(_) => node.operands.len().min(1),
+        let count = |node: &GraphTerm| match node.kind {
+            TermKind::Apply(_) => node.operands.len().min(1),
             _ => node.operands.len() - 1,
         };
         self.nodes.iter().map(count).sum()
@@ -141,7 +141,7 @@ impl Graph {
 
     /// The graph of what `results` need of nodes in any order. A product that only another reads
     /// becomes part of that. A sum never does, since its terms may cancel.
-    fn rebuilt(nodes: &[Node], results: &[Signed]) -> (Graph, Vec<Signed>) {
+    fn rebuilt(nodes: &[GraphTerm], results: &[Signed]) -> (Graph, Vec<Signed>) {
         let (counts, mut graph) = (readers(nodes, results), Graph::default());
         let mut moved: Vec<Option<Signed>> = vec![None; nodes.len()];
         let mut pending: Vec<(usize, Option<Vec<Signed>>)> =
@@ -154,16 +154,16 @@ impl Graph {
                 };
                 let operands: Vec<Signed> = operands.iter().map(at).collect();
                 moved[id] = Some(match kind {
-                    Kind::Sum => graph.sum(&operands),
-                    Kind::Product => graph.product(&operands),
-                    Kind::Apply(label) => graph.apply(label, &operands),
+                    TermKind::Sum => graph.sum(&operands),
+                    TermKind::Product => graph.product(&operands),
+                    TermKind::Apply(label) => graph.apply(label, &operands),
                 });
             } else if moved[id].is_none() {
                 let (mut operands, mut open) =
                     (Vec::new(), nodes[id].operands.iter().rev().copied().collect::<Vec<_>>());
                 while let Some(next) = open.pop() {
                     let inner = &nodes[next.node()];
-                    let are_products = [kind, inner.kind] == [Kind::Product; 2];
+                    let are_products = [kind, inner.kind] == [TermKind::Product; 2];
                     match are_products && counts[next.node()] == 1 && !next.is_negative() {
                         true => open.extend(&inner.operands),
                         false => operands.push(next),
@@ -180,7 +180,7 @@ impl Graph {
 
     /// The same formulas in fewer operations. No one order of the passes is best, so several are tried.
     pub fn regrouped(&self, results: &[Signed]) -> (Graph, Vec<Signed>) {
-        type Pass = fn(&mut Vec<Node>, &[Signed]);
+        type Pass = fn(&mut Vec<GraphTerm>, &[Signed]);
         const MAX_ROUNDS: usize = 4;
         let [own, shared, all]: [Pass; 3] = [
             |nodes, results| factors::pull_out(nodes, results, 1),
@@ -188,8 +188,8 @@ impl Graph {
             |nodes, results| factors::pull_out(nodes, results, u32::MAX),
         ];
         let [sums, products]: [Pass; 2] = [
-            |nodes, _| pairs::share(nodes, Kind::Sum),
-            |nodes, _| pairs::share(nodes, Kind::Product),
+            |nodes, _| pairs::share(nodes, TermKind::Sum),
+            |nodes, _| pairs::share(nodes, TermKind::Product),
         ];
         let plans: [&[Pass]; 5] = [
             &[own, sums, products],
@@ -228,9 +228,9 @@ mod tests {
         for node in graph.nodes() {
             let operands = node.operands.iter().map(|x| at(&values, x));
             values.push(match node.kind {
-                Kind::Sum => operands.fold(0, u64::wrapping_add),
-                Kind::Product => operands.fold(1, u64::wrapping_mul),
-                Kind::Apply(label) => operands
+                TermKind::Sum => operands.fold(0, u64::wrapping_add),
+                TermKind::Product => operands.fold(1, u64::wrapping_mul),
+                TermKind::Apply(label) => operands
                     .chain([label.into()])
                     .fold(0, |hash, x| fastrand::Rng::with_seed(hash ^ x).u64(..) | 1),
             });

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use super::{Kind, Node, Signed};
+use super::{GraphTerm, Signed, TermKind};
 
 /// In a longer list, an operand is paired with this many neighbours, which keeps the work linear.
 const WINDOW: usize = 48;
@@ -36,7 +36,7 @@ fn find(operands: &[Signed], [a, b]: Pair) -> Option<(Signed, usize, usize)> {
     })
 }
 
-pub(super) fn share(nodes: &mut Vec<Node>, kind: Kind) {
+pub(super) fn share(nodes: &mut Vec<GraphTerm>, kind: TermKind) {
     let mut uses = vec![0u32; nodes.len()];
     let lists = || nodes.iter().enumerate().filter(|(_, node)| node.kind == kind);
     lists().flat_map(|(_, node)| &node.operands).for_each(|operand| uses[operand.node()] += 1);
@@ -86,7 +86,7 @@ pub(super) fn share(nodes: &mut Vec<Node>, kind: Kind) {
                 operands.insert(operands.partition_point(|&other| other < new), new);
             }
         }
-        nodes.push(Node { kind, operands: best.into() });
+        nodes.push(GraphTerm { kind, operands: best.into() });
         fresh.retain(|_, all| all.len() > 1);
         queue.extend(fresh.iter().map(|(&pair, all)| (all.len(), Reverse(pair))));
         holders.extend(fresh);

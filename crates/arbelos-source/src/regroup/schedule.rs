@@ -1,6 +1,6 @@
 //! Which nodes get a name, and an order of the statements in which few names are alive at once.
 
-use super::{Graph, Kind, Signed, readers};
+use super::{Graph, Signed, TermKind, readers};
 
 /// An expression that nests deeper than this is cut in two.
 const MAX_DEPTH: u32 = 12;
@@ -19,7 +19,7 @@ impl Graph {
     /// `inline` gets a name, and the operands of one with the labels `named` always do.
     pub fn schedule(&self, results: &[Signed], inline: &[u32], named: &[u32]) -> Vec<Statement> {
         let (nodes, counts) = (&self.nodes, readers(&self.nodes, results));
-        let has = |labels: &[u32], id: usize| matches!(nodes[id].kind, Kind::Apply(label) if labels.contains(&label));
+        let has = |labels: &[u32], id: usize| matches!(nodes[id].kind, TermKind::Apply(label) if labels.contains(&label));
         let (mut is_named, mut is_barred, mut depths) =
             (vec![false; nodes.len()], Vec::new(), Vec::new());
         for (id, node) in nodes.iter().enumerate() {

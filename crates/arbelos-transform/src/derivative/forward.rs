@@ -219,7 +219,7 @@ impl Forward {
                     .unwrap_or_default()
             };
             let results: Vec<Pattern> = (0..drafts[0].1.len()).map(result).collect();
-            // What a trip adds to the carries' tangents, the next trip must be able to take in.
+            // What an iteration adds to the carries' tangents, the next iteration must be able to take in.
             if step.is_loop() && operands[step.carries()] != results {
                 operands[step.carries()].clone_from_slice(&results);
                 continue;

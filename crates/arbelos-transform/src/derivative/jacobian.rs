@@ -15,7 +15,7 @@ const MAX_DIRECTIONS: usize = 256;
 const MAX_NODES: f64 = 500_000.0;
 
 /// A matrix in row-major order.
-pub enum Matrix {
+pub enum DenseJacobian {
     /// One scalar per entry.
     Entries(Vec<Id>),
     /// An array.
@@ -34,7 +34,7 @@ pub fn jacobian(
     inputs: usize,
     element: Element,
     symmetric: bool,
-) -> Result<Matrix> {
+) -> Result<DenseJacobian> {
     let f = &kinks::differentiable(f, |k| k < inputs);
     let (columns, rows) = (width(&f.params()[..inputs]), width(&f.result_types()));
     let (forward, reverse) = (Estimate::new(f, inputs, true), Estimate::new(f, inputs, false));
@@ -43,7 +43,7 @@ pub fn jacobian(
     let (directions, len) = if is_forward { (columns, rows) } else { (rows, columns) };
     let f = &if is_forward { f.clone() } else { super::reads::gathered(f) };
     let problem = Problem { f, inputs, is_forward };
-    let oriented = if is_forward { Matrix::Columns } else { Matrix::Rows };
+    let oriented = if is_forward { DenseJacobian::Columns } else { DenseJacobian::Rows };
 
     if directions > MAX_DIRECTIONS
         || (directions > 1 && if is_forward { forward } else { reverse }.nodes > MAX_NODES)
@@ -78,7 +78,7 @@ pub fn jacobian(
         // One map reads all the lines, so that it can be fused with the map that makes them.
         let [along, across] =
             if is_forward { [columns, 1] } else { [1, columns] }.map(|stride| stride as i64);
-        return Ok(Matrix::Rows(b.map(
+        return Ok(DenseJacobian::Rows(b.map(
             &[b.index(len).id],
             b.zeros(element, rows * columns),
             |scope, index, matrix| {
@@ -98,7 +98,7 @@ pub fn jacobian(
         };
         b.val(entry).cast(element).id
     };
-    Ok(Matrix::Entries((0..rows * columns).map(entry).collect()))
+    Ok(DenseJacobian::Entries((0..rows * columns).map(entry).collect()))
 }
 
 fn width(types: &[Type]) -> usize {

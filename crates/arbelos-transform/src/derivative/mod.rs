@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use arbelos_ir::{Builder, Function, Id, Result};
 
-pub use jacobian::{Matrix, jacobian};
+pub use jacobian::{DenseJacobian, jacobian};
 pub use kinks::without_markers;
 pub use sparse::{
     Pattern, hessian_with_pattern, jacobian_with_pattern, sparse_hessian, sparse_jacobian,

@@ -1,6 +1,6 @@
 //! Reverse mode through loops and maps.
 //!
-//! A loop records, for each trip, what the trip read from its carries: a scalar, an element of an
+//! A loop records, for each iteration, what the iteration read from its carries: a scalar, an element of an
 //! array, or a whole array where an inner step reads much of it. All are recorded, and
 //! simplification drops those that the backward loop does not read. What inner steps read of an
 //! array is in a log of its own ([`reads`]). A map records nothing, since no instance reads what
@@ -21,7 +21,7 @@ use super::term::{ABSENT, Presence, Term, encode};
 pub(super) struct Tape {
     /// The loop as a counted one.
     step: Step,
-    /// The number of trips, if the loop had no such operand.
+    /// The number of iterations, if the loop had no such operand.
     counted: Option<Id>,
     /// The logs of reads. Each gave the loop a last carry, its position in the log, and a last operand.
     logs: Vec<Id>,
@@ -32,7 +32,8 @@ pub(super) struct Tape {
 impl Tape {
     /// Adds the loop to `b`, and returns its results and its tape.
     pub fn record(b: &Builder, step: &Step, operands: &[Id]) -> (Vec<Id>, Tape) {
-        let counted = matches!(step.kind, StepKind::While).then(|| count_trips(b, step, operands));
+        let counted =
+            matches!(step.kind, StepKind::While).then(|| count_iterations(b, step, operands));
         let step = if counted.is_some() {
             Step::new(StepKind::For, with_index(&step.bodies[0]))
         } else {
@@ -62,19 +63,19 @@ impl Tape {
         let mut args = scope.bind_all(&operands[..carries.end]);
         let blanks = scope.bind_all(&cuts.iter().map(blank).collect::<Vec<_>>());
         args.extend(scope.import_all(&operands[carries.end..]));
-        let trip = args[0];
+        let iteration = args[0];
         let mut values = args;
         values.resize(body.node_count(), Id(0));
         let mut filled = blanks.clone();
-        // An array is recorded before the trip changes it, so that the change can be in place.
+        // An array is recorded before the iteration changes it, so that the change can be in place.
         for (k, cut) in cuts.iter().enumerate().filter(|(_, cut)| body.ty(**cut).is_array()) {
             let (array, len) = (values[cut.index()], scope.length(values[cut.index()]));
-            let offset = (scope.val(trip) * scope.val(len)).id;
+            let offset = (scope.val(iteration) * scope.val(len)).id;
             filled[k] = scope.transfer(Write::Put, [blanks[k], offset], [array, scope.int(0)], len);
         }
         body.ids().for_each(|id| scope.copy(body, id, &mut values));
         for (k, cut) in cuts.iter().enumerate().filter(|(_, cut)| !body.ty(**cut).is_array()) {
-            filled[k] = scope.write(Write::Put, blanks[k], trip, values[cut.index()]);
+            filled[k] = scope.write(Write::Put, blanks[k], iteration, values[cut.index()]);
         }
         let results: Vec<Id> =
             body.results().iter().map(|id| values[id.index()]).chain(filled).collect();
@@ -84,32 +85,32 @@ impl Tape {
         (outputs, Tape { step, counted, logs, records })
     }
 
-    /// The recorded nodes' values in one trip.
-    fn read(&self, scope: &Scope, operands: &[Id], trip: Id) -> FxHashMap<Id, Id> {
+    /// The recorded nodes' values in one iteration.
+    fn read(&self, scope: &Scope, operands: &[Id], iteration: Id) -> FxHashMap<Id, Id> {
         let read = |&(cut, record): &(Id, Id)| {
             let record = scope.import(record);
             if !self.step.bodies[0].ty(cut).is_array() {
-                return (cut, scope.load(record, trip));
+                return (cut, scope.load(record, iteration));
             }
             let blank = scope.fill_like(scope.import(operands[cut.index()]), 0.0);
             let len = scope.length(blank);
-            let offset = (scope.val(trip) * scope.val(len)).id;
+            let offset = (scope.val(iteration) * scope.val(len)).id;
             (cut, scope.transfer(Write::Put, [blank, scope.int(0)], [record, offset], len))
         };
         self.records.iter().map(read).collect()
     }
 }
 
-/// Runs a conditional loop just to count its trips.
-fn count_trips(b: &Builder, step: &Step, operands: &[Id]) -> Id {
+/// Runs a conditional loop just to count its iterations.
+fn count_iterations(b: &Builder, step: &Step, operands: &[Id]) -> Id {
     let scope = Scope::new(b);
     let carries = scope.bind_all(&operands[step.carries()]);
-    let trips = scope.val(scope.bind(b.int(0)));
+    let iterations = scope.val(scope.bind(b.int(0)));
     let mut results = scope.inline(
         &step.bodies[0],
         &[carries, scope.import_all(&operands[step.carries().end..])].concat(),
     );
-    results.push((trips + 1).id);
+    results.push((iterations + 1).id);
     scope.close(StepKind::While, &results)[step.carries().len()]
 }
 
@@ -150,8 +151,8 @@ impl Totals {
         }
     }
 
-    /// Reverses one trip, adding the invariants' cotangents to `carried`. Returns all cotangents.
-    fn trip(
+    /// Reverses one iteration, adding the invariants' cotangents to `carried`. Returns all cotangents.
+    fn iteration(
         &self,
         reverse: &mut Reverse,
         scope: &Scope,
@@ -174,7 +175,7 @@ impl Totals {
         Ok(terms)
     }
 
-    /// The operands' cotangents, from the accumulators after the loop and the `terms` of a trip.
+    /// The operands' cotangents, from the accumulators after the loop and the `terms` of an iteration.
     fn finish(&self, site: &Site, outputs: &[Id], terms: &[Option<Term>]) -> Vec<Option<Term>> {
         let mut found = site.totals.clone();
         for &(k, array, slot) in self.places.iter().filter(|place| terms[place.0].is_some()) {
@@ -229,9 +230,9 @@ impl Reverse {
             args[0] = (scope.val(args[0]) - 1 - done).id;
             let primal =
                 Primal::record(&scope, body, &args, &active, &tape.read(&scope, operands, args[0]));
-            let terms = totals.trip(self, &scope, &primal, &incoming, &mut carried)?;
+            let terms = totals.iteration(self, &scope, &primal, &incoming, &mut carried)?;
 
-            // What a trip hands to the carries' cotangents, the next trip must be able to take in.
+            // What an iteration hands to the carries' cotangents, the next iteration must be able to take in.
             let next = |k: usize| presences[k].either(Presence::of(&scope, terms[1 + k]));
             let widened: Vec<Presence> = (0..seeds.len()).map(next).collect();
             if widened != presences {
@@ -266,7 +267,7 @@ impl Reverse {
         let incoming: Vec<_> =
             seeds.iter().map(|seed| seed.map(|seed| Term::new(scope.import(seed.value)))).collect();
         let primal = Primal::record(&scope, &body, &args, &active, &Default::default());
-        let terms = totals.trip(self, &scope, &primal, &incoming, &mut carried)?;
+        let terms = totals.iteration(self, &scope, &primal, &incoming, &mut carried)?;
         if terms[carries.clone()]
             .iter()
             .zip(&incoming)

@@ -11,7 +11,7 @@
 //! then waived, so that `if h > 0: math.sqrt(h)` does not fail just beyond its threshold.
 
 mod piece;
-mod survey;
+mod summary;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,8 +20,8 @@ use arbelos_ir::{
     Builder, Element, Function, Id, Node, Scope, Step, StepKind, Type, Write, simplify,
 };
 use rustc_hash::FxHashMap;
-pub use survey::Motion;
-use survey::{Role, Survey, Surveyor};
+pub use summary::Motion;
+use summary::{Role, Summary, Surveyor};
 
 /// A function with its switches held.
 pub struct Held {
@@ -37,13 +37,13 @@ pub struct Held {
 /// `f` with its switches held, if it has any. `motions` are those of its parameters.
 pub fn hold_switches(f: &Arc<Function>, motions: &[Motion]) -> Option<Held> {
     // Most functions have none, and are spared the inlining, which merges those that are equal.
-    let survey = |f| Surveyor::default().survey(f, motions).filter(|all| !all.origins.is_empty());
-    survey(f)?;
+    let summary = |f| Surveyor::default().summary(f, motions).filter(|all| !all.origins.is_empty());
+    summary(f)?;
     let (f, b) = (simplify(f), Builder::new());
-    let (survey, is_astray) = (survey(&f)?, b.constant(Element::Bool, 0));
-    let (args, count) = (b.params(f.params()), survey.origins.len());
+    let (summary, is_astray) = (summary(&f)?, b.constant(Element::Bool, 0));
+    let (args, count) = (b.params(f.params()), summary.origins.len());
     let modes = b.param(Type::array(Element::F64, count));
-    let mut slots = match survey.has_loop {
+    let mut slots = match summary.has_loop {
         true => Slots {
             modes: vec![modes, b.int(0)],
             found: (0..FOUND).map(|_| b.zeros(Element::F64, count)).collect(),
@@ -57,12 +57,12 @@ pub fn hold_switches(f: &Arc<Function>, motions: &[Motion]) -> Option<Held> {
             is_astray,
         },
     };
-    let mut results = Holder::default().inline(&b, &f, &survey, &args, &mut slots);
+    let mut results = Holder::default().inline(&b, &f, &summary, &args, &mut slots);
     results.extend((0..FOUND).map(|k| {
         let column: Vec<Id> = slots.found[k..].iter().step_by(FOUND).copied().collect();
         if slots.are_arrays { column[0] } else { b.pack(Element::F64, &column) }
     }));
-    Some(Held { function: b.finish(&results), origins: survey.origins.clone() })
+    Some(Held { function: b.finish(&results), origins: summary.origins.clone() })
 }
 
 /// The numbers that are found for each switch. In a branch that is not taken they stay zero.
@@ -141,7 +141,7 @@ impl Slots {
 
 #[derive(Default)]
 struct Holder {
-    done: FxHashMap<*const Survey, Arc<Function>>,
+    done: FxHashMap<*const Summary, Arc<Function>>,
 }
 
 impl Holder {
@@ -149,14 +149,14 @@ impl Holder {
         &mut self,
         b: &Builder,
         f: &Function,
-        survey: &Survey,
+        summary: &Summary,
         args: &[Id],
         slots: &mut Slots,
     ) -> Vec<Id> {
         let mut values = args.to_vec();
         values.resize(f.node_count(), Id(0));
         for id in f.ids() {
-            let Some(role) = survey.roles.get(&id) else {
+            let Some(role) = summary.roles.get(&id) else {
                 b.copy(f, id, &mut values);
                 continue;
             };
@@ -176,7 +176,7 @@ impl Holder {
                         let Some(each) = each else { continue };
                         let held = b.val(slots.mode(b, each.slot));
                         if each.is_first {
-                            let is_timed = survey.origins[each.slot] == 0;
+                            let is_timed = summary.origins[each.slot] == 0;
                             let at = |id: Id| b.val(values[id.index()]);
                             slots.report(b, each.slot, each.level.observe(at, held, is_timed));
                         }
@@ -205,17 +205,17 @@ impl Holder {
     fn call(
         &mut self,
         b: &Builder,
-        (f, survey): (&Arc<Function>, &Rc<Survey>),
+        (f, summary): (&Arc<Function>, &Rc<Summary>),
         args: &[Id],
         slots: &Slots,
     ) -> Vec<Id> {
-        let held = self.done.get(&Rc::as_ptr(survey)).cloned().unwrap_or_else(|| {
+        let held = self.done.get(&Rc::as_ptr(summary)).cloned().unwrap_or_else(|| {
             let inner = Builder::new();
             let (args, mut slots) = (inner.params(f.params()), slots.params(b, &inner));
-            let results = self.inline(&inner, f, survey, &args, &mut slots);
+            let results = self.inline(&inner, f, summary, &args, &mut slots);
             inner.finish(&[results, slots.found].concat())
         });
-        self.done.insert(Rc::as_ptr(survey), held.clone());
+        self.done.insert(Rc::as_ptr(summary), held.clone());
         b.step(Step::new(StepKind::Call, held), &slots.after(args))
     }
 
@@ -224,11 +224,11 @@ impl Holder {
         &mut self,
         b: &Builder,
         step: &Step,
-        surveys: &[Option<Rc<Survey>>],
+        summarys: &[Option<Rc<Summary>>],
         operands: &[Id],
         slots: &Slots,
     ) -> Vec<Id> {
-        if let (true, Some(survey)) = (step.is_loop(), &surveys[0]) {
+        if let (true, Some(summary)) = (step.is_loop(), &summarys[0]) {
             let (scope, own) = (Scope::new(b), step.carries().end);
             let mut args = scope.bind_all(&operands[..own]);
             let found = scope.bind_all(&slots.found);
@@ -238,26 +238,26 @@ impl Holder {
             });
             let mut modes = scope.import_all(&slots.modes);
             if let Some(first) = modes.get_mut(1) {
-                *first = (iteration * survey.origins.len() as i64 + scope.val(*first)).id;
+                *first = (iteration * summary.origins.len() as i64 + scope.val(*first)).id;
             }
             let slots = Slots { modes, found, is_astray: scope.import(slots.is_astray), ..*slots };
-            let results = self.call(&scope, (&step.bodies[0], survey), &args, &slots);
+            let results = self.call(&scope, (&step.bodies[0], summary), &args, &slots);
             return scope.close(step.kind.clone(), &results);
         }
         let mut first = 0;
-        let body = |(f, survey): (&Arc<Function>, &Option<Rc<Survey>>)| {
+        let body = |(f, summary): (&Arc<Function>, &Option<Rc<Summary>>)| {
             let inner = Builder::new();
             let (args, mut slots) = (inner.params(f.params()), slots.params(b, &inner));
-            let Some(survey) = survey else {
+            let Some(summary) = summary else {
                 return inner.finish(&[inner.inline(f, &args), slots.found].concat());
             };
-            let own = slots.part(&inner, first, survey.origins.len());
-            let mut results = self.call(&inner, (f, survey), &args, &own);
+            let own = slots.part(&inner, first, summary.origins.len());
+            let mut results = self.call(&inner, (f, summary), &args, &own);
             slots.replace(first, &results.split_off(f.results().len()));
-            first += survey.origins.len();
+            first += summary.origins.len();
             inner.finish(&[results, slots.found].concat())
         };
-        let bodies = step.bodies.iter().zip(surveys).map(body).collect();
+        let bodies = step.bodies.iter().zip(summarys).map(body).collect();
         b.step(Step { kind: step.kind.clone(), bodies }, &slots.after(operands))
     }
 }

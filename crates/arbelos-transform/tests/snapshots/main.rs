@@ -11,8 +11,8 @@ use arbelos_ir::{
     Buffer, Builder, Element, Function, Result, Type, Value, interpret, parse, simplify, verify,
 };
 use arbelos_transform::{
-    Matrix, Pattern, batch, jacobian, optimise, prepare, pull_back, push_forward, sparse_hessian,
-    sparse_jacobian,
+    DenseJacobian, Pattern, batch, jacobian, optimise, prepare, pull_back, push_forward,
+    sparse_hessian, sparse_jacobian,
 };
 
 const UPDATE: &str = "ARBELOS_UPDATE_SNAPSHOTS";
@@ -123,9 +123,9 @@ fn a_dense_jacobian_has_every_entry() {
         let b = Builder::new();
         let args = b.params(f.params());
         let (ids, order) = match jacobian(&b, f, &args, args.len(), Element::F64, false)? {
-            Matrix::Entries(ids) => (ids, "scalars, row by row"),
-            Matrix::Rows(id) => (vec![id], "an array, row by row"),
-            Matrix::Columns(id) => (vec![id], "an array, column by column"),
+            DenseJacobian::Entries(ids) => (ids, "scalars, row by row"),
+            DenseJacobian::Rows(id) => (vec![id], "an array, row by row"),
+            DenseJacobian::Columns(id) => (vec![id], "an array, column by column"),
         };
         Ok((simplify(&b.finish(&ids)), format!("# The entries are {order}.\n")))
     });

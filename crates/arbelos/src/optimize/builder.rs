@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use arbelos_array::{Array as Traced, Dtype, concatenate};
+use arbelos_array::{Dtype, TracedArray, concatenate};
 use arbelos_ir::archive::Cache;
 use arbelos_ir::{Result, fail};
 use arbelos_solve::nlp::{self, Blocks, Settings, Sparsity};
@@ -84,10 +84,10 @@ impl<'f, const N: usize> Builder<'f, N> {
     /// Traces the functions and derives them.
     pub fn build(self) -> Result<Problem<N>> {
         let Builder { start, args, objective, constraints, settings } = self;
-        let apply = |f: Formula<N>, all: &[Traced]| f(&wrap(Ok(all)), wrap(Ok(&all[1..]))).0;
+        let apply = |f: Formula<N>, all: &[TracedArray]| f(&wrap(Ok(all)), wrap(Ok(&all[1..]))).0;
         let mut blocks = Blocks { shapes: Vec::new(), bounds: Default::default() };
-        let joined = |all: Vec<Traced>| {
-            let mut parts = vec![Traced::full(&[0], Dtype::F64, 0.0)?];
+        let joined = |all: Vec<TracedArray>| {
+            let mut parts = vec![TracedArray::full(&[0], Dtype::F64, 0.0)?];
             for (k, (formula, bounds)) in constraints.into_iter().enumerate() {
                 let values = apply(formula, &all)?;
                 for (bound, kept) in bounds.iter().zip(&mut blocks.bounds) {
@@ -110,7 +110,7 @@ impl<'f, const N: usize> Builder<'f, N> {
             &settings,
             start.len(),
             &args.each_ref().map(|arg| arg.spec.clone()),
-            |all| objective.map_or_else(|| Traced::float(0.0), |f| apply(f, &all)),
+            |all| objective.map_or_else(|| TracedArray::float(0.0), |f| apply(f, &all)),
             joined,
         )?;
         check_closed(&captured)?;

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use arbelos_cuda::Array;
+use arbelos_cuda::DeviceBuffer;
 use arbelos_ir::{Builder, Element, Poll, Result, Write};
 
 use super::number::{Number, Record, Recorded};
 use crate::Projection;
 use crate::derive::Local;
-use crate::formula::{Formula, Group, Kernel, Run, card};
+use crate::formula::{Formula, Group, Run, TileEvaluator, device};
 use crate::scene::Source;
 
 /// The columns of a table: the results, and then the derivatives that are not always zero.
 pub(super) struct Columns {
-    kernel: Kernel,
+    kernel: TileEvaluator,
     /// The parameter that each variable is.
     variables: Vec<usize>,
     pub results: usize,
@@ -142,7 +142,10 @@ impl Level {
     }
 
     /// Cells for the numbers. Each group gets a table of its columns, and then of its rows' first cells.
-    pub fn inputs<'r>(&self, record: &'r Record) -> Result<(Numbers<Recorded<'r>>, Vec<Array>)> {
+    pub fn inputs<'r>(
+        &self,
+        record: &'r Record,
+    ) -> Result<(Numbers<Recorded<'r>>, Vec<DeviceBuffer>)> {
         let inputs = |(group, Table { columns, .. }): (&Group, &Table)| {
             let (width, count) = (columns.width(), group.columns.len());
             let start = record.reserve(group.len() * width)?;
@@ -150,26 +153,26 @@ impl Level {
                 group.columns.get(k).map_or(start + (at * width) as u32, |column| column[at])
             };
             let numbers = (start..).take(group.len() * width).map(|cell| record.input(cell));
-            Ok((numbers.collect(), card::table([count + 1, group.len()], entry)?))
+            Ok((numbers.collect(), device::table([count + 1, group.len()], entry)?))
         };
         self.groups.iter().zip(&self.tables).map(inputs).collect()
     }
 
     /// Adds the numbers to their cells.
-    pub fn tabulate_on_card(
+    pub fn tabulate_on_device(
         &self,
         run: &Run,
-        tables: &[Array],
-        mut cells: Array,
+        tables: &[DeviceBuffer],
+        mut cells: DeviceBuffer,
         poll: Poll,
-    ) -> Result<Array> {
+    ) -> Result<DeviceBuffer> {
         for ((group, Table { columns, .. }), table) in
             self.groups.iter().zip(&self.tables).zip(tables)
         {
             let (f, last) = (&*columns.kernel.function, group.columns.len());
             let key = (columns.variables.clone(), run.reads(group), last);
             let kernel = group.variant.shape.product(key, |key| {
-                let map = card::over_group((f, &key.1), Element::F64, |args, entry, cells| {
+                let map = device::over_group((f, &key.1), Element::F64, |args, entry, cells| {
                     let results = cells.builder.inline(f, &args).into_iter().zip(0i64..);
                     results.fold(cells, |cells, (result, k)| {
                         cells.write(
@@ -179,7 +182,7 @@ impl Level {
                         )
                     })
                 });
-                run.compile_for_card(&map)
+                run.compile_for_device(&map)
             })?;
             cells = run.launch((&kernel, group, table), cells, poll)?;
         }

@@ -3,7 +3,7 @@
 //! No one kernel fits their instances. Each formula in the chain has its local derivatives tabulated
 //! by a kernel (`level`), and those are combined instance by instance (`rule`).
 
-mod card;
+mod device;
 mod level;
 mod number;
 mod rule;
@@ -16,7 +16,7 @@ use arbelos_ir::{Poll, Result, fail};
 use super::matrix::{Couplings, Slots, Strip, Structure, check_size};
 use super::ordering::Cliques;
 use super::unknowns::{Target, Unknowns};
-use super::{Culprit, Flaw};
+use super::{Culprit, NonFinite};
 use crate::Projection;
 use crate::formula::{Formula, Run};
 use crate::scene::{Source, State};
@@ -37,7 +37,7 @@ pub(super) struct Chain {
     /// The first and the last row of each instance: as blocks, and then as slots.
     spans: Vec<Option<[u32; 2]>>,
     /// With a projection, and without.
-    on_card: [OnceLock<card::Recording>; 2],
+    on_device: [OnceLock<device::Recording>; 2],
 }
 
 pub(super) struct Rule<'r> {
@@ -152,14 +152,14 @@ impl Chain {
         if sums.is_empty() {
             return Ok(None);
         }
-        let (touched, cliques, spans, on_card) = Default::default();
+        let (touched, cliques, spans, on_device) = Default::default();
         Ok(Some(Chain {
             energy: Level::new(run, formula, is_active)?,
             sums,
             touched,
             cliques,
             spans,
-            on_card,
+            on_device,
         }))
     }
 
@@ -267,9 +267,9 @@ impl Rule<'_> {
             }
             let has_slopes = gradient.iter().all(|term| term.1.is_finite());
             let parts = [
-                (energy.is_finite(), Flaw::Energy),
-                (has_slopes, Flaw::Gradient),
-                (is_finite, Flaw::Hessian),
+                (energy.is_finite(), NonFinite::Energy),
+                (has_slopes, NonFinite::Gradient),
+                (is_finite, NonFinite::Hessian),
             ];
             let flawed = parts.into_iter().filter(|part| !part.0).map(|part| (part.1, instance));
             first = flawed.chain(first).min();

@@ -1,4 +1,4 @@
-//! What the chain rule computes with: numbers, or for the card a record of what is done to them.
+//! What the chain rule computes with: numbers, or for the GPU a record of what is done to them.
 
 use std::cell::RefCell;
 use std::ops::AddAssign;

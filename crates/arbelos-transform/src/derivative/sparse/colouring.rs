@@ -9,7 +9,7 @@ use arbelos_ir::{Builder, Element, Function, Id, Result, Type, Write, fail};
 
 use super::Pattern;
 use super::weights::index_at;
-use crate::derivative::{Matrix, jacobian};
+use crate::derivative::{DenseJacobian, jacobian};
 
 /// The most entries in the dense columns, or in the dense rows.
 const MAX_DENSE: usize = 1 << 30;
@@ -90,9 +90,9 @@ fn pick(
         fail!(Limit, "the derivative takes {height} by {width} numbers even when it is compressed");
     }
     let (dense, strides) = match jacobian(b, f, args, 1, Element::F64, false)? {
-        Matrix::Entries(entries) => (b.pack(Element::F64, &entries), [width, 1]),
-        Matrix::Rows(rows) => (rows, [width, 1]),
-        Matrix::Columns(columns) => (columns, [1, height]),
+        DenseJacobian::Entries(entries) => (b.pack(Element::F64, &entries), [width, 1]),
+        DenseJacobian::Rows(rows) => (rows, [width, 1]),
+        DenseJacobian::Columns(columns) => (columns, [1, height]),
     };
     let position =
         |[_, row, column]: &[u32; 3]| row * strides[0] as u32 + column * strides[1] as u32;

@@ -66,40 +66,45 @@ struct Cells {
 }
 
 #[derive(Clone)]
-enum Shadow {
+enum AbstractValue {
     Scalar(Cell),
     Table(Buffer<'static>),
     Array(Rc<Cells>),
 }
 
-impl Shadow {
-    const NOTHING: Shadow = Shadow::Scalar(Cell::unknown(None));
+impl AbstractValue {
+    const NOTHING: AbstractValue = AbstractValue::Scalar(Cell::unknown(None));
 
     /// A value of which each element depends on `set`.
-    fn unknown(ty: Type, set: Set) -> Shadow {
+    fn unknown(ty: Type, set: Set) -> AbstractValue {
         let set = set.filter(|_| ty.element.is_float());
         match ty.is_array() {
-            true => Shadow::Array(Rc::new(Cells { blur: set.map(Some), ..Cells::default() })),
-            false => Shadow::Scalar(Cell::unknown(set)),
+            true => {
+                AbstractValue::Array(Rc::new(Cells { blur: set.map(Some), ..Cells::default() }))
+            }
+            false => AbstractValue::Scalar(Cell::unknown(set)),
         }
     }
 
-    fn of(cells: Vec<Cell>) -> Shadow {
-        Shadow::Array(Rc::new(Cells { cells, ..Cells::default() }))
+    fn of(cells: Vec<Cell>) -> AbstractValue {
+        AbstractValue::Array(Rc::new(Cells { cells, ..Cells::default() }))
     }
 
     fn cell(&self) -> &Cell {
-        let Shadow::Scalar(cell) = self else { unreachable!("the verifier admits scalars alone") };
+        let AbstractValue::Scalar(cell) = self else {
+            unreachable!("the verifier admits scalars alone")
+        };
         cell
     }
 
     fn into_cells(self) -> Rc<Cells> {
         match self {
-            Shadow::Array(cells) => cells,
-            Shadow::Table(data) => {
-                Shadow::of(data.iter().map(|bits| Cell::known(Some(bits))).collect()).into_cells()
+            AbstractValue::Array(cells) => cells,
+            AbstractValue::Table(data) => {
+                AbstractValue::of(data.iter().map(|bits| Cell::known(Some(bits))).collect())
+                    .into_cells()
             }
-            Shadow::Scalar(cell) => Shadow::of(vec![cell]).into_cells(),
+            AbstractValue::Scalar(cell) => AbstractValue::of(vec![cell]).into_cells(),
         }
     }
 }
@@ -136,8 +141,9 @@ pub(super) fn pattern(f: &Function) -> Result<Pattern> {
         allowance: Allowance::default(),
     };
 
-    let mut args: Vec<Shadow> = f.params().iter().map(|&ty| Shadow::unknown(ty, None)).collect();
-    args[0] = Shadow::of((0..inputs).map(|k| Cell::unknown(Some([k].into()))).collect());
+    let mut args: Vec<AbstractValue> =
+        f.params().iter().map(|&ty| AbstractValue::unknown(ty, None)).collect();
+    args[0] = AbstractValue::of((0..inputs).map(|k| Cell::unknown(Some([k].into()))).collect());
     let result = this.run(f, args)?.remove(0);
     let sets: Vec<Set> =
         (0..rows).map(|row| this.load(&result, &Cell::known(Some(row as u64))).set).collect();
@@ -216,9 +222,9 @@ impl Dependence {
     }
 
     /// All that a value depends on.
-    fn all(&mut self, value: &Shadow) -> Set {
-        let Shadow::Array(array) = value else {
-            return if let Shadow::Scalar(cell) = value { cell.set.clone() } else { None };
+    fn all(&mut self, value: &AbstractValue) -> Set {
+        let AbstractValue::Array(array) = value else {
+            return if let AbstractValue::Scalar(cell) = value { cell.set.clone() } else { None };
         };
         array.all.get_or_init(|| self.gather(&array.cells, &array.blur)).clone()
     }
@@ -233,15 +239,17 @@ impl Dependence {
         self.union(&Some([*first].into()), &Some(rest.into()))
     }
 
-    fn load(&mut self, array: &Shadow, index: &Cell) -> Cell {
+    fn load(&mut self, array: &AbstractValue, index: &Cell) -> Cell {
         match (array, index.bits) {
-            (Shadow::Table(data), Some(index)) => Cell::known(data.get(index as usize)),
-            (Shadow::Array(array), Some(index)) => {
+            (AbstractValue::Table(data), Some(index)) => Cell::known(data.get(index as usize)),
+            (AbstractValue::Array(array), Some(index)) => {
                 let cell = array.cells.get(index as usize).cloned().unwrap_or_default();
                 let blurred = |blur| Cell::unknown(self.union(&cell.set, blur));
                 array.blur.as_ref().map(blurred).unwrap_or(cell)
             }
-            (Shadow::Array(array), None) if index.interval.is_some() && !array.is_rewritten => {
+            (AbstractValue::Array(array), None)
+                if index.interval.is_some() && !array.is_rewritten =>
+            {
                 let within = index.interval.expect("it was just tested");
                 let cells = &array.cells[within.positions(array.cells.len())];
                 let mut parts = array.parts.borrow_mut();
@@ -256,10 +264,10 @@ impl Dependence {
         &mut self,
         mode: Write,
         ty: Type,
-        array: Shadow,
+        array: AbstractValue,
         index: Option<u64>,
         new: &Cell,
-    ) -> Shadow {
+    ) -> AbstractValue {
         let mut shared = array.into_cells();
         self.work += if Rc::strong_count(&shared) > 1 { shared.cells.len() } else { 0 };
         let array = Rc::make_mut(&mut shared);
@@ -276,7 +284,7 @@ impl Dependence {
             }
             None => array.blur = Some(self.union(&array.blur.clone().flatten(), &new.set)),
         }
-        Shadow::Array(shared)
+        AbstractValue::Array(shared)
     }
 
     fn op(&mut self, op: Op, last: Element, operands: [&Cell; 3]) -> Cell {
@@ -303,34 +311,34 @@ impl Dependence {
         Cell::unknown(set)
     }
 
-    fn run(&mut self, f: &Function, mut values: Vec<Shadow>) -> Result<Vec<Shadow>> {
+    fn run(&mut self, f: &Function, mut values: Vec<AbstractValue>) -> Result<Vec<AbstractValue>> {
         self.work += f.node_count();
         self.check(0)?;
-        values.resize(f.node_count(), Shadow::NOTHING);
+        values.resize(f.node_count(), AbstractValue::NOTHING);
         for id in f.ids().skip(f.params().len()) {
             let cell = |id: Id| values[id.index()].cell();
             let value = match f.node(id) {
                 Node::Param(_) | Node::Output(..) => continue,
-                Node::Const(_, bits) => Shadow::Scalar(Cell::known(Some(bits))),
+                Node::Const(_, bits) => AbstractValue::Scalar(Cell::known(Some(bits))),
                 Node::Op(op, x) => {
                     let operands = [0, 1, 2].map(|k| cell(x[k.min(op.arity() - 1)]));
-                    Shadow::Scalar(self.op(op, f.ty(x[op.arity() - 1]).element, operands))
+                    AbstractValue::Scalar(self.op(op, f.ty(x[op.arity() - 1]).element, operands))
                 }
                 Node::Check(_, [value, _]) => values[value.index()].clone(),
-                Node::Table(index) => Shadow::Table(f.table(index).clone()),
+                Node::Table(index) => AbstractValue::Table(f.table(index).clone()),
                 Node::Fill([_, value]) => match f.ty(id).fixed_len() {
                     Some(len) => {
                         self.work += len;
-                        Shadow::of(vec![cell(value).clone(); len])
+                        AbstractValue::of(vec![cell(value).clone(); len])
                     }
-                    None => Shadow::unknown(f.ty(id), cell(value).set.clone()),
+                    None => AbstractValue::unknown(f.ty(id), cell(value).set.clone()),
                 },
                 Node::Pack(_) => {
-                    Shadow::of(f.operands(id).iter().map(|&id| cell(id).clone()).collect())
+                    AbstractValue::of(f.operands(id).iter().map(|&id| cell(id).clone()).collect())
                 }
-                Node::Length(_) => Shadow::NOTHING,
+                Node::Length(_) => AbstractValue::NOTHING,
                 Node::Load([array, index]) => {
-                    Shadow::Scalar(self.load(&values[array.index()], cell(index)))
+                    AbstractValue::Scalar(self.load(&values[array.index()], cell(index)))
                 }
                 Node::Write(mode, [_, index, value]) => {
                     let (index, new) = (cell(index).bits, cell(value).clone());
@@ -351,10 +359,10 @@ impl Dependence {
         Ok(f.results().iter().map(|id| values[id.index()].clone()).collect())
     }
 
-    fn step(&mut self, step: &Step, operands: Vec<Shadow>) -> Result<Vec<Shadow>> {
+    fn step(&mut self, step: &Step, operands: Vec<AbstractValue>) -> Result<Vec<AbstractValue>> {
         match (&step.kind, operands.first()) {
             (StepKind::Call, _) => self.run(&step.bodies[0], operands),
-            (StepKind::Branch, Some(Shadow::Scalar(Cell { bits: Some(holds), .. }))) => {
+            (StepKind::Branch, Some(AbstractValue::Scalar(Cell { bits: Some(holds), .. }))) => {
                 self.run(&step.bodies[usize::from(*holds == 0)], operands)
             }
             (StepKind::Branch, _) => {
@@ -373,7 +381,7 @@ impl Dependence {
                     Some(Rule::Tangent(rule)) => rules::within(|| self.rule(step, &rule, operands)),
                     _ => {
                         let set = sets.iter().fold(None, |all, set| self.union(&all, set));
-                        let result = |ty| Shadow::unknown(ty, set.clone());
+                        let result = |ty| AbstractValue::unknown(ty, set.clone());
                         Ok(step.result_types().into_iter().map(result).collect())
                     }
                 }
@@ -382,27 +390,36 @@ impl Dependence {
         }
     }
 
-    fn rule(&mut self, step: &Step, rule: &Function, operands: Vec<Shadow>) -> Result<Vec<Shadow>> {
+    fn rule(
+        &mut self,
+        step: &Step,
+        rule: &Function,
+        operands: Vec<AbstractValue>,
+    ) -> Result<Vec<AbstractValue>> {
         let types = &rule.params()[..operands.len()];
         let tangents = operands.into_iter().zip(types).filter(|(_, ty)| ty.element.is_float());
-        let args = types.iter().map(|&ty| Shadow::unknown(ty, None));
+        let args = types.iter().map(|&ty| AbstractValue::unknown(ty, None));
         let mut found =
             self.run(rule, args.chain(tangents.map(|each| each.0)).collect())?.into_iter();
         // The rule's results are not the step's, so their bits must not be taken for them.
         let mut result = |ty: Type| {
-            let mut results = [Shadow::unknown(ty, None)];
+            let mut results = [AbstractValue::unknown(ty, None)];
             self.join(&mut results, found.by_ref().take(ty.element.is_float().into()).collect());
             results[0].clone()
         };
         Ok(step.result_types().into_iter().map(&mut result).collect())
     }
 
-    fn repeat(&mut self, step: &Step, mut operands: Vec<Shadow>) -> Result<Vec<Shadow>> {
+    fn repeat(
+        &mut self,
+        step: &Step,
+        mut operands: Vec<AbstractValue>,
+    ) -> Result<Vec<AbstractValue>> {
         let (body, invariants) = (&step.bodies[0], operands.split_off(step.carries().end));
         let mut carries = operands.split_off(step.axes());
         let extents: Option<Vec<u64>> = operands.iter().map(|extent| extent.cell().bits).collect();
         let is_counted = !matches!(step.kind, StepKind::While);
-        // Without arrays the trips are all alike, and settle long before they end.
+        // Without arrays the iterations are all alike, and settle long before they end.
         let is_indexed = body.params().iter().any(|ty| ty.is_array());
         if let Some(extents) = extents.filter(|_| is_counted && is_indexed) {
             let count = extents
@@ -410,7 +427,7 @@ impl Dependence {
                 .fold(1u64, |n, &extent| n.saturating_mul((extent as i64).max(0) as u64));
             for mut instance in 0..count {
                 for (index, extent) in operands.iter_mut().zip(&extents).rev() {
-                    *index = Shadow::Scalar(Cell::known(Some(instance % extent)));
+                    *index = AbstractValue::Scalar(Cell::known(Some(instance % extent)));
                     instance /= extent;
                 }
                 let mut args = Vec::with_capacity(body.node_count());
@@ -422,7 +439,7 @@ impl Dependence {
             return Ok(carries);
         }
         let outer = std::mem::replace(&mut self.is_settling, true);
-        operands.fill(Shadow::NOTHING);
+        operands.fill(AbstractValue::NOTHING);
         loop {
             let next = self.run(body, [&operands[..], &carries, &invariants].concat())?;
             if !self.join(&mut carries, next) {
@@ -433,10 +450,10 @@ impl Dependence {
     }
 
     /// Widens each of `values` to cover the one beside it. Tells whether any grew.
-    fn join(&mut self, values: &mut [Shadow], others: Vec<Shadow>) -> bool {
+    fn join(&mut self, values: &mut [AbstractValue], others: Vec<AbstractValue>) -> bool {
         let mut has_grown = false;
         for (value, other) in values.iter_mut().zip(others) {
-            let is_scalar = matches!(value, Shadow::Scalar(_));
+            let is_scalar = matches!(value, AbstractValue::Scalar(_));
             let (own, other) = (value.clone().into_cells(), other.into_cells());
             if Rc::ptr_eq(&own, &other) {
                 continue;
@@ -459,8 +476,8 @@ impl Dependence {
             has_grown |= blur != own.blur;
             self.work += len;
             *value = match is_scalar {
-                true => Shadow::Scalar(cells.remove(0)),
-                false => Shadow::Array(Rc::new(Cells { cells, blur, ..Cells::default() })),
+                true => AbstractValue::Scalar(cells.remove(0)),
+                false => AbstractValue::Array(Rc::new(Cells { cells, blur, ..Cells::default() })),
             };
         }
         has_grown
@@ -468,12 +485,12 @@ impl Dependence {
 }
 
 /// Drops the operands that `id` is the last to read, so that arrays are written in place.
-fn release(f: &Function, id: Id, values: &mut [Shadow]) {
+fn release(f: &Function, id: Id, values: &mut [AbstractValue]) {
     let dead = f.operands(id).iter().filter(|operand| f.last_uses()[operand.index()] == id.0);
-    dead.for_each(|operand| values[operand.index()] = Shadow::NOTHING);
+    dead.for_each(|operand| values[operand.index()] = AbstractValue::NOTHING);
 }
 
-fn take(f: &Function, id: Id, values: &mut [Shadow]) -> Vec<Shadow> {
+fn take(f: &Function, id: Id, values: &mut [AbstractValue]) -> Vec<AbstractValue> {
     let operands = f.operands(id).iter().map(|operand| values[operand.index()].clone()).collect();
     release(f, id, values);
     operands

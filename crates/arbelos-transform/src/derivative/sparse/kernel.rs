@@ -20,7 +20,7 @@ pub(super) type Vertices = Rc<Vec<Vertex>>;
 
 /// The entries of a map's local derivative that are not constant. Entry `k` of instance `i` is at
 /// position `k × instances + i`.
-pub(super) struct Kernel {
+pub(super) struct LocalJacobian {
     extents: Vec<usize>,
     operands: Vec<Id>,
     /// A function of the body's parameters, with the nodes of each entry in it: with its absence
@@ -29,7 +29,7 @@ pub(super) struct Kernel {
     entries: Vec<[Id; 2]>,
 }
 
-impl Kernel {
+impl LocalJacobian {
     fn instances(&self) -> usize {
         self.extents.iter().product()
     }
@@ -150,7 +150,7 @@ fn accesses(step: &Step, varies: &[bool]) -> Option<(Vec<Input>, Vec<Output>)> {
 /// One entry of the local derivative.
 struct Partial {
     input: usize,
-    /// Its nodes, as in [`Kernel`].
+    /// Its nodes, as in [`LocalJacobian`].
     nodes: [Id; 2],
     /// Nodes that make it vanish where they are zero or false.
     guards: Vec<Id>,
@@ -317,7 +317,7 @@ impl Sweep<'_> {
             }
         }
         let (local, operands) = (function.clone(), operands.to_vec());
-        weights.kernels.push(Kernel { extents, operands, local, entries });
+        weights.kernels.push(LocalJacobian { extents, operands, local, entries });
         Some(results)
     }
 }

@@ -163,9 +163,9 @@ impl Sweep<'_> {
         Some(match f.node(id) {
             Node::Op(..) => {
                 let lists = f.operands(id).iter().map(|id| changes[id.index()].tangents());
-                let is_crowded = |count: usize| count > self.max_directions;
-                if is_crowded(lists.clone().map(<[_]>::len).sum())
-                    && is_crowded(directions(lists).len())
+                let is_too_wide = |count: usize| count > self.max_directions;
+                if is_too_wide(lists.clone().map(<[_]>::len).sum())
+                    && is_too_wide(directions(lists).len())
                 {
                     f.operands(id).iter().for_each(|id| _ = self.vertex(&mut changes[id.index()]));
                 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arbelos_ir::{Buffer, Builder, Element, Id, Scope, Val, Write};
 use rustc_hash::FxHashMap;
 
-use super::kernel::Kernel;
+use super::kernel::LocalJacobian;
 use crate::derivative::term::{self, ABSENT, Presence, Term, accumulate, encode};
 
 /// Sums may feed each other this deep.
@@ -86,7 +86,7 @@ pub(super) struct Weights<'b> {
     b: &'b Builder,
     scalars: Vec<Term>,
     positions: FxHashMap<Term, u32>,
-    pub kernels: Vec<Kernel>,
+    pub kernels: Vec<LocalJacobian>,
     stages: Vec<Stage>,
     /// The sources that are in memory, with their absent elements marked.
     stored: BTreeMap<Source, Id>,
@@ -123,11 +123,11 @@ impl<'b> Weights<'b> {
         total
     }
 
-    /// The sum of some of the `crowd` of weights on one vertex, as a weight with one factor.
+    /// The sum of some of the `fan_in` of weights on one vertex, as a weight with one factor.
     pub fn sum(
         &mut self,
         terms: impl ExactSizeIterator<Item = Weight> + Clone,
-        crowd: usize,
+        fan_in: usize,
     ) -> Option<Weight> {
         let first = terms.clone().next()?;
         if terms.len() == 1 && first.factors[1] == ONE {
@@ -135,7 +135,7 @@ impl<'b> Weights<'b> {
         }
         let depth = match terms.clone().map(|term| term.factors[0].source).max()? {
             Source::One => return Some(Entry::constant(terms.map(|term| term.scale).sum()).into()),
-            Source::Scalars if crowd <= MAX_UNROLLED.max(terms.len()) => {
+            Source::Scalars if fan_in <= MAX_UNROLLED.max(terms.len()) => {
                 let sum = self.scalar_sum(terms);
                 return Some(sum.map_or(Entry::constant(0.0), |sum| self.scalar(sum)).into());
             }

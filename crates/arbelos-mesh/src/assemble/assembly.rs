@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arbelos_cpu::for_each;
-use arbelos_cuda::Array;
+use arbelos_cuda::DeviceBuffer;
 use arbelos_ir::{Poll, Result, fail};
 
 use super::chain::{Chain, Rule};
@@ -12,8 +12,8 @@ use super::fused::Fused;
 use super::matrix::{Couplings, Matrix, Scratch};
 use super::ordering::Cliques;
 use super::unknowns::{Target, Unknowns};
-use super::{Flaw, not_finite};
-use crate::formula::{Kernel, Run, blame};
+use super::{NonFinite, not_finite};
+use crate::formula::{Run, TileEvaluator, blame};
 use crate::scene::State;
 
 /// Some of an energy's instances.
@@ -24,7 +24,7 @@ enum Part {
 
 /// A part with what it needs at one state.
 enum Ready<'p> {
-    Fused(&'p Fused, Arc<Kernel>),
+    Fused(&'p Fused, Arc<TileEvaluator>),
     Chain(Rule<'p>),
 }
 
@@ -44,14 +44,14 @@ impl Couplings for Parts {
 }
 
 #[derive(Default)]
-pub(super) struct Sheet {
+pub(super) struct Assembly {
     parts: Parts,
     pub matrix: Matrix,
-    /// Where the values are, if the scene is on the card.
-    pub on_card: Option<arbelos_cuda::Matrix>,
+    /// Where the values are, if the scene is on the GPU.
+    pub on_device: Option<arbelos_cuda::Matrix>,
 }
 
-impl Sheet {
+impl Assembly {
     /// Takes on these energies, and returns the number of their instances. [`place`](Self::place)
     /// must follow.
     pub fn load(&mut self, run: &Run, energies: &[usize], targets: &[Target]) -> Result<usize> {
@@ -115,7 +115,8 @@ impl Sheet {
                 Part::Chain(chain) => chain.bind(&slots),
             }
         }
-        self.on_card = run.state.is_on_card.then(|| self.matrix.like_on_card()).transpose()?;
+        self.on_device =
+            run.state.is_on_device.then(|| self.matrix.like_on_device()).transpose()?;
         Ok(())
     }
 
@@ -132,9 +133,10 @@ impl Sheet {
     /// error concerns the Hessian alone.
     pub fn assemble(&mut self, run: &Run, unknowns: &Unknowns, poll: Poll) -> Result<Result<()>> {
         let ready = || self.parts.ready(run, unknowns, poll);
-        if let Some(matrix) = &mut self.on_card {
+        if let Some(matrix) = &mut self.on_device {
             let diagnose = || diagnose(run, &ready()?.0, poll);
-            let add = |values| self.parts.add_on_card((run, unknowns), &self.matrix, values, poll);
+            let add =
+                |values| self.parts.add_on_device((run, unknowns), &self.matrix, values, poll);
             return match matrix.assemble(add) {
                 Ok(true) => Ok(Ok(())),
                 Ok(false) => diagnose(),
@@ -190,19 +192,21 @@ impl Parts {
         Ok((ready, work))
     }
 
-    fn add_on_card(
+    fn add_on_device(
         &self,
         on @ (run, _): (&Run, &Unknowns),
         matrix: &Matrix,
-        mut values: Array,
+        mut values: DeviceBuffer,
         poll: Poll,
-    ) -> Result<Array> {
+    ) -> Result<DeviceBuffer> {
         for (energy, part) in self.0.iter().map(|(k, part)| (&run.state.energies[*k], part)) {
             values = match part {
                 _ if !energy.is_enabled => values,
-                Part::Fused(fused) => fused.add_on_card((run, energy.projection), values, poll)?,
+                Part::Fused(fused) => {
+                    fused.add_on_device((run, energy.projection), values, poll)?
+                }
                 Part::Chain(chain) => {
-                    chain.add_on_card(on, (matrix, energy.projection), values, poll)?
+                    chain.add_on_device(on, (matrix, energy.projection), values, poll)?
                 }
             };
         }
@@ -210,9 +214,9 @@ impl Parts {
     }
 }
 
-/// The error for a matrix that is not finite, as [`Sheet::assemble`] gives it.
+/// The error for a matrix that is not finite, as [`Assembly::assemble`] gives it.
 fn diagnose(run: &Run, ready: &[(&str, Ready)], poll: Poll) -> Result<Result<()>> {
-    let mut first: Option<(Flaw, &str, usize)> = None;
+    let mut first: Option<(NonFinite, &str, usize)> = None;
     for &(name, ref part) in ready {
         let found = match part {
             Ready::Fused(fused, kernel) => fused.culprit((run, kernel, name), poll)?,
@@ -221,8 +225,8 @@ fn diagnose(run: &Run, ready: &[(&str, Ready)], poll: Poll) -> Result<Result<()>
         first = first.into_iter().chain(found.map(|(flaw, instance)| (flaw, name, instance))).min();
     }
     match first {
-        Some((Flaw::Hessian, name, instance)) => {
-            Ok(Err(not_finite(name, (Flaw::Hessian, instance))))
+        Some((NonFinite::Hessian, name, instance)) => {
+            Ok(Err(not_finite(name, (NonFinite::Hessian, instance))))
         }
         Some((flaw, name, instance)) => Err(not_finite(name, (flaw, instance))),
         None => fail!(NonFinite, "the sum of the energies' derivatives overflows"),

@@ -38,12 +38,12 @@ pub(super) enum Role {
     Step {
         first: usize,
         count: usize,
-        bodies: Vec<Option<Rc<Survey>>>,
+        bodies: Vec<Option<Rc<Summary>>>,
     },
 }
 
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct Summary {
     pub roles: FxHashMap<Id, Role>,
     /// As in [`Held`](super::Held).
     pub origins: Vec<u32>,
@@ -52,7 +52,7 @@ pub(super) struct Survey {
 
 #[derive(Default)]
 pub(super) struct Surveyor {
-    done: FxHashMap<(*const Function, Vec<Motion>), Option<Rc<Survey>>>,
+    done: FxHashMap<(*const Function, Vec<Motion>), Option<Rc<Summary>>>,
     operations: u32,
 }
 
@@ -106,13 +106,13 @@ fn levels(f: &Function, op: Op, [a, b, _]: [Id; 3]) -> [Option<(Level, bool)>; 2
 
 impl Surveyor {
     /// The switches and the checks of `f`, if it has any.
-    pub fn survey(&mut self, f: &Arc<Function>, params: &[Motion]) -> Option<Rc<Survey>> {
+    pub fn summary(&mut self, f: &Arc<Function>, params: &[Motion]) -> Option<Rc<Summary>> {
         let key = (Arc::as_ptr(f), params.to_vec());
         if let Some(known) = self.done.get(&key) {
             return known.clone();
         }
         let (mut motions, is_relevant) = (params.to_vec(), relevant(f));
-        let (mut survey, mut slots) = (Survey::default(), FxHashMap::<Level, usize>::default());
+        let (mut summary, mut slots) = (Summary::default(), FxHashMap::<Level, usize>::default());
         for id in f.ids().skip(params.len()) {
             let operands = f.operands(id).iter().map(|id| motions[id.index()]);
             let (node, motion) = (f.node(id), operands.clone().max().unwrap_or(Motion::Fixed));
@@ -122,7 +122,7 @@ impl Surveyor {
                     let seen =
                         |motion| if is_relevant[id.index()] { motion } else { Motion::Fixed };
                     let motions = operands.map(seen).collect();
-                    self.step(f, f.step(index), f.operands(id), motions, &mut survey)
+                    self.step(f, f.step(index), f.operands(id), motions, &mut summary)
                 }
                 _ if motion == Motion::Fixed || !is_relevant[id.index()] => None,
                 Node::Op(op, operands) if !is_exact_test(f, id) => {
@@ -130,11 +130,13 @@ impl Surveyor {
                         let (level, is_mirrored) = level?;
                         let motion = level.operands().map(|id| motions[id.index()]).max();
                         let motion = motion.filter(|&motion| motion != Motion::Fixed)?;
-                        let slot = *slots.entry(level).or_insert(survey.origins.len());
-                        let is_first = slot == survey.origins.len();
+                        let slot = *slots.entry(level).or_insert(summary.origins.len());
+                        let is_first = slot == summary.origins.len();
                         if is_first {
                             self.operations += 1;
-                            survey.origins.push(self.operations * u32::from(motion > Motion::Time));
+                            summary
+                                .origins
+                                .push(self.operations * u32::from(motion > Motion::Time));
                         }
                         Some(Use { slot, level, is_mirrored, is_first })
                     });
@@ -142,7 +144,7 @@ impl Surveyor {
                 }
                 _ => None,
             };
-            survey.roles.extend(role.map(|role| (id, role)));
+            summary.roles.extend(role.map(|role| (id, role)));
             let is_continuous = match node {
                 Node::Op(Op::Floor | Op::Ceil | Op::Trunc | Op::Rint | Op::Detach, _) => false,
                 Node::Step(_) => true,
@@ -150,8 +152,8 @@ impl Surveyor {
             };
             motions.push(if is_continuous { motion } else { Motion::Fixed });
         }
-        let survey = (!survey.roles.is_empty()).then(|| Rc::new(survey));
-        self.done.entry(key).or_insert(survey).clone()
+        let summary = (!summary.roles.is_empty()).then(|| Rc::new(summary));
+        self.done.entry(key).or_insert(summary).clone()
     }
 
     fn step(
@@ -160,7 +162,7 @@ impl Surveyor {
         step: &Step,
         operands: &[Id],
         mut motions: Vec<Motion>,
-        outer: &mut Survey,
+        outer: &mut Summary,
     ) -> Option<Role> {
         // The comparisons of an iteration or a factorisation steer it, and are not the model's.
         if matches!(step.kind, StepKind::While | StepKind::External(_)) {
@@ -173,7 +175,7 @@ impl Surveyor {
         for k in step.carries().filter(|&k| f.ty(operands[k]).element.is_float()) {
             motions[k] = most;
         }
-        let bodies: Vec<_> = step.bodies.iter().map(|body| self.survey(body, &motions)).collect();
+        let bodies: Vec<_> = step.bodies.iter().map(|body| self.summary(body, &motions)).collect();
         let each: Vec<u32> =
             bodies.iter().flatten().flat_map(|body| body.origins.clone()).collect();
         let count = each.len().checked_mul(iterations).filter(|&count| count <= MAX_SWITCHES)?;

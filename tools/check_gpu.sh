@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The tests and benchmarks on a card, from a wheel that was built elsewhere: check_card.sh WHEEL
+# The tests and benchmarks on a GPU, from a wheel that was built elsewhere: check_gpu.sh WHEEL
 # It installs nothing. Python needs the wheel's dependencies, NVRTC, pytest and JAX, and may have CuPy.
 # SHARE=1 runs all the cases of functions, which takes NVRTC an hour or more.
 set -euo pipefail

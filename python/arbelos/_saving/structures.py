@@ -10,16 +10,16 @@ from ..error import ShapeDtypeError
 from . import classes
 from .values import Values
 
-Outline = dict[str, Any] | None
+Structure = dict[str, Any] | None
 
 _SEQUENCES = {"none": type(None), "tuple": tuple, "list": list}
 
 
 def describe(
     structure: _core.TreeDef, values: Values, orders: Iterator[bool] | None = None
-) -> Outline:
+) -> Structure:
     """`orders` says for each dict, after its children, whether the order of its keys may matter."""
-    stack: list[Outline] = []
+    stack: list[Structure] = []
     structs = _core.registered()
     for cls, arity, detail, extras in structure._nodes():
         if cls is None:
@@ -52,46 +52,50 @@ def describe(
     return stack[0]
 
 
-def _nodes(outline: Outline, values: Values) -> Iterator[tuple[Any, int, Any, Any]]:
+def _nodes(description: Structure, values: Values) -> Iterator[tuple[Any, int, Any, Any]]:
     """The reverse of `describe`."""
-    if outline is None:
+    if description is None:
         yield None, 0, None, None
         return
-    for part in outline["parts"]:
+    for part in description["parts"]:
         yield from _nodes(part, values)
-    kind, name, detail = outline["kind"], outline.get("class", []), None
+    kind, name, detail = description["kind"], description.get("class", []), None
     cls: Any
-    extras = outline.get("restores") or None
+    extras = description.get("restores") or None
     if kind in _SEQUENCES:
         cls = _SEQUENCES[kind]
     elif kind == "dict":
-        cls, detail = dict, values.restore(outline["keys"])
+        cls, detail = dict, values.restore(description["keys"])
     elif kind == "named tuple":
-        cls = classes.named_tuple(name, tuple(outline["fields"]))
+        cls = classes.named_tuple(name, tuple(description["fields"]))
     elif kind == "node":
-        cls, detail = classes.registered(name, None) or tuple, values.restore(outline["static"])
+        cls, detail = classes.registered(name, None) or tuple, values.restore(description["static"])
     else:
-        data, statics = outline["fields"], outline["statics"]
-        added, others = outline.get("extras", (0, None))
+        data, statics = description["fields"], description["statics"]
+        added, others = description.get("extras", (0, None))
         own = len(data) - added
         cls = classes.registered(name, (data[:own], [*statics]))
-        if "extras" in outline:
+        if "extras" in description:
             extras = (*data[own:],) if cls else (), values.restore(others)
         cls = cls or classes.record(name[1], tuple(data), tuple(statics))
         detail = tuple(map(values.restore, statics.values()))
-    yield cls, len(outline["parts"]), detail, extras
+    yield cls, len(description["parts"]), detail, extras
 
 
-def restore(outline: Outline, values: Values) -> _core.TreeDef:
-    return _core.TreeDef._of([*_nodes(outline, values)])
+def restore(description: Structure, values: Values) -> _core.TreeDef:
+    return _core.TreeDef._of([*_nodes(description, values)])
 
 
-def _parts(outline: dict[str, Any], value: Tree, values: Values, what: str) -> dict[str, Tree]:
+def _parts(description: dict[str, Any], value: Tree, values: Values, what: str) -> dict[str, Tree]:
     """A value's children, by where they are. A dict or a tuple may stand for a class."""
-    kind, count, fields = outline["kind"], len(outline["parts"]), outline.get("fields", [])
-    name = outline["class"][1].rpartition(".")[2] if "class" in outline else kind
+    kind, count, fields = (
+        description["kind"],
+        len(description["parts"]),
+        description.get("fields", []),
+    )
+    name = description["class"][1].rpartition(".")[2] if "class" in description else kind
     if isinstance(value, dict) and kind in ("dict", "struct", "named tuple"):
-        keys = sorted(values.restore(outline["keys"])) if kind == "dict" else fields
+        keys = sorted(values.restore(description["keys"])) if kind == "dict" else fields
         if value.keys() != set(keys):
             raise ShapeDtypeError(f"{what} must have the keys {keys}, not {[*value]}")
         return {f"[{key!r}]": value[key] for key in keys}
@@ -104,18 +108,18 @@ def _parts(outline: dict[str, Any], value: Tree, values: Values, what: str) -> d
     elif kind in ("struct", "named tuple"):
         fits = (
             cls is not None
-            and (len(parts) == count or bool(outline.get("restores")))
+            and (len(parts) == count or bool(description.get("restores")))
             and all(hasattr(value, k) for k in fields)
         )
         fits &= type(value).__name__ == name
         parts = [getattr(value, field, None) for field in fields]
-        for field, static in outline.get("statics", {}).items() if fits else ():
+        for field, static in description.get("statics", {}).items() if fits else ():
             if not values.is_like(static, getattr(value, field, None)):
                 saved = values.restore(static)
                 raise ShapeDtypeError(f"{what}.{field} is static, and was saved as {saved!r:.80}")
     else:
         fits = kind == "node" and type(value).__name__ == name and len(parts) == count
-        fits = fits and values.is_like(outline["static"], detail)
+        fits = fits and values.is_like(description["static"], detail)
     if not fits:
         raise ShapeDtypeError(
             f"{what} must be a {name} like the saved one, of {count} parts, not {value!r:.80}"
@@ -124,26 +128,28 @@ def _parts(outline: dict[str, Any], value: Tree, values: Values, what: str) -> d
     return dict(zip(places, parts, strict=True))
 
 
-def conformed(outline: Outline, value: Tree, values: Values, what: str) -> Tree:
-    """A value in the outline's own classes, down to where either has a leaf or the value `None`."""
-    if outline is None or value is None or tree.is_leaf(value):
+def conformed(description: Structure, value: Tree, values: Values, what: str) -> Tree:
+    """A value in the described classes, down to where either has a leaf or the value `None`."""
+    if description is None or value is None or tree.is_leaf(value):
         return value
-    parts = zip(outline["parts"], _parts(outline, value, values, what).items(), strict=True)
+    parts = zip(description["parts"], _parts(description, value, values, what).items(), strict=True)
     children = [conformed(part, child, values, what + place) for part, (place, child) in parts]
-    return restore(outline | {"parts": [None] * len(children)}, values).unflatten(children)
+    return restore(description | {"parts": [None] * len(children)}, values).unflatten(children)
 
 
-def leaves(outline: Outline, value: Tree, values: Values, what: str) -> Iterator[tuple[str, Array]]:
-    """What stands where the outline has its leaves, each with its name."""
-    if outline is None:
+def leaves(
+    description: Structure, value: Tree, values: Values, what: str
+) -> Iterator[tuple[str, Array]]:
+    """What stands where the description has its leaves, each with its name."""
+    if description is None:
         yield what, value
         return
-    parts = _parts(outline, value, values, what).items()
-    is_ordered = outline["kind"] == "dict" and outline.get("is_ordered", True)
-    if is_ordered and [*value] != (keys := [*values.restore(outline["keys"])]):
+    parts = _parts(description, value, values, what).items()
+    is_ordered = description["kind"] == "dict" and description.get("is_ordered", True)
+    if is_ordered and [*value] != (keys := [*values.restore(description["keys"])]):
         raise ShapeDtypeError(
             f"{what} was saved with its keys in the order {keys}, and the result may depend on"
             f" that. Give them in that order, and not as {[*value]}."
         )
-    for part, (place, child) in zip(outline["parts"], parts, strict=True):
+    for part, (place, child) in zip(description["parts"], parts, strict=True):
         yield from leaves(part, child, values, what + place)

@@ -1,6 +1,6 @@
-//! A chain on the card. Kernels tabulate its levels there, and the rule is recorded once as a tape.
+//! A chain on the GPU. Kernels tabulate its levels there, and the rule is recorded once as a tape.
 
-use arbelos_cuda::{Array, Tape};
+use arbelos_cuda::{DeviceBuffer, Tape};
 use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Poll, Result};
 
@@ -14,7 +14,7 @@ use crate::formula::Run;
 pub(super) struct Recording {
     tape: Tape,
     /// For each level, a table for each group.
-    tables: Vec<Vec<Array>>,
+    tables: Vec<Vec<DeviceBuffer>>,
 }
 
 impl Chain {
@@ -48,20 +48,20 @@ impl Chain {
         Ok(Recording { tape: record.finish(matrix.values.len())?, tables })
     }
 
-    /// Adds all instances to the values of `matrix` on the card.
-    pub fn add_on_card(
+    /// Adds all instances to the values of `matrix` on the GPU.
+    pub fn add_on_device(
         &self,
         on: (&Run, &Unknowns),
         (matrix, projection): (&Matrix, Projection),
-        values: Array,
+        values: DeviceBuffer,
         poll: Poll,
-    ) -> Result<Array> {
-        let known = &self.on_card[usize::from(projection == Projection::None)];
+    ) -> Result<DeviceBuffer> {
+        let known = &self.on_device[usize::from(projection == Projection::None)];
         let Recording { tape, tables } =
             get_or_make(known, || self.record(on, (matrix, projection), poll))?;
         let mut cells = tape.cells()?;
         for (level, tables) in [&self.energy].into_iter().chain(self.sums.values()).zip(tables) {
-            cells = level.tabulate_on_card(on.0, tables, cells, poll)?;
+            cells = level.tabulate_on_device(on.0, tables, cells, poll)?;
         }
         tape.run(cells, values, if projection == Projection::Abs { -1.0 } else { 0.0 })
     }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arbelos_ir::archive::{Entry, invalid};
 use arbelos_ir::{Buffer, Poll, Result};
 
-use crate::Array;
+use crate::TracedArray;
 
 /// A model with its options. It has the methods that the steps recorded with it call.
-pub trait Recipe: Entry + Send + Sync {
+pub trait SolverRule: Entry + Send + Sync {
     /// For [`solver`](crate::solver): each result's elements, from each argument's.
     fn run(&self, _args: Vec<Buffer>, _poll: Poll) -> Result<Vec<Buffer<'static>>> {
         Err(invalid("a step has nothing to run"))
@@ -18,15 +18,19 @@ pub trait Recipe: Entry + Send + Sync {
     /// that does not vary has none.
     fn tangents(
         self: Arc<Self>,
-        _args: &[Array],
-        _results: &[Array],
-        _tangents: &[Option<Array>],
-    ) -> Result<Vec<Array>> {
+        _args: &[TracedArray],
+        _results: &[TracedArray],
+        _tangents: &[Option<TracedArray>],
+    ) -> Result<Vec<TracedArray>> {
         Err(invalid("a step has no rule for its tangents"))
     }
 
     /// For [`with_transpose`](crate::with_transpose): the cotangents of the linear arguments.
-    fn transpose(self: Arc<Self>, _fixed: &[Array], _cotangents: &[Array]) -> Result<Vec<Array>> {
+    fn transpose(
+        self: Arc<Self>,
+        _fixed: &[TracedArray],
+        _cotangents: &[TracedArray],
+    ) -> Result<Vec<TracedArray>> {
         Err(invalid("a step has no rule for its transpose"))
     }
 }

@@ -40,15 +40,15 @@ impl Fingerprint {
 }
 
 /// A function from scalars to scalars. Many bodies of one kind in a union have one of these.
-pub(crate) struct Shape {
+pub(crate) struct CachedFunction {
     pub function: Arc<Function>,
     /// For each type of key and product, a table.
     tables: Mutex<Vec<Box<dyn Any + Send>>>,
 }
 
-impl Shape {
-    pub(super) fn new(function: Arc<Function>) -> Shape {
-        Shape { function, tables: Mutex::default() }
+impl CachedFunction {
+    pub(super) fn new(function: Arc<Function>) -> CachedFunction {
+        CachedFunction { function, tables: Mutex::default() }
     }
 
     /// What `make` gives for this key, which must say all else that it depends on. It is made once.

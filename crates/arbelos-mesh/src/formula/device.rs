@@ -1,8 +1,8 @@
-//! Formulas on the card: a thread for each instance, which gathers, computes and adds.
+//! Formulas on the GPU: a thread for each instance, which gathers, computes and adds.
 
 use std::sync::{Arc, OnceLock};
 
-use arbelos_cuda::{Array, Executable, Value};
+use arbelos_cuda::{DeviceBuffer, DeviceProgram, DeviceValue};
 use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{
     Buffer, Builder, Element, Extent, Function, Id, Poll, Result, Scope, StepKind, Type, Val, Write,
@@ -10,7 +10,7 @@ use arbelos_ir::{
 
 use super::tiles::{from_word, to_word};
 use super::{Formula, Group, Run};
-use crate::scene::{Source, Words};
+use crate::scene::{MirroredBuffer, Source};
 
 /// For each read: the width of its source, its column, and its components with their parameters.
 pub(crate) type Reads = Vec<(usize, Option<usize>, Vec<(usize, usize)>)>;
@@ -23,14 +23,14 @@ fn any_length(b: &Builder, element: Element) -> Val<'_> {
 pub(crate) fn table(
     [columns, len]: [usize; 2],
     entry: impl Fn(usize, usize) -> u32,
-) -> Result<Array> {
+) -> Result<DeviceBuffer> {
     let mut words: Vec<u64> = crate::zeros(columns.div_ceil(2) * len)?;
     for k in 0..columns {
         for (position, word) in words[k / 2 * len..][..len].iter_mut().enumerate() {
             *word |= u64::from(entry(k, position)) << (32 * (k % 2));
         }
     }
-    Array::upload(&Buffer::from_words(Element::I64, words.len(), words))
+    DeviceBuffer::upload(&Buffer::from_words(Element::I64, words.len(), words))
 }
 
 /// A map over a group. `body` gets the arguments of `f`, the instance's entry in any column of the
@@ -89,9 +89,9 @@ fn summation(element: Element, is_mean: bool) -> Arc<Function> {
     b.finish(&[totals])
 }
 
-fn only_array(results: Vec<Value>) -> Array {
+fn only_array(results: Vec<DeviceValue>) -> DeviceBuffer {
     match results.into_iter().next() {
-        Some(Value::Array(array)) => array,
+        Some(DeviceValue::Array(array)) => array,
         _ => unreachable!("these functions return one array"),
     }
 }
@@ -104,67 +104,84 @@ impl Run<'_> {
             .collect()
     }
 
-    pub fn compile_for_card(&self, function: &Arc<Function>) -> Result<Executable> {
+    pub fn compile_for_device(&self, function: &Arc<Function>) -> Result<DeviceProgram> {
         self.count_compilation();
-        Executable::new(function)
+        DeviceProgram::new(function)
     }
 
     /// Runs what [`over_group`] has made.
     pub fn launch(
         &self,
-        (kernel, group, table): (&Executable, &Group, &Array),
-        output: Array,
+        (kernel, group, table): (&DeviceProgram, &Group, &DeviceBuffer),
+        output: DeviceBuffer,
         poll: Poll,
-    ) -> Result<Array> {
+    ) -> Result<DeviceBuffer> {
         let mut args = vec![
-            Value::Scalar(group.len() as u64),
-            Value::Array(output),
-            Value::Array(table.clone()),
+            DeviceValue::Scalar(group.len() as u64),
+            DeviceValue::Array(output),
+            DeviceValue::Array(table.clone()),
         ];
         for read in &group.variant.reads {
-            args.push(Value::Array(self.words(read.source).on_card()?.reinterpreted(Element::F64)));
+            args.push(DeviceValue::Array(
+                self.words(read.source).on_device()?.reinterpreted(Element::F64),
+            ));
         }
         kernel.run(args, poll).map(only_array)
     }
 
     /// The words of a prepared formula, as integers. Added to zeros, those keep their bits.
-    pub(super) fn evaluate_on_card(&self, formula: &Formula, poll: Poll) -> Result<Words> {
+    pub(super) fn evaluate_on_device(
+        &self,
+        formula: &Formula,
+        poll: Poll,
+    ) -> Result<MirroredBuffer> {
         let width = formula.width();
-        let mut all = Array::zeros(Element::I64, formula.count(self.state) * width)?;
+        let mut all = DeviceBuffer::zeros(Element::I64, formula.count(self.state) * width)?;
         for group in formula.groups(self.state)?.iter() {
             let shape = &group.variant.shape;
             let kernel = shape.product(self.reads(group), |reads| {
                 let f = &*shape.function;
-                self.compile_for_card(&over_group((f, reads), Element::I64, |args, entry, all| {
-                    let results = all.builder.inline(f, &args).into_iter().zip(0..);
-                    results.fold(all, |all, (result, k)| {
-                        let bits = to_word(all.with(result)).bits();
-                        all.write(Write::Add, entry(0) * width as i64 + k as i64, bits)
-                    })
-                }))
+                self.compile_for_device(&over_group(
+                    (f, reads),
+                    Element::I64,
+                    |args, entry, all| {
+                        let results = all.builder.inline(f, &args).into_iter().zip(0..);
+                        results.fold(all, |all, (result, k)| {
+                            let bits = to_word(all.with(result)).bits();
+                            all.write(Write::Add, entry(0) * width as i64 + k as i64, bits)
+                        })
+                    },
+                ))
             })?;
             let size = [group.columns.len(), group.len()];
-            let table = get_or_make(&group.on_card, || table(size, |k, at| group.columns[k][at]))?;
+            let table =
+                get_or_make(&group.on_device, || table(size, |k, at| group.columns[k][at]))?;
             all = self.launch((&kernel, group, table), all, poll)?;
         }
         Ok(all.into())
     }
 
-    pub(super) fn sum_on_card(&self, number: usize, terms: &Words, poll: Poll) -> Result<Words> {
-        static KERNELS: [OnceLock<Executable>; 3] = [const { OnceLock::new() }; 3];
+    pub(super) fn sum_on_device(
+        &self,
+        number: usize,
+        terms: &MirroredBuffer,
+        poll: Poll,
+    ) -> Result<MirroredBuffer> {
+        static KERNELS: [OnceLock<DeviceProgram>; 3] = [const { OnceLock::new() }; 3];
         let sum = &self.state.sums[number];
         let element = if sum.is_float { Element::F64 } else { Element::I64 };
         let kernel = &KERNELS[usize::from(sum.is_float) + usize::from(sum.is_mean)];
-        let kernel = get_or_make(kernel, || Executable::new(&summation(element, sum.is_mean)))?;
+        let kernel = get_or_make(kernel, || DeviceProgram::new(&summation(element, sum.is_mean)))?;
         let rows = &self.state.links[sum.link].rows;
         let upload = |numbers: &[u32]| {
-            Array::upload(&Buffer::collect(Element::I64, numbers.iter().map(|&k| k.into())))
+            DeviceBuffer::upload(&Buffer::collect(Element::I64, numbers.iter().map(|&k| k.into())))
         };
         let [indices, offsets] =
-            get_or_make(&rows.on_card, || Ok([upload(&rows.indices)?, upload(&rows.offsets)?]))?
+            get_or_make(&rows.on_device, || Ok([upload(&rows.indices)?, upload(&rows.offsets)?]))?
                 .clone();
-        let arrays = [terms.on_card()?.reinterpreted(element), indices, offsets].map(Value::Array);
-        let width = Value::Scalar(self.state.width(Source::Sum(number)) as u64);
+        let arrays =
+            [terms.on_device()?.reinterpreted(element), indices, offsets].map(DeviceValue::Array);
+        let width = DeviceValue::Scalar(self.state.width(Source::Sum(number)) as u64);
         Ok(only_array(kernel.run(arrays.into_iter().chain([width]).collect(), poll)?).into())
     }
 }
