@@ -65,6 +65,17 @@ SMOOTH = {
         AXIS,
         ACROSS,
     ),
+    "two rates": (lambda d: norm(d) * norm(2 * d), ZERO, 4 * EYE),
+    "turned": (lambda d: (norm(d) + norm(3 * TURN @ d)) ** 2, ZERO, 32 * EYE),
+    "two corners": (lambda x: np.sum(abs(x) * abs(-3 * np.sin(x))), ZERO, 6 * EYE),
+    "corner and cone": (lambda x: abs(x[0]) * norm(x[0] * AXIS * 5), ZERO, np.diag([10.0, 0, 0])),
+    "ramps": (lambda x: np.sum((np.maximum(2 * x, 0) / 2 - np.maximum(-x, 0)) ** 2), ZERO, 2 * EYE),
+    "angle and chord": (
+        lambda n: np.arccos(n[2] / norm(n)) ** 2 * (1 + n[0]) + norm(n[:2]) * norm(4 * n[:2]),
+        UP,
+        np.diag([10.0, 10, 0]),
+    ),
+    "abs of a square": (lambda d: abs(d @ d) + np.maximum(d @ d, 0), ZERO, 4 * EYE),
     "arctan2": (lambda n: np.arctan2(norm(np.cross(n, UP)), n[2]) ** 2, UP, np.diag([2.0, 2, 0])),
 }
 
@@ -134,6 +145,37 @@ def test_a_slope_at_the_edge_of_a_domain_is_its_limit_and_the_next_is_not_made_u
     ]:
         assert_allclose(ab.grad(func)(point), slope)
         assert np.isnan(ab.hess(func)(point))
+        for n in 1, 300:
+            total = lambda x, func=func: func(x).sum()  # noqa: E731
+            assert np.isnan(ab.hess(total, sparse=True)(np.full(n, point)).diagonal()).all()
+
+
+@pytest.mark.parametrize("mode", ["dense", "sparse"])
+def test_gaps_that_open_at_different_rates_have_their_hessian_in_arrays_and_loops(mode):
+    weights = np.linspace(-1, 2, 300)
+
+    def looped(t):
+        return ab.scan(lambda total, w: (total + abs(w * t[0]), None), 0.0, weights)[0] ** 2
+
+    for func in looped, lambda t: np.sum(abs(t * weights)) ** 2:
+        assert_allclose(HESSIANS[mode](func)(np.zeros(1)), 2 * abs(weights).sum() ** 2)
+    found = HESSIANS[mode](lambda d: norm(d) * norm(7 * d))(np.zeros(300))
+    assert_allclose(found, 14 * np.eye(300))
+    found = HESSIANS[mode](lambda n: np.arccos(n[2] / norm(n)) * norm(3 * n[:2]))(UP)
+    assert np.isnan(found).any() or np.allclose(found, np.diag([6.0, 6, 0]))
+
+
+def test_kinks_that_do_not_close_together_are_real():
+    assert_array_equal(ab.hess(lambda x: abs(x[0]) * abs(x[1]))(np.zeros(2)), 0)
+    assert_array_equal(ab.hess(lambda d: norm(d) * norm(d * [1, 2, 3]))(ZERO), 0)
+    assert_allclose(ab.hess(lambda x: np.maximum(x, 0).prod())(np.zeros(2)), (1 - np.eye(2)) / 4)
+
+
+def test_a_third_derivative_at_a_kink_is_right_or_not_a_number():
+    assert_array_equal(ab.jac(ab.hess(lambda d: norm(d) ** 2 + d[0]))(ZERO), 0)
+    assert np.isnan(ab.jac(ab.hess(lambda d: (1 + d[0]) * norm(d) ** 2))(ZERO)[1, 1, 0])
+    assert np.isnan(ab.jac(lambda k: ab.hess(lambda x: k * abs(x) ** 2)(0.0))(1.0))
+    assert_allclose(ab.jac(lambda k: ab.hess(lambda x: k * abs(x) ** 2)(1e-9))(1.0), 2)
 
 
 def test_a_kink_that_does_not_vary_is_left_closed():
@@ -252,9 +294,20 @@ def test_an_exponential_that_overflows_keeps_its_infinite_slope():
     assert_allclose(ab.grad(lambda x: np.exp(x) / (1 + np.exp(x)))(300.0), 0, atol=1e-15)
 
 
-@pytest.mark.parametrize("x", [np.float64(-600), np.float32(-70)])
-def test_the_logarithm_of_a_tiny_sigmoid_has_slope_one(x):
-    def likelihood(x):
-        return np.log(SATURATING["sigmoid"](x))
+@pytest.mark.parametrize(("dtype", "end"), [(np.float64, 709), (np.float32, 87)])
+@pytest.mark.parametrize(("name", "slope"), [("sigmoid", 1), ("squared", 2), ("Richards", 1.5)])
+def test_the_logarithm_of_a_tiny_sigmoid_has_its_slope(name, slope, dtype, end):
+    x = -np.linspace(30, end / slope - 1e-3, 2000, dtype=dtype)
+    apart = lambda x: ab.scan(lambda _, s: (0.0, np.log(s)), 0.0, SATURATING[name](x))[1]  # noqa: E731
+    for func in apart, lambda x: np.log(SATURATING[name](x)):
+        assert_allclose(ab.vjp(func)(x, np.ones_like(x)), slope, rtol=1e-5)
+        assert_allclose(ab.jvp(func)(x, np.ones_like(x)), slope, rtol=1e-5)
 
-    assert_allclose([ab.grad(likelihood)(x), ab.jvp(likelihood)(x, 1.0)], 1, rtol=1e-6)
+
+def test_the_logarithm_of_a_sigmoid_that_overflows_has_no_made_up_slope():
+    def func(x):
+        return np.log(SATURATING["steep sigmoid"](x))
+
+    x = -np.linspace(95, 120, 2000)
+    for slopes in ab.vjp(func)(x, np.ones_like(x)), ab.jvp(func)(x, np.ones_like(x)):
+        assert_allclose(slopes[np.isfinite(slopes)], 7)

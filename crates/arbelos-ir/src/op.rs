@@ -320,6 +320,16 @@ operations! { |x, y, k|
     Residue "residue" 3 Float, Marker, first(k);
     /// `a`, whose derivative is only known along directions in which `b` does not move.
     Stationary "stationary" 2 Float, Marker, ONE;
+    /// `a`, which stands for the gap `|b|` wherever a limit needs the rate at which that opens.
+    Opening "opening" 2 Float, Marker, first(k);
+    /// As `Opening`, for the gap `sqrt(|b|)`.
+    RootOpening "root_opening" 2 Float, Marker, first(k);
+    /// `a`, whose derivative is NaN wherever `b` has one.
+    Unknown "unknown" 2 Float, Marker, if k == 0 { ONE } else { times(y.like(f64::NAN)) };
+    /// `a`, with no derivative in the sweep that is under way. The next one removes it.
+    Sealed "sealed" 1 Float, Marker, None;
+    /// `a`, which is `b` with its switches held, with the derivative of `b`.
+    Held "held" 2 Float, Marker, if k == 1 { ONE } else { None };
 }
 
 fn first(k: usize) -> Option<Partial> {

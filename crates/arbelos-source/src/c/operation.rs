@@ -240,7 +240,12 @@ pub(super) fn print(op: Op, x: &[Scalar], is_double: bool) -> Result<Scalar> {
         | Op::GapRate
         | Op::SpreadRate
         | Op::Residue
-        | Op::Stationary => x[0].clone(),
+        | Op::Stationary
+        | Op::Opening
+        | Op::RootOpening
+        | Op::Unknown
+        | Op::Sealed
+        | Op::Held => x[0].clone(),
         Op::Abs => libm("fabs"),
         Op::LongFmod => libm("fmod"),
         Op::LogGamma => libm("lgamma"),

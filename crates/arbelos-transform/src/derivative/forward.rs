@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arbelos_ir::{Builder, External, Function, Id, Node, Op, Result, Step, StepKind, Val, Write};
 use rustc_hash::FxHashMap;
 
-use super::kinks::{Kinks, Limits, Mode, Slope};
+use super::kinks::{At, Gaps, Kinks, Limits, Mode, Slope};
 use super::rules::{self, Rule};
 use super::term::{self, Presence, Term, encode};
 
@@ -91,6 +91,11 @@ impl Forward {
         Forward { limits: Some(limits), ..Forward::default() }
     }
 
+    /// The limits that [`taking`](Self::taking) was given.
+    pub fn into_limits(self) -> Limits {
+        self.limits.expect("the sweep takes limits")
+    }
+
     /// Adds `f(args)` to `b`, and returns the results with their tangents.
     pub fn sweep(
         &mut self,
@@ -105,6 +110,7 @@ impl Forward {
         let (mut terms, mut ends) = (Tangents::new(), vec![0u32]);
         let (mut fresh, mut scaled, mut outputs) = (Tangents::new(), Tangents::new(), Vec::new());
         let kinks = if self.limits.is_some() { Kinks::default() } else { Kinks::of(f) };
+        let mut gaps = Vec::new();
         for id in f.ids() {
             arbelos_ir::interrupt::check_at(id.index())?;
             let of = |id: Id| &terms[ends[id.index()] as usize..ends[id.index() + 1] as usize];
@@ -130,7 +136,9 @@ impl Forward {
                     f.outputs(id).for_each(|(k, output)| values[output.index()] = results[k]);
                 }
                 Node::Op(op, _) if self.limits.as_ref().is_some_and(|limits| limits.takes(op)) => {
-                    values[id.index()] = Limits::marker(b, f, id, &values, of, &mut fresh);
+                    let at = At { b, f, id, values: &values, gaps: &gaps, of };
+                    let limits = self.limits.as_mut().expect("it takes this marker");
+                    values[id.index()] = limits.marker(at, &mut fresh);
                 }
                 _ if !is_varied || !f.ty(id).element.is_float() => {
                     outputs.clear();
@@ -139,8 +147,9 @@ impl Forward {
                 Node::Op(..) => {
                     b.copy(f, id, &mut values);
                     through_op(b, f, id, &values, &kinks, of, [&mut fresh, &mut scaled]);
-                    if self.limits.is_some() {
-                        values[id.index()] = Limits::with_finite_part(b, f, id, &values, of);
+                    if let Some(limits) = &mut self.limits {
+                        let at = At { b, f, id, values: &values, gaps: &gaps, of };
+                        values[id.index()] = limits.operation(at, &mut fresh);
                     }
                 }
                 _ => {
@@ -154,6 +163,9 @@ impl Forward {
                         );
                     }
                 }
+            }
+            if self.limits.is_some() {
+                gaps.push(Gaps::of(f, id, &fresh, &gaps));
             }
             terms.append(&mut fresh);
             ends.push(terms.len() as u32);
@@ -180,11 +192,16 @@ impl Forward {
             {
                 return Ok(spread);
             }
-            let found = self.external(b, step, &**external, operands, tangents);
-            return match found {
-                Err(_) if self.limits.is_some() => Ok(Limits::unknown(b, step, operands)),
-                found => found,
-            };
+            if self.limits.is_none() {
+                return self.external(b, step, &**external, operands, tangents);
+            }
+            let given = Limits::for_rule(tangents);
+            let found = self.external(b, step, &**external, operands, &given);
+            let (results, mut found) = found.unwrap_or_else(|_| {
+                Limits::unknown(b, step, operands, &directions(given.iter().map(Vec::as_slice)))
+            });
+            self.limits.iter().for_each(|limits| limits.after_rule(b, &results, &mut found));
+            return Ok((results, found));
         }
         let patterns = tangents.iter().map(|tangents| pattern(b, tangents)).collect();
         let key = (step.bodies.iter().map(Arc::as_ptr).collect(), step.is_loop(), patterns);

@@ -171,7 +171,7 @@ impl Marker {
         if steps.is_empty() && !f.ids().any(|id| edit(id).is_some()) {
             return f.clone();
         }
-        let squared = squared_roots(f);
+        let (squared, magnified) = (squared_roots(f), magnified(f));
         let b = Builder::new();
         let mut values = b.params(f.params());
         values.resize(f.node_count(), Id(0));
@@ -201,8 +201,9 @@ impl Marker {
                         _ => with_gap(op, x, apply(x), Op::Gap),
                     }
                 }
+                Edit::Idle(free) => with_slope_of(at(id), at(free)),
                 Edit::Saturate(k) => {
-                    x[k] = saturated(op, x, k);
+                    x[k] = saturated(op, x, k, magnified[id.index()]);
                     apply(x)
                 }
             };
@@ -225,7 +226,7 @@ fn of_operation(f: &Function, op: Op, x: [Id; 3], facts: &[Facts]) -> Facts {
         Op::Exp | Op::Exp2 | Op::Cosh => Sign::Positive,
         Op::Larger if b.min(c) == Sign::Positive => Sign::Positive,
         Op::Select | Op::Larger | Op::Smaller => b.max(c),
-        Op::ToF32 | Op::ToF64 => a,
+        Op::ToF32 | Op::ToF64 | Op::Abs => a,
         _ => Sign::Any,
     };
     let passed = match op {
@@ -247,7 +248,8 @@ fn of_operation(f: &Function, op: Op, x: [Id; 3], facts: &[Facts]) -> Facts {
         _ if is_exponential(op) => EXPONENTIAL_REACH + 1,
         _ => passed.iter().map(|id| facts[id.index()].reach).max().unwrap_or(0),
     };
-    let varies = op != Op::Detach && x[..op.arity()].iter().any(|id| facts[id.index()].varies);
+    let is_flat = matches!(op, Op::Detach | Op::Sealed);
+    let varies = !is_flat && x[..op.arity()].iter().any(|id| facts[id.index()].varies);
     Facts { varies, sign, reach: if varies { reach.saturating_sub(1) } else { 0 } }
 }
 
@@ -257,6 +259,8 @@ enum Edit {
     Norm(Id),
     /// It has a gap. This node is its first operand, before any clamp to its domain.
     Kink(Id),
+    /// It keeps this node from being negative, which it never is.
+    Idle(Id),
     /// It levels off where this operand overflows.
     Saturate(usize),
 }
@@ -269,9 +273,15 @@ impl Edit {
             facts[x[k].index()].reach > 0 && !matches!(f.node(x[k]), Node::Op(Op::Saturated, _))
         };
         let exponent = || constant(f, x[1]);
+        let is_floor = |k: usize| {
+            constant(f, x[k]) == Some(0.0) && facts[x[3 - k].index()].sign == Sign::Squares
+        };
         Some(match op {
             Op::Select => Edit::Norm(guarded_root(f, x)?),
             Op::Sqrt | Op::Abs if sign == Sign::Positive => return None,
+            Op::Abs if sign == Sign::Squares => Edit::Idle(x[0]),
+            Op::Larger if is_floor(1) => Edit::Idle(x[2]),
+            Op::Larger if is_floor(2) => Edit::Idle(x[1]),
             Op::Sqrt if sign == Sign::Squares => Edit::Norm(unclamped(f, op, x[0])),
             Op::Pow if sign == Sign::Squares && exponent() == Some(0.5) => Edit::Norm(x[0]),
             Op::Hypot if sign.min(facts[x[1].index()].sign) == Sign::Positive => return None,
@@ -336,26 +346,49 @@ fn with_slope_of<'b>(clamped: Val<'b>, free: Val<'b>) -> Val<'b> {
 
 /// `y = op(x)` within the marker of its gap.
 fn with_gap<'b>(op: Op, x: [Val<'b>; 3], y: Val<'b>, marker: Op) -> Val<'b> {
-    let Some(Kink { shape, is_closed, rate }) = Kink::new(op, x, y) else { return y };
+    let Some(kink @ Kink { shape, is_closed, rate, .. }) = Kink::new(op, x, y) else { return y };
     // Once the limits stand in for an infinite slope, the next derivative must not meet it again.
     let flat = || is_closed.select(y.detach().apply2(Op::Stationary, x[0]), y);
     let y = if shape == Shape::Cusp { y.apply2(Op::Limit, flat()) } else { y };
-    y.apply2(marker, is_closed.select(rate, 0.0))
+    y.apply2(marker, is_closed.select(kink.opening(rate), 0.0))
 }
 
 /// `x[k]`, with no derivative where it is so large that the slope of `op` in it has become zero.
-/// Its own slope may be infinite there, and their product would be a NaN.
-fn saturated<'b>(op: Op, x: [Val<'b>; 3], k: usize) -> Val<'b> {
+/// Its own slope may be infinite there, and their product would be a NaN. A result that
+/// `is_magnified` keeps that NaN, since its slope still matters.
+fn saturated<'b>(op: Op, x: [Val<'b>; 3], k: usize, is_magnified: bool) -> Val<'b> {
     let (value, is_single) = (x[k], x[k].element() == Element::F32);
     // A tangent may be some times larger than its value, and so overflows a little sooner.
     let huge = if is_single { value.like(1e35) } else { value.threshold(1e300, 1e35) };
     let (size, bound) = match op {
+        Op::Div | Op::Pow | Op::Exp | Op::Exp2 | Op::Erfc if is_magnified => {
+            (value, value.like(f64::NAN))
+        }
         Op::Div => (value.abs(), huge * x[0].abs().max(1.0)),
         Op::Pow => (x[1].lt(0.0).select(value.abs(), 0.0), value.like(f64::INFINITY)),
         Op::Exp | Op::Exp2 | Op::Expm1 => (-value, huge),
         _ => (value.abs(), huge),
     };
     value.with(value.builder.op(Op::Saturated, &[value.id, size.id, bound.id]))
+}
+
+/// Marks the values of which a logarithm or a reciprocal is taken, after any scaling.
+fn magnified(f: &Function) -> Vec<bool> {
+    let mut marks = vec![false; f.node_count()];
+    for id in f.ids().rev() {
+        let (Node::Op(op, x), is_marked) = (f.node(id), marks[id.index()]) else { continue };
+        let passed = match op {
+            Op::Log | Op::Log2 | Op::Log10 => &x[..1],
+            Op::Div => &x[usize::from(!is_marked)..2],
+            Op::Mul | Op::Neg | Op::Abs | Op::Sqrt | Op::ToF32 | Op::ToF64 if is_marked => {
+                &x[..op.arity()]
+            }
+            Op::Pow if is_marked => &x[..1],
+            _ => &[],
+        };
+        passed.iter().for_each(|id| marks[id.index()] = true);
+    }
+    marks
 }
 
 /// The operations with an infinite slope whose results soon meet themselves in a product, or go

@@ -7,18 +7,20 @@
 //! - [`mark`] wraps each kink that varies in an [`Op::Gap`], before the function is differentiated.
 //! - [`Slope`] gives both the usual product and its limit, as an [`Op::Limit`].
 //! - [`Limits`] finds the rates, by one forward sweep that opens all closed gaps at once.
+//! - [`probes`] tell how fast they open, where a limit involves more than one.
 //!
 //! Most weights are zero at the kink, so a first derivative has no use for the limits. They are
 //! taken when it is differentiated again, and otherwise dropped before it runs.
 
 mod limits;
 mod mark;
+mod probes;
 mod slope;
 
 use std::sync::Arc;
 
 use arbelos_ir::{Function, Op, Step, StepKind};
-pub(super) use limits::Limits;
+pub(super) use limits::{At, Gaps, Limits};
 pub(super) use mark::mark;
 pub(super) use slope::{Kinks, Mode, Slope};
 
@@ -32,16 +34,22 @@ const MAX_ADDED_WORK: f64 = 64.0;
 
 /// `f` as the sweeps take it, for derivatives in the `chosen` parameters.
 pub(super) fn differentiable(f: &Arc<Function>, chosen: impl Fn(usize) -> bool) -> Arc<Function> {
-    let (f, is_first) = with_limits(&optimise(f));
+    let (f, is_first) = with_limits(&optimise(f), &chosen, false);
     mark(&f, chosen, is_first)
 }
 
-/// An optimised `f` with the limits at its gaps taken, and whether it had none.
-pub(super) fn with_limits(f: &Arc<Function>) -> (Arc<Function>, bool) {
-    match has_op(f, |op| matches!(op, Op::Gap | Op::Cusp)) {
-        true => (optimise(&Limits::at_gaps().take(f)), false),
-        false => (f.clone(), true),
+/// An optimised `f` with the limits at its gaps taken for one more derivative, and whether it had
+/// none.
+pub(super) fn with_limits(
+    f: &Arc<Function>,
+    chosen: &dyn Fn(usize) -> bool,
+    is_sparse: bool,
+) -> (Arc<Function>, bool) {
+    if !has_op(f, |op| matches!(op, Op::Gap | Op::Cusp | Op::Sealed | Op::Stationary)) {
+        return (f.clone(), true);
     }
+    let f = bypass(f, |op| op == Op::Sealed);
+    (optimise(&Limits::at_gaps(is_sparse).take(&f, chosen)), false)
 }
 
 /// Whether a gradient of `f` is better taken in reverse. Only that mode tells a real kink from a
@@ -76,13 +84,13 @@ pub fn without_markers(f: &Arc<Function>) -> Arc<Function> {
 
 fn settle(f: &Arc<Function>) -> Arc<Function> {
     let has = |wanted: Op| has_op(f, |op| op == wanted);
-    let f = if has(Op::SpreadRate) { Limits::at_spectra().take(f) } else { f.clone() };
+    let f = if has(Op::SpreadRate) { Limits::at_spectra().take(f, &|_| false) } else { f.clone() };
     let usual = bypass(&f, Op::is_marker);
     if !has(Op::Cusp) {
         return usual;
     }
     let cusps = bypass(&f, |op| matches!(op, Op::Gap | Op::Limit));
-    let exact = bypass(&Limits::at_gaps().take(&cusps), Op::is_marker);
+    let exact = bypass(&Limits::at_gaps(false).take(&cusps, &|_| true), Op::is_marker);
     let work = |f: &Arc<Function>| arbelos_ir::simplify(f).cost().work;
     if work(&exact) <= MAX_GROWTH * work(&usual) + MAX_ADDED_WORK { exact } else { usual }
 }

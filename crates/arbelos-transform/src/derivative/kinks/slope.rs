@@ -1,6 +1,6 @@
 //! The slope of one operation, with its limit where the operation is a kink.
 
-use arbelos_ir::{Element, Function, Id, Node, Op, Partial, Val};
+use arbelos_ir::{Element, Factor, Function, Id, Node, Op, Partial, Val};
 use rustc_hash::FxHashMap;
 
 use crate::derivative::term::Term;
@@ -43,6 +43,7 @@ pub(super) struct Kink<'b> {
     pub is_closed: Val<'b>,
     /// How fast the result moves as the closed gap opens.
     pub rate: Val<'b>,
+    gap: (Op, Val<'b>),
 }
 
 impl<'b> Kink<'b> {
@@ -60,7 +61,24 @@ impl<'b> Kink<'b> {
             Op::Acosh => (Shape::Cusp, x[0].eq(1.0), y.like(1.0)),
             _ => return None,
         };
-        Some(Kink { shape, is_closed, rate })
+        Some(Kink { shape, is_closed, rate, gap: Kink::gap(op, x) })
+    }
+
+    /// The marker that tells how fast the gap of `op(x)` opens, and its level.
+    fn gap(op: Op, x: [Val<'b>; 3]) -> (Op, Val<'b>) {
+        match op {
+            Op::Abs => (Op::Opening, x[0]),
+            Op::Larger | Op::Smaller => (Op::Opening, x[1] - x[2]),
+            Op::Norm => (Op::RootOpening, x[1]),
+            Op::Hypot => (Op::RootOpening, x[0] * x[0] + x[1] * x[1]),
+            Op::Sqrt => (Op::RootOpening, x[0]),
+            _ => (Op::RootOpening, x[0] * x[0] - 1.0),
+        }
+    }
+
+    /// `value` within that marker.
+    pub fn opening(self, value: Val<'b>) -> Val<'b> {
+        value.apply2(self.gap.0, self.gap.1)
     }
 
     /// What is divided by the gap in the slope along `x[k]`, near the tip.
@@ -94,8 +112,10 @@ enum Form<'b> {
     Kink(Kink<'b>, Val<'b>, Op),
     /// It is only known where the term is zero.
     Stationary,
-    /// That of this quotient in a huge divisor. As one factor it would underflow.
+    /// This value over a huge operand. As one factor it would underflow.
     Quotient(Val<'b>),
+    /// That of a saturated value, with whether it is huge.
+    Saturated(Val<'b>),
 }
 
 impl<'b> Slope<'b> {
@@ -103,10 +123,18 @@ impl<'b> Slope<'b> {
     #[inline]
     pub fn new(op: Op, x: [Val<'b>; 3], y: Val<'b>, k: usize, marker: Option<Op>) -> Option<Self> {
         let mut partial = op.partial(&x, y, k)?;
+        let is_huge = || matches!(y.builder.node(x[k].id), Node::Op(Op::Saturated, _));
+        let is_falling = || match y.builder.node(x[1].id) {
+            Node::Const(element, bits) => element.decode(bits) < 0.0,
+            _ => false,
+        };
         let form = match (op, k, marker) {
             (Op::Stationary, 1, _) => Form::Stationary,
-            (Op::Div, 1, _) if matches!(y.builder.node(x[1].id), Node::Op(Op::Saturated, _)) => {
-                Form::Quotient(y)
+            (Op::Div, 1, _) if is_huge() => Form::Quotient(-y),
+            (Op::Pow, 0, _) if is_huge() && is_falling() => Form::Quotient(x[1] * y),
+            (Op::Saturated, ..) => {
+                partial.when = None;
+                Form::Saturated(x[1].ge(x[2]))
             }
             (.., None) => Form::Plain,
             (.., Some(marker)) => Kink::new(op, x, y).map_or(Form::Plain, |kink| {
@@ -129,14 +157,35 @@ impl<'b> Slope<'b> {
             (Form::Stationary, _) => {
                 given.abs().le(rounding(given)).select(given.like(0.0), f64::NAN)
             }
-            (&Form::Quotient(y), Mode::Forward) => given * (1.0 / self.operand) * -y,
-            (&Form::Quotient(y), Mode::Reverse) => given * -y / self.operand,
+            (&Form::Quotient(y), Mode::Forward) => given * (1.0 / self.operand) * y,
+            (&Form::Quotient(y), Mode::Reverse) => given * y / self.operand,
+            (&Form::Saturated(is_huge), _) => return self.saturated(scaled, is_huge, mode),
             (&Form::Kink(kink, weight, marker), _) => {
                 let [usual, limit] = self.at_kink(kink, weight, [given, usual], mode);
                 usual.apply2(marker, limit)
             }
         };
         Some(scaled.with_value(value.id))
+    }
+
+    /// A term of a value that may be huge. A logarithm further on would bring back what it adds, so
+    /// it is dropped only where it has overflowed, or is seen to add nothing.
+    fn saturated(&self, term: Term, is_huge: Val<'b>, mode: Mode) -> Option<Term> {
+        let (b, size) = (self.operand.builder, self.operand.abs());
+        let (given, by_type) = (b.val(term.value), |double, single| match size.element() {
+            Element::F32 => size.like(single),
+            _ => size.threshold(double, single),
+        });
+        if mode == Mode::Forward {
+            let is_lost = is_huge & !(given.abs().max(size).lt(f64::INFINITY) & given.eq(given));
+            // The next derivative of this tangent may overflow too.
+            let operands = [given, is_huge.cast(given.element()), given.like(1.0)];
+            let kept = b.val(b.op(Op::Saturated, &operands.map(|operand| operand.id)));
+            return Some(term.with_value(is_lost.select(given.like(0.0), kept).id));
+        }
+        let effect = given.abs() * size.min(by_type(f64::MAX, f32::MAX.into()));
+        let when = Some((!(is_huge & effect.le(by_type(1e-100, 1e-15)))).id);
+        term.scale(b, Partial { factor: Factor::One, when }, given.element())
     }
 
     /// A term times the slope of a kink: by convention, and with its limit.
@@ -147,7 +196,7 @@ impl<'b> Slope<'b> {
         [given, usual]: [Val<'b>; 2],
         mode: Mode,
     ) -> [Val<'b>; 2] {
-        let (b, element) = (given.builder, given.element());
+        let b = given.builder;
         let (is_closed, zero) = (kink.is_closed, usual.like(0.0));
         let usual = if kink.shape == Shape::Cone { is_closed.select(zero, usual) } else { usual };
         let limit = match mode {
@@ -162,7 +211,8 @@ impl<'b> Slope<'b> {
                     }
                     _ => (is_closed, usual),
                 };
-                let operands = [usual, weight * given, is_closed.cast(element)];
+                let switch = is_closed.select(kink.opening(zero.like(1.0)), 0.0);
+                let operands = [usual, weight * given, switch];
                 b.val(b.op(Op::Residue, &operands.map(|operand| operand.id)))
             }
         };
@@ -177,7 +227,8 @@ impl<'b> Slope<'b> {
         cotangent: Val<'b>,
         usual: Val<'b>,
     ) -> Val<'b> {
-        let rate = usual.like(0.0).apply2(Op::GapRate, cotangent);
+        let if_real = usual.like(if kink.shape == Shape::Cusp { f64::NAN } else { 0.0 });
+        let rate = kink.opening(if_real).apply2(Op::GapRate, cotangent);
         let limit = match kink.shape {
             Shape::Corner => return usual + kink.is_closed.select(weight * rate, -0.0),
             Shape::Cone => weight * rate,
@@ -190,6 +241,6 @@ impl<'b> Slope<'b> {
 }
 
 /// What the rounding of a few terms near one may leave of their zero sum.
-fn rounding(like: Val) -> Val {
+pub(super) fn rounding(like: Val) -> Val {
     if like.element() == Element::F32 { like.like(1e-6) } else { like.threshold(1e-14, 1e-6) }
 }

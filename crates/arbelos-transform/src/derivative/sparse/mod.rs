@@ -20,7 +20,7 @@ mod weights;
 
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Function, Op, Result, Step, StepKind};
+use arbelos_ir::{Builder, Function, Result, Step, StepKind};
 pub use pattern::Pattern;
 
 use super::{kinks, pull_back};
@@ -81,17 +81,15 @@ fn derive(
     known: Option<&Pattern>,
     is_lower: bool,
 ) -> Result<(Pattern, Arc<Function>)> {
-    let (f, is_first) = &kinks::with_limits(f);
     if let Some(pattern) = known {
         return colouring::derive(f, pattern, is_lower);
     }
-    // A kernel's directions are what it loads, which may move where the input leaves them still.
-    let marked = kinks::mark(f, |k| k == 0, *is_first);
-    let marked = rewrite::bypass(&marked, |op| op == Op::Stationary);
+    let (exact, is_first) = kinks::with_limits(f, &|k| k == 0, true);
+    let marked = kinks::mark(&exact, |k| k == 0, is_first);
     if let Some(found) = sweep::derive(&marked, is_lower)? {
         return Ok(found);
     }
-    colouring::derive(f, &dependence::pattern(f)?, is_lower)
+    colouring::derive(f, &dependence::pattern(&exact)?, is_lower)
 }
 
 /// The numbers of results and of inputs.
