@@ -18,7 +18,54 @@ def summed(t):
     return ab.scan(lambda sum, at: (sum + (t > at) * (t < at + 0.01), None), 0.0, STARTS[:20])[0]
 
 
+def wrapped(t):
+    while t >= 10:
+        t -= 10
+    return 100.0 * (t < 0.001)
+
+
+def searched(t):
+    k = 0
+    while k < len(STARTS) and ab.array(STARTS)[k] + 0.01 < t:
+        k += 1
+    return (k == 150) * (t > STARTS[150]) * 100.0
+
+
+def converged(t):
+    y = 1.0 + 0 * t
+    while abs(y**3 + y - (goal := 10.0 * ((t > 40) & (t < 40.5)))) > 1e-13:
+        y -= (y**3 + y - goal) / (3 * y * y + 1)
+    return y
+
+
+def counted(t):
+    total = 0.0
+    for k in range(3 + int(t > -1)):
+        total += 25.0 * ((t > 10 * k + 5) & (t < 10 * k + 5.01))
+    return total
+
+
+def with_rule(func):
+    return ab.custom_jvp(func, lambda primals, _: (func(*primals), 0 * func(*primals)))
+
+
+def gate(t):
+    return 20.0 * ((t > 40) & (t < 40.05))
+
+
 PULSES_OF_UNIT_AREA = {
+    "while": wrapped,
+    "search": searched,
+    "Newton's loop": converged,
+    "traced range": counted,
+    "custom_jvp": with_rule(gate),
+    "custom_jvp of arrays": lambda t: with_rule(gate)(t + STARTS / 9).mean(),
+    "root": lambda t: ab.root(lambda y: y**3 - y**2 * gate(t) + y - gate(t), 1.0),
+    "root of a table": lambda t: ab.root(
+        lambda y: y - np.interp(t, np.arange(951) / 10, 10.0 * (np.arange(951) == 700)), 1.0
+    ),
+    "minimize": lambda t: ab.minimize(lambda y: (y - gate(t)) ** 2, 0.0).x,
+    "odeint": lambda t: ab.odeint(lambda s, y: gate(t), (0, 1), 0.0),
     "where": lambda t: np.where((t > 40) & (t < 40.05), 20.0, 0.0),
     "cond": lambda t: ab.cond(t > 40, lambda: 20.0 * (t <= 40.05), lambda: 0.0),
     "interp": lambda t: np.interp(t, [0, 60, 60.1, 60.2, 95], [0, 0, 10, 0, 0]),
@@ -191,6 +238,58 @@ def test_a_python_branch_is_a_switch_that_guards_its_domain(method):
         return 0.0
 
     assert_allclose(ab.odeint(tank, (0, 3), 1.0, method, **TIGHT), 0, atol=1e-9)
+
+
+def halved(x):
+    while x > 1:
+        x /= 2
+    return x
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_a_switch_in_a_loop_a_solver_or_a_custom_function_has_its_jump_term(method):
+    def steps(x):
+        k = 1.0
+        while k < x:
+            k += 2.0
+        return k
+
+    def rate(x):
+        return np.where(x < 1, 1.0, 3.0)
+
+    def slope(rate, span):
+        return ab.grad(lambda x0: ab.odeint(lambda t, x: rate(x), span, x0, method, **TIGHT))(0.75)
+
+    for each in steps, with_rule(rate), lambda x: ab.root(lambda y: y - rate(x), 0.0):
+        assert_allclose(slope(each, (0, 0.5)), 3, rtol=1e-6)
+    assert_allclose(slope(halved, (0, 1)), np.sqrt(0.75 * np.e) / 1.5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_a_loop_that_converges_is_no_source_of_switches(method):
+    def kepler(t):
+        angle, step = t, 1.0
+        while abs(step) > 1e-14:
+            step = (angle - 0.3 * np.sin(angle) - t) / (1 - 0.3 * np.cos(angle))
+            angle -= step
+        return angle
+
+    def bisected(t):
+        low, high = 0.0, 7.0
+        while high - low > 1e-13:
+            middle = (low + high) / 2
+            low, high = (middle, high) if middle - 0.3 * np.sin(middle) < t else (low, middle)
+        return low
+
+    for angle in kepler, bisected:
+        solve = ab.integrator(lambda t, x, f=angle: f(t), method, max_num_steps=1000, **TIGHT)
+        assert_allclose(solve(0.0, (0, np.pi)), np.pi**2 / 2 + 0.6, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_a_loop_with_more_switches_than_can_be_followed_is_named(method):
+    with pytest.raises(ab.Error, match="more than 1024.* iterations"):
+        ab.odeint(lambda t, x: wrapped(t), (2e4, 2e4 + 95), 0.0, method)
 
 
 def test_a_batch_with_switches_gives_the_bits_of_single_runs():

@@ -41,6 +41,10 @@ impl External for Custom {
         format!("custom_jvp {}", self.arguments)
     }
 
+    fn is_users(&self) -> bool {
+        true
+    }
+
     fn derivative(&self, bodies: &[Arc<Function>], chosen: &[bool]) -> Result<Derivative> {
         if chosen.iter().skip(self.arguments).any(|&is_chosen| is_chosen) {
             fail!(

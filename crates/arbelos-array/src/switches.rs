@@ -1,12 +1,29 @@
-//! A function of the time and a state, with its switches held in given modes.
+//! The switches of a traced function: held in given modes, or moved out of a solver's model.
 
 use arbelos_ir::{Result, Step, StepKind};
-use arbelos_transform::{Motion, hold_switches};
+use arbelos_transform::{Motion, hold_switches, lift_switches};
 
 use crate::recorder::record;
 use crate::{Dtype, Spec, Traced, trace};
 
 impl Traced {
+    /// This model of a solver, with the switches that read only what it captured computed in the
+    /// open trace. A differential equation around the solver then finds them.
+    pub fn with_switches_lifted(self) -> Result<Traced> {
+        let count = self.function.params().len();
+        let fixed: Vec<bool> = (0..count).map(|k| k + self.captures.len() >= count).collect();
+        let Some(lifted) = lift_switches(&self.function, &fixed) else { return Ok(self) };
+        let (trace, moved) = record(|cx| {
+            let own = &self.function.params()[..count - self.captures.len()];
+            let unread = own.iter().map(|&ty| cx.zero(ty));
+            let operands: Vec<_> = unread.chain(self.captured(cx)?).collect();
+            Ok((cx.trace.clone(), cx.inline(&lifted.outside, &operands)))
+        })?;
+        let mut captures = self.captures;
+        captures.extend(moved.into_iter().map(|id| (trace.clone(), id)));
+        Ok(Traced { function: lifted.inside.clone(), captures, ..self })
+    }
+
     /// This function of the time and a state, as one that also takes a vector of modes, if it has
     /// switches. [`arbelos_transform::Held`] tells of its further results, and of the numbers.
     pub fn with_switches_held(&self) -> Result<Option<(Traced, Vec<u32>)>> {

@@ -223,6 +223,8 @@ faults! {
         "a Python integer overflows: compiled code holds one in 64 bits.\nUse floats for numbers this large.";
     Sliding "sliding" Solver quotes: true solver: true
         "the integration failed at t = {}: the model chatters in a sliding mode, in which both sides of a switch push the state back onto it.\nGive the model a case for staying there, or smooth the switch, as np.tanh(x / width) does np.sign(x).";
+    Switches "switches" Limit quotes: true solver: true
+        "a loop in the right-hand side of a differential equation compares the time or the state in more than {} iterations, so its switches cannot be followed.\nGive the loop a fixed length, or use %, np.floor or np.searchsorted in its place.";
 }
 
 #[cfg(test)]

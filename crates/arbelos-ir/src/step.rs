@@ -130,6 +130,11 @@ pub trait External: std::any::Any + Send + Sync {
         false
     }
 
+    /// Whether the first body is the user's own code, so that its comparisons are a model's switches.
+    fn is_users(&self) -> bool {
+        false
+    }
+
     /// The same computation without this step, if that shows which results depend on which operands.
     fn plain_form(&self) -> Option<Arc<Function>> {
         None

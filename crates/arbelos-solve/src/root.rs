@@ -52,7 +52,7 @@ pub fn root(
     if n == 0 {
         return zeros(start.shape());
     }
-    let (closed, params) = close(&[&f])?;
+    let (closed, params) = close(&[&f.with_switches_lifted()?])?;
     let body = |args: &[TracedArray]| {
         Ok(vec![newton.find(&|x| call(&closed[0], &[x], &args[1..]), &args[0])?])
     };

@@ -39,7 +39,7 @@ pub use derivative::{
     push_forward, sparse_hessian, sparse_jacobian, without_markers,
 };
 pub use footprint::{Block, Footprint};
-pub use switches::{Held, Motion, hold_switches};
+pub use switches::{Held, Lifted, Motion, hold_switches, lift_switches};
 
 /// Inlines, fuses and simplifies, keeping every derivative rule.
 pub fn optimise(f: &Arc<Function>) -> Arc<Function> {

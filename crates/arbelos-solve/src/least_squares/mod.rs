@@ -134,7 +134,7 @@ impl LeastSquares {
         if variables * m == 0 {
             fail!(Value, "a fit needs variables and residuals, but has {variables} and {m}");
         }
-        let (mut closed, captured) = close(&[&open])?;
+        let (mut closed, captured) = close(&[&open.with_switches_lifted()?])?;
         let (function, params, mut pattern) = (closed.remove(0), specs(&captured), None);
         let residuals = ModelFunction::trace(&x, &params, |x, params| {
             Ok(vec![call(&function, &[&x[0]], params)?])

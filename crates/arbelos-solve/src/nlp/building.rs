@@ -114,6 +114,8 @@ impl Problem {
             value => fail!(Signature, "the objective must return one number, not {}", value.spec()),
         })?;
         let constraints = trace(&inputs, |args| Ok(vec![flat(&constraints(args)?)?]))?;
+        let (objective, constraints) =
+            (objective.with_switches_lifted()?, constraints.with_switches_lifted()?);
         let (closed, captured) = close(&[&objective, &constraints])?;
         let [objective, constraints]: [Traced; 2] = [closed[0].clone(), closed[1].clone()];
         let (model, trace_seconds) =

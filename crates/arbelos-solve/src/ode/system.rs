@@ -139,7 +139,7 @@ impl System {
             })
         };
         let reduced = mass.map(|mass| mass.reduced(len)).transpose()?;
-        let given = field("the right-hand side", rate, len)?;
+        let given = field("the right-hand side", rate, len)?.with_switches_lifted()?;
         let held = given.with_switches_held()?;
         let idle = held.as_ref().map_or(Ok(vec![]), |held| idle_params(held.1.len(), len))?;
         let rate = |t: &TracedArray, x: &TracedArray, modes: Option<&TracedArray>| {

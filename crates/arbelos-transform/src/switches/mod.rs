@@ -7,9 +7,14 @@
 //! A mode that is not finite holds nothing. NaN leaves the switch to decide for itself, and
 //! infinity also says that it is *released*: its level and its margin are then zero.
 //!
+//! Each iteration of a loop has switches of its own, and the test that ends it is among them. A loop
+//! that converges has none (`iterates`), but for those that can be moved in front of it (`lift`).
+//!
 //! Once a level has left its mode, the function computes what the model never would. Its checks are
 //! then waived, so that `if h > 0: math.sqrt(h)` does not fail just beyond its threshold.
 
+mod iterates;
+mod lift;
 mod piece;
 mod summary;
 
@@ -17,11 +22,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arbelos_ir::{
-    Builder, Element, Function, Id, Node, Scope, Step, StepKind, Type, Write, simplify,
+    Builder, Element, Fault, Function, Id, Node, Op, Scope, Step, StepKind, Type, Write, simplify,
 };
+pub use lift::{Lifted, lift_switches};
 use rustc_hash::FxHashMap;
 pub use summary::Motion;
 use summary::{Role, Summary, Surveyor};
+
+use crate::rewrite::has_step;
 
 /// A function with its switches held.
 pub struct Held {
@@ -38,8 +46,10 @@ pub struct Held {
 pub fn hold_switches(f: &Arc<Function>, motions: &[Motion]) -> Option<Held> {
     // Most functions have none, and are spared the inlining, which merges those that are equal.
     let summary = |f| Surveyor::default().summary(f, motions).filter(|all| !all.origins.is_empty());
-    summary(f)?;
-    let (f, b) = (simplify(f), Builder::new());
+    if !has_step(f, |step| matches!(step.kind, StepKind::While)) {
+        summary(f)?;
+    }
+    let (f, b) = (lift::out_of_loops(&simplify(f)), Builder::new());
     let (summary, is_astray) = (summary(&f)?, b.constant(Element::Bool, 0));
     let (args, count) = (b.params(f.params()), summary.origins.len());
     let modes = b.param(Type::array(Element::F64, count));
@@ -185,9 +195,19 @@ impl Holder {
                     let x: Vec<_> = operands.iter().map(|&id| b.val(id)).collect();
                     values[id.index()] = piece::held(op, &x, b.val(values[id.index()]), modes).id;
                 }
-                (Role::Step { first, count, bodies }, Node::Step(index)) => {
+                (Role::Step { first, count, bodies, room }, Node::Step(index)) => {
                     let own = slots.part(b, *first, *count);
-                    let mut outputs = self.step(b, f.step(index), bodies, &operands, &own);
+                    let step = f.step(index);
+                    f.site(id).enter();
+                    let mut outputs = match (&step.kind, &bodies[0]) {
+                        (StepKind::External(_), Some(body)) => {
+                            self.custom(b, (step, body), &operands, &own)
+                        }
+                        (_, Some(body)) if step.is_loop() => {
+                            self.repeat(b, (step, body), *room, &operands, &own)
+                        }
+                        _ => self.step(b, step, bodies, &operands, &own),
+                    };
                     slots.replace(*first, &outputs.split_off(outputs.len() - own.found.len()));
                     if !slots.are_arrays {
                         (*first..first + count)
@@ -219,31 +239,71 @@ impl Holder {
         b.step(Step::new(StepKind::Call, held), &slots.after(args))
     }
 
-    /// The results of a step, and then what is found in it.
+    /// As [`step`](Self::step), for a function that keeps the derivative that the user gave it.
+    fn custom(
+        &mut self,
+        b: &Builder,
+        (step, summary): (&Step, &Rc<Summary>),
+        operands: &[Id],
+        slots: &Slots,
+    ) -> Vec<Id> {
+        let mut results = self.call(b, (&step.bodies[0], summary), operands, slots);
+        for (held, free) in results.iter_mut().zip(b.step(step.clone(), operands)) {
+            *held = match b.ty(free) {
+                ty if !ty.element.is_float() => continue,
+                ty if !ty.is_array() => b.val(*held).detach().apply2(Op::Held, b.val(free)).id,
+                _ => b.map(&[b.length(*held)], b.fill_like(*held, 0.0), |scope, at, array| {
+                    let [held, free] = [*held, free].map(|id| b.val(id).within(scope).load(at[0]));
+                    array.write(Write::Put, at[0], held.detach().apply2(Op::Held, free))
+                }),
+            };
+        }
+        results
+    }
+
+    /// As [`step`](Self::step), for a loop. One whose length is not known fails beyond its `room`.
+    fn repeat(
+        &mut self,
+        b: &Builder,
+        (step, summary): (&Step, &Rc<Summary>),
+        room: Option<usize>,
+        operands: &[Id],
+        slots: &Slots,
+    ) -> Vec<Id> {
+        let (scope, own) = (Scope::new(b), step.carries().end);
+        let mut args = scope.bind_all(&operands[..own]);
+        let found = scope.bind_all(&slots.found);
+        let counter = matches!(step.kind, StepKind::While).then(|| scope.val(scope.bind(b.int(0))));
+        args.extend(scope.import_all(&operands[own..]));
+        let mut iteration = (0..step.axes())
+            .fold(counter.unwrap_or(scope.index(0)), |before, axis| {
+                before * scope.val(scope.import(operands[axis])) + scope.val(args[axis])
+            });
+        if let Some(room) = room {
+            let limit = scope.index(room).cast(Element::F64);
+            let checked = limit.require(iteration.lt(room as i64), Fault::Switches);
+            iteration = iteration.min(checked.cast(Element::I64) - 1);
+        }
+        let mut modes = scope.import_all(&slots.modes);
+        if let Some(first) = modes.get_mut(1) {
+            *first = (iteration * summary.origins.len() as i64 + scope.val(*first)).id;
+        }
+        let slots = Slots { modes, found, is_astray: scope.import(slots.is_astray), ..*slots };
+        let mut results = self.call(&scope, (&step.bodies[0], summary), &args, &slots);
+        let count = results.len();
+        results.extend(counter.map(|counter| (counter + 1).id));
+        scope.close(step.kind.clone(), &results)[..count].to_vec()
+    }
+
+    /// The results of a call or a branch, and then what is found in it.
     fn step(
         &mut self,
         b: &Builder,
         step: &Step,
-        summarys: &[Option<Rc<Summary>>],
+        summaries: &[Option<Rc<Summary>>],
         operands: &[Id],
         slots: &Slots,
     ) -> Vec<Id> {
-        if let (true, Some(summary)) = (step.is_loop(), &summarys[0]) {
-            let (scope, own) = (Scope::new(b), step.carries().end);
-            let mut args = scope.bind_all(&operands[..own]);
-            let found = scope.bind_all(&slots.found);
-            args.extend(scope.import_all(&operands[own..]));
-            let iteration = (0..step.axes()).fold(scope.index(0), |before, axis| {
-                before * scope.val(scope.import(operands[axis])) + scope.val(args[axis])
-            });
-            let mut modes = scope.import_all(&slots.modes);
-            if let Some(first) = modes.get_mut(1) {
-                *first = (iteration * summary.origins.len() as i64 + scope.val(*first)).id;
-            }
-            let slots = Slots { modes, found, is_astray: scope.import(slots.is_astray), ..*slots };
-            let results = self.call(&scope, (&step.bodies[0], summary), &args, &slots);
-            return scope.close(step.kind.clone(), &results);
-        }
         let mut first = 0;
         let body = |(f, summary): (&Arc<Function>, &Option<Rc<Summary>>)| {
             let inner = Builder::new();
@@ -257,7 +317,7 @@ impl Holder {
             first += summary.origins.len();
             inner.finish(&[results, slots.found].concat())
         };
-        let bodies = step.bodies.iter().zip(summarys).map(body).collect();
+        let bodies = step.bodies.iter().zip(summaries).map(body).collect();
         b.step(Step { kind: step.kind.clone(), bodies }, &slots.after(operands))
     }
 }

@@ -6,10 +6,16 @@ use std::sync::Arc;
 use arbelos_ir::{Fault, Function, Id, Node, Op, Step, StepKind};
 use rustc_hash::FxHashMap;
 
+use super::iterates::{Update, updates};
 use super::piece::Level;
 
 /// A step with more switches than this is left to decide them itself.
 const MAX_SWITCHES: usize = 1 << 24;
+/// A loop whose length is not known has slots for this many switches...
+const MAX_OPEN_SWITCHES: usize = 1 << 14;
+/// ...but for iterations within these limits.
+const MIN_ITERATIONS: usize = 64;
+const MAX_ITERATIONS: usize = 1024;
 
 /// What a value varies with continuously, while the modes are held.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,6 +26,8 @@ pub enum Motion {
     Time,
     /// The state, and perhaps the time.
     State,
+    /// The iterate of a loop. It serves only to tell whether a loop converges.
+    Steering,
 }
 
 /// An operation's use of a switch. All comparisons of the same two values share one.
@@ -39,6 +47,8 @@ pub(super) enum Role {
         first: usize,
         count: usize,
         bodies: Vec<Option<Rc<Summary>>>,
+        /// For a loop whose length is not known, the iterations that have slots.
+        room: Option<usize>,
     },
 }
 
@@ -48,11 +58,15 @@ pub(super) struct Summary {
     /// As in [`Held`](super::Held).
     pub origins: Vec<u32>,
     pub has_loop: bool,
+    /// How many of its operations are switches of [`Motion::Steering`].
+    steering: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Surveyor {
-    done: FxHashMap<(*const Function, Vec<Motion>), Option<Rc<Summary>>>,
+    done: FxHashMap<(*const Function, Vec<Motion>, bool), Option<Rc<Summary>>>,
+    /// Whether this is within a function that has the user's own derivative.
+    is_in_custom: bool,
     operations: u32,
 }
 
@@ -62,7 +76,7 @@ fn constant(f: &Function, id: Id) -> Option<f64> {
 
 /// Whether a node tests for single values of a float, as `==` and `isfinite` do. A continuous
 /// quantity spends no time at those.
-fn is_exact_test(f: &Function, id: Id) -> bool {
+pub(super) fn is_exact_test(f: &Function, id: Id) -> bool {
     match f.node(id) {
         Node::Op(Op::Eq | Op::Ne, [a, ..]) => f.ty(a).element.is_float(),
         Node::Op(Op::Lt | Op::Le, [a, b, _]) => {
@@ -88,6 +102,12 @@ fn relevant(f: &Function) -> Vec<bool> {
     marks
 }
 
+/// Whether an operation on floats has [`levels`].
+pub(super) fn is_switch(op: Op) -> bool {
+    use Op::*;
+    matches!(op, Lt | Le | Abs | Atan2 | CopySign | Floor | Ceil | Trunc | Rint | ToI64 | Fmod)
+}
+
 /// The levels of an operation, each with whether it is mirrored.
 fn levels(f: &Function, op: Op, [a, b, _]: [Id; 3]) -> [Option<(Level, bool)>; 2] {
     let sign = |x: Id| Some((Level::Sign(x, None), false));
@@ -107,7 +127,7 @@ fn levels(f: &Function, op: Op, [a, b, _]: [Id; 3]) -> [Option<(Level, bool)>; 2
 impl Surveyor {
     /// The switches and the checks of `f`, if it has any.
     pub fn summary(&mut self, f: &Arc<Function>, params: &[Motion]) -> Option<Rc<Summary>> {
-        let key = (Arc::as_ptr(f), params.to_vec());
+        let key = (Arc::as_ptr(f), params.to_vec(), self.is_in_custom);
         if let Some(known) = self.done.get(&key) {
             return known.clone();
         }
@@ -134,6 +154,7 @@ impl Surveyor {
                         let is_first = slot == summary.origins.len();
                         if is_first {
                             self.operations += 1;
+                            summary.steering += usize::from(motion == Motion::Steering);
                             summary
                                 .origins
                                 .push(self.operations * u32::from(motion > Motion::Time));
@@ -147,7 +168,13 @@ impl Surveyor {
             summary.roles.extend(role.map(|role| (id, role)));
             let is_continuous = match node {
                 Node::Op(Op::Floor | Op::Ceil | Op::Trunc | Op::Rint | Op::Detach, _) => false,
-                Node::Step(_) => true,
+                // What a callback gives has no derivative but the user's, which a level cannot use.
+                Node::Step(index) => match &f.step(index).kind {
+                    StepKind::External(external) if self.is_in_custom => {
+                        external.is_solver() || !f.step(index).is_opaque()
+                    }
+                    _ => true,
+                },
                 _ => f.ty(id).element.is_float(),
             };
             motions.push(if is_continuous { motion } else { Motion::Fixed });
@@ -156,36 +183,73 @@ impl Surveyor {
         self.done.entry(key).or_insert(summary).clone()
     }
 
+    /// The summaries of a step's bodies. The carries that `steer` start as [`Motion::Steering`].
+    fn bodies(
+        &mut self,
+        step: &Step,
+        motions: &[Motion],
+        steers: impl Fn(usize) -> bool,
+    ) -> Vec<Option<Rc<Summary>>> {
+        let mut motions = motions.to_vec();
+        let most = motions.iter().copied().max().unwrap_or(Motion::Fixed);
+        for k in step.carries().filter(|&k| step.bodies[0].params()[k].element.is_float()) {
+            let steers = most != Motion::Fixed && steers(k - step.carries().start);
+            motions[k] = if steers { Motion::Steering } else { most };
+        }
+        step.bodies.iter().map(|body| self.summary(body, &motions)).collect()
+    }
+
+    /// Whether a loop iterates until it converges, so that its comparisons are not the model's.
+    fn converges(&mut self, step: &Step, motions: &[Motion]) -> bool {
+        let updates = updates(step);
+        let mut count = |steers: &dyn Fn(Update) -> bool| {
+            let found = self.bodies(step, motions, |k| steers(updates[k]));
+            found[0].as_ref().map_or(0, |body| body.steering)
+        };
+        // One test of a scaled value reduces it to a range. With more, it is a step or a term.
+        count(&|update| update == Update::Iterated) > 0
+            || count(&|update| update == Update::Scaled) > 1
+    }
+
     fn step(
         &mut self,
         f: &Function,
         step: &Step,
         operands: &[Id],
-        mut motions: Vec<Motion>,
+        motions: Vec<Motion>,
         outer: &mut Summary,
     ) -> Option<Role> {
-        // The comparisons of an iteration or a factorisation steer it, and are not the model's.
-        if matches!(step.kind, StepKind::While | StepKind::External(_)) {
-            return None;
-        }
-        let iterations = operands[..step.axes()].iter().try_fold(1usize, |product, &extent| {
-            product.checked_mul(usize::try_from(f.count(extent)?).ok()?)
-        })?;
-        let most = motions.iter().copied().max()?;
-        for k in step.carries().filter(|&k| f.ty(operands[k]).element.is_float()) {
-            motions[k] = most;
-        }
-        let bodies: Vec<_> = step.bodies.iter().map(|body| self.summary(body, &motions)).collect();
+        let extent = |&extent: &Id| Some(usize::try_from(f.count(extent)?).unwrap_or(0));
+        let known = (operands[..step.axes()].iter())
+            .try_fold(1usize, |product, id| Some(product.saturating_mul(extent(id)?)))
+            .filter(|_| !matches!(step.kind, StepKind::While));
+        let may_converge = matches!(step.kind, StepKind::For | StepKind::While)
+            && (known.is_none() || self.is_in_custom);
+        let bodies = match &step.kind {
+            StepKind::External(external) if external.is_users() => {
+                let outer = std::mem::replace(&mut self.is_in_custom, true);
+                let body = self.summary(&step.bodies[0], &motions);
+                self.is_in_custom = outer;
+                vec![body]
+            }
+            // The comparisons of a solver or a factorisation steer it, and are not the model's.
+            StepKind::External(_) => return None,
+            _ if may_converge && self.converges(step, &motions) => return None,
+            _ => self.bodies(step, &motions, |_| false),
+        };
         let each: Vec<u32> =
             bodies.iter().flatten().flat_map(|body| body.origins.clone()).collect();
+        let room = (MAX_OPEN_SWITCHES / each.len().max(1)).clamp(MIN_ITERATIONS, MAX_ITERATIONS);
+        let iterations = known.unwrap_or(room);
         let count = each.len().checked_mul(iterations).filter(|&count| count <= MAX_SWITCHES)?;
         if iterations == 0 || bodies.iter().all(Option::is_none) {
             return None;
         }
         let first = outer.origins.len();
         outer.origins.extend(each.repeat(iterations));
+        outer.steering += bodies.iter().flatten().map(|body| body.steering).sum::<usize>();
         outer.has_loop |=
             (step.is_loop() && count > 0) || bodies.iter().flatten().any(|body| body.has_loop);
-        Some(Role::Step { first, count, bodies })
+        Some(Role::Step { first, count, bodies, room: known.is_none().then_some(room) })
     }
 }
