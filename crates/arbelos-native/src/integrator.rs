@@ -1,5 +1,6 @@
 //! `diffsol`'s methods as an [`Integrator`], on dense or on sparse matrices.
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
 
 use arbelos_array::Pattern;
@@ -17,6 +18,7 @@ use diffsol::{
 use diffsol_la::LinearSolver;
 use faer::sparse::SymbolicSparseColMat;
 
+use crate::dense_lu::DenseLu;
 use crate::interpolation::History;
 
 /// After this many steps in a row that barely change the time, the step size has collapsed.
@@ -26,6 +28,9 @@ const MAX_CREEPING_STEPS: usize = 100;
 const MAX_GROWTH: f64 = 5.0;
 /// `diffsol`'s explicit method accepts a step whose error is NaN, so it gets this instead.
 const UNACCEPTABLE: f64 = 1e100;
+
+/// Up to this order, `diffsol`'s own dense factorisation is the faster.
+const MAX_UNBLOCKED: usize = 64;
 
 /// The error within a step is measured at these fractions of it, since it may vanish at any one.
 /// It may be this many tolerances, since the estimate has an error of its own.
@@ -262,6 +267,52 @@ impl LinearSolver<Sparse> for Reused<'_, '_> {
     }
 }
 
+/// Dense factors of a large matrix.
+#[derive(Default)]
+struct Blocked<'e, 'r> {
+    run: Option<&'e Run<'r>>,
+    matrix: Option<Dense>,
+    factors: RefCell<DenseLu>,
+}
+
+impl LinearSolver<Dense> for Blocked<'_, '_> {
+    fn set_sparsity<
+        C: LaLinearOp<T = f64, V = NalgebraVec<f64>, M = Dense, C = <Dense as MatrixCommon>::C>,
+    >(
+        &mut self,
+        op: &C,
+    ) {
+        self.matrix = Some(Dense::zeros(op.nrows(), op.ncols(), *op.context()));
+    }
+
+    fn set_linearisation<
+        C: LaLinearOp<T = f64, V = NalgebraVec<f64>, M = Dense, C = <Dense as MatrixCommon>::C>,
+    >(
+        &mut self,
+        op: &C,
+    ) {
+        let (Some(run), Some(matrix)) = (self.run, &mut self.matrix) else { return };
+        run.attempt(|| {
+            op.matrix_inplace(matrix);
+            self.factors.get_mut().factor(op.nrows(), matrix.entries())
+        });
+    }
+
+    fn solve_in_place(&self, x: &mut NalgebraVec<f64>) -> std::result::Result<(), LaError> {
+        match self.factors.borrow_mut().solve(Dense::numbers_mut(x)) {
+            true => Ok(()),
+            false => Err(LaError::Other("the matrix is singular".into())),
+        }
+    }
+
+    fn solve_transpose_in_place(
+        &self,
+        _: &mut NalgebraVec<f64>,
+    ) -> std::result::Result<(), LaError> {
+        unreachable!("diffsol takes no derivatives for us")
+    }
+}
+
 fn is_implicit_runge_kutta(method: Method) -> bool {
     matches!(method, Method::Esdirk34 | Method::TrBdf2)
 }
@@ -484,6 +535,9 @@ impl Integrator for Diffsol {
             }
             (Some(all), tableau) if all.columns.is_some() => {
                 implicit!(Sparse, Reused { run: Some(run), matrix: None }, tableau)
+            }
+            (_, tableau) if segment.state.len() > MAX_UNBLOCKED => {
+                implicit!(Dense, Blocked { run: Some(run), ..Blocked::default() }, tableau)
             }
             (_, tableau) => implicit!(Dense, NalgebraLU::default(), tableau),
         };

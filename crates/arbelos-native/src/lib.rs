@@ -22,6 +22,7 @@
 //! # Ok::<(), arbelos_ir::Error>(())
 //! ```
 
+mod dense_lu;
 mod integrator;
 mod interpolation;
 mod ipopt;

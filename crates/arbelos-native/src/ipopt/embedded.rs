@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arbelos_ir::{Error, Result, fail};
+use arbelos_ir::{Error, ErrorKind, Result, fail};
 use arbelos_solve::factors::Analysis;
 use arbelos_solve::nlp::{Attempt, Evaluator, Quantity, Solution, Status};
 use pounce_rs::pounce_algorithm::alg_builder::{AlgorithmBuilder, LinearBackendFactory};
@@ -20,7 +20,8 @@ use pounce_rs::{
 };
 
 use super::linear::{Host, LinearSolver};
-use super::{OptionValue, Options, multipliers, write_structure};
+use super::link::{self, Link};
+use super::{OptionValue, Options, multipliers};
 
 /// Each of these has a failed solve start again unasked, beyond the user's limits.
 pub(super) const RETRIES: [&str; 9] = [
@@ -111,6 +112,11 @@ fn check_implemented(application: &IpoptApplication, options: &Options) -> Resul
     Ok(())
 }
 
+/// Whether an option chooses POUNCE's own linear solver.
+fn asks_for_feral((name, value): &(String, OptionValue)) -> bool {
+    (name.starts_with("feral_") && !RETRIES.contains(&&name[..])) || *value == "feral".into()
+}
+
 fn configure(
     Prepared { application, configured }: &mut Prepared,
     options: Options,
@@ -121,9 +127,6 @@ fn configure(
         Some((_, algorithm)) => algorithm,
         None => check_implemented(application, &options)
             .map(|()| application.algorithm_builder_from_options())?,
-    };
-    let asks_for_feral = |(name, value): &(String, OptionValue)| {
-        (name.starts_with("feral_") && !RETRIES.contains(&&name[..])) || *value == "feral".into()
     };
     let feral = options.iter().any(asks_for_feral).then(|| {
         let mut feral = feral_config_from_options(application.options());
@@ -153,9 +156,14 @@ pub(super) fn solve(
     attempt: &Attempt,
     options: Options,
 ) -> Result<Solution> {
+    let cannot_poll = options.iter().any(asks_for_feral);
+    link::run(evaluator, attempt, cannot_poll, |link, attempt| run(link, attempt, options))
+}
+
+fn run(link: Link, attempt: &Attempt, options: Options) -> Result<Solution> {
     let [lam_g, lam_x, _] = multipliers(attempt);
     let model = Rc::new(RefCell::new(Model {
-        evaluator: (&raw mut *evaluator).cast(),
+        link,
         attempt: attempt.clone(),
         found: [attempt.start.clone(), lam_g, lam_x],
     }));
@@ -165,51 +173,47 @@ pub(super) fn solve(
     let iterations = prepared.application.statistics().iteration_count.max(0) as usize;
     LAST.set(Some(prepared));
     let mut model = model.borrow_mut();
-    model.evaluator = std::ptr::null_mut();
+    model.link.close();
     Ok(Solution::new(std::mem::take(&mut model.found), status, iterations))
 }
 
 struct Model {
-    /// POUNCE wants a model that borrows nothing. This is null once the solve is over.
-    evaluator: *mut Evaluator<'static, 'static>,
+    link: Link,
     attempt: Attempt,
     found: [Vec<f64>; 3],
 }
 
 impl Host for RefCell<Model> {
     fn analysis(&self, n: usize, entries: Vec<[u32; 2]>) -> Result<Arc<Analysis>> {
-        self.borrow_mut().evaluator().analysis(n, entries)
+        let found = self.borrow_mut().link.with(|evaluator| evaluator.analysis(n, entries));
+        found.unwrap_or_else(|| Err(interrupted()))
     }
 
     fn poll(&self) -> Result<()> {
-        if !self.borrow_mut().evaluator().poll() {
-            fail!(Interrupted, "the solve was interrupted");
-        }
-        Ok(())
+        self.borrow_mut()
+            .link
+            .holds(|evaluator| evaluator.poll())
+            .then_some(())
+            .ok_or_else(interrupted)
     }
 
     fn abort(&self, error: Error) {
-        self.borrow_mut().evaluator().abort(error);
+        self.borrow_mut().link.with(|evaluator| evaluator.abort(error));
     }
 }
 
-impl Model {
-    fn evaluator(&mut self) -> &mut Evaluator<'static, 'static> {
-        // SAFETY: `solve` holds the evaluator and leaves it alone for as long as the pointer is set,
-        // and nothing that it borrows is kept from here.
-        unsafe { self.evaluator.as_mut() }.expect("the solve is running")
-    }
+fn interrupted() -> Error {
+    Error::new(ErrorKind::Interrupted, "the solve was interrupted")
 }
 
 impl TNLP for Model {
     fn get_nlp_info(&mut self) -> Option<NlpInfo> {
-        let evaluator = self.evaluator();
-        let [m, n] = evaluator.jacobian.shape().map(i32::try_from);
+        let [m, n, entries, curvatures] = self.link.sizes()?.map(i32::try_from);
         Some(NlpInfo {
             n: n.ok()?,
             m: m.ok()?,
-            nnz_jac_g: evaluator.jacobian.columns().len() as i32,
-            nnz_h_lag: evaluator.hessian.map_or(0, |pattern| pattern.columns().len() as i32),
+            nnz_jac_g: entries.ok()?,
+            nnz_h_lag: curvatures.ok()?,
             index_style: IndexStyle::C,
         })
     }
@@ -239,26 +243,24 @@ impl TNLP for Model {
 
     fn eval_f(&mut self, x: &[f64], _: bool) -> Option<f64> {
         let mut value = [0.0];
-        self.evaluator().evaluate(Quantity::Objective, &[x], &mut value).then_some(value[0])
+        self.link.evaluate(Quantity::Objective, &[x], &mut value).then_some(value[0])
     }
 
     fn eval_grad_f(&mut self, x: &[f64], _: bool, gradient: &mut [f64]) -> bool {
-        self.evaluator().evaluate(Quantity::Gradient, &[x], gradient)
+        self.link.evaluate(Quantity::Gradient, &[x], gradient)
     }
 
     fn eval_g(&mut self, x: &[f64], _: bool, values: &mut [f64]) -> bool {
-        self.evaluator().evaluate(Quantity::Constraints, &[x], values)
+        self.link.evaluate(Quantity::Constraints, &[x], values)
     }
 
     fn eval_jac_g(&mut self, x: Option<&[f64]>, _: bool, request: SparsityRequest) -> bool {
-        let evaluator = self.evaluator();
         match request {
             SparsityRequest::Structure { irow, jcol } => {
-                write_structure(evaluator.jacobian, irow, jcol);
-                true
+                self.link.structure(Quantity::Jacobian, irow, jcol)
             }
             SparsityRequest::Values { values } => {
-                x.is_some_and(|x| evaluator.evaluate(Quantity::Jacobian, &[x], values))
+                x.is_some_and(|x| self.link.evaluate(Quantity::Jacobian, &[x], values))
             }
         }
     }
@@ -272,13 +274,12 @@ impl TNLP for Model {
         _: bool,
         request: SparsityRequest,
     ) -> bool {
-        let evaluator = self.evaluator();
         match request {
             SparsityRequest::Structure { irow, jcol } => {
-                evaluator.hessian.map(|pattern| write_structure(pattern, irow, jcol)).is_some()
+                self.link.structure(Quantity::Hessian, irow, jcol)
             }
             SparsityRequest::Values { values } => x.is_some_and(|x| {
-                evaluator.evaluate(
+                self.link.evaluate(
                     Quantity::Hessian,
                     &[x, &[factor], lambda.unwrap_or_default()],
                     values,
@@ -290,7 +291,8 @@ impl TNLP for Model {
     fn intermediate_callback(&mut self, stats: IterStats, _: &IpoptData, _: &IpoptCq) -> bool {
         let is_restoring = !matches!(stats.mode, AlgorithmMode::RegularMode);
         let measures = [stats.inf_du, stats.mu];
-        self.evaluator().iterate(stats.iter as usize, is_restoring, measures)
+        let iteration = stats.iter as usize;
+        self.link.holds(|evaluator| evaluator.iterate(iteration, is_restoring, measures))
     }
 
     fn finalize_solution(&mut self, end: pounce_rs::Solution, _: &IpoptData, _: &IpoptCq) {

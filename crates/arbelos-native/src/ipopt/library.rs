@@ -5,14 +5,16 @@
 use std::cell::Cell;
 use std::ffi::{CString, OsString, c_char, c_void};
 use std::slice::{from_raw_parts, from_raw_parts_mut};
-use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Error, ErrorKind, Result, fail};
 use arbelos_solve::nlp::{Attempt, Evaluator, Quantity, Solution, Status};
 
-use super::{OptionValue, Options, multipliers, write_structure};
+use super::link::{self, Link};
+use super::{OptionValue, Options, multipliers};
 
 const SYSTEM_NAMES: [&str; 5] =
     ["libipopt.so.3", "libipopt.so.1", "libipopt.so", "libipopt.dylib", "ipopt.dll"];
@@ -70,15 +72,38 @@ pub(super) struct Library {
 }
 
 thread_local! {
+    /// Whether this thread serves a solve that has the turn. A solve inside that one shares it.
     static HAS_TURN: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The right to run a library that is not thread-safe. A solve inside another shares that one's.
-struct Turn(Option<MutexGuard<'static, ()>>);
+/// Whether a library that is not thread-safe is running.
+static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+
+/// The right to run such a library. It goes with a solve that is left behind.
+struct Turn;
+
+impl Turn {
+    /// Waits for it, unless the wait is interrupted.
+    fn take(evaluator: &mut Evaluator) -> Option<Turn> {
+        while IS_RUNNING.swap(true, Ordering::Acquire) {
+            evaluator.poll().then(|| std::thread::sleep(Duration::from_micros(200)))?;
+        }
+        Some(Turn)
+    }
+}
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        HAS_TURN.set(HAS_TURN.get() && self.0.is_none());
+        IS_RUNNING.store(false, Ordering::Release);
+    }
+}
+
+/// Restores [`HAS_TURN`].
+struct Outer(bool);
+
+impl Drop for Outer {
+    fn drop(&mut self) {
+        HAS_TURN.set(self.0);
     }
 }
 
@@ -123,46 +148,40 @@ impl Library {
         Ok(library)
     }
 
-    /// Waits until the library may run, unless the wait is interrupted.
-    fn turn(&self, evaluator: &mut Evaluator) -> Option<Turn> {
-        static RUNNING: Mutex<()> = Mutex::new(());
-        while !(self.is_thread_safe || HAS_TURN.get()) {
-            let guard = match RUNNING.try_lock() {
-                Ok(guard) => guard,
-                Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-                Err(TryLockError::WouldBlock) => {
-                    evaluator.poll().then(|| std::thread::sleep(Duration::from_micros(200)))?;
-                    continue;
-                }
-            };
-            HAS_TURN.set(true);
-            return Some(Turn(Some(guard)));
-        }
-        Some(Turn(None))
-    }
-
     pub fn solve(
-        &self,
+        &'static self,
         evaluator: &mut Evaluator,
         attempt: &Attempt,
-        options: &Options,
+        options: Options,
     ) -> Result<Solution> {
+        let shares_turn = !self.is_thread_safe && HAS_TURN.get();
+        let turn = (!self.is_thread_safe && !shares_turn).then(|| Turn::take(evaluator));
+        if matches!(turn, Some(None)) {
+            return Ok(link::stopped(attempt));
+        }
+        let _outer = Outer(HAS_TURN.replace(HAS_TURN.get() || turn.is_some()));
+        link::run(evaluator, attempt, !shares_turn, move |link, attempt| {
+            let _turn = turn;
+            self.run(link, attempt, &options)
+        })
+    }
+
+    fn run(&self, mut link: Link, attempt: &Attempt, options: &Options) -> Result<Solution> {
         let (mut x, [mut lam_g, mut lower, mut upper]) =
             (attempt.start.clone(), multipliers(attempt));
-        let Some(_turn) = self.turn(evaluator) else {
-            return Ok(Solution::new([x, lam_g, lower], Status::STOPPED, 0));
+        let Some([.., entries, curvatures]) = link.sizes() else {
+            return Ok(link::stopped(attempt));
         };
         let (Ok(n), Ok(m)) = (i32::try_from(x.len()), i32::try_from(lam_g.len())) else {
             fail!(Limit, "Ipopt takes at most {} variables and constraints", i32::MAX);
         };
         // The interface refuses constraints without a Jacobian, so those get one zero.
-        let entries = (evaluator.jacobian.columns().len() as i32).max(m.min(1));
-        let curvatures = evaluator.hessian.map_or(0, |pattern| pattern.columns().len() as i32);
+        let (entries, curvatures) = ((entries as i32).max(m.min(1)), curvatures as i32);
         let [a, b, c, d] = attempt.bounds.each_ref().map(Vec::as_ptr);
         let [c, d] = [c, d].map(|bound| if m == 0 { std::ptr::null() } else { bound });
         let text = |text: &str| CString::new(text).expect("options are checked for NUL");
         // SAFETY: each array has the length that the library is told, and the callbacks get the
-        // evaluator, which nothing else touches until the solve returns.
+        // link, which nothing else touches until the solve returns.
         let status = unsafe {
             let problem = (self.create)(
                 n,
@@ -209,7 +228,7 @@ impl Library {
                     lam_g,
                     lower,
                     upper,
-                    (&raw mut *evaluator).cast(),
+                    (&raw mut link).cast(),
                 )
             });
             (self.free)(problem);
@@ -218,12 +237,13 @@ impl Library {
         let status =
             status.or_else(|(name, _)| fail!(Value, "this libipopt refuses the option {name}"))?;
         upper.iter_mut().zip(lower).for_each(|(upper, lower)| *upper -= lower);
-        Ok(Solution::new([x, lam_g, upper], Status::from_code(status), evaluator.iterations))
+        let iterations = link.with(|evaluator| evaluator.iterations).unwrap_or(0);
+        Ok(Solution::new([x, lam_g, upper], Status::from_code(status), iterations))
     }
 }
 
 /// # Safety
-/// `user` is the evaluator of the running solve, and each pointer is valid for its length.
+/// `user` is the link of the running solve, and each pointer is valid for its length.
 unsafe fn evaluate<const N: usize>(
     user: Handle,
     quantity: Quantity,
@@ -235,26 +255,20 @@ unsafe fn evaluate<const N: usize>(
         let variables = variables
             .map(|(data, len)| if len == 0 { &[] } else { from_raw_parts(data, len as usize) });
         let values = if len == 0 { &mut [] } else { from_raw_parts_mut(values, len as usize) };
-        (*user.cast::<Evaluator>()).evaluate(quantity, &variables, values).into()
+        (*user.cast::<Link>()).evaluate(quantity, &variables, values).into()
     }
 }
 
 /// # Safety
-/// Both pointers are valid for `len` indices.
-unsafe fn structure(
-    pattern: Option<&arbelos_array::Pattern>,
-    rows: *mut i32,
-    columns: *mut i32,
-    len: i32,
-) -> i32 {
-    if let (Some(pattern), 1..) = (pattern, len) {
-        // SAFETY: the caller vouches for them.
-        let [rows, columns] =
-            [rows, columns].map(|all| unsafe { from_raw_parts_mut(all, len as usize) });
-        (rows[0], columns[0]) = (0, 0);
-        write_structure(pattern, rows, columns);
+/// `user` is the link of the running solve, and both pointers are valid for `len` indices.
+unsafe fn structure(user: Handle, matrix: Quantity, indices: [*mut i32; 2], len: i32) -> i32 {
+    // SAFETY: the caller vouches for all of it. An empty array may be null.
+    unsafe {
+        let [rows, columns] = indices
+            .map(|all| if len == 0 { &mut [] } else { from_raw_parts_mut(all, len as usize) });
+        rows.first_mut().into_iter().chain(columns.first_mut()).for_each(|first| *first = 0);
+        (*user.cast::<Link>()).structure(matrix, rows, columns).into()
     }
-    pattern.is_some().into()
 }
 
 unsafe extern "C" fn objective(n: i32, x: In, _: u8, value: Out, user: Handle) -> i32 {
@@ -286,7 +300,7 @@ unsafe extern "C" fn jacobian(
     // SAFETY: as in `objective`. It asks either for the structure or for the values.
     unsafe {
         if values.is_null() {
-            return structure(Some((*user.cast::<Evaluator>()).jacobian), rows, columns, len);
+            return structure(user, Quantity::Jacobian, [rows, columns], len);
         }
         values.write_bytes(0, len.min(1) as usize);
         evaluate(user, Quantity::Jacobian, [(x, n)], (values, len))
@@ -310,7 +324,7 @@ unsafe extern "C" fn hessian(
     // SAFETY: as in `jacobian`.
     unsafe {
         if values.is_null() {
-            return structure((*user.cast::<Evaluator>()).hessian, rows, columns, len);
+            return structure(user, Quantity::Hessian, [rows, columns], len);
         }
         evaluate(
             user,
@@ -336,6 +350,6 @@ unsafe extern "C" fn progress(
     user: Handle,
 ) -> i32 {
     // SAFETY: as in `objective`.
-    let evaluator = unsafe { &mut *user.cast::<Evaluator>() };
-    evaluator.iterate(iteration as usize, mode != 0, [dual, barrier]).into()
+    let link = unsafe { &mut *user.cast::<Link>() };
+    link.holds(|evaluator| evaluator.iterate(iteration as usize, mode != 0, [dual, barrier])).into()
 }

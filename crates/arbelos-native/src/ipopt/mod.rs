@@ -3,10 +3,10 @@
 mod embedded;
 mod library;
 mod linear;
+mod link;
 
 use std::sync::Arc;
 
-use arbelos_array::Pattern;
 use arbelos_ir::archive::{self, Entry, Kind};
 use arbelos_ir::{Poll, Result, fail};
 use arbelos_solve::nlp::{
@@ -266,13 +266,6 @@ impl Ipopt {
     }
 }
 
-/// Writes the row and the column of each entry.
-fn write_structure(pattern: &Pattern, rows: &mut [i32], columns: &mut [i32]) {
-    for ((row, column), entry) in rows.iter_mut().zip(columns).zip(pattern.entries()) {
-        (*row, *column) = (entry.0 as i32, entry.1 as i32);
-    }
-}
-
 /// The multipliers to start from: of the constraints, of the lower bounds and of the upper ones.
 fn multipliers(attempt: &Attempt) -> [Vec<f64>; 3] {
     let Some([lam_g, lam_x]) = &attempt.multipliers else {
@@ -352,7 +345,7 @@ impl Solver for Ipopt {
             evaluator.reverse_objective();
         }
         let mut run = |evaluator: &mut Evaluator, attempt: &Attempt| match self.library {
-            Some(library) => library.solve(evaluator, attempt, &self.options(attempt)),
+            Some(library) => library.solve(evaluator, attempt, self.options(attempt)),
             None => embedded::solve(evaluator, attempt, self.options(attempt)),
         };
         let solution = solve_checked(&mut evaluator, |status| self.tolerances(status), &mut run)?;

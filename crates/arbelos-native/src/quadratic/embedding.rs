@@ -4,7 +4,7 @@
 use std::ffi::{c_int, c_void};
 
 use arbelos_array::Pattern;
-use arbelos_ir::{Error, Poll, Result, fail};
+use arbelos_ir::{Error, Result, fail, interrupt};
 use arbelos_solve::nlp::Status;
 use clarabel::algebra::CscMatrix;
 use clarabel::solver::default::ffi::DefaultInfoFFI;
@@ -15,6 +15,8 @@ use super::scaled::Point;
 use super::system::Run;
 
 const MAX_ITERATIONS: usize = 100;
+/// Clarabel factorises the matrix of up to this many variables and rows in a moment.
+const MAX_QUICK_ORDER: usize = 1000;
 
 /// The matrix whose columns are the rows of a pattern.
 fn by_columns(pattern: &Pattern, values: Vec<f64>) -> CscMatrix {
@@ -22,16 +24,11 @@ fn by_columns(pattern: &Pattern, values: Vec<f64>) -> CscMatrix {
     CscMatrix::new(width, height, pattern.starts().to_vec(), rows.collect(), values)
 }
 
-struct Watch<'w> {
-    poll: Poll<'w>,
-    interruption: Option<Error>,
-}
-
 extern "C" fn should_stop(_: *const DefaultInfoFFI<f64>, user: *mut c_void) -> c_int {
-    // SAFETY: `user` is the watch, which nothing else touches while Clarabel runs.
-    let watch = unsafe { &mut *user.cast::<Watch>() };
-    watch.interruption = watch.interruption.take().or_else(|| (watch.poll)().err());
-    watch.interruption.is_some().into()
+    // SAFETY: `user` is the place for an interruption, which nothing else touches while Clarabel runs.
+    let interruption = unsafe { &mut *user.cast::<Option<Error>>() };
+    *interruption = interruption.take().or_else(|| interrupt::check().err());
+    interruption.is_some().into()
 }
 
 impl Run<'_> {
@@ -83,15 +80,16 @@ impl Run<'_> {
             tol_infeas_rel: 1e-13,
             ..DefaultSettings::default()
         };
-        let mut solver =
-            DefaultSolver::new(&hessian, &slope, &matrix, &limits, &cones, settings)
-                .or_else(|error| fail!(Value, "the quadratic program was refused: {error}"))?;
-        let mut watch = Watch { poll: self.poll, interruption: None };
-        solver.set_termination_callback_c(should_stop, std::ptr::from_mut(&mut watch).cast());
-        solver.solve();
-        watch.interruption.map_or(Ok(()), Err)?;
-
-        let found = &solver.solution;
+        let found = interrupt::abandonable(n + sides.len() > MAX_QUICK_ORDER, move || {
+            let mut solver =
+                DefaultSolver::new(&hessian, &slope, &matrix, &limits, &cones, settings)
+                    .or_else(|error| fail!(Value, "the quadratic program was refused: {error}"))?;
+            let mut interruption: Option<Error> = None;
+            solver.set_termination_callback_c(should_stop, (&raw mut interruption).cast());
+            solver.solve();
+            interruption.map_or(Ok(solver.solution), Err)
+        })?;
+        (self.poll)()?;
         self.iterations += found.iterations as usize;
         let status = match found.status {
             SolverStatus::PrimalInfeasible | SolverStatus::AlmostPrimalInfeasible => {

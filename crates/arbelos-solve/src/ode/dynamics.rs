@@ -182,15 +182,19 @@ fn is_final(error: &Error) -> bool {
 }
 
 impl Run<'_> {
-    /// Factorises Newton's matrix, if that is sparse. After an error every evaluation fails.
-    pub fn factor(&self, entries: &[f64]) {
-        let mut error = self.error.borrow_mut();
-        if let Some(factors) = &mut *self.factors.borrow_mut()
-            && !error.as_ref().is_some_and(is_final)
-            && let Err(new) = factors.factor(entries)
-        {
-            *error = Some(new);
+    /// Does `work`, unless the run has been ended. After its error every evaluation fails.
+    pub fn attempt(&self, work: impl FnOnce() -> Result<()>) {
+        let has_ended = self.error.borrow().as_ref().is_some_and(is_final);
+        if !has_ended && let Err(new) = work() {
+            self.error.replace(Some(new));
         }
+    }
+
+    /// Factorises Newton's matrix, if that is sparse.
+    pub fn factor(&self, entries: &[f64]) {
+        self.attempt(|| {
+            self.factors.borrow_mut().iter_mut().try_for_each(|own| own.factor(entries))
+        });
     }
 
     pub(super) fn time(&self, elapsed: f64) -> f64 {
