@@ -100,9 +100,32 @@ def test_the_nearest_convex_curve_to_concave_data_is_a_line():
     assert_allclose(end.fun, np.polyfit(t, data, 1, full=True)[1][0], rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["BFGS", "SLSQP", "L-BFGS-B"])
-def test_scipys_claim_of_success_is_tested(name):
-    end = ab.minimize(lambda x: 1e-12 * rosenbrock(x), np.array([-1.2, 1]), method=name)
+@pytest.mark.parametrize("name", ["BFGS", "SLSQP", "L-BFGS-B", "Newton-CG", "trust-exact"])
+def test_scipys_methods_go_on_until_their_point_passes_the_test(name):
+    start = np.array([-1.2, 1])
+    problem = ab.Problem(lambda x, factor, unit: factor * rosenbrock(x / unit), start, (1.0, 1.0))
+    for factor, unit in (1e-3, 1.0), (1e-6, 1.0), (1e-12, 1.0), (1.0, 1e6):
+        seen = []
+        end = problem.solve(unit * start, (factor, unit), method=name, callback=seen.append)
+        assert end.success and [state.nit for state in seen] == [*range(1, len(seen) + 1)]
+        assert_allclose([end.x / unit, seen[-1].x / unit], 1, atol=1e-3)
+
+
+def test_scipys_methods_give_multipliers_in_the_users_units():
+    end = ab.minimize(
+        lambda x: 1e-3 * (x[0] + 2 * x[1]),
+        np.full(2, 0.1),
+        constr=lambda x: 1e4 * (x @ x),
+        constr_bounds=(None, 5e4),
+        method="SLSQP",
+    )
+    assert end.success
+    assert_allclose([*end.x, *end.lam_g], [-1, -2, 5e-8], rtol=1e-4)
+
+
+def test_scipys_claim_of_success_is_tested():
+    start, options = np.array([-1.2, 1]), {"maxiter": 3}
+    end = ab.minimize(lambda x: 1e-12 * rosenbrock(x), start, method="BFGS", options=options)
     assert end.status == ab.Status.INACCURATE and "along variable" in end.message
 
 

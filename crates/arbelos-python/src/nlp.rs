@@ -8,8 +8,8 @@ use arbelos_ir::archive::{Cache, Entry};
 use arbelos_ir::{Buffer, ErrorKind, Poll, Result, fail};
 use arbelos_native::{Ipopt, KINDS, OptionValue};
 use arbelos_solve::nlp::{
-    self, Blocks, Evaluator, Iterate, Monitor, Quantity, Request, Settings, Solution, Sparsity,
-    Status, Tolerances, TracedRequest,
+    self, Attempt, Blocks, Evaluator, Iterate, Monitor, Quantity, Request, Settings, Solution,
+    Sparsity, Status, Tolerances, TracedRequest,
 };
 use numpy::PyArray1;
 use pyo3::prelude::*;
@@ -59,7 +59,11 @@ type GivenSettings = (bool, GivenPattern, GivenPattern, Option<PathBuf>);
 #[pyclass(frozen, module = "arbelos._core")]
 pub(crate) struct Solver(Arc<dyn nlp::Solver>);
 
-/// A Python function of a problem, its parameters, and the start and the four bounds.
+/// `x`, `lam_g` and `lam_x`; the status and its message; the iterations; the timings of the quantities.
+type ForeignEnd = ([Vector; 3], i32, String, usize, [(u64, f64); 5]);
+
+/// A Python function that makes one attempt. It takes the problem, its parameters, the start and the
+/// four bounds, the units of those unless they are the user's, and the iterations so far.
 struct Foreign(String, Py<PyAny>, Tolerances);
 
 impl Entry for Foreign {
@@ -84,36 +88,31 @@ impl nlp::Solver for Foreign {
         _: Option<Monitor>,
         poll: Poll,
     ) -> Result<Solution> {
-        let call = |py: Python| -> Outcome<End<Vector>> {
-            let param = |(spec, param): (&Spec, &Buffer)| from_buffer(py, spec, param.clone());
-            let params: Vec<Object> =
-                problem.params().iter().zip(request.params).map(param).collect::<Outcome<_>>()?;
-            let vectors =
-                [request.start].into_iter().chain(request.bounds).chain(request.constraint_bounds);
-            let vectors: Vec<_> =
-                vectors.map(|numbers| PyArray1::from_slice(py, numbers)).collect();
-            let problem = Problem { inner: problem.clone(), captured: Vec::new() };
-            Ok(self.1.bind(py).call1((problem, params, vectors))?.extract()?)
+        let mut run = |evaluator: &mut Evaluator, attempt: &Attempt| {
+            let call = |py: Python| -> Outcome<ForeignEnd> {
+                let param = |(spec, param): (&Spec, &Buffer)| from_buffer(py, spec, param.clone());
+                let params = problem.params().iter().zip(request.params).map(param);
+                let params: Vec<Object> = params.collect::<Outcome<_>>()?;
+                let array = |numbers: &Vec<f64>| PyArray1::from_slice(py, numbers);
+                let vectors: Vec<_> =
+                    [&attempt.start].into_iter().chain(&attempt.bounds).map(array).collect();
+                let units = (evaluator.units())
+                    .map(|all| (all.objective, array(&all.variables), array(&all.constraints)));
+                let problem = Problem { inner: problem.clone(), captured: Vec::new() };
+                let args = (problem, params, vectors, units, attempt.iterations);
+                Ok(self.1.bind(py).call1(args)?.extract()?)
+            };
+            let (vectors, status, message, iterations, runs) =
+                Python::attach(|py| carry(|| call(py)))?;
+            evaluator.count(runs);
+            let vectors = vectors.map(|vector| vector.0);
+            let mut end = Solution::new(vectors, Status::from_code(status), iterations);
+            end.message = message;
+            Ok(end)
         };
-        let ([x, lam_g, lam_x, constraints], objective, (status, message, _), iterations, timings) =
-            Python::attach(|py| carry(|| call(py)))?;
-        let status = Status::from_code(status);
-        let mut end = Solution::new([x.0, lam_g.0, lam_x.0], status, iterations);
-        (end.objective, end.constraints, end.message) = (objective, constraints.0, message);
-        let all = &mut end.statistics;
-        let parts = [
-            &mut all.total,
-            &mut all.objective,
-            &mut all.gradient,
-            &mut all.constraints,
-            &mut all.jacobian,
-            &mut all.hessian,
-        ];
-        parts
-            .into_iter()
-            .zip(timings)
-            .for_each(|(part, timing)| (part.calls, part.seconds) = timing);
-        nlp::checked(&mut Evaluator::new(problem, request, false, None, poll)?, end, self.2)
+        let mut evaluator = Evaluator::new(problem, request, false, None, poll)?;
+        let end = nlp::solve_checked(&mut evaluator, |_| self.2, &mut run)?;
+        evaluator.finish(end)
     }
 }
 

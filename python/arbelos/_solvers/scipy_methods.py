@@ -22,21 +22,36 @@ METHODS = {
 
 _OBJECTIVE, _GRADIENT, _CONSTRAINTS, _JACOBIAN, _HESSIAN = range(5)
 
+# These options are in the user's units, and so do not apply to an attempt in others.
+_DIMENSIONAL = {
+    "initial_simplex", "direc", "rhobeg", "initial_tr_radius", "initial_trust_radius",
+    "max_trust_radius", "scale", "offset", "stepmx", "f_target", "minfev", "rescale",
+}  # fmt: skip
+
+# The units of the objective, the variables and the constraints, unless they are the user's.
+Units = tuple[float, Array, Array] | None
+
 # Some of the methods keep their state in static variables.
 _running = threading.RLock()
 
 
 class _Model:
-    """A problem with its parameters, which counts its calls."""
+    """A problem with its parameters, in the units of one attempt. It counts its calls."""
 
-    def __init__(self, problem: _core.Problem, params: list[Array], m: int) -> None:
-        self.problem, self.params, self.m = problem, params, m
+    def __init__(self, problem: _core.Problem, params: list[Array], m: int, units: Units) -> None:
+        self.problem, self.params, self.m, self.units = problem, params, m, units
         self.timings = [(0, 0.0)] * 5
 
     def __call__(self, quantity: int, *variables: Array) -> Array:
         started, (calls, seconds) = time.perf_counter(), self.timings[quantity]
         vectors = [np.asarray(variable, float) for variable in variables]
+        if self.units:
+            of_f, of_x, of_g = self.units
+            factors = of_x, 1 / of_f, 1 / of_g
+            vectors = [x * factor for x, factor in zip(vectors, factors, strict=False)]
         values = self.problem.evaluate(quantity, vectors, self.params)
+        if self.units and quantity < _JACOBIAN:
+            values *= (1 / of_f, of_x / of_f, 1 / of_g)[quantity]
         self.timings[quantity] = calls + 1, seconds + time.perf_counter() - started
         return values
 
@@ -44,7 +59,12 @@ class _Model:
         from scipy.sparse import csr_array
 
         starts, columns = self.problem.pattern(quantity == _HESSIAN)
-        return csr_array((self(quantity, x, *weights), columns, starts), (len(starts) - 1, len(x)))
+        values = self(quantity, x, *weights)
+        if self.units:
+            _, of_x, of_g = self.units
+            of_rows = of_x if quantity == _HESSIAN else 1 / of_g
+            values *= np.repeat(of_rows, np.diff(starts)) * of_x[columns]
+        return csr_array((values, columns, starts), (len(starts) - 1, len(x)))
 
     def jacobian(self, x: Array) -> Any:
         return self._matrix(_JACOBIAN, x)
@@ -118,10 +138,14 @@ def _arguments(method: str, model: _Model, bounds: list[Array]) -> dict[str, Any
     return arguments | {"constraints": [constraint(rows) for rows in groups if len(rows)]}
 
 
+def _given_tolerances(options: Mapping[str, Any]) -> list[float]:
+    return [x for name, x in options.items() if "tol" in name and isinstance(x, int | float)]
+
+
 def tolerances(options: Mapping[str, Any]) -> tuple[float, float]:
     """The relative error in optimality and the violation that a success may have."""
-    given = [x for name, x in options.items() if "tol" in name and isinstance(x, int | float)]
-    return max([1e-6, *given]), max([1e-4, *given])
+    given = _given_tolerances(options)
+    return max([1e-8, *given]), max([1e-4, *given])
 
 
 def solver(method: str, options: Mapping[str, Any], monitor: Func | None) -> Func:
@@ -132,17 +156,28 @@ def solver(method: str, options: Mapping[str, Any], monitor: Func | None) -> Fun
     listed = re.findall(r"^(\w+(?:, \w+)*) ?: \S", manual, re.MULTILINE)
     names = {"tol", "maxiter", "disp", *", ".join(listed).split(", ")} - {""}
     only(dict(options), sorted(names), method)
-    options = dict(options)
+    # The methods' own defaults are looser than the test, which a further attempt is there to meet.
+    options, is_default = dict(options), not _given_tolerances(options)
     tol = options.pop("tol", None)
 
-    def solve(problem: _core.Problem, params: list[Array], vectors: list[Array]) -> Any:
-        started, (start, *bounds) = time.perf_counter(), vectors
-        model, seen = _Model(problem, params, len(bounds[2])), list[tuple[Array, bool]]()
+    def solve(
+        problem: _core.Problem, params: list[Array], vectors: list[Array], units: Units, before: int
+    ) -> Any:
+        start, *bounds = vectors
+        model, seen = _Model(problem, params, len(bounds[2]), units), list[tuple[Array, bool]]()
+        own = {name: x for name, x in options.items() if not (units and name in _DIMENSIONAL)}
+        if before and own.get("maxiter") is not None:
+            own["maxiter"] -= before
+            if own["maxiter"] <= 0:
+                status, ends = Status.ITERATION_LIMIT, [start, np.zeros(model.m), 0 * start]
+                return ends, status, status.message, 0, model.timings
+        of_f, of_x, _ = units or (1.0, 1.0, 1.0)
 
         def callback(x: Array, *_: Any) -> None:
             sign = -1 if problem.is_maximized() else 1
-            measures = sign * model(_OBJECTIVE, x)[0], np.nan, np.nan, np.nan
-            seen.append((x.copy(), bool(monitor and monitor(len(seen) + 1, x, measures))))
+            measures = sign * of_f * model(_OBJECTIVE, x)[0], np.nan, np.nan, np.nan
+            goes_on = monitor and monitor(before + len(seen) + 1, of_x * x, measures)
+            seen.append((x.copy(), bool(goes_on)))
             if not seen[-1][1]:
                 raise StopIteration
 
@@ -153,8 +188,8 @@ def solver(method: str, options: Mapping[str, Any], monitor: Func | None) -> Fun
                     lambda x: model(_OBJECTIVE, x)[0],
                     start,
                     method=method,
-                    tol=tol,
-                    options=dict(options),
+                    tol=1e-9 if units and is_default else tol,
+                    options=own,
                     **arguments,
                 )
         except StopIteration:
@@ -167,12 +202,13 @@ def solver(method: str, options: Mapping[str, Any], monitor: Func | None) -> Fun
             status, message = Status.NO_STEP, f"{message}; the model was not finite"
         else:
             is_limit = re.search("maximum number|limit", message.lower())
-            failure = Status.ITERATION_LIMIT if is_limit else Status.NO_STEP
+            # An attempt that starts next to a solution may find no step that rounding lets it see.
+            no_step = Status.STALLED if units else Status.NO_STEP
+            failure = Status.ITERATION_LIMIT if is_limit else no_step
             status = Status.SOLVED if end.success else failure
         lower, upper = (np.concatenate([bounds[k + 2], bounds[k]]) for k in (0, 1))
         lam_g, lam_x = np.split(model.multipliers(x, values, lower, upper), [model.m])
-        timings = [(1, time.perf_counter() - started), *model.timings]
         nit = end.get("nit", end.get("nfev", len(seen)))
-        return [x, lam_g, lam_x, values], fun, (status, message, not status), nit, timings
+        return [x, lam_g, lam_x], status, message, nit, model.timings
 
     return solve

@@ -16,9 +16,13 @@ const WEIGHT: f64 = 100.0;
 
 /// The units in which a solver sees a problem. They are powers of two, so bounds stay exact.
 #[derive(Clone)]
-pub(super) struct Units {
+#[non_exhaustive]
+pub struct Units {
+    /// That of the objective.
     pub objective: f64,
+    /// That of each variable.
     pub variables: Vec<f64>,
+    /// That of each constraint.
     pub constraints: Vec<f64>,
 }
 
@@ -236,7 +240,7 @@ impl Attempts<'_, '_, '_> {
 }
 
 /// Takes back a solver's claim of success if its point can be shown to be no solution.
-pub fn checked(evaluator: &mut Evaluator, end: Solution, asked: Tolerances) -> Result<Solution> {
+fn checked(evaluator: &mut Evaluator, end: Solution, asked: Tolerances) -> Result<Solution> {
     if !end.status.is_success() {
         return Ok(end);
     }

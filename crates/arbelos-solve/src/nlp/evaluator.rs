@@ -99,6 +99,18 @@ impl<'e, 'm> Evaluator<'e, 'm> {
         (self.units, self.earlier, self.iterations) = (units, earlier, 0);
     }
 
+    /// The units of the current attempt, unless they are the user's.
+    pub fn units(&self) -> Option<&Units> {
+        self.units.as_ref()
+    }
+
+    /// Counts the runs of each [`Quantity`] that a solver has made by [`Problem::evaluate`].
+    pub fn count(&mut self, runs: [(u64, f64); 5]) {
+        for (timing, (calls, seconds)) in self.timings.iter_mut().zip(runs) {
+            (timing.calls, timing.seconds) = (timing.calls + calls, timing.seconds + seconds);
+        }
+    }
+
     pub(super) fn seconds(&self) -> f64 {
         self.started.elapsed().as_secs_f64()
     }

@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use arbelos_array::{Pattern, Spec, Subject};
 use arbelos_ir::archive::{Entry, shared};
 use arbelos_ir::{Buffer, Poll, Result, entry, fail};
-pub use attempts::{Attempt, checked, solve_checked};
+pub use attempts::{Attempt, Units, solve_checked};
 pub use building::{BuildStatistics, Settings};
 pub use check::Tolerances;
 pub use evaluator::Evaluator;
