@@ -13,6 +13,8 @@ def tables(knots):
         "interp": lambda t: np.interp(t, knots, data),
         "a batch": lambda t: np.interp(t + np.zeros(300), knots, data).mean(),
         "interpolant": ab.interpolant([[*knots, 2 * knots[-1]]], [*data, 0]),
+        "only those": ab.interpolant([knots], data),
+        "two axes": lambda t: ab.interpolant([[0, 1], knots], [data, -data])(t / 2, t),
         "digitize": lambda t: np.digitize(t, knots),
         "where": lambda t: np.where((knots[0] < t) & (t < knots[1]), 1.0, 0.0),
     }

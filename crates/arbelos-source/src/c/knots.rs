@@ -1,7 +1,7 @@
 //! Refusing thresholds that single precision cannot keep apart.
 //!
 //! The *knots* of a value are the constants that it is compared with, and the entries of the sorted
-//! tables that it is looked up in. Rounding moves them, and so changes the pieces between them.
+//! tables that it is looked up in, and the ends of a blend. Rounding moves them, and so changes the pieces between them.
 
 use std::sync::Arc;
 
@@ -43,6 +43,9 @@ fn knots<'f>(
     let (mut found, mut searched) = (FxHashMap::<Id, Vec<f64>>::default(), FxHashSet::default());
     for id in f.ids() {
         let Node::Op(op @ (Op::Lt | Op::Le | Op::Sub), [a, b, _]) = f.node(id) else { continue };
+        if let Some((value, ends)) = blend(f, id) {
+            found.entry(value).or_default().extend(ends);
+        }
         for (value, knot) in
             [(a, b), (b, a)].into_iter().filter(|_| f.ty(a).element == Element::F64)
         {
@@ -63,6 +66,24 @@ fn knots<'f>(
         }
     }
     found
+}
+
+/// If `id` is `1 - (x - low) / width`, as in a table of two points: `x`, and the ends of that width.
+fn blend(f: &Function, id: Id) -> Option<(Id, [f64; 2])> {
+    let constant = |id: Id| match f.node(id) {
+        Node::Const(Element::F64, bits) => Some(f64::from_bits(bits)),
+        _ => None,
+    };
+    let Node::Op(Op::Sub, [one, share, _]) = f.node(id) else { return None };
+    let (offset, width) = match f.node(share) {
+        Node::Op(Op::Div, [offset, width, _]) => (offset, constant(width)?),
+        Node::Op(Op::Mul, [a, b, _]) if constant(b).is_some() => (a, 1.0 / constant(b)?),
+        Node::Op(Op::Mul, [a, b, _]) => (b, 1.0 / constant(a)?),
+        _ => return None,
+    };
+    let Node::Op(Op::Sub, [x, low, _]) = f.node(offset) else { return None };
+    let low = constant(low).filter(|_| constant(one) == Some(1.0))?;
+    Some((x, [low, low + width]))
 }
 
 fn check_distances(mut knots: Vec<f64>) -> Result<()> {
