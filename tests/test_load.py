@@ -134,3 +134,37 @@ def test_a_model_whose_compiled_function_calls_it_back_is_freed(pure):
     del model
     gc.collect()
     assert watch() is None
+
+
+@pytest.mark.parametrize("kind", ["integrator", "implicit", "Problem", "nlp_solver"])
+def test_a_model_whose_solver_calls_it_back_is_freed(kind):
+    class Model:
+        def __init__(self):
+            def gap(x, p):
+                return x - ab.callback(self.look_up, 0.0, p, pure=True)
+
+            if kind == "Problem":
+                problem = ab.Problem(lambda x, p: gap(x, p) ** 2, 0.0, (1.0,))
+                self.solve = lambda p: problem.solve(args=(p,)).x
+            elif kind == "integrator":
+                run = ab.integrator(lambda t, x, p: -gap(x, p))
+                self.solve = lambda p: run(0.0, (0, 50), p)
+            else:
+                run = (
+                    ab.implicit(gap)
+                    if kind == "implicit"
+                    else ab.nlp_solver(lambda x, p: gap(x, p) ** 2)
+                )
+                self.solve = lambda p: run(0.0, p)
+
+        def look_up(self, p):
+            return p + 1
+
+    model = Model()
+    assert model.solve(1.0) == pytest.approx(2, 1e-3)
+    gc.collect()
+    assert model.solve(2.0) == pytest.approx(3, 1e-3)
+    watch = weakref.ref(model)
+    del model
+    gc.collect()
+    assert watch() is None

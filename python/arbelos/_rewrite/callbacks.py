@@ -9,7 +9,7 @@ import weakref
 
 from .. import _core
 from .._types import Array, Dtype, Func
-from .state import Trace, thread
+from .state import Trace, current, thread
 
 
 class _Callee:
@@ -29,8 +29,7 @@ def record_callback(
 ) -> list[Array]:
     """Records a call of `func`, from a list of arrays to arrays of these shapes and dtypes."""
     callee, trace = _Callee(func), thread.trace
-    # A solver may keep its model beyond this trace.
-    if trace and not trace.within("solver"):
+    if trace:
         trace.memo.setdefault("callees", []).append(callee)
     return list(_core.callback(name, args, outputs, callee))
 
@@ -47,6 +46,11 @@ class Callbacks:
         """Has the IR keep them alive again, since something else is about to share it."""
         for callee, func in self.pairs:
             callee.strong = func
+
+
+def recorded_callbacks() -> list[Func | None]:
+    """The functions that the open trace calls so far. Whatever keeps its IR must keep them too."""
+    return [callee.strong for callee in current().memo.get("callees", [])]
 
 
 def take_callbacks(trace: Trace) -> Callbacks | None:

@@ -13,6 +13,7 @@ from .._conversion import is_numbers, numbers
 from .._function import Function, careful, name_of
 from .._parameters import Args, Kwargs, Parameters
 from .._refusals import boundary
+from .._rewrite.callbacks import recorded_callbacks
 from .._statics import freeze
 from .._types import Array, Func, Names, Tree
 from ..error import ShapeDtypeError
@@ -37,6 +38,8 @@ class Model:
     constraints: Layout
     is_constrained: bool
     traced_limits: list[Array] | None = None
+    # The native problem refers to these weakly, so that the garbage collector sees every cycle.
+    callbacks: list[Func | None] | None = None
 
     @staticmethod
     def trace(
@@ -203,7 +206,9 @@ class Problem:
         def traced() -> tuple[Model, list[Array]]:
             model = trace()
             native, captured = model.native.released()
-            return dataclasses.replace(model, native=native), captured
+            return dataclasses.replace(
+                model, native=native, callbacks=recorded_callbacks()
+            ), captured
 
         if _core.is_tracing():
             model, captured = traced()
