@@ -71,6 +71,25 @@ def assert_as_numpy(func, *args, rtol=None):
     assert_same(*([x for x in each if isinstance(x, np.ndarray)] for each in (own, numpys)), rtol)
 
 
+def outcome(func, args):
+    args = copy.deepcopy(args)
+    try:
+        return func(*args), args
+    except ab.Error:
+        raise
+    except Exception as error:
+        return type(error), args
+
+
+def assert_means(func, *calls):
+    """Compiled, it gives Python's results, exceptions and writes at each of these arguments."""
+    compiled = ab.compile(func)
+    for args in (each if isinstance(each, tuple) else (each,) for each in calls):
+        (got, own), (want, pythons) = outcome(compiled, args), outcome(func, args)
+        assert got is want if isinstance(want, type) else assert_same(got, want) is None
+        assert_same([*map(np.asarray, own)], pythons and [*pythons])
+
+
 def difference(func, x, h=1e-5):
     """The Jacobian by central differences."""
     steps = h * np.eye(np.size(x)).reshape(-1, *np.shape(x))

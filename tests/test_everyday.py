@@ -13,9 +13,6 @@ import pytest
 from everyday import CASES
 from numpy.testing import assert_allclose
 
-# They keep a heap or a dict whose size depends on the values of an array.
-REFUSED = "shortest_path", "binned_entropy"
-
 
 def contents(value):
     """The numbers and the words that a value holds, as nested lists."""
@@ -57,16 +54,9 @@ def assert_alike(got, want):
         assert_allclose(got, want, rtol=1e-7, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
+@pytest.mark.parametrize("name", CASES)
 def test_results_output_and_state_are_pythons(name):
     (plain, calls), (other, same_calls) = CASES[name](), CASES[name]()
     compiled = ab.compile(other)
     for args, same in zip(calls, same_calls, strict=True):
         assert_alike(outcome(compiled, same, other), outcome(plain, args, plain))
-
-
-@pytest.mark.parametrize("name", REFUSED)
-def test_the_others_are_refused_at_their_line(name):
-    func, calls = CASES[name]()
-    with pytest.raises(ab.TraceError, match=r"everyday\.py:\d+: "):
-        ab.compile(func)(*calls[0])

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import copy
 import functools
 import math
 import re
@@ -11,27 +10,8 @@ import arbelos as ab
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracle import assert_same, counted, difference
+from oracle import assert_means, assert_same, counted, difference
 from scipy import optimize
-
-
-def outcome(func, args):
-    args = copy.deepcopy(args)
-    try:
-        return func(*args), args
-    except ab.Error:
-        raise
-    except Exception as error:
-        return type(error), args
-
-
-def assert_means(func, *calls):
-    """One trace gives Python's results, exceptions and writes at each of these arguments."""
-    compiled = ab.compile(func)
-    for args in (each if isinstance(each, tuple) else (each,) for each in calls):
-        (got, own), (want, pythons) = outcome(compiled, args), outcome(func, args)
-        assert got is want if isinstance(want, type) else assert_same(got, want) is None
-        assert_same([*map(np.asarray, own)], pythons and [*pythons])
 
 
 def v(*numbers):
@@ -305,9 +285,10 @@ def with_a_work_list(x):
         (lambda x: collections.defaultdict(float)[x[0]], "key of a defaultdict"),
     ],
 )
-def test_a_container_that_a_traced_use_would_change_is_refused(func, words):
+def test_a_container_that_a_traced_use_changes_takes_a_trace_for_each_call(func, words):
+    assert_means(func, v(8), v(3), v(8))
     with pytest.raises(ab.TraceError, match=words):
-        ab.compile(func)(v(8))
+        ab.compile(func).lower(v(8))
 
 
 def bisected(low, high):
@@ -337,7 +318,7 @@ def test_a_list_outgrows_the_room_that_it_first_had():
     assert_means(counts, v(3), v(100_000), v(5))
 
 
-def test_a_write_to_what_a_loop_has_appended_is_refused():
+def test_a_write_to_what_a_loop_has_appended_shows_in_the_list():
     def func(x):
         y, kept = x.copy(), []
         while y[0] > 1:
@@ -345,8 +326,7 @@ def test_a_write_to_what_a_loop_has_appended_is_refused():
             kept.append(y)
         return np.array(kept)
 
-    with pytest.raises(ab.TraceError):
-        ab.compile(func)(v(9, 1))
+    assert_means(func, v(9, 1), v(3, 1))
 
 
 def stepped(x):
@@ -370,14 +350,15 @@ def test_a_long_loop_stays_a_loop(func):
         lambda g: 2.0 in g,
     ],
 )
-def test_the_rest_of_an_iterator_after_a_traced_search_is_refused(search):
+def test_the_rest_of_an_iterator_after_a_traced_search_is_the_calls_own(search):
     def func(x):
         rest = iter(x)
         search(rest)
         return sum(rest)
 
+    assert_means(func, v(1, 2, 3), v(2, 1, 3), v(0, 0, 0))
     with pytest.raises(ab.TraceError, match="how far this iterator"):
-        ab.compile(func)(v(1, 2, 3))
+        ab.compile(func).lower(v(1, 2, 3))
 
 
 def test_an_iterator_of_the_users_own_class():

@@ -310,9 +310,9 @@ def test_a_handler_takes_what_a_library_raises(func):
         (ab.grad(lambda x: CALLED_BACK["fsolve"](x)[0]), "(?s)fsolve.*ab.root"),
     ],
 )
-def test_what_a_callback_cannot_mean_is_refused(func, words, capsys):
+def test_what_a_callback_cannot_mean_for_all_values_is_refused(func, words, capsys):
     with pytest.raises(ab.TraceError, match=words) as caught:
-        ab.compile(func)(POINTS.copy())
+        ab.vmap(func)(POINTS.copy()[None])
     assert "test_scipy.py:" in str(caught.value) and not capsys.readouterr().out
 
 

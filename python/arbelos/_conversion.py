@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _core
 from ._complex.pair import Complex, is_complex
+from ._concrete import needed
 from ._core import TracedArray
 from ._masks import Picked
 from ._refusals import SPARSE, needs_value, refusal
@@ -106,7 +107,7 @@ def constant(what: str, value: Array) -> Any:
     if not has_traced(value):
         return value
     value = numbers(value)
-    known = _core.known(value)
+    known = needed(_core.as_traced(value))
     if known is None:
         raise needs_value(f"{what} must be known when compiling, but is traced.", value, "")
     return known

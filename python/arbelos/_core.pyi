@@ -13,22 +13,22 @@ _Body: TypeAlias = Callable[[list[Array]], _Arrays]
 _Formula: TypeAlias = Callable[[list[Array]], Array]
 
 __all__ = [
-    "Attribute", "Body", "Connection", "DeviceArray", "Dispatcher", "Integrator", "LeastSquares",
-    "Minimizer", "Primitive", "Problem", "Program", "Region", "Scene", "Solver", "Specialisation",
-    "Term", "TracedArray", "TreeDef", "VERSION", "accumulate", "add_at", "apply", "arange",
-    "as_traced", "astype", "backends", "base", "broadcast_to", "by_precision", "callback",
-    "check_scheme", "cholesky", "concatenate", "copy", "current_site", "custom_jvp", "decode",
-    "dependencies", "det", "diagonal", "discretize", "distance", "eigh", "eigvalsh", "encode",
-    "enter_site", "export", "failures", "flatten", "folded", "formulas", "full", "inv", "is_buffer",
-    "is_constant", "is_contiguous", "is_on_device", "is_same", "is_stale", "is_tracing", "is_weak",
-    "jacobian", "jvp", "known", "label", "link", "lstsq", "mark", "matmul", "memory_order", "norm",
-    "open_device", "partners", "permute", "pinv", "place_of", "placed", "placement", "qpsol", "qr",
-    "read_file", "reduce", "register_fields", "register_node", "registered", "regroup", "require",
-    "reshape", "restore", "root", "rounding_errors", "scan", "select", "share_ties",
-    "shares_storage", "site_of", "slogdet", "solve", "sort", "sparse_derivative", "stop_gradient",
-    "storage_key", "sum_of_products", "svd", "svdvals", "symbol", "threads", "trace_size",
-    "ufunc_names", "untraced", "value_and_grad", "version", "vjp", "vmap", "window", "windows",
-    "with_weak", "write_file",
+    "Arithmetic", "Attribute", "Body", "Connection", "DeviceArray", "Dispatcher", "Integrator",
+    "LeastSquares", "Minimizer", "Primitive", "Problem", "Program", "Region", "Scene", "Solver",
+    "Specialisation", "Term", "TracedArray", "TreeDef", "VERSION", "accumulate", "add_at", "apply",
+    "arange", "as_traced", "astype", "backends", "base", "broadcast_to", "by_precision", "callback",
+    "check_scheme", "cholesky", "concatenate", "concrete", "copy", "current_site", "custom_jvp",
+    "decode", "dependencies", "det", "diagonal", "discretize", "distance", "eigh", "eigvalsh",
+    "encode", "enter_site", "export", "failures", "flatten", "folded", "formulas", "full", "inv",
+    "is_buffer", "is_constant", "is_contiguous", "is_on_device", "is_same", "is_stale",
+    "is_tracing", "is_weak", "jacobian", "jvp", "known", "label", "link", "lstsq", "mark", "matmul",
+    "memory_order", "norm", "open_device", "partners", "permute", "pinv", "place_of", "placed",
+    "placement", "qpsol", "qr", "read_file", "reduce", "register_fields", "register_node",
+    "registered", "regroup", "require", "reshape", "restore", "root", "rounding_errors", "scan",
+    "select", "set_concrete", "share_ties", "shares_storage", "site_of", "slogdet", "solve", "sort",
+    "sparse_derivative", "stop_gradient", "storage_key", "sum_of_products", "svd", "svdvals",
+    "symbol", "threads", "trace_size", "ufunc_names", "untraced", "value_and_grad", "version",
+    "vjp", "vmap", "window", "windows", "with_weak", "write_file",
 ]  # fmt: skip
 
 VERSION: str
@@ -134,12 +134,18 @@ class Program:
     ) -> tuple[tuple[str, list[float], float, int] | None, list[tuple[int, int, int, float]]]: ...
 
 @final
+class Arithmetic:
+    def __new__(cls, operators: Sequence[tuple[Func | None, Func]]) -> Self: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+@final
 class Specialisation:
     def __new__(
         cls,
         program: Program,
         guards: Sequence[Any],
         apart: Sequence[tuple[int, int]],
+        condition: Program | None,
         plan: Any,
         callbacks: Any,
     ) -> Self: ...
@@ -224,6 +230,8 @@ def label(x: Array, name: str) -> None: ...
 def dependencies(x: Array) -> list[str]: ...
 def formulas(x: Array) -> list[str]: ...
 def is_constant(x: Array) -> bool: ...
+def concrete(x: Array) -> np.ndarray[Any, Any] | None: ...
+def set_concrete(x: Array, value: Array) -> None: ...
 def folded(value: Array) -> Array: ...
 def distance(a: Array, b: Array) -> int | None: ...
 

@@ -128,6 +128,7 @@ def callback(func: Func, result_shape_dtypes: Tree, *args: Tree, pure: bool = Fa
             return checked(build(Run(arrays[count:]))(*structure.unflatten(arrays[:count])))
 
         leaves += exporter.leaves
+        current().calls_python = True
         if pure:
             return result_structure.unflatten(record_callback(name, leaves, outputs, call))
         effects.store_early(name)

@@ -122,7 +122,8 @@ class Function(_core.Dispatcher):
 
         with _devices.tracing_for(self._parameters.device):
             made, traits = tracing.traced(run, self._purpose, self._lessons)
-        self._retracing.notice(self.name, (self._parameters, args, kwargs), traits)
+        obstacle = self._lessons.obstacle if self._lessons.assumed else ""
+        self._retracing.notice(self.name, (self._parameters, args, kwargs), traits, obstacle)
         return made
 
     def _unsteady(self) -> Exception:

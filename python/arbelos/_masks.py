@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import _core
+from ._concrete import needed
 from ._refusals import needs_value, refusal
 from ._types import Array
 from .error import TraceError
@@ -241,15 +242,41 @@ def _under(x: Array, key: Any) -> tuple[Array, Array]:
     return x[(*[slice(None)] * mask.ndim, *rest, ...)], mask
 
 
-def pick(x: Array, key: Any) -> Picked:
+def _indices(mask: Array) -> tuple[Array, ...] | None:
+    """`np.nonzero(mask)`, in a trace that may assume how many there are."""
+    from ._rewrite.assumptions import may_assume
+    from ._rewrite.state import Assumed
+
+    if may_assume(Assumed.PATHS):
+        return None if (known := needed(mask)) is None else np.nonzero(known)
+    if not may_assume() or (count := needed(np.sum(flat := mask.reshape(-1)))) is None:
+        return None
+    found = _core.full([flat.size + 1], int, 0)
+    found[np.where(flat, np.cumsum(flat) - 1, flat.size)] = _core.arange(flat.size)
+    return np.unravel_index(found[:count], mask.shape) if mask.ndim > 1 else (found[:count],)
+
+
+def _by_indices(x: Array, key: Any) -> tuple[Any, ...] | None:
+    """A subscript with indices in place of the mask that it starts with, if they can be had."""
+    mask, *rest = key if isinstance(key, tuple) else (key,)
+    mask = _under(x, mask)[1]
+    found = _indices(mask) if mask.ndim else None
+    return found and (*found, *rest)
+
+
+def pick(x: Array, key: Any) -> Array:
     """`x[key]`, where `key` starts with a traced mask."""
+    if found := _by_indices(x, key):
+        return x[found]
     view, mask = _under(x, key)
     return Picked(_core.copy(view), _core.copy(mask))
 
 
-def positions(mask: Array) -> tuple[Picked, ...]:
+def positions(mask: Array) -> tuple[Array, ...]:
     """`np.nonzero` of a traced array."""
     mask = _core.copy(_core.astype(mask, bool))
+    if found := _indices(mask):
+        return tuple(map(_core.copy, found))
     return tuple(Picked(_core.copy(grid), mask) for grid in np.indices(mask.shape))
 
 
@@ -257,6 +284,9 @@ def assign(x: Array, key: Any, value: Any) -> bool:
     """`x[key] = value` likewise. Returns false for one number, which the array layer assigns."""
     if not isinstance(value, Picked) and _core.as_traced(value).size == 1:
         return False
+    if not isinstance(value, Picked) and (found := _by_indices(x, key)):
+        x[found] = value
+        return True
     view, mask = _under(x, key)
     if isinstance(value, Picked):
         value = value.spread(mask, view.ndim)

@@ -9,6 +9,7 @@ import numpy as np
 from . import _core, _numpy
 from ._complex.functions import as_complex
 from ._complex.pair import DTYPES, Complex
+from ._concrete import needed
 from ._conversion import store, to_numpy
 from ._core import TracedArray
 from ._numpy.memory_order import converted
@@ -28,7 +29,7 @@ _IN_PLACE = "add sub mul truediv floordiv mod pow and or xor lshift rshift matmu
 
 
 def _value(x: TracedArray, what: str, advice: str) -> Any:
-    known = _core.known(x)
+    known = needed(x)
     if known is None:
         raise needs_value(what, x, advice)
     return known
@@ -40,13 +41,6 @@ def _number(x: TracedArray) -> Any:
         "a Python number is needed here, but this value is traced.",
         "Use NumPy's functions on it, or call the code that needs it through ab.callback.",
     )
-
-
-def as_key(x: TracedArray) -> Any:
-    """The number that a scalar stands for in a dict or a set."""
-    if not x._is_scalar:
-        raise TypeError("unhashable type: 'numpy.ndarray'")
-    return _value(x, "a key must be known when compiling, but is traced.", "").item()
 
 
 def _packed(args: tuple[Any, ...]) -> Any:
@@ -98,7 +92,8 @@ class _Methods:
                 " Use np.where, or ab.cond with a.any() or a.all()."
             )
         what = "this condition is traced, and is tested by code that is not compiled with it."
-        return bool(_value(self, what, "Use np.where, np.maximum, `&`, ab.cond or ab.while_loop."))
+        advice = "Use np.where, np.maximum, `&`, ab.cond or ab.while_loop."
+        return bool(_value(self.astype(bool), what, advice))
 
     def __float__(self: Array) -> float:
         return float(_number(self))
@@ -247,7 +242,11 @@ def _in_place(name: str) -> Func:
 
 
 def _forwarded(func: Func) -> Func:
-    return lambda self, *args, **kwargs: func(self, *args, **kwargs)
+    def method(self: Array, *args: Any, **kwargs: Any) -> Array:
+        return func(self, *args, **kwargs)
+
+    method.__name__ = func.__name__
+    return method
 
 
 def install() -> None:

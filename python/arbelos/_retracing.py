@@ -47,9 +47,19 @@ class Retracing:
         self.latest: list[Traits] = []
 
     def notice(
-        self, name: str, call: tuple[Parameters, Args, Kwargs], guarded: Callable[[], Traits]
+        self,
+        name: str,
+        call: tuple[Parameters, Args, Kwargs],
+        guarded: Callable[[], Traits],
+        obstacle: str,
     ) -> None:
+        """Counts a trace. With an `obstacle`, it holds only for values like this call's."""
         self.count += 1
+        if obstacle and self.count == PATIENCE:
+            what = (
+                f"{name} has been traced and compiled {PATIENCE} times, for each call's own values,"
+            )
+            return warn(f"{what} because {obstacle}", RetraceWarning)
         if not PATIENCE - COMPARED < self.count <= PATIENCE:
             return
         self.latest.append(_traits(*call) | guarded())

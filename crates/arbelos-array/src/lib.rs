@@ -18,6 +18,7 @@
 
 mod aliasing;
 mod array;
+mod concrete;
 mod control;
 mod derivatives;
 mod domain;

@@ -8,6 +8,7 @@ use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Builder, Id, Node, Result, Site, fail};
 use rustc_hash::FxHashMap;
 
+use crate::concrete::Concrete;
 use crate::domain::Domains;
 use crate::inspection::Progress;
 use crate::storage::{Ids, Storage};
@@ -59,6 +60,7 @@ pub(crate) struct Recorder {
     /// How often each storage has been written.
     pub versions: RefCell<FxHashMap<usize, u64>>,
     pub progress: RefCell<Progress>,
+    pub concrete: RefCell<Concrete>,
     /// The nodes that there was last found to be memory for.
     afforded: Cell<usize>,
 }

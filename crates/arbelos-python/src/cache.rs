@@ -14,9 +14,12 @@ use crate::guards::{Described, Guards, Registers};
 use crate::key::Key;
 use crate::operand::Leaf;
 use crate::program::Program;
+use crate::signals::is_interruption;
 
 /// A function keeps this many specialisations, and then drops the oldest.
 const MAX_SPECIALISATIONS: usize = 512;
+/// Each condition takes a run to test, so fewer of those are kept for one kind of arguments.
+const MAX_CONDITIONAL: usize = 32;
 
 /// A program, with the guards under which it means what the function does.
 #[pyclass(frozen, weakref, module = "arbelos._core")]
@@ -24,6 +27,8 @@ pub(crate) struct Specialisation {
     #[pyo3(get)]
     program: Py<Program>,
     pub guards: Guards,
+    /// A program of the same inputs, which fails unless the values that were assumed are right.
+    condition: Option<Py<Program>>,
     /// Where there is more to a call than results that are numbers, Python does the rest. The plan's
     /// `begin` gets the registers, its `end` the program's results, and its `fail` an exception.
     #[pyo3(get)]
@@ -39,14 +44,17 @@ impl Specialisation {
         program: Py<Program>,
         guards: Vec<Described>,
         apart: Vec<(usize, usize)>,
+        condition: Option<Py<Program>>,
         plan: Option<Py<PyAny>>,
         callbacks: Option<Py<PyAny>>,
     ) -> Outcome<Specialisation> {
-        Ok(Specialisation { program, guards: Guards::new(guards, apart)?, plan, callbacks })
+        let guards = Guards::new(guards, apart)?;
+        Ok(Specialisation { program, guards, condition, plan, callbacks })
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         visit.call(&self.program)?;
+        visit.call(&self.condition)?;
         visit.call(&self.plan)?;
         visit.call(&self.callbacks)?;
         self.guards.traverse(&visit)
@@ -54,6 +62,20 @@ impl Specialisation {
 }
 
 impl Specialisation {
+    /// Whether its condition holds for these inputs. Only an interruption is an error.
+    #[inline]
+    pub fn admits<'py>(&self, py: Python<'py>, leaves: &[Leaf<'py>]) -> PyResult<bool> {
+        let Some(condition) = &self.condition else { return Ok(true) };
+        if condition.get().is_symbolic(leaves) {
+            return Ok(false);
+        }
+        match condition.get().call(py, leaves).map_err(PyErr::from) {
+            Ok(_) => Ok(true),
+            Err(error) if is_interruption(py, &error) => Err(error),
+            Err(_) => Ok(false),
+        }
+    }
+
     #[inline]
     pub fn call<'py>(
         &self,
@@ -109,11 +131,14 @@ impl Cache {
         &self,
         hashed: &Object<'py>,
         key: &Key,
-        mut fits: impl FnMut(&Specialisation) -> bool,
+        mut fits: impl FnMut(&Specialisation) -> PyResult<bool>,
     ) -> PyResult<Option<Bound<'py, Specialisation>>> {
         let Some(list) = self.all.bind(hashed.py()).get_item(hashed)? else { return Ok(None) };
         let candidates: Vec<Bound<Specialisation>> = list.extract()?;
-        let found = candidates.into_iter().rev().find(|found| fits(found.get()));
+        let fitting = |found: Bound<'py, Specialisation>| Ok(fits(found.get())?.then_some(found));
+        let found: PyResult<_> =
+            candidates.into_iter().rev().map(fitting).find_map(Result::transpose).transpose();
+        let found = found?;
         if let (Some(bytes), Some(found)) = (key.bytes(), &found) {
             // The old one is dropped without the lock, since that may run any code.
             let old = lock(&self.latest).replace((bytes.into(), found.clone().unbind()));
@@ -127,9 +152,13 @@ impl Cache {
         if !made.get().program.get().is_closed() {
             return Ok(());
         }
-        all.call_method1("setdefault", (hashed, PyList::empty(py)))?
-            .cast_into::<PyList>()?
-            .append(made)?;
+        let own =
+            all.call_method1("setdefault", (hashed, PyList::empty(py)))?.cast_into::<PyList>()?;
+        own.append(made)?;
+        if made.get().condition.is_some() && own.len() > MAX_CONDITIONAL {
+            self.forget_latest();
+            own.del_item(0)?;
+        }
         let lists = all.values();
         if lists.iter().map(|list| list.len().unwrap_or(0)).sum::<usize>() > MAX_SPECIALISATIONS {
             self.forget_latest();

@@ -144,9 +144,18 @@ impl Dispatcher {
             }
         }
         let call = Call { args: &args, kwargs: kwargs.as_ref() };
-        let mut fits =
-            |found: &Specialisation| found.guards.hold(py, &call, registers, &mut parts.leaves);
-        if let Some(latest) = own.cache.latest(py, &parts.key).filter(|found| fits(found.get())) {
+        let mut fits = |found: &Specialisation| {
+            let count = parts.leaves.len();
+            let fits = found.guards.hold(py, &call, registers, &mut parts.leaves)
+                && found.admits(py, &parts.leaves)?;
+            if !fits {
+                parts.leaves.truncate(count);
+            }
+            Ok(fits)
+        };
+        if let Some(latest) = own.cache.latest(py, &parts.key)
+            && fits(latest.get())?
+        {
             return Ok(latest);
         }
         let key = parts.key.finish(py)?;
@@ -158,7 +167,8 @@ impl Dispatcher {
             .call_method1("_specialise", given)?
             .cast_into::<Specialisation>()
             .map_err(PyErr::from)?;
-        if !fits(made.get()) {
+        // Its condition was made from this call's own values.
+        if !made.get().guards.hold(py, &call, registers, &mut parts.leaves) {
             return Err(PyErr::from_value(this.call_method0("_unsteady")?).into());
         }
         own.cache.insert(&key, &made)?;

@@ -7,6 +7,7 @@
 
 #[cfg(target_os = "linux")]
 mod allocator;
+mod arithmetic;
 mod cache;
 mod cuda;
 mod dispatch;
@@ -57,6 +58,8 @@ type Object<'py> = Bound<'py, PyAny>;
 #[pymodule]
 mod _core {
     #[pymodule_export]
+    use crate::arithmetic::Arithmetic;
+    #[pymodule_export]
     use crate::cache::Specialisation;
     #[pymodule_export]
     use crate::cuda::{DeviceArray, open_device};
@@ -90,9 +93,9 @@ mod _core {
     use crate::quadratic::qpsol;
     #[pymodule_export]
     use crate::region::{
-        Body, Region, base, distance, failures, folded, is_buffer, is_constant, is_stale, link,
-        mark, partners, placed, placement, require, restore, storage_key, trace_size, untraced,
-        version, window,
+        Body, Region, base, concrete, distance, failures, folded, is_buffer, is_constant, is_stale,
+        link, mark, partners, placed, placement, require, restore, set_concrete, storage_key,
+        trace_size, untraced, version, window,
     };
     #[pymodule_export]
     use crate::saving::{decode, encode, read_file, write_file};

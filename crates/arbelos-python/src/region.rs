@@ -1,12 +1,15 @@
 //! Regions, and the questions about arrays that `arbelos._rewrite` joins and carries them by.
 
+use std::sync::Arc;
+
 use arbelos_array::{Failure, MAX_UNROLLED, Slot, Spec, TracedArray};
 use arbelos_cpu::{Backend, Executable, Values};
-use arbelos_ir::{Buffer, Error, ErrorKind, Result, Value, interpret};
+use arbelos_ir::{Buffer, Error, ErrorKind, Function, Result, Value, interpret};
 use pyo3::prelude::*;
 
 use crate::Object;
 use crate::errors::{Outcome, raise};
+use crate::ndarray::from_buffer;
 use crate::operand::{DtypeLike, Operand};
 use crate::signals::watching;
 use crate::traced::Tracer;
@@ -29,18 +32,39 @@ fn arrays(arrays: Vec<TracedArray>) -> Vec<Tracer> {
     arrays.into_iter().map(Tracer::array).collect()
 }
 
+/// Runs a function without parameters once. A sum has the order that compiled code gives it.
+fn run_once(f: &Arc<Function>) -> Result<Vec<Value<'static>>> {
+    if f.cost().work <= MAX_INTERPRETED_WORK {
+        let f = if f.cost().depth > 0 { &arbelos_array::prepare(f) } else { f };
+        return watching(|poll| interpret(f, vec![], poll));
+    }
+    let (executable, mut values) =
+        (Executable::new(f, Backend::from_environment()?)?, Values::default());
+    watching(|poll| executable.run(&mut values, poll))?;
+    let scalars = values.scalars.into_iter().map(Value::Scalar);
+    Ok(scalars.chain(values.arrays.into_iter().map(Value::Array)).collect())
+}
+
 /// The elements of an array that follows from constants alone.
 pub(crate) fn evaluate(array: &TracedArray) -> Result<Option<Buffer<'static>>> {
-    array.evaluate(|f| {
-        if f.cost().work <= MAX_INTERPRETED_WORK {
-            return watching(|poll| interpret(f, vec![], poll));
-        }
-        let (executable, mut values) =
-            (Executable::new(f, Backend::from_environment()?)?, Values::default());
-        watching(|poll| executable.run(&mut values, poll))?;
-        let scalars = values.scalars.into_iter().map(Value::Scalar);
-        Ok(scalars.chain(values.arrays.into_iter().map(Value::Array)).collect())
-    })
+    array.evaluate(run_once)
+}
+
+/// The value of an array in the call that is being traced, if that can be told.
+#[pyfunction]
+pub(crate) fn concrete<'py>(py: Python<'py>, x: &Tracer) -> Outcome<Option<Object<'py>>> {
+    // A callback that runs on the way is plain Python.
+    let data = x.array.concrete(&|f| arbelos_array::untraced(|| run_once(f)))?;
+    data.map(|data| from_buffer(py, &x.array.spec(), data)).transpose()
+}
+
+#[pyfunction]
+pub(crate) fn set_concrete(x: &Tracer, value: Object) -> Outcome<()> {
+    let given = crate::operand::concrete(&[value])?.remove(0);
+    if (given.shape(), given.dtype) != (x.array.shape(), x.array.dtype()) {
+        return raise(ErrorKind::Signature, "a concrete value is not like its array");
+    }
+    Ok(x.array.set_concrete(given.buffer().into_owned()?)?)
 }
 
 /// A trace that is entered with `with`.

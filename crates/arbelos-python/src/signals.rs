@@ -25,6 +25,12 @@ fn look(next: &Cell<Option<Instant>>) -> Result<()> {
     })
 }
 
+/// Whether an exception stops the program, and so says nothing about the work that it came from.
+pub(crate) fn is_interruption(py: Python, error: &PyErr) -> bool {
+    !error.is_instance_of::<pyo3::exceptions::PyException>(py)
+        || error.value(py).hasattr("_is_from_signal").unwrap_or(false)
+}
+
 /// `run`, with a poll that fails once a signal handler has raised.
 #[inline]
 pub(crate) fn watching<T>(run: impl FnOnce(Poll) -> Result<T>) -> Result<T> {

@@ -150,7 +150,10 @@ methods! {
         operate(Some(Ufunc::Power), this, other)
     }
 
-    fn __rpow__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, _modulus: &Object) -> Outcome<Object<'py>> {
+    fn __rpow__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, modulus: &Object) -> Outcome<Object<'py>> {
+        if !modulus.is_none() {
+            return raise(ErrorKind::Type, "pow() of an array takes no modulus");
+        }
         operate(Some(Ufunc::Power), other, this)
     }
 
@@ -207,7 +210,7 @@ methods! {
     }
 
     fn __hash__(this: &Bound<Self>) -> PyResult<isize> {
-        python!(this.py(), "arbelos._methods", "as_key")?.call1((this,))?.hash()
+        python!(this.py(), "arbelos._concrete", "as_key")?.call1((this,))?.hash()
     }
 
     fn __len__(&self) -> Outcome<usize> {

@@ -11,6 +11,7 @@ from . import (
     polynomials,
     products,
     reductions,
+    sets,
     shapes,
     ufuncs,
 )
@@ -18,5 +19,6 @@ from .table import FUNCTIONS, dispatch, takes_options
 
 __all__ = [
     "FUNCTIONS", "calculus", "creation", "dispatch", "elementwise", "indices", "joining", "linalg",
-    "ordering", "polynomials", "products", "reductions", "shapes", "takes_options", "ufuncs",
+    "ordering", "polynomials", "products", "reductions", "sets", "shapes", "takes_options",
+    "ufuncs",
 ]  # fmt: skip

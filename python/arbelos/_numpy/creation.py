@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._concrete import needed
 from .._conversion import constant, numbers
 from .._core import as_traced
 from .._types import Array, Dtype, Shape
@@ -163,6 +164,14 @@ def fill_diagonal(a: Array, val: Array) -> None:
 
 @implements("arange")
 def arange(*args: Any, dtype: Dtype = None, **kwargs: Any) -> Array:
+    bounds = [as_traced(each) for each in args]
+    if not kwargs and not all(map(_core.is_constant, bounds)):
+        start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        real = np.result_type(*bounds, int)
+        count = needed(np.ceil((stop - start) / step).astype(int))
+        if count is not None and dtype in (None, real):
+            # NumPy takes the difference of the first two elements as the step.
+            return (start + _core.arange(max(count, 0)) * (start + step - start)).astype(real)
     bounds = [constant("the range of np.arange", each) for each in args]
     return as_traced(np.arange(*bounds, dtype=dtype, **kwargs))
 

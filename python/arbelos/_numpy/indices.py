@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import _core, _masks
+from .._concrete import needed, usually
 from .._conversion import constant
 from .._core import as_traced
 from .._types import Array, Shape
@@ -85,10 +86,17 @@ def bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
     x, known = as_traced(x), _core.known(x)
     if x.ndim != 1 or (weights is not None and np.shape(weights) != x.shape):
         raise ValueError("bincount needs a 1-d array, and weights of the same length")
-    if known is None and not minlength:
+    least = np.max(x.astype(int), initial=-1) + 1
+    what = "np.bincount is given a value of minlength or more, and so the result would be longer."
+    if minlength and usually(least <= minlength, what):
+        n = minlength
+    elif (found := needed(least)) is None:
         raise sized_by_values("np.bincount without minlength")
-    n = minlength if known is None else len(np.bincount(known, minlength=minlength))
+    else:
+        n = int(found)
     counts = zeros(n, int if weights is None else float)
+    if known is not None and np.any(known < 0):
+        raise ValueError("'list' argument must have no negative elements")
     positions = _checked(x, n) if known is None else x
     _core.add_at(counts, positions, 1 if weights is None else weights)
     return counts

@@ -16,7 +16,6 @@ F = TypeVar("F", bound=Func)
 
 FUNCTIONS: dict[Func, Func] = {}
 
-_SIZED_BY_VALUES = "argwhere unique extract trim_zeros"
 # Options that change no result.
 _HINTS = ("device", "subok", "overwrite_input", "assume_unique")
 
@@ -93,8 +92,7 @@ def _on_constants(func: Func, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(leaf, _core.TracedArray):
             leaves[k] = _core.known(leaf)
             if leaves[k] is None:
-                is_sized = func.__name__ in _SIZED_BY_VALUES.split()
-                raise (sized_by_values if is_sized else unsupported)(full_name(func))
+                raise unsupported(full_name(func))
             # A write to this copy would be lost.
             leaves[k].flags.writeable = False
     args, kwargs = structure.unflatten(leaves)

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _core
 from .._complex.pair import Complex
+from .._concrete import needed
 from .._conversion import refuse_labelled
 from .._core import TracedArray, folded
 from .._masks import Picked
@@ -18,11 +19,14 @@ from .._struct import is_struct
 from .._types import Func
 from ..error import TraceError
 from . import (
+    assumptions,
     branches,
     calls,
+    checkpoints,
     complexes,
     failures,
     handlers,
+    layouts,
     lists,
     natives,
     objects,
@@ -31,7 +35,7 @@ from . import (
 )
 from .journal import CONTAINERS, Field, base_of
 from .outside import Slot, Unread
-from .state import current
+from .state import Assumed, current
 from .values import UNBOUND, Choice, Placeholder, Remote, Text
 
 _BUILT_IN = frozenset({float, int, bool, str, tuple, list, dict, set, type(None), range, slice})
@@ -60,31 +64,21 @@ def _of_array(x: TracedArray, name: str) -> Any:
             return natives.python_type(x)
         if name == "is_integer":
             return lambda: np.isfinite(x) & (x == np.floor(x))
+        if (
+            not hasattr(np.ndarray, name)
+            and hasattr(natives.python_type(x), name)
+            and name[0] != "_"
+        ):
+            return getattr(natives.real(x, f"a number whose `{name}` is read"), name)
         # What a Python number lacks, the library's own arguments have always had.
         if name.startswith("__") and not hasattr(natives.python_type(x), name):
             raise _missing(x, name)
     if name in ("reshape", "ravel") and x.ndim > 1:
-        return functools.partial(reshaped, getattr(TracedArray, name), x)
+        return functools.partial(layouts.reshaped, getattr(TracedArray, name), x)
     try:
         return getattr(x, name)
     except TraceError:
         return natives.borrowed(getattr(natives.real(x, f"an array whose `{name}` is read"), name))
-
-
-def reshaped(func: Func, x: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`reshape` or `ravel`, which give a view or a copy by the order of the arguments in memory."""
-    trace, result = current(), calls.callee(func)(x, *args, **kwargs)
-    matrices = [each for each in trace.outside.arrays.values() if each.real.ndim > 1]
-    if type(x) is not TracedArray or x.ndim < 2 or trace.purpose.is_snapshot:
-        return result
-    if trace.has_unknown_order or not all(each.real.flags.c_contiguous for each in matrices):
-        # They may or may not share memory, so after a write to one the other is refused.
-        _core.link(x, result := _core.copy(result))
-        return result
-    for each in matrices:
-        if trace.memo.setdefault(("order", each.ref), mark := object()) is mark:
-            trace.outside.guard(each.ref, "predicate", operator.attrgetter("flags.c_contiguous"))
-    return result
 
 
 def _of_class(cls: type, name: str, is_lazy: bool) -> Any:
@@ -207,7 +201,7 @@ def attribute(obj: Any, name: str, is_lazy: bool = False) -> Any:
             return branches.spread(attribute, obj, name)
         if isinstance(obj, Remote):
             return obj._attribute(name)
-        raise obj.error()
+        return attribute(branches.narrowed(obj), name)
     if cls is super:
         return _of_super(obj, name)
     refuse_labelled(obj)
@@ -244,6 +238,15 @@ def set_attribute(value: Any, obj: Any, name: str) -> None:
         branches.spread(lambda obj: set_attribute(value, obj, name), obj)
     elif cls is Complex:
         complexes.set_attribute(value, obj, name)
+    elif cls is TracedArray and name in ("shape", "dtype", "strides"):
+        raise refusal(
+            f"an array's `{name}` cannot be assigned to.\nMake a new array, as by reshape."
+        )
+    elif isinstance(obj, type) and id(obj) in trace.births:
+        raise refusal(
+            f"`{obj.__name__}.{name}` is assigned to, and the class is made in the function.\n"
+            "Keep it in an instance, or move the class outside."
+        )
     elif isinstance(obj, TracedArray | Placeholder) or cls in _BUILT_IN:
         setattr(obj, name, value)
     elif obj is sys:
@@ -276,7 +279,16 @@ def key_of(key: Any) -> Any:
         if id(key) in outside.met:
             outside.guard(ref, "is", key)
         return key
+    # A key that stays traced keeps its derivative. It is hashed and compared by its value.
+    if assumptions.may_assume(Assumed.PATHS) and current().within("derivative"):
+        return key
     return natives.real(key, "a key") if isinstance(key, TracedArray | Complex | tuple) else key
+
+
+def is_searched(key: Any) -> bool:
+    """Whether a key is traced, and so is compared with each of a container's."""
+    is_known = all(map(operators.is_known, natives.leaves(key)))
+    return not is_known and not assumptions.may_assume(Assumed.PATHS)
 
 
 def _forestalled(x: TracedArray, key: Any, step: Func) -> Any:
@@ -284,10 +296,23 @@ def _forestalled(x: TracedArray, key: Any, step: Func) -> Any:
     entries = key if isinstance(key, tuple) else (key,)
     is_basic = all(isinstance(each, slice) or natives.is_whole(each) for each in entries)
     pairs = [(k, n) for k, n in zip(entries, x.shape, strict=False) if not operators.is_known(k)]
+    if not is_basic:
+        checkpoints.checkpoint()
     if not is_basic or not pairs:
         return step()
     holds = functools.reduce(operator.and_, ((k >= -n) & (k < n) for k, n in pairs))
     return handlers.forestalled(holds, IndexError("index is out of bounds"), step)
+
+
+def _without_masks(key: Any) -> Any:
+    """A subscript with the masks after its first entry as constants, where they can be assumed."""
+    if type(key) is not tuple:
+        return key
+    masks = (x if type(x) is TracedArray and x.dtype == bool else None for x in key[1:])
+    found = (None if mask is None else needed(mask) for mask in masks)
+    return *key[:1], *(
+        x if known is None else known for x, known in zip(key[1:], found, strict=True)
+    )
 
 
 def _as_mask(x: TracedArray, key: Any) -> tuple[Any, ...] | None:
@@ -340,9 +365,7 @@ def _window(x: TracedArray, key: Any) -> tuple[TracedArray, Any]:
 
 
 def _of_mapping(mapping: Any, key: Any) -> Any:
-    if not all(map(operators.is_known, natives.leaves(key))):
-        if hasattr(mapping, "__missing__"):
-            natives.real(key, f"a key of a {type(mapping).__name__}")
+    if is_searched(key) and not hasattr(mapping, "__missing__"):
         keys = [*lists.settled(mapping, is_ordered=False)]
         position: Any = len(keys)
         for k, each in enumerate(keys):
@@ -370,6 +393,7 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
             current().has_unknown_order |= any(
                 type(x) is list or getattr(x, "ndim", 0) for x in key
             )
+        key = _without_masks(key) if current().lessons.assumed else key
         try:
             if type(key) is not int and handlers.is_observed(IndexError):
                 return _forestalled(obj, key, lambda: folded(obj[key]))
@@ -395,6 +419,8 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
         return lists.item(obj, key)
     if obj is np.r_ or obj is np.c_:
         return natives.joined(obj, key)
+    if isinstance(obj, Text):
+        return item(branches.narrowed(obj), key)
     if isinstance(obj, Placeholder | Picked | Complex | type):
         return obj[key]  # type: ignore[index]
     return natives.on_numbers(operator.getitem, obj, key)
@@ -407,6 +433,7 @@ def set_item(value: Any, obj: Any, key: Any) -> None:
         current().stores += 1
         if isinstance(key, Picked) or type(key) is tuple and key and isinstance(key[0], Picked):
             key = natives.as_mask(obj, key)
+        key = _without_masks(key) if current().lessons.assumed else key
         try:
             if type(key) is not int and handlers.is_observed(IndexError):
                 _forestalled(obj, key, lambda: obj.__setitem__(key, value))

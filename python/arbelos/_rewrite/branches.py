@@ -11,12 +11,12 @@ from .._core import TracedArray
 from .._refusals import blame, needs_value
 from .._types import Array, Func
 from ..error import LimitError, TraceError
-from . import failures, handlers, operators, stacks
+from . import assumptions, failures, handlers, natives, operators, stacks
 from .flow import RETURN, Flow
 from .journal import Cell, Contents, Items, Location
 from .state import Diverged, Trace, current
 from .templates import Aliases, Joiner, Number, Parts, build, number_of, slots
-from .values import ABSENT, UNBOUND, Choice, Maybe, Placeholder, Stack
+from .values import ABSENT, UNBOUND, Choice, Maybe, Placeholder, Stack, Text
 
 # Tracing a branch takes as long as tracing this many operations.
 EFFORT = 60
@@ -152,11 +152,19 @@ def branch(
     assign."""
     if isinstance(condition, TracedArray) and _core.is_constant(condition):
         condition = bool(condition)
+    condition = assumptions.followed(condition)
     if not isinstance(condition, TracedArray):
         run = yes if condition else no
         return run() if run else None
     if not current().attempts:
-        return _traced(condition, yes, no, cells, flow)
+        try:
+            return _traced(condition, yes, no, cells, flow)
+        except TraceError as error:
+            # An arm may need a size, which it can assume once it is known to be taken.
+            taken = None if "nest too deeply" in str(error) else assumptions.assumed(condition)
+            if taken is None:
+                raise
+        return branch(bool(taken), yes, no)
     return handlers.decided(
         condition,
         lambda answer: branch(answer, yes, no),
@@ -279,6 +287,8 @@ def narrowed(value: Any) -> Any:
 
     if isinstance(value, Choice):
         value = spread(keep, value)
+    if isinstance(value, Text) and assumptions.may_assume():
+        return natives.real(value, "a string")
     if isinstance(value, Placeholder):
         raise value.error()
     return value

@@ -141,9 +141,25 @@ replaces(len)(lists.length)
 replaces(abs)(HOOKS["on_abs"])
 replaces(print)(text.print_)
 replaces(warnings.warn)(text.warn)
+replaces(warnings.catch_warnings)(text.Silence)
+for _setter in (warnings.simplefilter, warnings.filterwarnings):
+    replaces(_setter)(functools.partial(text.filtering, _setter))
 replaces(logging.getLogger)(logging.getLogger)
-for _kept in (super, slice, issubclass, property, dataclasses.fields, dataclasses.is_dataclass):
+for _kept in (super, slice, issubclass, property, staticmethod, classmethod, dataclasses.field):
     replaces(_kept)(_kept)
+for _asked in (dataclasses.fields, dataclasses.is_dataclass):
+    replaces(_asked)(
+        functools.partial(lambda ask, x: ask(x if isinstance(x, type) else type_(x)), _asked)
+    )
+
+
+@replaces(dataclasses.dataclass)
+def _dataclass(cls: Any = None, /, **options: Any) -> Any:
+    if cls is None:
+        return functools.partial(dataclasses.dataclass, **options)
+    return dataclasses.dataclass(cls, **options)
+
+
 _OPERATORS = """add sub mul truediv floordiv mod pow matmul xor lshift rshift lt le gt ge eq ne neg
     pos abs invert iadd isub imul itruediv and_ or_ not_ is_ is_not"""
 for _name in _OPERATORS.split():
@@ -154,7 +170,13 @@ replaces(operator.contains)(lambda container, value: operators.on_in(value, cont
 replaces(operator.index)(
     lambda x: calls.callee(int)(x) if natives.is_whole(x) else operator.index(x)
 )
-replaces(pow)(lambda a, b, *mod: natives.numeric(pow)(a, b, *mod) if mod else HOOKS["on_pow"](a, b))
+
+
+@replaces(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return HOOKS["on_pow"](base, exp)
+    return pow(*natives.real((base, exp, mod), "an operand of a modular power"))
 
 
 @replaces(operator.attrgetter)

@@ -1,12 +1,14 @@
 """What runs in place of each thing that rewritten code calls."""
 
+import contextlib
 import dataclasses
 import enum
 import functools
+import gc
 import inspect
 import random
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -31,6 +33,7 @@ from .._types import Func
 from . import (
     access,
     branches,
+    checkpoints,
     draws,
     effects,
     lists,
@@ -70,11 +73,25 @@ def replaces(*originals: Any) -> Callable[[Func], Func]:
     return enter
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Syntax trees have no cycles, but their many nodes can set off a full collection."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _rewritten(func: FunctionType) -> CodeType | None:
     code = func.__code__
     if id(code) not in _REWRITTEN:
-        node = source.definition(func)
-        new = _REWRITTEN[id(code)] = statements.rewritten(node, code) if node else None
+        with _uncollected():
+            node = source.definition(func)
+            new = _REWRITTEN[id(code)] = statements.rewritten(node, code) if node else None
+            del node
         inner = {id(each) for each in source.nested(new)} if new else set()
         _INNER.update(inner)
         weakref.finalize(code, _forget, id(code), inner).atexit = False
@@ -290,6 +307,11 @@ def _cached(func: Any) -> Func:
     return call
 
 
+def _compiled(func: Func, /, *args: Any, **kwargs: Any) -> Any:
+    checkpoints.checkpoint()
+    return natives.adopted(func(*args, **kwargs))
+
+
 def _resolved(func: Any) -> Func:
     cls = type(func)
     if isinstance(func, type):
@@ -322,7 +344,7 @@ def _resolved(func: Any) -> Func:
 
         return functools.partial(vectorized, func)
     if isinstance(func, _core.Dispatcher):
-        return lambda *args, **kwargs: natives.adopted(func(*args, **kwargs))
+        return functools.partial(_compiled, func)
     if package == "numba" and (
         inner := getattr(func, "py_func", None) or getattr(func, "ufunc", None)
     ):

@@ -56,10 +56,15 @@ def record(
     # A solver runs its model as often as it likes, and perhaps on other threads or after the call.
     is_counted = not trace.within("solver") and not trace.purpose.is_constant
     is_replayed = is_counted and trace.within("derivative") is not None
-    trace.effects += 1
+    trace.effects, probe = trace.effects + 1, trace.probe
     trace.outside.used.update(refs)
 
     def call(arrays: list[Array]) -> list[Array]:
+        if probe.is_running:
+            raise refusal(
+                f"a size, a key or the contents of a container depends on {name} at each call.\n"
+                "Make that call outside, and pass its result."
+            )
         count, own = int(arrays[0]), calls.open[-1] if is_counted and calls.open else Run(())
         results = own.built.get(count)
         if results is None:

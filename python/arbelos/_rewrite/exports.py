@@ -15,12 +15,13 @@ import numpy as np
 
 from .. import _core
 from .._complex.pair import Complex, exported, pair
+from .._concrete import as_key
 from .._conversion import has_traced
 from .._core import TracedArray
 from .._masks import Picked
 from .._refusals import refusal
 from .._types import Array
-from . import calls, objects, sourceless
+from . import objects
 from .journal import CONTAINERS, Cell, Field, fields_of
 from .outside import Borrowed, Ref, Unread
 from .state import Trace
@@ -37,6 +38,8 @@ class Run:
     leaves: Sequence[Array]
     registers: Sequence[Any] = ()
     built: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+    # Makes the stores that came before the step which is running.
+    checkpoint: Callable[[], None] | None = None
 
 
 Builder = Callable[[Run], Any]
@@ -253,8 +256,20 @@ class Exporter:
         if found := objects.opened(value):
             self.is_tree &= not objects.is_plain(value) or type(value) in _core.registered()
             kind, parts = found[0], [self.export(part, depth) for part in found[1]]
+            kind = dataclasses.replace(kind, keys=self.keys(kind.keys)) if kind.keys else kind
             return lambda run: kind.make([part(run) for part in parts])
         return self.opaque(value, depth)
+
+    def keys(self, keys: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The keys of a dict or a set, with numbers in place of the tracers that were hashed."""
+
+        def plain(key: Any) -> Any:
+            if type(key) is TracedArray:
+                self.is_tree = False
+                return key.dtype.type(as_key(key)) if not _core.is_weak(key) else as_key(key)
+            return tuple.__new__(type(key), map(plain, key)) if isinstance(key, tuple) else key
+
+        return (*map(plain, keys),)
 
     def piece(self, item: Any, depth: int) -> Builder:
         """The elements that one item of a list stands for."""
@@ -289,9 +304,10 @@ class Exporter:
 
     def closure(self, func: FunctionType, depth: int) -> Builder:
         """An inner function, with cells that hold what its variables hold here."""
+        from .sourceless import unwrapped
 
         def cell(own: CellType) -> Builder:
-            value = sourceless.unwrapped(Cell(own).get())
+            value = unwrapped(Cell(own).get())
             if id(own) in self.outside.cells and id(own) not in self.trace.births or value is func:
                 return lambda run: own
             contents = self.export(value, depth)
@@ -311,13 +327,15 @@ class Exporter:
 
     def opaque(self, value: Any, depth: int) -> Builder:
         """What cannot be taken apart."""
+        from .calls import is_inner
+
         if isinstance(value, np.ndarray) and value.dtype == object and has_traced(value):
             return self.export(_core.as_traced(value))
         self.is_tree = False
         if isinstance(value, MethodType):
             func, receiver = self.export(value.__func__, depth), self.export(value.__self__, depth)
             return lambda run: MethodType(func(run), receiver(run))
-        if isinstance(value, FunctionType) and calls.is_inner(value):
+        if isinstance(value, FunctionType) and is_inner(value):
             return self.closure(value, depth)
         if id(value) not in self.trace.births:
             return lambda run: value

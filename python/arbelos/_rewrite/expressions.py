@@ -17,6 +17,10 @@ OPERATORS = {
     ast.Is: "is", ast.IsNot: "is_not", ast.In: "in", ast.NotIn: "not_in",
     ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Not: "not",
 }  # fmt: skip
+# The postfix code of `_core.Arithmetic` has an operator's position here, or `OPERAND`.
+ARITHMETIC = [name for cls, name in OPERATORS.items() if issubclass(cls, ast.operator)]
+OPERAND = b"\xff"
+_CODES = {cls: bytes([ARITHMETIC.index(x)]) for cls, x in OPERATORS.items() if x in ARITHMETIC}
 
 
 def arguments(*names: str, **at: Any) -> ast.arguments:
@@ -88,9 +92,21 @@ class Expressions:
     def each(self, nodes: list[Any]) -> list[Any]:
         return [self.expr(node) for node in nodes]
 
+    def postfix(self, node: ast.expr) -> tuple[bytes, list[ast.expr], bool]:
+        """The code of an arithmetic expression, its operands, and whether those only read."""
+        if type(node) is not ast.BinOp:
+            new = self.expr(node)
+            return OPERAND, [new], new is node
+        code, operands, is_pure = self.postfix(node.left)
+        right = self.postfix(node.right)
+        if not right[2] and len(code) > 1:
+            # Operands are evaluated before any operator, which a call among them could tell.
+            code, operands = OPERAND, [self.hook("arithmetic", code, *operands)]
+        return code + right[0] + _CODES[type(node.op)], operands + right[1], is_pure and right[2]
+
     def on_BinOp(self, node: ast.BinOp) -> ast.expr:
-        name = OPERATORS[type(node.op)]
-        return self.hook("on_" + name, self.expr(node.left), self.expr(node.right))
+        code, operands, _ = self.postfix(node)
+        return self.hook("arithmetic", code, *operands)
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.operand, ast.Constant):

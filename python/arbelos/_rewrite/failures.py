@@ -18,7 +18,7 @@ from .._core import TracedArray
 from .._refusals import Unexplained, needs_value
 from .._types import Array, Func
 from ..error import Error, LimitError, SolverError, TraceError
-from . import branches, calls, effects, handlers, objects, writes
+from . import branches, calls, checkpoints, effects, handlers, objects, writes
 from .exports import Exporter, Run
 from .flow import Flow
 from .state import ISOLATING, Diverged, current, thread
@@ -118,27 +118,26 @@ def record(error: Exception) -> None:
     stored = [] if trace.within(*ISOLATING) else writes.pending(trace)
     purpose, make = trace.purpose, None
     if not exporter.leaves and not stored:
+        checkpoints.checkpoint()
         make = lambda: build(Run(()))  # noqa: E731
     elif purpose.is_snapshot:
         make = functools.partial(_with_message, type(error), _skeleton(error))
     elif purpose.is_careful:
-        _raise_carefully(error, stored, where)
+        _raise_carefully(error, where)
     else:
         trace.has_unexplained = True
     trace.store(trace.token, _checked(trace.token.get(), False, _site(error, make, where)))
 
 
-def _raise_carefully(error: Exception, stored: list[writes.Write], where: Any) -> None:
-    exporter, described = Exporter(current()), Exporter(current(), copies=True)
-    store = writes.stores(exporter, stored)
-    exporter.finish()
-    build, count = described.export(error), len(exporter.leaves)
+def _raise_carefully(error: Exception, where: Any) -> None:
+    checkpoints.checkpoint()
+    exporter = Exporter(current(), copies=True)
+    build = exporter.export(error)
 
     def run(call: Run, leaves: list[Array]) -> Any:
-        store(Run(leaves[:count], call.registers))
-        raise _refusals.noted(build(Run(leaves[count:])), where)
+        raise _refusals.noted(build(Run(leaves)), where)
 
-    effects.record("raise", exporter.leaves + described.leaves, [], run, exporter.refs)
+    effects.record("raise", exporter.leaves, [], run, exporter.refs)
 
 
 def is_ours(error: BaseException) -> BaseException | None:

@@ -11,6 +11,7 @@ import functools
 import itertools
 import operator
 import sys
+import warnings
 from collections.abc import Sequence
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
@@ -23,7 +24,19 @@ from .._numpy.table import sized_by_values
 from .._refusals import in_place_of, located, needs_value, refusal
 from .._types import Array, Func
 from ..error import ShapeDtypeError, TraceError
-from . import failures, handlers, natives, objects, operands, outcomes, scipy_forms, trials
+from . import (
+    assumptions,
+    checkpoints,
+    failures,
+    handlers,
+    natives,
+    objects,
+    operands,
+    outcomes,
+    scipy_forms,
+    text,
+    trials,
+)
 from .exports import Builder, Exporter, Run
 from .journal import Frame
 from .operands import Operands, Trial
@@ -34,9 +47,9 @@ from .values import Poison, Remote, Text
 _PACKAGES = "numpy", "scipy", "statistics"
 _PREFIXES = "np.", "scipy.", "statistics."
 
-_SIZED_BY_VALUES = """unique unique_all unique_counts unique_inverse unique_values argwhere extract
-    trim_zeros union1d intersect1d setdiff1d setxor1d find_peaks find_peaks_cwt argrelmax argrelmin
-    argrelextrema null_space orth multimode sigmaclip"""
+_SIZED_BY_VALUES = """unique unique_all unique_counts unique_inverse unique_values trim_zeros
+    intersect1d setdiff1d setxor1d find_peaks find_peaks_cwt argrelmax argrelmin argrelextrema
+    null_space orth multimode sigmaclip"""
 # Objects that step or draw, and methods that change their object or draw.
 _STATEFUL = "ode complex_ode OdeSolver QMCEngine HessianUpdateStrategy nditer".split()
 _CHANGING = "set_", "add_", "extend", "update", "rvs", "sample", "resample", "random"
@@ -183,6 +196,10 @@ class Held(Remote):
         name = ".".join([self._source.name, *(x for x in self._path if isinstance(x, str))])
         return _called(name, self, args, kwargs, is_part=self._is_array)
 
+    def _operate(self, func: Func, *operands: Any) -> Any:
+        # What is made of an array of varying size varies too, and is an array of its own.
+        return _called(self._source.name, func, operands, {}, is_part=self._is_array)
+
     def _parts(self) -> tuple[Any, ...]:
         if not all(
             isinstance(x, tuple) and len(x) == len(self._examples[0]) for x in self._examples
@@ -253,6 +270,17 @@ def _check_stateless(name: str, method: str, receiver: Any) -> None:
         )
 
 
+def _actual(results: _Results, leaves: list[Array] | None) -> list[Any]:
+    """The result in the call that is being traced, if its operands are known and it has one."""
+    if leaves is None:
+        return []
+    try:
+        with assumptions.probing(), warnings.catch_warnings(action="ignore"):
+            return [_core.untraced(lambda: results.computed(leaves))]
+    except Exception:
+        return []
+
+
 def _called(
     name: str,
     func: Any,
@@ -274,7 +302,8 @@ def _called(
         raise error(located(message))
     if given.has_objects and not given.functions:
         raise trials.unsuitable(given, "cannot take your own objects", "Pass arrays.")
-    examples, shared = trials.examples(given, build)
+    results, actual = _Results(build), assumptions.peek_all(given.leaves)
+    examples, shared = trials.examples(given, build, _actual(results, actual))
     whole = outcomes.described(examples, ())
     parts = [*whole.walk()]
     if whole.kind == "none" and not is_part:
@@ -289,7 +318,7 @@ def _called(
             what = "gives an array whose length depends on values, which cannot be traced"
             raise trials.unsuitable(given, what, "Use np.where(mask, a, b), which keeps the shape.")
 
-    results, line = _Results(build), _refusals.users_place()
+    line = _refusals.users_place()
     is_held = any(part.kind == "held" for part in parts)
     handled, possible = handlers.handled(), [*_ERRORS, *trace.memo.pop("library raises", ())]
     caught = [cls for cls in dict.fromkeys(possible) if issubclass(cls, handled)]
@@ -322,11 +351,16 @@ def _called(
 
     outputs = [((), np.dtype(int)), *((x.shape, x.dtype) for x in parts if x.dtype)]
     leaves = [*map(_core.stop_gradient, given.leaves)] if is_fixed else given.leaves
-    ticket, *numbers = _core.callback(name, leaves, outputs, run)
+    checkpoints.checkpoint()
+    trace.calls_python = True
+    ticket, *numbers = _core.callback(name, leaves, outputs, text.filtered(run))
+    if actual is not None:
+        # The callback fails if its result has another form than it has in this call.
+        assumptions.require(ticket >= -len(caught))
     for k, cls in enumerate(caught):
-        stand_in = objects.blank(cls)
-        stand_in.args = (_MESSAGE,)
-        failures.check(ticket != -1 - k, stand_in)
+        error = objects.blank(cls)
+        error.args = (_MESSAGE,)
+        failures.check(ticket != -1 - k, error)
     trace.memo.setdefault("library calls", {}).setdefault(name, line)
     aliased = [given.originals[k] for k in sorted(shared)]
     versions = [(x, _core.version(x)) for x in aliased]
@@ -363,7 +397,7 @@ def call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A call of a library's function on values that are not all known."""
     name, own = name_of(func), getattr(func, "__name__", "")
     takes_array = any(isinstance(x, Held) and x._is_array for x in natives.leaves(args))
-    if own in _SIZED_BY_VALUES.split():
+    if own in _SIZED_BY_VALUES.split() and not assumptions.may_assume():
         raise trials.blamed(sized_by_values(name), [*natives.leaves(args)])
     if isinstance(func, MethodType):
         _check_stateless(name, own, func.__self__)
@@ -398,7 +432,10 @@ def unsupported(func: Any, args: Any, kwargs: dict[str, Any], value: Array) -> A
         return call(func, args, kwargs)
     try:
         found = func(*map(natives.as_operand, args), **kwargs)
-        if not is_scipys or all(isinstance(x, natives.NUMERIC) for x in natives.leaves(found)):
+        # A subclass of NumPy's array would hold traced numbers where no hook sees them.
+        is_hidden = isinstance(found, np.ndarray) and type(found) is not np.ndarray
+        is_numbers = all(isinstance(x, natives.NUMERIC) for x in natives.leaves(found))
+        if not is_hidden and (is_numbers or not is_scipys):
             return natives.adopted(found)
     except Exception as error:
         if not can_call_back:

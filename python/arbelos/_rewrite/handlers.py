@@ -15,7 +15,7 @@ from .. import _core
 from .._refusals import Unexplained, refusal
 from .._types import Array, Func
 from ..error import TraceError
-from . import branches, failures, writes
+from . import assumptions, branches, failures, writes
 from .flow import Flow
 from .state import ISOLATING, Diverged, Retrace, current
 from .templates import BOOLEAN, INTEGER
@@ -83,6 +83,8 @@ def _splitting() -> list[Attempt]:
 
 def decided(condition: Array, known: Callable[[bool], Any], traced: Callable[[], Any]) -> Any:
     """`known(answer)` if a statement has been split on this condition, and else `traced()`."""
+    if type(condition := assumptions.followed(condition)) is bool:
+        return known(condition)
     points = [(each, each.points) for each in _splitting()]
     for each, _ in points:
         each.points += 1

@@ -60,6 +60,8 @@ def managed(manager: Any) -> Any:
                 "Test the result with np.isfinite, or look for its cause with ab.locate_nan."
             )
         return manager
+    if isinstance(manager, text.Silence):
+        return manager
     if operators.special(manager, "__enter__"):
         return _Managed(manager)
     raise refusal(

@@ -7,7 +7,7 @@ from .. import _core
 from .._core import TracedArray
 from .._refusals import refusal
 from .._types import Array, Func
-from . import failures, natives
+from . import assumptions, failures, natives
 from .journal import Frame, Location
 from .outside import Slot
 from .state import Diverged, Purpose, Trace, current, thread
@@ -33,23 +33,26 @@ def differentiated(transform: Callable[[Func], T], args: list[Array], func: Func
     The checks and the effects of `func` are made once, even if the derivative needs no value.
     """
     trace, sides = current(), []
+    values = assumptions.peek_all(args) if trace.lessons.assumed and not trace.effects else None
 
     def body(leaves: list[Array]) -> Any:
         frame = trace.frame("derivative", _core.Region.current())
+        for leaf, value in zip(leaves, values or (), strict=False):
+            assumptions.give(trace, leaf, value)
         with trace.running(frame):
             try:
                 result = func(leaves)
             except Diverged:
                 raise never_returns() from None
-            token = trace.token.get()
-        if trace.token.key in frame.after and isinstance(token, TracedArray):
-            side = frame.region.close([((), token.dtype, False, False)], [token])
-            sides.append((side, [leaf.dtype for leaf in leaves]))
+        for chain in (trace.token, trace.condition):
+            if isinstance(end := frame.after.get(chain.key), TracedArray):
+                side = frame.region.close([((), end.dtype, False, False)], [end])
+                sides.append((chain, side, [leaf.dtype for leaf in leaves]))
         return result
 
     found = transform(body)
-    for side, dtypes in sides:
-        trace.store(trace.token, side.call([*map(_core.astype, args, dtypes)])[0][()])
+    for chain, side, dtypes in sides:
+        trace.store(chain, side.call([*map(_core.astype, args, dtypes)])[0][()])
     return found
 
 

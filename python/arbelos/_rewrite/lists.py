@@ -16,6 +16,7 @@ from .._refusals import needs_value, refusal
 from .._types import Array, Func
 from . import (
     access,
+    assumptions,
     branches,
     calls,
     complexes,
@@ -30,7 +31,7 @@ from . import (
 from .journal import CONTAINERS, Frame, Items
 from .outside import Unread
 from .state import current
-from .values import ABSENT, Choice, Maybe, Placeholder, Poison, Remote, Rows, Stack
+from .values import ABSENT, Choice, Maybe, Placeholder, Poison, Remote, Rows, Stack, Text
 
 # A list of other things than numbers takes a traced index if it is no longer than this.
 MAX_CHOICES = 64
@@ -73,7 +74,7 @@ def _check_iterator(iterator: Any) -> None:
             "Advance it in the caller and pass its value, or use ab.callback."
         )
     is_older = len(trace.frames) > 1 and not trace.is_fresh(iterator, trace.frames[-1])
-    if is_older or id(iterator) in trace.ambiguous:
+    if is_older or id(iterator) in trace.overrun:
         raise refusal(
             "how far this iterator has been advanced depends on a traced condition.\n"
             "Make a list of it, and keep a position in that."
@@ -84,10 +85,10 @@ def _watched(iterator: Any, frame: Frame) -> Iterator[Any]:
     """Notes when an iterator is advanced that some runs of the program would leave alone."""
     trace, own = current(), (iterator,)
     while True:
-        if trace.ambiguous.get(id(iterator), own) is not own:
+        if trace.overrun.get(id(iterator), own) is not own:
             _check_iterator(iterator)
         if trace.is_speculating or trace.frames[-1] is not frame:
-            trace.ambiguous[id(iterator)] = own
+            trace.overrun[id(iterator)] = own
         if (item := next(iterator, own)) is own:
             return
         yield item
@@ -236,6 +237,8 @@ def grow(owner: Any, name: str, value: Any) -> Any:
 def length(value: Any) -> Array:
     if isinstance(value, Choice):
         return branches.spread(length, value)
+    if isinstance(value, Text):
+        return len(branches.narrowed(value))
     if isinstance(value, Picked):
         return _core.with_weak(np.sum(value._mask), True)
     if method := operators.special(value, "__len__"):
@@ -269,9 +272,13 @@ def as_array(items: Any) -> Array:
             masks.append(_core.astype(is_present, bool)[None])
     values = _core.concatenate(parts, 0) if len(parts) > 1 else _core.copy(parts[0])
     is_masked = any(isinstance(item, Maybe | Stack) for item in items)
-    return (
-        Picked(_core.copy(values), _core.concatenate(masks, 0)) if is_masked else _core.copy(values)
-    )
+    if not is_masked:
+        return _core.copy(values)
+    mask = _core.concatenate(masks, 0)
+    what = "an empty list is made an array here, whose shape is not that of a list of rows."
+    if values.ndim > 1 and not assumptions.usually(np.any(mask), what):
+        return _core.copy(np.zeros(0))
+    return Picked(_core.copy(values), mask)
 
 
 def _stacked(rows: Rows) -> Array:
@@ -311,6 +318,7 @@ def _position(items: Any, index: Array) -> Array:
 
 def item(items: Any, key: Any) -> Any:
     """An element or a slice of a list, a tuple, a deque or a string."""
+    key = assumptions.followed(key)
     if is_unsettled(items) and (stack := stacks.stack_in(items)) is not None:
         if isinstance(key, slice):
             raise stack.error()
@@ -349,6 +357,7 @@ def _chosen(items: Any, position: Array) -> Any:
 
 
 def set_item(items: Any, key: Any, value: Any) -> None:
+    key = assumptions.followed(key)
     if isinstance(key, slice) or operators.is_known(key):
         writable(items)[key] = [*iterate(value)] if isinstance(key, slice) else value
         return
@@ -373,7 +382,7 @@ def method(func: Any) -> Func:
             return set_item(container, slice(None), ordered)
         if name in ("append", "extend") and type(container) is list:
             return grow(container, name, *args)
-        if name == "get" and not all(map(operators.is_known, natives.leaves(args[0]))):
+        if name == "get" and access.is_searched(args[0]):
             return branches.branch(
                 operators.truth(operators.on_in(args[0], container)),
                 lambda: access.item(container, args[0]),

@@ -16,7 +16,7 @@ from .._masks import row
 from .._refusals import blame, needs_value, refusal
 from .._types import Array, Func
 from ..error import TraceError
-from . import access, calls, lists, operators, stacks
+from . import access, assumptions, calls, lists, operators, stacks
 from .branches import branch, switch
 from .flow import BREAK, CONTINUE, RETURN, Flow
 from .repetition import Loop
@@ -85,6 +85,7 @@ def sequence_of(value: Any) -> Sequence | None:
 
 def _range(*args: Any) -> Any:
     bounds = [operator.index(x) if operators.is_known(x) else x for x in args]
+    bounds = [*map(assumptions.followed, bounds)]
     if not any(isinstance(each, TracedArray) for each in bounds):
         return range(*bounds)
     for each in bounds:

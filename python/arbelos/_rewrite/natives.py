@@ -9,6 +9,7 @@ import functools
 import inspect
 import itertools
 import numbers
+import operator
 import sys
 from collections.abc import Iterator
 from types import FunctionType, MappingProxyType, MethodType
@@ -18,13 +19,14 @@ import numpy as np
 
 from .. import _core, _numpy, _refusals
 from .._complex.pair import Complex, is_complex, lifted
+from .._concrete import needed
 from .._conversion import has_traced, refuse_labelled
 from .._core import TracedArray
 from .._masks import Picked
 from .._refusals import needs_value, refusal
 from .._types import Array, Func
 from ..error import TraceError
-from . import branches, calls, complexes, draws, lists, objects, operators
+from . import branches, calls, checkpoints, complexes, draws, layouts, lists, objects, operators
 from .journal import CONTAINERS
 from .state import current, thread
 from .values import Choice, Placeholder, Remote, Text
@@ -131,10 +133,13 @@ def wrapped(func: Any, gives_real: bool = False) -> Any:
     return call
 
 
-def _thawed(value: Any, copies: list[tuple[TracedArray, Array]]) -> Any:
+def _thawed(value: Any, copies: list[tuple[TracedArray, Array]], read: Func = _core.known) -> Any:
+    def thawed(part: Any) -> Any:
+        return _thawed(part, copies, read)
+
     cls = type(value)
     if cls is TracedArray:
-        known = _core.known(value)
+        known = read(value)
         if known is None:
             raise Unknown(value)
         if value._is_scalar:
@@ -152,16 +157,18 @@ def _thawed(value: Any, copies: list[tuple[TracedArray, Array]]) -> Any:
         same = next((copy for original, copy in copies if original is value), None)
         copies += [(value, known)] * (same is None and not value._is_scalar)
         return known if same is None else same
+    if isinstance(value, Text) and read is needed:
+        return value.render([np.asarray(thawed(leaf)) for leaf in value.leaves])
     if isinstance(value, Picked | Text):
         raise Unknown(value._mask if isinstance(value, Picked) else value.leaves[0])
     if isinstance(value, tuple | list):
-        return _like(value, [_thawed(part, copies) for part in value])
+        return _like(value, [thawed(part) for part in value])
     if cls is dict:
-        return {key: _thawed(part, copies) for key, part in value.items()}
+        return {key: thawed(part) for key, part in value.items()}
     if cls is slice:
-        return slice(*_thawed((value.start, value.stop, value.step), copies))
+        return slice(*thawed((value.start, value.stop, value.step)))
     if isinstance(value, CONTAINERS) and (found := objects.opened(value)):
-        return found[0].make([_thawed(part, copies) for part in found[1]])
+        return found[0].make([thawed(part) for part in found[1]])
     refuse_labelled(value)
     if objects.is_generator(value) and not current().is_fresh(value, current().frames[-1]):
         raise refusal(
@@ -169,18 +176,18 @@ def _thawed(value: Any, copies: list[tuple[TracedArray, Array]]) -> Any:
             "Call the generator's own methods."
         )
     if method := operators.special(value, "__array__"):
-        return _thawed(method(), copies)
+        return thawed(method())
     if hasattr(cls, "__next__"):
-        return iter([_thawed(part, copies) for part in lists.iterate(value)])
+        return iter([thawed(part) for part in lists.iterate(value)])
     if objects.is_plain(value) and not callable(value) and (found := objects.opened(value)):
-        return found[0].make([_thawed(part, copies) for part in found[1]])
+        return found[0].make([thawed(part) for part in found[1]])
     return wrapped(value, gives_real=True)
 
 
 def real(value: Any, what: str) -> Any:
     """A value as plain Python would have it, which must be known."""
     try:
-        return _thawed(plain(value), [])
+        return _thawed(plain(value), [], needed)
     except Unknown as unknown:
         if isinstance(unknown.value, Remote):
             raise unknown.value.error() from None
@@ -320,7 +327,9 @@ def _recorded(func: Func, args: Any, kwargs: dict[str, Any]) -> Any:
         )
     if func.__name__ in ("apply_along_axis", "piecewise"):
         args = [[*map(wrapped, x)] if isinstance(x, list) else wrapped(x) for x in args]
-    return adopted(_numpy.dispatch(func, tuple(args), kwargs))
+    if func.__module__.startswith("numpy.linalg"):
+        checkpoints.checkpoint()
+    return layouts.noted(func.__name__, args, adopted(_numpy.dispatch(func, tuple(args), kwargs)))
 
 
 @functools.cache
@@ -433,7 +442,7 @@ def numeric(func: Any) -> Func:
         if is_ufuncs and name == "at":
             return func(*args[:2], *map(as_operand, args[2:]))
         if is_ufuncs:
-            return func(*map(as_operand, args), **kwargs)
+            return layouts.noted(name, args, func(*map(as_operand, args), **kwargs))
         return _unsupported(func, args, kwargs, value)
 
     return call
@@ -498,9 +507,17 @@ def own(func: Any) -> Func:
         args, kwargs = plain((args, kwargs), keeps_lists=True)
         if getattr(func, "__module__", None) == "arbelos.tree":
             complexes.refuse_in_trees((args, kwargs))
+        receiver = getattr(func, "__self__", None)
+        if type(receiver) is TracedArray:
+            return layouts.noted(func.__name__, (receiver, args), adopted(func(*args, **kwargs)))
+        checkpoints.checkpoint()
         return adopted(func(*args, **kwargs))
 
     return call
+
+
+def _length(value: Any) -> Any:
+    return operator.index(value) if type(value) is TracedArray and is_whole(value) else value
 
 
 def structural(func: Any) -> Func:
@@ -530,8 +547,10 @@ def structural(func: Any) -> Func:
             return branches.spread(lambda *args: call(*args, **kwargs), *args)
         if changes:
             lists.writable(args[0])
-        return adopted(
-            func(*map(prepared, args), **{k: prepared(x) for k, x in kwargs.items()}), False
-        )
+        given, named = [*map(prepared, args)], {k: prepared(x) for k, x in kwargs.items()}
+        # These take a length, which they test for being Python's own integer.
+        if name in ("deque", "islice", "combinations", "permutations", "batched"):
+            given, named = [*map(_length, given)], {k: _length(x) for k, x in named.items()}
+        return adopted(func(*given, **named), False)
 
     return call

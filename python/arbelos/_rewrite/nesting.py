@@ -88,7 +88,7 @@ def call(func: Func, parameters: Parameters, args: Args, kwargs: Kwargs, is_cach
     traced, merge = parameters.partition(args, kwargs)
     statics = merge(dict.fromkeys(traced))
     is_inline = ("inline", id(func)) in trace.memo or any(x.handlers for x in trace.attempts)
-    if is_inline or trace.unsettled and any(map(_is_unsettled, args)):
+    if is_inline or trace.lessons.assumed or trace.unsettled and any(map(_is_unsettled, args)):
         return calls.invoke(func, *args, **kwargs)
     leaves, structure = _core.flatten([*traced.values()])
     leaves = [_core.as_traced(leaf) if is_numbers(leaf) else leaf for leaf in leaves]

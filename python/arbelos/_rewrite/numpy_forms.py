@@ -10,11 +10,11 @@ from .. import _core
 from .._refusals import refusal
 from .._types import Array, Func
 from . import (
-    access,
     branches,
     calls,
     comprehensions,
     handlers,
+    layouts,
     lists,
     natives,
 )
@@ -23,11 +23,11 @@ from .calls import replaces
 from .instances import mapped_over
 from .state import current
 
-for _shaper in (np.reshape, np.ravel):
+for _shaper in (np.reshape, np.ravel, np.ascontiguousarray, np.asfortranarray):
     _numpys = functools.partial(
         lambda f, *args, **kwargs: natives.numeric(f)(*args, **kwargs), _shaper
     )
-    replaces(_shaper)(functools.partial(access.reshaped, _numpys))
+    replaces(_shaper)(functools.partial(layouts.reshaped, _numpys))
 
 
 def _solving(func: Func) -> Func:

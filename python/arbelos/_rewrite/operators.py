@@ -16,16 +16,28 @@ from .._refusals import needs_value, refusal
 from .._sparse import Sparse
 from .._types import Array, Func
 from ..error import TraceError
-from . import access, branches, calls, failures, handlers, lists, natives, objects, templates, text
+from . import (
+    access,
+    assumptions,
+    branches,
+    calls,
+    failures,
+    handlers,
+    lists,
+    natives,
+    objects,
+    templates,
+    text,
+)
+from .expressions import ARITHMETIC
 from .journal import CONTAINERS
 from .state import current
-from .values import Choice, Placeholder, Text
+from .values import Choice, Placeholder, Remote, Text
 
 NUMBERS = frozenset({TracedArray, float, int, bool, np.float64, np.int64, np.float32, np.bool_})
 
 _TRACED = TracedArray, Placeholder, Complex
 _NATIVE = NUMBERS | {list, tuple, dict, str, FunctionType, GeneratorType, zip, map}
-_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 HOOKS: dict[str, Func] = {}
@@ -65,7 +77,8 @@ def truth(value: Any) -> Array:
         if value.size != 1 or _core.is_constant(value):
             return bool(value)
         is_ready = value._is_scalar and value.dtype == bool
-        return value if is_ready else _core.with_weak(value.astype(bool).reshape(()), True)
+        holds = value if is_ready else _core.with_weak(value.astype(bool).reshape(()), True)
+        return assumptions.followed(holds)
     if cls is Complex:
         return truth(value != 0)
     if cls is Choice:
@@ -152,9 +165,9 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
         and isinstance(b, Text)
     ):
         return a + b if type(a) is type(b) is str and name == "add" else text.deferred(func, a, b)
-    for each in (a, b):
-        if isinstance(each, Placeholder):
-            raise each.error()
+    if isinstance(remote := a if isinstance(a, Remote) else b, Remote) and not is_in_place:
+        return remote._operate(func, *natives.plain((a, b)))
+    a, b = (branches.narrowed(x) if isinstance(x, Placeholder) else x for x in (a, b))
     if (result := _overloaded(name, a, b, is_in_place)) is not NotImplemented:
         return result
     if name in ("eq", "ne") and not all(
@@ -204,7 +217,12 @@ def _binary(name: str, is_in_place: bool = False) -> Func:
 
     def hook(a: Any, b: Any) -> Any:
         if type(a) in NUMBERS and type(b) in NUMBERS:
-            return folded(func(a, b))
+            try:
+                return folded(func(a, b))
+            except OverflowError:
+                if is_known(a) and is_known(b) or not all(map(is_python_number, (a, b))):
+                    raise
+            return func(*natives.real((a, b), "a number that meets an integer beyond 64 bits"))
         return _general(name, func, a, b, is_in_place)
 
     return hook
@@ -329,7 +347,7 @@ def on_in(value: Any, container: Any) -> Array:
     if isinstance(container, TracedArray):
         return truth(np.any(HOOKS["on_eq"](container, value)))
     is_hashed = isinstance(container, dict | set | frozenset | str | range | type)
-    if is_hashed and all(map(is_known, natives.leaves(value))):
+    if is_hashed and not access.is_searched(value):
         return access.key_of(value) in lists.settled(container, is_ordered=False)
     if isinstance(container, range) and natives.is_whole(value):
         steps = (value - container.start) // container.step
@@ -347,7 +365,7 @@ def on_in(value: Any, container: Any) -> Array:
     return found if isinstance(found, bool) else _core.with_weak(found, True)
 
 
-for _name in _ARITHMETIC.split():
+for _name in ARITHMETIC:
     HOOKS["on_" + _name], HOOKS["on_i" + _name] = _binary(_name), _binary(_name, True)
 HOOKS |= {"on_" + name: _binary(name) for name in _REFLECTED}
 HOOKS |= {"on_" + name: _unary(name) for name in ("neg", "pos", "invert", "abs")}
@@ -357,3 +375,7 @@ HOOKS |= {"on_" + name: _division(HOOKS["on_" + name]) for name in _DIVISIONS}
 HOOKS |= {"on_not": on_not, "on_is": on_is, "on_in": on_in}
 HOOKS["on_is_not"] = lambda a, b: on_not(on_is(a, b))
 HOOKS["on_not_in"] = lambda a, b: on_not(on_in(a, b))
+
+# These have no errors of Python's own to look for, where both operands are numbers.
+_PLAIN = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+HOOKS["arithmetic"] = _core.Arithmetic([(_PLAIN.get(x), HOOKS["on_" + x]) for x in ARITHMETIC])

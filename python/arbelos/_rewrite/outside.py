@@ -24,7 +24,7 @@ from .._frozen import is_frozen_array
 from .._refusals import refusal
 from .._struct import is_struct
 from .._types import Array
-from . import complexes, objects
+from . import objects
 from .journal import CONTAINERS, Field, Items, fields_of, fill, items_of
 from .state import Retrace, Trace
 from .templates import number_of
@@ -266,7 +266,9 @@ class Outside:
         elif cls in (float, int, bool) or isinstance(value, np.generic) and number_of(value):
             return self.number(value, ref)
         elif is_complex(value) and cls is not Complex:
-            return complexes.presented(value, ref)
+            from .complexes import presented
+
+            return presented(value, ref)
         elif isinstance(value, _EQUAL):
             self.guard(ref, "equal", value)
         elif self.is_inside(value):
@@ -366,6 +368,9 @@ class Outside:
         tracer = form.formed(tracer) if form else tracer
         label = f"{ref.name}#{len(self.pinnable)}"
         _core.label(tracer, label)
+        if self.trace.lessons.assumed:
+            with self.region:
+                _core.set_concrete(tracer, np.asarray(value, tracer.dtype))
         self.guard(ref, "input", value)
         self.inputs.append((ref, value))
         self.tracers.append(tracer)

@@ -17,6 +17,7 @@ from .._types import Array, Func
 from ..error import TraceError
 from . import (
     access,
+    assumptions,
     branches,
     calls,
     comprehensions,
@@ -29,7 +30,7 @@ from . import (
 from .builtins import NOT_GIVEN, bool_, spreading
 from .calls import replaces
 from .operators import HOOKS, is_known, pick, special, truth
-from .state import current
+from .state import Assumed, current
 from .values import ABSENT, Maybe, Rows
 
 # `any` and `all` look at this many elements of an iterator once their answer is traced.
@@ -55,7 +56,7 @@ def _next(iterator: Any, default: Any = NOT_GIVEN) -> Any:
     if not candidates and result is NOT_GIVEN:
         raise StopIteration
     if candidates:
-        current().ambiguous[id(iterator)] = iterator
+        current().overrun[id(iterator)] = iterator
     if result is NOT_GIVEN:
         failures.check(any_([each.is_present for each in candidates]), StopIteration())
         result = ABSENT
@@ -206,7 +207,8 @@ def sorted_(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
     firsts = [each[0] for each in keys if type(each) is tuple and each]
     if all(type(each) in (str, int) for each in firsts) and len({*firsts}) == len(keys):
         keys = firsts
-    if all(map(is_known, natives.leaves(keys))):
+    is_followed = assumptions.may_assume(Assumed.PATHS)
+    if is_followed or all(map(is_known, natives.leaves(keys))):
         less = functools.cmp_to_key(lambda a, b: -operators.decide(HOOKS["on_lt"](a, b)))
         order = sorted(
             range(len(keys)), key=lambda k: less(keys[k]), reverse=operators.decide(reverse)
@@ -264,3 +266,9 @@ replaces(bisect.bisect_left)(_bisecting(lambda x, y: operators.on_not(HOOKS["on_
 def _accumulate(items: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
     add = HOOKS["on_add"] if func is None else calls.callee(func)
     return current().new(itertools.accumulate(lists.iterate(items), add, initial=initial))  # type: ignore[no-any-return]
+
+
+@replaces(itertools.groupby)
+def _groupby(items: Any, key: Any = None) -> Iterator[Any]:
+    groups = itertools.groupby(lists.iterate(items), key and calls.callee(key))
+    return current().new((value, current().new(group)) for value, group in groups)  # type: ignore[no-any-return]

@@ -1,10 +1,12 @@
 """The state of the function that this thread is tracing."""
 
 import dataclasses
+import enum
+import sys
 import threading
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from types import CellType
+from types import CellType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +22,18 @@ if TYPE_CHECKING:
 
 # The frames whose stores are dropped.
 ISOLATING = "derivative", "vmap", "solver"
+
+_TRANSIENT = list, dict, zip, map, enumerate
+
+
+def _unheld() -> int:
+    """The count of references that `bury` sees to an object which only the trace holds."""
+    entry: tuple[list[Any]] = ([],)
+    obj = entry[0]
+    return sys.getrefcount(obj)
+
+
+_UNHELD = _unheld()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +53,28 @@ class Purpose:
     # Whether a call that needs more room fails, and is not tried again.
     is_last: bool = False
 
+    @property
+    def has_call(self) -> bool:
+        """Whether the trace is made for one call, and another call can get another trace."""
+        return not (self.is_constant or self.is_snapshot or self.destination)
+
+
+class Assumed(enum.IntEnum):
+    """How much a trace takes from the values of the call at hand; see `assumptions`."""
+
+    NOTHING = 0
+    # The integers that decide a size or a key.
+    SIZES = 1
+    # The way through each branch too.
+    PATHS = 2
+
+
+@dataclasses.dataclass
+class Probe:
+    """Tells a trace's effects, which outlive it, that they are reached while it is being made."""
+
+    is_running: bool = False
+
 
 @dataclasses.dataclass
 class Lessons:
@@ -57,6 +93,9 @@ class Lessons:
     unrolls: bool = False
     # The sites of the `try` and `with` statements that must be split on their failures.
     split: set[int] = dataclasses.field(default_factory=set)
+    assumed: Assumed = Assumed.NOTHING
+    # Why there is no one trace for all values.
+    obstacle: str = ""
 
 
 class Retrace(BaseException):
@@ -78,15 +117,23 @@ class Trace:
         self.frames = [Frame("root", region, 0)]
         # Each mutable object that the trace has made, with how many came before it.
         self.births: dict[int, tuple[Any, int]] = {}
+        self.born, self.most_births = 0, 4096
         # The containers that may hold a placeholder for a part of their contents.
         self.unsettled: dict[int, Any] = {}
-        # Numbers whose Python type differs between paths, and iterators whose position does.
-        self.ambiguous: dict[int, Any] = {}
+        # Numbers whose Python type differs between paths, each with those types.
+        self.ambiguous: dict[int, tuple[Any, frozenset[type]]] = {}
+        # Iterators whose position differs between paths, each with the loop that may go on with it.
+        self.overrun: dict[int, Any] = {}
         # An integer that every effect and check takes and gives, which puts them in order.
         self.token = Cell(CellType(0))
+        # The same for what is assumed of the call's values.
+        self.condition = Cell(CellType(0))
+        self.assumptions, self.probe = 0, Probe()
         self.effects = 0
         self.stores = 0
         self.has_unexplained = self.may_outgrow = False
+        # Whether the program calls a library or a callback, which may raise anything.
+        self.calls_python = False
         # Whether an array has been made whose axes NumPy may have in another order in memory.
         self.has_unknown_order = False
         self.attempts: list[Attempt] = []
@@ -106,8 +153,20 @@ class Trace:
 
     def new(self, obj: Any) -> Any:
         if id(obj) not in self.births:
-            self.births[id(obj)] = obj, len(self.births)
+            self.births[id(obj)] = obj, self.born
+            self.born += 1
+            if len(self.births) > self.most_births:
+                self.bury()
         return obj
+
+    def bury(self) -> None:
+        """Lets go of the lists and iterators that nothing else holds, the youngest first."""
+        for key in reversed([*self.births]):
+            obj = self.births[key][0]
+            is_done = type(obj) in _TRANSIENT or type(obj) is GeneratorType and not obj.gi_frame
+            if is_done and sys.getrefcount(obj) <= _UNHELD:
+                del self.births[key]
+        self.most_births = max(self.most_births, 2 * len(self.births))
 
     def is_fresh(self, obj: Any, frame: Frame) -> bool:
         """Whether an object was made since a frame began."""
@@ -138,7 +197,7 @@ class Trace:
         return next((frame for frame in reversed(self.frames) if frame.kind in kinds), None)
 
     def frame(self, kind: str, region: _core.Region | None = None) -> Frame:
-        return Frame(kind, region or _core.Region(), len(self.births))
+        return Frame(kind, region or _core.Region(), self.born)
 
     @contextmanager
     def running(self, frame: Frame, cells: Iterable[CellType] = ()) -> Iterator[None]:

@@ -247,15 +247,22 @@ class Statements(Expressions):
                 ]
             case ast.Subscript(owner, key):
                 return [self.do(self.hook("set_item", value, self.expr(owner), self.expr(key)))]
-            case ast.Starred(inner):
-                return self.assign(inner, value)
         assert isinstance(target, ast.Tuple | ast.List)
         shape = tuple(... if isinstance(each, ast.Starred) else None for each in target.elts)
-        names, rest = [], []
+        names: list[ast.expr] = []
+        rest: Block = []
         is_plain = all(isinstance(x, ast.Name) and x.id in self.local_names for x in target.elts)
         for each in target.elts:
-            names.append(each if is_plain else self.name(name := self.fresh(), STORE))
-            rest += [] if is_plain else self.assign(each, self.name(name))
+            if is_plain:
+                names.append(each)
+                continue
+            own: ast.expr = self.name(name := self.fresh(), STORE)
+            if isinstance(each, ast.Starred):
+                names.append(ast.Starred(own, STORE, **self.at))
+                rest += self.assign(each.value, self.hook("new", self.name(name)))
+            else:
+                names.append(own)
+                rest += self.assign(each, self.name(name))
         parts = self.hook("unpacked", value, shape)
         return [ast.Assign([ast.Tuple(names, STORE, **self.at)], parts, **self.at), *rest]
 
@@ -302,7 +309,8 @@ class Statements(Expressions):
     def on_Expr(self, node: ast.Expr) -> Block:
         return [self.do(self.expr(node.value))]
 
-    def on_FunctionDef(self, node: ast.FunctionDef) -> Block:
+    def header(self, node: ast.FunctionDef) -> ast.FunctionDef:
+        """A `def` whose defaults and decorators are rewritten. Its body is, when it is called."""
         for each in ast.walk(node.args):
             if isinstance(each, ast.arg):
                 each.annotation = None
@@ -314,12 +322,38 @@ class Statements(Expressions):
             "decorator_list": decorators,
             "returns": None,
         }
+        return ast.FunctionDef(**vars(node) | changed)
+
+    def defined(self, node: ast.FunctionDef | ast.ClassDef) -> Block:
         if node.name not in self.local_names:
-            return [self.do(self.hook("unsupported", "a `def` of a global or nonlocal name"))]
-        return [
-            ast.FunctionDef(**vars(node) | changed),
-            self.do(self.hook("new", self.name(node.name))),
-        ]
+            return [self.do(self.hook("unsupported", "a definition of a global or nonlocal name"))]
+        return [node, self.do(self.hook("new", self.name(node.name)))]
+
+    def on_FunctionDef(self, node: ast.FunctionDef) -> Block:
+        return self.defined(self.header(node))
+
+    def on_ClassDef(self, node: ast.ClassDef) -> Block:
+        node.bases = self.each(node.bases)
+        node.decorator_list = [self.hook("callee", self.expr(x)) for x in node.decorator_list]
+        outer, body = self.local_names, list[ast.stmt]()
+        for each in node.body:
+            match each:
+                case ast.FunctionDef():
+                    body.append(self.header(each))
+                case (
+                    ast.Assign([ast.Name()]) | ast.AnnAssign(ast.Name()) | ast.Expr(ast.Constant())
+                ):
+                    vars(each)["value"] = self.expr(each.value)
+                    body.append(each)
+                case _ if not isinstance(each, ast.Pass):
+                    body.append(self.do(self.hook("unsupported", "this statement of a class")))
+            # A field without a value binds nothing.
+            is_bound = getattr(each, "value", True) is not None
+            self.local_names = self.local_names | (summary(each).bound if is_bound else set())
+        self.local_names, node.body = outer, body or node.body
+        if node.keywords:
+            return [self.do(self.hook("unsupported", "a class with keywords"))]
+        return self.defined(node)
 
     def on_Import(self, node: ast.Import) -> Block:
         if not summary(node).bound <= self.local_names:

@@ -1,15 +1,19 @@
 """Strings that are made of traced values, and the calls that print or log them."""
 
 import builtins
+import functools
 import logging
 import sys
 import warnings
+from types import CellType
 from typing import Any
 
 from .. import _core
+from .._refusals import refusal
 from .._types import Array, Func
 from . import effects
 from .exports import Exporter, Run
+from .journal import Cell
 from .state import current
 from .values import Text
 
@@ -50,6 +54,54 @@ def print_(*args: Any, **kwargs: Any) -> None:
     effects.perform("`print`", show, *args, **kwargs)
 
 
+class Silence:
+    """`warnings.catch_warnings`. The filters set in it apply to the warnings given in it."""
+
+    def __init__(self, *, record: bool = False, action: Any = None, **options: Any) -> None:
+        if record:
+            raise refusal("warnings cannot be recorded in compiled code.\nDo so in its caller.")
+        self.first = [] if action is None else [_filter(warnings.simplefilter, action, **options)]
+        self.filters = Cell(current().new(CellType(())))
+
+    def __enter__(self) -> None:
+        self.filters.set((*self.first,))
+        current().memo.setdefault("silences", []).append(self)
+
+    def __exit__(self, *details: Any) -> None:
+        current().memo["silences"].remove(self)
+
+
+def _filter(func: Func, action: str, *args: Any, **kwargs: Any) -> Func:
+    if action == "error":
+        raise refusal(
+            "warnings cannot be made errors in compiled code, which has no floating-point flags.\n"
+            "Test the result with np.isfinite."
+        )
+    return functools.partial(func, action, *args, **kwargs)
+
+
+def filtering(func: Func, /, *args: Any, **kwargs: Any) -> None:
+    """`warnings.simplefilter` or `warnings.filterwarnings`."""
+    trace, change = current(), _filter(func, *args, **kwargs)
+    silences = trace.memo.get("silences")
+    if not silences:
+        return effects.perform("a filter of warnings", change)
+    trace.store(silences[-1].filters, (*silences[-1].filters.get(), change))
+
+
+def filtered(run: Func) -> Func:
+    """`run`, to be called under the filters of warnings that are set here."""
+    changes = [x for each in current().memo.get("silences", ()) for x in each.filters.get()]
+
+    def call(*args: Any) -> Any:
+        with warnings.catch_warnings():
+            for change in changes:
+                change()
+            return run(*args)
+
+    return call if changes else run
+
+
 def warn(message: Any, category: Any = None, stacklevel: int = 1, **options: Any) -> None:
     file, line, *_ = _core.place_of(_core.current_site()) or ("", 0)
     registry: dict[Any, Any] = {}
@@ -57,7 +109,7 @@ def warn(message: Any, category: Any = None, stacklevel: int = 1, **options: Any
     def show(message: Any) -> None:
         warnings.warn_explicit(message, category or UserWarning, file, line, registry=registry)
 
-    effects.perform("`warnings.warn`", show, message)
+    effects.perform("`warnings.warn`", filtered(show), message)
 
 
 def is_logging(func: Any) -> bool:

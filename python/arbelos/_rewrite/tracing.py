@@ -1,6 +1,9 @@
 """One whole trace of a function, and the lessons that make it begin again."""
 
+import contextlib
 import dataclasses
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -15,18 +18,20 @@ from .._refusals import boundary, refusal
 from .._struct import is_struct
 from .._types import Array, Func, Tree
 from ..error import Error, TraceError
-from . import calls, failures, fallback, natives, objects, writes
+from . import assumptions, calls, failures, fallback, natives, objects, writes
 from .callbacks import take_callbacks
 from .exports import Exporter
 from .journal import CONTAINERS
 from .outside import Outside, Ref
-from .state import Diverged, Lessons, Purpose, Retrace, Trace, thread
+from .state import Assumed, Diverged, Lessons, Purpose, Retrace, Trace, thread
 from .templates import Number, number_of
 
 T = TypeVar("T")
 
 # Loops that could not be kept are unrolled if that takes up to this many operations.
 MAX_UNROLLED = 5_000_000
+# A trace that has met Python's limit on recursion begins again with this limit, one at a time.
+MAX_FRAMES, _DEEP = 6000, threading.RLock()
 
 
 def _learn(trace: Trace, error: TraceError) -> bool:
@@ -46,6 +51,25 @@ def _learn(trace: Trace, error: TraceError) -> bool:
     return bool(hidden)
 
 
+def _may_assume_more(trace: Trace, error: TraceError) -> bool:
+    """Whether a trace for the values of this call might get past a refusal."""
+    # Without source every `if` would be assumed, where defining the function anew gives one trace.
+    has_more = trace.purpose.has_call and trace.lessons.assumed < Assumed.PATHS
+    return has_more and "no source" not in str(error)
+
+
+@contextlib.contextmanager
+def _deeper() -> Iterator[None]:
+    """Makes room for a recursion, each level of which takes several frames once it is rewritten."""
+    with _DEEP:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, MAX_FRAMES))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
 def traced(
     run: Callable[[Trace], T],
     purpose: Purpose,
@@ -54,13 +78,14 @@ def traced(
 ) -> T:
     """`run(trace)` in a new trace, as often as it takes."""
     lessons, outer, site = lessons or Lessons(), thread.trace, _core.enter_site(0)
-    before = set(lessons.pinned), lessons.unrolls
+    before, assumed = (frozenset(lessons.pinned), lessons.unrolls), lessons.assumed
+    is_deep = False
     try:
         while True:
             trace = thread.trace = Trace(own := region or _core.Region(), purpose, lessons)
             trace.outside = Outside(trace)
             try:
-                with boundary(), own:
+                with boundary(), own, _deeper() if is_deep else contextlib.nullcontext():
                     result = run(trace)
                     if trace.has_unexplained and trace.effects and not purpose.is_careful:
                         # Effects cannot be made twice, so the call cannot be tried again.
@@ -69,15 +94,25 @@ def traced(
                     if trace.may_outgrow and is_once:
                         raise Retrace(dataclasses.replace(purpose, room=2**20, is_last=True))
                     return result
+            except RecursionError:
+                if is_deep:
+                    raise
+                is_deep = True
             except Retrace as again:
                 purpose = again.purpose or purpose
             except TraceError as error:
-                if not _learn(trace, error):
-                    # Nothing has helped, so none of it is kept.
-                    lessons.pinned, lessons.unrolls = before
-                    if (found := fallback.explained(trace, error)) is not error:
-                        raise found from None
-                    raise
+                if _learn(trace, error):
+                    continue
+                # Nothing has helped, so none of it is kept.
+                lessons.pinned, lessons.unrolls = {*before[0]}, before[1]
+                if _may_assume_more(trace, error):
+                    lessons.obstacle = lessons.obstacle if lessons.assumed else str(error)
+                    lessons.assumed = Assumed(lessons.assumed + 1)
+                    continue
+                lessons.assumed = assumed
+                if (found := fallback.explained(trace, error)) is not error:
+                    raise found from None
+                raise
     finally:
         thread.trace = outer
         _core.enter_site(site)
@@ -121,7 +156,10 @@ class Arguments:
             form = Number(
                 x.shape, dtype, bool(form and form.is_weak), bool(form and form.is_scalar)
             )
-        return form.formed(self.outside.region.input(form.slot))
+        tracer = self.outside.region.input(form.slot)
+        if self.trace.lessons.assumed:
+            assumptions.give(self.trace, tracer, numbers(value))
+        return form.formed(tracer)
 
     def leaf(self, value: Any, ref: Ref, name: str, tracer: TracedArray) -> Any:
         outside, purpose = self.outside, self.trace.purpose
@@ -245,7 +283,9 @@ def specialised(
         refuse_state(trace, stored)
 
     is_final = trace.purpose.is_careful or trace.purpose.is_snapshot
-    may_lose_stores = bool(stored) and not is_final and any(failures.classes(0))
+    may_lose_stores = (
+        bool(stored) and not is_final and (trace.calls_python or any(failures.classes(0)))
+    )
     trace.has_unexplained |= may_lose_stores
     store = writes.stores(exporter, stored)
     exporter.is_result = True
@@ -267,7 +307,16 @@ def specialised(
         apart = [pair for pair in apart if all(outside.guards[k][0].is_argument for k in pair)]
     # What is lowered may be called by other functions, which then share its IR.
     callbacks = None if trace.purpose.is_snapshot else take_callbacks(trace)
-    return _core.Specialisation(program, outside.described(kept), apart, plan, callbacks)
+    guards = outside.described(kept)
+    return _core.Specialisation(program, guards, apart, _condition(trace), plan, callbacks)
+
+
+def _condition(trace: Trace) -> _core.Program | None:
+    """The program that fails unless a call has the values that the trace has assumed."""
+    if not isinstance(end := trace.condition.get(), TracedArray):
+        return None
+    body = trace.frames[0].region.close([((), end.dtype, False, False)], [end])
+    return _core.Program.of_body(body, _core.flatten([])[1], [])
 
 
 def refuse_state(trace: Trace, stored: list[writes.Write]) -> None:

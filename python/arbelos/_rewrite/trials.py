@@ -217,8 +217,11 @@ def unsuitable(given: Operands, what: str, advice: str) -> Exception:
     return blamed(refusal(f"{given.name} {what}.\n{advice}"), given.leaves)
 
 
-def examples(given: Operands, build: Builder) -> tuple[list[Any], set[int]]:
-    """Some results of a call, and the positions of the operands whose memory they share."""
+def examples(given: Operands, build: Builder, actual: list[Any]) -> tuple[list[Any], set[int]]:
+    """Some results of a call, and the positions of the operands whose memory they share.
+
+    An `actual` result takes the place of the trials' own.
+    """
     substitutes, failure = _Substitutes(given), None
     found: list[Any] = []
     shared: set[int] = set()
@@ -251,8 +254,8 @@ def examples(given: Operands, build: Builder) -> tuple[list[Any], set[int]]:
     if now[2] != state[2] or not np.array_equal(now[1], state[1]):
         np.random.set_state(state)
         raise unsuitable(given, "draws random numbers", "Draw from a NumPy Generator.")
-    if not found:
+    if not found and not actual:
         what = f"cannot be traced, and fails on trial values ({type(failure).__name__}: {failure})"
         raise unsuitable(given, " ".join(what.split()), in_place_of(given.name)) from failure
     substitutes.examine_the_rest()
-    return found, shared
+    return actual or found, shared if found else {*given.originals}

@@ -147,9 +147,11 @@ class Text(Placeholder):
 class Remote(Placeholder):
     """A library's object that is made of traced numbers, and so only when the program runs."""
 
-    # These read an attribute, call it, unpack it, and export it for a library and for the user.
+    # These read an attribute, call it, apply an operator, unpack it, and export it for a library
+    # and for the user.
     _attribute: Func
     _call: Func
+    _operate: Func
     _parts: Func
     _operand: Func
     _exported: Func

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._refusals import Unexplained, refusal
-from ..error import DeviceError, Error
+from ..error import DeviceError, LimitError
 from .exports import Builder, Exporter, Run
 from .journal import Field, Items, fields_of, fill, items_of
 from .outside import Ref
@@ -90,7 +90,7 @@ def stores(exporter: Exporter, writes: list[Write]) -> Callable[[Run], None]:
             items = items_of(write.value)
             for each in (each for each in items.keys if isinstance(each, Placeholder)):
                 raise each.error()
-            key, parts = items.keys, [*items.values]
+            key, parts = exporter.keys(items.keys), [*items.values]
             exporter.trace.unsettled[id(parts)] = parts
             value = exporter.export(parts)
         else:
@@ -189,12 +189,14 @@ class Plan:
             calls.open.append(Run((), registers))
 
     def fail(self, error: BaseException) -> None:
-        if self.has_effects:
-            calls.open.pop()
-        is_check = isinstance(error, ArithmeticError | LookupError | ValueError)
-        raise (
-            Unexplained if self.is_retried and is_check and not isinstance(error, Error) else error
-        )
+        checkpoint = calls.open.pop().checkpoint if self.has_effects else None
+        is_programs = isinstance(error, Exception) and not hasattr(error, "_is_from_signal")
+        if is_programs and not isinstance(error, Unexplained | LimitError | DeviceError):
+            if self.is_retried:
+                raise Unexplained
+            if checkpoint:
+                checkpoint()
+        raise error
 
     def end(self, registers: tuple[Any, ...], leaves: list[Any]) -> Any:
         if self.has_effects:

@@ -1,0 +1,29 @@
+"""The value of a traced array, for code that cannot go on without it."""
+
+from . import _core
+from ._refusals import needs_value
+from ._types import Array
+
+
+def needed(x: _core.TracedArray, is_key: bool = False) -> Array:
+    """The value of `x`, if it is a constant or the trace may assume it. Otherwise `None`."""
+    from ._rewrite import assumptions
+
+    known = _core.known(x)
+    return assumptions.assumed(x, is_key) if known is None else known
+
+
+def usually(holds: Array, what: str) -> bool:
+    """Whether to go on as if `holds`; see `assumptions.usually`."""
+    from ._rewrite import assumptions
+
+    return assumptions.usually(holds, what)
+
+
+def as_key(x: _core.TracedArray) -> Array:
+    """The number that a scalar stands for in a dict or a set."""
+    if not x._is_scalar:
+        raise TypeError("unhashable type: 'numpy.ndarray'")
+    if (known := needed(x, is_key=True)) is None:
+        raise needs_value("a key must be known when compiling, but is traced.", x, "")
+    return known.item()
