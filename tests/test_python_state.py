@@ -18,6 +18,7 @@ import pytest
 from exported import output
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import SIZES, counted
+from scipy import optimize
 
 
 def test_a_number_that_keeps_changing_becomes_an_input():
@@ -214,3 +215,33 @@ def test_a_file_that_was_edited_is_not_taken_for_the_running_code(tmp_path, monk
     module = importlib.import_module("edited_model")
     path.write_text("def twice(x):\n    return 3 * x\n")
     assert ab.compile(module.twice)(1.0) == 2
+
+
+@pytest.mark.parametrize("is_printed", [False, True])
+@pytest.mark.parametrize(
+    ("solve", "error"),
+    [
+        (lambda c: ab.root(lambda y: y**2 + c, 1.0), ab.SolverError),
+        (lambda c: optimize.brentq(lambda y: y**2 + c, 0, 9), ValueError),
+        (lambda c: np.ones(3)[np.array([0, 1]) + 5 * (c > 0)].sum() + 1, IndexError),
+    ],
+)
+def test_the_stores_before_a_failing_step_are_made(solve, error, is_printed, capsys):
+    state = {"begun": 0, "ended": 0}
+
+    @ab.compile
+    def func(targets, roots):
+        for k, target in enumerate(targets):
+            state["begun"] += 1
+            if is_printed:
+                print(k)
+            roots[k] = solve(target)
+            state["ended"] += 1
+
+    roots = np.zeros(3)
+    with pytest.raises(error):
+        func(np.array([-9.0, 1.0, -1.0]), roots)
+    assert state == {"begun": 2, "ended": 1} and roots == pytest.approx([3, 0, 0])
+    func(np.full(3, -9.0), roots)
+    assert state == {"begun": 5, "ended": 4} and roots == pytest.approx([3, 3, 3])
+    assert capsys.readouterr().out.split() == [*"01012"] * is_printed
