@@ -251,7 +251,13 @@ def test_a_carry_widens_as_in_a_python_loop():
         (lambda x: ab.scan(lambda c, t: (c, t), 0.0, x, 4), ValueError, "one length"),
         (lambda x: ab.scan(lambda c, t: (c, t), 0.0), ValueError, "xs or length"),
         (lambda x: ab.scan(lambda c, t: (c, t), 0.0, length=-1), ValueError, "length"),
-        (lambda x: ab.scan(lambda c, t: (c, t), 0.0, length=x.argmax()), ab.TraceError, "length"),
+        (
+            lambda x: ab.vmap(lambda y: ab.scan(lambda c, t: (c, t), 0.0, length=y.argmax()))(
+                x[None]
+            ),
+            ab.TraceError,
+            "length",
+        ),
         (lambda x: ab.scan(lambda c, t: (c, t), "a", x), ab.TraceError, "str"),
         (lambda x: ab.while_loop(lambda c: c > 0, np.sin, x), ValueError, "one value"),
         (lambda x: ab.while_loop(lambda c: c[0] > 0, print, x), ab.ShapeDtypeError, "structure"),

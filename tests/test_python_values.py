@@ -181,7 +181,7 @@ def test_handlers_have_derivatives_and_batch(func):
         assert_allclose(ab.grad(func)(x), difference(func, x), atol=1e-7)
 
 
-def test_a_handler_around_a_loop_of_unknown_length_is_refused():
+def test_a_handler_around_a_loop_of_unknown_length_is_refused_in_one_program():
     def func(x):
         y = x[0]
         try:
@@ -192,7 +192,7 @@ def test_a_handler_around_a_loop_of_unknown_length_is_refused():
         return y
 
     with pytest.raises(ab.TraceError, match="can raise ValueError"):
-        ab.compile(func)(v(2))
+        ab.compile(func).lower(v(2))
 
 
 def test_python_numbers_keep_their_errors():

@@ -30,7 +30,7 @@ COUNT = itertools.count()
 )
 def test_a_refusal_names_the_line_and_the_way_out(func, line, words, n):
     with pytest.raises(ab.TraceError, match=f"(?s){words}") as caught:
-        ab.compile(func)(np.ones(n))
+        ab.compile(func).lower(np.ones(n))
     (located,) = [each for each in str(caught.value).splitlines() if "test_refusals.py:" in each]
     assert line in located
 

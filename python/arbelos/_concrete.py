@@ -1,4 +1,4 @@
-"""The value of a traced array, for code that cannot go on without it."""
+"""What NumPy's functions ask of the trace about the values that their arrays will hold."""
 
 from . import _core
 from ._refusals import needs_value
@@ -18,6 +18,13 @@ def usually(holds: Array, what: str) -> bool:
     from ._rewrite import assumptions
 
     return assumptions.usually(holds, what)
+
+
+def required(value: Array, holds: Array, error: Exception) -> Array:
+    """`value`, whose use raises an error like this one unless `holds`."""
+    from ._rewrite import failures
+
+    return failures.required(value, holds, error)
 
 
 def as_key(x: _core.TracedArray) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import _core
-from ._concrete import needed
+from ._concrete import needed, required
 from ._refusals import needs_value, refusal
 from ._types import Array
 from .error import TraceError
@@ -80,8 +80,6 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         return _first(values[np.lexsort((values, ~mask))], self.shape[0])
 
     def _required(self, value: Array, count: Array, error: Exception) -> Array:
-        from ._rewrite.failures import required
-
         return required(value, np.sum(self._mask) > count, error)
 
     def _reduced(self, name: str, axis: int | None = None, **options: Any) -> Array:
@@ -221,8 +219,6 @@ def _aligned(operands: Any) -> Any:
     first, *others = (each for each in operands if isinstance(each, Picked))
     if all(_core.is_same(first._mask, each._mask) for each in others):
         return operands
-    from ._rewrite.failures import required
-
     count, room = first.shape[0], min(each._mask.size for each in (first, *others))
     error = TraceError("arrays whose lengths depend on traced values have different lengths.")
     for each in others:

@@ -189,6 +189,9 @@ def explanation(error: BaseException) -> TraceError | None:
     """The refusal behind an error that Python or NumPy has raised about a traced array."""
     if isinstance(error.__cause__, TraceError):
         return error.__cause__
+    if isinstance(error, RuntimeError) and str(error).endswith("during iteration"):
+        message = "a loop changes the container that it runs over.\nRun over a list of its keys."
+        return TraceError(located(message, users_line(error)))
     if any(isinstance(each, str) and "TracedArray" in each for each in error.args):
         message = f"this is not supported on traced values: {error}\n{in_place_of('')}"
         return TraceError(located(message, users_line(error)))
@@ -200,7 +203,7 @@ def boundary() -> Iterator[None]:
     """Surrounds a trace. NumPy replaces some of our errors with its own; this puts them back."""
     try:
         yield
-    except (TypeError, ValueError, IndexError, AttributeError) as error:
+    except (TypeError, ValueError, IndexError, AttributeError, RuntimeError) as error:
         found = None if isinstance(error, Error) else explanation(error)
         if found is None:
             if re.search("'(list|tuple)'", str(error)) and not hasattr(error, "__notes__"):

@@ -70,7 +70,7 @@ pub enum Failure {
     /// A check.
     Check(Fault, Site),
     /// A step that is run whole, by its description.
-    Step(String),
+    Step(String, Site),
 }
 
 impl Failure {
@@ -83,21 +83,22 @@ impl Failure {
     pub fn since(mark: usize) -> Result<Vec<Failure>> {
         record(|cx| {
             let (f, mut seen, mut all) = (cx.function(), FxHashSet::default(), Vec::new());
-            let mut pending = vec![(&*f, mark)];
-            while let Some((f, first)) = pending.pop() {
+            let mut pending = vec![(&*f, mark, Site::NONE)];
+            while let Some((f, first, outer)) = pending.pop() {
                 for id in f.ids().skip(first) {
+                    let site = Some(f.site(id)).filter(|&site| site != Site::NONE).unwrap_or(outer);
                     match f.node(id) {
-                        Node::Check(fault, _) => all.push(Failure::Check(fault, f.site(id))),
+                        Node::Check(fault, _) => all.push(Failure::Check(fault, site)),
                         Node::Step(index) => {
                             let step = f.step(index);
                             if let (StepKind::External(external), true) =
                                 (&step.kind, step.is_opaque())
                             {
-                                all.push(Failure::Step(external.describe()));
+                                all.push(Failure::Step(external.describe(), site));
                             }
                             let bodies =
-                                step.bodies.iter().filter(|&f| seen.insert(Arc::as_ptr(f)));
-                            pending.extend(bodies.map(|body| (&**body, 0)));
+                                step.bodies.iter().filter(|&f| seen.insert((Arc::as_ptr(f), site)));
+                            pending.extend(bodies.map(|body| (&**body, 0, site)));
                         }
                         _ => {}
                     }

@@ -185,7 +185,7 @@ pub(crate) fn mark() -> Outcome<usize> {
 pub(crate) fn failures(mark: usize) -> Outcome<Vec<(String, u32)>> {
     let describe = |failure| match failure {
         Failure::Check(fault, site) => (format!("{:?}", Error::from(fault).kind()), site.0),
-        Failure::Step(description) => (description, 0),
+        Failure::Step(description, site) => (description, site.0),
     };
     Ok(Failure::since(mark)?.into_iter().map(describe).collect())
 }

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._concrete import needed
+from .._concrete import needed, required
 from .._conversion import constant, numbers
 from .._core import as_traced
 from .._types import Array, Dtype, Shape
@@ -168,7 +168,9 @@ def arange(*args: Any, dtype: Dtype = None, **kwargs: Any) -> Array:
     if not kwargs and not all(map(_core.is_constant, bounds)):
         start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         real = np.result_type(*bounds, int)
-        count = needed(np.ceil((stop - start) / step).astype(int))
+        span = np.ceil((stop - start) / step)
+        error = ValueError("arange: cannot compute length")
+        count = needed(required(span, np.isfinite(span), error).astype(int))
         if count is not None and dtype in (None, real):
             # NumPy takes the difference of the first two elements as the step.
             return (start + _core.arange(max(count, 0)) * (start + step - start)).astype(real)
@@ -222,7 +224,8 @@ def geomspace(
     start: Array, stop: Array, num: int = 50, endpoint: bool = True, *, axis: int = 0
 ) -> Array:
     start, stop = np.broadcast_arrays(_core.astype(start, float), _core.astype(stop, float))
-    sign = np.sign(start)
+    error = ValueError("Geometric sequence cannot include zero")
+    sign = required(np.sign(start), np.all((start != 0) & (stop != 0)), error)
     points = sign * logspace(np.log10(sign * start), np.log10(sign * stop), num, endpoint)
     points[:1] = start
     points[max(num - 1, 1) if endpoint else num :] = stop

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .. import _core
+from .._concrete import usually
 from .._core import as_traced
 from .._types import Array
 from .creation import vander
@@ -26,7 +27,19 @@ def _aligned(a: Array, b: Array) -> list[Array]:
 
 implements("polyadd")(lambda a1, a2: np.add(*_aligned(a1, a2)))
 implements("polysub")(lambda a1, a2: np.subtract(*_aligned(a1, a2)))
-implements("polymul")(lambda a1, a2: np.convolve(as_traced(a1), a2))
+
+
+def _trimmed(p: Array) -> Array:
+    p, what = (
+        at_least(1, p),
+        "a leading coefficient in np.polymul is zero, which shortens the result.",
+    )
+    while len(p) > 1 and not usually(p[0] != 0, what):
+        p = p[1:]
+    return p
+
+
+implements("polymul")(lambda a1, a2: np.convolve(_trimmed(a1), _trimmed(a2)))
 
 
 @implements("polyder")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._concrete import required
 from .._core import as_traced
 from .._types import Array, Axes, Dtype, Func
 from .shapes import along, axes_of, flat_or_axis, typed
@@ -64,7 +65,11 @@ def _reduction(ufunc: np.ufunc) -> Func:
 def _without_nans(func: Func, neutral: float) -> Func:
     def reduction(a: Array, *args: Any, **options: Any) -> Array:
         kept = np.where(np.isnan(a), neutral, a) if a.dtype.kind == "f" else a
-        return func(kept, *args, **options)
+        result = func(kept, *args, **options)
+        if func not in (np.argmax, np.argmin) or a.dtype.kind != "f":
+            return result
+        has_number = np.any(a == a, *args[:1], **{k: options[k] for k in options.keys() & {"axis"}})
+        return required(result, np.all(has_number), ValueError("All-NaN slice encountered"))
 
     return reduction
 
@@ -188,7 +193,8 @@ def average(
         w = np.moveaxis(w.reshape(w.shape + (1,) * (x.ndim - w.ndim)), range(w.ndim), axes)
     terms = x * w
     scale = np.sum(np.broadcast_to(w, x.shape), axis, terms.dtype, keepdims=keepdims)
-    result = np.sum(terms, axis, keepdims=keepdims) / scale
+    error = ZeroDivisionError("Weights sum to zero, can't be normalized")
+    result = required(np.sum(terms, axis, keepdims=keepdims) / scale, np.all(scale != 0), error)
     return (result, scale) if returned else result
 
 

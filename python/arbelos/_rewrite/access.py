@@ -22,7 +22,6 @@ from . import (
     assumptions,
     branches,
     calls,
-    checkpoints,
     complexes,
     failures,
     handlers,
@@ -152,6 +151,33 @@ def load_field(obj: Any, name: str, is_lazy: bool = False) -> Any:
     return _described(found, obj, name)
 
 
+def _is_doubtful(value: Any) -> bool:
+    return type(value) is Choice and any(each is UNBOUND for each in value.options)
+
+
+def check_fields(obj: Any) -> None:
+    """Refuses a look at all of an object's attributes, if only some paths have given it one."""
+    for value in filter(_is_doubtful, current().outside.fields_of(obj).values()):
+        raise value.error()
+
+
+def with_or_without(obj: Any, name: str, run: Func) -> Any:
+    """`run()`, in a branch for each case if only some paths have given `obj` this attribute."""
+    if not objects.is_plain(obj):
+        return run()
+    trace = current()
+    location = trace.outside.field(obj, name)
+    value = location.value if isinstance(location, Slot) else location.get()
+    if not _is_doubtful(value):
+        return run()
+
+    def case(option: Any) -> Any:
+        trace.store(location, option)
+        return run()
+
+    return branches.switch(value.tag, [functools.partial(case, each) for each in value.options])
+
+
 def _of_object(obj: Any, name: str, is_lazy: bool) -> Any:
     try:
         method = operators.special(obj, "__getattribute__")
@@ -206,7 +232,7 @@ def attribute(obj: Any, name: str, is_lazy: bool = False) -> Any:
         return _of_super(obj, name)
     refuse_labelled(obj)
     if objects.is_plain(obj) or objects.is_users(cls) and not objects.is_generator(obj):
-        return _of_object(obj, name, is_lazy)
+        return with_or_without(obj, name, lambda: _of_object(obj, name, is_lazy))
     is_state = cls is FunctionType or objects.package_of(cls) not in objects.LIBRARIES
     if is_state and id(obj) not in current().births and not callable(getattr(obj, name, None)):
         if (value := read(current().outside.slot(obj, "attribute", name), is_lazy)) is UNBOUND:
@@ -296,8 +322,6 @@ def _forestalled(x: TracedArray, key: Any, step: Func) -> Any:
     entries = key if isinstance(key, tuple) else (key,)
     is_basic = all(isinstance(each, slice) or natives.is_whole(each) for each in entries)
     pairs = [(k, n) for k, n in zip(entries, x.shape, strict=False) if not operators.is_known(k)]
-    if not is_basic:
-        checkpoints.checkpoint()
     if not is_basic or not pairs:
         return step()
     holds = functools.reduce(operator.and_, ((k >= -n) & (k < n) for k, n in pairs))
@@ -431,6 +455,9 @@ def set_item(value: Any, obj: Any, key: Any) -> None:
     if type(obj) is TracedArray and value is not UNBOUND:
         value = value if type(value) in operators.NUMBERS else natives.plain(value)
         current().stores += 1
+        if obj.dtype.kind in "iu" and type(value) is TracedArray and value._is_scalar:
+            message = "cannot convert float NaN or infinity to integer"
+            value = failures.required(value, np.isfinite(value), ValueError(message))
         if isinstance(key, Picked) or type(key) is tuple and key and isinstance(key[0], Picked):
             key = natives.as_mask(obj, key)
         key = _without_masks(key) if current().lessons.assumed else key

@@ -8,7 +8,7 @@ its derivative.
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from .._types import Array
 from ..error import TraceError
 from . import checkpoints, failures, writes
 from .state import Assumed, Diverged, Trace, current, thread
-
-T = TypeVar("T")
 
 # One trace makes up to this many assumptions.
 MAX_ASSUMPTIONS = 100_000
@@ -108,7 +106,7 @@ def assumed(x: TracedArray, is_key: bool = False) -> Array:
     return value
 
 
-def followed(x: T) -> T | Any:
+def followed(x: Any) -> Any:
     """A condition or an integer as Python's own, in a trace that follows this call's path."""
     if current().lessons.assumed < Assumed.PATHS or type(x) is not TracedArray:
         return x

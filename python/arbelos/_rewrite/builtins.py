@@ -107,17 +107,16 @@ def getattr_(obj: Any, name: str, default: Any = NOT_GIVEN) -> Any:
         return access.attribute(obj, name)
     if isinstance(obj, TracedArray) and not _agreed([hasattr(cls, name) for cls in types_of(obj)]):
         return default
-    try:
-        value = access.attribute(obj, name)
-    except AttributeError as error:
-        if isinstance(error, TraceError):
-            raise
-        return default
-    if isinstance(value, Choice) and any(each is UNBOUND for each in value.options):
-        return branches.switch(
-            value.tag, [lambda x=x: default if x is UNBOUND else x for x in value.options]
-        )
-    return value
+
+    def found() -> Any:
+        try:
+            return access.attribute(obj, name)
+        except AttributeError as error:
+            if isinstance(error, TraceError):
+                raise
+            return default
+
+    return access.with_or_without(obj, name, found)
 
 
 @spreading
@@ -210,11 +209,11 @@ def scalar(x: TracedArray) -> Array:
 
 
 def _converting(cls: Any, name: str, convert: Func) -> Func:
-    def call(value: Any = 0, *rest: Any) -> Any:
+    def call(value: Any = 0, *rest: Any, **base: Any) -> Any:
         if isinstance(value, TracedArray) and not is_known(value):
             return convert(scalar(value))
         method = special(value, name) or special(value, "__index__")
-        return call(method()) if method else cls(natives.real(value, "a string"), *rest)
+        return call(method()) if method else cls(natives.real(value, "a string"), *rest, **base)
 
     return spreading(call)
 
@@ -251,7 +250,9 @@ def round_(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         return whole(np.rint(number) if number.dtype.kind == "f" else number)
     digits = operator.index(ndigits)
-    if not _core.is_weak(number) or number.dtype.kind != "f" or not 0 < digits <= 22:
+    if abs(digits) > 22:
+        return round(natives.real(number, "a number that is rounded so far"), digits)
+    if not _core.is_weak(number) or number.dtype.kind != "f" or digits <= 0:
         return round(number, digits)
     # Python rounds the exact decimal value, so a tie that the product's rounding made is none.
     x, scale = _core.astype(number, float), 10.0**digits

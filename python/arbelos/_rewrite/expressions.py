@@ -222,7 +222,7 @@ class Expressions:
         return ast.Yield(self.expr(node.value), **self.at)
 
     def on_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
-        return ast.YieldFrom(self.hook("iterate", self.expr(node.value)), **self.at)
+        return ast.YieldFrom(self.hook("delegated", self.expr(node.value)), **self.at)
 
     def shape_of(self, target: ast.expr) -> Any:
         """For a target that unpacks, those of its parts, with `...` for a starred one."""

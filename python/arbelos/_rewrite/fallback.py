@@ -26,7 +26,6 @@ from .._types import Array, Func
 from ..error import ShapeDtypeError, TraceError
 from . import (
     assumptions,
-    checkpoints,
     failures,
     handlers,
     natives,
@@ -350,8 +349,8 @@ def _called(
         return found
 
     outputs = [((), np.dtype(int)), *((x.shape, x.dtype) for x in parts if x.dtype)]
+    is_fixed |= not any(dtype.kind == "f" for _, dtype in outputs)
     leaves = [*map(_core.stop_gradient, given.leaves)] if is_fixed else given.leaves
-    checkpoints.checkpoint()
     trace.calls_python = True
     ticket, *numbers = _core.callback(name, leaves, outputs, text.filtered(run))
     if actual is not None:

@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _core
-from .._refusals import Unexplained, refusal
+from .._refusals import Unexplained, needs_value, refusal
 from .._types import Array, Func
 from ..error import TraceError
 from . import assumptions, branches, failures, writes
 from .flow import Flow
-from .state import ISOLATING, Diverged, Retrace, current
+from .state import ISOLATING, Assumed, Diverged, Retrace, current
 from .templates import BOOLEAN, INTEGER
 
 # One statement is split on up to this many conditions.
@@ -197,6 +197,12 @@ def protected(flow: Flow, site: int, block: Func) -> None:
     """Runs a `try` or a `with` statement."""
     if site not in current().lessons.split:
         return _attempted(site, None, block)
+    if assumptions.may_assume(Assumed.PATHS):
+        try:
+            return _attempted(site, {}, block)
+        except Fork as fork:
+            what = "this `try` must know whether a step in it fails."
+            raise needs_value(what, fork.condition, "Test for the cause with `if`.") from None
     forks = iter(range(MAX_FORKS))
 
     def run(answers: dict[int, bool]) -> None:

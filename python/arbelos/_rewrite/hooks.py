@@ -15,6 +15,7 @@ from . import (
     access,
     branches,
     calls,
+    checkpoints,
     comprehensions,
     failures,
     handlers,
@@ -119,6 +120,8 @@ class Hooks:
             zip(func.__code__.co_freevars, func.__closure__ or (), strict=True)
         )
         self.places: dict[str, Cell | Slot] = {}
+        if current().lessons.may_fail:
+            self.at = checkpoints.at
 
     def place(self, name: str) -> Cell | Slot:
         outside, cell = current().outside, self.cells.get(name)
@@ -174,7 +177,13 @@ _STATIC: dict[str, Any] = {
     },
     **{
         x.__name__: x
-        for x in (lists.filtered, lists.collected, comprehensions.generator, comprehensions.listed)
+        for x in (
+            lists.filtered,
+            lists.delegated,
+            lists.collected,
+            comprehensions.generator,
+            comprehensions.listed,
+        )
     },
     "catching": handlers.catching,
     "protected": handlers.protected,
@@ -185,7 +194,7 @@ _STATIC: dict[str, Any] = {
     # What `patterns` writes.
     "is_sequence": _is_sequence,
     "positional": _positional,
-    "middle": lambda x, before, after: current().new([*x][before : len(x) - after]),
+    "middle": lambda x, before, after: current().new([*lists.iterate(x)][before : -after or None]),
     "without": lambda x, *keys: current().new(
         {k: v for k, v in lists.settled(x).items() if k not in keys}
     ),

@@ -17,7 +17,7 @@ from .state import current
 # These give NumPy's order whatever their operands have.
 _EXACT = frozenset(
     """array asarray copy astype transpose swapaxes moveaxis reshape zeros_like ones_like empty_like
-    full_like dot outer solve inv""".split()
+    full_like where dot outer solve inv""".split()
 )
 # These may give another order than C's even if their operands have that.
 _TURNING = frozenset("delete insert apply_along_axis einsum".split())

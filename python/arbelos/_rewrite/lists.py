@@ -4,7 +4,8 @@ import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ def _check_iterator(iterator: Any) -> None:
         )
 
 
-def _watched(iterator: Any, frame: Frame) -> Iterator[Any]:
+def _watched(iterator: Any, frame: Frame) -> Generator[Any, None, Any]:
     """Notes when an iterator is advanced that some runs of the program would leave alone."""
     trace, own = current(), (iterator,)
     while True:
@@ -89,22 +90,24 @@ def _watched(iterator: Any, frame: Frame) -> Iterator[Any]:
             _check_iterator(iterator)
         if trace.is_speculating or trace.frames[-1] is not frame:
             trace.overrun[id(iterator)] = own
-        if (item := next(iterator, own)) is own:
-            return
+        try:
+            item = next(iterator)
+        except StopIteration as stop:
+            return stop.value
         yield item
 
 
-def searched(value: Any, may_have_ended: Callable[[], bool]) -> Iterator[Any]:
+def searched(value: Any, may_have_ended: Callable[[], bool]) -> Generator[Any, None, Any]:
     """`elements(value)`, for a search that goes on after what may have been its end."""
-    trace, rest, end = current(), elements(value), object()
+    trace, rest = current(), elements(value)
     while True:
         outer, trace.is_speculating = trace.is_speculating, trace.is_speculating or may_have_ended()
         try:
-            item = next(rest, end)
+            item = next(rest)
+        except StopIteration as stop:
+            return stop.value
         finally:
             trace.is_speculating = outer
-        if item is end:
-            return
         yield item
 
 
@@ -112,7 +115,20 @@ def repeated(advance: Func) -> Iterator[Any]:
     """What a `__next__` gives."""
     with contextlib.suppress(StopIteration):
         while True:
-            yield advance()
+            mark, item = _core.mark(), advance()
+            if StopIteration in failures.classes(mark):
+                raise refusal(
+                    "a traced condition decides when this iterator ends.\nLoop with `while`."
+                )
+            yield item
+
+
+def delegated(value: Any) -> Any:
+    """What `yield from` runs over. A generator stays itself, for what it is sent and returns."""
+    if type(value) is not GeneratorType:
+        return iterate(value)
+    _check_iterator(value)
+    return value
 
 
 def _is_direct(value: Any) -> bool:
@@ -292,9 +308,9 @@ def _stacked(rows: Rows) -> Array:
 
 
 def _sliced(items: list[Any], key: slice) -> Any:
-    start, stop, step = key.indices(length(items))
-    if step != 1:
+    if any(isinstance(each, Maybe) for each in items) or key.step not in (None, 1):
         return current().new(settled(items)[key])
+    start, stop, _ = key.indices(length(items))
     part, position = [], 0
     for item in items:
         count = item.count if isinstance(item, Rows) else 1

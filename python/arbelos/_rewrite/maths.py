@@ -1,6 +1,7 @@
 """The modules `math` and `statistics` on traced values. They raise where Python's do."""
 
 import functools
+import inspect
 import math
 import statistics
 from typing import Any
@@ -8,15 +9,28 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._core import TracedArray
+from .._masks import Picked
 from .._numpy.special import SPECIAL
 from .._types import Array, Func
-from . import draws, failures, lists, natives, operators
+from . import calls, comprehensions, draws, failures, lists, natives, operators
 from .builtins import float_, spreading, whole
 from .calls import replaces
-from .operators import HOOKS, is_known
+from .operators import HOOKS, is_known, is_python_number
 from .reductions import sorted_, sum_
+from .values import Rows
 
 _DOMAIN, _RANGE = "math domain error", "math range error"
+# The mean of up to this many numbers has an exact sum.
+MAX_EXACT = 256
+
+
+def _binds(func: Func, args: Any, kwargs: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(func).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 def _on_traced(original: Func) -> Func:
@@ -24,11 +38,16 @@ def _on_traced(original: Func) -> Func:
 
     def enter(func: Func) -> Func:
         def call(*args: Any, **kwargs: Any) -> Any:
-            args = tuple([*lists.elements(x)] if hasattr(x, "__next__") else x for x in args)
+            args = tuple(comprehensions.listed(x) if hasattr(x, "__next__") else x for x in args)
             given = natives.leaves([*args, *kwargs.values()])
             if all(is_known(x) and not operators.special(x, "__float__") for x in given):
                 return natives.numeric(original)(*args, **kwargs)
-            return func(*args, **kwargs)
+            # A form that lacks an option, or gives `NotImplemented`, leaves the call to Python.
+            is_covered = not kwargs or _binds(func, args, kwargs)
+            result = func(*args, **kwargs) if is_covered else NotImplemented
+            return (
+                natives.numeric(original)(*args, **kwargs) if result is NotImplemented else result
+            )
 
         replaces(original)(spreading(call))
         return func
@@ -69,7 +88,7 @@ def _is_pole(x: Array) -> Array:
 
 def _remainder(x: Array, y: Array) -> Array:
     left = np.fmod(x, 2 * np.abs(y))
-    return left - np.abs(y) * np.rint(left / np.abs(y))
+    return np.where(_is_infinite(y), x, left - np.abs(y) * np.rint(left / np.abs(y)))[()]
 
 
 _NEVER_RAISE = """atan atan2 asinh tanh cbrt fabs copysign degrees radians isnan isinf isfinite
@@ -123,17 +142,30 @@ def _weak(values: Any) -> Any:
 
 _on_traced(math.modf)(lambda x: _weak(np.modf(_real(x))))
 _on_traced(math.frexp)(lambda x: _weak((np.frexp(_real(x))[0], np.frexp(_real(x))[1].astype(int))))
-_on_traced(math.ldexp)(lambda x, n: _core.with_weak(np.ldexp(_real(x), n), True))
 _on_traced(math.gcd)(lambda *x: _core.with_weak(functools.reduce(np.gcd, x, 0), True))
-_on_traced(math.dist)(
-    lambda p, q: float_(np.linalg.norm(np.subtract(_core.copy(p), _core.copy(q))))
-)
 _on_traced(math.prod)(lambda x, start=1: functools.reduce(HOOKS["on_mul"], lists.iterate(x), start))
+
+
+@_on_traced(math.ldexp)
+def _ldexp(x: Any, n: Any) -> Array:
+    y = np.ldexp(x := _real(x), n)
+    y = failures.required(y, ~_is_infinite(y) | _is_infinite(x), OverflowError(_RANGE))
+    return _core.with_weak(y, True)
+
+
+@_on_traced(math.dist)
+def _dist(p: Any, q: Any) -> Array:
+    p, q = (_core.astype(natives.plain(each), float) for each in (p, q))
+    if p.shape != q.shape:
+        raise ValueError("both points must have the same number of dimensions")
+    return calls.callee(math.hypot)(*(p - q))
 
 
 @_on_traced(math.isclose)
 def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Array:
     a, b = _real(a), _real(b)
+    error = ValueError("tolerances must be non-negative")
+    failures.check(operators.on_not((rel_tol < 0) | (abs_tol < 0)), error)
     gap = np.abs(a - b)
     is_near = (gap <= np.abs(rel_tol * a)) | (gap <= np.abs(rel_tol * b)) | (gap <= abs_tol)
     return _core.with_weak((a == b) | is_near & ~np.isinf(a) & ~np.isinf(b), True)
@@ -154,7 +186,10 @@ def _fsum(items: Any) -> Array:
             term, sums[k] = _core.stop_gradient((sums[k] - (total - part)) + (term - part)), total
         sums[2] = sums[2] + term
     exact = sums[0] + sums[1] + sums[2]
-    return _core.with_weak(np.where(np.isfinite(sums[0]), exact, sums[0]), True)
+    is_given = ~np.all(np.isfinite(_core.copy(terms)))
+    error = OverflowError("intermediate overflow in fsum")
+    exact = np.where(np.isfinite(sums[0]), exact, sums[0])[()]
+    return _core.with_weak(failures.required(exact, np.isfinite(exact) | is_given, error), True)
 
 
 @_on_traced(math.factorial)
@@ -164,15 +199,36 @@ def _factorial(n: Array) -> Array:
     return lists.item([*map(math.factorial, range(21))], n)
 
 
-def _mean(items: Any) -> Array:
+def _has_numpy_integers(items: Any) -> bool:
+    """`statistics` rounds its results to the type of those."""
+    values = [items] if isinstance(items, TracedArray | Picked) else items
+    numbers = (lists.presence(each)[1] for each in values if not isinstance(each, Rows))
+    kinds = (x.dtype.kind for x in numbers if hasattr(x, "dtype") and not is_python_number(x))
+    return any(kind != "f" for kind in kinds)
+
+
+def _fmean(items: Any) -> Array:
     count = lists.length(items)
     failures.check(count > 0, statistics.StatisticsError("mean requires at least one data point"))
-    return HOOKS["on_truediv"](sum_(items), count)
+    is_short = type(count) is int and count <= MAX_EXACT
+    return HOOKS["on_truediv"](_fsum(items) if is_short else sum_(items), count)
 
 
-def _variance(items: Any, lost: int) -> Array:
-    mean = _mean(items)
-    return sum_([(x - mean) ** 2 for x in lists.iterate(items)]) / (len(items) - lost)
+def _mean(items: Any, /) -> Array:
+    return NotImplemented if _has_numpy_integers(items) else _fmean(items)
+
+
+def _spread(lost: int, power: float) -> Func:
+    def call(items: Any, /, *centre: Any) -> Array:
+        if centre or _has_numpy_integers(items):
+            return NotImplemented
+        values = [*lists.iterate(items)]
+        if len(values) <= lost:
+            raise statistics.StatisticsError("variance requires more data points")
+        mean = _fmean(values)
+        return (sum_([(x - mean) ** 2 for x in values]) / (len(values) - lost)) ** power
+
+    return call
 
 
 @_on_traced(statistics.median)
@@ -183,10 +239,10 @@ def _median(items: Any) -> Array:
 
 
 _on_traced(statistics.mean)(_mean)
-_on_traced(statistics.fmean)(_mean)
-_on_traced(statistics.variance)(lambda items: _variance(items, 1))
-_on_traced(statistics.pvariance)(lambda items: _variance(items, 0))
-_on_traced(statistics.stdev)(lambda items: _variance(items, 1) ** 0.5)
-_on_traced(statistics.pstdev)(lambda items: _variance(items, 0) ** 0.5)
+_on_traced(statistics.fmean)(lambda x, /, *rest: NotImplemented if rest else _fmean(x))
+_on_traced(statistics.variance)(_spread(1, 1))
+_on_traced(statistics.pvariance)(_spread(0, 1))
+_on_traced(statistics.stdev)(_spread(1, 0.5))
+_on_traced(statistics.pstdev)(_spread(0, 0.5))
 replaces(np.random.default_rng)(functools.partial(draws.created, np.random.default_rng))
 replaces(np.random.seed)(functools.partial(draws.draw, np.random.random.__self__, "seed"))  # type: ignore[attr-defined]

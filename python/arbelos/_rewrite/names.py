@@ -10,6 +10,7 @@ from .flow import BREAK, CONTINUE, RETURN
 @dataclasses.dataclass
 class Summary:
     bound: set[str] = dataclasses.field(default_factory=set)
+    deleted: set[str] = dataclasses.field(default_factory=set)
     # The names in `global` and `nonlocal` statements.
     declared: set[str] = dataclasses.field(default_factory=set)
     # The sum of those of CONTINUE, BREAK and RETURN that leave the piece.
@@ -29,6 +30,8 @@ class Summary:
             case ast.Name():
                 if not isinstance(node.ctx, ast.Load):
                     self.bound.add(node.id)
+                if isinstance(node.ctx, ast.Del):
+                    self.deleted.add(node.id)
                 return
             case ast.BinOp():
                 self.add((node.left, node.right))
@@ -78,7 +81,8 @@ def doubtful(block: list[ast.stmt], given: list[str]) -> set[str]:
         if isinstance(node, ast.Assign):
             certain |= summary(*node.targets).bound
         elif not isinstance(node, ast.Return | ast.Expr):
-            found |= summary(node).bound - certain
+            inside = summary(node)
+            found |= inside.bound - certain | inside.deleted
     return found
 
 

@@ -26,7 +26,18 @@ from .._masks import Picked
 from .._refusals import needs_value, refusal
 from .._types import Array, Func
 from ..error import TraceError
-from . import branches, calls, checkpoints, complexes, draws, layouts, lists, objects, operators
+from . import (
+    access,
+    branches,
+    calls,
+    checkpoints,
+    complexes,
+    draws,
+    layouts,
+    lists,
+    objects,
+    operators,
+)
 from .journal import CONTAINERS
 from .state import current, thread
 from .values import Choice, Placeholder, Remote, Text
@@ -258,6 +269,7 @@ def vars_(obj: Any) -> Any:
     if not objects.is_plain(obj):
         return vars(obj)
     trace = current()
+    access.check_fields(obj)
     if trace.is_fresh(obj, trace.frames[-1]):
         return trace.new(vars(obj))
     return MappingProxyType(trace.outside.fields_of(obj))
@@ -311,11 +323,21 @@ def as_operand(value: Any) -> Any:
     return value
 
 
+def _narrowed(value: Any, dtype: Any) -> Any:
+    """Nested lists with each element converted alone, so that Python's `int` must fit."""
+    if isinstance(value, list | tuple):
+        return [_narrowed(each, dtype) for each in value]
+    return _core.astype(value, dtype) if operators.is_python_number(value) else value
+
+
 def _recorded(func: Func, args: Any, kwargs: dict[str, Any]) -> Any:
     """A function of NumPy's on traced values."""
     kwargs.pop("like", None)
     if form := complexes.traced_form(func, args, kwargs):
         return adopted(form(*args, **kwargs))
+    if func in (np.array, np.asarray) and isinstance(args[0], list | tuple):
+        dtype = np.dtype(args[1] if len(args) > 1 else kwargs.get("dtype"))
+        args = [_narrowed(args[0], dtype) if dtype.kind in "iu" else args[0], *args[1:]]
     if func.__name__ not in _OF_SEQUENCES.split():
         args = [as_operand(each) for each in args]
     if isinstance(func, np.ufunc):
@@ -327,8 +349,6 @@ def _recorded(func: Func, args: Any, kwargs: dict[str, Any]) -> Any:
         )
     if func.__name__ in ("apply_along_axis", "piecewise"):
         args = [[*map(wrapped, x)] if isinstance(x, list) else wrapped(x) for x in args]
-    if func.__module__.startswith("numpy.linalg"):
-        checkpoints.checkpoint()
     return layouts.noted(func.__name__, args, adopted(_numpy.dispatch(func, tuple(args), kwargs)))
 
 
@@ -532,6 +552,11 @@ def structural(func: Any) -> Func:
         "OrderedDict",
         "wraps",
         "update_wrapper",
+        "singledispatch",
+        "register",
+        "cache",
+        "lru_cache",
+        "decorating_function",
     )
 
     def prepared(value: Any) -> Any:

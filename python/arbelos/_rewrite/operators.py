@@ -179,6 +179,8 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
             and objects.lookup(type(a), "__eq__") is object.__eq__
         ):
             return on_is(a, b) == (name == "eq")
+        for each in filter(objects.is_plain, (a, b)):
+            access.check_fields(each)
         if not any(isinstance(x, TracedArray | Complex) and not x._is_scalar for x in (a, b)):
             return func(*(object() if isinstance(x, TracedArray | Complex) else x for x in (a, b)))
     is_sequence = [isinstance(x, (*CONTAINERS, tuple, str)) for x in (a, b)]
@@ -281,6 +283,15 @@ def _power(plain: Func) -> Func:
     return hook
 
 
+def _shift(plain: Func) -> Func:
+    def hook(a: Any, b: Any) -> Any:
+        if is_python_number(a) and is_python_number(b) and not (is_known(a) and is_known(b)):
+            b = failures.required(b, b >= 0, ValueError("negative shift count"))
+        return plain(a, b)
+
+    return hook
+
+
 def _unary(name: str) -> Func:
     func = getattr(operator, name)
 
@@ -370,6 +381,7 @@ for _name in ARITHMETIC:
 HOOKS |= {"on_" + name: _binary(name) for name in _REFLECTED}
 HOOKS |= {"on_" + name: _unary(name) for name in ("neg", "pos", "invert", "abs")}
 HOOKS |= {name: _power(HOOKS[name]) for name in ("on_pow", "on_ipow")}
+HOOKS |= {x: _shift(HOOKS[x]) for x in ("on_lshift", "on_rshift", "on_ilshift", "on_irshift")}
 _DIVISIONS = "truediv floordiv mod itruediv ifloordiv imod".split()
 HOOKS |= {"on_" + name: _division(HOOKS["on_" + name]) for name in _DIVISIONS}
 HOOKS |= {"on_not": on_not, "on_is": on_is, "on_in": on_in}

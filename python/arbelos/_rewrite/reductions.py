@@ -35,6 +35,8 @@ from .values import ABSENT, Maybe, Rows
 
 # `any` and `all` look at this many elements of an iterator once their answer is traced.
 MAX_TESTED = 100_000
+# `next` looks at this many that may be absent.
+MAX_CANDIDATES = 10_000
 # `sum`, `min` and `max` of a longer array are NumPy's reductions.
 MAX_UNROLLED = 16
 
@@ -46,15 +48,15 @@ def _next(iterator: Any, default: Any = NOT_GIVEN) -> Any:
     candidates: list[Maybe] = []
     rest = lists.searched(iterator, lambda: bool(candidates))
     result = default
-    for item in itertools.islice(rest, MAX_TESTED):
-        if not isinstance(item, Maybe):
-            result = item
-            break
-        candidates.append(item)
-    if len(candidates) == MAX_TESTED:
-        raise candidates[0].error()
-    if not candidates and result is NOT_GIVEN:
-        raise StopIteration
+    try:
+        while isinstance(item := next(rest), Maybe):
+            candidates.append(item)
+            if len(candidates) == MAX_CANDIDATES:
+                raise item.error()
+        result = item
+    except StopIteration:
+        if not candidates and default is NOT_GIVEN:
+            raise
     if candidates:
         current().overrun[id(iterator)] = iterator
     if result is NOT_GIVEN:
@@ -239,7 +241,10 @@ def sorted_(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
 
 
 def _bisecting(is_before: Func) -> Func:
-    def call(items: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Array:
+    def call(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Array:
+        items = a
+        failures.check(lo >= 0, ValueError("lo must be non-negative"))
+
         def at(k: Array) -> Any:
             return (
                 access.item(items, k) if key is None else calls.callee(key)(access.item(items, k))

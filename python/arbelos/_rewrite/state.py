@@ -93,6 +93,8 @@ class Lessons:
     unrolls: bool = False
     # The sites of the `try` and `with` statements that must be split on their failures.
     split: set[int] = dataclasses.field(default_factory=set)
+    # The lines that need a checkpoint in a careful trace.
+    may_fail: set[Hashable] = dataclasses.field(default_factory=set)
     assumed: Assumed = Assumed.NOTHING
     # Why there is no one trace for all values.
     obstacle: str = ""

@@ -72,10 +72,9 @@ class Silence:
 
 
 def _filter(func: Func, action: str, *args: Any, **kwargs: Any) -> Func:
-    if action == "error":
+    if action not in ("ignore", "always"):
         raise refusal(
-            "warnings cannot be made errors in compiled code, which has no floating-point flags.\n"
-            "Test the result with np.isfinite."
+            f"warnings cannot have the action {action!r} in compiled code.\nSet it in the caller."
         )
     return functools.partial(func, action, *args, **kwargs)
 

@@ -18,7 +18,7 @@ from .._refusals import boundary, refusal
 from .._struct import is_struct
 from .._types import Array, Func, Tree
 from ..error import Error, TraceError
-from . import assumptions, calls, failures, fallback, natives, objects, writes
+from . import assumptions, calls, checkpoints, failures, fallback, natives, objects, writes
 from .callbacks import take_callbacks
 from .exports import Exporter
 from .journal import CONTAINERS
@@ -107,7 +107,7 @@ def traced(
                 lessons.pinned, lessons.unrolls = {*before[0]}, before[1]
                 if _may_assume_more(trace, error):
                     lessons.obstacle = lessons.obstacle if lessons.assumed else str(error)
-                    lessons.assumed = Assumed(lessons.assumed + 1)
+                    lessons.assumed, lessons.split = Assumed(lessons.assumed + 1), set()
                     continue
                 lessons.assumed = assumed
                 if (found := fallback.explained(trace, error)) is not error:
@@ -282,6 +282,8 @@ def specialised(
     if trace.purpose.destination:
         refuse_state(trace, stored)
 
+    if trace.purpose.is_careful and (stored or trace.stores):
+        checkpoints.learn(trace)
     is_final = trace.purpose.is_careful or trace.purpose.is_snapshot
     may_lose_stores = (
         bool(stored) and not is_final and (trace.calls_python or any(failures.classes(0)))
