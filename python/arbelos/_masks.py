@@ -291,3 +291,20 @@ def assign(x: Array, key: Any, value: Any) -> bool:
     mask = mask.reshape(mask.shape + (1,) * (view.ndim - mask.ndim))
     view[...] = np.where(mask, _core.astype(value, x.dtype), view)
     return True
+
+
+def at_picked(x: Array, key: Any) -> Picked:
+    """`x[key]`, where the first entry is the indices under a traced mask."""
+    first, *rest = key if isinstance(key, tuple) else (key,)
+    if not all(isinstance(each, int | slice) for each in rest) or first.dtype.kind not in "iu":
+        first._refuse()
+    return Picked(x[(np.where(first._mask, first._values, 0), *rest)], first._mask)
+
+
+def as_mask(x: Array, key: Any) -> Any:
+    """The subscript with a mask in place of the positions that `np.nonzero` gave for it."""
+    first, *rest = key if isinstance(key, tuple) else (key,)
+    positions = _core.known(first._values)
+    if positions is None or not np.array_equal(positions, np.arange(len(x))):
+        first._refuse()
+    return (first._mask, *rest)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._concrete import required
 from .._conversion import constant
 from .._core import as_traced
 from .._types import Array, Axes
@@ -117,26 +118,30 @@ def choose(a: Array, choices: Sequence[Array], *, mode: str = "raise") -> Array:
 
 @implements("quantile")
 def quantile(a: Array, q: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    a, is_weak, levels = as_traced(a), _core.is_weak(q), np.asarray(constant("q", q), float)
-    if not np.all((levels >= 0) & (levels <= 1)):
-        raise ValueError("Quantiles must be in the range [0, 1]")
+    a, is_weak, known = as_traced(a), _core.is_weak(q), _core.known(q)
+    levels = (as_traced(q) if known is None else known).astype(float)
+    error = ValueError("Quantiles must be in the range [0, 1]")
+    levels = required(levels, np.all((levels >= 0) & (levels <= 1)), error)
     axes = axes_of(a, axis)
     kept = [n for k, n in enumerate(a.shape) if k not in axes]
     count = math.prod(a.shape[k] for k in axes)
     rows = np.sort(np.moveaxis(a, axes, range(len(axes))).reshape(count, *kept), 0)
     rows = rows if count else np.full((1, *kept), np.nan, np.result_type(a, 1.0), like=a)
-    rows = rows if rows.dtype.kind == "f" and is_weak else rows.astype(float)
+    is_narrow = rows.dtype.kind == "f" and (is_weak or as_traced(q).dtype == np.float32)
+    rows = rows if is_narrow else rows.astype(float)
     places = levels * (len(rows) - 1)
-    below, above = np.floor(places).astype(int), np.ceil(places).astype(int)
+    below = np.floor(places).astype(int)
+    above = np.minimum(below + 1, len(rows) - 1) if known is None else np.ceil(places).astype(int)
     weight = (places - below).reshape(levels.shape + (1,) * len(kept)).astype(rows.dtype)
-    result = np.where(weight == 0, rows[below], rows[below] * (1 - weight) + rows[above] * weight)
+    result = rows[below] * (1 - weight) + rows[above] * weight
+    # An infinite neighbour must not spoil a level that falls on an element.
+    result = np.where((weight == 0) & ~np.isfinite(result), rows[below], result)
     result = np.where(np.isnan(rows[-1]), rows[-1], result)
     return np.expand_dims(result, [k + levels.ndim for k in axes]) if keepdims else result[()]
 
 
 @implements("percentile")
 def percentile(a: Array, q: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    q = constant("q", q)
     return quantile(a, q / 100 if np.ndim(q) == 0 else np.divide(q, 100), axis, keepdims=keepdims)
 
 

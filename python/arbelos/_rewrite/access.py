@@ -13,7 +13,7 @@ from .._complex.pair import Complex
 from .._concrete import needed
 from .._conversion import refuse_labelled
 from .._core import TracedArray, folded
-from .._masks import Picked
+from .._masks import Picked, as_mask, at_picked
 from .._refusals import needs_value, refusal
 from .._struct import is_struct
 from .._types import Func
@@ -23,6 +23,7 @@ from . import (
     branches,
     calls,
     complexes,
+    conversions,
     failures,
     handlers,
     layouts,
@@ -54,30 +55,34 @@ def read(location: Field | Slot, is_lazy: bool = False) -> Any:
 
 
 def _missing(obj: Any, name: str) -> AttributeError:
-    return AttributeError(f"{natives.python_type(obj).__name__!r} object has no attribute {name!r}")
+    return AttributeError(
+        f"{conversions.python_type(obj).__name__!r} object has no attribute {name!r}"
+    )
 
 
 def _of_array(x: TracedArray, name: str) -> Any:
     if x._is_scalar and _core.is_weak(x) or name.startswith("__"):
         if name == "__class__":
-            return natives.python_type(x)
+            return conversions.python_type(x)
         if name == "is_integer":
             return lambda: np.isfinite(x) & (x == np.floor(x))
         if (
             not hasattr(np.ndarray, name)
-            and hasattr(natives.python_type(x), name)
+            and hasattr(conversions.python_type(x), name)
             and name[0] != "_"
         ):
-            return getattr(natives.real(x, f"a number whose `{name}` is read"), name)
+            return getattr(conversions.real(x, f"a number whose `{name}` is read"), name)
         # What a Python number lacks, the library's own arguments have always had.
-        if name.startswith("__") and not hasattr(natives.python_type(x), name):
+        if name.startswith("__") and not hasattr(conversions.python_type(x), name):
             raise _missing(x, name)
     if name in ("reshape", "ravel") and x.ndim > 1:
         return functools.partial(layouts.reshaped, getattr(TracedArray, name), x)
     try:
         return getattr(x, name)
     except TraceError:
-        return natives.borrowed(getattr(natives.real(x, f"an array whose `{name}` is read"), name))
+        return conversions.borrowed(
+            getattr(conversions.real(x, f"an array whose `{name}` is read"), name)
+        )
 
 
 def _of_class(cls: type, name: str, is_lazy: bool) -> Any:
@@ -108,7 +113,7 @@ def _described(descriptor: Any, obj: Any, name: str) -> Any:
         return value
     if method := operators.special(descriptor, "__get__"):
         return method(obj, type(obj))
-    return natives.borrowed(descriptor.__get__(obj, type(obj)))
+    return conversions.borrowed(descriptor.__get__(obj, type(obj)))
 
 
 def load_field(obj: Any, name: str, is_lazy: bool = False) -> Any:
@@ -221,7 +226,7 @@ def attribute(obj: Any, name: str, is_lazy: bool = False) -> Any:
     if isinstance(obj, type):
         return _of_class(obj, name, is_lazy)
     if isinstance(obj, Placeholder):
-        if isinstance(obj, Text) and name in natives.STRING_METHODS:
+        if isinstance(obj, Text) and name in conversions.STRING_METHODS:
             return functools.partial(text.deferred, getattr(str, name), obj)
         if isinstance(obj, Choice):
             return branches.spread(attribute, obj, name)
@@ -238,7 +243,7 @@ def attribute(obj: Any, name: str, is_lazy: bool = False) -> Any:
         if (value := read(current().outside.slot(obj, "attribute", name), is_lazy)) is UNBOUND:
             raise _missing(obj, name)
         return value
-    return natives.borrowed(getattr(obj, name))
+    return conversions.borrowed(getattr(obj, name))
 
 
 def store_field(obj: Any, name: str, value: Any) -> None:
@@ -253,7 +258,7 @@ def store_field(obj: Any, name: str, value: Any) -> None:
         setter(obj, value)
     else:
         if name in objects.static_fields(type(obj)) and not objects.is_plain(value):
-            value = natives.real(value, f"the static field `{name}`")
+            value = conversions.real(value, f"the static field `{name}`")
         lists.will_change(obj)
         trace.store(trace.outside.field(obj, name), value)
 
@@ -294,7 +299,7 @@ def set_attribute(value: Any, obj: Any, name: str) -> None:
         setattr(
             natives.will_change(obj),
             name,
-            natives.real(value, "an attribute of a library's object"),
+            conversions.real(value, "an attribute of a library's object"),
         )
 
 
@@ -308,19 +313,19 @@ def key_of(key: Any) -> Any:
     # A key that stays traced keeps its derivative. It is hashed and compared by its value.
     if assumptions.may_assume(Assumed.PATHS) and current().within("derivative"):
         return key
-    return natives.real(key, "a key") if isinstance(key, TracedArray | Complex | tuple) else key
+    return conversions.real(key, "a key") if isinstance(key, TracedArray | Complex | tuple) else key
 
 
 def is_searched(key: Any) -> bool:
     """Whether a key is traced, and so is compared with each of a container's."""
-    is_known = all(map(operators.is_known, natives.leaves(key)))
+    is_known = all(map(operators.is_known, conversions.leaves(key)))
     return not is_known and not assumptions.may_assume(Assumed.PATHS)
 
 
 def _forestalled(x: TracedArray, key: Any, step: Func) -> Any:
     """A use of a subscript, whose IndexError an `except` may be waiting for."""
     entries = key if isinstance(key, tuple) else (key,)
-    is_basic = all(isinstance(each, slice) or natives.is_whole(each) for each in entries)
+    is_basic = all(isinstance(each, slice) or conversions.is_whole(each) for each in entries)
     pairs = [(k, n) for k, n in zip(entries, x.shape, strict=False) if not operators.is_known(k)]
     if not is_basic or not pairs:
         return step()
@@ -344,11 +349,11 @@ def _as_mask(x: TracedArray, key: Any) -> tuple[Any, ...] | None:
     first, *rest = key if isinstance(key, tuple) and key else (key,)
     if not isinstance(first, slice) or first.step is not None or not x.ndim:
         return None
-    start, stop = bounds = natives.plain((first.start, first.stop))
+    start, stop = bounds = conversions.plain((first.start, first.stop))
     is_plain = all(
         type(each) is int or type(each) is slice and each == slice(None) for each in rest
     )
-    if not is_plain or not all(each is None or natives.is_whole(each) for each in bounds):
+    if not is_plain or not all(each is None or conversions.is_whole(each) for each in bounds):
         return None
     if start is not None and stop is not None and _core.distance(stop, start) is not None:
         return None
@@ -360,7 +365,7 @@ def _as_mask(x: TracedArray, key: Any) -> tuple[Any, ...] | None:
 
 def _window(x: TracedArray, key: Any) -> tuple[TracedArray, Any]:
     """Takes the slices with traced bounds out of a subscript, where their lengths are known."""
-    entries = [*map(natives.plain, key)] if isinstance(key, tuple) else [natives.plain(key)]
+    entries = [*map(conversions.plain, key)] if isinstance(key, tuple) else [conversions.plain(key)]
     axis, used = 0, sum(each is not None and each is not ... for each in entries)
     for k, each in enumerate(entries):
         if isinstance(each, slice) and not (
@@ -411,7 +416,7 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
         return obj[key]
     if cls is TracedArray:
         if isinstance(key, Picked) or type(key) is tuple and key and isinstance(key[0], Picked):
-            return natives.at_picked(obj, key)
+            return at_picked(obj, key)
         if type(key) is tuple and key and (type(key[0]) is slice or key[0] is ...):
             # NumPy puts the axes of an array of indices outermost in memory.
             current().has_unknown_order |= any(
@@ -453,13 +458,13 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
 def set_item(value: Any, obj: Any, key: Any) -> None:
     """`obj[key] = value`, and with `UNBOUND` `del obj[key]`."""
     if type(obj) is TracedArray and value is not UNBOUND:
-        value = value if type(value) in operators.NUMBERS else natives.plain(value)
+        value = value if type(value) in operators.NUMBERS else conversions.plain(value)
         current().stores += 1
         if obj.dtype.kind in "iu" and type(value) is TracedArray and value._is_scalar:
             message = "cannot convert float NaN or infinity to integer"
             value = failures.required(value, np.isfinite(value), ValueError(message))
         if isinstance(key, Picked) or type(key) is tuple and key and isinstance(key[0], Picked):
-            key = natives.as_mask(obj, key)
+            key = as_mask(obj, key)
         key = _without_masks(key) if current().lessons.assumed else key
         try:
             if type(key) is not int and handlers.is_observed(IndexError):
@@ -488,7 +493,7 @@ def set_item(value: Any, obj: Any, key: Any) -> None:
         obj[key] = value
     elif objects.package_of(type(obj)) in objects.NUMERIC:
         what = f"what is stored in a {type(obj).__name__}"
-        natives.will_change(obj)[natives.real(key, what)] = natives.real(value, what)
+        natives.will_change(obj)[conversions.real(key, what)] = conversions.real(value, what)
     else:
         raise refusal(
             f"a store into a {type(obj).__name__} cannot be compiled.\n"

@@ -11,7 +11,7 @@ from .._core import TracedArray
 from .._refusals import blame, needs_value
 from .._types import Array, Func
 from ..error import LimitError, TraceError
-from . import assumptions, failures, handlers, natives, operators, stacks
+from . import assumptions, conversions, failures, handlers, operators, stacks
 from .flow import RETURN, Flow
 from .journal import Cell, Contents, Items, Location
 from .state import Diverged, Trace, current
@@ -288,7 +288,7 @@ def narrowed(value: Any) -> Any:
     if isinstance(value, Choice):
         value = spread(keep, value)
     if isinstance(value, Text) and assumptions.may_assume():
-        return natives.real(value, "a string")
+        return conversions.real(value, "a string")
     if isinstance(value, Placeholder):
         raise value.error()
     return value

@@ -23,6 +23,7 @@ from . import (
     branches,
     calls,
     comprehensions,
+    conversions,
     failures,
     lists,
     natives,
@@ -54,7 +55,7 @@ def types_of(value: Any) -> list[type]:
     if isinstance(value, Complex) and value._is_scalar and id(value.real) in current().ambiguous:
         return [complex, value.dtype.type]
     if id(value) not in current().ambiguous or not isinstance(value, TracedArray):
-        return [natives.python_type(value)]
+        return [conversions.python_type(value)]
     return [*current().ambiguous[id(value)][1]] if value._is_scalar else [np.ndarray]
 
 
@@ -72,7 +73,7 @@ def _agreed(answers: list[Any]) -> Any:
 def isinstance_(value: Any, classes: Any) -> bool:
     if not isinstance(value, TracedArray | Placeholder | Picked | Complex):
         return isinstance(value, classes)
-    is_asked = any(each is TracedArray for each in natives.leaves(classes))
+    is_asked = any(each is TracedArray for each in conversions.leaves(classes))
     return is_asked or bool(_agreed([issubclass(cls, classes) for cls in types_of(value)]))
 
 
@@ -90,7 +91,7 @@ def _isscalar(value: Any) -> bool:
     return (
         value._is_scalar
         if isinstance(value, TracedArray | Complex)
-        else natives.python_type(value) is str or np.isscalar(value)
+        else conversions.python_type(value) is str or np.isscalar(value)
     )
 
 
@@ -167,7 +168,7 @@ replaces(operator.getitem)(access.item)
 replaces(operator.setitem)(lambda obj, key, value: access.set_item(value, obj, key))
 replaces(operator.contains)(lambda container, value: operators.on_in(value, container))
 replaces(operator.index)(
-    lambda x: calls.callee(int)(x) if natives.is_whole(x) else operator.index(x)
+    lambda x: calls.callee(int)(x) if conversions.is_whole(x) else operator.index(x)
 )
 
 
@@ -175,7 +176,7 @@ replaces(operator.index)(
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
         return HOOKS["on_pow"](base, exp)
-    return pow(*natives.real((base, exp, mod), "an operand of a modular power"))
+    return pow(*conversions.real((base, exp, mod), "an operand of a modular power"))
 
 
 @replaces(operator.attrgetter)
@@ -213,7 +214,7 @@ def _converting(cls: Any, name: str, convert: Func) -> Func:
         if isinstance(value, TracedArray) and not is_known(value):
             return convert(scalar(value))
         method = special(value, name) or special(value, "__index__")
-        return call(method()) if method else cls(natives.real(value, "a string"), *rest, **base)
+        return call(method()) if method else cls(conversions.real(value, "a string"), *rest, **base)
 
     return spreading(call)
 
@@ -246,12 +247,12 @@ def round_(number: Any, ndigits: Any = None) -> Any:
     if method := special(number, "__round__"):
         return method(*[ndigits] * (ndigits is not None))
     if is_known(number) or not number._is_scalar:
-        return round(*natives.real((number, ndigits), "the number of digits"))
+        return round(*conversions.real((number, ndigits), "the number of digits"))
     if ndigits is None:
         return whole(np.rint(number) if number.dtype.kind == "f" else number)
     digits = operator.index(ndigits)
     if abs(digits) > 22:
-        return round(natives.real(number, "a number that is rounded so far"), digits)
+        return round(conversions.real(number, "a number that is rounded so far"), digits)
     if not _core.is_weak(number) or number.dtype.kind != "f" or digits <= 0:
         return round(number, digits)
     # Python rounds the exact decimal value, so a tie that the product's rounding made is none.
@@ -286,7 +287,7 @@ def _tuple(items: Any = ()) -> Any:
 @replaces(iter)
 def _iter(items: Any, *sentinel: Any) -> Any:
     if sentinel:
-        return current().new(iter(natives.wrapped(items), *sentinel))
+        return current().new(iter(conversions.wrapped(items), *sentinel))
     return items if hasattr(type(items), "__next__") else current().new(lists.elements(items))
 
 
@@ -317,7 +318,7 @@ def _copied(value: Any, memo: dict[int, Any] | None) -> Any:
     elif found := objects.opened(value):
         made = found[0].build([part if memo is None else _copied(part, memo) for part in found[1]])
     else:
-        made = natives.adopted(copy.copy(value) if memo is None else copy.deepcopy(value))
+        made = conversions.adopted(copy.copy(value) if memo is None else copy.deepcopy(value))
     if memo is not None:
         memo[id(value)] = value, made
     return made

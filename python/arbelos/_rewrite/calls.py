@@ -34,6 +34,7 @@ from . import (
     access,
     branches,
     checkpoints,
+    conversions,
     draws,
     effects,
     lists,
@@ -198,7 +199,7 @@ def _class(cls: type) -> Func:
     if cls is complex:
         return natives.numeric(cls)
     if issubclass(cls, enum.Enum):
-        return lambda *args: cls(*natives.real(args, "the value of an enum"))
+        return lambda *args: cls(*conversions.real(args, "the value of an enum"))
     if objects.is_users(cls):
         return operators.special(cls, "__call__") or functools.partial(_instance, cls)
     if issubclass(cls, BaseException) or cls is SimpleNamespace:
@@ -288,11 +289,11 @@ def _cached(func: Any) -> Func:
     """What `functools.cache` keeps is trusted not to change. It cannot keep traced values."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        parts = [*natives.leaves([*args, *kwargs.values()])]
+        parts = [*conversions.leaves([*args, *kwargs.values()])]
         is_plain = all(operators.is_known(x) and not objects.is_plain(x) for x in parts)
         if not is_plain or is_inner(func.__wrapped__):
             return _once_in_trace(func, args, kwargs)
-        args, kwargs = natives.real((args, kwargs), "an argument")
+        args, kwargs = conversions.real((args, kwargs), "an argument")
         trace, thread.trace = thread.trace, None
         try:
             result = _core.untraced(lambda: func(*args, **kwargs))
@@ -301,7 +302,7 @@ def _cached(func: Any) -> Func:
         return (
             current().outside.enter(result)
             if isinstance(result, CONTAINERS)
-            else natives.borrowed(result)
+            else conversions.borrowed(result)
         )
 
     return call
@@ -309,7 +310,7 @@ def _cached(func: Any) -> Func:
 
 def _compiled(func: Func, /, *args: Any, **kwargs: Any) -> Any:
     checkpoints.checkpoint()
-    return natives.adopted(func(*args, **kwargs))
+    return conversions.adopted(func(*args, **kwargs))
 
 
 def _resolved(func: Any) -> Func:
@@ -327,7 +328,7 @@ def _resolved(func: Any) -> Func:
     if isinstance(inner, FunctionType) and objects.package_of(inner) not in objects.LIBRARIES:
         # A library's decorator would run the user's function as it is.
         dispatch = vars(func).get("dispatch", lambda cls: inner)
-        return lambda *args, **kwargs: callee(dispatch(natives.python_type([*args, None][0])))(
+        return lambda *args, **kwargs: callee(dispatch(conversions.python_type([*args, None][0])))(
             *args, **kwargs
         )
     if isinstance(func, MethodDescriptorType | WrapperDescriptorType):
@@ -350,7 +351,7 @@ def _resolved(func: Any) -> Func:
     ):
         return callee(inner)
     if not callable(func):
-        raise TypeError(f"{natives.python_type(func).__name__!r} object is not callable")
+        raise TypeError(f"{conversions.python_type(func).__name__!r} object is not callable")
     return _of_library(func, package)
 
 

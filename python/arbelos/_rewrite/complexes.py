@@ -27,7 +27,7 @@ from .._masks import Picked
 from .._numpy.table import FUNCTIONS
 from .._refusals import refusal
 from .._types import Array, Func
-from . import access, branches, lists, natives, objects
+from . import access, branches, conversions, lists, objects
 from .state import current
 from .values import Choice, Maybe, Rows
 
@@ -46,7 +46,7 @@ def attribute(z: Complex, name: str) -> Any:
         if not z._is_scalar:
             # A write to this copy would be lost.
             known.flags.writeable = False
-        return natives.borrowed(getattr(known, name))
+        return conversions.borrowed(getattr(known, name))
     return getattr(z, name)
 
 
@@ -70,7 +70,7 @@ def set_item(value: Any, z: Complex, key: Any) -> None:
     if isinstance(value, Choice):
         branches.spread(set_item, value, z, key)
         return
-    value = natives.plain(value)
+    value = conversions.plain(value)
     # The value is copied, since the store of its real part may change its imaginary part.
     own = functions.as_complex(value._values if isinstance(value, Picked) else value, z.dtype)
     for part, target in ((own.real, z.real), (own.imag, z.imag)):
@@ -299,7 +299,7 @@ def as_array(items: Any) -> Any:
             return Rows(lambda x: part(name, item.element(x)), item.stacks, item.count, False)
         if isinstance(item, Maybe):
             return Maybe(item.is_present, part(name, item.value))
-        return getattr(functions.as_complex(natives.plain(item)), name)
+        return getattr(functions.as_complex(conversions.plain(item)), name)
 
     real, imag = (lists.as_array([part(name, x) for x in items]) for name in ("real", "imag"))
     return _paired(real, imag)
@@ -313,7 +313,7 @@ def _replaced(value: Any, old: Any, new: Any) -> Any:
 
 def spreading(call: Func, args: Any) -> Func | None:
     """`call(*args)` for each type of the numbers in its lists that are real on some paths only."""
-    mixed = [*{id(x): x for x in natives.leaves(args) if _is_mixed(x)}.values()]
+    mixed = [*{id(x): x for x in conversions.leaves(args) if _is_mixed(x)}.values()]
     if not 0 < len(mixed) <= MAX_SPREAD:
         return None
     return lambda: branches.spread(lambda x: call(*_replaced(args, mixed[0], x)), mixed[0])

@@ -17,7 +17,7 @@ from .. import _core
 from .._core import TracedArray
 from .._refusals import located, needs_value, refusal
 from .._types import Array, Func
-from . import access, effects, failures, lists, natives, objects
+from . import access, conversions, effects, failures, lists, objects
 from .exports import Exporter, Run
 from .journal import Cell, Frame
 from .state import Trace, current
@@ -147,7 +147,7 @@ def sample(generator: Any, func: Func, name: str, args: Any, kwargs: Any) -> Any
     exporter = Exporter(trace, copies=True)
     build, leaves = exporter.export((args, kwargs)), exporter.leaves
     if "size" in kwargs:
-        natives.real(kwargs["size"], "the size of a draw")
+        conversions.real(kwargs["size"], "the size of a draw")
 
     def call(generator: Any, leaves: list[Array]) -> Any:
         args, kwargs = build(Run(leaves))
@@ -157,7 +157,7 @@ def sample(generator: Any, func: Func, name: str, args: Any, kwargs: Any) -> Any
     if stream and name in ("seed", "set_state", "setstate"):
         raise refusal("the rows of a vmap cannot seed a generator.\nSeed it before the vmap.")
     if not stream and not _is_run_later(trace, generator, not leaves):
-        return natives.adopted(call(generator, []))
+        return conversions.adopted(call(generator, []))
     if (solver := trace.within("solver")) and not trace.is_fresh(generator, solver):
         raise refusal(
             "a random draw has no meaning inside a solver's model, which must give the same result"
@@ -265,11 +265,11 @@ def _by_formula(generator: Any, name: str, args: Any, kwargs: Any) -> Any:
         }
     given = defaults | {"size": None} | dict(zip(names, args, strict=False)) | kwargs
     size, values = (
-        natives.real(given.pop("size"), "the size of a draw"),
-        natives.plain([*given.values()]),
+        conversions.real(given.pop("size"), "the size of a draw"),
+        conversions.plain([*given.values()]),
     )
     is_traced = any(
-        isinstance(x, TracedArray) and not _core.is_constant(x) for x in natives.leaves(values)
+        isinstance(x, TracedArray) and not _core.is_constant(x) for x in conversions.leaves(values)
     )
     if len(values) != len(defaults) or len(args) > len(names) or not (stream or is_traced):
         return None
@@ -307,7 +307,7 @@ def _by_position(generator: Any, name: str, population: Any, args: Any, kwargs: 
         generator, "permutation" if name == "shuffle" else name, count, *args, **kwargs
     )
     if name != "shuffle":
-        return _core.as_traced(natives.plain(population))[chosen]
+        return _core.as_traced(conversions.plain(population))[chosen]
     picked = (
         population[chosen]
         if isinstance(population, TracedArray)
@@ -332,7 +332,7 @@ def draw(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if name == "shuffle":
         raise refusal("shuffle is supported along the first axis of an array or a list alone.")
     if name == "multivariate_normal" and isinstance(
-        mean := natives.plain([*args, None][0]), TracedArray
+        mean := conversions.plain([*args, None][0]), TracedArray
     ):
         return mean + _direct(generator, name, np.zeros(mean.shape), *args[1:], **kwargs)
     found = _by_formula(generator, name, args, kwargs)

@@ -26,6 +26,7 @@ from .._types import Array, Func
 from ..error import ShapeDtypeError, TraceError
 from . import (
     assumptions,
+    conversions,
     failures,
     handlers,
     natives,
@@ -188,7 +189,7 @@ class Held(Remote):
         return isinstance(getattr(self._examples[0], "__self__", self._examples[0]), np.ndarray)
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = natives.plain((args, kwargs))
+        args, kwargs = conversions.plain((args, kwargs))
         is_simple = len(args) == 1 and not kwargs and scipy_forms.is_data(args)
         if is_simple and "__call__" in self._methods:
             return self._methods["__call__"](*args)
@@ -395,9 +396,9 @@ def _native(name: str) -> str:
 def call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A call of a library's function on values that are not all known."""
     name, own = name_of(func), getattr(func, "__name__", "")
-    takes_array = any(isinstance(x, Held) and x._is_array for x in natives.leaves(args))
+    takes_array = any(isinstance(x, Held) and x._is_array for x in conversions.leaves(args))
     if own in _SIZED_BY_VALUES.split() and not assumptions.may_assume():
-        raise trials.blamed(sized_by_values(name), [*natives.leaves(args)])
+        raise trials.blamed(sized_by_values(name), [*conversions.leaves(args)])
     if isinstance(func, MethodType):
         _check_stateless(name, own, func.__self__)
     elif isinstance(func, type):
@@ -413,7 +414,7 @@ def call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def takes_function(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     """Whether a call that can be a callback is given a function of the user's."""
-    given = natives.leaves([*args, *kwargs.values()])
+    given = conversions.leaves([*args, *kwargs.values()])
     return name_of(func).startswith(_PREFIXES) and any(map(operands.is_users_function, given))
 
 
@@ -422,7 +423,7 @@ def unsupported(func: Any, args: Any, kwargs: dict[str, Any], value: Array) -> A
     name = name_of(func)
     found = scipy_forms.traced(name, func, args, kwargs)
     if found is not NotImplemented:
-        return natives.adopted(found)
+        return conversions.adopted(found)
     is_scipys, can_call_back = name.startswith("scipy."), name.startswith(_PREFIXES)
     # SciPy's objects would keep traced values, and the search for those has used up an iterator.
     is_unsafe = is_scipys and not isinstance(func, FunctionType)
@@ -433,9 +434,9 @@ def unsupported(func: Any, args: Any, kwargs: dict[str, Any], value: Array) -> A
         found = func(*map(natives.as_operand, args), **kwargs)
         # A subclass of NumPy's array would hold traced numbers where no hook sees them.
         is_hidden = isinstance(found, np.ndarray) and type(found) is not np.ndarray
-        is_numbers = all(isinstance(x, natives.NUMERIC) for x in natives.leaves(found))
+        is_numbers = all(isinstance(x, conversions.NUMERIC) for x in conversions.leaves(found))
         if not is_hidden and (is_numbers or not is_scipys):
-            return natives.adopted(found)
+            return conversions.adopted(found)
     except Exception as error:
         if not can_call_back:
             raise needs_value(f"{name} cannot be traced.", value, in_place_of(name)) from error

@@ -17,11 +17,11 @@ from . import (
     calls,
     checkpoints,
     comprehensions,
+    conversions,
     failures,
     handlers,
     lists,
     loops,
-    natives,
     operators,
     text,
 )
@@ -99,7 +99,7 @@ def unsupported(what: str) -> None:
 def _is_sequence(subject: Any, count: int, has_more: bool) -> Any:
     if isinstance(subject, Choice):
         return branches.spread(_is_sequence, subject, count, has_more)
-    if not issubclass(natives.python_type(subject), collections.abc.Sequence) or isinstance(
+    if not issubclass(conversions.python_type(subject), collections.abc.Sequence) or isinstance(
         subject, str | bytes
     ):
         return False

@@ -7,7 +7,7 @@ from .. import _core
 from .._core import TracedArray
 from .._refusals import refusal
 from .._types import Array, Func
-from . import assumptions, failures, natives
+from . import assumptions, conversions, failures
 from .journal import Frame, Location
 from .outside import Slot
 from .state import Diverged, Purpose, Trace, current, thread
@@ -125,7 +125,7 @@ def modelled(run: Callable[[], Any], what: str = "a solver") -> Any:
 
     def plain() -> Any:
         trace.token.set(0)
-        return natives.plain(run(), keeps_lists=True)
+        return conversions.plain(run(), keeps_lists=True)
 
     def numbers() -> list[Array]:
         return [x for x in _core.flatten(plain())[0] if isinstance(x, TracedArray)]
@@ -135,7 +135,7 @@ def modelled(run: Callable[[], Any], what: str = "a solver") -> Any:
             leaves, structure = _core.flatten(plain())
         except Diverged:
             raise never_returns() from None
-        leaves = [*map(natives.plain, leaves)]
+        leaves = [*map(conversions.plain, leaves)]
         forms = {k: form for k, leaf in enumerate(leaves) if (form := number_of(leaf))}
         is_checked = isinstance(trace.token.get(), TracedArray)
         forms = {

@@ -11,7 +11,7 @@ from typing import Any
 from .. import _core
 from .._core import TracedArray
 from .._types import Func
-from . import calls, natives
+from . import calls, conversions
 from .state import current
 
 # These give NumPy's order whatever their operands have.
@@ -31,9 +31,9 @@ def _is_turned(x: Any) -> bool:
 
 def noted(name: str, args: Any, result: Any) -> Any:
     """The result of one of NumPy's functions, whose order the trace notes if it may not know it."""
-    if name not in _EXACT and any(getattr(x, "ndim", 0) > 1 for x in natives.leaves(result)):
+    if name not in _EXACT and any(getattr(x, "ndim", 0) > 1 for x in conversions.leaves(result)):
         current().has_unknown_order |= name in _TURNING or any(
-            map(_is_turned, natives.leaves(args))
+            map(_is_turned, conversions.leaves(args))
         )
     return result
 

@@ -21,9 +21,9 @@ from . import (
     branches,
     calls,
     complexes,
+    conversions,
     effects,
     failures,
-    natives,
     objects,
     operators,
     stacks,
@@ -165,7 +165,7 @@ def elements(value: Any) -> Iterator[Any]:
         _check_iterator(value)
         iterator = _watched(value, current().frames[-1])
     is_numpys = objects.package_of(cls) in objects.NUMERIC
-    return map(natives.adopted, iterator) if is_numpys else iterator
+    return map(conversions.adopted, iterator) if is_numpys else iterator
 
 
 def _by_index(method: Func) -> Iterator[Any]:
@@ -260,7 +260,7 @@ def length(value: Any) -> Array:
     if method := operators.special(value, "__len__"):
         return method()
     if isinstance(value, TracedArray) and value._is_scalar:
-        raise TypeError(f"object of type {natives.python_type(value).__name__!r} has no len()")
+        raise TypeError(f"object of type {conversions.python_type(value).__name__!r} has no len()")
     if not isinstance(value, CONTAINERS) or not is_unsettled(value):
         return len(value)
     total: Array = 0
@@ -284,7 +284,7 @@ def as_array(items: Any) -> Array:
             raise item.error()
         else:
             is_present, value = presence(item)
-            parts.append(_core.copy(natives.plain(value))[None])
+            parts.append(_core.copy(conversions.plain(value))[None])
             masks.append(_core.astype(is_present, bool)[None])
     values = _core.concatenate(parts, 0) if len(parts) > 1 else _core.copy(parts[0])
     is_masked = any(isinstance(item, Maybe | Stack) for item in items)
@@ -299,7 +299,7 @@ def as_array(items: Any) -> Array:
 
 def _stacked(rows: Rows) -> Array:
     def element(leaves: list[Array]) -> list[Array]:
-        return [_core.as_traced(natives.plain(rows.element(leaves)))]
+        return [_core.as_traced(conversions.plain(rows.element(leaves)))]
 
     if not rows.stacks:
         value = element([])[0]
@@ -338,9 +338,9 @@ def item(items: Any, key: Any) -> Any:
     if is_unsettled(items) and (stack := stacks.stack_in(items)) is not None:
         if isinstance(key, slice):
             raise stack.error()
-        return stack.at(_position(items, key if natives.is_whole(key) else operator.index(key)))
+        return stack.at(_position(items, key if conversions.is_whole(key) else operator.index(key)))
     if isinstance(key, slice):
-        return _sliced(items, key) if is_unsettled(items) else natives.adopted(items[key])
+        return _sliced(items, key) if is_unsettled(items) else conversions.adopted(items[key])
     if operators.is_known(key) and not is_unsettled(items):
         return items[key]
     if operators.is_known(key):
@@ -352,7 +352,7 @@ def item(items: Any, key: Any) -> Any:
             if -count <= index < count:
                 return each.at(index) if isinstance(each, Rows) else each
             index += count if index < 0 else -count
-    if not natives.is_whole(key):
+    if not conversions.is_whole(key):
         raise TypeError(f"{type(items).__name__} indices must be integers or slices")
     return _chosen(items, _position(items, key))
 
@@ -413,11 +413,11 @@ def method(func: Any) -> Func:
         elif is_mapping and args:
             args = access.key_of(args[0]), *args[1:]
         if name in _READERS:
-            return natives.adopted(
+            return conversions.adopted(
                 getattr(settled(container, name != "get"), name)(*args, **kwargs), False
             )
         writable(settled(container) if is_mapping else container)
-        return natives.adopted(func(*args, **kwargs), False)
+        return conversions.adopted(func(*args, **kwargs), False)
 
     return call
 

@@ -13,7 +13,7 @@ from .._core import TracedArray
 from .._masks import Picked
 from .._numpy.special import SPECIAL
 from .._types import Array, Func
-from . import calls, comprehensions, draws, failures, lists, natives, operators
+from . import calls, comprehensions, conversions, draws, failures, lists, natives, operators
 from .builtins import float_, spreading, whole
 from .calls import replaces
 from .operators import HOOKS, is_known, is_python_number
@@ -39,7 +39,7 @@ def _on_traced(original: Func) -> Func:
     def enter(func: Func) -> Func:
         def call(*args: Any, **kwargs: Any) -> Any:
             args = tuple(comprehensions.listed(x) if hasattr(x, "__next__") else x for x in args)
-            given = natives.leaves([*args, *kwargs.values()])
+            given = conversions.leaves([*args, *kwargs.values()])
             if all(is_known(x) and not operators.special(x, "__float__") for x in given):
                 return natives.numeric(original)(*args, **kwargs)
             # A form that lacks an option, or gives `NotImplemented`, leaves the call to Python.
@@ -129,7 +129,9 @@ _function(
 
 def _rounding(name: str) -> None:
     ufunc = getattr(np, name)
-    _on_traced(getattr(math, name))(lambda x: whole(x if natives.is_whole(x) else ufunc(_real(x))))
+    _on_traced(getattr(math, name))(
+        lambda x: whole(x if conversions.is_whole(x) else ufunc(_real(x)))
+    )
 
 
 for _name in ("floor", "ceil", "trunc"):
@@ -155,7 +157,7 @@ def _ldexp(x: Any, n: Any) -> Array:
 
 @_on_traced(math.dist)
 def _dist(p: Any, q: Any) -> Array:
-    p, q = (_core.astype(natives.plain(each), float) for each in (p, q))
+    p, q = (_core.astype(conversions.plain(each), float) for each in (p, q))
     if p.shape != q.shape:
         raise ValueError("both points must have the same number of dimensions")
     return calls.callee(math.hypot)(*(p - q))

@@ -13,6 +13,7 @@ from . import (
     branches,
     calls,
     comprehensions,
+    conversions,
     handlers,
     layouts,
     lists,
@@ -72,7 +73,7 @@ def vectorized(func: np.vectorize, /, *args: Any, **kwargs: Any) -> Array:
         raise refusal(
             "np.vectorize is supported without signature, excluded and keywords.\nUse ab.vmap."
         )
-    arrays = np.broadcast_arrays(*(_core.copy(natives.plain(each)) for each in args))
+    arrays = np.broadcast_arrays(*(_core.copy(conversions.plain(each)) for each in args))
 
     def each(rows: list[Array]) -> list[Array]:
         result = calls.invoke(func.pyfunc, *(_core.with_weak(row, True) for row in rows))

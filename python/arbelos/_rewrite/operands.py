@@ -19,7 +19,7 @@ from .._conversion import refuse_labelled
 from .._core import TracedArray
 from .._refusals import refusal
 from .._types import Array, Func
-from . import calls, failures, natives, objects, writes
+from . import calls, conversions, failures, objects, writes
 from .exports import Builder, Exporter, Run
 from .journal import CONTAINERS, Location, fields_of, items_of
 from .outside import Slot
@@ -217,7 +217,7 @@ def examined(name: str, func: Any, make_arguments: Func) -> Any:
         return made
 
     def blank(leaf: Any) -> Any:
-        leaf = natives.plain(leaf)
+        leaf = conversions.plain(leaf)
         return np.zeros(leaf.shape, leaf.dtype)[()] if isinstance(leaf, TracedArray) else leaf
 
     # The function raises its own exceptions when it runs, so none needs to be explained.
@@ -230,7 +230,7 @@ def examined(name: str, func: Any, make_arguments: Func) -> Any:
             mark = _core.mark()
             args, kwargs = make_arguments(unknown)
             result = failures.deferring(lambda: calls.invoke(func, *args, **kwargs))
-            leaves, structure = _core.flatten(natives.plain(result))
+            leaves, structure = _core.flatten(conversions.plain(result))
             result = structure.unflatten(map(blank, leaves))
             raised = {*failures.classes(mark)}
             is_written = frame.region.written() or any(_core.version(x) != v for x, v in inputs)

@@ -21,6 +21,7 @@ from . import (
     assumptions,
     branches,
     calls,
+    conversions,
     failures,
     handlers,
     lists,
@@ -152,7 +153,7 @@ def _on_containers(name: str, func: Func, a: Any, b: Any, is_in_place: bool) -> 
         return lists.extend(a, b) if name == "add" else func(lists.writable(a), lists.settled(b))
     if name == "add" and type(a) is type(b) is list:
         return lists.extend(lists.extend(current().new([]), a), b)
-    return natives.adopted(func(lists.settled(a), lists.settled(b)))
+    return conversions.adopted(func(lists.settled(a), lists.settled(b)))
 
 
 def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -> Any:
@@ -166,12 +167,12 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
     ):
         return a + b if type(a) is type(b) is str and name == "add" else text.deferred(func, a, b)
     if isinstance(remote := a if isinstance(a, Remote) else b, Remote) and not is_in_place:
-        return remote._operate(func, *natives.plain((a, b)))
+        return remote._operate(func, *conversions.plain((a, b)))
     a, b = (branches.narrowed(x) if isinstance(x, Placeholder) else x for x in (a, b))
     if (result := _overloaded(name, a, b, is_in_place)) is not NotImplemented:
         return result
     if name in ("eq", "ne") and not all(
-        isinstance(x, (*natives.NUMERIC, *CONTAINERS, tuple)) for x in (a, b)
+        isinstance(x, (*conversions.NUMERIC, *CONTAINERS, tuple)) for x in (a, b)
     ):
         if (
             objects.is_plain(a)
@@ -186,18 +187,18 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
     is_sequence = [isinstance(x, (*CONTAINERS, tuple, str)) for x in (a, b)]
     count = b if is_sequence[0] else a
     is_repeat = (
-        name == "mul" and any(is_sequence) and np.ndim(count) == 0 and natives.is_whole(count)
+        name == "mul" and any(is_sequence) and np.ndim(count) == 0 and conversions.is_whole(count)
     )
-    if is_repeat or is_sequence[0] and (is_in_place or not isinstance(b, natives.NUMERIC)):
+    if is_repeat or is_sequence[0] and (is_in_place or not isinstance(b, conversions.NUMERIC)):
         a, b = (operator.index(x) if is_repeat and x is count else x for x in (a, b))
         return _on_containers(name, func, a, b, is_in_place)
     if any(is_sequence) and is_python_number(count):
         # The operator's own error, or its answer that a number is no list.
-        return func(*(natives.python_type(x)() if x is count else x for x in (a, b)))
+        return func(*(conversions.python_type(x)() if x is count else x for x in (a, b)))
     if is_in_place and isinstance(a, TracedArray | Complex | Picked) and has_complex((a, b)):
-        return operate(name, (a, natives.plain(b)), True)
+        return operate(name, (a, conversions.plain(b)), True)
     if is_in_place and isinstance(a, TracedArray | Picked):
-        return func(a, natives.plain(b))
+        return func(a, conversions.plain(b))
     if is_in_place and isinstance(a, np.ndarray):
         natives.will_change(a)
     return natives.on_numbers(func, a, b)
@@ -224,7 +225,7 @@ def _binary(name: str, is_in_place: bool = False) -> Func:
             except OverflowError:
                 if is_known(a) and is_known(b) or not all(map(is_python_number, (a, b))):
                     raise
-            return func(*natives.real((a, b), "a number that meets an integer beyond 64 bits"))
+            return func(*conversions.real((a, b), "a number that meets an integer beyond 64 bits"))
         return _general(name, func, a, b, is_in_place)
 
     return hook
@@ -245,7 +246,7 @@ def _division(plain: Func) -> Func:
         is_checked = is_python_number(a) and is_python_number(b)
         if is_checked and not handlers.is_observed(ZeroDivisionError):
             return plain(a, b)
-        kind = "" if natives.is_whole(a) and natives.is_whole(b) else "float "
+        kind = "" if conversions.is_whole(a) and conversions.is_whole(b) else "float "
         error = ZeroDivisionError(f"{kind}division by zero")
         if not is_checked:
             return failures.required(plain(a, b), b != 0, error)
@@ -258,7 +259,7 @@ def _power(plain: Func) -> Func:
     def hook(a: Any, b: Any) -> Any:
         if not (is_python_number(a) and is_python_number(b)) or is_known(a) and is_known(b):
             return plain(a, b)
-        is_whole = [natives.is_whole(x) for x in (a, b)]
+        is_whole = [conversions.is_whole(x) for x in (a, b)]
         if all(is_whole) and not is_known(b):
             if failures.assume(b >= 0, ValueError("an integer has a negative integer power")):
                 return plain(a, b)
@@ -330,8 +331,8 @@ def on_is(a: Any, b: Any) -> Array:
                 raise refusal("`is` tests a value whose type differs between paths.\nUse `==`.")
             if (
                 is_python_number(one)
-                and natives.is_whole(one)
-                and natives.is_whole(other)
+                and conversions.is_whole(one)
+                and conversions.is_whole(other)
                 and not any(is_flag)
             ):
                 raise refusal(
@@ -360,7 +361,7 @@ def on_in(value: Any, container: Any) -> Array:
     is_hashed = isinstance(container, dict | set | frozenset | str | range | type)
     if is_hashed and not access.is_searched(value):
         return access.key_of(value) in lists.settled(container, is_ordered=False)
-    if isinstance(container, range) and natives.is_whole(value):
+    if isinstance(container, range) and conversions.is_whole(value):
         steps = (value - container.start) // container.step
         return (
             (steps >= 0)

@@ -21,9 +21,9 @@ from . import (
     branches,
     calls,
     comprehensions,
+    conversions,
     failures,
     lists,
-    natives,
     operators,
     templates,
 )
@@ -132,7 +132,7 @@ def sum_(items: Any, start: Any = 0) -> Any:
         total = add(start, total)
         may_be_empty = isinstance(items if array is None else array, Picked)
         if may_be_empty and operators.is_python_number(start) and type(total) is TracedArray:
-            own = frozenset(map(natives.python_type, (start, total)))
+            own = frozenset(map(conversions.python_type, (start, total)))
             if len(own) > 1:
                 current().ambiguous[id(total)] = total, own
         return total
@@ -205,12 +205,12 @@ replaces(min)(_extreme("min", HOOKS["on_lt"], np.nanmin))
 def sorted_(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
     values = [*lists.iterate(items)]
     keys = values if key is None else [*map(calls.callee(key), values)]
-    keys = [natives.plain(each) for each in keys]
+    keys = [conversions.plain(each) for each in keys]
     firsts = [each[0] for each in keys if type(each) is tuple and each]
     if all(type(each) in (str, int) for each in firsts) and len({*firsts}) == len(keys):
         keys = firsts
     is_followed = assumptions.may_assume(Assumed.PATHS)
-    if is_followed or all(map(is_known, natives.leaves(keys))):
+    if is_followed or all(map(is_known, conversions.leaves(keys))):
         less = functools.cmp_to_key(lambda a, b: -operators.decide(HOOKS["on_lt"](a, b)))
         order = sorted(
             range(len(keys)), key=lambda k: less(keys[k]), reverse=operators.decide(reverse)
@@ -222,7 +222,7 @@ def sorted_(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
         (k for k, x in enumerate(columns) if not all(map(templates.number_of, x))), len(columns)
     )
     if not count:
-        traced = next(each for each in natives.leaves(keys) if not is_known(each))
+        traced = next(each for each in conversions.leaves(keys) if not is_known(each))
         raise needs_value("sorted must compare traced things that are not numbers.", traced, "")
     table = _core.astype([[*column] for column in columns[:count]], float)
     if table.ndim != 2:

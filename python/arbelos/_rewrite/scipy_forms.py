@@ -16,7 +16,7 @@ from .._core import TracedArray, as_traced
 from .._numpy.special import SPECIAL
 from .._types import Array, Func
 from ..error import TraceError
-from . import calls, failures, natives, objects
+from . import calls, conversions, failures, objects
 from .state import current
 
 # By the name of a function, its form. That of a method or of an object takes the object first.
@@ -358,7 +358,7 @@ def is_data(value: Any) -> bool:
         is_plain = type(x) in (bool, int, float, np.ndarray) or isinstance(x, np.generic)
         return isinstance(x, TracedArray) or is_plain and objects.is_supported(np.asarray(x).dtype)
 
-    return all(map(is_usual, natives.leaves(value)))
+    return all(map(is_usual, conversions.leaves(value)))
 
 
 def _applied(form: Func, args: Any, kwargs: dict[str, Any]) -> Any:

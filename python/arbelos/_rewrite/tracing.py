@@ -18,7 +18,16 @@ from .._refusals import boundary, refusal
 from .._struct import is_struct
 from .._types import Array, Func, Tree
 from ..error import Error, TraceError
-from . import assumptions, calls, checkpoints, failures, fallback, natives, objects, writes
+from . import (
+    assumptions,
+    calls,
+    checkpoints,
+    conversions,
+    failures,
+    fallback,
+    objects,
+    writes,
+)
 from .callbacks import take_callbacks
 from .exports import Exporter
 from .journal import CONTAINERS
@@ -337,11 +346,11 @@ def refuse_state(trace: Trace, stored: list[writes.Write]) -> None:
 def numbers_in(result: Tree, what: str, advice: str = "") -> tuple[list[Any], _core.TreeDef]:
     """Flattens a tree whose leaves must all be numbers."""
     if thread.trace:
-        result = natives.plain(result, keeps_lists=True)
+        result = conversions.plain(result, keeps_lists=True)
     leaves, structure = _core.flatten(result)
     if thread.trace and not all(type(leaf) is TracedArray for leaf in leaves):
         leaves, structure = _core.flatten(
-            structure.unflatten(natives.plain(x, True) for x in leaves)
+            structure.unflatten(conversions.plain(x, True) for x in leaves)
         )
     for leaf in leaves:
         if not is_numbers(leaf):
@@ -349,7 +358,7 @@ def numbers_in(result: Tree, what: str, advice: str = "") -> tuple[list[Any], _c
                 advice = f"Decorate {type(leaf).__name__} with @ab.struct. {advice}"
             if is_complex(leaf):
                 raise refusal(f"{what} must be real, but is complex.\nTake its .real and .imag.")
-            kind = natives.python_type(leaf).__name__
+            kind = conversions.python_type(leaf).__name__
             raise refusal(f"{what} holds a {kind}, which is not an array.\n{advice}")
     return leaves, structure
 

@@ -15,7 +15,7 @@ from .._core import TracedArray
 from .._refusals import blame, in_place_of, refusal
 from .._types import Array, Func
 from ..error import TraceError
-from . import natives, objects, operands
+from . import conversions, objects, operands
 from .exports import Builder
 from .operands import Operands, Trial
 from .state import current
@@ -89,7 +89,7 @@ class _Substitutes:
         if (original := self.given.original(value, trial)) is not None:
             return original
         if type(value) in (tuple, list):
-            return natives.adopted(type(value)(self.traced(x, trial, unknown) for x in value))
+            return conversions.adopted(type(value)(self.traced(x, trial, unknown) for x in value))
         return value
 
     def examine(self, position: int, make_arguments: Func) -> Any:
