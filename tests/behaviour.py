@@ -24,6 +24,8 @@ def contents(value):
         return [[str(key), contents(each)] for key, each in value.items()]
     if isinstance(value, list | tuple | collections.deque):
         return [type(value).__name__, *map(contents, value)]
+    if isinstance(value, set):
+        return contents(sorted(value))
     if value is None or isinstance(value, str):
         return str(value)
     return contents(vars(value)) if hasattr(value, "__dict__") else np.array(value)

@@ -185,14 +185,22 @@ def needs_value(what: str, value: Array, advice: str) -> TraceError:
     return blame(refusal(f"{what}\n{advice}"), value)
 
 
+def says(error: BaseException, words: str) -> bool:
+    """Whether a message has these words. Its other arguments may be traced, and are not read."""
+    return any(isinstance(each, str) and words in each for each in error.args)
+
+
 def explanation(error: BaseException) -> TraceError | None:
     """The refusal behind an error that Python or NumPy has raised about a traced array."""
     if isinstance(error.__cause__, TraceError):
         return error.__cause__
-    if isinstance(error, RuntimeError) and str(error).endswith("during iteration"):
+    if isinstance(error, RuntimeError) and says(error, "during iteration"):
         message = "a loop changes the container that it runs over.\nRun over a list of its keys."
         return TraceError(located(message, users_line(error)))
-    if any(isinstance(each, str) and "TracedArray" in each for each in error.args):
+    if says(error, "'mappingproxy' object"):
+        message = "an older object's `__dict__` is written.\nUse setattr."
+        return TraceError(located(message, users_line(error)))
+    if says(error, "TracedArray"):
         message = f"this is not supported on traced values: {error}\n{in_place_of('')}"
         return TraceError(located(message, users_line(error)))
     return None

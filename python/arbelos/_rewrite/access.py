@@ -148,9 +148,8 @@ def load_field(obj: Any, name: str, is_lazy: bool = False) -> Any:
             if kind is FunctionType:
                 outside.guard(location.ref, "method", found)
                 return MethodType(found, obj)
-            outside.guard(
-                outside.refs[id(obj)], "predicate", lambda x: Field(x, name).get() is UNBOUND
-            )
+            if ref := outside.refs.get(id(obj)):
+                outside.guard(ref, "predicate", lambda x: Field(x, name).get() is UNBOUND)
     if kind in (FunctionType, property, staticmethod, classmethod) and objects.is_users(cls):
         _of_class(cls, name, False)
     return _described(found, obj, name)
@@ -310,6 +309,8 @@ def key_of(key: Any) -> Any:
         if id(key) in outside.met:
             outside.guard(ref, "is", key)
         return key
+    if isinstance(key, Placeholder):
+        key = branches.narrowed(key) if isinstance(key, Text) else key.refuse()
     # A key that stays traced keeps its derivative. It is hashed and compared by its value.
     if assumptions.may_assume(Assumed.PATHS) and current().within("derivative"):
         return key
@@ -476,6 +477,8 @@ def set_item(value: Any, obj: Any, key: Any) -> None:
             found = _as_mask(obj, key) if isinstance(value, Picked) or not np.ndim(value) else None
             obj, key = (obj, found) if found else _window(obj, key)
         obj[key] = value
+    elif isinstance(obj, TracedArray | Picked) and value is UNBOUND:
+        raise ValueError("cannot delete array elements")
     elif isinstance(obj, Choice) or isinstance(key, Choice):
         branches.spread(lambda obj, key: set_item(value, obj, key), obj, key)
     elif method := operators.special(obj, "__delitem__" if value is UNBOUND else "__setitem__"):

@@ -34,7 +34,7 @@ from . import (
 from .calls import replaces
 from .operators import HOOKS, is_known, special, truth
 from .state import current
-from .values import UNBOUND, Choice, Placeholder
+from .values import UNBOUND, Choice, Placeholder, Text
 
 NOT_GIVEN: Any = object()
 
@@ -129,14 +129,16 @@ def hasattr_(obj: Any, name: str) -> Array:
 
 _MISSING = object()
 replaces(hasattr)(hasattr_)
-replaces(setattr)(lambda obj, name, value: access.set_attribute(value, obj, name))
-replaces(delattr)(lambda obj, name: access.set_attribute(UNBOUND, obj, name))
+replaces(setattr)(
+    lambda obj, name, value: spreading(lambda name: access.set_attribute(value, obj, name))(name)
+)
+replaces(delattr)(spreading(lambda obj, name: access.set_attribute(UNBOUND, obj, name)))
 replaces(object.__setattr__)(access.store_field)
 replaces(object.__delattr__)(lambda obj, name: access.store_field(obj, name, UNBOUND))
 replaces(object.__getattribute__)(access.load_field)
 replaces(object.__new__)(lambda cls, *args, **kwargs: current().new(object.__new__(cls)))
-replaces(vars)(natives.vars_)
-replaces(callable)(spreading(callable))
+replaces(vars)(spreading(natives.vars_))
+replaces(callable)(spreading(lambda x: callable(x) and not isinstance(x, Text)))
 replaces(len)(lists.length)
 replaces(abs)(HOOKS["on_abs"])
 replaces(print)(text.print_)
@@ -186,6 +188,11 @@ def _attrgetter(*names: str) -> Func:
         return found[0] if len(found) == 1 else tuple(found)
 
     return get
+
+
+@replaces(operator.methodcaller)
+def _methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Func:
+    return lambda obj: calls.callee(access.attribute(obj, name))(*args, **kwargs)
 
 
 @replaces(divmod)
@@ -313,6 +320,8 @@ def _copied(value: Any, memo: dict[int, Any] | None) -> Any:
         return method(*[current().new({})] * (memo is not None))
     if objects.is_generator(value):
         raise refusal("a generator cannot be copied in a compiled function.")
+    if objects.is_plain(value):
+        access.check_fields(value)
     if isinstance(value, Complex):
         made = value.copy()
     elif found := objects.opened(value):

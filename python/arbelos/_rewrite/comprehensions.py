@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from .._refusals import refusal
 from .._types import Func
 from . import lists, loops
 from .flow import Flow
+from .journal import items_of
 from .state import current
 
 # A comprehension over up to this many items is unrolled.
@@ -18,11 +20,20 @@ class Comprehension:
     def __init__(self, items: loops.Sequence, over: Func) -> None:
         self.items, self.over = items, over
         self.rest: Iterator[Any] | None = None
+        self.contents = [*map(items_of, items.lists)]
+
+    def check(self) -> None:
+        if not all(
+            old.is_like(items_of(x)) for old, x in zip(self.contents, self.items.lists, strict=True)
+        ):
+            raise refusal("a list has changed under a generator that runs over it.\nUse a copy.")
 
     def __iter__(self) -> "Comprehension":
         return self
 
     def __next__(self) -> Any:
+        if self.rest is None:
+            self.check()
         self.rest = self.rest or self.over(current().new(iter(self.items)))
         return next(self.rest)
 
@@ -44,6 +55,7 @@ def exhausted(value: Any) -> Any:
         or not trace.is_fresh(value, trace.frames[-1])
     ):
         return value
+    value.check()
     found, over, value.rest = trace.new([]), value.over, iter(())
     loops.for_(
         Flow(False), value.items, lambda x: lists.extend(found, trace.new(over((x,)))), None, 0

@@ -226,6 +226,7 @@ def adopted(value: Any, is_deep: bool = True) -> Any:
 def borrowed(value: Any) -> Any:
     """An attribute of a library's object. A write to a copy of an array would be lost."""
     if type(value) is np.ndarray and objects.is_supported(value.dtype):
+        current().has_borrowed = True
         return _core.broadcast_to(_core.copy(value), value.shape)
     if type(value) is tuple:
         return tuple(map(borrowed, value))

@@ -22,7 +22,7 @@ from .._masks import Picked
 from .._refusals import refusal
 from .._types import Array
 from . import objects
-from .journal import CONTAINERS, Cell, Field, fields_of
+from .journal import CONTAINERS, Cell, Field, fields_of, items_of
 from .outside import Borrowed, Ref, Unread
 from .state import Trace
 from .templates import Node, Number, Same, Template, Union, slots
@@ -258,12 +258,18 @@ class Exporter:
             kind, parts = found[0], [self.export(part, depth) for part in found[1]]
             kind = dataclasses.replace(kind, keys=self.keys(kind.keys)) if kind.keys else kind
             return lambda run: kind.make([part(run) for part in parts])
+        for each in items_of(value).keys if isinstance(value, CONTAINERS) else ():
+            if isinstance(each, Placeholder):
+                raise each.error()
         return self.opaque(value, depth)
 
     def keys(self, keys: tuple[Any, ...]) -> tuple[Any, ...]:
         """The keys of a dict or a set, with numbers in place of the tracers that were hashed."""
 
         def plain(key: Any) -> Any:
+            if isinstance(key, Placeholder):
+                self.is_tree = False
+                return str(key)
             if type(key) is TracedArray:
                 self.is_tree = False
                 return key.dtype.type(as_key(key)) if not _core.is_weak(key) else as_key(key)

@@ -113,7 +113,7 @@ def assume(holds: Array, error: Exception) -> bool:
 def record(error: Exception) -> None:
     """Has the program raise an exception here."""
     trace, where = current(), _refusals.users_line(error)
-    exporter = Exporter(trace, copies=True)
+    exporter = Exporter(trace, copies=True, holds=True)
     build = exporter.export(error)
     stored = [] if trace.within(*ISOLATING) else writes.pending(trace)
     purpose, make = trace.purpose, None
@@ -131,7 +131,7 @@ def record(error: Exception) -> None:
 
 def _raise_carefully(error: Exception, where: Any) -> None:
     checkpoints.checkpoint()
-    exporter = Exporter(current(), copies=True)
+    exporter = Exporter(current(), copies=True, holds=True)
     build = exporter.export(error)
 
     def run(call: Run, leaves: list[Array]) -> Any:
@@ -146,6 +146,9 @@ def is_ours(error: BaseException) -> BaseException | None:
         return None if isinstance(error, GeneratorExit) else error
     if isinstance(error, RecursionError | MemoryError):
         return error
+    if _refusals.says(error, "read-only") and current().has_borrowed:
+        message = "an array that a library's result holds is written.\nWrite to a copy."
+        return TraceError(_refusals.located(message, _refusals.users_line(error)))
     return _refusals.explanation(error)
 
 

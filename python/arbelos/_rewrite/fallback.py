@@ -352,7 +352,7 @@ def _called(
     outputs = [((), np.dtype(int)), *((x.shape, x.dtype) for x in parts if x.dtype)]
     is_fixed |= not any(dtype.kind == "f" for _, dtype in outputs)
     leaves = [*map(_core.stop_gradient, given.leaves)] if is_fixed else given.leaves
-    trace.calls_python = True
+    trace.calls_python = trace.has_borrowed = True
     ticket, *numbers = _core.callback(name, leaves, outputs, text.filtered(run))
     if actual is not None:
         # The callback fails if its result has another form than it has in this call.

@@ -91,6 +91,17 @@ def own(variables: FunctionType) -> None:
         current().new(cell)
 
 
+@contextlib.contextmanager
+def unwinding() -> collections.abc.Iterator[None]:
+    """Surrounds a generator that runs code when it is dropped unfinished."""
+    unfinished, site = current().unfinished, _core.current_site()
+    unfinished.append(site)
+    try:
+        yield
+    finally:
+        unfinished.remove(site)
+
+
 def unsupported(what: str) -> None:
     what = what if " " in what else f"this syntax ({what})"
     raise refusal(f"{what} is not supported in a compiled function.\nMove it outside the function.")
@@ -195,12 +206,13 @@ _STATIC: dict[str, Any] = {
     "is_sequence": _is_sequence,
     "positional": _positional,
     "middle": lambda x, before, after: current().new([*lists.iterate(x)][before : -after or None]),
-    "without": lambda x, *keys: current().new(
-        {k: v for k, v in lists.settled(x).items() if k not in keys}
+    "without": replaced.spreading(
+        lambda x, *keys: current().new({k: v for k, v in lists.settled(x).items() if k not in keys})
     ),
-    "has_keys": lambda x, *keys: (
-        isinstance(x, dict) and all(key in lists.settled(x, False) for key in keys)
+    "has_keys": replaced.spreading(
+        lambda x, *keys: isinstance(x, dict) and all(key in lists.settled(x, False) for key in keys)
     ),
+    "unwinding": unwinding,
     "has_attribute": replaced.hasattr_,
     "is_instance": replaced.isinstance_,
 }

@@ -7,7 +7,7 @@ from types import CellType, MemberDescriptorType
 from typing import Any, Protocol
 
 from .. import _core
-from .values import UNBOUND, Choice, Placeholder, Poison
+from .values import UNBOUND, Choice, Placeholder, Poison, Unsettled
 
 CONTAINERS = list, dict, set, collections.deque
 
@@ -137,6 +137,8 @@ class Contents:
             value = Poison(what, "Give it the same length or keys on every path.", value.tag)
         if isinstance(value, Placeholder):
             self.unsettled[id(self.owner)] = self.owner
+            if isinstance(value, Poison):
+                value = Unsettled(value.what, value.advice, value.cause)
             value = Items((value,), (value,))
         fill(self.owner, value)
 

@@ -393,6 +393,9 @@ def method(func: Any) -> Func:
         from . import reductions
 
         is_mapping = isinstance(container, dict | set)
+        for each in args if name in ("remove", "index", "count") else ():
+            if isinstance(each, Choice):
+                raise each.error()
         if name == "sort":
             ordered = reductions.sorted_(container, **kwargs)
             return set_item(container, slice(None), ordered)

@@ -18,6 +18,7 @@ class Summary:
     yields: bool = False
     # Whether anything runs on the way out, as a `finally` does.
     unwinds: bool = False
+    has_with: bool = False
     has_walrus: bool = False
 
     def add(self, nodes: Iterable[ast.AST]) -> "Summary":
@@ -65,6 +66,8 @@ class Summary:
                 self.yields = True
             case ast.Try():
                 self.unwinds |= bool(node.finalbody)
+            case ast.With():
+                self.has_with = True
             case ast.NamedExpr():
                 self.has_walrus = True
         self.add(ast.iter_child_nodes(node))

@@ -4,6 +4,7 @@ Where all the numbers are known, the library computes at once. Where any is trac
 functions go to their traced forms, as some of SciPy's do, and any other becomes a callback.
 """
 
+import collections
 import functools
 import inspect
 import itertools
@@ -42,6 +43,9 @@ _OF_SEQUENCES = """concatenate concat stack hstack vstack dstack column_stack bl
     multi_dot piecewise lexsort ravel_multi_index histogramdd"""
 # These are recorded even for known shapes, since an array of equal elements then takes no memory.
 _BLANK = "zeros ones empty zeros_like ones_like empty_like"
+# The methods by which the standard library's containers change.
+_CHANGING = """append extend insert pop popitem remove clear update subtract setdefault sort reverse
+    __setitem__ __delitem__""".split()
 _SEEDS = {"rng", "seed", "random_state"}
 
 
@@ -67,6 +71,15 @@ def vars_(obj: Any) -> Any:
     return MappingProxyType(trace.outside.fields_of(obj))
 
 
+def _as_view(result: Any, args: Any) -> Any:
+    """A view of an array that cannot be traced, such as a field of a record, stays NumPy's own."""
+    trace = current()
+    for base in args if isinstance(result, np.ndarray) else ():
+        if isinstance(base, np.ndarray) and np.may_share_memory(base, result):
+            return trace.new(result) if trace.is_fresh(base, trace.frames[-1]) else result
+    return None
+
+
 def _on_known(func: Func, args: Any, kwargs: Any, traced_form: Func | None) -> Any:
     """Lets the library compute, and keeps what it has done to the arrays that it was given."""
     copies: list[tuple[TracedArray, Array]] = []
@@ -85,6 +98,8 @@ def _on_known(func: Func, args: Any, kwargs: Any, traced_form: Func | None) -> A
         return traced_form()
     for original, copy in changed:
         original[...] = copy
+    if (field := _as_view(result, args)) is not None:
+        return field
     same = next((original for original, copy in copies if copy is result), None)
     result = conversions.adopted(result) if same is None else same
     for original, _ in views:
@@ -204,6 +219,8 @@ def numeric(func: Any) -> Func:
             return func(*args)
         if any(isinstance(each, Choice) for each in args):
             return branches.spread(lambda *args: call(*args, **kwargs), *args)
+        for key in (key for key, each in kwargs.items() if isinstance(each, Choice)):
+            return branches.spread(lambda x, key=key: call(*args, **kwargs | {key: x}), kwargs[key])
         if name == "rvs" and package == "scipy":
             return _variates(func, args, kwargs)
         if package == "scipy":
@@ -327,10 +344,17 @@ def _length(value: Any) -> Any:
     )
 
 
+def _will_change_contents(container: Any) -> None:
+    if isinstance(container, collections.ChainMap):
+        container = container.maps[0]
+    lists.writable(container) if isinstance(container, CONTAINERS) else will_change(container)
+
+
 def structural(func: Any) -> Func:
     """A function of the standard library that only moves values about."""
     name = getattr(func, "__name__", "")
-    changes = name.startswith(("heap", "insort"))
+    is_method = "." in getattr(func, "__qualname__", "")
+    changes = name.startswith(("heap", "insort")) or is_method and name in _CHANGING
     calls_back = name not in (
         "partial",
         "dict",
@@ -358,7 +382,9 @@ def structural(func: Any) -> Func:
         if calls_back and any(isinstance(each, Choice) for each in args):
             return branches.spread(lambda *args: call(*args, **kwargs), *args)
         if changes:
-            lists.writable(args[0])
+            _will_change_contents(
+                func.__self__ if hasattr(func, "__self__") and is_method else args[0]
+            )
         given, named = [*map(prepared, args)], {k: prepared(x) for k, x in kwargs.items()}
         # These take a length, which they test for being Python's own integer.
         if name in ("deque", "islice", "combinations", "permutations", "batched"):

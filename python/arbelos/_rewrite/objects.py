@@ -15,7 +15,7 @@ from .._masks import Picked
 from .._struct import is_struct
 from .journal import CONTAINERS, Field, Items, base_of, fields_of, fill, items_of
 from .state import current
-from .values import UNBOUND, Maybe, Placeholder, Rows, Stack, Text
+from .values import UNBOUND, Maybe, Placeholder, Poison, Rows, Stack, Text
 
 # Their functions compute with numbers, and run as they are once those are known.
 NUMERIC = frozenset(
@@ -186,7 +186,7 @@ def opened(value: Any) -> tuple[Kind, list[Any]] | None:
         return Kind(Complex, setting=getattr(value, "shape", ())), [value.real, value.imag]
     if isinstance(value, CONTAINERS):
         items, fields = items_of(value), fields_of(value) if base_of(value) is not cls else {}
-        if any(isinstance(key, Placeholder) for key in items.keys):
+        if any(isinstance(key, Poison) for key in items.keys):
             return None
         kind = Kind(cls, items.keys, len(items.values), (*fields,), setting_of(value), True)
         return kind, [*items.values, *fields.values()]

@@ -24,7 +24,7 @@ from .exports import Builder, Exporter, Run
 from .journal import CONTAINERS, Location, fields_of, items_of
 from .outside import Slot
 from .state import Diverged, Trace, current
-from .values import Placeholder, Remote
+from .values import Choice, Placeholder, Remote
 
 _ATOMS = int, float, str, type, ModuleType, np.generic, Placeholder, TracedArray
 
@@ -123,6 +123,8 @@ class Operands(Exporter):
     def compound(self, value: Any, depth: int) -> Builder:
         if isinstance(value, Remote):
             return value._operand(self)  # type: ignore[no-any-return]
+        if isinstance(value, Choice):
+            raise value.error()
         refuse_labelled(value)
         if objects.is_generator(value) or hasattr(type(value), "__next__"):
             raise refusal(

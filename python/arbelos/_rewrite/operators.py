@@ -150,7 +150,8 @@ def _on_containers(name: str, func: Func, a: Any, b: Any, is_in_place: bool) -> 
     if name in _REFLECTED and is_alike:
         return _compared(name, a, b)
     if is_in_place and isinstance(a, CONTAINERS):
-        return lists.extend(a, b) if name == "add" else func(lists.writable(a), lists.settled(b))
+        is_extended = name == "add" and not isinstance(a, dict)
+        return lists.extend(a, b) if is_extended else func(lists.writable(a), lists.settled(b))
     if name == "add" and type(a) is type(b) is list:
         return lists.extend(lists.extend(current().new([]), a), b)
     return conversions.adopted(func(lists.settled(a), lists.settled(b)))
@@ -180,6 +181,9 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
             and objects.lookup(type(a), "__eq__") is object.__eq__
         ):
             return on_is(a, b) == (name == "eq")
+        for x, y in ((a, b), (b, a)):
+            if isinstance(x, TracedArray) and x.ndim and isinstance(y, str | None):
+                return _core.full(x.shape, bool, name == "ne")
         for each in filter(objects.is_plain, (a, b)):
             access.check_fields(each)
         if not any(isinstance(x, TracedArray | Complex) and not x._is_scalar for x in (a, b)):
@@ -356,9 +360,12 @@ def on_in(value: Any, container: Any) -> Array:
         return branches.spread(on_in, value, container)
     if method := special(container, "__contains__"):
         return truth(method(value))
+    if isinstance(container, str | Text):
+        part, whole = conversions.real((value, container), "a string that is searched")
+        return part in whole
     if isinstance(container, TracedArray):
         return truth(np.any(HOOKS["on_eq"](container, value)))
-    is_hashed = isinstance(container, dict | set | frozenset | str | range | type)
+    is_hashed = isinstance(container, dict | set | frozenset | range | type)
     if is_hashed and not access.is_searched(value):
         return access.key_of(value) in lists.settled(container, is_ordered=False)
     if isinstance(container, range) and conversions.is_whole(value):

@@ -138,6 +138,10 @@ class Trace:
         self.calls_python = False
         # Whether an array has been made whose axes NumPy may have in another order in memory.
         self.has_unknown_order = False
+        # The sites of the generators with a `finally` or a `with` that have begun and not ended.
+        self.unfinished: list[int] = []
+        # Whether it holds a read-only copy of an array that belongs to a library's object.
+        self.has_borrowed = False
         self.attempts: list[Attempt] = []
         # Whether iterators are being advanced further than some runs of the program would.
         self.is_speculating = False

@@ -408,6 +408,8 @@ def rewritten(node: source.Definition, code: CodeType) -> CodeType:
         # The caller's statement goes on at its own line.
         start.append(new.let("_ab_site", new.hook("at", 0)))
         lines = [ast.Try(lines, [], [], [new.do(new.hook("at", new.name("_ab_site")))], **at)]
+    elif found.unwinds or found.has_with:
+        lines = [ast.With([ast.withitem(new.hook("unwinding"))], lines, **at)]
     function = ast.FunctionDef("_ab_function", node.args, start + lines, [], None, **at)
     return _named(source.compiled(function, code, [*code.co_freevars, "_ab"], []), code)
 

@@ -14,7 +14,7 @@ from .._complex.pair import is_complex, refuse_in
 from .._conversion import is_numbers, numbers
 from .._core import TracedArray
 from .._parameters import Args, Kwargs, Parameters
-from .._refusals import boundary, refusal
+from .._refusals import boundary, located, refusal
 from .._struct import is_struct
 from .._types import Array, Func, Tree
 from ..error import Error, TraceError
@@ -236,15 +236,15 @@ def outcome(
     except Exception as error:
         # What came before an exception must still happen at each call.
         is_first = not isinstance(trace.token.get(), TracedArray) and not writes.pending(trace)
-        if (
-            is_first
-            or isinstance(error, Error)
-            or failures.is_ours(error)
-            or trace.purpose.is_snapshot
-        ):
+        if (ours := failures.is_ours(error)) and ours is not error:
+            raise ours from error
+        if is_first or ours or isinstance(error, Error) or trace.purpose.is_snapshot:
             raise
         failures.record(error)
         return never, []
+    for place in map(_core.place_of, trace.unfinished):
+        what = "a generator with a `finally` or a `with` is left unfinished."
+        raise TraceError(located(f"{what}\nCall its close().", place and place[:2]))
     stored = writes.pending(trace)
     writes.learn(trace, stored)
     for array, version, ref in trace.memo.get("logged", ()):

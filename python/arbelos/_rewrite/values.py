@@ -12,7 +12,7 @@ from .._refusals import needs_value, refusal
 from .._types import Array, Func
 
 _USES = """bool len iter getitem setitem delitem call contains float int index complex
-    array format str neg pos abs invert round lt le gt ge eq ne add sub mul truediv
+    hash array format str neg pos abs invert round lt le gt ge eq ne add sub mul truediv
     floordiv mod pow matmul and or xor radd rsub rmul rtruediv rfloordiv rmod rpow rmatmul
     rand ror rxor"""
 
@@ -67,6 +67,12 @@ class Poison(Placeholder):
         if self.cause is None:
             return refusal(f"{self.what}\n{self.advice}")
         return needs_value(self.what, self.cause, self.advice)
+
+
+class Unsettled(Poison):
+    """All that a container holds, if that cannot be compiled. In a dict or a set it is the key."""
+
+    __hash__ = object.__hash__
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -142,6 +148,21 @@ class Text(Placeholder):
     def error(self) -> Exception:
         what = "this string is made of traced values, and so is not known when compiling."
         return needs_value(what, self.leaves[0], "It can be printed, logged, raised or returned.")
+
+
+def _on_string(name: str) -> Func:
+    """A use of a `Text` by Python's own code, which works where its numbers can be assumed."""
+
+    def method(*args: Any) -> Any:
+        from .branches import narrowed
+
+        return getattr(str, name)(*(narrowed(x) if isinstance(x, Text) else x for x in args))
+
+    return method
+
+
+for _use in "hash eq ne lt le gt ge str".split():
+    setattr(Text, f"__{_use}__", _on_string(f"__{_use}__"))
 
 
 class Remote(Placeholder):

@@ -14,7 +14,7 @@ from .exports import Builder, Exporter, Run
 from .journal import Field, Items, fields_of, fill, items_of
 from .outside import Ref
 from .state import Retrace, Trace
-from .values import UNBOUND, Placeholder
+from .values import UNBOUND
 
 
 @dataclasses.dataclass
@@ -88,8 +88,6 @@ def stores(exporter: Exporter, writes: list[Write]) -> Callable[[Run], None]:
             value = exporter.leaf(write.value)
         elif write.kind == "contents":
             items = items_of(write.value)
-            for each in (each for each in items.keys if isinstance(each, Placeholder)):
-                raise each.error()
             key, parts = exporter.keys(items.keys), [*items.values]
             exporter.trace.unsettled[id(parts)] = parts
             value = exporter.export(parts)
