@@ -35,7 +35,7 @@ mod solve;
 use arbelos_ir::{Error, ErrorKind, Result};
 use bytemuck::Zeroable;
 
-pub use assemble::Csr;
+pub use arbelos_sparse::Csr;
 pub use derive::Projection;
 pub use minimizer::{Minimizer, Shaped, Statistics};
 pub use scene::{Attribute, Connection, Primitive, Scene, Term};

@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use arbelos_array::{Spec, TracedArray, display_shape};
 use arbelos_ir::{Poll, Result, fail};
+use arbelos_sparse::Csr;
 
-use crate::assemble::{Csr, NonFinite, System, Target, not_finite};
+use crate::assemble::{NonFinite, System, Target, not_finite};
 use crate::formula::Run;
 use crate::scene::{Scene, State};
 use crate::solve::{Method, SolveOptions, Solver};
@@ -110,7 +111,7 @@ impl Minimizer {
             let shape = state.data_spec(data).shape;
             if let Some(mask) = mask
                 && !(shape.starts_with(&mask.shape)
-                    && mask.values.len() == mask.shape.iter().product())
+                    && mask.values.len() == mask.shape.iter().product::<usize>())
             {
                 fail!(
                     Signature,
@@ -174,7 +175,7 @@ impl Minimizer {
         self.curvature = self.system.assemble(&run, poll)?;
         statistics.unknowns = self.system.unknowns.len();
         statistics.blocks =
-            self.system.matrices().iter().map(|each| each.structure.columns.len()).sum();
+            self.system.matrices().iter().map(|each| each.pattern.columns.len()).sum();
         statistics.assemblies += 1;
         statistics.compilations += run.compilations();
         statistics.assembly_seconds = start.elapsed().as_secs_f64();

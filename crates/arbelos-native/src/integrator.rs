@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use arbelos_array::Pattern;
 use arbelos_ir::{Result, fail};
-use arbelos_solve::factors::{self, largest};
+use arbelos_solve::factors::{self, SparseSolver, largest};
 use arbelos_solve::ode::Method;
 use arbelos_solve::ode::driver::{Drive, Integrator, Part, Run, Segment, Stepper};
 use diffsol::{
@@ -258,8 +258,8 @@ impl LinearSolver<Sparse> for Reused<'_, '_> {
 
     fn solve_in_place(&self, x: &mut FaerVec<f64>) -> std::result::Result<(), LaError> {
         let mut factors = self.run.expect("a method is never cloned").factors.borrow_mut();
-        factors.iter_mut().for_each(|factors| factors.solve(Sparse::numbers_mut(x)));
-        Ok(())
+        let solved = factors.iter_mut().try_for_each(|own| own.solve(Sparse::numbers_mut(x)));
+        solved.map_err(|error| LaError::Other(error.to_string()))
     }
 
     fn solve_transpose_in_place(&self, _: &mut FaerVec<f64>) -> std::result::Result<(), LaError> {

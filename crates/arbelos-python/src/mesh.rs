@@ -214,9 +214,9 @@ impl Minimizer {
     /// The entries, their columns, and where each row starts.
     fn hessian<'py>(&mut self, py: Python<'py>) -> Outcome<[Object<'py>; 3]> {
         let csr = py.detach(|| watching(|poll| self.0.hessian(poll)))?;
-        let indices =
-            |all| PyArray1::<i32>::from_vec(py, bytemuck::cast_vec::<u32, _>(all)).into_any();
-        Ok([vector(py, csr.values), indices(csr.columns), indices(csr.starts)])
+        let columns = PyArray1::<i32>::from_slice(py, bytemuck::cast_slice(csr.pattern.columns()));
+        let starts = PyArray1::from_iter(py, csr.pattern.starts().iter().map(|&k| k as i32));
+        Ok([vector(py, csr.values), columns.into_any(), starts.into_any()])
     }
 
     /// Each array of `rhs` holds `float64`.

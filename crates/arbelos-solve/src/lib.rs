@@ -22,7 +22,7 @@
 //! ```
 
 mod algebra;
-pub mod factors;
+pub use arbelos_sparse as factors;
 pub mod least_squares;
 mod linear;
 pub mod nlp;

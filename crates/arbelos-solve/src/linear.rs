@@ -11,7 +11,7 @@ use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
 use serde::{Deserialize, Serialize};
 
 use crate::algebra::{formula, joined, part, zeros};
-use crate::factors::{General, Symmetric, largest, multiply};
+use crate::factors::{Goal, Ldlt, Lu, SparseSolver, largest, multiply, refine};
 use crate::program::{buffer, numbers};
 
 /// A system of up to this many unknowns is solved inside the kernel.
@@ -30,8 +30,8 @@ pub(crate) enum Kind {
 }
 
 enum Factors {
-    General(General),
-    Symmetric(Symmetric),
+    General(Lu),
+    Symmetric(Ldlt),
 }
 
 /// The systems of one pattern. Many right-hand sides in a row cost one factorisation.
@@ -48,15 +48,15 @@ impl Systems {
         Arc::new(Systems { pattern, kind, idle: Mutex::default() })
     }
 
-    fn solve(&self, values: Vec<f64>, rhs: Vec<f64>) -> Result<Vec<f64>> {
+    fn solve(&self, values: Vec<f64>, rhs: Vec<f64>, poll: Poll) -> Result<Vec<f64>> {
         let idle = lock(&self.idle).pop();
         let is_current = idle.as_ref().is_some_and(|(factored, _)| *factored == values);
         let mut factors = match (idle, self.kind) {
             (Some((_, factors)), _) => factors,
             (None, Kind::Optimality | Kind::TrialOptimality) => {
-                Factors::Symmetric(Symmetric::of(&self.pattern))
+                Factors::Symmetric(Ldlt::analyse(&self.pattern)?)
             }
-            (None, _) => Factors::General(General::new(&self.pattern, false)?),
+            (None, _) => Factors::General(Lu::analyse(&self.pattern)?),
         };
         let mut x = rhs.clone();
         let is_solved = match &mut factors {
@@ -64,15 +64,24 @@ impl Systems {
                 if !is_current {
                     factors.factor(&values)?;
                 }
-                factors.solve(&mut x);
+                factors.solve(&mut x)?;
                 largest(&x).is_finite()
             }
             Factors::Symmetric(factors) => {
-                if !is_current && factors.factor(&values, |_| 0.0)?.is_none() {
+                if !is_current && !factors.factor(&values)? {
                     // Redundant constraints leave zeros there. Refinement undoes the shift.
-                    factors.factor(&values, |_| -1e-10 * largest(&values))?;
+                    factors.factor_shifted(&values, |_| -1e-10 * largest(&values))?;
                 }
-                self.refine(factors, &values, &rhs, &mut x)
+                let measure = |x: &[f64], residual: &mut [f64]| {
+                    multiply(&self.pattern, &values, x, residual);
+                    residual.iter_mut().zip(&rhs).for_each(|(entry, rhs)| *entry = rhs - *entry);
+                    Ok(largest(residual))
+                };
+                let norm = largest(&rhs);
+                let goal = Goal { norm, rtol: 1e-13, max_iterations: 10, max_ratio: f64::INFINITY };
+                let end;
+                (x, end) = refine(&mut |x| factors.solve(x), &measure, &rhs, goal, poll)?;
+                end.residual <= 1e-6 * norm
             }
         };
         lock(&self.idle).push((values, factors));
@@ -90,21 +99,6 @@ impl Systems {
         }
     }
 
-    fn refine(&self, factors: &Symmetric, values: &[f64], rhs: &[f64], x: &mut [f64]) -> bool {
-        const MAX_ROUNDS: usize = 10;
-        let mut residual = rhs.to_vec();
-        x.fill(0.0);
-        for _ in 0..MAX_ROUNDS {
-            x.iter_mut().zip(factors.solve(&residual)).for_each(|(x, step)| *x += step);
-            multiply(&self.pattern, values, x, &mut residual);
-            residual.iter_mut().zip(rhs).for_each(|(product, rhs)| *product = rhs - *product);
-            if largest(&residual) <= 1e-13 * largest(rhs) {
-                break;
-            }
-        }
-        largest(&residual) <= 1e-6 * largest(rhs)
-    }
-
     fn record(self: &Arc<Self>, values: &TracedArray, rhs: &TracedArray) -> Result<TracedArray> {
         let description = format!("sparse_solve {:?}", self.kind);
         let run = |args: &[TracedArray]| solver(description, args, &[args[1].spec()], self.clone());
@@ -120,8 +114,8 @@ entry!("sparse_solve", Systems as dyn SolverRule, |own| own.pattern.shape()[0]
     == own.pattern.shape()[1]);
 
 impl SolverRule for Systems {
-    fn run(&self, args: Vec<Buffer>, _: Poll) -> Result<Vec<Buffer<'static>>> {
-        Ok(vec![buffer(self.solve(numbers(&args[0]), numbers(&args[1]))?)])
+    fn run(&self, args: Vec<Buffer>, poll: Poll) -> Result<Vec<Buffer<'static>>> {
+        Ok(vec![buffer(self.solve(numbers(&args[0]), numbers(&args[1]), poll)?)])
     }
 
     fn tangents(

@@ -6,13 +6,13 @@
 use std::sync::OnceLock;
 
 use arbelos_ir::{Element, Result};
+use arbelos_sparse::block::{BlockMatrix, BlockPattern, MAX_BLOCK};
 
 use super::kernel;
 use crate::DeviceBuffer;
 use crate::array::read;
 use crate::memory::Memory;
 
-pub(super) const MAX_BLOCK: u8 = 12;
 const SLICE: usize = 32;
 /// A row with more runs is shared between threads.
 const MAX_RUNS: usize = 32;
@@ -20,13 +20,13 @@ const MAX_RUNS: usize = 32;
 /// A block on or above the diagonal, whose values are row-major. Those of a diagonal one follow its
 /// rows' part of the gradient.
 #[derive(Clone, Copy)]
-pub struct MatrixBlock {
+struct Block {
     /// Its first row and its first column.
-    pub start: [u32; 2],
+    start: [u32; 2],
     /// Its height and its width.
-    pub size: [u8; 2],
+    size: [u8; 2],
     /// Where its values start.
-    pub slot: u32,
+    slot: u32,
 }
 
 pub(super) struct Layout {
@@ -41,9 +41,9 @@ pub(super) struct Layout {
 }
 
 /// A gradient and a Hessian.
-pub struct Matrix {
+pub struct DeviceMatrix {
     values: DeviceBuffer,
-    blocks: Vec<MatrixBlock>,
+    blocks: Vec<Block>,
     /// One more than the last row.
     pub(super) len: usize,
     /// The start, the size and the first slot of each row of blocks, with their number.
@@ -52,13 +52,23 @@ pub struct Matrix {
     layout: OnceLock<Layout>,
 }
 
-impl Matrix {
-    /// A matrix of zeros, with `count` values. No two diagonal blocks share a row.
-    pub fn new(blocks: Vec<MatrixBlock>, count: usize) -> Result<Matrix> {
+impl DeviceMatrix {
+    /// A matrix of zeros, with the pattern of one on the host.
+    pub fn like(matrix: &BlockMatrix) -> Result<DeviceMatrix> {
+        let (BlockPattern { rows, columns, widths, slots }, count) =
+            (&matrix.pattern, matrix.values.len());
+        let blocks = rows.iter().flat_map(|row| {
+            row.blocks().map(|k| Block {
+                start: [row.start, columns[k]],
+                size: [row.height, widths[k]],
+                slot: slots[k],
+            })
+        });
+        let blocks: Vec<Block> = blocks.collect();
         let (mut heads, mut len, mut widest) = (Vec::new(), 0, 0);
-        for &MatrixBlock { start, size, slot } in &blocks {
+        for &Block { start, size, slot } in &blocks {
             assert!(
-                size[0].max(size[1]) <= MAX_BLOCK
+                usize::from(size[0].max(size[1])) <= MAX_BLOCK
                     && slot as usize + usize::from(size[0] * size[1]) <= count
             );
             len =
@@ -73,7 +83,7 @@ impl Matrix {
             DeviceBuffer::zeros(Element::F64, count)?,
             (Memory::upload(&heads)?, heads.len() as u64),
         );
-        Ok(Matrix { values, blocks, len, heads, widest, layout: OnceLock::new() })
+        Ok(DeviceMatrix { values, blocks, len, heads, widest, layout: OnceLock::new() })
     }
 
     /// The values.
@@ -118,15 +128,15 @@ impl Matrix {
 }
 
 impl Layout {
-    fn of(blocks: &[MatrixBlock]) -> Result<Layout> {
+    fn of(blocks: &[Block]) -> Result<Layout> {
         // Each with the strides of its rows and of its columns.
-        let mut both: Vec<(MatrixBlock, [u8; 2])> =
+        let mut both: Vec<(Block, [u8; 2])> =
             blocks.iter().map(|&block| (block, [block.size[1], 1])).collect();
-        for &MatrixBlock { start, size, slot } in
+        for &Block { start, size, slot } in
             blocks.iter().filter(|block| block.start[0] != block.start[1])
         {
             both.push((
-                MatrixBlock { start: [start[1], start[0]], size: [size[1], size[0]], slot },
+                Block { start: [start[1], start[0]], size: [size[1], size[0]], slot },
                 [1, size[1]],
             ));
         }
@@ -138,7 +148,7 @@ impl Layout {
         {
             for i in 0..u32::from(same[0].0.size[0]) {
                 line.clear();
-                for &(MatrixBlock { start, size, slot }, [down, across]) in same {
+                for &(Block { start, size, slot }, [down, across]) in same {
                     let run = |j: u8| {
                         (
                             start[1] + u32::from(j),

@@ -9,8 +9,8 @@ use std::sync::OnceLock;
 use arbelos_ir::Result;
 
 use crate::module::{Entry, Module};
-pub use matrix::{Matrix, MatrixBlock};
-pub use system::{Pcg, System};
+pub use matrix::DeviceMatrix;
+pub use system::{DevicePcg, DeviceSystem};
 pub use tape::{OUTSIDE, Stage, Tape};
 
 fn kernel(name: &str) -> Result<Entry> {

@@ -1,9 +1,11 @@
 //! The sum of some matrices, and conjugate gradients on it.
 
 use arbelos_ir::{Poll, Result};
+use arbelos_sparse::Iteration;
+use arbelos_sparse::block::MAX_BLOCK;
 
-use super::matrix::{Layout, MAX_BLOCK};
-use super::{Matrix, kernel};
+use super::matrix::Layout;
+use super::{DeviceMatrix, kernel};
 use crate::array::read;
 use crate::memory::Memory;
 use crate::module::Entry;
@@ -12,8 +14,8 @@ use crate::module::Entry;
 const BATCH: usize = 32;
 
 /// The sum of some matrices.
-pub struct System<'m> {
-    matrices: Vec<&'m Matrix>,
+pub struct DeviceSystem<'m> {
+    matrices: Vec<&'m DeviceMatrix>,
     len: usize,
     /// Where each diagonal block starts, with their number and the size of the largest.
     starts: (Memory, u64, u64),
@@ -27,15 +29,15 @@ fn zeros(len: usize) -> Result<Memory> {
     Memory::of_bytes(0, 8 * (len + 2))
 }
 
-impl<'m> System<'m> {
+impl<'m> DeviceSystem<'m> {
     /// `sizes` has, for each unknown, the size of the diagonal block that starts there, or zero.
-    pub fn new(matrices: Vec<&'m Matrix>, sizes: &[u8]) -> Result<System<'m>> {
+    pub fn new(matrices: Vec<&'m DeviceMatrix>, sizes: &[u8]) -> Result<DeviceSystem<'m>> {
         let len = sizes.len();
         let starts: Vec<u32> =
             (0..len).filter(|&k| k == 0 || sizes[k] > 0).chain([len]).map(|k| k as u32).collect();
         let line = starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0);
         assert!(
-            line <= MAX_BLOCK.into()
+            line as usize <= MAX_BLOCK
                 && matrices.iter().all(|each| each.len <= len && u32::from(each.widest) <= line)
         );
         let (gradient, diagonal, blocks) = (zeros(len)?, zeros(len)?, zeros(len * line as usize)?);
@@ -54,7 +56,7 @@ impl<'m> System<'m> {
             unsafe { kernel("collect")?.launch(*count, &words) }?;
         }
         let starts = (Memory::upload(&starts)?, starts.len() as u64 - 1, line.into());
-        Ok(System { matrices, len, starts, gradient, diagonal, blocks })
+        Ok(DeviceSystem { matrices, len, starts, gradient, diagonal, blocks })
     }
 
     fn download(&self, vector: &Memory) -> Result<Vec<f64>> {
@@ -74,7 +76,7 @@ impl<'m> System<'m> {
     }
 
     /// Conjugate gradients from zero, on the free unknowns. `rhs` is zero at the others.
-    pub fn pcg(&self, rhs: &[f64], is_free: &[bool]) -> Result<Pcg<'_>> {
+    pub fn pcg(&self, rhs: &[f64], is_free: &[bool]) -> Result<DevicePcg<'_>> {
         assert_eq!([rhs.len(), is_free.len()], [self.len; 2]);
         let (starts, count, line) = (self.starts.0.pointer, self.starts.1, self.starts.2);
         let (is_free, inverses) = (
@@ -98,7 +100,7 @@ impl<'m> System<'m> {
             zeros(self.len)?,
         ];
         let kernels = [kernel("turn")?, kernel("multiply")?, kernel("advance")?];
-        let mut pcg = Pcg {
+        let mut pcg = DevicePcg {
             system: self,
             matrices,
             kernels,
@@ -108,14 +110,14 @@ impl<'m> System<'m> {
             vectors,
             sums: [0.0; 6],
         };
-        pcg.restart()?;
+        pcg.restart(&|| Ok(()))?;
         Ok(pcg)
     }
 }
 
 /// An iteration under way.
-pub struct Pcg<'s> {
-    system: &'s System<'s>,
+pub struct DevicePcg<'s> {
+    system: &'s DeviceSystem<'s>,
     matrices: Vec<(&'s Layout, Memory)>,
     kernels: [Entry; 3],
     rhs: Memory,
@@ -127,7 +129,7 @@ pub struct Pcg<'s> {
     sums: [f64; 6],
 }
 
-impl Pcg<'_> {
+impl DevicePcg<'_> {
     /// Launches the product with `from`, and the step or the start that follows it.
     ///
     /// # Safety
@@ -170,8 +172,14 @@ impl Pcg<'_> {
         }
     }
 
-    /// Starts again from the true residual, and returns its norm.
-    pub fn restart(&mut self) -> Result<f64> {
+    /// The current `x`.
+    pub fn solution(&self) -> Result<Vec<f64>> {
+        self.system.download(&self.vectors[2])
+    }
+}
+
+impl Iteration for DevicePcg<'_> {
+    fn restart(&mut self, _: Poll) -> Result<f64> {
         self.vectors[1] = zeros(self.system.len)?;
         let sums = Memory::upload(&[0.0, 1.0, 0.0, 0.0, 0.0, 0.0])?;
         // SAFETY: a start reads no sums before its own, and there are six.
@@ -182,9 +190,7 @@ impl Pcg<'_> {
         Ok(self.sums[4].sqrt())
     }
 
-    /// Goes on until the residual's norm is `goal`, or for `most` iterations. Returns their number,
-    /// and whether the matrix was positive along all of them.
-    pub fn iterate(&mut self, goal: f64, most: usize, poll: Poll) -> Result<(usize, bool)> {
+    fn iterate(&mut self, goal: f64, most: usize, poll: Poll) -> Result<(usize, bool)> {
         let ([p, q, _, _, z], len) =
             (self.vectors.each_ref().map(|each| each.pointer), self.system.len as u64);
         let (goal, mut done) = (goal * goal, 0);
@@ -212,10 +218,5 @@ impl Pcg<'_> {
             }
         }
         Ok((done, true))
-    }
-
-    /// The current `x`.
-    pub fn solution(&self) -> Result<Vec<f64>> {
-        self.system.download(&self.vectors[2])
     }
 }

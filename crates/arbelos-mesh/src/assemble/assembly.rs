@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arbelos_cpu::for_each;
-use arbelos_cuda::DeviceBuffer;
+use arbelos_cuda::{DeviceBuffer, DeviceMatrix};
 use arbelos_ir::{Poll, Result, fail};
+use arbelos_sparse::Lists;
+use arbelos_sparse::block::{BlockMatrix, Couplings, Scratch};
 
 use super::chain::{Chain, Rule};
 use super::fused::Fused;
-use super::matrix::{Couplings, Matrix, Scratch};
-use super::ordering::Cliques;
+use super::strip::strips;
 use super::unknowns::{Target, Unknowns};
 use super::{NonFinite, not_finite};
 use crate::formula::{Run, TileEvaluator, blame};
@@ -46,9 +47,9 @@ impl Couplings for Parts {
 #[derive(Default)]
 pub(super) struct Assembly {
     parts: Parts,
-    pub matrix: Matrix,
+    pub matrix: BlockMatrix,
     /// Where the values are, if the scene is on the GPU.
-    pub on_device: Option<arbelos_cuda::Matrix>,
+    pub on_device: Option<DeviceMatrix>,
 }
 
 impl Assembly {
@@ -81,8 +82,8 @@ impl Assembly {
     }
 
     /// The blocks that each instance couples, as they are flattened.
-    pub fn cliques(&self) -> Cliques {
-        let mut cliques = Cliques::default();
+    pub fn cliques(&self) -> Lists {
+        let mut cliques = Lists::default();
         for (_, part) in &self.parts.0 {
             if let Part::Fused(fused) = part {
                 fused.add_cliques(&mut cliques);
@@ -108,7 +109,7 @@ impl Assembly {
                 }
             }
         }
-        let slots = self.matrix.rebuild(unknowns, &self.parts, scratch)?;
+        let slots = self.matrix.rebuild(&unknowns.sizes, &self.parts, scratch)?;
         for (_, part) in &mut self.parts.0 {
             match part {
                 Part::Fused(fused) => fused.bind(&slots),
@@ -116,7 +117,7 @@ impl Assembly {
             }
         }
         self.on_device =
-            run.state.is_on_device.then(|| self.matrix.like_on_device()).transpose()?;
+            run.state.is_on_device.then(|| DeviceMatrix::like(&self.matrix)).transpose()?;
         Ok(())
     }
 
@@ -145,7 +146,7 @@ impl Assembly {
         }
         let (ready, work) = ready()?;
         let (backend, is_finite) = (run.backend_for(work), AtomicBool::new(true));
-        for_each(backend, self.matrix.strips(backend.threads()), poll, |mut strip, poll| {
+        for_each(backend, strips(&mut self.matrix, backend.threads()), poll, |mut strip, poll| {
             for (name, part) in &ready {
                 let has_finite_energies = match part {
                     Ready::Fused(fused, kernel) => {
@@ -195,7 +196,7 @@ impl Parts {
     fn add_on_device(
         &self,
         on @ (run, _): (&Run, &Unknowns),
-        matrix: &Matrix,
+        matrix: &BlockMatrix,
         mut values: DeviceBuffer,
         poll: Poll,
     ) -> Result<DeviceBuffer> {

@@ -7,11 +7,12 @@ use arbelos_cpu::{TILE, Tile, prefetch};
 use arbelos_cuda::DeviceBuffer;
 use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Poll, Result, Write};
+use arbelos_sparse::Lists;
+use arbelos_sparse::block::{Couplings, Slots};
 
 use super::Culprit;
 use super::element::Element;
-use super::matrix::{Couplings, Slots, Strip};
-use super::ordering::Cliques;
+use super::strip::Strip;
 use super::unknowns::{Target, Unknowns};
 use crate::formula::{Group, Run, TileEvaluator, device};
 use crate::scene::Source;
@@ -96,7 +97,7 @@ impl Fused {
         self.blocks.iter().map(move |block| block.first + block.stride * row(block))
     }
 
-    pub fn add_cliques(&self, cliques: &mut Cliques) {
+    pub fn add_cliques(&self, cliques: &mut Lists) {
         for position in (0..self.len()).filter(|_| self.blocks.len() > 1) {
             cliques.push(self.flat_blocks(position).map(|start| start as u32));
         }

@@ -5,22 +5,19 @@
 
 mod assembly;
 mod chain;
-mod csr;
 mod element;
 mod fused;
-mod matrix;
-mod ordering;
+mod strip;
 mod unknowns;
 
 use std::collections::BTreeMap;
 
 use arbelos_ir::{Error, ErrorKind, Poll, Result};
+use arbelos_sparse::Csr;
+use arbelos_sparse::block::{BlockMatrix, Scratch, to_csr};
 
 use assembly::Assembly;
-pub use csr::Csr;
-use matrix::Scratch;
-pub(crate) use matrix::{Matrix, Row};
-pub(crate) use unknowns::{MAX_BLOCK, Target, Unknowns};
+pub(crate) use unknowns::{Target, Unknowns};
 
 use crate::formula::Run;
 use crate::scene::State;
@@ -113,15 +110,15 @@ impl System {
         [&self.static_part].into_iter().chain(self.dynamic.values().map(|each| &each.1))
     }
 
-    pub fn matrices(&self) -> Vec<&Matrix> {
+    pub fn matrices(&self) -> Vec<&BlockMatrix> {
         self.assemblies().map(|assembly| &assembly.matrix).collect()
     }
 
     /// The matrices' sum, if they are on the GPU.
-    pub fn on_device(&self) -> Result<Option<arbelos_cuda::System<'_>>> {
+    pub fn on_device(&self) -> Result<Option<arbelos_cuda::DeviceSystem<'_>>> {
         let matrices: Option<_> =
             self.assemblies().map(|assembly| assembly.on_device.as_ref()).collect();
-        matrices.map(|all| arbelos_cuda::System::new(all, &self.unknowns.sizes)).transpose()
+        matrices.map(|all| arbelos_cuda::DeviceSystem::new(all, &self.unknowns.sizes)).transpose()
     }
 
     pub fn gradient(&self) -> Result<Vec<f64>> {
@@ -129,8 +126,8 @@ impl System {
             return system.gradient();
         }
         let mut gradient = vec![0.0; self.unknowns.len()];
-        for Matrix { structure, values } in self.matrices() {
-            for row in &structure.rows {
+        for BlockMatrix { pattern, values } in self.matrices() {
+            for row in &pattern.rows {
                 let own = gradient[row.range()].iter_mut().zip(&values[row.slot as usize..]);
                 own.for_each(|(total, part)| *total += part);
             }
@@ -158,7 +155,7 @@ impl System {
             .iter()
             .zip(0..)
             .for_each(|(&at, number)| numbers[at as usize] = number);
-        Csr::of(&self.matrices(), &numbers, numbers.len())
+        to_csr(&self.matrices(), &numbers, numbers.len())
     }
 
     /// For each position, whether an energy that is enabled reads it.

@@ -1,12 +1,11 @@
 //! The scalars of a minimizer's targets, cut into blocks and put in an order of our own.
 
 use arbelos_ir::{Result, fail};
+use arbelos_sparse::block::MAX_BLOCK;
+use arbelos_sparse::{Lists, narrow_order};
 
-use super::ordering::{Cliques, narrow_order};
 use crate::scene::{Source, State};
 
-/// The most rows in a block. A wider instance is cut into several blocks.
-pub(crate) const MAX_BLOCK: usize = 12;
 const MAX_UNKNOWNS: usize = i32::MAX as usize;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -17,7 +16,7 @@ pub(crate) struct Target {
     pub count: usize,
     /// The scalars of one instance.
     pub width: usize,
-    /// The scalars of one block.
+    /// The scalars of one block. A wide instance is cut into several.
     pub size: usize,
 }
 
@@ -55,7 +54,7 @@ pub(crate) struct Unknowns {
 
 impl Unknowns {
     /// Blocks that share one of `cliques`, which has them as they are flattened, lie close together.
-    pub fn new(targets: Vec<Target>, cliques: &Cliques) -> Unknowns {
+    pub fn new(targets: Vec<Target>, cliques: &Lists) -> Unknowns {
         let len = targets.last().map_or(0, |last| last.range().end);
         let (mut blocks, mut flat_sizes) = (Vec::new(), vec![0; len]);
         for target in &targets {

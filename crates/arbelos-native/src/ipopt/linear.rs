@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arbelos_ir::{Error, Result};
-use arbelos_solve::factors::{Analysis, Inertia, Multifrontal};
+use arbelos_sparse::{Analysis, Inertia, Multifrontal, SparseSolver};
 use pounce_linsol::{EMatrixFormat, ESymSolverStatus, SparseSymLinearSolverInterface};
 
 /// Ipopt refines each solution, and asks for stabler pivots if that does not converge.
@@ -75,7 +75,7 @@ impl SparseSymLinearSolverInterface for LinearSolver {
     ) -> ESymSolverStatus {
         let Some(factors) = &mut self.factors else { return ESymSolverStatus::FatalError };
         if std::mem::take(&mut self.is_stale) || is_new {
-            match factors.factor(&self.values, self.max_growth, &|| self.host.poll()) {
+            match factors.factor_within(&self.values, self.max_growth, &|| self.host.poll()) {
                 Ok(inertia) => self.inertia = inertia,
                 Err(error) => {
                     self.inertia = None;
@@ -97,8 +97,8 @@ impl SparseSymLinearSolverInterface for LinearSolver {
             return ESymSolverStatus::Singular;
         }
         let n = sides.len() / count.max(1) as usize;
-        sides.chunks_exact_mut(n.max(1)).for_each(|side| factors.solve(side));
-        ESymSolverStatus::Success
+        let solved = sides.chunks_exact_mut(n.max(1)).try_for_each(|side| factors.solve(side));
+        solved.map_or_else(|error| self.abort(error), |()| ESymSolverStatus::Success)
     }
 
     fn number_of_neg_evals(&self) -> i32 {

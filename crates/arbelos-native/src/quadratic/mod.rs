@@ -9,7 +9,6 @@ mod check;
 mod degree;
 mod embedding;
 mod interior;
-mod ldl;
 mod model;
 mod scaled;
 mod search;
@@ -21,7 +20,7 @@ use std::sync::{Arc, Mutex, Weak};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Poll, Result, entry, fail};
 use arbelos_solve::nlp::{Evaluator, Monitor, Problem, Request, Solution, Solver, Status};
-use ldl::Ldl;
+use arbelos_sparse::{QuasiDefinite, SparseSolver};
 use model::Model;
 use scaled::Matrices;
 use serde::{Deserialize, Serialize};
@@ -96,7 +95,7 @@ impl Prepared {
         let matrices = Matrices::new(model);
         let ldl = match old {
             Some(old) if old.matrices.pattern == matrices.pattern => old.factors.ldl,
-            _ => Ldl::new(&matrices.pattern, matrices.variables)?,
+            _ => QuasiDefinite::analyse(&matrices.pattern)?,
         };
         let (rows, curvature) = (model.rows.clone(), model.curvature.clone());
         Ok(Prepared {

@@ -3,7 +3,7 @@
 
 use arbelos_array::Pattern;
 use arbelos_ir::{Result, fail};
-use arbelos_solve::factors::{Symmetric, largest};
+use arbelos_solve::factors::{Ldlt, SparseSolver, largest};
 use arbelos_solve::nlp::{Evaluator, Quantity};
 
 /// How far a function may lie from its model, against the size of the model's terms.
@@ -56,7 +56,7 @@ impl<'m> Model<'m> {
             }
         }
         if dominance.iter().any(|&excess| excess < 0.0)
-            && Symmetric::of(self.hessian).factor(curvature, |k| shifts[k])? != Some(0)
+            && Ldlt::analyse(self.hessian)?.factor_shifted(curvature, |k| shifts[k])? != Some(0)
         {
             fail!(
                 Solver,

@@ -5,8 +5,8 @@
 //! where the constraints have singular values far below the shift, as long chains of them do.
 
 use arbelos_ir::{Poll, Result};
+use arbelos_sparse::{QuasiDefinite, SparseSolver};
 
-use super::ldl::Ldl;
 use super::scaled::Scaled;
 
 /// On the diagonal, this takes an item out of the system: its part of a solution is zero.
@@ -30,7 +30,7 @@ pub(super) fn add(sums: &mut [f64], factor: f64, terms: &[f64]) {
 
 /// Factors, with the diagonal that they were made for.
 pub(super) struct Factors {
-    pub ldl: Ldl,
+    pub ldl: QuasiDefinite,
     pub added: Vec<f64>,
 }
 
@@ -66,8 +66,13 @@ impl Run<'_> {
         let added: Vec<f64> = diagonal.iter().enumerate().map(shifted).collect();
         self.diagonal = diagonal;
         if added != self.factors.added {
+            (self.poll)()?;
             let before = std::mem::take(&mut self.factors.added);
-            self.factors.ldl.factor(&matrices.values, [&added, &before], self.poll)?;
+            self.factors.ldl.factor_shifted(
+                &matrices.values,
+                matrices.variables,
+                [&added, &before],
+            )?;
             self.factors.added = added;
         }
         Ok(())
@@ -82,7 +87,10 @@ impl Run<'_> {
     /// The solution of the shifted system.
     pub fn solve_shifted(&mut self, mut rhs: Vec<f64>) -> Vec<f64> {
         self.clear_left_out(&mut rhs);
-        self.factors.ldl.solve(&mut rhs);
+        // Only an iterative method's solve can be stopped.
+        if self.factors.ldl.solve(&mut rhs).is_err() {
+            rhs.fill(f64::NAN);
+        }
         self.clear_left_out(&mut rhs);
         rhs
     }

@@ -8,7 +8,7 @@ use arbelos_array::Pattern;
 use arbelos_dense::DenseError;
 use arbelos_ir::{Buffer, Element, Fault, Poll, Result};
 
-use crate::factors::{Symmetric, largest};
+use crate::factors::{Ldlt, SparseSolver, largest};
 
 pub(super) fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
@@ -23,7 +23,7 @@ enum Form {
     /// The singular values, the right vectors by rows, and the residuals along the left ones.
     Dense { values: Vec<f64>, right: Vec<f64>, along: Vec<f64> },
     /// The matrix `[[I, J], [Jᵀ, -damping]]`, the entries of `J`, and the residuals.
-    Sparse { factors: Symmetric, entries: Vec<f64>, residuals: Vec<f64> },
+    Sparse { factors: Ldlt, entries: Vec<f64>, residuals: Vec<f64> },
 }
 
 pub(super) struct Model<'m> {
@@ -40,9 +40,7 @@ impl<'m> Model<'m> {
             pattern.entries().zip(0..).map(|((row, column), k)| (m as u32 + column, row, k));
         let form = match is_dense {
             true => Form::Dense { values: a, right: b, along: c },
-            false => {
-                Form::Sparse { factors: Symmetric::new(m + n, entries), entries: a, residuals: b }
-            }
+            false => Form::Sparse { factors: Ldlt::new(m + n, entries), entries: a, residuals: b },
         };
         Model { pattern, form, damping: 0.0 }
     }
@@ -121,12 +119,14 @@ impl<'m> Model<'m> {
                     squares[column as usize] += (entry / size).powi(2);
                 }
                 let corner = |k: usize| -(damping / size).max(1e-15 * size * squares[k]);
-                factors.factor(entries, |k| if k < m { size } else { corner(k - m) })?;
+                factors.factor_shifted(entries, |k| if k < m { size } else { corner(k - m) })?;
                 let mut rhs: Vec<f64> = residuals.iter().map(|r| -r).chain(vec![0.0; n]).collect();
-                let step = factors.solve(&rhs).split_off(m);
-                rhs[..m].fill(0.0);
-                rhs[m..].iter_mut().zip(&step).for_each(|(rhs, step)| *rhs = -step / size);
-                let curvature = dot(&step, &factors.solve(&rhs)[m..]);
+                factors.solve(&mut rhs)?;
+                let step = rhs.split_off(m);
+                rhs.fill(0.0);
+                rhs.extend(step.iter().map(|step| -step / size));
+                factors.solve(&mut rhs)?;
+                let curvature = dot(&step, &rhs[m..]);
                 (step, curvature)
             }
         })

@@ -12,7 +12,7 @@ use arbelos_ir::{Buffer, Error, ErrorKind, Poll, Result};
 use super::trajectory::Trajectory;
 use super::{Method, Settings};
 use crate::algebra::real;
-use crate::factors::{self, General};
+use crate::factors::{self, Lu, SparseSolver};
 use crate::linear::is_dense;
 use crate::program::{Bound, ModelFunction};
 
@@ -28,7 +28,7 @@ pub struct Matrices {
     pub slots: [Vec<usize>; 2],
     /// The pattern of the mass matrix, unless that is the identity.
     pub mass: Option<Arc<Pattern>>,
-    idle: Mutex<Vec<General>>,
+    idle: Mutex<Vec<Lu>>,
 }
 
 /// The programs of an equation, and the layout of its matrices.
@@ -125,7 +125,7 @@ impl Dynamics {
             self.programs().map(|program| program.map(|f| f.bind(params)).transpose());
         let factors = self.matrices.as_ref().and_then(|all| {
             let (columns, idle) = (all.columns.as_ref()?, lock(&all.idle).pop());
-            Some(idle.map_or_else(|| General::new(columns, true), Ok))
+            Some(idle.map_or_else(|| Lu::new(columns, true), Ok))
         });
         Ok(Run {
             dynamics: self,
@@ -160,7 +160,7 @@ pub struct Run<'r> {
     pub dynamics: &'r Dynamics,
     programs: RefCell<[Option<Bound<'r>>; 3]>,
     /// The factors of Newton's matrix, if that is sparse.
-    pub factors: RefCell<Option<General>>,
+    pub factors: RefCell<Option<Lu>>,
     trajectory: Option<&'r Trajectory>,
     free: Option<&'r [Buffer<'r>]>,
     /// The time that the trajectory was last read at, and its state there.
@@ -193,7 +193,7 @@ impl Run<'_> {
     /// Factorises Newton's matrix, if that is sparse.
     pub fn factor(&self, entries: &[f64]) {
         self.attempt(|| {
-            self.factors.borrow_mut().iter_mut().try_for_each(|own| own.factor(entries))
+            self.factors.borrow_mut().iter_mut().try_for_each(|own| own.factor(entries).map(drop))
         });
     }
 

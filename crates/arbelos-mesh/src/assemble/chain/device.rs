@@ -8,7 +8,7 @@ use super::number::{Number, Record, Recorded};
 use super::rule::Rule;
 use super::{Chain, Level, scatter};
 use crate::Projection;
-use crate::assemble::{Matrix, Unknowns};
+use crate::assemble::{BlockMatrix, Unknowns};
 use crate::formula::Run;
 
 pub(super) struct Recording {
@@ -21,7 +21,7 @@ impl Chain {
     fn record(
         &self,
         on: (&Run, &Unknowns),
-        (matrix, projection): (&Matrix, Projection),
+        (matrix, projection): (&BlockMatrix, Projection),
         poll: Poll,
     ) -> Result<Recording> {
         let (record, mut tables) = (Record::default(), Vec::new());
@@ -35,7 +35,7 @@ impl Chain {
             let Some([slot, _]) = *span else { continue };
             poll()?;
             let (energy, gradient, pieces) = rule.expand(instance);
-            scatter((&matrix.structure, projection), gradient, pieces, |slot, number| {
+            scatter((&matrix.pattern, projection), gradient, pieces, |slot, number| {
                 record.output(slot, number);
                 true
             })?;
@@ -52,7 +52,7 @@ impl Chain {
     pub fn add_on_device(
         &self,
         on: (&Run, &Unknowns),
-        (matrix, projection): (&Matrix, Projection),
+        (matrix, projection): (&BlockMatrix, Projection),
         values: DeviceBuffer,
         poll: Poll,
     ) -> Result<DeviceBuffer> {

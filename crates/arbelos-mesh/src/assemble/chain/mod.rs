@@ -12,9 +12,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use arbelos_ir::{Poll, Result, fail};
+use arbelos_sparse::Lists;
+use arbelos_sparse::block::{BlockPattern, Couplings, Slots, check_size};
 
-use super::matrix::{Couplings, Slots, Strip, Structure, check_size};
-use super::ordering::Cliques;
+use super::strip::Strip;
 use super::unknowns::{Target, Unknowns};
 use super::{Culprit, NonFinite};
 use crate::Projection;
@@ -33,7 +34,7 @@ pub(super) struct Chain {
     energy: Level,
     sums: BTreeMap<usize, Level>,
     touched: Vec<u32>,
-    cliques: Cliques,
+    cliques: Lists,
     /// The first and the last row of each instance: as blocks, and then as slots.
     spans: Vec<Option<[u32; 2]>>,
     /// With a projection, and without.
@@ -107,7 +108,7 @@ fn dense<N: Number>(
 
 /// Hands `add` an instance's numbers with their slots. It says whether it wants the rest of that row.
 fn scatter<N: Number>(
-    (structure, projection): (&Structure, Projection),
+    (structure, projection): (&BlockPattern, Projection),
     gradient: Sparse<N>,
     mut pieces: Vec<Piece<N>>,
     mut add: impl FnMut(u32, N) -> bool,
@@ -175,7 +176,7 @@ impl Chain {
     /// Finds the blocks.
     pub fn place(&mut self, run: &Run, unknowns: &Unknowns, name: &str, poll: Poll) -> Result<()> {
         let rule = rule::Rule::<f64>::new(self, (run, unknowns), |_| Ok(Vec::new()), poll)?;
-        let (mut touched, mut cliques, mut spans) = (Vec::new(), Cliques::default(), Vec::new());
+        let (mut touched, mut cliques, mut spans) = (Vec::new(), Lists::default(), Vec::new());
         let mut entries = 0;
         for instance in 0..self.len() {
             poll()?;
@@ -237,7 +238,7 @@ impl Chain {
 impl Rule<'_> {
     /// Adds what falls in a strip, and says whether those instances' energies are finite.
     pub fn add(&self, strip: &mut Strip, poll: Poll) -> Result<bool> {
-        let (structure, mut is_finite) = (strip.structure, true);
+        let (structure, mut is_finite) = (strip.pattern, true);
         strip.clear_through(u32::MAX);
         for (instance, span) in self.chain.spans.iter().enumerate() {
             if !span.is_some_and(|span| strip.meets(span)) {

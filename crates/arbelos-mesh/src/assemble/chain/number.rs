@@ -8,7 +8,7 @@ use arbelos_ir::Result;
 use rustc_hash::FxHashMap;
 
 use crate::Projection;
-use crate::assemble::matrix::check_size;
+use arbelos_sparse::block::check_size;
 
 pub(super) trait Number: Copy + From<f64> + AddAssign {
     /// A product in which a zero wins, as a branch that is not taken needs.

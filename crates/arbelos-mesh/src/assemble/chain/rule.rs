@@ -7,10 +7,10 @@ use arbelos_ir::{Poll, Result};
 use super::Chain;
 use super::level::{Instance, Level, Numbers};
 use super::number::Number;
-use crate::assemble::matrix::check_size;
 use crate::assemble::unknowns::Unknowns;
 use crate::formula::Run;
 use crate::scene::Source;
+use arbelos_sparse::block::check_size;
 
 /// Positions of unknowns, which rise, each with a number.
 pub(super) type Sparse<N> = Vec<(u32, N)>;

@@ -14,14 +14,13 @@ mod dependence;
 mod graph;
 mod interval;
 mod kernel;
-mod pattern;
 mod sweep;
 mod weights;
 
 use std::sync::Arc;
 
 use arbelos_ir::{Builder, Function, Result, Step, StepKind};
-pub use pattern::Pattern;
+pub use arbelos_sparse::Pattern;
 
 use super::{kinks, pull_back};
 use crate::{batch, optimise, rewrite};

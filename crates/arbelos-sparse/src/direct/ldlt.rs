@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use arbelos_array::Pattern;
 use arbelos_ir::Result;
 use feral::{CscMatrix, FactorStatus};
 
 use super::fill::check_room;
 use super::pace::Pace;
+use crate::{Pattern, SparseSolver, is_finite};
 
 /// The LDLᵀ factors of a symmetric matrix that may be indefinite, with numbers added to its diagonal.
-pub struct Symmetric {
+pub struct Ldlt {
     matrix: Arc<CscMatrix>,
     /// Each entry's position among the given values. A diagonal that the pattern lacks has none.
     sources: Vec<Option<u32>>,
@@ -20,9 +20,9 @@ pub struct Symmetric {
     is_factored: bool,
 }
 
-impl Symmetric {
+impl Ldlt {
     /// From `(row, column, position)` of the entries. Those above the diagonal are left out.
-    pub fn new(n: usize, entries: impl Iterator<Item = (u32, u32, u32)>) -> Symmetric {
+    pub fn new(n: usize, entries: impl Iterator<Item = (u32, u32, u32)>) -> Ldlt {
         let lower = entries.filter(|entry| entry.0 >= entry.1);
         let mut all: Vec<_> = lower.map(|(row, column, k)| (column, row, Some(k))).collect();
         all.extend((0..n as u32).map(|k| (k, k, None)));
@@ -31,7 +31,7 @@ impl Symmetric {
         let pattern = Pattern::new([n, n], all.iter().map(|entry| (entry.0, entry.1)));
         let row_idx = all.iter().map(|entry| entry.1 as usize).collect();
         let (col_ptr, values) = (pattern.starts().to_vec(), vec![0.0; all.len()]);
-        Symmetric {
+        Ldlt {
             matrix: Arc::new(CscMatrix { n, col_ptr, row_idx, values }),
             sources: all.iter().map(|entry| entry.2).collect(),
             solver: None,
@@ -40,15 +40,9 @@ impl Symmetric {
         }
     }
 
-    /// For a matrix with this pattern.
-    pub fn of(pattern: &Pattern) -> Symmetric {
-        let entries = pattern.entries().zip(0..).map(|((row, column), k)| (row, column, k));
-        Symmetric::new(pattern.shape()[0], entries)
-    }
-
-    /// Returns the number of negative eigenvalues, unless the factorisation fails. Only a lack of
-    /// memory and Ctrl-C are errors.
-    pub fn factor(
+    /// Adds `diagonal` to the matrix. Returns the number of negative eigenvalues, unless the
+    /// factorisation fails.
+    pub fn factor_shifted(
         &mut self,
         values: &[f64],
         diagonal: impl Fn(usize) -> f64,
@@ -59,7 +53,7 @@ impl Symmetric {
         }
         (0..*n).for_each(|k| entries[col_ptr[k]] += diagonal(k));
         self.is_factored = false;
-        if !super::is_finite(entries) {
+        if !is_finite(entries) {
             return Ok(None);
         }
         let mut solver = match self.solver.take() {
@@ -80,11 +74,24 @@ impl Symmetric {
         let solver = self.solver.insert(solver);
         Ok(self.is_factored.then(|| solver.num_negative_eigenvalues()))
     }
+}
 
-    /// The solution, or NaNs if there are no factors.
-    pub fn solve(&self, rhs: &[f64]) -> Vec<f64> {
+impl SparseSolver for Ldlt {
+    fn analyse(pattern: &Pattern) -> Result<Ldlt> {
+        let entries = pattern.entries().zip(0..).map(|((row, column), k)| (row, column, k));
+        Ok(Ldlt::new(pattern.shape()[0], entries))
+    }
+
+    fn factor(&mut self, values: &[f64]) -> Result<bool> {
+        Ok(self.factor_shifted(values, |_| 0.0)?.is_some())
+    }
+
+    fn solve(&mut self, x: &mut [f64]) -> Result<()> {
         let solver = self.solver.as_ref().filter(|_| self.is_factored);
-        let found = solver.and_then(|solver| solver.solve_refined(&self.matrix, rhs).ok());
-        found.unwrap_or_else(|| vec![f64::NAN; rhs.len()])
+        match solver.and_then(|solver| solver.solve_refined(&self.matrix, x).ok()) {
+            Some(found) => x.copy_from_slice(&found),
+            None => x.fill(f64::NAN),
+        }
+        Ok(())
     }
 }

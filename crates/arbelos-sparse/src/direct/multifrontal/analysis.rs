@@ -5,6 +5,8 @@ use std::ops::Range;
 use arbelos_ir::{Error, ErrorKind, Result};
 use feral_amd::{CscPattern, amd_order};
 
+use crate::Lists;
+
 const NONE: u32 = u32::MAX;
 /// Fronts are merged up to this size whatever zeros that adds, since each has a fixed cost.
 const SMALL_FRONT: usize = 10;
@@ -37,31 +39,6 @@ pub struct Analysis {
     pub(super) entries: Vec<Entry>,
     /// The entry to which each given value is added.
     pub(super) slots: Vec<u32>,
-}
-
-/// Lists of numbers, stored end to end.
-struct Lists {
-    starts: Vec<usize>,
-    members: Vec<u32>,
-}
-
-impl Lists {
-    /// From pairs of a list and a member, whose order is kept.
-    fn new(count: usize, pairs: impl Iterator<Item = (u32, u32)> + Clone) -> Lists {
-        let mut starts = vec![0; count + 1];
-        pairs.clone().for_each(|(list, _)| starts[list as usize + 1] += 1);
-        (0..count).for_each(|k| starts[k + 1] += starts[k]);
-        let (mut next, mut members) = (starts.clone(), vec![0; starts[count]]);
-        pairs.for_each(|(list, member)| {
-            members[next[list as usize]] = member;
-            next[list as usize] += 1;
-        });
-        Lists { starts, members }
-    }
-
-    fn get(&self, list: usize) -> &[u32] {
-        &self.members[self.starts[list]..self.starts[list + 1]]
-    }
 }
 
 fn inverse(order: &[u32]) -> Vec<u32> {

@@ -1,17 +1,16 @@
 //! Preconditioned conjugate gradients.
 
-use arbelos_ir::{Poll, Result, fail};
+use arbelos_ir::{Poll, Result};
 
-use super::jacobi::Jacobi;
-use super::operator::{Operator, dot};
-use super::{Goal, Progress};
+use super::{Jacobi, Operator};
+use crate::{Iteration, dot};
 
-/// The vectors of an iteration, kept between solves.
+/// The vectors of preconditioned conjugate gradients, which are kept between solves.
 #[derive(Default)]
-pub(super) struct Pcg {
+pub struct Pcg {
     residual: Vec<f64>,
     direction: Vec<f64>,
-    /// The Hessian times the direction, and then the preconditioned residual.
+    /// The matrix times the direction, and then the preconditioned residual.
     work: Vec<f64>,
 }
 
@@ -37,7 +36,7 @@ impl Pcg {
                         .zip(&self.direction[span.clone()])
                         .for_each(|(x, p)| *x += length * p);
                     r.iter_mut().zip(&*work).for_each(|(r, q)| *r -= length * q);
-                    jacobi.apply(a.unknowns, span.clone(), r, work);
+                    jacobi.apply(a.sizes, span.clone(), r, work);
                     *sums = [dot(r, r), dot(r, work)];
                 }
             },
@@ -56,16 +55,6 @@ impl Pcg {
         self.residual.extend(rhs);
         OnHost { vectors: self, on, rhs, x }
     }
-}
-
-/// Conjugate gradients under way.
-pub(super) trait Iteration {
-    /// Goes on until the residual's norm is `goal`, or for `most` iterations. Returns their number,
-    /// and whether the matrix was positive along all of them.
-    fn iterate(&mut self, goal: f64, most: usize, poll: Poll) -> Result<(usize, bool)>;
-
-    /// Starts again from the true residual, and returns its norm.
-    fn restart(&mut self, poll: Poll) -> Result<f64>;
 }
 
 struct OnHost<'p> {
@@ -105,52 +94,5 @@ impl Iteration for OnHost<'_> {
 
     fn restart(&mut self, poll: Poll) -> Result<f64> {
         self.on.0.residual(self.rhs, self.x, &mut self.vectors.residual, poll)
-    }
-}
-
-impl Iteration for arbelos_cuda::Pcg<'_> {
-    fn iterate(&mut self, goal: f64, most: usize, poll: Poll) -> Result<(usize, bool)> {
-        self.iterate(goal, most, poll)
-    }
-
-    fn restart(&mut self, _: Poll) -> Result<f64> {
-        self.restart()
-    }
-}
-
-/// The recurrence drifts from the true residual. Where that matters, we start again from it.
-pub(super) fn converge(
-    iteration: &mut impl Iteration,
-    goal: &Goal,
-    progress: &mut Progress,
-    poll: Poll,
-) -> Result<()> {
-    loop {
-        let (before, most) = (progress.residual, goal.max_iterations - progress.iterations);
-        let (done, is_positive) = iteration.iterate(goal.rtol * goal.norm, most, poll)?;
-        progress.iterations += done;
-        progress.residual = iteration.restart(poll)? / goal.norm;
-        if !is_positive {
-            fail!(
-                Solver,
-                "conjugate gradients broke down after {} iterations: the Hessian is not positive definite.\n\
-                 Project the energies, and hold every motion by inertia or by fixing instances.",
-                progress.iterations
-            );
-        }
-        if progress.residual <= goal.rtol {
-            return Ok(());
-        }
-        if progress.iterations >= goal.max_iterations {
-            fail!(
-                Solver,
-                "conjugate gradients did not converge: after {} iterations the residual is {:.2e}, and rtol is {:e}.\n\
-                 Allow more iterations, or use the method \"cholesky\".",
-                progress.iterations,
-                progress.residual,
-                goal.rtol
-            );
-        }
-        goal.check_gain(before, progress.residual)?;
     }
 }

@@ -3,17 +3,18 @@
 use std::ops::Range;
 
 use super::operator::add_product;
-use crate::assemble::{MAX_BLOCK, Matrix, Unknowns};
+use super::{BlockMatrix, MAX_BLOCK};
 
 /// A pivot that has lost all but this part of its size means that a block is singular.
 const MIN_PIVOT: f64 = 1e-12;
 
+/// The block Jacobi preconditioner. [`gather`](Self::gather) and then [`invert`](Self::invert) make it.
 #[derive(Default)]
-pub(super) struct Jacobi {
+pub struct Jacobi {
     blocks: Vec<f64>,
     /// For each position at which a block starts, where its values do.
     offsets: Vec<usize>,
-    /// The diagonal of the Hessian.
+    /// The diagonal of the matrix.
     pub diagonal: Vec<f64>,
 }
 
@@ -46,17 +47,17 @@ fn invert(block: &mut [f64], is_free: &[bool]) {
 
 impl Jacobi {
     /// Sums the diagonal blocks.
-    pub fn gather(&mut self, matrices: &[&Matrix], unknowns: &Unknowns) {
+    pub fn gather(&mut self, matrices: &[&BlockMatrix], sizes: &[u8]) {
         let mut len = 0;
         self.offsets.clear();
-        self.offsets.extend(unknowns.sizes.iter().map(|&size| {
+        self.offsets.extend(sizes.iter().map(|&size| {
             len += usize::from(size * size);
             len - usize::from(size * size)
         }));
         self.blocks.clear();
         self.blocks.resize(len, 0.0);
-        for Matrix { structure, values } in matrices {
-            for row in &structure.rows {
+        for BlockMatrix { pattern, values } in matrices {
+            for row in &pattern.rows {
                 let size = usize::from(row.height);
                 let block = &mut self.blocks[self.offsets[row.start as usize]..][..size * size];
                 block
@@ -66,14 +67,15 @@ impl Jacobi {
             }
         }
         self.diagonal.clear();
-        for (&size, &offset) in unknowns.sizes.iter().zip(&self.offsets) {
+        for (&size, &offset) in sizes.iter().zip(&self.offsets) {
             let size = usize::from(size);
             self.diagonal.extend((0..size).map(|k| self.blocks[offset + k * (size + 1)]));
         }
     }
 
-    pub fn invert(&mut self, unknowns: &Unknowns, is_free: &[bool]) {
-        for (start, &size) in unknowns.sizes.iter().enumerate() {
+    /// Inverts the blocks, each in its free rows.
+    pub fn invert(&mut self, sizes: &[u8], is_free: &[bool]) {
+        for (start, &size) in sizes.iter().enumerate() {
             let (block, size) = (&mut self.blocks[self.offsets[start]..], usize::from(size));
             match size {
                 0 => {}
@@ -84,9 +86,9 @@ impl Jacobi {
     }
 
     /// Sets `z` to the preconditioned `r`. Both are the part of a vector in `span`.
-    pub fn apply(&self, unknowns: &Unknowns, span: Range<usize>, r: &[f64], z: &mut [f64]) {
+    pub(super) fn apply(&self, sizes: &[u8], span: Range<usize>, r: &[f64], z: &mut [f64]) {
         let (mut blocks, mut at) = (&self.blocks[self.offsets[span.start]..], 0);
-        let sizes = &unknowns.sizes[span];
+        let sizes = &sizes[span];
         z.fill(0.0);
         while let Some(size) = sizes.get(at).map(|&size| usize::from(size)) {
             match size {

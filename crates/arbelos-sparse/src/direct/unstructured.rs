@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arbelos_array::Pattern;
 use arbelos_ir::Result;
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::sparse::linalg::lu::{
@@ -12,8 +11,9 @@ use faer::sparse::linalg::{LuError, SupernodalThreshold};
 use faer::sparse::{SparseColMatRef, SymbolicSparseColMat};
 use faer::{Conj, MatMut, Par};
 
-use super::fill::{check_room, too_large};
+use super::fill::check_room;
 use super::pace::Pace;
+use crate::{Pattern, too_large};
 
 /// Whether one of these counts of entries is far beyond what the others are.
 fn has_full_line(counts: impl Iterator<Item = usize>, pattern: &Pattern) -> bool {
@@ -80,9 +80,7 @@ impl Unstructured {
         let order = (has_row && !has_column).then_some(order);
         let pattern = if order.is_some() { &turned } else { pattern };
         let is_transposed = is_transposed != order.is_some();
-        let columns = pattern.columns().iter().map(|&column| column as usize).collect();
-        let structure =
-            SymbolicSparseColMat::new_checked(n, n, pattern.starts().to_vec(), None, columns);
+        let structure = pattern.for_faer();
         let mut params = LuSymbolicParams::default();
         // The supernodal form makes room for every pivot order, which a full row makes dense.
         if has_row && has_column {

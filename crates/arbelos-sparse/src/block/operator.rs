@@ -1,14 +1,25 @@
-//! The Hessian on the free unknowns, and vectors shared out between threads.
+//! A sum of matrices on the free unknowns, and vectors shared out between threads.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
-use arbelos_cpu::{Backend, for_each};
+use arbelos_ir::sync::lock;
 use arbelos_ir::{Poll, Result};
 
-use crate::assemble::{MAX_BLOCK, Matrix, Row, Unknowns};
+use super::{BlockMatrix, BlockRow, MAX_BLOCK};
+use crate::dot;
 
 /// The blocks in a span. It is fixed, and sums go span by span, so threads do not change their order.
 const SPAN: usize = 128;
+
+/// The caller's threads.
+pub trait Threads: Sync {
+    /// Their number.
+    fn count(&self) -> usize;
+
+    /// Runs `job` on each number below `pieces`.
+    fn run(&self, pieces: usize, poll: Poll, job: &(dyn Fn(usize) + Sync)) -> Result<()>;
+}
 
 /// The rows of one thread.
 pub(super) struct Share {
@@ -18,13 +29,14 @@ pub(super) struct Share {
     borrowed: Vec<Vec<[u32; 2]>>,
 }
 
-pub(super) struct Operator<'s> {
-    pub matrices: Vec<&'s Matrix>,
-    pub unknowns: &'s Unknowns,
-    pub is_free: Vec<bool>,
-    pub spans: Vec<Range<usize>>,
+/// A sum `H` of matrices, without the rows and columns of the unknowns that are not free.
+pub struct Operator<'s> {
+    matrices: Vec<&'s BlockMatrix>,
+    pub(super) sizes: &'s [u8],
+    is_free: &'s [bool],
+    pub(super) spans: Vec<Range<usize>>,
     shares: Vec<Share>,
-    backend: Backend,
+    threads: &'s dyn Threads,
 }
 
 /// `y += B x`
@@ -48,8 +60,8 @@ fn add_transposed(block: &[f64], x: &[f64], y: &mut [f64]) {
 /// Adds a row's blocks and their mirror images, as far as they fall in `y`, which starts at `first`.
 #[inline(always)]
 fn add_row(
-    matrix: &Matrix,
-    (row, height): (&Row, usize),
+    matrix: &BlockMatrix,
+    (row, height): (&BlockRow, usize),
     width_of: impl Fn(usize) -> usize,
     (x, y, first): (&[f64], &mut [f64], usize),
 ) {
@@ -58,7 +70,7 @@ fn add_row(
     let (diagonal, mut rest) =
         matrix.values[row.slot as usize + height..].split_at(height * height);
     add_product(diagonal, own, sums);
-    for (number, &column) in row.blocks().zip(&matrix.structure.columns[row.blocks()]).skip(1) {
+    for (number, &column) in row.blocks().zip(&matrix.pattern.columns[row.blocks()]).skip(1) {
         let (column, width) = (column as usize, width_of(number));
         let block;
         (block, rest) = rest.split_at(height * width);
@@ -70,37 +82,29 @@ fn add_row(
     y[start - first..][..height].iter_mut().zip(sums).for_each(|(y, sum)| *y += *sum);
 }
 
-pub(super) fn dot(x: &[f64], y: &[f64]) -> f64 {
-    let ((xs, x_rest), (ys, y_rest)) = (x.as_chunks::<8>(), y.as_chunks::<8>());
-    let add = |sums: [f64; 8], (x, y): (&[f64; 8], &[f64; 8])| {
-        std::array::from_fn(|k| sums[k] + x[k] * y[k])
-    };
-    let sums = xs.iter().zip(ys).fold([0.0; 8], add);
-    sums.into_iter().chain(x_rest.iter().zip(y_rest).map(|(x, y)| x * y)).sum()
-}
-
 impl<'s> Operator<'s> {
+    /// Shares the rows out between the threads, whose number changes no result.
     pub fn new(
-        matrices: Vec<&'s Matrix>,
-        unknowns: &'s Unknowns,
-        is_free: Vec<bool>,
-        backend: Backend,
+        matrices: Vec<&'s BlockMatrix>,
+        sizes: &'s [u8],
+        is_free: &'s [bool],
+        threads: &'s dyn Threads,
     ) -> Self {
-        let len = unknowns.len();
-        let blocks = (0..len).filter(|&start| unknowns.sizes[start] > 0);
+        let len = sizes.len();
+        let blocks = (0..len).filter(|&start| sizes[start] > 0);
         let ends: Vec<usize> = blocks.step_by(SPAN).chain([len]).collect();
         let work_before = |position: usize| {
-            let values = |Matrix { structure, values }: &&Matrix| {
-                structure
+            let values = |BlockMatrix { pattern, values }: &&BlockMatrix| {
+                pattern
                     .rows
-                    .get(structure.row_at(position))
+                    .get(pattern.row_at(position))
                     .map_or(values.len(), |row| row.slot as usize)
             };
             4 * position + matrices.iter().map(values).sum::<usize>()
         };
-        let (threads, work) = (backend.threads(), work_before(len));
-        let mut cuts: Vec<usize> = (0..=threads)
-            .map(|k| ends.partition_point(|&end| work_before(end) < work * k / threads))
+        let (count, work) = (threads.count(), work_before(len));
+        let mut cuts: Vec<usize> = (0..=count)
+            .map(|k| ends.partition_point(|&end| work_before(end) < work * k / count))
             .collect();
         cuts.dedup();
         let share = |cut: &[usize]| Share {
@@ -109,28 +113,28 @@ impl<'s> Operator<'s> {
             borrowed: vec![Vec::new(); matrices.len()],
         };
         let mut shares: Vec<Share> = cuts.windows(2).map(share).collect();
-        for (k, Matrix { structure, .. }) in matrices.iter().enumerate() {
+        for (k, BlockMatrix { pattern, .. }) in matrices.iter().enumerate() {
             let mut own = 0;
-            for (row, number) in structure.rows.iter().zip(0..) {
+            for (row, number) in pattern.rows.iter().zip(0..) {
                 own += shares[own..].partition_point(|share| share.range.end <= row.start as usize);
                 let end = shares[own].range.end;
                 for block in
-                    row.blocks().rev().take_while(|&block| structure.columns[block] as usize >= end)
+                    row.blocks().rev().take_while(|&block| pattern.columns[block] as usize >= end)
                 {
                     let other = shares.partition_point(|share| {
-                        share.range.end <= structure.columns[block] as usize
+                        share.range.end <= pattern.columns[block] as usize
                     });
                     shares[other].borrowed[k].push([number, block as u32]);
                 }
             }
         }
         let spans = ends.windows(2).map(|pair| pair[0]..pair[1]).collect();
-        Operator { matrices, unknowns, is_free, spans, shares, backend }
+        Operator { matrices, sizes, is_free, spans, shares, threads }
     }
 
     /// Runs `job` on each share, with its part of each vector and of `sums`, which has an entry for
     /// each span.
-    pub fn for_each<const N: usize, T: Send>(
+    pub(super) fn for_each<const N: usize, T: Send>(
         &self,
         mut vectors: [&mut [f64]; N],
         mut sums: &mut [T],
@@ -141,11 +145,13 @@ impl<'s> Operator<'s> {
             let own = vectors
                 .each_mut()
                 .map(|rest| rest.split_off_mut(..share.range.len()).unwrap_or_default());
-            (share, own, sums.split_off_mut(..share.spans.len()).unwrap_or_default())
+            Mutex::new(Some((own, sums.split_off_mut(..share.spans.len()).unwrap_or_default())))
         });
-        for_each(self.backend, parts, poll, |(share, vectors, sums), _| {
-            job(share, vectors, sums);
-            Ok(())
+        let parts: Vec<_> = parts.collect();
+        self.threads.run(parts.len(), poll, &|k| {
+            if let Some((vectors, sums)) = lock(&parts[k]).take() {
+                job(&self.shares[k], vectors, sums);
+            }
         })
     }
 
@@ -156,17 +162,15 @@ impl<'s> Operator<'s> {
             let first = share.range.start;
             y.fill(0.0);
             for (matrix, borrowed) in self.matrices.iter().zip(&share.borrowed) {
-                let structure = &matrix.structure;
+                let pattern = &matrix.pattern;
                 // These come first for one thread too, in this order.
                 for [row, block] in borrowed.iter().map(|pair| pair.map(|k| k as usize)) {
-                    let y = &mut y[structure.columns[block] as usize - first..]
-                        [..structure.widths[block].into()];
-                    let values = &matrix.values[structure.slots[block] as usize..];
-                    add_transposed(values, &x[structure.rows[row].range()], y);
+                    let y = &mut y[pattern.columns[block] as usize - first..]
+                        [..pattern.widths[block].into()];
+                    let values = &matrix.values[pattern.slots[block] as usize..];
+                    add_transposed(values, &x[pattern.rows[row].range()], y);
                 }
-                for row in
-                    &structure.rows[structure.row_at(first)..structure.row_at(share.range.end)]
-                {
+                for row in &pattern.rows[pattern.row_at(first)..pattern.row_at(share.range.end)] {
                     match (row.is_even, row.height) {
                         (true, 3) => add_row(matrix, (row, 3), |_| 3, (x, y, first)),
                         (true, 2) => add_row(matrix, (row, 2), |_| 2, (x, y, first)),
@@ -174,7 +178,7 @@ impl<'s> Operator<'s> {
                         (_, height) => add_row(
                             matrix,
                             (row, height.into()),
-                            |k| structure.widths[k].into(),
+                            |k| pattern.widths[k].into(),
                             (x, y, first),
                         ),
                     }

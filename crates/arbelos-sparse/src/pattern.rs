@@ -1,14 +1,15 @@
 //! Where a sparse matrix has its entries.
 
+use faer::sparse::SymbolicSparseColMat;
 use serde::{Deserialize, Serialize};
 
 /// The positions of a matrix's entries, row by row, with each row's columns rising.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Unchecked")]
 pub struct Pattern {
-    width: usize,
-    starts: Vec<usize>,
-    columns: Vec<u32>,
+    pub(crate) width: usize,
+    pub(crate) starts: Vec<usize>,
+    pub(crate) columns: Vec<u32>,
 }
 
 #[derive(Deserialize)]
@@ -49,26 +50,31 @@ impl Pattern {
     }
 
     /// The numbers of rows and of columns.
+    #[inline]
     pub fn shape(&self) -> [usize; 2] {
         [self.starts.len() - 1, self.width]
     }
 
     /// Where each row's entries start, and then their number.
+    #[inline]
     pub fn starts(&self) -> &[usize] {
         &self.starts
     }
 
     /// The column of each entry.
+    #[inline]
     pub fn columns(&self) -> &[u32] {
         &self.columns
     }
 
     /// The columns of one row's entries.
+    #[inline]
     pub fn row(&self, row: usize) -> &[u32] {
         &self.columns[self.starts[row]..self.starts[row + 1]]
     }
 
     /// The row and the column of each entry.
+    #[inline]
     pub fn entries(&self) -> impl Iterator<Item = (u32, u32)> + Clone {
         let row = |row: usize| self.row(row).iter().map(move |&column| (row as u32, column));
         (0..self.shape()[0]).flat_map(row)
@@ -87,6 +93,12 @@ impl Pattern {
         let lower = self.entries().zip(0..).map(|((row, column), k)| (row, column, k));
         let upper = lower.clone().filter(|e| e.0 != e.1).map(|(row, column, k)| (column, row, k));
         Pattern::sorted(self.shape(), lower.chain(upper))
+    }
+
+    /// The pattern of the transpose, in the library's form, which goes by columns.
+    pub(crate) fn for_faer(&self) -> SymbolicSparseColMat<usize> {
+        let ([height, width], rows) = (self.shape(), self.columns.iter().map(|&k| k as usize));
+        SymbolicSparseColMat::new_checked(width, height, self.starts.clone(), None, rows.collect())
     }
 
     /// Sorts `(row, column, label)` by row. Within a row they must be in order already.

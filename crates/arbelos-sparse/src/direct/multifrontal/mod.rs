@@ -13,10 +13,14 @@ mod front;
 use std::sync::Arc;
 
 pub use analysis::Analysis;
-use arbelos_ir::{Poll, Result, fail};
+use arbelos_ir::{Poll, Result, fail, interrupt};
 use front::Front;
 
+use crate::{Pattern, SparseSolver, is_finite};
+
 const EQUILIBRATION_PASSES: usize = 3;
+/// The bound on the entries of L for a caller that does not refine its solutions.
+const USUAL_GROWTH: f64 = 100.0;
 
 /// What a factorisation tells of the eigenvalues of a matrix that is not singular.
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +102,7 @@ pub struct Multifrontal {
     /// Each row's position in the current front, and those of one child's rows.
     positions: [Vec<u32>; 2],
     work: Vec<f64>,
+    is_factored: bool,
 }
 
 impl Multifrontal {
@@ -112,6 +117,7 @@ impl Multifrontal {
             stack: Stack::default(),
             positions: [vec![0; n], Vec::new()],
             work: vec![0.0; n],
+            is_factored: false,
             analysis,
         }
     }
@@ -185,16 +191,20 @@ impl Multifrontal {
 
     /// Factorises the matrix with these values, unless it is singular or not finite. No entry of L
     /// is above `max_growth`, which must be at least 10.
-    pub fn factor(
+    pub fn factor_within(
         &mut self,
         values: &[f64],
         max_growth: f64,
         poll: Poll,
     ) -> Result<Option<Inertia>> {
         let analysis = self.analysis.clone();
+        self.is_factored = false;
         self.entries.fill(0.0);
-        analysis.slots.iter().zip(values).for_each(|(&k, value)| self.entries[k as usize] += value);
-        if !super::is_finite(&self.entries) {
+        analysis.slots.iter().zip(values).for_each(|(&k, value)| {
+            // A value above the diagonal of a whole pattern has no entry.
+            self.entries.get_mut(k as usize).into_iter().for_each(|entry| *entry += value)
+        });
+        if !is_finite(&self.entries) {
             return Ok(None);
         }
         self.equilibrate();
@@ -226,11 +236,29 @@ impl Multifrontal {
                 stack.len += m - j;
             }
         }
+        self.is_factored = true;
         Ok(Some(Inertia { negative: self.factors.negative, least_pivot: self.factors.least_pivot }))
     }
+}
 
-    /// Replaces a right-hand side by the solution, after a factorisation that succeeded.
-    pub fn solve(&mut self, rhs: &mut [f64]) {
+impl SparseSolver for Multifrontal {
+    fn analyse(pattern: &Pattern) -> Result<Multifrontal> {
+        let given = pattern.entries().map(|(row, column)| [row, column]).collect();
+        let mut analysis = Analysis::new(pattern.shape()[0], given)?;
+        let all = analysis.slots.iter_mut().zip(pattern.entries());
+        all.filter(|(_, (row, column))| row < column).for_each(|(slot, _)| *slot = u32::MAX);
+        Ok(Multifrontal::new(Arc::new(analysis)))
+    }
+
+    fn factor(&mut self, values: &[f64]) -> Result<bool> {
+        Ok(self.factor_within(values, USUAL_GROWTH, &interrupt::check)?.is_some())
+    }
+
+    fn solve(&mut self, rhs: &mut [f64]) -> Result<()> {
+        if !self.is_factored {
+            rhs.fill(f64::NAN);
+            return Ok(());
+        }
         let (x, factors) = (&mut self.work[..], &self.factors);
         let places = || self.analysis.order.iter().map(|&row| row as usize).zip(&self.scales);
         x.iter_mut().zip(places()).for_each(|(x, (row, scale))| *x = rhs[row] * scale);
@@ -255,49 +283,6 @@ impl Multifrontal {
             x[column.row as usize] -= terms.sum::<f64>();
         }
         x.iter().zip(places()).for_each(|(x, (row, scale))| rhs[row] = x * scale);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn factored(n: usize, entries: &[([u32; 2], f64)]) -> (Multifrontal, Option<Inertia>) {
-        let (given, values): (Vec<_>, Vec<_>) = entries.iter().copied().unzip();
-        let mut factors = Multifrontal::new(Arc::new(Analysis::new(n, given).unwrap()));
-        let inertia = factors.factor(&values, 100.0, &|| Ok(())).unwrap();
-        (factors, inertia)
-    }
-
-    #[test]
-    fn a_saddle_point_matrix_has_a_negative_eigenvalue_for_each_constraint() {
-        let mut rng = fastrand::Rng::with_seed(0);
-        for (n, m, per_row) in [(1, 0, 0), (2, 2, 1), (40, 30, 1), (300, 200, 2), (90, 90, 40)] {
-            let mut entries = Vec::new();
-            for k in 0..n {
-                entries.push(([k, k], if m == n { 0.0 } else { 10f64.powi(rng.i32(-3..6)) }));
-            }
-            for k in 0..m {
-                entries.push(([n + k, k], 1.0));
-                entries.extend((0..per_row).map(|_| ([rng.u32(0..n), n + k], rng.f64() - 0.5)));
-            }
-            let (mut factors, inertia) = factored((n + m) as usize, &entries);
-            assert_eq!(inertia.unwrap().negative, m as usize);
-            let mut residual: Vec<f64> = (0..n + m).map(|_| rng.f64()).collect();
-            let mut x = residual.clone();
-            factors.solve(&mut x);
-            for (at, value) in entries {
-                let [i, j] = at.map(|k| k as usize);
-                residual[i] -= value * x[j];
-                residual[j] -= if i == j { 0.0 } else { value * x[i] };
-            }
-            assert!(super::super::largest(&residual) < 1e-9 * super::super::largest(&x));
-        }
-    }
-
-    #[test]
-    fn a_repeated_constraint_or_an_empty_row_is_singular() {
-        assert!(factored(3, &[([0, 0], 1.0), ([1, 0], 1.0), ([2, 0], 2.0)]).1.is_none());
-        assert!(factored(2, &[([0, 0], 1.0)]).1.is_none());
+        Ok(())
     }
 }

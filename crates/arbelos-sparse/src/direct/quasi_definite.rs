@@ -1,97 +1,97 @@
 //! LDLᵀ factors of a quasi-definite matrix, whose pivots have known signs and so need no search.
 
-use arbelos_array::Pattern;
-use arbelos_ir::{Error, ErrorKind, Poll, Result};
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::cholesky::ldlt::factor::LdltRegularization;
-use faer::perm::PermRef;
-use faer::sparse::linalg::cholesky::{
-    CholeskySymbolicParams, LdltRef, SymbolicCholesky, SymmetricOrdering,
-    factorize_symbolic_cholesky,
-};
-use faer::sparse::linalg::{SupernodalThreshold, amd};
-use faer::sparse::{SparseColMatRef, SymbolicSparseColMat};
-use faer::{Conj, MatMut, Par, Side};
+use arbelos_ir::{Result, fail, interrupt};
+
+use super::cholesky::Cholesky;
+use super::fill::check_bytes;
+use crate::ordering::{Elimination, minimum_degree};
+use crate::{Pattern, SparseSolver, is_finite, too_large, zeros};
 
 /// With more operations than this for each entry of the factor, dense blocks are faster.
 const MIN_BLOCKED_WORK: f64 = 30.0;
+/// What the scalar form takes for each entry of the factor, at the peak of its analysis.
+const SCALAR_BYTES_PER_ENTRY: f64 = 24.0;
+/// The entries of the scalar form between two looks for Ctrl-C.
+const CHECKED_ENTRIES: usize = 1 << 16;
 
-fn too_large<E>(_: E) -> Error {
-    Error::new(ErrorKind::Limit, "no memory for the factors of a quadratic program")
-}
-
-fn zeros<T: Clone + Default>(len: usize) -> Result<Vec<T>> {
-    let mut all = Vec::new();
-    all.try_reserve_exact(len).map_err(too_large)?;
-    all.resize(len, T::default());
-    Ok(all)
-}
-
-pub(super) struct Ldl {
-    /// The first so many pivots, in the given order, are positive, and the rest negative.
-    positives: usize,
+/// The factors of `[[P, Aᵀ], [A, -Q]]`, where `P` and `Q` are positive definite. A pivot that
+/// rounding has wiped out is replaced, which leaves an error for refinement to remove.
+pub struct QuasiDefinite {
+    /// The position of each diagonal entry among the values.
+    diagonal: Vec<usize>,
     form: Form,
 }
 
 enum Form {
     Scalar(Box<Scalar>),
-    Blocked(Box<Blocked>),
+    Blocked(Cholesky),
 }
 
-impl Ldl {
-    /// For a symmetric pattern with both triangles and the whole diagonal.
-    pub fn new(pattern: &Pattern, positives: usize) -> Result<Ldl> {
-        let (n, columns) = (pattern.shape()[0], pattern.columns().iter().map(|&k| k as usize));
-        let structure = SymbolicSparseColMat::new_checked(
-            n,
-            n,
-            pattern.starts().to_vec(),
-            None,
-            columns.collect(),
-        );
-        let (mut order, mut places) = (vec![0; n], vec![0; n]);
-        let room = amd::order_scratch::<usize>(n, pattern.columns().len());
-        let mut room = MemBuffer::try_new(room).map_err(too_large)?;
-        let stack = MemStack::new(&mut room);
-        let work =
-            amd::order(&mut order, &mut places, structure.as_ref(), Default::default(), stack)
-                .map_err(too_large)?;
-        let form = match work.n_mult_subs_ldl > MIN_BLOCKED_WORK * work.n_div {
-            true => Form::Blocked(Box::new(Blocked::new(structure, &order, &places)?)),
-            false => Form::Scalar(Box::new(Scalar::new(pattern, &order, &places)?)),
-        };
-        Ok(Ldl { positives, form })
-    }
-
+impl QuasiDefinite {
     /// Whether a factorisation takes much longer than a solve.
     pub fn is_costly(&self) -> bool {
         matches!(self.form, Form::Blocked(_))
     }
 
-    /// Factorises the matrix with these entries, and with `added` added to its diagonal. A pivot
-    /// that rounding has wiped out is replaced, which leaves an error for refinement to remove.
+    /// Factorises the matrix with `added` added to its diagonal, where `P` has `positives` rows.
     ///
-    /// `before` is what was added last time if the entries are the same as then, and else is empty.
-    pub fn factor(
+    /// `before` is what was added last time, if that succeeded with the same entries. Else it is empty.
+    pub fn factor_shifted(
         &mut self,
         values: &[f64],
+        positives: usize,
         [added, before]: [&[f64]; 2],
-        poll: Poll,
-    ) -> Result<()> {
-        poll()?;
+    ) -> Result<bool> {
         match &mut self.form {
-            Form::Scalar(factors) => factors.factor(values, [added, before], self.positives),
-            Form::Blocked(factors) => factors.factor(values, added, self.positives),
+            Form::Scalar(own) => own.factor(values, [added, before], positives).map(|()| true),
+            Form::Blocked(own) => {
+                let mut values = values.to_vec();
+                self.diagonal.iter().zip(added).for_each(|(&k, added)| values[k] += added);
+                let signs = (0..added.len()).map(|k| if k < positives { 1 } else { -1 });
+                own.factor_with(values, Some(signs.collect()))
+            }
+        }
+    }
+}
+
+impl SparseSolver for QuasiDefinite {
+    fn analyse(pattern: &Pattern) -> Result<QuasiDefinite> {
+        let entries = pattern.entries().enumerate();
+        let diagonal: Vec<usize> =
+            entries.filter(|(_, (i, j))| i == j).map(|each| each.0).collect();
+        if diagonal.len() < pattern.shape()[0] {
+            fail!(Value, "the pattern of a quasi-definite matrix must have the whole diagonal");
+        }
+        let plan = minimum_degree(pattern)?;
+        let form = match plan.multiplications > MIN_BLOCKED_WORK * plan.entries {
+            true => Form::Blocked(Cholesky::new(pattern, plan, true)?),
+            false => Form::Scalar(Box::new(Scalar::new(pattern, &plan)?)),
+        };
+        Ok(QuasiDefinite { diagonal, form })
+    }
+
+    fn factor(&mut self, values: &[f64]) -> Result<bool> {
+        let positives = self.diagonal.iter().take_while(|&&k| values[k] > 0.0).count();
+        let added = vec![0.0; self.diagonal.len()];
+        Ok(self.factor_shifted(values, positives, [&added, &[]])? && is_finite(values))
+    }
+
+    fn solve(&mut self, x: &mut [f64]) -> Result<()> {
+        match &mut self.form {
+            Form::Scalar(own) => own.solve(x),
+            Form::Blocked(own) => own.solve(x)?,
         }
         Ok(())
     }
+}
 
-    pub fn solve(&mut self, x: &mut [f64]) {
-        match &mut self.form {
-            Form::Scalar(factors) => factors.solve(x),
-            Form::Blocked(factors) => factors.solve(x),
-        }
+/// Looks for Ctrl-C if a row of `L`, which holds these entries, passes one of a few marks.
+#[inline]
+fn check_at(entries: std::ops::Range<usize>) -> Result<()> {
+    if entries.start / CHECKED_ENTRIES < entries.end / CHECKED_ENTRIES {
+        interrupt::check()?;
     }
+    Ok(())
 }
 
 /// The factors entry by entry, each row of `L` from those above it.
@@ -111,7 +111,9 @@ struct Scalar {
 }
 
 impl Scalar {
-    fn new(pattern: &Pattern, order: &[usize], places: &[usize]) -> Result<Scalar> {
+    fn new(pattern: &Pattern, plan: &Elimination) -> Result<Scalar> {
+        let Elimination { order, places, .. } = plan;
+        check_bytes(order.len(), SCALAR_BYTES_PER_ENTRY * plan.entries)?;
         let (n, mut upper) = (order.len(), Vec::new());
         for (place, &row) in order.iter().enumerate() {
             let own = pattern.row(row).iter().zip(pattern.starts()[row] as u32..);
@@ -128,6 +130,7 @@ impl Scalar {
         for row in 0..n as u32 {
             found.try_reserve(row as usize).map_err(too_large)?;
             marks[row as usize] = row;
+            let start = found.len();
             for mut node in lower.row(row as usize).iter().map(|&k| k as usize) {
                 while marks[node] != row {
                     found.push((row, node as u32));
@@ -135,6 +138,7 @@ impl Scalar {
                     node = parents[node] as usize;
                 }
             }
+            check_at(start..found.len())?;
         }
         u32::try_from(found.len()).map_err(too_large)?;
         let columns = Pattern::new([n, n], found.into_iter()).transposed().0;
@@ -149,7 +153,12 @@ impl Scalar {
         })
     }
 
-    fn factor(&mut self, values: &[f64], [added, before]: [&[f64]; 2], positives: usize) {
+    fn factor(
+        &mut self,
+        values: &[f64],
+        [added, before]: [&[f64]; 2],
+        positives: usize,
+    ) -> Result<()> {
         let (work, entries) = (&mut self.work[..], &mut self.entries[..]);
         let (starts, below) = (self.columns.starts(), self.columns.columns());
         work.fill(0.0);
@@ -172,6 +181,7 @@ impl Scalar {
             }
             let mut pivot = std::mem::take(&mut work[row]) + added[given as usize];
             let (mut size, (rows, slots)) = (pivot.abs(), &self.rows);
+            check_at(rows.starts()[row]..rows.starts()[row + 1])?;
             for (&column, &slot) in rows.row(row).iter().zip(&slots[rows.starts()[row]..]) {
                 let (column, slot) = (column as usize, slot as usize);
                 let (value, earlier) = (std::mem::take(&mut work[column]), starts[column]..slot);
@@ -190,6 +200,7 @@ impl Scalar {
             self.reciprocals[row] =
                 sign / if sign * pivot > noise { sign * pivot } else { pivot.abs() + 16.0 * noise };
         }
+        Ok(())
     }
 
     fn solve(&mut self, x: &mut [f64]) {
@@ -212,81 +223,5 @@ impl Scalar {
                 column.rev().fold(first, |sum, (&row, entry)| sum - entry * work[row as usize]);
             x[self.order[k] as usize] = work[k];
         }
-    }
-}
-
-/// The factors in dense blocks, on `faer`.
-struct Blocked {
-    structure: SymbolicSparseColMat<usize>,
-    symbolic: SymbolicCholesky<usize>,
-    entries: Vec<f64>,
-    scratch: MemBuffer,
-    is_factored: bool,
-}
-
-impl Blocked {
-    fn new(
-        structure: SymbolicSparseColMat<usize>,
-        order: &[usize],
-        places: &[usize],
-    ) -> Result<Blocked> {
-        let ordering = SymmetricOrdering::Custom(PermRef::new_checked(order, places, order.len()));
-        let params = CholeskySymbolicParams {
-            supernodal_flop_ratio_threshold: SupernodalThreshold::FORCE_SUPERNODAL,
-            ..Default::default()
-        };
-        let symbolic =
-            factorize_symbolic_cholesky(structure.as_ref(), Side::Lower, ordering, params)
-                .map_err(too_large)?;
-        let room = symbolic.factorize_numeric_ldlt_scratch::<f64>(Par::Seq, Default::default());
-        let room = room.or(symbolic.solve_in_place_scratch::<f64>(1, Par::Seq));
-        let (entries, scratch) =
-            (zeros(symbolic.len_val())?, MemBuffer::try_new(room).map_err(too_large)?);
-        Ok(Blocked { structure, symbolic, entries, scratch, is_factored: false })
-    }
-
-    fn factor(&mut self, values: &[f64], added: &[f64], positives: usize) {
-        let (mut values, starts, rows) =
-            (values.to_vec(), self.structure.col_ptr(), self.structure.row_idx());
-        for (k, added) in added.iter().enumerate() {
-            values[starts[k] + rows[starts[k]..starts[k + 1]].partition_point(|&row| row < k)] +=
-                added;
-        }
-        let signs: Vec<i8> = (0..added.len()).map(|k| if k < positives { 1 } else { -1 }).collect();
-        let regularization = LdltRegularization {
-            dynamic_regularization_signs: Some(&signs),
-            dynamic_regularization_delta: 1e-6,
-            dynamic_regularization_epsilon: 1e-20,
-        };
-        let (matrix, stack) = (
-            SparseColMatRef::new(self.structure.as_ref(), &values),
-            MemStack::new(&mut self.scratch),
-        );
-        self.is_factored = self
-            .symbolic
-            .factorize_numeric_ldlt(
-                &mut self.entries,
-                matrix,
-                Side::Lower,
-                regularization,
-                Par::Seq,
-                stack,
-                Default::default(),
-            )
-            .is_ok();
-    }
-
-    fn solve(&mut self, x: &mut [f64]) {
-        if !self.is_factored {
-            return x.fill(f64::NAN);
-        }
-        let (len, stack) = (x.len(), MemStack::new(&mut self.scratch));
-        let x = MatMut::from_column_major_slice_mut(x, len, 1);
-        LdltRef::new(&self.symbolic, &self.entries).solve_in_place_with_conj(
-            Conj::No,
-            x,
-            Par::Seq,
-            stack,
-        );
     }
 }

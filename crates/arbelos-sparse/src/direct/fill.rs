@@ -1,0 +1,56 @@
+//! The memory that a sparse matrix's factors will take, estimated from its pattern.
+
+use arbelos_ir::{Result, fail, interrupt, memory};
+
+use crate::Pattern;
+use crate::ordering::minimum_degree;
+
+/// For each entry below the diagonal: it, and its index, its mirror image or its part of a front.
+const BYTES_PER_ENTRY: f64 = 16.0;
+
+/// Fails unless there is room for factors of this size, of a matrix of order `n`.
+pub(super) fn check_bytes(n: usize, bytes: f64) -> Result<()> {
+    if !memory::has_room(bytes as usize) {
+        fail!(
+            Limit,
+            "no memory for the factors of a sparse matrix of order {n}, which fill in to about {}.\n\
+             Use fewer unknowns, or a model in which each is coupled only to its neighbours.",
+            memory::display(bytes as usize)
+        );
+    }
+    Ok(())
+}
+
+/// Fails unless there is room to factorise a matrix of order `n` with these entries and their mirror
+/// images. The libraries that do so would end the process instead.
+pub(super) fn check_room(
+    n: usize,
+    entries: impl Iterator<Item = (u32, u32)> + Clone,
+) -> Result<()> {
+    let bytes = |entries: f64| (BYTES_PER_ENTRY * entries) as usize;
+    if memory::has_room(bytes(0.5 * n as f64 * n as f64)) {
+        return Ok(());
+    }
+    // Without reordering, a row fills in no further left than its first entry.
+    let lower = entries.filter(|(i, j)| i != j).map(|(i, j)| (i.max(j), i.min(j)));
+    let mut reaches = vec![0; n];
+    lower.clone().for_each(|(i, j)| reaches[i as usize] = reaches[i as usize].max(i - j));
+    if memory::has_room(bytes(reaches.into_iter().map(f64::from).sum())) {
+        return Ok(());
+    }
+    let mut lower: Vec<(u32, u32)> = lower.collect();
+    let lower = interrupt::abandonable(true, move || {
+        lower.sort_unstable();
+        lower.dedup();
+        Ok(Pattern::new([n, n], lower.into_iter()))
+    })?;
+    check_bytes(n, BYTES_PER_ENTRY * minimum_degree(&lower)?.entries)
+}
+
+/// Fails unless there is room to factorise the optimality conditions of a program with these
+/// derivatives.
+pub fn check_room_for_program(jacobian: &Pattern, hessian: Option<&Pattern>) -> Result<()> {
+    let [m, n] = jacobian.shape();
+    let constraints = jacobian.entries().map(move |(row, column)| (n as u32 + row, column));
+    check_room(n + m, hessian.into_iter().flat_map(Pattern::entries).chain(constraints))
+}
