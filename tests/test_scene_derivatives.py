@@ -242,6 +242,22 @@ def test_dynamic_terms_refresh_only_their_own_structure():
     assert (newton.statistics.restructured, newton.statistics.compilations) == (0, compilations + 1)
 
 
+def test_new_members_of_a_sum_compile_nothing():
+    scene, start, compilations = ab.Scene(), random(0).normal(size=200), []
+    nodes = scene.primitive("nodes", 200)
+    x = nodes.attribute("x", start)
+    link = scene.primitive("patches", 1, dynamic=True).connect(nodes, [0], [0, 1])
+    scene.add_energy(link.sum(np.sin(x)) ** 2 / 2, "none")
+    newton = scene.minimizer([x])
+    for count, most in (3, 4), (40, 9), (5, 300):
+        *rows, S = ragged(random(count), count, 200, most)
+        link.update(*rows)
+        R, weights = S * np.cos(start), S.T @ S @ np.sin(start)
+        assert_close(newton.hessian().toarray(), R.T @ R - np.diag(weights * np.sin(start)))
+        compilations.append(newton.statistics.compilations)
+    assert compilations == compilations[:1] * 3
+
+
 def test_a_target_may_change_its_count():
     scene = ab.Scene()
     anchors, beads = scene.primitive("anchors", 2), scene.primitive("beads", 1, dynamic=True)

@@ -28,7 +28,7 @@ pub use array::{DeviceBuffer, Foreign, Item};
 pub use compiler::search_in;
 use driver::synchronise;
 pub use program::{DeviceProgram, DeviceValue};
-pub use sparse::{DeviceMatrix, DevicePcg, DeviceSystem, OUTSIDE, Stage, Tape};
+pub use sparse::{DeviceMatrix, DevicePcg, DeviceSystem};
 
 /// Fails, and says what to install, unless there are a GPU and a compiler for it.
 pub fn check_available() -> arbelos_ir::Result<()> {

@@ -2,9 +2,9 @@
 //!
 //! An attribute is a traced array over free symbols, each of which reads data or follows a
 //! connection (`scene`). Unfolding those symbols gives a plain function of data for each mix of
-//! kinds that occurs (`formula`). That is differentiated in its smallest space and projected
-//! (`derive`), run on tiles of instances and added into a block-sparse matrix (`assemble`), which
-//! is then solved with (`solve`).
+//! kinds that occurs (`formula`). Its local derivatives are projected (`projection`), run on
+//! tiles of instances and added into a block-sparse matrix (`assemble`), which is then solved with
+//! (`solve`).
 //!
 //! ```
 //! use arbelos_array::{Spec, Dtype, Ufunc};
@@ -26,9 +26,9 @@
 #![forbid(unsafe_code)]
 
 mod assemble;
-mod derive;
 mod formula;
 mod minimizer;
+mod projection;
 mod scene;
 mod solve;
 
@@ -36,8 +36,8 @@ use arbelos_ir::{Error, ErrorKind, Result};
 use bytemuck::Zeroable;
 
 pub use arbelos_sparse::Csr;
-pub use derive::Projection;
 pub use minimizer::{Minimizer, Shaped, Statistics};
+pub use projection::Projection;
 pub use scene::{Attribute, Connection, Primitive, Scene, Term};
 pub use solve::{Method, SolveOptions};
 

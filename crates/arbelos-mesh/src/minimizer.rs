@@ -8,8 +8,8 @@ use arbelos_ir::{Poll, Result, fail};
 use arbelos_sparse::Csr;
 
 use crate::assemble::{NonFinite, System, Target, not_finite};
-use crate::formula::Run;
-use crate::scene::{Scene, State};
+use crate::formula::{Run, State};
+use crate::scene::Scene;
 use crate::solve::{Method, SolveOptions, Solver};
 
 /// What the latest assembly and the latest solve took.

@@ -10,7 +10,7 @@ use arbelos_sparse::{
 };
 
 use crate::assemble::System;
-use crate::scene::State;
+use crate::formula::State;
 
 /// The advice for a Hessian that is not positive definite.
 const HOLD: &str = "Project the energies, and hold every motion by inertia or by fixing instances.";

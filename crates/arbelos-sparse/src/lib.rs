@@ -20,6 +20,7 @@ mod direct;
 mod lists;
 mod ordering;
 mod pattern;
+mod substitution;
 mod vector;
 
 use arbelos_ir::{Error, ErrorKind, Result};
@@ -33,6 +34,7 @@ pub use direct::{
 pub use lists::Lists;
 pub use ordering::narrow_order;
 pub use pattern::Pattern;
+pub use substitution::{Coefficient, QuadraticForm, Substitution, times};
 pub use vector::{dot, is_finite, largest};
 
 /// A method for the linear systems of one square pattern.

@@ -5,7 +5,7 @@
 
 use std::sync::OnceLock;
 
-use arbelos_ir::{Element, Result};
+use arbelos_ir::{Buffer, Element, Result};
 use arbelos_sparse::block::{BlockMatrix, BlockPattern, MAX_BLOCK};
 
 use super::kernel;
@@ -91,12 +91,18 @@ impl DeviceMatrix {
         &self.values
     }
 
-    /// Gives it the values that `add` makes of zeros, and says whether they are finite.
+    /// Gives it the values that `add` makes of `start` or of zeros, and says whether they are finite.
     pub fn assemble(
         &mut self,
+        start: Option<&[f64]>,
         add: impl FnOnce(DeviceBuffer) -> Result<DeviceBuffer>,
     ) -> Result<bool> {
-        let values = add(DeviceBuffer::zeros(Element::F64, self.values.len())?)?;
+        let values = add(match start {
+            Some(start) => {
+                DeviceBuffer::upload(&Buffer::borrowed(Element::F64, bytemuck::cast_slice(start)))?
+            }
+            None => DeviceBuffer::zeros(Element::F64, self.values.len())?,
+        })?;
         assert_eq!((values.element(), values.len()), (Element::F64, self.values.len()));
         let (flaws, len, mut found) = (Memory::of_bytes(0, 8)?, values.len() as u64, [0u64]);
         self.values = values;

@@ -2,7 +2,6 @@
 
 mod matrix;
 mod system;
-mod tape;
 
 use std::sync::OnceLock;
 
@@ -11,7 +10,6 @@ use arbelos_ir::Result;
 use crate::module::{Entry, Module};
 pub use matrix::DeviceMatrix;
 pub use system::{DevicePcg, DeviceSystem};
-pub use tape::{OUTSIDE, Stage, Tape};
 
 fn kernel(name: &str) -> Result<Entry> {
     static MODULE: OnceLock<Module> = OnceLock::new();

@@ -9,27 +9,26 @@ use arbelos_ir::{Poll, Result, fail};
 use arbelos_sparse::Lists;
 use arbelos_sparse::block::{BlockMatrix, Couplings, Scratch};
 
-use super::chain::{Chain, Rule};
 use super::fused::Fused;
+use super::ragged::{Ragged, Tabulated};
 use super::strip::strips;
 use super::unknowns::{Target, Unknowns};
 use super::{NonFinite, not_finite};
-use crate::formula::{Run, TileEvaluator, blame};
-use crate::scene::State;
+use crate::formula::{Run, State, TileEvaluator, blame};
 
 /// Some of an energy's instances.
 enum Part {
     Fused(Fused),
-    Chain(Box<Chain>),
+    Ragged(Box<Ragged>),
 }
 
 /// A part with what it needs at one state.
 enum Ready<'p> {
     Fused(&'p Fused, Arc<TileEvaluator>),
-    Chain(Rule<'p>),
+    Ragged(Tabulated<'p>),
 }
 
-/// Each with the number of its energy.
+/// The groups of instances to assemble. Each is paired with the index of its energy term.
 #[derive(Default)]
 struct Parts(Vec<(usize, Part)>);
 
@@ -38,7 +37,7 @@ impl Couplings for Parts {
         for (_, part) in &self.0 {
             match part {
                 Part::Fused(fused) => fused.visit(visit),
-                Part::Chain(chain) => chain.visit(visit),
+                Part::Ragged(ragged) => ragged.visit(visit),
             }
         }
     }
@@ -69,8 +68,8 @@ impl Assembly {
                 energy.targets.as_ref().is_none_or(|own| own.contains(&target.data))
             };
             let targets: Vec<Target> = targets.iter().copied().filter(is_chosen).collect();
-            if let Some(chain) = Chain::new(run, &energy.formula, &targets)? {
-                parts.push((number, Part::Chain(chain.into())));
+            if let Some(ragged) = Ragged::new(run, &energy.formula, &targets)? {
+                parts.push((number, Part::Ragged(ragged.into())));
                 continue;
             }
             for group in energy.formula.groups(run.state)?.iter() {
@@ -104,8 +103,8 @@ impl Assembly {
             poll()?;
             match part {
                 Part::Fused(fused) => fused.place(unknowns)?,
-                Part::Chain(chain) => {
-                    chain.place(run, unknowns, &run.state.energies[*energy].name, poll)?
+                Part::Ragged(ragged) => {
+                    ragged.place(run, unknowns, &run.state.energies[*energy].name, poll)?
                 }
             }
         }
@@ -113,7 +112,7 @@ impl Assembly {
         for (_, part) in &mut self.parts.0 {
             match part {
                 Part::Fused(fused) => fused.bind(&slots),
-                Part::Chain(chain) => chain.bind(&slots),
+                Part::Ragged(ragged) => ragged.bind(&slots),
             }
         }
         self.on_device =
@@ -125,42 +124,49 @@ impl Assembly {
         for (_, part) in self.parts.0.iter().filter(|each| state.energies[each.0].is_enabled) {
             match part {
                 Part::Fused(fused) => fused.mark_touched(unknowns, is_touched),
-                Part::Chain(chain) => chain.mark_touched(is_touched),
+                Part::Ragged(ragged) => ragged.mark_touched(is_touched),
             }
         }
     }
 
     /// Fills the matrix. The run must have been prepared for the energies that are enabled. The inner
     /// error concerns the Hessian alone.
-    pub fn assemble(&mut self, run: &Run, unknowns: &Unknowns, poll: Poll) -> Result<Result<()>> {
-        let ready = || self.parts.ready(run, unknowns, poll);
-        if let Some(matrix) = &mut self.on_device {
-            let diagnose = || diagnose(run, &ready()?.0, poll);
-            let add =
-                |values| self.parts.add_on_device((run, unknowns), &self.matrix, values, poll);
-            return match matrix.assemble(add) {
-                Ok(true) => Ok(Ok(())),
-                Ok(false) => diagnose(),
-                Err(error) => Err(blame(error, diagnose)),
-            };
+    pub fn assemble(&mut self, run: &Run, poll: Poll) -> Result<Result<()>> {
+        let Assembly { parts, matrix, on_device } = self;
+        let diagnose = || diagnose(run, &parts.ready(run, true, poll)?.0, poll);
+        // The GPU adds the fused parts, to what the host has made of any others.
+        let (ready, work) = parts.ready(run, on_device.is_none(), poll)?;
+        let uses_host = on_device.is_none() || !ready.is_empty();
+        let mut is_finite = !uses_host || add_on_host((run, work), &ready, matrix, poll)?;
+        if let Some(there) = on_device {
+            let start = uses_host.then_some(&matrix.values[..]);
+            let added = there.assemble(start, |values| parts.add_on_device(run, values, poll));
+            is_finite &= added.map_err(|error| blame(error, diagnose))?;
         }
-        let (ready, work) = ready()?;
-        let (backend, is_finite) = (run.backend_for(work), AtomicBool::new(true));
-        for_each(backend, strips(&mut self.matrix, backend.threads()), poll, |mut strip, poll| {
-            for (name, part) in &ready {
-                let has_finite_energies = match part {
-                    Ready::Fused(fused, kernel) => {
-                        fused.add((run, kernel, name), &mut strip, poll)?
-                    }
-                    Ready::Chain(rule) => rule.add(&mut strip, poll)?,
-                };
-                is_finite.fetch_and(has_finite_energies, Relaxed);
-            }
-            is_finite.fetch_and(strip.finish(), Relaxed);
-            Ok(())
-        })?;
-        if is_finite.into_inner() { Ok(Ok(())) } else { diagnose(run, &ready, poll) }
+        if is_finite { Ok(Ok(())) } else { diagnose() }
     }
+}
+
+/// Fills the matrix, and says whether it and the energies are finite.
+fn add_on_host(
+    (run, work): (&Run, f64),
+    ready: &[(&str, Ready)],
+    matrix: &mut BlockMatrix,
+    poll: Poll,
+) -> Result<bool> {
+    let (backend, is_finite) = (run.backend_for(work), AtomicBool::new(true));
+    for_each(backend, strips(matrix, backend.threads()), poll, |mut strip, poll| {
+        for (name, part) in ready {
+            let has_finite_energies = match part {
+                Ready::Fused(fused, kernel) => fused.add((run, kernel, name), &mut strip, poll)?,
+                Ready::Ragged(tabulated) => tabulated.add(&mut strip, poll)?,
+            };
+            is_finite.fetch_and(has_finite_energies, Relaxed);
+        }
+        is_finite.fetch_and(strip.finish(), Relaxed);
+        Ok(())
+    })?;
+    Ok(is_finite.into_inner())
 }
 
 impl Parts {
@@ -168,7 +174,7 @@ impl Parts {
     fn ready<'p>(
         &'p self,
         run: &'p Run,
-        unknowns: &'p Unknowns,
+        with_fused: bool,
         poll: Poll,
     ) -> Result<(Vec<(&'p str, Ready<'p>)>, f64)> {
         let (mut ready, mut work) = (Vec::new(), 0.0);
@@ -176,17 +182,16 @@ impl Parts {
             poll()?;
             match part {
                 _ if !energy.is_enabled => {}
+                Part::Fused(_) if !with_fused => {}
                 Part::Fused(fused) => {
                     let kernel = fused.kernel(run, energy.projection)?;
                     work += kernel.work() * fused.len() as f64;
                     ready.push((&*energy.name, Ready::Fused(fused, kernel)));
                 }
-                Part::Chain(chain) => {
-                    work += chain.work();
-                    ready.push((
-                        &*energy.name,
-                        Ready::Chain(chain.rule((run, unknowns), energy.projection, poll)?),
-                    ));
+                Part::Ragged(ragged) => {
+                    work += ragged.work();
+                    let tabulated = ragged.tabulate(run, energy.projection, poll)?;
+                    ready.push((&*energy.name, Ready::Ragged(tabulated)));
                 }
             }
         }
@@ -195,21 +200,14 @@ impl Parts {
 
     fn add_on_device(
         &self,
-        on @ (run, _): (&Run, &Unknowns),
-        matrix: &BlockMatrix,
+        run: &Run,
         mut values: DeviceBuffer,
         poll: Poll,
     ) -> Result<DeviceBuffer> {
         for (energy, part) in self.0.iter().map(|(k, part)| (&run.state.energies[*k], part)) {
-            values = match part {
-                _ if !energy.is_enabled => values,
-                Part::Fused(fused) => {
-                    fused.add_on_device((run, energy.projection), values, poll)?
-                }
-                Part::Chain(chain) => {
-                    chain.add_on_device(on, (matrix, energy.projection), values, poll)?
-                }
-            };
+            if let (Part::Fused(fused), true) = (part, energy.is_enabled) {
+                values = fused.add_on_device((run, energy.projection), values, poll)?;
+            }
         }
         Ok(values)
     }
@@ -221,7 +219,7 @@ fn diagnose(run: &Run, ready: &[(&str, Ready)], poll: Poll) -> Result<Result<()>
     for &(name, ref part) in ready {
         let found = match part {
             Ready::Fused(fused, kernel) => fused.culprit((run, kernel, name), poll)?,
-            Ready::Chain(rule) => rule.culprit(poll)?,
+            Ready::Ragged(tabulated) => tabulated.culprit(poll)?,
         };
         first = first.into_iter().chain(found.map(|(flaw, instance)| (flaw, name, instance))).min();
     }

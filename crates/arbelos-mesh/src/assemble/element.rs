@@ -2,11 +2,31 @@
 
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Function, Id, Result, Type, Val};
+use arbelos_ir::{Builder, Function, Id, Result, Type, Val, fail};
+use arbelos_transform::LocalHessian;
 
 use super::NonFinite;
 use crate::Projection;
-use crate::derive::{Entry, Local};
+
+/// The most scalars that one instance is differentiated in.
+const MAX_VARIABLES: usize = 256;
+
+/// One result of `f`, differentiated in these parameters.
+pub(super) fn differentiate(
+    f: &Function,
+    result: usize,
+    variables: &[usize],
+) -> Result<LocalHessian> {
+    if variables.len() > MAX_VARIABLES {
+        fail!(
+            Limit,
+            "one instance reads {} unknowns, and may read {MAX_VARIABLES}.\n\
+             Split the energy into smaller terms, or use a sum with offsets.",
+            variables.len()
+        );
+    }
+    LocalHessian::new(f, result, variables)
+}
 
 /// Values that are added at one slot: a block's gradient with its diagonal block, or the block of a
 /// pair.
@@ -18,7 +38,7 @@ pub(super) struct ScatterRun {
 
 pub(super) struct Element {
     params: Vec<Type>,
-    local: Local,
+    local: LocalHessian,
     /// For each scalar of each block, the variable that it is, if it is read.
     blocks: Vec<Vec<Option<usize>>>,
     /// Those of the blocks themselves come first.
@@ -29,13 +49,14 @@ impl Element {
     /// `blocks` has, for each scalar of each block, the parameter of `energy` that it is.
     pub fn new(energy: &Function, blocks: &[Vec<Option<usize>>]) -> Result<Element> {
         let variables: Vec<usize> = blocks.iter().flatten().flatten().copied().collect();
-        let local = Local::new(energy, 0, &variables)?;
+        let local = differentiate(energy, 0, &variables)?;
         let number = |param: &Option<usize>| variables.iter().position(|&k| Some(k) == *param);
         let blocks: Vec<Vec<_>> =
             blocks.iter().map(|block| block.iter().map(number).collect()).collect();
 
         let b = Builder::new();
-        let mut derivatives = local.at(&b, &b.params(energy.params()), Projection::None)?;
+        let mut derivatives = local.at(&b, &b.params(energy.params()));
+        Projection::None.apply(&mut derivatives.second)?;
         let mut area = |row: usize, column: usize| {
             let read = |block: usize| blocks[block].iter().flatten();
             let is_there =
@@ -66,7 +87,8 @@ impl Element {
         let args = b.params(&self.params);
         let slot = |_| b.val(b.param(Type::scalar(arbelos_ir::Element::I64)));
         let slots: Vec<Val> = self.blocks.iter().map(slot).collect();
-        let mut derivatives = self.local.at(&b, &args, projection)?;
+        let mut derivatives = self.local.at(&b, &args);
+        projection.apply(&mut derivatives.second)?;
         let zero = derivatives.value.like(0.0);
         let mut results: Vec<Vec<Id>> = vec![Vec::new(); self.stretches.len()];
         // Column by column, so that few values are live at once.
@@ -75,7 +97,7 @@ impl Element {
         for k in order {
             let ScatterRun { pair: [row, column], len } = self.stretches[k];
             let (rows, columns) = (&self.blocks[row], &self.blocks[column]);
-            let mut entries: Vec<Entry> = Vec::new();
+            let mut entries: Vec<Option<Val>> = Vec::new();
             if row == column {
                 entries.extend(rows.iter().map(|&i| derivatives.gradient(i?)));
             }

@@ -14,8 +14,7 @@ use super::Culprit;
 use super::element::Element;
 use super::strip::Strip;
 use super::unknowns::{Target, Unknowns};
-use crate::formula::{Group, Run, TileEvaluator, device};
-use crate::scene::Source;
+use crate::formula::{Group, Run, Source, TileEvaluator, device};
 use crate::{Projection, zeros};
 
 /// The slot of a lane beyond the last instance, which no strip owns.

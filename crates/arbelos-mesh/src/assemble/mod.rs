@@ -4,10 +4,11 @@
 //! own, so that a new set of contacts costs what those contacts cost. The Hessian is their sum.
 
 mod assembly;
-mod chain;
 mod element;
 mod fused;
+mod ragged;
 mod strip;
+mod table;
 mod unknowns;
 
 use std::collections::BTreeMap;
@@ -19,8 +20,7 @@ use arbelos_sparse::block::{BlockMatrix, Scratch, to_csr};
 use assembly::Assembly;
 pub(crate) use unknowns::{Target, Unknowns};
 
-use crate::formula::Run;
-use crate::scene::State;
+use crate::formula::{Run, State};
 
 /// What is not finite.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,14 +96,14 @@ impl System {
     /// Fills the matrices, whose structure must be up to date. The inner error is that of a Hessian
     /// which is not finite, and leaves the gradient good.
     pub fn assemble(&mut self, run: &Run, poll: Poll) -> Result<Result<()>> {
-        let (unknowns, mut assemblies) = self.assemblies_mut();
-        assemblies
-            .try_fold(Ok(()), |all, assembly| Ok(all.and(assembly.assemble(run, unknowns, poll)?)))
+        let add =
+            |all: Result<()>, assembly: &mut Assembly| Ok(all.and(assembly.assemble(run, poll)?));
+        self.assemblies_mut().try_fold(Ok(()), add)
     }
 
-    fn assemblies_mut(&mut self) -> (&Unknowns, impl Iterator<Item = &mut Assembly>) {
+    fn assemblies_mut(&mut self) -> impl Iterator<Item = &mut Assembly> {
         let dynamic = self.dynamic.values_mut().map(|each| &mut each.1);
-        (&self.unknowns, [&mut self.static_part].into_iter().chain(dynamic))
+        [&mut self.static_part].into_iter().chain(dynamic)
     }
 
     fn assemblies(&self) -> impl Iterator<Item = &Assembly> {
@@ -137,7 +137,7 @@ impl System {
 
     /// Copies the matrices' values to the host, if they are on the GPU.
     pub fn download(&mut self) -> Result<()> {
-        for assembly in self.assemblies_mut().1 {
+        for assembly in self.assemblies_mut() {
             if let Some(there) = &assembly.on_device {
                 assembly.matrix.values =
                     there.values().download()?.iter().map(f64::from_bits).collect();

@@ -2,6 +2,7 @@
 
 use arbelos_cpu::{Backend, Tile, add_rows};
 use arbelos_sparse::block::{BlockMatrix, BlockPattern};
+use arbelos_sparse::{Coefficient, QuadraticForm};
 
 /// A matrix's values in up to `count` strips of whole rows, of about one size.
 pub(super) fn strips(matrix: &mut BlockMatrix, count: usize) -> Vec<Strip<'_>> {
@@ -25,7 +26,7 @@ pub(super) fn strips(matrix: &mut BlockMatrix, count: usize) -> Vec<Strip<'_>> {
 /// The rows that one thread owns. It goes through all instances that touch them, in the one order,
 /// and drops what belongs to other rows. So no sum depends on the number of strips.
 pub(super) struct Strip<'m> {
-    pub pattern: &'m BlockPattern,
+    pattern: &'m BlockPattern,
     first: u32,
     values: &'m mut [f64],
     /// The values from here on are still those of the last assembly.
@@ -56,11 +57,41 @@ impl Strip<'_> {
         self.values.iter().map(carry).fold(0, |all, bits| all | bits) >> 63 == 0
     }
 
-    /// The values from a slot on, if they are this strip's.
+    /// Adds to a slot, if it is this strip's.
     #[inline(always)]
-    pub fn get(&mut self, slot: u32, len: usize) -> Option<&mut [f64]> {
-        let at = slot.wrapping_sub(self.first) as usize;
-        self.values.get_mut(at..at + len)
+    fn add(&mut self, slot: u32, value: f64) {
+        if let Some(sum) = self.values.get_mut(slot.wrapping_sub(self.first) as usize) {
+            *sum += value;
+        }
+    }
+
+    /// Adds to the gradient at these positions.
+    pub fn add_gradient(&mut self, terms: &[Coefficient]) {
+        let pattern = self.pattern;
+        for &(position, slope) in terms {
+            let row = &pattern.rows[pattern.row_at(position as usize)];
+            self.add(row.slot + (position - row.start), slope);
+        }
+    }
+
+    /// Adds to the Hessian. The form's variables are positions, which rise.
+    pub fn add_form(&mut self, QuadraticForm { variables, matrix }: &QuadraticForm) {
+        let pattern = self.pattern;
+        for (&i, line) in variables.iter().zip(matrix.chunks(variables.len().max(1))) {
+            let (row, mut end, mut after) = (&pattern.rows[pattern.row_at(i as usize)], 0, 0);
+            if !self.owns(row.slot) {
+                continue;
+            }
+            for (&j, &entry) in variables.iter().zip(line).filter(|each| *each.0 >= row.start) {
+                if j >= end {
+                    let block = pattern.find(row, j);
+                    let width = u32::from(pattern.widths[block]);
+                    end = pattern.columns[block] + width;
+                    after = pattern.slots[block] + (i - row.start + 1) * width;
+                }
+                self.add(after - (end - j), entry);
+            }
+        }
     }
 
     pub fn owns(&self, slot: u32) -> bool {

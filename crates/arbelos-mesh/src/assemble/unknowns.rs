@@ -4,7 +4,7 @@ use arbelos_ir::{Result, fail};
 use arbelos_sparse::block::MAX_BLOCK;
 use arbelos_sparse::{Lists, narrow_order};
 
-use crate::scene::{Source, State};
+use crate::formula::{Source, State};
 
 const MAX_UNKNOWNS: usize = i32::MAX as usize;
 

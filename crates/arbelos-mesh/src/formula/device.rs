@@ -9,8 +9,7 @@ use arbelos_ir::{
 };
 
 use super::tiles::{from_word, to_word};
-use super::{Formula, Group, Run};
-use crate::scene::{MirroredBuffer, Source};
+use super::{Formula, Group, MirroredBuffer, Run, Source};
 
 /// For each read: the width of its source, its column, and its components with their parameters.
 pub(crate) type Reads = Vec<(usize, Option<usize>, Vec<(usize, usize)>)>;

@@ -7,8 +7,7 @@ use arbelos_ir::{Builder, Id, Result, Type, fail};
 use rustc_hash::FxHashMap;
 
 use super::cached::{CachedFunction, Fingerprint};
-use super::{Formula, Input};
-use crate::scene::{Source, State, WHOLE};
+use super::{Formula, Input, Source, State, WHOLE};
 
 /// The most functions that one attribute may unfold into.
 const MAX_SHAPES: usize = 4096;

@@ -3,11 +3,16 @@
 //! Following an attribute's symbols gives a tree of *places*: the instance itself, the instances
 //! that it joins, the members of a union that those may be, and so on. Instances that reach the
 //! same members form a *group*, for which the tree unfolds into one function.
+//!
+//! A formula reads a snapshot of its scene (`state`), and knows nothing of how that was made.
 
 mod cached;
 pub(crate) mod device;
 mod groups;
+mod mirrored;
 mod run;
+pub(crate) mod state;
+mod symbols;
 mod tiles;
 
 use std::collections::BTreeSet;
@@ -17,10 +22,11 @@ use arbelos_ir::{Builder, Function, Id, Node, Result, fail};
 use rustc_hash::FxHashMap;
 
 pub(crate) use groups::Group;
+pub(crate) use mirrored::MirroredBuffer;
 pub(crate) use run::{Run, blame};
+pub(crate) use state::{Source, State, WHOLE};
+pub(crate) use symbols::{Meaning, Symbols};
 pub(crate) use tiles::TileEvaluator;
-
-use crate::scene::{Meaning, Source, State, Symbols};
 
 /// The most places that one instance may reach.
 const MAX_PLACES: usize = 1 << 16;

@@ -7,8 +7,7 @@ use arbelos_cpu::{Backend, TILE, Tile, for_each, load_rows, prefetch};
 use arbelos_ir::{Buffer, Element, Error, ErrorKind, Function, Poll, Result};
 use rustc_hash::FxHashMap;
 
-use super::{Formula, Group, TileEvaluator};
-use crate::scene::{MirroredBuffer, Source, State};
+use super::{Formula, Group, MirroredBuffer, Source, State, TileEvaluator};
 use crate::zeros;
 
 /// Less work than this is done before another thread would have woken.

@@ -4,9 +4,9 @@ use arbelos_array::{Dtype, Spec, TracedArray, display_shape};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Element, Id, Poll, Result, fail};
 
-use super::state::Data;
-use super::{Meaning, MirroredBuffer, Primitive, Scene, Shared, Source, State, WHOLE, check_width};
-use crate::formula::Run;
+use super::{Primitive, Scene, Shared, check_width};
+use crate::formula::state::Data;
+use crate::formula::{Meaning, MirroredBuffer, Run, Source, State, WHOLE};
 
 /// A traced array as the scene that it belongs to sees it.
 pub struct Attribute {

@@ -6,8 +6,9 @@ use arbelos_array::{Dtype, TracedArray, Ufunc, display_shape};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Id, Result, fail};
 
-use super::state::{Link, MAX_COUNT, Rows, Set, Sum};
-use super::{Meaning, Primitive, Scene, Source, WHOLE, check_width};
+use super::{Primitive, Scene, check_width};
+use crate::formula::state::{Link, MAX_COUNT, Rows, Set, Sum};
+use crate::formula::{Meaning, Source, WHOLE};
 
 /// For each instance of one primitive, some instances of another.
 #[derive(Clone)]

@@ -2,9 +2,6 @@
 
 mod attribute;
 mod connection;
-mod mirrored;
-mod state;
-mod symbols;
 mod term;
 
 use std::sync::{Arc, Mutex};
@@ -17,13 +14,10 @@ use rustc_hash::FxHashMap;
 
 pub use attribute::Attribute;
 pub use connection::Connection;
-pub(crate) use mirrored::MirroredBuffer;
-pub(crate) use state::{Energy, Source, State, WHOLE};
-use state::{MAX_COUNT, Set, united};
-pub(crate) use symbols::{Meaning, Symbols};
 pub use term::Term;
 
-use crate::formula::Formula;
+use crate::formula::state::{MAX_COUNT, Set, united};
+use crate::formula::{Formula, Meaning, State, Symbols, WHOLE};
 
 /// The most elements that one instance has in an attribute that is data, joined, summed or united.
 const MAX_WIDTH: usize = 1 << 14;

@@ -4,8 +4,9 @@ use arbelos_array::{Dtype, TracedArray};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Result, fail};
 
-use super::{Attribute, Energy, Scene};
+use super::{Attribute, Scene};
 use crate::Projection;
+use crate::formula::state::Energy;
 
 /// One energy of a scene.
 #[derive(Clone)]

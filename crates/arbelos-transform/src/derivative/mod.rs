@@ -17,7 +17,8 @@ use arbelos_ir::{Builder, Function, Id, Result};
 pub use jacobian::{DenseJacobian, jacobian};
 pub use kinks::without_markers;
 pub use sparse::{
-    Pattern, hessian_with_pattern, jacobian_with_pattern, sparse_hessian, sparse_jacobian,
+    LocalDerivatives, LocalHessian, Pattern, hessian_with_pattern, jacobian_with_pattern,
+    sparse_hessian, sparse_jacobian,
 };
 use term::Term;
 

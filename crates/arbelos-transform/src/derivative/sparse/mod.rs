@@ -7,13 +7,18 @@
 //!
 //! Where an index is not known, or a loop carries arrays, the pattern comes from [`dependence`] and
 //! the values from [`colouring`].
+//!
+//! A scene's indices change at run time. It takes only the [`local`] derivatives from here, and gets
+//! their slots from `arbelos-sparse`.
 
 mod colouring;
 mod constants;
+mod cut;
 mod dependence;
 mod graph;
 mod interval;
 mod kernel;
+mod local;
 mod sweep;
 mod weights;
 
@@ -21,6 +26,7 @@ use std::sync::Arc;
 
 use arbelos_ir::{Builder, Function, Result, Step, StepKind};
 pub use arbelos_sparse::Pattern;
+pub use local::{LocalDerivatives, LocalHessian};
 
 use super::{kinks, pull_back};
 use crate::{batch, optimise, rewrite};

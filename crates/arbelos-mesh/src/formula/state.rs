@@ -5,9 +5,8 @@ use std::sync::{Arc, OnceLock};
 use arbelos_array::{Domain, Spec};
 use arbelos_ir::{Id, Result, fail};
 
-use super::MirroredBuffer;
+use super::{Formula, MirroredBuffer};
 use crate::Projection;
-use crate::formula::Formula;
 
 /// The scene itself, as a primitive of one instance.
 pub(crate) const WHOLE: usize = 0;

@@ -1,29 +1,22 @@
-//! One instance's gradient and Hessian.
+//! The gradient and the Hessian of one instance of a map, as scalars to be added into slots.
 //!
 //! A function `e(x)` is split into `g(u)` and a linear `u = J x` with the fewest `u`. Only `g` is
-//! differentiated twice and projected, and the Hessian is then `Jᵀ g″ J`. Whatever is nonlinear,
-//! under a JOIN or not, is part of `g`, so no term of the chain rule is left out.
-
-mod cut;
-mod eigen;
-mod projection;
+//! differentiated twice, and the Hessian is then `Jᵀ g″ J`. Whatever is nonlinear is part of `g`,
+//! so no term of the chain rule is left out.
 
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Element, Function, Id, Node, Result, Val, fail};
-use arbelos_transform::{DenseJacobian, jacobian, optimise, pull_back};
+use arbelos_ir::{Builder, Element, Function, Id, Node, Result, Val};
 use rustc_hash::FxHashMap;
 
-pub use projection::Projection;
+use super::cut;
+use crate::{DenseJacobian, jacobian, optimise, pull_back};
 
-/// The most scalars that one instance is differentiated in.
-const MAX_VARIABLES: usize = 256;
-
-/// A scalar that may be zero whatever the data.
-pub(crate) type Entry<'b> = Option<Val<'b>>;
+/// A derivative, or `None` if it is zero whatever the data.
+type Derived<'b> = Option<Val<'b>>;
 
 /// The sum of the products whose factors are both there.
-fn dot<'b>(pairs: impl Iterator<Item = (Entry<'b>, Entry<'b>)>) -> Entry<'b> {
+fn dot<'b>(pairs: impl Iterator<Item = (Derived<'b>, Derived<'b>)>) -> Derived<'b> {
     let is_one = |x: Val| x.builder.node(x.id) == Node::Const(Element::F64, 1f64.to_bits());
     pairs.filter_map(|(x, y)| x.zip(y)).fold(None, |sum, (x, y)| {
         Some(match sum {
@@ -35,7 +28,7 @@ fn dot<'b>(pairs: impl Iterator<Item = (Entry<'b>, Entry<'b>)>) -> Entry<'b> {
 }
 
 /// One result of a function, differentiated in some of its parameters.
-pub(crate) struct Local {
+pub struct LocalHessian {
     /// From the parameters to the value, `g′`, `g″` and `J`.
     parts: Arc<Function>,
     inner: usize,
@@ -65,16 +58,9 @@ fn entries(
     })
 }
 
-impl Local {
-    pub fn new(f: &Function, result: usize, variables: &[usize]) -> Result<Local> {
-        if variables.len() > MAX_VARIABLES {
-            fail!(
-                Limit,
-                "one instance reads {} unknowns, and may read {MAX_VARIABLES}.\n\
-                 Split the energy into smaller terms, or use a sum with offsets.",
-                variables.len()
-            );
-        }
+impl LocalHessian {
+    /// `variables` are the numbers of those parameters.
+    pub fn new(f: &Function, result: usize, variables: &[usize]) -> Result<LocalHessian> {
         // The same function with the variables first.
         let others = (0..f.params().len()).filter(|k| !variables.contains(k));
         let order: Vec<usize> = variables.iter().copied().chain(others).collect();
@@ -107,52 +93,49 @@ impl Local {
         let second = entries(&b, &gradient, &inner_args, cut.len(), true)?;
         let map = entries(&b, &linear, &args, variables.len(), false)?;
         let parts = optimise(&b.finish(&[value, first, second, map].concat()));
-        Ok(Local { parts, inner: cut.len(), variables: variables.len() })
+        Ok(LocalHessian { parts, inner: cut.len(), variables: variables.len() })
     }
 
     /// Adds the derivatives at `args` to `b`.
-    pub fn at<'b>(
-        &self,
-        b: &'b Builder,
-        args: &[Id],
-        projection: Projection,
-    ) -> Result<Derivatives<'b>> {
+    pub fn at<'b>(&self, b: &'b Builder, args: &[Id]) -> LocalDerivatives<'b> {
         let results = b.inline(&self.parts, args);
         let is_zero =
             |id| matches!(b.node(id), Node::Const(_, bits) if f64::from_bits(bits) == 0.0);
         let mut rest = results[1..].iter().map(|&id| (!is_zero(id)).then(|| b.val(id)));
-        let mut rows = |count: usize, len: usize| -> Vec<Vec<Entry>> {
+        let mut rows = |count: usize, len: usize| -> Vec<Vec<Derived>> {
             (0..count).map(|_| rest.by_ref().take(len).collect()).collect()
         };
-        let (first, mut second) = (rows(1, self.inner).concat(), rows(self.inner, self.inner));
+        let (first, second) = (rows(1, self.inner).concat(), rows(self.inner, self.inner));
         let map = rows(self.inner, self.variables);
-        projection.apply(&mut second)?;
         let products = vec![None; self.variables];
-        Ok(Derivatives { value: b.val(results[0]), first, second, map, products })
+        LocalDerivatives { value: b.val(results[0]), first, second, map, products }
     }
 }
 
 /// Entries are recorded as they are asked for, so that few values are live at once.
-pub(crate) struct Derivatives<'b> {
+pub struct LocalDerivatives<'b> {
+    /// The result itself.
     pub value: Val<'b>,
-    first: Vec<Entry<'b>>,
-    second: Vec<Vec<Entry<'b>>>,
-    map: Vec<Vec<Entry<'b>>>,
+    first: Vec<Derived<'b>>,
+    /// `g″`, which may be changed until the first entry of the Hessian is asked for.
+    pub second: Vec<Vec<Derived<'b>>>,
+    map: Vec<Vec<Derived<'b>>>,
     /// The columns of `g″ J`.
-    products: Vec<Option<Vec<Entry<'b>>>>,
+    products: Vec<Option<Vec<Derived<'b>>>>,
 }
 
-impl<'b> Derivatives<'b> {
-    fn along(map: &[Vec<Entry<'b>>], variable: usize, vector: &[Entry<'b>]) -> Entry<'b> {
+impl<'b> LocalDerivatives<'b> {
+    fn along(map: &[Vec<Derived<'b>>], variable: usize, vector: &[Derived<'b>]) -> Derived<'b> {
         dot(map.iter().map(|row| row[variable]).zip(vector.iter().copied()))
     }
 
-    pub fn gradient(&self, variable: usize) -> Entry<'b> {
+    /// An entry of the gradient.
+    pub fn gradient(&self, variable: usize) -> Derived<'b> {
         Self::along(&self.map, variable, &self.first)
     }
 
     /// An entry of the Hessian, which is symmetric to the bit.
-    pub fn hessian(&mut self, i: usize, j: usize) -> Entry<'b> {
+    pub fn hessian(&mut self, i: usize, j: usize) -> Derived<'b> {
         let (row, column) = (i.min(j), i.max(j));
         let product = self.products[column].get_or_insert_with(|| {
             self.second.iter().map(|line| Self::along(&self.map, column, line)).collect()

@@ -1,7 +1,7 @@
 //! Eigenvalues of a small symmetric matrix, across lanes: reflections, then shifted QL steps.
 //!
-//! A projection needs them only to the precision of the largest, and in no order. That allows a
-//! method with a fraction of the rotations that the array layer's Jacobi sweeps take.
+//! A function of the matrix needs them only to the precision of the largest, and in no order. That allows a
+//! method with a fraction of the rotations that the Jacobi sweeps of `eigh` take.
 
 use arbelos_ir::{Id, Scope, StepKind, Val};
 
@@ -11,7 +11,7 @@ const MAX_STEPS: i64 = 60;
 const NEGLIGIBLE: f64 = 1e-200;
 
 /// A matrix as its rows or its columns.
-pub(super) type Square<'b> = Vec<Vec<Val<'b>>>;
+type Square<'b> = Vec<Vec<Val<'b>>>;
 
 fn dot<'b>(x: &[Val<'b>], y: &[Val<'b>]) -> Val<'b> {
     x.iter().zip(y).skip(1).fold(x[0] * y[0], |sum, (x, &y)| x.fma(y, sum))
@@ -128,7 +128,7 @@ impl<'b> Tridiagonal<'b> {
 }
 
 /// The eigenvalues of a finite matrix of at least two rows, and their vectors.
-pub(super) fn decompose(a: Square) -> (Vec<Val>, Square) {
+fn decompose(a: Square) -> (Vec<Val>, Square) {
     let largest = a.iter().flatten().fold(a[0][0].like(1e-300), |largest, x| largest.max(x.abs()));
     let reciprocal = 1.0 / largest;
     let scaled = |row: &Vec<_>| row.iter().map(|&entry| reciprocal * entry).collect();
@@ -145,4 +145,18 @@ pub(super) fn decompose(a: Square) -> (Vec<Val>, Square) {
     values.push((rest.diagonal[0] + rest.shift) * largest);
     vectors.append(&mut rest.vectors);
     (values, vectors)
+}
+
+/// `V f(Λ) Vᵀ` for a finite symmetric `V Λ Vᵀ` of at least two rows, as its lower triangle by rows.
+/// It has no derivative rule, so it is for code that is not differentiated again.
+pub fn map_eigenvalues<'b>(a: Square<'b>, f: impl Fn(Val<'b>) -> Val<'b>) -> Vec<Val<'b>> {
+    let (values, vectors) = decompose(a);
+    let values: Vec<Val> = values.into_iter().map(f).collect();
+    let row = |i: usize| vectors.iter().map(|vector| vector[i]).collect::<Vec<_>>();
+    let mut lower = Vec::new();
+    for i in 0..values.len() {
+        let weights: Vec<Val> = values.iter().zip(row(i)).map(|(&value, x)| value * x).collect();
+        lower.extend((0..=i).map(|j| dot(&weights, &row(j))));
+    }
+    lower
 }

@@ -4,9 +4,11 @@ use std::str::FromStr;
 
 use arbelos_array::{Dtype, Spec, TracedArray, Ufunc, linalg, matmul, trace};
 use arbelos_ir::{Builder, Element, Error, Id, Result, Step, StepKind, Type, Val, fail};
+use arbelos_sparse::QuadraticForm;
 
-use super::Entry;
-use super::eigen::{Square, decompose};
+/// A scalar, or `None` if it is zero whatever the data.
+type Entry<'b> = Option<Val<'b>>;
+type Square<'b> = Vec<Vec<Val<'b>>>;
 
 /// The code that projects across lanes grows as the cube of the size, so it stops at this one.
 const MAX_UNROLLED: usize = 32;
@@ -96,7 +98,7 @@ impl Projection {
 
     /// Projects a symmetric matrix. Which entries are there afterwards is the same for every kind
     /// of projection, so a change of kind leaves the sparse structure alone.
-    pub(super) fn apply(self, matrix: &mut [Vec<Entry>]) -> Result<()> {
+    pub(crate) fn apply(self, matrix: &mut [Vec<Entry>]) -> Result<()> {
         for rows in components(matrix) {
             let Some(any) = matrix[rows[0]].iter().copied().flatten().next() else { continue };
             let pairs = (0..rows.len()).flat_map(|i| (0..=i).map(move |j| (i, j)));
@@ -123,15 +125,9 @@ impl Projection {
         let operands = [&[needs_projection(unpack(b, lower, n)).id], lower].concat();
         let types: Vec<Type> = operands.iter().map(|&id| b.ty(id)).collect();
         let (yes, no) = (Builder::new(), Builder::new());
-        let (values, vectors) = decompose(unpack(&yes, &yes.params(&types)[1..], n));
-        let values: Vec<Val> = values.into_iter().map(|value| self.eigenvalue(value)).collect();
-        let mut projected = Vec::new();
-        for i in 0..n {
-            let weights: Vec<Val> = values.iter().zip(&vectors).map(|(&x, v)| x * v[i]).collect();
-            let terms =
-                |j: usize| weights.iter().zip(&vectors).map(move |(&w, v)| (Some(w), Some(v[j])));
-            projected.extend((0..=i).filter_map(|j| Some(super::dot(terms(j))?.id)));
-        }
+        let matrix = unpack(&yes, &yes.params(&types)[1..], n);
+        let projected = linalg::map_eigenvalues(matrix, |value| self.eigenvalue(value));
+        let projected: Vec<Id> = projected.iter().map(|entry| entry.id).collect();
         let bodies = vec![yes.finish(&projected), no.finish(&no.params(&types)[1..])];
         b.step(Step { kind: StepKind::Branch, bodies }, &operands)
     }
@@ -157,7 +153,8 @@ impl Projection {
     }
 
     /// Projects a symmetric matrix of numbers. One that is not finite stays as it is.
-    pub(crate) fn apply_to(self, matrix: &mut [f64], n: usize) -> Result<()> {
+    pub(crate) fn apply_to(self, form: &mut QuadraticForm) -> Result<()> {
+        let (matrix, n) = (&mut form.matrix[..], form.variables.len());
         if self == Projection::None || n == 0 || !matrix.iter().all(|x| x.is_finite()) {
             return Ok(());
         }
