@@ -39,5 +39,15 @@ def function(short, long):
     return steps(short, 12), steps(long, 20)
 
 
+def eliminations(v):
+    """LU, Cholesky and their solves, on either side of the 28 rows up to which they are loops."""
+
+    def total(v, n):
+        a = matrix(v[:n], n)
+        return np.sum(np.linalg.solve(a[::-1], v[:n]) ** 2) + np.sum(np.linalg.cholesky(a))
+
+    return [ab.value_and_grad(total)(v, n) for n in (18, 30)]
+
+
 def problem():
     return ab.Problem(distance, np.ones(2), ARGS)

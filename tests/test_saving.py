@@ -130,6 +130,12 @@ def test_a_problem_is_the_same_whatever_its_writer_unrolled(reloaded, writer):
     np.testing.assert_allclose(slopes, 2 * short / both.size, rtol=1e-7)
 
 
+def test_eliminations_are_the_same_as_loops_and_as_routines():
+    f, v = ab.load(FILES / "version-2-eliminations-function.arb"), layouts.ARGS[0]
+    assert_close(ab.jvp(f)(v, v), ab.jvp(layouts.eliminations)(v, v))
+    assert_close(f(v), layouts.eliminations(v))
+
+
 def test_small_numbers_large_numbers_and_distant_operands_are_kept(reloaded):
     def f(x, n):
         y = x

@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
-use arbelos_ir::{Buffer, Element, Error, Fault, Op, Poll, Result, Site};
+use arbelos_ir::{Buffer, Element, Error, Poll, Result};
 use memmap2::Mmap;
 
-use crate::linear::{Code, frame};
+use crate::linear::{Callout, Code, Status, frame};
 use crate::{InstructionSet, aarch64, x86};
 
 /// The work between polls.
@@ -13,74 +13,12 @@ const FUEL: u64 = 1 << 21;
 /// A thread keeps a frame of up to this many lines for its next call.
 const MAX_KEPT_LINES: usize = 1 << 18;
 
-/// How a kernel ends.
-#[derive(Clone, Copy)]
-pub(crate) enum Status {
-    Done,
-    /// A poll failed.
-    Stopped,
-    Failed(Fault, Site),
-}
-
-impl Status {
-    pub fn encode(self) -> u32 {
-        match self {
-            Status::Done => 0,
-            Status::Stopped => 1,
-            Status::Failed(fault, site) => site.0 << 8 | (2 + fault as u32),
-        }
-    }
-
-    fn decode(status: u64) -> Status {
-        match status {
-            0 => Status::Done,
-            1 => Status::Stopped,
-            _ => {
-                Status::Failed(Fault::ALL[usize::from(status as u8) - 2], Site(status as u32 >> 8))
-            }
-        }
-    }
-}
-
-/// What a kernel asks of Rust.
-#[derive(Clone, Copy)]
-pub(crate) enum Callout {
-    Poll,
-    /// An operation on the scratch vectors, into the first.
-    Evaluate {
-        op: Op,
-        element: Element,
-        lanes: usize,
-    },
-}
-
-const ELEMENTS: [Element; 4] = [Element::F64, Element::F32, Element::I64, Element::Bool];
-
-impl Callout {
-    pub fn encode(self) -> u32 {
-        match self {
-            Callout::Poll => 0,
-            Callout::Evaluate { op, element, lanes } => {
-                u32::from_le_bytes([lanes as u8, op as u8, element as u8, 0])
-            }
-        }
-    }
-
-    fn decode(request: u32) -> Callout {
-        match request.to_le_bytes().map(usize::from) {
-            [0, ..] => Callout::Poll,
-            [lanes, op, element, _] => {
-                Callout::Evaluate { op: Op::ALL[op], element: ELEMENTS[element], lanes }
-            }
-        }
-    }
-}
-
 struct Context<'p> {
     poll: Poll<'p>,
     error: Option<Error>,
 }
 
+#[inline]
 const fn word(offset: i32) -> usize {
     offset as usize / 8
 }
@@ -127,7 +65,7 @@ pub(crate) const LINE_WORDS: usize = 8;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
-pub(crate) struct Line([u64; LINE_WORDS]);
+struct Line([u64; LINE_WORDS]);
 
 // SAFETY: a line is words with no padding.
 unsafe impl bytemuck::Zeroable for Line {}
@@ -187,6 +125,7 @@ impl Frame {
 }
 
 impl Drop for Frame {
+    #[inline]
     fn drop(&mut self) {
         if self.lines.len() <= MAX_KEPT_LINES {
             let _ = KEPT_FRAME.try_with(|kept| kept.set(std::mem::take(&mut self.lines)));
@@ -269,69 +208,4 @@ impl Kernel {
             }
         }
     }
-}
-
-/// Writes the same scalar to these elements of an array.
-///
-/// # Safety
-/// They are valid for writing.
-#[inline]
-pub(crate) unsafe fn fill(
-    start: *mut u64,
-    element: Element,
-    range: std::ops::Range<usize>,
-    bits: u64,
-) {
-    // SAFETY: the caller vouches for the range, and words are aligned for any element.
-    unsafe {
-        match element.size() {
-            8 => range.for_each(|k| start.add(k).write(bits)),
-            4 => range.for_each(|k| start.cast::<u32>().add(k).write(bits as u32)),
-            _ => range.for_each(|k| start.cast::<u8>().add(k).write(bits as u8)),
-        }
-    }
-}
-
-/// An array that a kernel is about to write whole, so that it need not be cleared first.
-pub(crate) struct Blank {
-    element: Element,
-    len: usize,
-    words: Vec<u64>,
-}
-
-impl Blank {
-    pub fn new(element: Element, len: usize) -> Result<Blank> {
-        let (count, mut words) = (Buffer::word_count(element, len), Vec::new());
-        words.try_reserve_exact(count).map_err(|_| Buffer::out_of_memory(element, len))?;
-        // The elements may end inside the last word.
-        words.spare_capacity_mut()[..count].last_mut().map(|last| last.write(0));
-        Ok(Blank { element, len, words })
-    }
-
-    /// Writes the same scalar to these elements.
-    pub fn fill(&mut self, range: std::ops::Range<usize>, bits: u64) {
-        assert!(range.start <= range.end && range.end <= self.len);
-        // SAFETY: the range is within the capacity.
-        unsafe { fill(self.words.as_mut_ptr(), self.element, range, bits) }
-    }
-
-    /// The pointer and the length, as a frame holds them.
-    pub fn words(&mut self) -> [u64; 2] {
-        [self.words.as_mut_ptr() as u64, self.len as u64]
-    }
-
-    /// # Safety
-    /// Every element has been written.
-    pub unsafe fn written<'a>(mut self) -> Buffer<'a> {
-        // SAFETY: the capacity is there, and the caller and `new` have set every byte.
-        unsafe { self.words.set_len(Buffer::word_count(self.element, self.len)) };
-        Buffer::from_words(self.element, self.len, self.words)
-    }
-}
-
-/// An array's pointer and length, as a frame holds them. A `written` one is made unshared first.
-pub(crate) fn array_words(array: &mut Buffer, written: bool) -> Result<[u64; 2]> {
-    let pointer =
-        if written { array.bytes_mut()?.as_mut_ptr().cast_const() } else { array.bytes().as_ptr() };
-    Ok([pointer as u64, array.len() as u64])
 }

@@ -1,8 +1,8 @@
 //! Running programs on the processor.
 //!
-//! A program is cut into kernels (`schedule`). Each is lowered to linear code over lanes (`lower`),
-//! which one pass turns into machine code (`allocate`, and `x86` or `aarch64`). What is left between
-//! the kernels, and everything on a processor with no emitter, runs on the reference interpreter.
+//! `arbelos-plan` cuts a program into kernels, by the thresholds in `target`. Each is lowered to
+//! linear code over lanes (`lower`), which one pass turns into machine code (`allocate`, and `x86` or
+//! `aarch64`). `run` follows the plan. A processor with no emitter runs the reference interpreter.
 //!
 //! ```
 //! use arbelos_cpu::{Backend, Executable, Values};
@@ -20,9 +20,9 @@
 
 mod aarch64;
 mod allocate;
+mod arrays;
 mod backend;
 mod emitted;
-mod instances;
 mod kernel;
 mod limits;
 mod linear;
@@ -30,21 +30,30 @@ mod lower;
 mod map;
 mod point;
 mod pool;
-mod schedule;
+mod run;
+mod target;
 mod threads;
 mod tiles;
 mod workspace;
 mod x86;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use arbelos_ir::{Buffer, Function, Poll, Result, Type, Value, fail, interpret};
+use arbelos_ir::sync::lock;
+use arbelos_ir::{
+    Buffer, Builder, External, Function, Poll, Result, Step, StepKind, Type, Value, fail,
+};
+use arbelos_plan::{Machine, Plan, Store, Task};
+
+use arrays::Array;
+use run::{Memory, Run};
+use target::Processor;
 
 pub use backend::{Backend, InstructionSet};
 pub use limits::interruptibly;
 pub use threads::for_each;
 pub use tiles::{TILE, Tile, add_rows, load_rows, prefetch};
-pub use workspace::{Plan, Workspace};
+pub use workspace::Workspace;
 
 /// Arguments or results: the scalars' bits in order, and the arrays in order.
 #[derive(Clone, Debug, Default)]
@@ -91,40 +100,88 @@ impl<'a> Values<'a> {
     }
 }
 
+/// Between calls, an executable keeps dead arrays of up to this many bytes for each thread.
+const MAX_IDLE_BYTES: usize = 1 << 18;
+
 /// A function ready to run. It can run on many threads at once.
 pub struct Executable {
-    program: Strategy,
+    plan: Plan<Processor>,
+    /// The number of scalar parameters, and the types of the others.
     scalars: usize,
     arrays: Vec<Type>,
-    work: f64,
+    results: Vec<Type>,
+    threads: usize,
+    /// Whether the plan is one kernel from the scalar arguments to the scalar results.
+    is_direct: bool,
+    #[expect(clippy::vec_box, reason = "each is moved out and back at every call")]
+    idle: Mutex<Vec<Box<Memory>>>,
 }
 
-enum Strategy {
-    /// One kernel does it all.
-    Point(point::Point),
-    /// The interpreter runs it, and any kernels are its external steps.
-    Steps(Arc<Function>),
+/// A step that runs its body on the reference interpreter.
+struct Interpreted;
+
+impl External for Interpreted {
+    fn describe(&self) -> String {
+        "interpreted".into()
+    }
 }
 
 impl Executable {
     /// Compiles a verified function.
     pub fn new(f: &Arc<Function>, backend: Backend) -> Result<Executable> {
-        interruptibly(f, move |f| Executable::of_prepared(&arbelos_transform::prepare(f), backend))
+        interruptibly(f, move |f| Executable::of_prepared(arbelos_transform::prepare(f), backend))
     }
 
-    fn of_prepared(f: &Arc<Function>, backend: Backend) -> Result<Executable> {
+    /// The same, for a function that has been through `prepare`.
+    pub fn of_prepared(mut f: Arc<Function>, backend: Backend) -> Result<Executable> {
+        if backend.instructions == InstructionSet::Interpreter {
+            let (b, step) = (Builder::new(), StepKind::External(Arc::new(Interpreted)));
+            f = b.finish(&b.step(Step::new(step, f.clone()), &b.params(f.params())));
+        }
+        let plan = Plan::new(&f, &mut Processor(backend.instructions))?;
         let arrays: Vec<Type> = f.params().iter().copied().filter(|ty| ty.is_array()).collect();
+        let main = &plan.main;
+        let is_direct = matches!(&main.actions[..], [only]
+            if matches!(only.task, Task::Kernel(_))
+                && arrays.is_empty()
+                && main.results.arrays.is_empty()
+                && main.params.scalars.clone().eq(only.operands.scalars.iter().copied())
+                && only.results.scalars.clone().eq(main.results.scalars.iter().copied()));
         Ok(Executable {
-            program: schedule::schedule(f, backend)?,
+            plan,
             scalars: f.params().len() - arrays.len(),
             arrays,
-            work: f.cost().work,
+            results: f.result_types(),
+            threads: backend.threads,
+            is_direct,
+            idle: Mutex::default(),
         })
     }
 
     /// An estimate of the machine operations in one run.
     pub fn work(&self) -> f64 {
-        self.work
+        self.plan.main.work
+    }
+
+    /// The tree of its actions, such as `kernel for(fill map kernel)`.
+    pub fn outline(&self) -> String {
+        self.plan.main.to_string()
+    }
+
+    fn take_memory(&self) -> Box<Memory> {
+        let idle = lock(&self.idle).pop();
+        idle.unwrap_or_else(|| {
+            let mut store = Store::new(&self.plan);
+            for (slot, table) in &self.plan.tables {
+                store.arrays[*slot] = Some(Array::of(table.clone()));
+            }
+            Box::new(Memory { store, spares: Default::default(), words: Vec::new() })
+        })
+    }
+
+    fn give_memory(&self, mut memory: Box<Memory>) {
+        memory.spares.trim(MAX_IDLE_BYTES);
+        lock(&self.idle).push(memory);
     }
 
     /// Replaces the arguments in `values` by the results. A long run calls `poll` now and then.
@@ -137,13 +194,29 @@ impl Executable {
         if !counted || !values.arrays.iter().zip(&self.arrays).all(fits) {
             fail!(Signature, "the arguments do not have the types of the function's parameters");
         }
-        match &self.program {
-            Strategy::Point(point) => point.call(values, poll),
-            Strategy::Steps(f) => {
-                *values =
-                    Values::split(interpret(f, std::mem::take(values).join(f.params()), poll)?);
-                Ok(())
+        match self.plan.main.actions.first().map(|first| &first.task) {
+            Some(Task::Kernel(point)) if self.is_direct => {
+                point.call(&mut values.scalars, self.results.len(), poll)
             }
+            _ => self.follow(values, poll),
         }
+    }
+
+    #[inline(never)]
+    fn follow(&self, values: &mut Values, poll: Poll) -> Result<()> {
+        let (main, mut memory) = (&self.plan.main, self.take_memory());
+        memory.store.scalars[..self.scalars].copy_from_slice(&values.scalars);
+        for (slot, array) in memory.store.arrays.iter_mut().zip(&values.arrays) {
+            *slot = Some(Array::lent(array));
+        }
+        Run::new(self, &mut memory, poll).follow(main)?;
+        let store = &mut memory.store;
+        values.scalars.clear();
+        values.scalars.extend(main.results.scalars.iter().map(|&slot| store.scalars[slot]));
+        // SAFETY: a run that succeeds has written its results, and the arguments are still alive.
+        let result = |&operand| unsafe { store.take(operand).into_buffer() };
+        values.arrays = main.results.arrays.iter().map(result).collect::<Result<_>>()?;
+        self.give_memory(memory);
+        Ok(())
     }
 }

@@ -154,6 +154,68 @@ impl Inst {
     }
 }
 
+/// How a kernel ends.
+#[derive(Clone, Copy)]
+pub(crate) enum Status {
+    Done,
+    /// A poll failed.
+    Stopped,
+    Failed(Fault, Site),
+}
+
+impl Status {
+    pub fn encode(self) -> u32 {
+        match self {
+            Status::Done => 0,
+            Status::Stopped => 1,
+            Status::Failed(fault, site) => site.0 << 8 | (2 + fault as u32),
+        }
+    }
+
+    #[inline]
+    pub fn decode(status: u64) -> Status {
+        match status {
+            0 => Status::Done,
+            1 => Status::Stopped,
+            _ => {
+                Status::Failed(Fault::ALL[usize::from(status as u8) - 2], Site(status as u32 >> 8))
+            }
+        }
+    }
+}
+
+/// What a kernel asks of Rust.
+#[derive(Clone, Copy)]
+pub(crate) enum Callout {
+    Poll,
+    /// An operation on the scratch vectors, into the first.
+    Evaluate {
+        op: Op,
+        element: Element,
+        lanes: usize,
+    },
+}
+
+impl Callout {
+    pub fn encode(self) -> u32 {
+        match self {
+            Callout::Poll => 0,
+            Callout::Evaluate { op, element, lanes } => {
+                u32::from_le_bytes([lanes as u8, op as u8, element as u8, 0])
+            }
+        }
+    }
+
+    pub fn decode(request: u32) -> Callout {
+        match request.to_le_bytes().map(usize::from) {
+            [0, ..] => Callout::Poll,
+            [lanes, op, element, _] => {
+                Callout::Evaluate { op: Op::ALL[op], element: Element::ALL[element], lanes }
+            }
+        }
+    }
+}
+
 /// A lowered kernel.
 #[derive(Default)]
 pub(crate) struct Code {

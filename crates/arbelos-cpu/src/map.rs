@@ -1,18 +1,17 @@
 //! A map as a kernel: one axis runs across lanes, and chunks of the index space across threads.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use arbelos_ir::{Error, External, Function, Id, Node, Poll, Result, Step, Type, Value, fail};
-use arbelos_transform::{Block, Footprint};
+use arbelos_ir::{Error, Function, Id, Poll, Result, Step, fail};
+use arbelos_transform::Footprint;
 
-use crate::kernel::{Blank, Frame, Kernel, array_words};
+use crate::kernel::{Frame, Kernel};
 use crate::linear::frame;
-use crate::lower::{Layout, map_kernel};
-use crate::{Backend, Values, threads};
+use crate::lower::map_kernel;
+use crate::{InstructionSet, threads};
 
 /// A map with less work than this is done before another thread would have woken.
-const MIN_THREADED_WORK: f64 = 1e6;
+pub(crate) const MIN_THREADED_WORK: f64 = 1e6;
 /// The work in a chunk, so that its rows share the cache and threads end together.
 const CHUNK_WORK: f64 = 1e5;
 /// A body with up to this much work runs two vectors at a time. A longer one needs the registers.
@@ -24,24 +23,19 @@ pub(crate) struct Map {
     kernels: Vec<Kernel>,
     axes: usize,
     lane_axis: usize,
-    /// One if the instances must run in order.
-    threads: usize,
+    /// Whether the instances must run in order.
+    is_ordered: bool,
     work: f64,
-    /// The outputs that the map makes itself, each with the block that it writes and the bits of the
-    /// other elements. It takes no operand for these.
-    pub fresh: Vec<Option<(Block, u64)>>,
-    params: Vec<Type>,
-    pub results: Vec<Type>,
 }
 
 impl Map {
-    /// Compiles a map of `f`, if its body can be one kernel. Returns the operands that it takes.
+    /// Compiles a map of `f`, if its body can be one kernel.
     pub fn new(
         f: &Function,
         step: &Step,
         operands: &[Id],
-        backend: Backend,
-    ) -> Result<Option<(Map, Vec<Id>)>> {
+        instructions: InstructionSet,
+    ) -> Result<Option<Map>> {
         let (body, axes, results) = (&step.bodies[0], step.axes(), step.result_types());
         crate::limits::check_kernel(body)?;
         let footprint = Footprint::of(f, step, operands);
@@ -52,7 +46,7 @@ impl Map {
             (0..results.len()).map(|output| !footprint.is_disjoint(output)).collect();
         let is_ordered = ordered.contains(&true);
 
-        let mut lanes = backend.instructions.lanes() as i64;
+        let mut lanes = instructions.lanes() as i64;
         let longest = (0..axes).max_by_key(|&axis| extent(axis)).unwrap_or(0);
         let fills_lanes = |extent: i64| extent % lanes == 0 || extent >= 8 * lanes;
         let lane_axis =
@@ -70,43 +64,21 @@ impl Map {
             |lanes: i64| map_kernel::<1>(body, &extents, lane_axis, &ordered, lanes as usize).ok();
         let Some(main) = paired.flatten().or_else(|| single(lanes)) else { return Ok(None) };
         let stride = main.stride as i64;
-        let mut kernels = vec![Kernel::new(main, backend.instructions)?];
+        let mut kernels = vec![Kernel::new(main, instructions)?];
         let may_repeat = !is_ordered && footprint.is_idempotent();
         let has_no_tail = |extent| extent % stride == 0 || (may_repeat && extent > stride);
         if stride > 1 && !extents[lane_axis].is_some_and(has_no_tail) {
             let Some(tail) = single(1) else { return Ok(None) };
-            kernels.push(Kernel::new(tail, backend.instructions)?);
+            kernels.push(Kernel::new(tail, instructions)?);
         }
-        let fresh = |output: usize| {
-            let Node::Fill([_, value]) = f.node(operands[axes + output]) else { return None };
-            let Node::Const(_, bits) = f.node(value) else { return None };
-            Some((footprint.block(output, results[output].fixed_len()?)?, bits))
-        };
-        let fresh: Vec<_> = (0..results.len()).map(fresh).collect();
-        let is_taken = |k: &usize| !(step.carries().contains(k) && fresh[k - axes].is_some());
-        let taken: Vec<Id> = (0..operands.len()).filter(is_taken).map(|k| operands[k]).collect();
-        let params = taken.iter().map(|&id| f.ty(id)).collect();
-        let threads = if is_ordered { 1 } else { backend.threads };
-        Ok(Some((
-            Map {
-                kernels,
-                axes,
-                lane_axis,
-                threads,
-                work: body.cost().work + 1.0,
-                fresh,
-                params,
-                results,
-            },
-            taken,
-        )))
+        Ok(Some(Map { kernels, axes, lane_axis, is_ordered, work: body.cost().work + 1.0 }))
     }
 
     /// Runs every instance.
     ///
     /// # Safety
     /// `words` are the scalars, the outputs, which are the caller's alone, and the other arrays.
-    pub unsafe fn launch(&self, words: &[u64], poll: Poll) -> Result<()> {
+    pub unsafe fn launch(&self, words: &[u64], threads: usize, poll: Poll) -> Result<()> {
         let extents = &words[..self.axes];
         if extents.iter().all(|&extent| extent as i64 > 0) {
             let Some(instances) =
@@ -121,8 +93,8 @@ impl Map {
             // The last chunk takes the tail, so that what a tail repeats is in the same chunk.
             let chunks = (len - len % self.kernels[0].stride as u64).div_ceil(chunk_len).max(1);
             let space = Space { rows: instances / len, chunks, chunk_len };
-            let threads =
-                if instances as f64 * self.work < MIN_THREADED_WORK { 1 } else { self.threads };
+            let is_serial = self.is_ordered || instances as f64 * self.work < MIN_THREADED_WORK;
+            let threads = if is_serial { 1 } else { threads };
             threads::share(threads, space.rows * space.chunks, poll, &|pieces, poll| {
                 self.run_pieces(&space, words, pieces, poll)
             })?;
@@ -184,48 +156,4 @@ struct Space {
     rows: u64,
     chunks: u64,
     chunk_len: u64,
-}
-
-impl External for Map {
-    fn describe(&self) -> String {
-        format!("native_map {}", self.kernels[0].stride)
-    }
-
-    fn signature(&self) -> Option<(Vec<Type>, Vec<Type>)> {
-        Some((self.params.clone(), self.results.clone()))
-    }
-
-    fn run<'a>(
-        &self,
-        _: &[Arc<Function>],
-        operands: Vec<Value<'a>>,
-        poll: Poll,
-    ) -> Result<Vec<Value<'a>>> {
-        let Values { scalars: mut words, mut arrays } = Values::split(operands);
-        words.reserve(Layout { scalars: 0, arrays: arrays.len() + self.results.len() }.results());
-        let (mut blanks, mut given) = (Vec::new(), arrays.iter_mut());
-        for (ty, fresh) in self.results.iter().zip(&self.fresh) {
-            if let (Some(len), Some((block, bits))) = (ty.fixed_len(), fresh) {
-                let mut blank = Blank::new(ty.element, len)?;
-                block.gaps(len).for_each(|gap| blank.fill(gap, *bits));
-                words.extend(blank.words());
-                blanks.push(blank);
-            } else if let Some(array) = given.next() {
-                words.extend(array_words(array, true)?);
-            }
-        }
-        for array in given {
-            words.extend(array_words(array, false)?);
-        }
-
-        // SAFETY: the arrays outlive the call, and those that are written are ours alone.
-        unsafe { self.launch(&words, poll) }?;
-        let (mut blanks, mut arrays) = (blanks.into_iter(), arrays.into_iter());
-        let result = |fresh: &Option<_>| match fresh {
-            // SAFETY: every instance has run, so the block is written, and its gaps were filled.
-            Some(_) => blanks.next().map(|blank| unsafe { blank.written() }),
-            None => arrays.next(),
-        };
-        Ok(self.fresh.iter().filter_map(result).map(Value::Array).collect())
-    }
 }

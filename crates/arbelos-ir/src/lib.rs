@@ -55,7 +55,7 @@ pub use op::{Factor, Op, Partial};
 pub use scope::Scope;
 pub use simplify::simplify;
 pub use site::{Place, Site};
-pub use step::{Derivative, External, Step, StepKind};
+pub use step::{Derivative, External, InPlace, Step, StepKind};
 pub use text::parse;
 pub use types::{Element, Extent, Type};
 pub use val::{Operand, Val};

@@ -97,6 +97,18 @@ pub enum Derivative {
     Transpose(std::ops::Range<usize>, Arc<Function>),
 }
 
+/// The code of a step that runs on any thread, and writes its results into the caller's memory.
+pub trait InPlace {
+    /// Each side has the bits of its scalars and the bytes of its arrays, both in order. The results
+    /// start as zeros. Their arrays have fixed lengths, and are aligned.
+    fn compute(
+        &self,
+        operands: (&[u64], &[&[u8]]),
+        results: (&mut [u64], &mut [&mut [u8]]),
+        poll: Poll,
+    ) -> Result<()>;
+}
+
 /// A kind of step that this crate does not know. Its child programs are the step's bodies.
 ///
 /// Without a [`signature`](Self::signature) the step computes its first body, and exists to keep
@@ -123,6 +135,11 @@ pub trait External: std::any::Any + Send + Sync {
         poll: Poll,
     ) -> Result<Vec<Value<'a>>> {
         crate::interpret(&bodies[0], operands, poll)
+    }
+
+    /// What [`run`](Self::run) computes, in a form that needs no new arrays.
+    fn in_place(&self) -> Option<&dyn InPlace> {
+        None
     }
 
     /// Whether this is a solver: it may fail to converge, takes long, and runs on any thread.

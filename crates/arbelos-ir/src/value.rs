@@ -15,19 +15,32 @@ enum Bytes<'a> {
 pub struct Buffer<'a> {
     element: Element,
     len: usize,
+    /// The shared words before the first element.
+    skipped: u8,
     bytes: Bytes<'a>,
 }
 
 impl<'a> Buffer<'a> {
     /// An array over the caller's memory, which is never written.
     pub fn borrowed(element: Element, bytes: &'a [u8]) -> Self {
-        Buffer { element, len: bytes.len() / element.size(), bytes: Bytes::Borrowed(bytes) }
+        Buffer {
+            element,
+            len: bytes.len() / element.size(),
+            skipped: 0,
+            bytes: Bytes::Borrowed(bytes),
+        }
     }
 
     /// An array of the `len` elements packed at the start of `words`.
     pub fn from_words(element: Element, len: usize, words: Vec<u64>) -> Self {
-        assert!(len * element.size() <= words.len() * 8, "the words must hold every element");
-        Buffer { element, len, bytes: Bytes::Shared(Arc::new(words)) }
+        Self::from_words_after(element, len, words, 0)
+    }
+
+    /// The same, after some words that are `skipped` to align the elements.
+    pub fn from_words_after(element: Element, len: usize, words: Vec<u64>, skipped: u8) -> Self {
+        let end = usize::from(skipped) + Self::word_count(element, len);
+        assert!(end <= words.len(), "the words must hold every element");
+        Buffer { element, len, skipped, bytes: Bytes::Shared(Arc::new(words)) }
     }
 
     /// The words that `len` elements take.
@@ -89,7 +102,8 @@ impl<'a> Buffer<'a> {
     pub fn bytes(&self) -> &[u8] {
         match &self.bytes {
             Bytes::Borrowed(bytes) => bytes,
-            Bytes::Shared(words) => &bytemuck::cast_slice(words)[..self.len * self.element.size()],
+            Bytes::Shared(words) => &bytemuck::cast_slice(&words[self.skipped.into()..])
+                [..self.len * self.element.size()],
         }
     }
 
@@ -99,7 +113,7 @@ impl<'a> Buffer<'a> {
             *self = self.copy()?;
         }
         let Bytes::Shared(words) = &mut self.bytes else { unreachable!("a copy is owned") };
-        Ok(&mut bytemuck::cast_slice_mut(Arc::make_mut(words).as_mut_slice())
+        Ok(&mut bytemuck::cast_slice_mut(&mut Arc::make_mut(words)[self.skipped.into()..])
             [..self.len * self.element.size()])
     }
 
@@ -113,9 +127,12 @@ impl<'a> Buffer<'a> {
     pub fn into_owned(self) -> Result<Buffer<'static>> {
         match self.bytes {
             Bytes::Borrowed(_) => self.copy(),
-            Bytes::Shared(words) => {
-                Ok(Buffer { element: self.element, len: self.len, bytes: Bytes::Shared(words) })
-            }
+            Bytes::Shared(words) => Ok(Buffer {
+                element: self.element,
+                len: self.len,
+                skipped: self.skipped,
+                bytes: Bytes::Shared(words),
+            }),
         }
     }
 

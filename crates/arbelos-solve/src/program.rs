@@ -1,11 +1,11 @@
 //! The functions that a solver calls, compiled once and run without allocating.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use arbelos_array::{Spec, TracedArray, prepare, trace};
-use arbelos_cpu::{Backend, Plan, Workspace, for_each, interruptibly};
+use arbelos_cpu::{Backend, Executable, Workspace, for_each, interruptibly};
 use arbelos_ir::archive::shared;
-use arbelos_ir::sync::{get_or_make, lock};
+use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Buffer, Element, Function, Poll, Result, Type};
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +27,7 @@ pub(crate) struct ModelFunction {
     function: Arc<Function>,
     variables: usize,
     prepared: OnceLock<Arc<Function>>,
-    plan: OnceLock<Arc<Plan>>,
-    idle: Mutex<Vec<Workspace>>,
+    executable: OnceLock<Executable>,
 }
 
 /// A program is never differentiated, so a file has it with all passes done.
@@ -50,15 +49,9 @@ impl<'d> Deserialize<'d> for ModelFunction {
     fn deserialize<D: serde::Deserializer<'d>>(
         input: D,
     ) -> std::result::Result<ModelFunction, D::Error> {
-        let (Stored { prepared, variables }, (plan, idle)) =
-            (Stored::deserialize(input)?, Default::default());
-        Ok(ModelFunction {
-            function: prepared.clone(),
-            variables,
-            prepared: prepared.into(),
-            plan,
-            idle,
-        })
+        let Stored { prepared, variables } = Stored::deserialize(input)?;
+        let (function, executable) = (prepared.clone(), OnceLock::new());
+        Ok(ModelFunction { function, variables, prepared: prepared.into(), executable })
     }
 }
 
@@ -71,14 +64,8 @@ impl ModelFunction {
         let count = variables.len();
         let traced =
             trace(&[variables, params].concat(), |all| body(&all[..count], &all[count..]))?;
-        let (prepared, plan, idle) = Default::default();
-        Ok(ModelFunction {
-            function: traced.on_buffers(count),
-            variables: count,
-            prepared,
-            plan,
-            idle,
-        })
+        let (function, (prepared, executable)) = (traced.on_buffers(count), Default::default());
+        Ok(ModelFunction { function, variables: count, prepared, executable })
     }
 
     /// Whether it takes variables of these lengths, and has so many results.
@@ -97,14 +84,14 @@ impl ModelFunction {
     }
 
     pub fn is_compiled(&self) -> bool {
-        self.plan.get().is_some()
+        self.executable.get().is_some()
     }
 
-    fn plan(&self) -> Result<&Arc<Plan>> {
-        get_or_make(&self.plan, || {
+    fn executable(&self) -> Result<&Executable> {
+        get_or_make(&self.executable, || {
             let (prepared, backend) = (self.prepared.get().cloned(), Backend::from_environment()?);
             interruptibly(&self.function, move |f| {
-                Plan::of_prepared(&prepared.unwrap_or_else(|| prepare(f)), backend).map(Arc::new)
+                Executable::of_prepared(prepared.unwrap_or_else(|| prepare(f)), backend)
             })
         })
     }
@@ -116,66 +103,55 @@ impl ModelFunction {
     ) -> Result<()> {
         let size = |program: &ModelFunction| program.function.cost().size;
         let mut large: Vec<_> =
-            all.filter(|each| each.plan.get().is_none() && size(each) > MIN_SHARED_SIZE).collect();
+            all.filter(|each| !each.is_compiled() && size(each) > MIN_SHARED_SIZE).collect();
         if large.len() < 2 {
             return Ok(());
         }
         large.sort_by_key(|program| std::cmp::Reverse(size(program)));
-        for_each(Backend::from_environment()?, large, poll, |program, _| program.plan().map(drop))
+        for_each(Backend::from_environment()?, large, poll, |program, _| {
+            program.executable().map(drop)
+        })
     }
 
     /// The program with these parameters, in a workspace that an earlier solve left if there is one.
     pub fn bind(&self, params: &[Buffer]) -> Result<Bound<'_>> {
-        let (plan, idle) = (self.plan()?, lock(&self.idle).pop());
-        let mut workspace = idle.map_or_else(|| Workspace::new(plan.clone()), Ok)?;
-        let (types, mut position) = (self.function.params(), self.variables);
+        let (mut workspace, types) = (self.executable()?.workspace()?, self.function.params());
+        let (mut arrays, mut scalars) = (self.variables, 0);
         for param in params.iter().filter(|param| !param.is_empty()) {
             // A loaded program takes each as scalars or as a buffer, as the build that saved it did.
-            let is_buffer = types.get(position).is_some_and(|ty| ty.is_array());
-            let mut set = |bytes: &[u8]| {
-                workspace.argument_mut(position).copy_from_slice(bytes);
-                position += 1;
-            };
-            match is_buffer {
-                true => set(param.bytes()),
-                false => param.iter().for_each(|bits| set(&bits.to_ne_bytes())),
+            if types.get(arrays + scalars).is_some_and(|ty| ty.is_array()) {
+                workspace.array_mut(arrays).copy_from_slice(param.bytes());
+                arrays += 1;
+            } else {
+                let words = workspace.scalars_mut()[scalars..][..param.len()].iter_mut();
+                words.zip(param.iter()).for_each(|(word, bits)| *word = bits);
+                scalars += param.len();
             }
         }
-        Ok(Bound { program: self, workspace: Some(workspace) })
+        Ok(Bound(workspace))
     }
 }
 
-pub(crate) struct Bound<'p> {
-    program: &'p ModelFunction,
-    /// It is there until this is dropped.
-    workspace: Option<Workspace>,
-}
+pub(crate) struct Bound<'p>(Workspace<'p>);
 
 impl Bound<'_> {
     /// Runs the program, and returns its first result.
     #[inline]
     pub fn call(&mut self, variables: &[&[f64]], poll: Poll) -> Result<&[f64]> {
-        let workspace = self.workspace.as_mut().expect("it is not dropped");
         for (position, variable) in variables.iter().enumerate() {
-            workspace.argument_mut(position).copy_from_slice(bytemuck::cast_slice(variable));
+            self.0.array_mut(position).copy_from_slice(bytemuck::cast_slice(variable));
         }
-        workspace.run(poll)?;
+        self.0.run(poll)?;
         Ok(self.result(0))
     }
 
     #[inline]
     pub fn result(&self, position: usize) -> &[f64] {
-        bytemuck::cast_slice(self.workspace.as_ref().expect("it is not dropped").result(position))
+        bytemuck::cast_slice(self.0.result(position))
     }
 
     /// A variable of the last call.
     pub fn variable(&self, position: usize) -> &[f64] {
-        bytemuck::cast_slice(self.workspace.as_ref().expect("it is not dropped").argument(position))
-    }
-}
-
-impl Drop for Bound<'_> {
-    fn drop(&mut self) {
-        lock(&self.program.idle).extend(self.workspace.take());
+        bytemuck::cast_slice(self.0.array(position))
     }
 }

@@ -4,26 +4,42 @@ use std::borrow::Cow;
 use std::cell::Cell;
 
 use arbelos_dense::{self as dense, DenseError, MatrixView};
-use arbelos_ir::{Buffer, Element, Error, ErrorKind, Fault, Poll, Result};
-use bytemuck::{Pod, cast_slice_mut};
+use arbelos_ir::{Element, Error, ErrorKind, Fault, Poll, Result};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use smallvec::SmallVec;
 
 use super::routine::Routine;
 use crate::Spec;
 
-/// A buffer's elements. The caller's memory is copied if it is not aligned.
-fn elements<'a, T: Pod>(buffer: &'a Buffer) -> Cow<'a, [T]> {
-    let bytes = buffer.bytes();
+/// An array's elements. The caller's memory is copied if it is not aligned.
+fn elements<T: Pod>(bytes: &[u8]) -> Cow<'_, [T]> {
     bytemuck::try_cast_slice(bytes)
         .map_or_else(|_| Cow::Owned(bytemuck::pod_collect_to_vec(bytes)), Cow::Borrowed)
 }
 
+fn is_narrow(spec: &Spec) -> bool {
+    spec.is_unrolled() && spec.dtype.element() == Element::F32
+}
+
+/// Runs a routine on the scalars and the arrays of its step. An array that is passed as scalars is
+/// those words, except that `f32` has to be packed.
 pub(super) fn run(
     routine: Routine,
-    inputs: &[Spec],
-    outputs: &[Spec],
-    args: &[Buffer],
+    [inputs, outputs]: [&[Spec]; 2],
+    (mut words, arrays): (&[u64], &[&[u8]]),
+    (scalars, results): (&mut [u64], &mut [&mut [u8]]),
     poll: Poll,
-) -> Result<Vec<Buffer<'static>>> {
+) -> Result<()> {
+    let (mut args, mut arrays) = (SmallVec::<[Cow<[u8]>; 4]>::new(), arrays.iter());
+    for spec in inputs {
+        args.extend(match spec.is_unrolled().then(|| words.split_off(..spec.size())).flatten() {
+            None => arrays.next().map(|&bytes| bytes.into()),
+            Some(own) if is_narrow(spec) => {
+                Some(own.iter().flat_map(|&bits| (bits as u32).to_ne_bytes()).collect())
+            }
+            Some(own) => Some(cast_slice::<u64, u8>(own).into()),
+        });
+    }
     if let Routine::Solve(system) = routine
         && system.must_be_regular
     {
@@ -32,9 +48,15 @@ pub(super) fn run(
             return Err(Fault::Singular.into());
         }
     }
-    let blank = |spec: &Spec| Buffer::filled(spec.dtype.element(), spec.size(), 0);
-    let mut results = outputs.iter().map(blank).collect::<Result<Vec<_>>>()?;
-    let mut targets = results.iter_mut().map(Buffer::bytes_mut).collect::<Result<Vec<_>>>()?;
+    let (mut targets, mut results) = (SmallVec::<[&mut [u8]; 3]>::new(), results.iter_mut());
+    let mut rest = &mut *scalars;
+    for spec in outputs {
+        let len = spec.size() * spec.dtype.element().size();
+        targets.extend(match spec.is_unrolled() {
+            true => rest.split_off_mut(..spec.size()).map(|own| &mut cast_slice_mut(own)[..len]),
+            false => results.next().map(|bytes| &mut **bytes),
+        });
+    }
     let reason = Cell::new(None);
     let watch = || {
         poll().map_err(|error| {
@@ -42,8 +64,14 @@ pub(super) fn run(
             DenseError::Stopped
         })
     };
-    match compute(routine, inputs, args, &mut targets, &watch) {
-        Ok(()) => Ok(results),
+    let outcome = compute(routine, inputs, &args, &mut targets, &watch);
+    drop(targets);
+    // Only a product has an `f32` result, and it has no other.
+    if is_narrow(&outputs[0]) {
+        (0..scalars.len()).rev().for_each(|k| scalars[k] = cast_slice::<_, u32>(scalars)[k].into());
+    }
+    match outcome {
+        Ok(()) => Ok(()),
         Err(DenseError::Indefinite) => Err(Fault::Indefinite.into()),
         Err(DenseError::Unconverged) => Err(Fault::Unconverged.into()),
         Err(DenseError::Memory | DenseError::Stopped) => Err(reason.take().unwrap_or_else(|| {
@@ -55,7 +83,7 @@ pub(super) fn run(
 fn compute(
     routine: Routine,
     inputs: &[Spec],
-    args: &[Buffer],
+    args: &[Cow<[u8]>],
     targets: &mut [&mut [u8]],
     poll: dense::Poll,
 ) -> dense::Result {
@@ -82,7 +110,7 @@ fn compute(
             dense::svd(&a(), cast_slice_mut(s), Some([cast_slice_mut(u), cast_slice_mut(v)]), poll)
         }
         (Routine::Solve(system), [x]) => {
-            x.copy_from_slice(args[args.len() - 1].bytes());
+            x.copy_from_slice(&args[args.len() - 1]);
             let x = cast_slice_mut(x);
             match args {
                 [_, factors, pivots, _] => dense::solve_lu(
@@ -97,8 +125,8 @@ fn compute(
         }
         (Routine::Product(flipped), [total]) => {
             let [rows, terms] = if flipped[0] { [n, m] } else { [m, n] };
-            let sizes = [rows, terms, args[1].len() / terms];
-            match args[0].element() {
+            let sizes = [rows, terms, inputs[1].size() / terms];
+            match inputs[0].dtype.element() {
                 Element::F32 => multiply(dense::product_f32, args, flipped, sizes, total, poll),
                 _ => multiply(dense::product_f64, args, flipped, sizes, total, poll),
             }
@@ -109,7 +137,7 @@ fn compute(
 
 fn multiply<T: Pod>(
     product: impl Fn([MatrixView<T>; 2], [usize; 3], &mut [T], dense::Poll) -> dense::Result,
-    args: &[Buffer],
+    args: &[Cow<[u8]>],
     flipped: [bool; 2],
     sizes: [usize; 3],
     total: &mut [u8],

@@ -2,7 +2,8 @@
 //!
 //! Each function checks its arguments and runs over the stack (`stack`). On one matrix it records
 //! routines (`routine`), which are external steps. For a small matrix a routine has a body of scalar
-//! IR (`kernel`), and for a large one it is opaque and runs on `faer` (`dense`).
+//! IR (`kernel`). Elimination on a somewhat larger one is loops (`kernel::looped`). For a large one a
+//! routine is opaque and runs on `faer` (`dense`), or as maps in source code (`loops`).
 //!
 //! A factorisation has no derivative by itself. Its results pass through a second step, which
 //! changes nothing and has the rule. The rule gets the factors as operands, so no derivative of any

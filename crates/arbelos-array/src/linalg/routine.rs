@@ -6,7 +6,8 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use arbelos_ir::archive::{self, Kind, ensure};
 use arbelos_ir::sync::{get_or_make, lock};
 use arbelos_ir::{
-    Builder, Derivative, External, Function, Poll, Result, Step, StepKind, Type, Value,
+    Buffer, Builder, Derivative, External, Function, Id, InPlace, Poll, Result, Step, StepKind,
+    Type, Value,
 };
 use arbelos_transform::optimise;
 use rustc_hash::FxHashMap;
@@ -20,15 +21,17 @@ use super::{
 use crate::recorder::record;
 use crate::signature::{Passed, Signature};
 use crate::traced::specs;
-use crate::{Dtype, Spec, TracedArray, from_values, to_values, trace};
+use crate::{Dtype, Spec, TracedArray, trace};
 
 /// A matrix with up to this many rows and columns is factorised by scalar code in the kernel.
 pub(super) const MAX_SMALL: usize = 16;
-/// What that was for every file of version 1, which does not record the forms.
+/// Up to this many, elimination is loops in the kernel, which keep the lanes of a `vmap`.
+const MAX_LOOPED: usize = 28;
+/// What `MAX_SMALL` was for every file of version 1, which does not record the forms.
 const VERSION_1_MAX_SMALL: usize = 16;
-/// No file has scalar code for a larger matrix.
+/// No file has scalar code or loops for a larger matrix.
 const MAX_SAVED_SMALL: usize = 64;
-const _: () = assert!(MAX_SMALL <= MAX_SAVED_SMALL);
+const _: () = assert!(MAX_SMALL <= MAX_SAVED_SMALL && MAX_LOOPED <= MAX_SAVED_SMALL);
 /// The cache starts again at this many steps.
 const MAX_CACHED: usize = 4096;
 
@@ -98,14 +101,21 @@ type Cache = FxHashMap<(Routine, Vec<Spec>), (Arc<Instance>, Vec<Arc<Function>>)
 pub(super) enum Form {
     /// By a body of scalar IR. LU's factors lie by rows, with a boolean pivot for each pair of rows.
     Scalar,
-    /// By `dense`. LU's factors lie by columns, with an integer pivot for each row.
+    /// By `dense`. LU's factors lie by columns, with an `int64` pivot for each row.
     Dense,
+    /// By a body of loops, whose solve takes one column. LU's factors lie by rows, with an `int32`
+    /// pivot for each row.
+    Looped,
 }
 
 impl Form {
     /// The form of the LU that made these pivots. In a loaded function, its size does not tell.
     pub fn of_pivots(pivots: Dtype) -> Form {
-        if pivots == Dtype::Bool { Form::Scalar } else { Form::Dense }
+        match pivots {
+            Dtype::Bool => Form::Scalar,
+            Dtype::I32 => Form::Looped,
+            _ => Form::Dense,
+        }
     }
 }
 
@@ -127,10 +137,10 @@ pub(crate) const ROUTINE: Kind = Kind {
         let SavedRoutine { routine, inputs, form, unrolled } = archive::record(bytes)?;
         let specs: Vec<Spec> = inputs.iter().map(|input| input.spec.clone()).collect();
         ensure(routine.takes(&specs), "a routine does not fit its matrices")?;
-        let form = form.unwrap_or_else(|| routine.form(&specs, VERSION_1_MAX_SMALL));
-        let mut possible =
-            [0, MAX_SAVED_SMALL].into_iter().map(|limit| routine.form(&specs, limit));
-        ensure(possible.any(|other| other == form), "a routine has no such form")?;
+        let form = form.unwrap_or_else(|| routine.form(&specs, [VERSION_1_MAX_SMALL, 0]));
+        let limits = [[0, 0], [0, MAX_SAVED_SMALL], [MAX_SAVED_SMALL, 0]];
+        let is_possible = limits.into_iter().any(|limits| routine.form(&specs, limits) == form);
+        ensure(is_possible, "a routine has no such form")?;
         let instance = Instance::new(routine, specs, form);
         let is_complete = unrolled.as_ref().is_none_or(|all| all.len() == instance.outputs.len());
         ensure(is_complete, "a routine does not fit its results")?;
@@ -180,17 +190,26 @@ impl Routine {
         }
     }
 
-    /// The form for these arguments, where a matrix of up to `max_small` rows and columns is small.
-    fn form(self, inputs: &[Spec], max_small: usize) -> Form {
+    /// The form for these arguments, given the most rows and columns for scalar code and for loops.
+    fn form(self, inputs: &[Spec], [max_small, max_looped]: [usize; 2]) -> Form {
+        let size = inputs[0].shape.iter().copied().max().unwrap_or(0);
         match (self, inputs) {
             (Routine::Known(_), _) => Form::Scalar,
             (Routine::Product(_) | Routine::Eigenvalues | Routine::SingularValues, _) => {
                 Form::Dense
             }
             (Routine::Solve(_), [_, _, pivots, _]) => Form::of_pivots(pivots.dtype),
-            _ if inputs[0].shape.iter().all(|&len| len <= max_small) => Form::Scalar,
+            _ if size <= max_small => Form::Scalar,
+            (Routine::Lu | Routine::Cholesky | Routine::Solve(_), _) if size <= max_looped => {
+                Form::Looped
+            }
             _ => Form::Dense,
         }
+    }
+
+    /// The form that this build records.
+    pub fn form_for(self, args: &[&TracedArray]) -> Form {
+        self.form(&args.iter().map(|arg| arg.spec()).collect::<Vec<_>>(), [MAX_SMALL, MAX_LOOPED])
     }
 
     /// Records this routine and returns its `N` results.
@@ -210,7 +229,8 @@ impl Routine {
                 cache.clear();
             }
             let make = |(_, inputs): &(Routine, Vec<Spec>)| {
-                let instance = Instance::new(self, inputs.clone(), self.form(inputs, MAX_SMALL));
+                let instance =
+                    Instance::new(self, inputs.clone(), self.form(inputs, [MAX_SMALL, MAX_LOOPED]));
                 let bodies = instance.body().into_iter().collect();
                 (Arc::new(instance), bodies)
             };
@@ -230,7 +250,10 @@ impl Routine {
             Routine::Lu if form == Form::Scalar => {
                 vec![real(&[n, n]), Spec::new(&[n * (n - 1) / 2], Dtype::Bool), real(&[])]
             }
-            Routine::Lu => vec![real(&[n, n]), Spec::new(&[n], Dtype::I64), real(&[])],
+            Routine::Lu => {
+                let pivots = if form == Form::Looped { Dtype::I32 } else { Dtype::I64 };
+                vec![real(&[n, n]), Spec::new(&[n], pivots), real(&[])]
+            }
             Routine::Cholesky => vec![real(&[n, n])],
             Routine::Qr(kept) => vec![real(&[m, kept]), real(&[kept, n])],
             Routine::Eigenvalues | Routine::SingularValues => vec![real(&[n])],
@@ -328,6 +351,9 @@ impl Instance {
         if let Routine::Known(rule) = self.routine {
             return Some(b.finish(&b.params(&types(&self.inputs))[self.operands(rule.results())]));
         }
+        if self.form == Form::Looped {
+            return Some(self.looped_body());
+        }
         let arg = |spec: &Spec| {
             (0..spec.size()).map(|_| b.val(b.param(Type::scalar(spec.dtype.element())))).collect()
         };
@@ -336,6 +362,25 @@ impl Instance {
         let body = b.finish(&results.iter().map(|result| result.id).collect::<Vec<_>>());
         // The factors in a loaded function may be larger than what this build unrolls.
         Some(Signature::of_scalars(&self.inputs, &self.outputs).adapt(body))
+    }
+
+    fn looped_body(&self) -> Arc<Function> {
+        let b = Builder::new();
+        let params = b.params(&types(&self.inputs));
+        let array = |(k, spec): (usize, &Spec)| {
+            let own = &params[self.operands(k..k + 1)];
+            b.val(if spec.is_unrolled() { b.pack(spec.dtype.element(), own) } else { own[0] })
+        };
+        let args: Vec<_> = self.inputs.iter().enumerate().map(array).collect();
+        let arrays = kernel::looped::build(self.routine, self.inputs[0].shape[0], &args);
+        let mut results: Vec<Id> = Vec::new();
+        for (array, spec) in arrays.into_iter().zip(&self.outputs) {
+            match spec.is_unrolled() {
+                true => results.extend((0..spec.size()).map(|k| array.load(b.index(k)).id)),
+                false => results.push(array.id),
+            }
+        }
+        b.finish(&results)
     }
 
     /// A function of the arguments and then of arrays like the floats among `directions`.
@@ -362,6 +407,17 @@ pub(super) fn is_small(shape: &[usize]) -> bool {
     shape.iter().all(|&len| len <= MAX_SMALL)
 }
 
+impl InPlace for Instance {
+    fn compute(
+        &self,
+        operands: (&[u64], &[&[u8]]),
+        results: (&mut [u64], &mut [&mut [u8]]),
+        poll: Poll,
+    ) -> Result<()> {
+        dense::run(self.routine, [&self.inputs, &self.outputs], operands, results, poll)
+    }
+}
+
 impl External for Instance {
     fn describe(&self) -> String {
         let shapes = self.inputs.iter().map(|spec| format!(" {}{:?}", spec.dtype, spec.shape));
@@ -386,8 +442,27 @@ impl External for Instance {
         if let Some(body) = bodies.first() {
             return arbelos_ir::interpret(body, operands, poll);
         }
-        let args = from_values(&self.inputs, operands);
-        Ok(to_values(dense::run(self.routine, &self.inputs, &self.outputs, &args, poll)?))
+        let (mut words, mut args) = (Vec::new(), Vec::new());
+        for operand in &operands {
+            match operand {
+                Value::Scalar(bits) => words.push(*bits),
+                Value::Array(array) => args.push(array.bytes()),
+            }
+        }
+        let types = types(&self.outputs);
+        let zeros = |ty: &Type| Some(Buffer::filled(ty.element, ty.fixed_len()?, 0));
+        let mut arrays = types.iter().filter_map(zeros).collect::<Result<Vec<_>>>()?;
+        let mut scalars = vec![0; types.len() - arrays.len()];
+        let mut targets = arrays.iter_mut().map(Buffer::bytes_mut).collect::<Result<Vec<_>>>()?;
+        self.compute((&words, &args), (&mut scalars, &mut targets), poll)?;
+        let (mut scalars, mut arrays) =
+            (scalars.into_iter().map(Value::Scalar), arrays.into_iter().map(Value::Array));
+        let next = |ty: &Type| if ty.is_array() { arrays.next() } else { scalars.next() };
+        Ok(types.iter().filter_map(next).collect())
+    }
+
+    fn in_place(&self) -> Option<&dyn InPlace> {
+        self.is_opaque().then_some(self as _)
     }
 
     fn plain_form(&self) -> Option<Arc<Function>> {

@@ -4,7 +4,7 @@ use arbelos_ir::{Result, fail};
 use serde::{Deserialize, Serialize};
 
 use super::matrix::{column, eye, minus, only_where, present};
-use super::routine::{Form, Routine, is_small};
+use super::routine::{Form, Routine};
 use super::stack::{each, order};
 use crate::layout::display_shape;
 use crate::{MAX_UNROLLED, TracedArray, matmul, vmap};
@@ -62,17 +62,19 @@ impl System {
 
     /// Solves with `matrix`, which is a lower triangular one, or any with its factors and pivots.
     pub fn solve(self, matrix: &[TracedArray], b: &TracedArray) -> Result<TracedArray> {
-        let is_scalar = match matrix {
-            [_, _, pivots] => Form::of_pivots(pivots.dtype) == Form::Scalar,
-            _ => is_small(matrix[0].shape()),
+        let args: Vec<&TracedArray> = matrix.iter().chain([b]).collect();
+        let is_by_columns = match Routine::Solve(self).form_for(&args) {
+            Form::Scalar => b.size() > MAX_UNROLLED,
+            Form::Looped => true,
+            Form::Dense => false,
         };
-        if is_scalar && b.size() > MAX_UNROLLED && b.shape()[1] > 1 {
+        if is_by_columns && b.shape()[1] > 1 {
             let side = |b: Vec<TracedArray>| {
                 Ok(vec![self.solve(matrix, &column(&b[0])?)?.with_shape(b[0].shape())?])
             };
             return Ok(vmap(&[b.transpose()], side)?[0].transpose());
         }
-        let [x] = Routine::Solve(self).apply(&matrix.iter().chain([b]).collect::<Vec<_>>())?;
+        let [x] = Routine::Solve(self).apply(&args)?;
         Ok(x)
     }
 

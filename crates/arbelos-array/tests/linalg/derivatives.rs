@@ -62,7 +62,7 @@ const SHAPES: [[usize; 2]; 6] = [[1, 1], [3, 3], [5, 2], [2, 4], [19, 3], [17, 1
 
 #[test]
 fn solve_in_the_matrix_and_in_the_right_side() {
-    for (n, sides) in [(1, 1), (3, 2), (3, 90), (6, 1), (17, 2)] {
+    for (n, sides) in [(1, 1), (3, 2), (3, 90), (6, 1), (17, 2), (33, 2)] {
         let (a, b) = (Numbers::random(&[n, n], 1), Numbers::random(&[n, sides], 2));
         assert_derivatives(&a, |a| solve(a, &matmul(&squared(a)?, &b.constant()?)?));
         assert_derivatives(&b, |b| solve(&a.constant()?, &squared(b)?));

@@ -11,7 +11,7 @@ fn everything(a: &TracedArray) -> Result<[TracedArray; 11]> {
 
 #[test]
 fn a_stack_gives_the_results_of_its_matrices() {
-    for [count, n] in [[2, 2], [37, 3], [11, 5], [2, 17]] {
+    for [count, n] in [[2, 2], [37, 3], [11, 5], [2, 17], [11, 17], [5, 33]] {
         let stack = Numbers::random(&[count, n, n], 1);
         let all = run(&[&stack], |x| everything(&x[0]));
         for k in [0, count - 1] {

@@ -4,8 +4,7 @@ use arbelos_ir::{Element, Op};
 
 use super::encode::*;
 use super::{Emitter, SCRATCH};
-use crate::kernel::Callout;
-use crate::linear::{Access, V, frame};
+use crate::linear::{Access, Callout, V, frame};
 
 /// A float operation's instruction for one lane or for two, if it has one of up to two operands.
 pub(super) fn float(op: Op, element: Element, lanes: u8) -> Option<u32> {

@@ -11,8 +11,7 @@ mod encode;
 use self::encode::*;
 use crate::allocate::{Allocator, Bank, Mover, SpillSlot};
 use crate::emitted::{Emitted, Pool};
-use crate::kernel::{Callout, Status};
-use crate::linear::{Code, Inst, V, frame};
+use crate::linear::{Callout, Code, Inst, Status, V, frame};
 
 /// The bytes that a branch can pass.
 pub(crate) const MAX_LEN: usize = 1 << 27;
@@ -106,7 +105,7 @@ struct Emitter<'c> {
 
 const EXIT: usize = 0;
 
-/// Emits a kernel. `callout` is the address of a [`crate::kernel::callout`].
+/// Emits a kernel. `callout` is the address of the function that serves a [`Callout`].
 pub(crate) fn emit(code: &Code, callout: usize) -> Emitted {
     let mut out = Output { asm: Assembler::default(), lanes: code.lanes as u8 };
     let numbers = (19..=28).map(|register| Data::General(register, 8));

@@ -23,10 +23,12 @@ impl Layout {
     }
 
     /// The position of an array's pointer. Its length is next.
+    #[inline]
     pub fn array(self, array: usize) -> usize {
         self.scalars + 2 * array
     }
 
+    #[inline]
     pub fn results(self) -> usize {
         self.array(self.arrays)
     }

@@ -5,8 +5,7 @@ use arbelos_ir::{Element, Op};
 use super::encode::*;
 use super::{Emitter, Output, SCRATCH};
 use crate::allocate::SpillSlot;
-use crate::kernel::Callout;
-use crate::linear::{V, frame};
+use crate::linear::{Callout, V, frame};
 
 impl Emitter<'_> {
     #[inline]

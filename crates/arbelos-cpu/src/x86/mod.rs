@@ -11,8 +11,7 @@ mod encode_tests;
 use self::encode::*;
 use crate::allocate::{Allocator, Bank, Mover, SpillSlot};
 use crate::emitted::{Emitted, Pool};
-use crate::kernel::{Callout, Status};
-use crate::linear::{Access, Code, Inst, V, frame};
+use crate::linear::{Access, Callout, Code, Inst, Status, V, frame};
 use arbelos_ir::Op;
 
 /// The bytes that jumps and offsets are sure to reach across.
@@ -124,7 +123,7 @@ struct Emitter<'c> {
     failures: Vec<(Jump, Status)>,
 }
 
-/// Emits a kernel. `callout` is the address of a [`crate::kernel::callout`].
+/// Emits a kernel. `callout` is the address of the function that serves a [`Callout`].
 pub(crate) fn emit(code: &Code, has_evex: bool, callout: usize) -> Emitted {
     let size: usize = code.routines.iter().map(Vec::len).sum();
     let asm = Assembler { bytes: Vec::with_capacity(1024 + 10 * size), has_evex };

@@ -67,6 +67,15 @@ fn a_poll_error_stops_a_map_of_countless_short_instances() {
 }
 
 #[test]
+fn a_poll_error_stops_a_long_loop_of_short_maps() {
+    let b = Builder::new();
+    let scope = Scope::new(&b);
+    let x = scope.bind_all(&[b.int(1 << 60), b.zeros(Element::F64, 3000)])[1];
+    let next = scope.map(&[scope.int(3000)], x, |_, at, x| x.write(Write::Add, at[0], x.like(1.0)));
+    assert_poll_stops(&b.finish(&scope.close(StepKind::For, &[next])), &[]);
+}
+
+#[test]
 fn a_thread_count_must_be_from_1_to_1024() {
     for (threads, allowed) in [(0, false), (1, true), (1024, true), (1025, false)] {
         let found = Backend::new(InstructionSet::Interpreter, threads);

@@ -5,6 +5,7 @@ mod cuda;
 mod depth;
 mod faults;
 mod interface;
+mod loops;
 mod mutants;
 mod programs;
 #[path = "../../../arbelos-ir/tests/random/mod.rs"]
@@ -13,7 +14,7 @@ mod shapes;
 
 use std::sync::Arc;
 
-use arbelos_cpu::{Backend, Executable, InstructionSet, Plan, Values, Workspace};
+use arbelos_cpu::{Backend, Executable, InstructionSet, Values};
 use arbelos_ir::{Builder, Element, Function, Poll, Result, Value, verify};
 use arbelos_transform::prepare;
 use random::values::{array, assert_identical, run};
@@ -48,16 +49,17 @@ fn execute_planned(f: &Function, backend: Backend, args: &[Value]) -> Option<Vec
     let b = Builder::new();
     let array = |id| if b.ty(id).is_array() { id } else { b.pack(b.ty(id).element, &[id]) };
     let results: Vec<_> = b.inline(f, &b.params(f.params())).into_iter().map(array).collect();
-    let plan = Plan::new(&b.finish(&results), backend).ok()?;
-    let mut workspace = Workspace::new(Arc::new(plan)).unwrap();
-    for (k, arg) in args.iter().enumerate() {
+    let executable = Executable::new(&b.finish(&results), backend).unwrap();
+    let (mut workspace, mut scalars, mut arrays) = (executable.workspace().ok()?, 0.., 0..);
+    for arg in args {
         match arg {
-            Value::Scalar(bits) => workspace.argument_mut(k).copy_from_slice(&bits.to_ne_bytes()),
-            Value::Array(buffer) => workspace.argument_mut(k).copy_from_slice(buffer.bytes()),
+            Value::Scalar(bits) => workspace.scalars_mut()[scalars.next()?] = *bits,
+            Value::Array(buffer) => {
+                workspace.array_mut(arrays.next()?).copy_from_slice(buffer.bytes())
+            }
         }
     }
     (0..2).for_each(|_| workspace.run(&|| Ok(())).unwrap());
-    assert!((0..results.len()).all(|k| workspace.result(k).as_ptr().addr().is_multiple_of(64)));
     Some((0..results.len()).map(|k| workspace.result(k).to_vec()).collect())
 }
 

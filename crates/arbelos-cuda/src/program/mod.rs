@@ -1,16 +1,17 @@
 //! A program on the GPU.
 
-mod plan;
 mod run;
+mod target;
 
 use std::sync::Arc;
 
 use arbelos_ir::{Function, Poll, Result, Type, fail};
+use arbelos_plan::{Plan, Slot};
 use arbelos_source::c::cuda;
 
 use crate::DeviceBuffer;
 use crate::module::{Entry, Module};
-use plan::{Block, Plan};
+use target::Gpu;
 
 /// An argument or a result.
 #[derive(Clone)]
@@ -30,37 +31,33 @@ struct LoadedKernel {
 /// A function ready to run. It can run on many threads at once.
 pub struct DeviceProgram {
     params: Vec<Type>,
-    block: Arc<Block>,
+    results: Vec<Type>,
+    plan: Plan<Gpu>,
     kernels: Vec<LoadedKernel>,
-    tables: Vec<DeviceBuffer>,
+    tables: Vec<(Slot, DeviceBuffer)>,
     _module: Module,
 }
 
 impl DeviceProgram {
     /// Compiles a verified function.
     pub fn new(f: &Arc<Function>) -> Result<DeviceProgram> {
-        let (prepared, mut plan) = (cuda::prepare(f)?, Plan::default());
-        let block = plan.block(&prepared)?;
+        let (prepared, mut gpu) = (cuda::prepare(f)?, Gpu::default());
+        let mut plan = Plan::new(&prepared, &mut gpu)?;
         let sources: String =
-            plan.kernels.iter_mut().map(|kernel| std::mem::take(&mut kernel.source)).collect();
+            gpu.0.iter_mut().map(|kernel| std::mem::take(&mut kernel.source)).collect();
         let module = Module::new(&cuda::module(&sources))?;
-        let upload =
-            |tables: &[_]| tables.iter().map(DeviceBuffer::upload).collect::<Result<Vec<_>>>();
         let kernel = |(printed, k): (cuda::KernelSource, usize)| {
             Ok(LoadedKernel {
                 entry: module.entry(&format!("k{k}"))?,
-                tables: upload(&printed.tables)?,
+                tables: printed.tables.iter().map(DeviceBuffer::upload).collect::<Result<_>>()?,
                 printed,
             })
         };
-        let kernels = plan.kernels.into_iter().zip(0..).map(kernel).collect::<Result<_>>()?;
-        Ok(DeviceProgram {
-            params: f.params().to_vec(),
-            block,
-            kernels,
-            tables: upload(&plan.tables)?,
-            _module: module,
-        })
+        let kernels = gpu.0.into_iter().zip(0..).map(kernel).collect::<Result<_>>()?;
+        let upload = |(slot, table)| Ok((slot, DeviceBuffer::upload(&table)?));
+        let tables = plan.tables.drain(..).map(upload).collect::<Result<_>>()?;
+        let (params, results) = (f.params().to_vec(), f.result_types());
+        Ok(DeviceProgram { params, results, plan, kernels, tables, _module: module })
     }
 
     /// Returns when the results are there.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use arbelos_ir::{Fault, Id, Poll, Result, Step, StepKind, fail};
+use arbelos_ir::{Element, Fault, Poll, Result, Type, fail};
+use arbelos_plan::{Action, Machine, Routine, Slot, Store};
 use arbelos_source::c::cuda::{MAX_WORDS, Passing};
-use rustc_hash::FxHashMap;
+use arbelos_transform::Block;
 
-use super::plan::{Block, Task};
-use super::{DeviceProgram, DeviceValue, LoadedKernel};
+use super::target::{Gpu, Launch};
+use super::{DeviceProgram, DeviceValue};
 use crate::array::read;
 use crate::memory::Memory;
 use crate::module::BLOCK;
@@ -20,26 +21,33 @@ const MAX_SCRATCH_BYTES: u64 = 1 << 30;
 /// A failure has room for the number of its instance.
 const MAX_INSTANCES: u64 = 1 << 40;
 
+const TYPED: &str = "the slots follow the types";
+
 #[derive(Clone)]
-enum Held {
+enum Scalar {
     Known(u64),
     /// A scalar on the GPU, with its number in the block.
     Cell(Arc<Memory>, usize),
-    Array(DeviceBuffer),
 }
 
-impl Held {
+impl From<u64> for Scalar {
+    fn from(bits: u64) -> Scalar {
+        Scalar::Known(bits)
+    }
+}
+
+impl Scalar {
     fn words(&self) -> [u64; 2] {
         match self {
-            Held::Known(bits) => [0, *bits],
-            Held::Cell(memory, k) => [memory.pointer + 8 * *k as u64, 0],
-            Held::Array(array) => [array.pointer(), array.len() as u64],
+            Scalar::Known(bits) => [0, *bits],
+            Scalar::Cell(memory, k) => [memory.pointer + 8 * *k as u64, 0],
         }
     }
 }
 
 struct Run<'r> {
     program: &'r DeviceProgram,
+    store: Store<Scalar, DeviceBuffer>,
     /// The least failure, or all ones, and its offending value.
     status: Memory,
     /// The extents of each launch since the status was last looked at.
@@ -52,18 +60,25 @@ pub(super) fn run(
     args: Vec<DeviceValue>,
     poll: Poll,
 ) -> Result<Vec<DeviceValue>> {
-    let mut run = Run { program, status: Memory::of_bytes(0xFF, 32)?, launches: Vec::new(), poll };
-    let held = |arg| match arg {
-        DeviceValue::Scalar(bits) => Held::Known(bits),
-        DeviceValue::Array(array) => Held::Array(array),
-    };
-    let results = run.block(&program.block, args.into_iter().map(held).collect())?;
-    let result = |held| match held {
+    let (main, mut store) = (&program.plan.main, Store::new(&program.plan));
+    program.tables.iter().for_each(|(slot, table)| store.arrays[*slot] = Some(table.clone()));
+    let (mut scalars, mut arrays) = (store.scalars.iter_mut(), store.arrays.iter_mut());
+    for arg in args {
+        match arg {
+            DeviceValue::Scalar(bits) => *scalars.next().expect(TYPED) = Scalar::Known(bits),
+            DeviceValue::Array(array) => *arrays.next().expect(TYPED) = Some(array),
+        }
+    }
+    let status = Memory::of_bytes(0xFF, 32)?;
+    let mut run = Run { program, store, status, launches: Vec::new(), poll };
+    run.follow(main)?;
+    let (mut scalars, mut arrays) = (main.results.scalars.iter(), main.results.arrays.iter());
+    let result = |ty: &Type| match ty.is_array() {
         // An argument, a table or another result must not change with it.
-        Held::Array(array) => array.into_unique().map(DeviceValue::Array),
-        scalar => run.number(&scalar).map(DeviceValue::Scalar),
+        true => run.store.take(*arrays.next().expect(TYPED)).into_unique().map(DeviceValue::Array),
+        false => run.bits(*scalars.next().expect(TYPED)).map(DeviceValue::Scalar),
     };
-    let results = results.into_iter().map(result).collect::<Result<_>>()?;
+    let results = program.results.iter().map(result).collect::<Result<_>>()?;
     run.check().map(|()| results)
 }
 
@@ -87,111 +102,70 @@ impl Run<'_> {
             .for_each(|extent| (*extent, rest) = (rest % *extent, rest / *extent));
         Err(if index.is_empty() { error } else { error.in_instance(&index) })
     }
+}
 
-    fn number(&mut self, scalar: &Held) -> Result<u64> {
-        let [cell, mut bits] = scalar.words();
+impl Machine<Gpu> for Run<'_> {
+    type Scalar = Scalar;
+    type Array = DeviceBuffer;
+
+    fn store(&mut self) -> &mut Store<Scalar, DeviceBuffer> {
+        &mut self.store
+    }
+
+    fn bits(&mut self, slot: Slot) -> Result<u64> {
+        let [cell, mut bits] = self.store.scalars[slot].words();
         if cell != 0 {
             if !self.launches.is_empty() {
                 self.check()?;
             }
             // SAFETY: a cell is a word.
             unsafe { read(cell, std::slice::from_mut(&mut bits)) }?;
+            self.store.scalars[slot] = Scalar::Known(bits);
         }
         Ok(bits)
     }
 
-    fn count(&mut self, scalar: &Held) -> Result<u64> {
-        Ok((self.number(scalar)? as i64).max(0) as u64)
+    fn poll(&mut self, _: f64) -> Result<()> {
+        (self.poll)()
     }
 
-    fn block(&mut self, block: &Block, args: Vec<Held>) -> Result<Vec<Held>> {
-        let mut values: FxHashMap<Id, Held> = (0..).map(Id).zip(args).collect();
-        block.unused.iter().for_each(|&k| drop(values.remove(&Id(k as u32))));
-        for action in &block.actions {
-            let operand = |&(id, is_last): &(Id, bool)| {
-                if is_last { values.remove(&id) } else { values.get(&id).cloned() }
-            };
-            let operands: Vec<Held> = action.operands.iter().filter_map(operand).collect();
-            assert_eq!(
-                operands.len(),
-                action.operands.len(),
-                "an operand is made before it is used"
-            );
-            let results = match &action.task {
-                Task::Constant(bits) => vec![Held::Known(*bits)],
-                Task::Table(number) => vec![Held::Array(self.program.tables[*number].clone())],
-                &Task::Fill(element, needs_value) => {
-                    let len = self.count(&operands[0])? as usize;
-                    vec![Held::Array(match needs_value {
-                        // SAFETY: the operand holds its cell.
-                        true => unsafe { DeviceBuffer::filled(element, len, operands[1].words()) }?,
-                        false => DeviceBuffer::blank(element, len)?,
-                    })]
-                }
-                &Task::Launch(number, axes) => {
-                    self.launch(&self.program.kernels[number], axes, operands)?
-                }
-                Task::Step(step, bodies) => self.step(step, bodies, operands)?,
-            };
-            values.extend(action.outputs.iter().map(|&(k, id)| (id, results[k].clone())));
-        }
-        Ok(block.results.iter().map(|id| values[id].clone()).collect())
-    }
-
-    fn step(
+    fn fill(
         &mut self,
-        step: &Step,
-        bodies: &[Arc<Block>],
-        mut operands: Vec<Held>,
-    ) -> Result<Vec<Held>> {
-        if !step.is_loop() {
-            let is_second =
-                matches!(step.kind, StepKind::Branch) && self.number(&operands[0])? == 0;
-            return self.block(&bodies[usize::from(is_second)], operands);
-        }
-        let invariants = operands.split_off(step.carries().end);
-        let mut carries = operands.split_off(step.axes());
-        let extents: Vec<u64> =
-            operands.iter().map(|extent| self.count(extent)).collect::<Result<_>>()?;
-        let (mut index, is_conditional) =
-            (vec![0; extents.len()], matches!(step.kind, StepKind::While));
-        let mut goes_on = !extents.contains(&0);
-        while goes_on && !(is_conditional && self.number(&carries[0])? == 0) {
-            (self.poll)()?;
-            let args =
-                index.iter().copied().map(Held::Known).chain(carries).chain(invariants.clone());
-            carries = self.block(&bodies[0], args.collect())?;
-            goes_on = is_conditional
-                || index.iter_mut().zip(&extents).rev().any(|(position, extent)| {
-                    *position = (*position + 1) % extent;
-                    *position != 0
-                });
-        }
-        Ok(carries)
+        action: &Action<Gpu>,
+        element: Element,
+        spared: Option<&Block>,
+    ) -> Result<()> {
+        let len = self.count(action.operands.scalars[0])? as usize;
+        let value = self.store.scalars[action.operands.scalars[1]].words();
+        let array = match spared.is_some_and(|block| block.gaps(len).all(|gap| gap.is_empty())) {
+            true => DeviceBuffer::blank(element, len),
+            // SAFETY: the operand's slot holds its cell.
+            false => unsafe { DeviceBuffer::filled(element, len, value) },
+        };
+        self.store.arrays[action.results.arrays.start] = Some(array?);
+        Ok(())
     }
 
-    fn launch(
-        &mut self,
-        kernel: &LoadedKernel,
-        axes: usize,
-        operands: Vec<Held>,
-    ) -> Result<Vec<Held>> {
+    fn routine(&mut self, _: &Action<Gpu>, _: &Routine) -> Result<()> {
+        unreachable!("a program for the GPU has plain steps alone")
+    }
+
+    fn map(&mut self, action: &Action<Gpu>, launch: &Launch) -> Result<()> {
+        self.kernel(action, launch)
+    }
+
+    fn kernel(&mut self, action: &Action<Gpu>, launch: &Launch) -> Result<()> {
+        let (kernel, axes) = (&self.program.kernels[launch.number], launch.axes);
+        let (extents, scalars) = action.operands.scalars.split_at(axes);
         if self.launches.len() >= MAX_UNCHECKED {
             self.check()?;
         }
         let extents: Vec<u64> =
-            operands[..axes].iter().map(|extent| self.count(extent)).collect::<Result<_>>()?;
+            extents.iter().map(|&extent| self.count(extent)).collect::<Result<_>>()?;
         let count = extents.iter().fold(1u64, |count, &extent| count.saturating_mul(extent));
         if count > MAX_INSTANCES {
             fail!(Limit, "a map over {extents:?} has too many instances");
         }
-        let own = |(operand, &is_written)| match operand {
-            Held::Array(array) if is_written => array.into_unique().map(Held::Array),
-            other => Ok(other),
-        };
-        let operands: Vec<Held> =
-            operands.into_iter().zip(&kernel.printed.is_written).map(own).collect::<Result<_>>()?;
-
         // A thread without an instance does not touch its working memory.
         let each = kernel.printed.scratch_bytes as u64;
         let threads = count.min(
@@ -207,26 +181,40 @@ impl Run<'_> {
             scratch.as_ref().map_or(0, |all| all.pointer),
         ];
         words.extend(extents.iter().flat_map(|&extent| [extent, 0]));
-        words.extend(operands[axes..].iter().flat_map(Held::words));
+        let (mut scalars, mut arrays) = (scalars.iter(), action.operands.arrays.iter());
+        let mut given = vec![None; launch.params.len()];
+        for (k, ty) in launch.params.iter().enumerate().skip(axes) {
+            if !ty.is_array() {
+                words.extend(self.store.scalars[*scalars.next().expect(TYPED)].words());
+                continue;
+            }
+            let array = self.store.take(*arrays.next().expect(TYPED));
+            let array = if kernel.printed.is_written[k] { array.into_unique()? } else { array };
+            words.extend([array.pointer(), array.len() as u64]);
+            given[k] = Some(array);
+        }
         words.extend(kernel.tables.iter().map(DeviceBuffer::pointer).chain([cells.pointer]));
-        let result = |place: &Passing| {
-            Ok(match *place {
-                Passing::Cell(k) => Held::Cell(cells.clone(), k),
-                Passing::Parameter(k) => operands[k].clone(),
+        let mut arrays = self.store.arrays[action.results.arrays.clone()].iter_mut();
+        for place in &kernel.printed.results {
+            match *place {
+                Passing::Cell(k) => {
+                    let slot = action.results.scalars.start + k;
+                    self.store.scalars[slot] = Scalar::Cell(cells.clone(), k);
+                }
+                Passing::Parameter(k) => *arrays.next().expect(TYPED) = given[k].clone(),
                 Passing::Fresh(element, len) => {
                     let array = DeviceBuffer::blank(element, len)?;
                     words.push(array.pointer());
-                    Held::Array(array)
+                    *arrays.next().expect(TYPED) = Some(array);
                 }
-            })
-        };
-        let results = kernel.printed.results.iter().map(result).collect::<Result<_>>()?;
+            }
+        }
         let spilled = (words.len() > MAX_WORDS).then(|| Memory::upload(&words)).transpose()?;
         let words = spilled.as_ref().map_or(words, |all| vec![all.pointer]);
         // SAFETY: these are the words that the printer describes, the arrays have the types that it
         // printed for, and it proves or checks every index. Memory is used again only by later work.
         unsafe { kernel.entry.launch(threads, &words) }?;
         self.launches.push(extents);
-        Ok(results)
+        Ok(())
     }
 }

@@ -1,9 +1,8 @@
 //! Machine code for a function of scalars, on a tile of instances that stays in the nearest cache.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use arbelos_cpu::{Backend, Executable, Plan, TILE, Tile, Values, Workspace};
-use arbelos_ir::sync::lock;
+use arbelos_cpu::{Backend, Executable, TILE, Tile, Values, Workspace};
 use arbelos_ir::{
     Builder, Element, Error, ErrorKind, Function, Id, Node, Poll, Result, Type, Val, Write,
 };
@@ -12,8 +11,7 @@ use arbelos_ir::{
 pub(crate) struct TileEvaluator {
     pub function: Arc<Function>,
     backend: Backend,
-    plan: Arc<Plan>,
-    idle: Mutex<Vec<Workspace>>,
+    executable: Executable,
 }
 
 pub(super) fn from_word(word: Val, element: Element) -> Val {
@@ -59,8 +57,8 @@ fn tiled(f: &Function) -> Arc<Function> {
 impl TileEvaluator {
     pub fn new(function: Arc<Function>, backend: Backend) -> Result<TileEvaluator> {
         let backend = backend.with_at_most(1);
-        let plan = Arc::new(Plan::new(&tiled(&function), backend)?);
-        Ok(TileEvaluator { function, backend, plan, idle: Mutex::default() })
+        let executable = Executable::new(&tiled(&function), backend)?;
+        Ok(TileEvaluator { function, backend, executable })
     }
 
     /// The machine operations for one instance, roughly.
@@ -71,23 +69,18 @@ impl TileEvaluator {
 
     /// Lends `job` memory to run in.
     pub fn with<T>(&self, job: impl FnOnce(&mut Runner) -> Result<T>) -> Result<T> {
-        let idle = lock(&self.idle).pop();
-        let workspace = idle.map_or_else(|| Workspace::new(self.plan.clone()), Ok)?;
-        let mut runner = Runner { kernel: self, workspace };
-        let outcome = job(&mut runner);
-        lock(&self.idle).push(runner.workspace);
-        outcome
+        job(&mut Runner { kernel: self, workspace: self.executable.workspace()? })
     }
 }
 
 pub(crate) struct Runner<'k> {
     kernel: &'k TileEvaluator,
-    workspace: Workspace,
+    workspace: Workspace<'k>,
 }
 
 impl Runner<'_> {
     pub fn inputs(&mut self) -> &mut [Tile<u64>] {
-        bytemuck::cast_slice_mut(self.workspace.argument_mut(0))
+        bytemuck::cast_slice_mut(self.workspace.array_mut(0))
     }
 
     /// The results. `describe` names the instance in a lane, should it fail.

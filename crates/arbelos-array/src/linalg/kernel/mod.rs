@@ -3,6 +3,7 @@
 mod elimination;
 mod householder;
 mod jacobi;
+pub(super) mod looped;
 
 use arbelos_ir::{Op, Val};
 

@@ -1,0 +1,51 @@
+//! What the planner needs to know of the processor: which maps deserve lanes and threads.
+
+use arbelos_ir::{Function, Id, Result, Step};
+use arbelos_plan::{InnerMaps, Target};
+
+use crate::InstructionSet;
+use crate::map::{MIN_THREADED_WORK, Map};
+use crate::point::Point;
+
+/// A smaller map is a loop in the kernel around it.
+const MIN_MAP_WORK: f64 = 2000.0;
+const MIN_MAP_INSTANCES: f64 = 4.0;
+/// Inner maps larger than this gain more from their own lanes than from the outer map's.
+const MAX_INNER_INSTANCES: f64 = 16384.0;
+
+pub(crate) struct Processor(pub InstructionSet);
+
+fn is_mostly_maps(body: &Function, inner: InnerMaps) -> bool {
+    2.0 * inner.work > body.cost().work
+}
+
+impl Target for Processor {
+    type Kernel = Point;
+    type Map = Map;
+    const MAX_LOCAL_LEN: usize = 4096;
+    const KEEPS_ARGUMENTS: bool = true;
+
+    fn is_wide(&self, f: &Function, id: Id, step: &Step) -> bool {
+        let has_many = f.iterations(step, f.operands(id)) >= MIN_MAP_INSTANCES;
+        (has_many || step.bodies[0].cost().has_solver) && f.work(id) >= MIN_MAP_WORK
+    }
+
+    fn absorbs(&self, instances: f64, body: &Function, inner: InnerMaps) -> bool {
+        !is_mostly_maps(body, inner) || (instances >= 8.0 && inner.widest <= MAX_INNER_INSTANCES)
+    }
+
+    fn shares(&self, instances: f64, body: &Function, inner: InnerMaps) -> bool {
+        // Threads that go to the inner maps work on one instance's arrays, and so need less memory.
+        let is_threaded_within = is_mostly_maps(body, inner) && inner.heaviest >= MIN_THREADED_WORK;
+        instances * body.cost().work >= MIN_THREADED_WORK
+            && (body.cost().has_opaque || !is_threaded_within)
+    }
+
+    fn kernel(&mut self, f: &Function) -> Result<Option<Point>> {
+        Point::new(f, self.0)
+    }
+
+    fn map(&mut self, f: &Function, id: Id, step: &Step) -> Result<Option<Map>> {
+        Map::new(f, step, f.operands(id), self.0)
+    }
+}
