@@ -21,7 +21,7 @@ use crate::ordering::{Elimination, minimum_degree};
 use crate::{Pattern, SparseSolver, is_finite, too_large, zeros};
 
 /// A factorisation with up to this many multiplications is over in a moment.
-const MAX_QUICK_MULTIPLICATIONS: f64 = 1e8;
+const MAX_QUICK_MULTIPLICATIONS: f64 = 1e9;
 
 struct Analysis {
     structure: SymbolicSparseColMat<usize>,
