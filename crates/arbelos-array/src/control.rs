@@ -266,24 +266,24 @@ pub fn cond(
     let arms = [converted(&arms[0])?, converted(&arms[1])?];
     record(|cx| {
         let captured = [arms[0].captured(cx)?, arms[1].captured(cx)?];
-        // An array that both arms use is passed once, so that either may write it in place.
-        let mut operands = captured.concat();
-        operands.sort_unstable();
-        operands.dedup();
-        let body = |k: usize| {
-            let b = Builder::new();
-            b.param(Type::BOOL);
-            let params: Vec<Id> = operands.iter().map(|&id| b.param(cx.ty(id))).collect();
-            let args: Vec<Id> = captured[k]
-                .iter()
-                .map(|id| params[operands.partition_point(|other| other < id)])
-                .collect();
-            b.finish(&b.step(arms[k].step(), &args))
-        };
-        let step = Step { kind: StepKind::Branch, bodies: vec![body(0), body(1)] };
-        Ok(cx.arrays_of(
-            &outputs,
-            cx.step(step, &[&cx.scalars(&condition)?[..], &operands].concat()),
-        ))
+        let arms = [0, 1].map(|k| (arms[k].step(), &captured[k][..]));
+        Ok(cx.arrays_of(&outputs, branch(cx, cx.scalars(&condition)?[0], arms)))
     })
+}
+
+/// Adds a step that makes one of two calls, each given with its operands.
+pub(crate) fn branch(outer: &Builder, holds: Id, arms: [(Step, &[Id]); 2]) -> Vec<Id> {
+    // An array that both arms use is passed once, so that either may write it in place.
+    let mut operands = [arms[0].1, arms[1].1].concat();
+    operands.sort_unstable();
+    operands.dedup();
+    let body = |(call, args): (Step, &[Id])| {
+        let b = Builder::new();
+        b.param(Type::BOOL);
+        let params: Vec<Id> = operands.iter().map(|&id| b.param(outer.ty(id))).collect();
+        let at = |id: &Id| params[operands.partition_point(|other| other < id)];
+        b.finish(&b.step(call, &args.iter().map(at).collect::<Vec<_>>()))
+    };
+    let step = Step { kind: StepKind::Branch, bodies: arms.map(body).into() };
+    outer.step(step, &[&[holds], &operands[..]].concat())
 }

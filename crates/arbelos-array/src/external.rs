@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::array::types;
 use crate::recorder::record;
+use crate::tensor::{Tensor, tensors, unwrap};
 use crate::traced::specs;
 use crate::{SolverRule, Spec, TracedArray, from_values, to_values, trace};
 
@@ -207,11 +208,11 @@ pub fn callback(
 /// As [`callback`], for a solver. `description` is one word for its kind, and then its options.
 pub fn solver(
     description: String,
-    args: &[TracedArray],
+    args: &[Tensor],
     outputs: &[Spec],
     solver_rule: Arc<dyn SolverRule>,
-) -> Result<Vec<TracedArray>> {
-    call_out(Some(description), args, outputs, solver_rule)
+) -> Result<Vec<Tensor>> {
+    Ok(tensors(&call_out(Some(description), &unwrap(args)?, outputs, solver_rule)?))
 }
 
 fn call_out(

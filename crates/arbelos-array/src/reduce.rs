@@ -3,9 +3,10 @@
 use arbelos_ir::{Result, Scope, StepKind, Val, Write, fail};
 
 use crate::layout::{self, Layout, Shape, size};
+use crate::product::{Zeros, contract};
 use crate::recorder::record;
 use crate::storage::{Ids, check_len};
-use crate::{Dtype, MAX_UNROLLED, TracedArray, Ufunc, concatenate, sum_of_products};
+use crate::{Dtype, MAX_UNROLLED, TracedArray, Ufunc, concatenate};
 
 /// A long reduction with few results is cut into runs of this many elements...
 const RUN: usize = 128;
@@ -67,7 +68,9 @@ impl TracedArray {
         let array = ufunc.reducible(self)?.with_axes(&order);
         let (kept, reduced) = array.shape().split_at(self.ndim() - axes.len());
         let result = match (size(reduced), ufunc.identity()) {
-            _ if ufunc == Ufunc::Add => sum_of_products(std::slice::from_ref(&array), axes.len())?,
+            _ if ufunc == Ufunc::Add => {
+                contract(std::slice::from_ref(&array), axes.len(), Zeros::Structural)?
+            }
             (0, Some(identity)) => TracedArray::full(kept, array.dtype, identity)?,
             (0, None) => fail!(
                 Value,

@@ -10,7 +10,7 @@ use arbelos_ir::{
     Builder, Fault, Function, Id, Node, Op, Result, Scope, Step, StepKind, Type, fail,
 };
 
-use crate::control::write_row;
+use crate::control::{branch, write_row};
 use crate::recorder::{Context, MAX_DEPTH, Trace, record};
 use crate::storage::{Ids, check_len};
 use crate::{Spec, Traced, TracedArray};
@@ -256,19 +256,7 @@ impl Body {
                 };
                 return Ok(Body::arrays(cx, &self.outputs, (0..yes.len()).map(select).collect()));
             }
-            // An array that both arms use is passed once, so that either may write it in place.
-            let mut operands = captured.concat();
-            operands.sort_unstable();
-            operands.dedup();
-            let body = |k: usize| {
-                let b = Builder::new();
-                b.param(Type::BOOL);
-                let params: Vec<Id> = operands.iter().map(|&id| b.param(cx.ty(id))).collect();
-                let at = |id: &Id| params[operands.partition_point(|other| other < id)];
-                b.finish(&b.step(arms[k].step(), &captured[k].iter().map(at).collect::<Vec<_>>()))
-            };
-            let step = Step { kind: StepKind::Branch, bodies: vec![body(0), body(1)] };
-            let results = cx.step(step, &[&[holds], &operands[..]].concat());
+            let results = branch(cx, holds, [0, 1].map(|k| (arms[k].step(), &captured[k][..])));
             Ok(Body::arrays(cx, &self.outputs, results))
         })
     }

@@ -6,16 +6,16 @@ use std::sync::{Arc, Mutex, Weak};
 
 use arbelos_ir::archive::{self, Kind, ensure, shared};
 use arbelos_ir::sync::lock;
-use arbelos_ir::{Builder, Derivative, External, Function, Result, Step, StepKind};
+use arbelos_ir::{Builder, Derivative, Element, External, Function, Result, Step, StepKind};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::linalg::{only_where, present};
 use crate::recorder::record;
+use crate::tensor::{Tensor, tensors, unwrap};
 use crate::traced::specs;
-use crate::{SolverRule, Spec, TracedArray, Ufunc, concatenate, trace};
+use crate::{Dtype, SolverRule, Spec, TracedArray, Ufunc, concatenate, elementwise, trace};
 
-type Arrays = Result<Vec<TracedArray>>;
+type Results = Result<Vec<Tensor>>;
 
 /// A step whose body is differentiated by a rule.
 #[derive(Serialize, Deserialize)]
@@ -48,17 +48,33 @@ pub(crate) const RULED: Kind = Kind {
     },
 };
 
+/// Whether any of a cotangent's entries along `axis` is present, and not the `-0.0` of a branch that
+/// is not taken. The axis stays, with length one.
+pub(crate) fn present(cotangent: &TracedArray, axis: isize) -> Result<TracedArray> {
+    let is_present = elementwise(&[cotangent], Dtype::Bool, |x| {
+        x[0].cast(Element::F64).bits().ne((-0f64).to_bits() as i64)
+    })?;
+    is_present.reduce(Ufunc::LogicalOr, &[axis], true)
+}
+
+/// `values` as a cotangent that is absent wherever it is not `present`.
+pub(crate) fn only_where(present: &TracedArray, values: &TracedArray) -> Result<TracedArray> {
+    elementwise(&[present, values], values.dtype, |x| x[0].select(x[1] + 0.0, -0.0))
+}
+
 fn record_step(
     name: &'static str,
-    args: &[TracedArray],
-    body: impl FnOnce(&[TracedArray]) -> Arrays,
+    args: &[Tensor],
+    body: impl FnOnce(&[Tensor]) -> Results,
     (fixed, solver_rule): (Option<usize>, Arc<dyn SolverRule>),
-) -> Arrays {
+) -> Results {
     let strong = |array: &TracedArray| array.clone().with_weak(false);
-    let inputs = specs(&args.iter().map(strong).collect::<Vec<_>>());
-    let body = trace(&inputs, |args| Ok(body(&args)?.iter().map(strong).collect()))?;
+    let args: Vec<TracedArray> = unwrap(args)?.iter().map(strong).collect();
+    let body = trace(&specs(&args), |args| {
+        Ok(unwrap(&body(&tensors(&args))?)?.iter().map(strong).collect())
+    })?;
     assert!(body.is_closed(), "a rule must know of all that its step reads");
-    let (outputs, traces) = (body.outputs.clone(), Mutex::default());
+    let (inputs, outputs, traces) = (body.inputs.clone(), body.outputs.clone(), Mutex::default());
     let ruled = Arc::new_cyclic(|this| CustomJvpStep {
         this: this.clone(),
         name: name.into(),
@@ -69,16 +85,16 @@ fn record_step(
         traces,
     });
     let step = Step::new(StepKind::External(ruled), body.function.clone());
-    record(|cx| Ok(cx.arrays_of(&body.outputs, cx.step(step, &cx.all_values(args)?))))
+    record(|cx| Ok(tensors(&cx.arrays_of(&body.outputs, cx.step(step, &cx.all_values(&args)?)))))
 }
 
 /// `body(args)`, which reads nothing else. Its derivative is [`SolverRule::tangents`].
 pub fn with_tangents(
     name: &'static str,
-    args: &[TracedArray],
-    body: impl FnOnce(&[TracedArray]) -> Arrays,
+    args: &[Tensor],
+    body: impl FnOnce(&[Tensor]) -> Results,
     solver_rule: Arc<dyn SolverRule>,
-) -> Arrays {
+) -> Results {
     record_step(name, args, body, (None, solver_rule))
 }
 
@@ -86,12 +102,12 @@ pub fn with_tangents(
 /// cotangents are [`SolverRule::transpose`]. In `fixed` it is differentiated as it is written.
 pub fn with_transpose(
     name: &'static str,
-    [fixed, linear]: [&[TracedArray]; 2],
-    body: impl FnOnce(&[TracedArray], &[TracedArray]) -> Arrays,
+    [fixed, linear]: [&[Tensor]; 2],
+    body: impl FnOnce(&[Tensor], &[Tensor]) -> Results,
     solver_rule: Arc<dyn SolverRule>,
-) -> Arrays {
+) -> Results {
     let (args, count) = ([fixed, linear].concat(), fixed.len());
-    let body = |args: &[TracedArray]| body(&args[..count], &args[count..]);
+    let body = |args: &[Tensor]| body(&args[..count], &args[count..]);
     record_step(name, &args, body, (Some(count), solver_rule))
 }
 
@@ -100,7 +116,7 @@ impl CustomJvpStep {
         &self,
         varied: &[bool],
         further: &[Spec],
-        rule: impl FnOnce(&[TracedArray], &[TracedArray]) -> Arrays,
+        rule: impl FnOnce(&[TracedArray], &[TracedArray]) -> Result<Vec<TracedArray>>,
     ) -> Result<Arc<Function>> {
         let traces = || lock(&self.traces);
         if let Some(known) = traces().get(varied) {
@@ -117,15 +133,16 @@ impl CustomJvpStep {
         let further: Vec<Spec> = self.outputs.iter().chain(floats).cloned().collect();
         let traced = self.traced(varied, &further, |args, rest| {
             let (results, given) = rest.split_at(self.outputs.len());
-            let mut given = given.iter().cloned();
+            let mut given = given.iter().map(Tensor::from);
             let tangent = |(arg, &varies): (&TracedArray, &bool)| {
                 arg.dtype.is_float().then(|| given.next()).flatten().filter(|_| varies)
             };
-            self.solver_rule.clone().tangents(
-                args,
-                results,
-                &args.iter().zip(varied).map(tangent).collect::<Vec<_>>(),
-            )
+            let tangents: Vec<_> = args.iter().zip(varied).map(tangent).collect();
+            unwrap(&self.solver_rule.clone().tangents(
+                &tensors(args),
+                &tensors(results),
+                &tangents,
+            )?)
         })?;
         let (b, this) = (Builder::new(), self.this.upgrade().expect("the step is in use"));
         let mut args = b.params(body.params());
@@ -159,12 +176,9 @@ impl External for CustomJvpStep {
             let any =
                 concatenate(&cotangents.iter().map(is_present).collect::<Result<Vec<_>>>()?, 0)?;
             let any = any.reduce(Ufunc::LogicalOr, &[0], false)?;
-            self.solver_rule
-                .clone()
-                .transpose(&args[..fixed], cotangents)?
-                .iter()
-                .map(|found| only_where(&any, found))
-                .collect()
+            let (fixed, cotangents) = (tensors(&args[..fixed]), tensors(cotangents));
+            let found = self.solver_rule.clone().transpose(&fixed, &cotangents)?;
+            found.iter().map(|found| only_where(&any, found.array()?)).collect()
         })?;
         let start = self.inputs[..fixed].iter().map(Spec::value_count).sum();
         Ok(Derivative::Transpose(start..chosen.len(), transpose))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arbelos_ir::archive::{Entry, invalid};
 use arbelos_ir::{Buffer, Poll, Result};
 
-use crate::TracedArray;
+use crate::tensor::Tensor;
 
 /// A model with its options. It has the methods that the steps recorded with it call.
 pub trait SolverRule: Entry + Send + Sync {
@@ -18,19 +18,19 @@ pub trait SolverRule: Entry + Send + Sync {
     /// that does not vary has none.
     fn tangents(
         self: Arc<Self>,
-        _args: &[TracedArray],
-        _results: &[TracedArray],
-        _tangents: &[Option<TracedArray>],
-    ) -> Result<Vec<TracedArray>> {
+        _args: &[Tensor],
+        _results: &[Tensor],
+        _tangents: &[Option<Tensor>],
+    ) -> Result<Vec<Tensor>> {
         Err(invalid("a step has no rule for its tangents"))
     }
 
     /// For [`with_transpose`](crate::with_transpose): the cotangents of the linear arguments.
     fn transpose(
         self: Arc<Self>,
-        _fixed: &[TracedArray],
-        _cotangents: &[TracedArray],
-    ) -> Result<Vec<TracedArray>> {
+        _fixed: &[Tensor],
+        _cotangents: &[Tensor],
+    ) -> Result<Vec<Tensor>> {
         Err(invalid("a step has no rule for its transpose"))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arbelos_array::tensor::{Tensor, unwrap};
 use arbelos_array::{Pattern, Sparse};
 use arbelos_ir::ErrorKind;
 use arbelos_native::Diffsol;
@@ -25,7 +26,9 @@ pub(crate) fn root(
     let mut newton = Newton::default();
     newton.tolerance = tolerance.unwrap_or(newton.tolerance);
     newton.max_iterations = max_iterations.unwrap_or(newton.max_iterations);
-    Ok(Tracer::value(arbelos_solve::root(&start.0, newton, |x| one(residual, vec![x]))?))
+    let found =
+        arbelos_solve::root(newton, &start.0.into(), |x| call(residual, std::slice::from_ref(x)))?;
+    Ok(Tracer::value(found.into_array()?))
 }
 
 /// Refuses the name of a scheme that `discretize` does not know.
@@ -42,12 +45,18 @@ pub(crate) fn discretize(
     count: usize,
     rate: Object,
 ) -> Outcome<Tracer> {
-    let state = state.each_ref().map(|operand| &operand.0);
-    Ok(Tracer::value(ode::discretize(scheme.parse()?, field(rate), state, count)?))
+    let state = state.map(|operand| Tensor::from(operand.0));
+    Ok(Tracer::value(
+        ode::discretize(scheme.parse()?, field(rate), state.each_ref(), count)?.into_array()?,
+    ))
+}
+
+fn call(function: &Object, args: &[Tensor]) -> Tensor {
+    unwrap(args).and_then(|args| one(function, args)).into()
 }
 
 fn field(function: Object) -> Field {
-    Box::new(move |t, x| one(&function, vec![t, x]))
+    Box::new(move |t, x| call(&function, &[t.clone(), x.clone()]))
 }
 
 type Positions = Vec<(u32, u32)>;
@@ -85,11 +94,11 @@ impl Integrator {
         events: Vec<(Object, i8, Option<Object>)>,
         event_times: Option<usize>,
     ) -> Outcome<Vec<Tracer>> {
-        let [first, last, start] = problem.each_ref().map(|operand| &operand.0);
-        let n = start.size();
+        let [first, last, start] = &problem.map(|operand| Tensor::from(operand.0));
+        let n = start.size()?;
         let mass = match mass {
             None => None,
-            Some((values, None)) => Some(Mass::Dense(values.0)),
+            Some((values, None)) => Some(Mass::Dense(values.0.into())),
             Some((values, Some(entries))) => {
                 let is_inside = entries.iter().all(|&(row, column)| (row.max(column) as usize) < n);
                 if !is_inside
@@ -113,8 +122,8 @@ impl Integrator {
             reset: reset.map(field),
         });
         let equation = Equation { rate: field(rate), mass, events: events.collect() };
-        let outputs = outputs.as_ref().map(|times| &times.0);
-        let (settings, span) = (&self.0, [first, last]);
+        let outputs = outputs.map(|times| Tensor::from(times.0));
+        let (settings, span, outputs) = (&self.0, [first, last], outputs.as_ref());
         let results = match event_times {
             None => vec![ode::odeint::<Diffsol>(equation, settings, span, start, outputs)?],
             Some(count) => {
@@ -123,6 +132,6 @@ impl Integrator {
                 vec![states, times]
             }
         };
-        Ok(results.into_iter().map(Tracer::value).collect())
+        Ok(unwrap(&results)?.into_iter().map(Tracer::value).collect())
     }
 }

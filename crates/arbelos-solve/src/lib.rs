@@ -8,13 +8,13 @@
 //! [`ode::driver::Integrator`].
 //!
 //! ```
-//! use arbelos_array::{TracedArray, Dtype, Spec, Ufunc, trace};
+//! use arbelos_array::tensor::trace;
+//! use arbelos_array::{Dtype, Spec};
 //! use arbelos_ir::{Value, interpret};
 //! use arbelos_solve::{Newton, root};
 //!
 //! let square_root = trace(&[Spec::new(&[], Dtype::F64)], |a| {
-//!     let excess = |x: TracedArray| Ufunc::Subtract.apply(&[&Ufunc::Square.apply(&[&x])?, &a[0]]);
-//!     Ok(vec![root(&TracedArray::float(1.0)?, Newton::default(), excess)?])
+//!     root(Newton::default(), &1.0.into(), |x| x.square() - &a[0])
 //! })?;
 //! let found = interpret(square_root.function(), vec![Value::from(9.0)], &|| Ok(()))?;
 //! assert_eq!(found[0].bits(), 3f64.to_bits());

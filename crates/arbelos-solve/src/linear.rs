@@ -2,15 +2,16 @@
 
 use std::sync::{Arc, Mutex};
 
+use arbelos_array::tensor::{Tensor, wrap};
 use arbelos_array::{
-    Dtype, Index, Pattern, SolverRule, Sparse, TracedArray, Ufunc, jacobian, linalg, matmul,
-    solver, sparse_jacobian, with_tangents, with_transpose,
+    Pattern, SolverRule, Sparse, TracedArray, jacobian, linalg, solver, sparse_jacobian,
+    with_tangents, with_transpose,
 };
 use arbelos_ir::sync::lock;
-use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
+use arbelos_ir::{Buffer, Poll, Result, entry, fail};
 use serde::{Deserialize, Serialize};
 
-use crate::algebra::{formula, joined, part, zeros};
+use crate::algebra::joined;
 use crate::factors::{Goal, Ldlt, Lu, SparseSolver, largest, multiply, refine};
 use crate::program::{buffer, numbers};
 
@@ -99,14 +100,19 @@ impl Systems {
         }
     }
 
-    fn record(self: &Arc<Self>, values: &TracedArray, rhs: &TracedArray) -> Result<TracedArray> {
+    fn matrix(&self, values: &Tensor) -> Entries {
+        Entries { pattern: self.pattern.clone(), values: values.clone() }
+    }
+
+    fn record(self: &Arc<Self>, values: &Tensor, rhs: &Tensor) -> Tensor {
         let description = format!("sparse_solve {:?}", self.kind);
-        let run = |args: &[TracedArray]| solver(description, args, &[args[1].spec()], self.clone());
-        let body = |values: &[TracedArray], rhs: &[TracedArray]| {
+        let run =
+            |args: &[Tensor]| solver(description, args, &[args[1].array()?.spec()], self.clone());
+        let body = |values: &[Tensor], rhs: &[Tensor]| {
             with_tangents("sparse_solve", &[values, rhs].concat(), run, self.clone())
         };
         let args = [values, rhs].map(std::slice::from_ref);
-        Ok(with_transpose("linear_solve", args, body, self.clone())?.swap_remove(0))
+        wrap(with_transpose("linear_solve", args, body, self.clone()))
     }
 }
 
@@ -118,36 +124,64 @@ impl SolverRule for Systems {
         Ok(vec![buffer(self.solve(numbers(&args[0]), numbers(&args[1]), poll)?)])
     }
 
+    /// `A dx = db - dA x`.
     fn tangents(
         self: Arc<Self>,
-        args: &[TracedArray],
-        x: &[TracedArray],
-        tangents: &[Option<TracedArray>],
-    ) -> Result<Vec<TracedArray>> {
-        let mut rhs = tangents[1].clone().map_or_else(|| zeros(x[0].shape()), Ok)?;
-        if let Some(values) = tangents[0].clone() {
-            let moved = Sparse { pattern: self.pattern.clone(), values }.multiply(&x[0])?;
-            rhs = formula([&rhs, &moved], |[rhs, moved]| rhs - moved)?;
+        args: &[Tensor],
+        x: &[Tensor],
+        tangents: &[Option<Tensor>],
+    ) -> Result<Vec<Tensor>> {
+        let mut rhs = tangents[1].clone().unwrap_or_else(|| x[0].full_like(0.0));
+        if let Some(moves) = &tangents[0] {
+            rhs -= self.matrix(moves).times(&x[0]);
         }
-        Ok(vec![self.record(&args[0], &rhs)?])
+        Ok(vec![self.record(&args[0], &rhs)])
     }
 
-    fn transpose(
-        self: Arc<Self>,
-        values: &[TracedArray],
-        cotangent: &[TracedArray],
-    ) -> Result<Vec<TracedArray>> {
-        let matrix = Sparse { pattern: self.pattern.clone(), values: values[0].clone() };
+    fn transpose(self: Arc<Self>, values: &[Tensor], cotangent: &[Tensor]) -> Result<Vec<Tensor>> {
         Ok(vec![match self.kind {
-            Kind::Optimality => self.record(&values[0], &cotangent[0])?,
-            kind => solve(&matrix.transposed()?, kind, &cotangent[0])?,
+            Kind::Optimality => self.record(&values[0], &cotangent[0]),
+            kind => self.matrix(&values[0]).transposed().solve(kind, &cotangent[0]),
         }])
     }
 }
 
-/// The vector that `matrix` takes to `rhs`.
-pub(crate) fn solve(matrix: &Sparse, kind: Kind, rhs: &TracedArray) -> Result<TracedArray> {
-    Systems::new(matrix.pattern.clone(), kind).record(&matrix.values, rhs)
+/// A [`Sparse`] matrix whose values are a tensor.
+pub(crate) struct Entries {
+    pub pattern: Arc<Pattern>,
+    pub values: Tensor,
+}
+
+impl From<Sparse> for Entries {
+    fn from(Sparse { pattern, values }: Sparse) -> Entries {
+        Entries { pattern, values: values.into() }
+    }
+}
+
+impl Entries {
+    /// The same pattern, with a function of the values.
+    pub fn map(&self, f: impl FnOnce(&Tensor) -> Tensor) -> Entries {
+        Entries { pattern: self.pattern.clone(), values: f(&self.values) }
+    }
+
+    pub fn transposed(&self) -> Entries {
+        let (pattern, positions) = self.pattern.transposed();
+        Entries {
+            pattern: Arc::new(pattern),
+            values: gathered(&self.values, positions.into_iter()),
+        }
+    }
+
+    /// Its product with a vector.
+    pub fn times(&self, x: &Tensor) -> Tensor {
+        let pattern = self.pattern.clone();
+        self.values.then(|values| Sparse { pattern, values: values.clone() }.multiply(x.array()?))
+    }
+
+    /// The vector that it takes to `rhs`.
+    pub fn solve(&self, kind: Kind, rhs: &Tensor) -> Tensor {
+        Systems::new(self.pattern.clone(), kind).record(&self.values, rhs)
+    }
 }
 
 /// Whether a square matrix is better factorised with all its entries.
@@ -157,132 +191,98 @@ pub(crate) fn is_dense(pattern: &Pattern) -> bool {
 }
 
 /// The elements of a vector at these positions.
-fn gathered(vector: &TracedArray, positions: impl Iterator<Item = u32>) -> Result<TracedArray> {
-    let words: Vec<u64> = positions.map(u64::from).collect();
-    let len = words.len();
-    let data = Buffer::from_words(Element::I64, len, words);
-    vector.get(&[Index::Array(TracedArray::constant(&[len], Dtype::I64, data)?)])
+fn gathered(vector: &Tensor, positions: impl Iterator<Item = u32>) -> Tensor {
+    vector.at(Tensor::from(Vec::from_iter(positions.map(i64::from))))
+}
+
+/// As `Tensor::solve`, but a singular matrix gives infinities or NaNs.
+fn solve_unchecked(matrix: &Tensor, rhs: &Tensor) -> Tensor {
+    Tensor::derive([matrix, rhs], |[a, b]| linalg::solve_unchecked(a, b)).into()
 }
 
 /// A Jacobian, in the form that is better factorised.
 pub(crate) enum Linearised {
-    Dense(TracedArray),
-    Sparse(Sparse),
+    Dense(Tensor),
+    Sparse(Entries),
 }
 
 impl Linearised {
     /// That of `f` at the vector `x`.
-    pub fn new(
-        x: &TracedArray,
-        f: impl FnOnce(TracedArray) -> Result<TracedArray>,
-    ) -> Result<Linearised> {
-        if x.size() <= MAX_SMALL {
-            return jacobian(x, false, f).map(Linearised::Dense);
-        }
-        match sparse_jacobian(x, f)? {
-            matrix if is_dense(&matrix.pattern) => matrix.dense().map(Linearised::Dense),
-            matrix => Ok(Linearised::Sparse(matrix)),
-        }
+    pub fn new(x: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Linearised {
+        let f = |x: TracedArray| f(&x.into()).into_array();
+        let found = x.array().and_then(|x| match x.size() <= MAX_SMALL {
+            true => Ok(Linearised::Dense(jacobian(x, false, f).into())),
+            false => sparse_jacobian(x, f).map(|matrix| match is_dense(&matrix.pattern) {
+                true => Linearised::Dense(matrix.dense().into()),
+                false => Linearised::Sparse(matrix.into()),
+            }),
+        });
+        found.unwrap_or_else(|mistake| Linearised::Dense(Err::<Tensor, _>(mistake).into()))
     }
 
     /// The vector that it takes to `rhs`.
-    pub fn solve(&self, kind: Kind, rhs: &TracedArray) -> Result<TracedArray> {
+    pub fn solve(&self, kind: Kind, rhs: &Tensor) -> Tensor {
         match self {
-            Linearised::Sparse(matrix) => solve(matrix, kind, rhs),
-            Linearised::Dense(dense) if kind != Kind::Trial => linalg::solve(dense, rhs),
-            Linearised::Dense(dense) => {
-                // An infinite slope would give a step of zero, as if at a root.
-                let slope = crate::algebra::largest(dense)?;
-                formula([&linalg::solve_unchecked(dense, rhs)?, &slope], |[step, slope]| {
-                    slope.lt(f64::INFINITY).select(step, f64::NAN)
-                })
+            Linearised::Sparse(matrix) => matrix.solve(kind, rhs),
+            Linearised::Dense(a) if kind != Kind::Trial => a.solve(rhs),
+            // An infinite slope would give a step of zero, as if at a root.
+            Linearised::Dense(a) => {
+                a.max_abs().less(f64::INFINITY).select(solve_unchecked(a, rhs), f64::NAN)
             }
         }
     }
 
     /// Its product with a vector.
-    pub fn multiply(&self, x: &TracedArray) -> Result<TracedArray> {
+    pub fn times(&self, x: &Tensor) -> Tensor {
         match self {
-            Linearised::Dense(dense) => {
-                formula([dense, x], |[a, x]| a * x)?.reduce(Ufunc::Add, &[1], false)
-            }
-            Linearised::Sparse(matrix) => matrix.multiply(x),
+            Linearised::Dense(a) => (a * x).sum_along(1),
+            Linearised::Sparse(matrix) => matrix.times(x),
+        }
+    }
+
+    /// The most that each value changes if no unknown moves by more than its entry of `moves`.
+    pub fn spread(&self, moves: &Tensor) -> Tensor {
+        match self {
+            Linearised::Dense(a) => (a.abs() * moves).sum_along(1),
+            Linearised::Sparse(matrix) => matrix.map(Tensor::abs).times(moves),
         }
     }
 
     /// Levenberg and Marquardt's step: the vector that it takes nearest to `rhs` in the rows'
     /// `weights`, with `damping` times each column's square as a penalty on that unknown.
-    pub fn solve_damped(
-        &self,
-        rhs: &TracedArray,
-        weights: &TracedArray,
-        damping: &TracedArray,
-    ) -> Result<TracedArray> {
-        let (n, rhs) = (rhs.size(), formula([rhs, weights], |[rhs, weight]| rhs * weight)?);
-        let penalty = |squares: &TracedArray| {
-            formula([squares, damping], |[square, damping]| {
-                square.gt(0.0).select(damping * square, 1.0)
-            })
-        };
+    pub fn solve_damped(&self, rhs: &Tensor, weights: &Tensor, damping: &Tensor) -> Result<Tensor> {
+        let (n, rhs) = (rhs.size()?, rhs * weights);
+        let penalty = |squares: Tensor| squares.greater(0.0).select(damping * squares, 1.0);
         match self {
-            Linearised::Dense(dense) => {
-                let turned = formula([&dense.transpose(), weights], |[a, weight]| a * weight)?;
-                let normal = matmul(&turned, &turned.transpose())?;
-                let (added, all) = (penalty(&normal.diagonal(0, 0, 1)?)?, TracedArray::arange(n)?);
-                let matrix = formula([&normal, &added, &all, &all.expand(1)?], |[a, b, i, j]| {
-                    i.eq(j).select(a + b, a)
-                })?;
-                linalg::solve_unchecked(&matrix, &matmul(&turned, &rhs)?)
+            Linearised::Dense(a) => {
+                let (turned, all) = (a.t() * weights, Tensor::arange(n));
+                let normal = turned.times(turned.t());
+                let damped = &normal + penalty(normal.diagonal());
+                let matrix = all.equal(all.reshape(&[-1, 1])).select(damped, normal);
+                Ok(solve_unchecked(&matrix, &turned.times(rhs)))
             }
             // The system `[[I, J], [Jᵀ, -penalty]]` stays sparse where `JᵀJ` would not.
             Linearised::Sparse(matrix) => {
-                let Sparse { pattern, values } = matrix.transposed()?;
-                let weights = gathered(weights, pattern.columns().iter().copied())?;
-                let values = formula([&values, &weights], |[a, weight]| a * weight)?;
-                let ones = TracedArray::full(&[n], values.dtype(), 1.0)?;
-                let squares = formula([&values], |[a]| a * a)?;
-                let squares =
-                    Sparse { pattern: pattern.clone(), values: squares }.multiply(&ones)?;
-                let corner = formula([&penalty(&squares)?], |[penalty]| -penalty)?;
-                let order = n as u32;
+                let turned = matrix.transposed();
+                let pattern = &turned.pattern;
+                let turned =
+                    turned.map(|a| a * gathered(weights, pattern.columns().iter().copied()));
+                let (ones, order) = (Tensor::full(&[n], 1.0), n as u32);
+                let corner = -penalty(turned.map(Tensor::square).times(&ones));
                 let mut entries: Vec<_> = (0..2 * order).map(|k| (k, k, k)).collect();
                 let below = pattern.entries().zip(2 * order..);
                 entries.extend(below.map(|((row, column), k)| (order + row, column, k)));
                 entries.sort_unstable();
                 let positions = entries.iter().map(|entry| (entry.0, entry.1));
+                let sources = entries.iter().map(|entry| entry.2);
                 let lower = Sparse {
                     pattern: Arc::new(Pattern::new([2 * n; 2], positions)),
-                    values: gathered(
-                        &joined(&[ones, corner, values])?,
-                        entries.iter().map(|entry| entry.2),
-                    )?,
+                    values: gathered(&joined([&ones, &corner, &turned.values]), sources)
+                        .into_array()?,
                 };
-                let rhs = joined(&[rhs, zeros(&[n])?])?;
-                part(&solve(&lower.mirrored()?, Kind::TrialOptimality, &rhs)?, n..2 * n)
+                let rhs = joined([&rhs, &Tensor::zeros(&[n])]);
+                Ok(Entries::from(lower.mirrored()?).solve(Kind::TrialOptimality, &rhs).at(n..))
             }
         }
     }
-
-    /// The most that each value changes if no unknown moves by more than its entry of `moves`.
-    pub fn spread(&self, moves: &TracedArray) -> Result<TracedArray> {
-        match self {
-            Linearised::Dense(dense) => {
-                formula([dense, moves], |[a, x]| a.abs() * x)?.reduce(Ufunc::Add, &[1], false)
-            }
-            Linearised::Sparse(matrix) => {
-                let values = formula([&matrix.values], |[a]| a.abs())?;
-                Sparse { values, ..matrix.clone() }.multiply(moves)
-            }
-        }
-    }
-}
-
-/// The vector that the Jacobian of `f` at the vector `x` takes to `rhs`.
-pub(crate) fn solve_linearised(
-    x: &TracedArray,
-    f: impl FnOnce(TracedArray) -> Result<TracedArray>,
-    kind: Kind,
-    rhs: &TracedArray,
-) -> Result<TracedArray> {
-    Linearised::new(x, f)?.solve(kind, rhs)
 }

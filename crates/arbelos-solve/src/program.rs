@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arbelos_array::{Spec, TracedArray, prepare, trace};
+use arbelos_array::tensor::{Tensor, Tensors, trace, wrap};
+use arbelos_array::{Spec, prepare};
 use arbelos_cpu::{Backend, Executable, Workspace, for_each, interruptibly};
 use arbelos_ir::archive::shared;
 use arbelos_ir::sync::get_or_make;
@@ -56,14 +57,14 @@ impl<'d> Deserialize<'d> for ModelFunction {
 }
 
 impl ModelFunction {
-    pub fn trace(
-        variables: &[Spec],
+    pub fn trace<const N: usize, R: Tensors>(
+        variables: &[Spec; N],
         params: &[Spec],
-        body: impl FnOnce(&[TracedArray], &[TracedArray]) -> Result<Vec<TracedArray>>,
+        body: impl FnOnce([Tensor; N], &[Tensor]) -> Result<R>,
     ) -> Result<ModelFunction> {
         let count = variables.len();
         let traced =
-            trace(&[variables, params].concat(), |all| body(&all[..count], &all[count..]))?;
+            trace(&[variables, params].concat(), |all| body(wrap(Ok(all)), &all[count..]))?;
         let (function, (prepared, executable)) = (traced.on_buffers(count), Default::default());
         Ok(ModelFunction { function, variables: count, prepared, executable })
     }

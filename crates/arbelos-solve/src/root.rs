@@ -9,15 +9,16 @@ mod verdict;
 
 use std::sync::Arc;
 
-use arbelos_array::{SolverRule, Traced, TracedArray, close, trace, with_tangents};
+use arbelos_array::tensor::{Tensor, tensors, trace, wrap};
+use arbelos_array::{SolverRule, Traced, close, with_tangents};
 use arbelos_ir::{Result, entry, fail};
 use serde::{Deserialize, Serialize};
 
-use crate::algebra::{along, call, flat, formula, real, shaped, zeros};
-use crate::linear::{Kind, solve_linearised};
+use crate::algebra::{along, call, flat, real};
+use crate::linear::{Kind, Linearised};
 
 /// The residuals as a function of the unknowns alone.
-type Residual<'f> = &'f dyn Fn(&TracedArray) -> Result<TracedArray>;
+type Residual<'f> = &'f dyn Fn(&Tensor) -> Tensor;
 
 /// When Newton's method stops.
 #[derive(Clone, Copy, Debug)]
@@ -36,29 +37,31 @@ impl Default for Newton {
 }
 
 /// The `x` near `start`, and of its shape, at which `f` is zero.
-pub fn root(
-    start: &TracedArray,
-    newton: Newton,
-    f: impl FnOnce(TracedArray) -> Result<TracedArray>,
-) -> Result<TracedArray> {
+pub fn root(newton: Newton, start: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Result<Tensor> {
     if !(0.0..f64::INFINITY).contains(&newton.tolerance) {
         fail!(Value, "the tolerance must be finite and not negative, but is {}", newton.tolerance);
     }
-    let n = start.size();
-    let f = trace(&[real(&[n])], |x| match f(shaped(&x[0], start.shape())?)? {
-        residual if residual.size() == n => Ok(vec![flat(&residual)?]),
-        residual => fail!(Signature, "there are {n} unknowns, but {} residuals", residual.size()),
+    let (n, shape) = (start.size()?, start.shape()?);
+    let f = trace(&[real(&[n])], |x| {
+        let residual = f(&x[0].with_shape(shape));
+        match residual.size()? {
+            m if m == n => Ok(flat(&residual)),
+            m => fail!(Signature, "there are {n} unknowns, but {m} residuals"),
+        }
     })?;
     if n == 0 {
-        return zeros(start.shape());
+        return Ok(Tensor::zeros(shape));
     }
+    // The step's arguments are the start, and then the parameters: all that `f` has captured.
     let (closed, params) = close(&[&f.with_switches_lifted()?])?;
-    let body = |args: &[TracedArray]| {
-        Ok(vec![newton.find(&|x| call(&closed[0], &[x], &args[1..]), &args[0])?])
+    let (f, args) = (&closed[0], [vec![flat(start)], tensors(&params)].concat());
+    let find = |args: &[Tensor]| {
+        let (start, params) = (&args[0], &args[1..]);
+        Ok(vec![newton.find(&|x| call(f, &[x], params), start)])
     };
-    let rule = Arc::new(Root { residual: closed[0].clone() });
-    let x = with_tangents("root", &[vec![flat(start)?], params].concat(), body, rule)?;
-    shaped(&x[0], start.shape())
+    let rule = Arc::new(Root { residual: f.clone() });
+    let x: Tensor = wrap(Ok(with_tangents("root", &args, find, rule)?));
+    Ok(x.with_shape(shape))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,18 +72,19 @@ pub(crate) struct Root {
 entry!("root", Root as dyn SolverRule);
 
 impl SolverRule for Root {
+    /// `f(x, p)` stays zero, so `∂f/∂x dx = -∂f/∂p dp`. The start has no effect.
     fn tangents(
         self: Arc<Self>,
-        args: &[TracedArray],
-        x: &[TracedArray],
-        tangents: &[Option<TracedArray>],
-    ) -> Result<Vec<TracedArray>> {
-        let (f, x, params) = (&self.residual, &x[0], &args[1..]);
-        if tangents[1..].iter().all(Option::is_none) {
-            return Ok(vec![zeros(x.shape())?]);
+        args: &[Tensor],
+        results: &[Tensor],
+        tangents: &[Option<Tensor>],
+    ) -> Result<Vec<Tensor>> {
+        let (x, p, dp) = (&results[0], &args[1..], &tangents[1..]);
+        if dp.iter().all(Option::is_none) {
+            return Ok(vec![Tensor::zeros(x.shape()?)]);
         }
-        let push =
-            along(params, &tangents[1..], |params| formula([&call(f, &[x], params)?], |[r]| -r))?;
-        Ok(vec![solve_linearised(x, |x| call(f, &[&x], params), Kind::Regular, &push)?])
+        let f = |x: &Tensor, p: &[Tensor]| call(&self.residual, &[x], p);
+        let push = along(p, dp, |p| -f(x, p));
+        Ok(vec![Linearised::new(x, |x| f(x, p)).solve(Kind::Regular, &push)])
     }
 }

@@ -6,13 +6,13 @@ use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use arbelos_array::{MAX_UNROLLED, Saved, Spec, Traced, optimise, trace};
+use arbelos_array::tensor::{trace, wrap};
+use arbelos_array::{MAX_UNROLLED, Saved, Spec, Traced, optimise};
 use arbelos_cpu::{Backend, Executable, Values};
 use arbelos_ir::archive::{Archive, Kind, read_file, write_file};
 use arbelos_ir::{Buffer, Result, fail};
 use arbelos_source::c::{Export, Files, Layout, Member, Options};
 
-use crate::tensor::{unwrap, wrap};
 use crate::{Array, Tensor, Tensors};
 
 /// A function keeps this many specialisations, and then starts again.
@@ -54,7 +54,7 @@ impl<const N: usize, R: Tensors, F: Fn([Tensor; N]) -> R> Compiled<N, R, F> {
         {
             return Ok(known.clone());
         }
-        let traced = trace(&specs, |args| unwrap((self.f)(wrap(Ok(args))).members()))?;
+        let traced = trace(&specs, |args| Ok((self.f)(wrap(Ok(args)))))?;
         if !traced.is_closed() {
             fail!(
                 Trace,
@@ -108,7 +108,7 @@ impl<const N: usize, R: Tensors> Lowered<N, R> {
         let traced =
             Saved::<Traced>::load(&Archive::open(&read_file(path.as_ref())?)?, SOLVERS)?.subject;
         let (inputs, outputs) = (traced.inputs().len(), traced.outputs().len());
-        let wanted = R::tensors(|_| Tensor::zeros(&[])).members().len();
+        let wanted = R::LEN;
         if (inputs, outputs) != (N, wanted) {
             fail!(
                 Signature,
@@ -146,8 +146,10 @@ impl<const N: usize, R: Tensors> Lowered<N, R> {
             }
         }
         let (mut scalars, mut arrays) = (values.scalars.into_iter(), values.arrays.into_iter());
-        Ok(R::arrays(|k| {
-            let spec = Spec { weak: false, ..self.traced.outputs()[k].clone() };
+        let mut outputs = self.traced.outputs().iter();
+        Ok(R::arrays(&mut || {
+            let spec =
+                Spec { weak: false, ..outputs.next().expect("each result has a spec").clone() };
             let data = match spec.is_unrolled() {
                 true => Buffer::collect(spec.dtype.element(), scalars.by_ref().take(spec.size())),
                 false => arrays.next().expect("each large result is an array"),

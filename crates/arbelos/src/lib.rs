@@ -28,28 +28,22 @@
 #[doc = include_str!("../../../docs/rust.md")]
 struct Manual;
 
-mod array;
 mod compiled;
-mod functions;
 #[cfg(feature = "mesh")]
 pub mod mesh;
-mod operators;
 #[cfg(feature = "solvers")]
 pub mod optimize;
 #[cfg(feature = "solvers")]
 pub mod simulate;
 mod sparse;
-mod subscript;
-mod tensor;
-mod transforms;
 
-pub use arbelos_array::Dtype;
+pub use arbelos_array::tensor::{
+    Array, NewAxis, Scalar, Subscript, Tensor, Tensors, cond, grad, hess, jac, jvp, scan,
+    value_and_grad, vjp, vmap, while_loop,
+};
+pub use arbelos_array::{Dtype, carry};
 pub use arbelos_cpu::{Backend, InstructionSet};
 pub use arbelos_ir::{Error, ErrorKind, Result};
 pub use arbelos_source::c::{Files as CFiles, Options as COptions};
-pub use array::{Array, Scalar};
 pub use compiled::{Compiled, Lowered, compile};
 pub use sparse::{SparseArray, SparseTensor, sparse_hess, sparse_jac};
-pub use subscript::{NewAxis, Subscript};
-pub use tensor::{Tensor, Tensors};
-pub use transforms::{cond, grad, hess, jac, jvp, scan, value_and_grad, vjp, vmap, while_loop};

@@ -19,7 +19,7 @@
 //! ```
 
 use arbelos_array::TracedArray;
-use arbelos_mesh::{self as inner, Attribute, Shaped};
+use arbelos_mesh::{self as inner, Shaped};
 pub use arbelos_mesh::{Csr, Method, Projection, SolveOptions, Statistics, Term};
 
 use crate::{Array, Backend, Result, Scalar, Tensor};
@@ -69,13 +69,13 @@ impl Scene {
     /// Data with one value for the whole scene.
     pub fn attribute(&self, name: &str, value: impl Into<Array>) -> Result<Tensor> {
         let Array { spec, data } = value.into();
-        Ok(Tensor(Ok(self.0.attribute(name, &spec, data)?)))
+        self.0.attribute(name, &spec, data).map(Tensor::from)
     }
 
     /// An attribute over the instances of each part in turn. Others connect to its
-    /// [`primitive`](Tensor::primitive).
+    /// [`primitive`](Attribute::primitive).
     pub fn union(&self, name: &str, parts: &[&Tensor]) -> Result<Tensor> {
-        Ok(Tensor(Ok(self.0.union(name, &traced(parts)?)?)))
+        self.0.union(name, &traced(parts)?).map(Tensor::from)
     }
 
     /// Adds the sum of a scalar attribute over its instances.
@@ -123,7 +123,7 @@ impl Primitive {
     /// Data with a row for each instance.
     pub fn attribute(&self, name: &str, value: impl Into<Array>) -> Result<Tensor> {
         let Array { spec, data } = value.into();
-        Ok(Tensor(Ok(self.0.attribute(name, &spec, data)?)))
+        self.0.attribute(name, &spec, data).map(Tensor::from)
     }
 
     /// Connects each instance to a row of `indices`, which number the instances of `target`.
@@ -179,26 +179,38 @@ impl Connection {
 }
 
 /// What a tensor can do if it is an attribute of a scene.
-impl Tensor {
+pub trait Attribute {
     /// The values of a data attribute.
-    pub fn value(&self) -> Result<Array> {
-        Attribute::of(self.array()?)?.value().map(|(spec, data)| Array { spec, data })
-    }
+    fn value(&self) -> Result<Array>;
 
     /// Gives a data attribute new values. Nothing is compiled again.
-    pub fn assign(&self, value: impl Into<Array>) -> Result<()> {
-        let Array { spec, data } = value.into();
-        Attribute::of(self.array()?)?.assign(&spec.shape, data)
-    }
+    fn assign(&self, value: impl Into<Array>) -> Result<()>;
 
     /// The values of any attribute at all instances.
-    pub fn compute(&self) -> Result<Array> {
-        Attribute::of(self.array()?)?.compute(&|| Ok(())).map(|(spec, data)| Array { spec, data })
-    }
+    fn compute(&self) -> Result<Array>;
 
     /// The primitive of an attribute, or `None` if it has one value for the whole scene.
-    pub fn primitive(&self) -> Result<Option<Primitive>> {
-        Ok(Attribute::of(self.array()?)?.primitive().map(Primitive))
+    fn primitive(&self) -> Result<Option<Primitive>>;
+}
+
+impl Attribute for Tensor {
+    fn value(&self) -> Result<Array> {
+        inner::Attribute::of(self.array()?)?.value().map(|(spec, data)| Array { spec, data })
+    }
+
+    fn assign(&self, value: impl Into<Array>) -> Result<()> {
+        let Array { spec, data } = value.into();
+        inner::Attribute::of(self.array()?)?.assign(&spec.shape, data)
+    }
+
+    fn compute(&self) -> Result<Array> {
+        inner::Attribute::of(self.array()?)?
+            .compute(&|| Ok(()))
+            .map(|(spec, data)| Array { spec, data })
+    }
+
+    fn primitive(&self) -> Result<Option<Primitive>> {
+        Ok(inner::Attribute::of(self.array()?)?.primitive().map(Primitive))
     }
 }
 

@@ -20,6 +20,7 @@ mod builder;
 use std::path::Path;
 use std::sync::Arc;
 
+use arbelos_array::tensor::{located, wrap};
 use arbelos_array::{Saved, TracedArray};
 use arbelos_ir::archive::{Archive, read_file, write_file};
 use arbelos_ir::{Result, fail};
@@ -33,7 +34,6 @@ pub use arbelos_solve::nlp::{
 };
 pub use builder::Builder;
 
-use crate::tensor::{located, wrap};
 use crate::{Array, Tensor};
 
 mod sealed {
@@ -83,8 +83,8 @@ impl<const N: usize> Problem<N> {
         let (inner, captured) = nlp::Problem::new(
             start.len(),
             &args.each_ref().map(|arg| arg.spec.clone()),
-            |all| objective(&wrap(Ok(&all)), wrap(Ok(&all[1..]))).0,
-            |all| constraints(&wrap(Ok(&all)), wrap(Ok(&all[1..]))).0,
+            |all| objective(&wrap(Ok(&all)), wrap(Ok(&all[1..]))).into_array(),
+            |all| constraints(&wrap(Ok(&all)), wrap(Ok(&all[1..]))).into_array(),
         )?;
         check_closed(&captured)?;
         Ok(Problem { inner, start: start.to_vec(), args })
@@ -221,7 +221,7 @@ impl<'r, const N: usize> Request<'r, N> {
 
 fn both(bounds: [Tensor; 2]) -> Result<[TracedArray; 2]> {
     let [lower, upper] = bounds;
-    Ok([lower.0?, upper.0?])
+    Ok([lower.into_array()?, upper.into_array()?])
 }
 
 /// No bounds.
@@ -243,14 +243,14 @@ pub fn minimize(
         let (problem, params) = nlp::Problem::new(
             start.size(),
             &[],
-            |x| objective(&wrap(Ok(x))).0,
-            |x| constraints(&wrap(Ok(x))).0,
+            |x| objective(&wrap(Ok(x))).into_array(),
+            |x| constraints(&wrap(Ok(x))).into_array(),
         )?;
         let (bounds, constraint_bounds) = (both(bounds)?, both(constraint_bounds)?);
         let request = TracedRequest { start, params, bounds, constraint_bounds, multipliers: None };
         Ok(problem.record(Arc::new(solver.clone()), request, true)?.x)
     };
-    Tensor(located(record()))
+    located(record()).into()
 }
 
 /// Minimises half the sum of squares of `residuals` now. Look at why it stopped.
@@ -260,7 +260,8 @@ pub fn fit(
     bounds: Option<[&[f64]; 2]>,
     residuals: impl FnOnce(&Tensor) -> Tensor,
 ) -> Result<Fit> {
-    let (problem, captured) = LeastSquares::new(start.len(), |x| residuals(&Tensor(Ok(x))).0)?;
+    let (problem, captured) =
+        LeastSquares::new(start.len(), |x| residuals(&x.into()).into_array())?;
     check_closed(&captured)?;
     let [lower, upper] =
         bounds.unwrap_or([&FREE[..1], &FREE[1..]]).map(|bound| spread(bound, start.len()));
@@ -277,14 +278,15 @@ pub fn least_squares(
 ) -> Tensor {
     let record = || {
         let (start, [lower, upper]) = (start.array()?, both(bounds)?);
-        let (problem, params) = LeastSquares::new(start.size(), |x| residuals(&Tensor(Ok(x))).0)?;
+        let (problem, params) =
+            LeastSquares::new(start.size(), |x| residuals(&x.into()).into_array())?;
         Ok(problem.record(tolerances, [start, &lower, &upper], &params, true)?.x)
     };
-    Tensor(located(record()))
+    located(record()).into()
 }
 
 /// The `x` near `start`, and of its shape, at which `f` is zero. Finding none is an error of the call.
 #[track_caller]
 pub fn root(newton: Newton, start: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
-    start.then(|start| arbelos_solve::root(start, newton, |x| f(&Tensor(Ok(x))).0))
+    start.then(|_| arbelos_solve::root(newton, start, f)?.into_array())
 }

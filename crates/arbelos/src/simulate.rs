@@ -10,17 +10,12 @@
 //! # Ok::<(), arbelos::Error>(())
 //! ```
 
-use arbelos_ir::Result;
+use arbelos_array::tensor::{unwrap, wrap};
 use arbelos_native::Diffsol;
 use arbelos_solve::ode::{self, Equation, Event, Field, Mass, Settings};
 pub use arbelos_solve::ode::{Method, Scheme};
 
 use crate::Tensor;
-use crate::tensor::located;
-
-fn field<'f>(f: impl FnOnce(&Tensor, &Tensor) -> Tensor + 'f) -> Field<'f> {
-    Box::new(|t, x| f(&Tensor(Ok(t)), &Tensor(Ok(x))).0)
-}
 
 /// Which crossings of zero are an event, in the order of integration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +41,7 @@ impl<'f> Ode<'f> {
     /// An equation for [`Method::Bdf`], with the tolerances 1e-6 and 1e-3.
     pub fn new(rate: impl FnOnce(&Tensor, &Tensor) -> Tensor + 'f) -> Self {
         let settings = Settings::new(Method::Bdf, vec![1e-6], 1e-3);
-        Ode { rate: field(rate), mass: None, events: Vec::new(), settings }
+        Ode { rate: Box::new(rate), mass: None, events: Vec::new(), settings }
     }
 
     /// With another method.
@@ -85,7 +80,7 @@ impl<'f> Ode<'f> {
         condition: impl FnOnce(&Tensor, &Tensor) -> Tensor + 'f,
     ) -> Self {
         self.events.push(Event {
-            condition: field(condition),
+            condition: Box::new(condition),
             direction: crossing as i8,
             reset: None,
         });
@@ -100,38 +95,32 @@ impl<'f> Ode<'f> {
         reset: impl FnOnce(&Tensor, &Tensor) -> Tensor + 'f,
     ) -> Self {
         self.events.push(Event {
-            condition: field(condition),
+            condition: Box::new(condition),
             direction: crossing as i8,
-            reset: Some(field(reset)),
+            reset: Some(Box::new(reset)),
         });
         self
     }
 
-    fn equation(self) -> Result<(Equation<'f>, Settings)> {
-        let mass = self.mass.map(|mass| mass.0).transpose()?.map(Mass::Dense);
-        Ok((Equation { rate: self.rate, mass, events: self.events }, self.settings))
+    fn equation(self) -> (Equation<'f>, Settings) {
+        let mass = self.mass.map(Mass::Dense);
+        (Equation { rate: self.rate, mass, events: self.events }, self.settings)
     }
 
-    fn record(
-        self,
-        [first, last]: [Tensor; 2],
-        start: Tensor,
-        times: Option<Tensor>,
-    ) -> Result<arbelos_array::TracedArray> {
-        let ((equation, settings), times) = (self.equation()?, times.map(|all| all.0).transpose()?);
-        ode::odeint::<Diffsol>(
-            equation,
-            &settings,
-            [&first.0?, &last.0?],
-            &start.0?,
-            times.as_ref(),
-        )
+    #[track_caller]
+    fn record(self, [first, last]: [Tensor; 2], start: Tensor, times: Option<&Tensor>) -> Tensor {
+        Tensor::derive([&first, &last, &start, times.unwrap_or(&last)], |_| {
+            let (equation, settings) = self.equation();
+            ode::odeint::<Diffsol>(equation, &settings, [&first, &last], &start, times)?
+                .into_array()
+        })
+        .into()
     }
 
     /// The state at the end of `span`.
     #[track_caller]
     pub fn solve(self, span: [impl Into<Tensor>; 2], start: impl Into<Tensor>) -> Tensor {
-        Tensor(located(self.record(span.map(Into::into), start.into(), None)))
+        self.record(span.map(Into::into), start.into(), None)
     }
 
     /// The state at the end of `span`, and a row for each event with its first `count` times. A row
@@ -144,18 +133,20 @@ impl<'f> Ode<'f> {
         count: usize,
     ) -> (Tensor, Tensor) {
         let ([first, last], start): ([Tensor; 2], Tensor) = (span.map(Into::into), start.into());
-        let both = self.equation().and_then(|(equation, settings)| {
+        let both: [Tensor; 2] = wrap(Tensor::derive([&first, &last, &start], |_| {
+            let (equation, settings) = self.equation();
             let solve = ode::odeint_with_event_times::<Diffsol>;
-            solve(equation, &settings, [&first.0?, &last.0?], &start.0?, None, count)
-        });
-        (Tensor(located(both.clone().map(|both| both.0))), Tensor(located(both.map(|both| both.1))))
+            let (states, times) = solve(equation, &settings, [&first, &last], &start, None, count)?;
+            unwrap(&[states, times])
+        }));
+        both.into()
     }
 
     /// The states at `times`, along a new first axis. The run starts at the first of them.
     #[track_caller]
     pub fn sample(self, times: impl Into<Tensor>, start: impl Into<Tensor>) -> Tensor {
         let times = times.into();
-        Tensor(located(self.record([times.at(0), times.at(-1)], start.into(), Some(times))))
+        self.record([times.at(0), times.at(-1)], start.into(), Some(&times))
     }
 }
 
@@ -167,7 +158,6 @@ pub fn discretize(
     [t, x, duration]: [&Tensor; 3],
     count: usize,
 ) -> Tensor {
-    Tensor(Tensor::derive([t, x, duration], |state| {
-        ode::discretize(scheme, field(rate), state, count)
-    }))
+    let state = [t, x, duration];
+    Tensor::derive(state, |_| ode::discretize(scheme, rate, state, count)?.into_array()).into()
 }

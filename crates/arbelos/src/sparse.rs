@@ -1,9 +1,9 @@
 //! Sparse derivatives. Their patterns hold for every input.
 
-use arbelos_array::{Dtype, Sparse, TracedArray, sparse_hessian, sparse_jacobian};
-use arbelos_ir::{Buffer, Element, Result};
+use arbelos_array::tensor::wrap;
+use arbelos_array::{Sparse, sparse_hessian, sparse_jacobian};
+use arbelos_ir::Result;
 
-use crate::tensor::{sealed, wrap};
 use crate::{Array, Tensor, Tensors};
 
 /// A traced matrix, by the entries that may be other than zero. They are in row-major order.
@@ -24,17 +24,10 @@ pub struct SparseArray {
 
 impl SparseTensor {
     fn of(matrix: Result<Sparse>) -> SparseTensor {
-        wrap(matrix.and_then(|Sparse { pattern, values }| {
-            let indices = |words: Vec<u64>| {
-                TracedArray::constant(
-                    &[words.len()],
-                    Dtype::I64,
-                    Buffer::from_words(Element::I64, words.len(), words),
-                )
-            };
-            let (rows, columns) =
-                pattern.entries().map(|(row, column)| (u64::from(row), u64::from(column))).unzip();
-            Ok([indices(rows)?, indices(columns)?, values])
+        wrap(matrix.map(|Sparse { pattern, values }| {
+            let (rows, columns): (Vec<i64>, Vec<i64>) =
+                pattern.entries().map(|(row, column)| (i64::from(row), i64::from(column))).unzip();
+            [Tensor::from(rows), columns.into(), values.into()]
         }))
     }
 
@@ -54,35 +47,36 @@ impl SparseTensor {
     }
 }
 
-impl sealed::Sealed for SparseTensor {}
-
 impl Tensors for SparseTensor {
     type Arrays = SparseArray;
+    const LEN: usize = 3;
 
-    fn members(&self) -> &[Tensor] {
-        &self.0
+    fn members(&self) -> Vec<Tensor> {
+        self.0.members()
     }
 
-    fn tensors(member: impl FnMut(usize) -> Tensor) -> Self {
-        SparseTensor(std::array::from_fn(member))
+    fn tensors(next: &mut dyn FnMut() -> Tensor) -> Self {
+        SparseTensor(Tensors::tensors(next))
     }
 
-    fn arrays(member: impl FnMut(usize) -> Array) -> SparseArray {
-        let [rows, columns, values] = std::array::from_fn(member);
+    fn arrays(next: &mut dyn FnMut() -> Array) -> SparseArray {
+        let [rows, columns, values] = <[Tensor; 3]>::arrays(next);
         SparseArray { rows, columns, values }
     }
 }
 
 /// The Jacobian, with a row for each element of the result and a column for each of the argument.
 pub fn sparse_jac(f: impl Fn(&Tensor) -> Tensor) -> impl Fn(&Tensor) -> SparseTensor {
-    move |x| SparseTensor::of(x.array().and_then(|x| sparse_jacobian(x, |x| f(&Tensor(Ok(x))).0)))
+    move |x| {
+        SparseTensor::of(x.array().and_then(|x| sparse_jacobian(x, |x| f(&x.into()).into_array())))
+    }
 }
 
 /// The Hessian of a function that returns one number, with both its triangles.
 pub fn sparse_hess(f: impl Fn(&Tensor) -> Tensor) -> impl Fn(&Tensor) -> SparseTensor {
     move |x| {
         SparseTensor::of(
-            x.array().and_then(|x| sparse_hessian(x, |x| f(&Tensor(Ok(x))).0)?.mirrored()),
+            x.array().and_then(|x| sparse_hessian(x, |x| f(&x.into()).into_array())?.mirrored()),
         )
     }
 }

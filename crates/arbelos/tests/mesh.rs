@@ -1,6 +1,6 @@
 //! Scenes from Rust, on every instruction set and several thread counts.
 
-use arbelos::mesh::{Method, Projection, Scene, SolveOptions};
+use arbelos::mesh::{Attribute, Method, Projection, Scene, SolveOptions};
 use arbelos::{Array, Backend, ErrorKind, InstructionSet, Result};
 
 /// A wavy sheet of springs, numbered at random, with a sum, a shared unknown and dynamic pairs.

@@ -1,21 +1,21 @@
 //! Pseudo-inverses and least squares, by the SVD.
 
-use arbelos_ir::{Result, Val, fail};
+use arbelos_ir::{Result, fail};
 
-use super::matrix::{column, compose, formula, minus, plus, times, zeros};
+use super::matrix::{down, entrywise};
 use super::routine::{Routine, Rule};
-use super::spectral::{thin_svd, upright};
+use super::spectral::thin_svd;
 use super::stack::{dimensions, each};
-use crate::elementwise::elementwise;
 use crate::layout::display_shape;
-use crate::{Dtype, TracedArray, Ufunc, cond, matmul};
+use crate::tensor::{Tensor, cond};
+use crate::{Dtype, TracedArray};
 
 /// The pseudo-inverse. Singular values up to `rcond` times the largest count as zero.
 pub fn pinv(a: &TracedArray, rcond: f64) -> Result<TracedArray> {
     let [m, n] = dimensions(a)?;
-    let [inverse] = each([a], |[a]| match a.size() {
-        0 => Ok([zeros(&[n, m])?]),
-        _ => Ok([Inverse::new(a, rcond)?.matrix]),
+    let [inverse] = each([a], |[a]| match m * n {
+        0 => [Tensor::zeros(&[n, m])],
+        _ => [Inverse::new(a, [m, n], rcond).matrix],
     })?;
     Ok(inverse)
 }
@@ -33,105 +33,91 @@ pub fn lstsq(
         fail!(LinAlg, "Incompatible dimensions: {a} and {b}");
     }
     if b.ndim() == 1 {
-        let (x, rank, s) = lstsq(a, &column(b)?, rcond)?;
+        let (x, rank, s) = lstsq(a, &b.expand(1)?, rcond)?;
         return Ok((x.with_shape(&x.shape()[..x.ndim() - 1])?, rank, s));
     }
     let rcond = if rcond > 0.0 && rcond < 1.0 { rcond } else { f64::EPSILON / 2.0 };
+    let sides = b.shape()[b.ndim() - 1];
     let results = each([a, b], |[a, b]| {
-        if a.size() == 0 {
-            return Ok([
-                zeros(&[n, b.shape()[1]])?,
-                TracedArray::full(&[], Dtype::I32, 0.0)?,
-                zeros(&[0])?,
-            ]);
+        if m * n == 0 {
+            let rank = Tensor::zeros(&[]).cast(Dtype::I32);
+            return [Tensor::zeros(&[n, sides]), rank, Tensor::zeros(&[0])];
         }
-        let Inverse { matrix, u, s, v, kept } = Inverse::new(a, rcond)?;
+        let Inverse { matrix, u, s, v, kept } = Inverse::new(a, [m, n], rcond);
         // Applying the factors in turn leaves a smaller residual than applying their product, but
         // only the product has a derivative at repeated singular values.
-        let along = times(&matmul(&u.transpose(), b)?, &column(&reciprocals(&s, &kept)?)?)?;
-        let [x] =
-            Routine::Known(Rule::Same).apply(&[&matmul(&matrix, b)?, &matmul(&v, &along)?])?;
-        Ok([x, kept.reduce(Ufunc::Add, &[0], false)?.astype(Dtype::I32)?, s])
+        let along = u.t().times(b) * down(&reciprocals(&s, &kept));
+        let [x] = Routine::Known(Rule::Same).of(&[&matrix.times(b), &v.times(along)]);
+        [x, kept.sum().cast(Dtype::I32), s]
     })?;
     Ok(results.into())
 }
 
 /// A matrix's pseudo-inverse and its SVD.
 struct Inverse {
-    matrix: TracedArray,
-    u: TracedArray,
-    s: TracedArray,
-    v: TracedArray,
+    matrix: Tensor,
+    u: Tensor,
+    s: Tensor,
+    v: Tensor,
     /// Whether each singular value is above the cut.
-    kept: TracedArray,
+    kept: Tensor,
 }
 
 impl Inverse {
-    fn new(a: &TracedArray, rcond: f64) -> Result<Inverse> {
-        let tall = upright(a);
-        let [u, s, v] = thin_svd(&tall)?;
+    fn new(a: &Tensor, [m, n]: [usize; 2], rcond: f64) -> Inverse {
+        if m < n {
+            let Inverse { matrix, u, s, v, kept } = Inverse::new(&a.t(), [n, m], rcond);
+            return Inverse { matrix: matrix.t(), u: v, s, v: u, kept };
+        }
+        let [u, s, v] = thin_svd(a);
         // A cut at rounding error stays at rounding error.
-        let single = if rcond > 0.0 {
-            rcond.max(tall.shape()[0] as f64 * f64::from(f32::EPSILON))
-        } else {
-            rcond
-        };
-        let kept = elementwise(&[&s, &s.row(0)], Dtype::Bool, |x| {
-            x[0].gt(x[1] * x[1].threshold(rcond, single))
-        })?;
-        let matrix = matmul(&times(&v, &reciprocals(&s, &kept)?)?, &u.transpose())?;
-        let [matrix] = Routine::Known(Rule::Pinv).apply(&[&tall, &matrix, &u, &s, &v, &kept])?;
-        Ok(match tall.shape() == a.shape() {
-            true => Inverse { matrix, u, s, v, kept },
-            false => Inverse { matrix: matrix.transpose(), u: v, s, v: u, kept },
-        })
+        let single =
+            if rcond > 0.0 { rcond.max(m as f64 * f64::from(f32::EPSILON)) } else { rcond };
+        let kept = s.greater(s.at(0) * Tensor::threshold(rcond, single));
+        let matrix = (&v * reciprocals(&s, &kept)).times(u.t());
+        let [matrix] = Routine::Known(Rule::Pinv).of(&[a, &matrix, &u, &s, &v, &kept]);
+        Inverse { matrix, u, s, v, kept }
     }
 }
 
-fn reciprocals(s: &TracedArray, kept: &TracedArray) -> Result<TracedArray> {
-    formula(&[s, kept], |x| x[1].select(1.0 / x[0], 0.0))
+fn reciprocals(s: &Tensor, kept: &Tensor) -> Tensor {
+    kept.select(1.0 / s, 0.0)
 }
 
 /// The tangent of the pseudo-inverse `x` of a matrix that is not wide.
 pub(super) fn pinv_tangent(
-    args: &[TracedArray],
-    x: &TracedArray,
-    da: &TracedArray,
-) -> Result<TracedArray> {
-    let (a, kept) = (&args[0], &args[5]);
-    let has_full_rank = kept.row(kept.size() - 1);
-    let full = || Ok(vec![full_rank_tangent(a, x, da)?]);
-    Ok(cond(&has_full_rank, full, || Ok(vec![truncated_tangent(&args[2..], da)?]))?.remove(0))
-}
-
-/// Free of singular vectors, so its own derivatives hold at repeated singular values too.
-fn full_rank_tangent(a: &TracedArray, x: &TracedArray, da: &TracedArray) -> Result<TracedArray> {
-    let inside = formula(&[&matmul(&matmul(x, da)?, x)?], |x| -x[0])?;
-    if a.shape()[0] == a.shape()[1] {
-        return Ok(inside);
-    }
-    let outside = minus(&da.transpose(), &matmul(&matmul(&da.transpose(), a)?, x)?)?;
-    plus(&inside, &matmul(&matmul(x, &x.transpose())?, &outside)?)
-}
-
-/// By divided differences of the reciprocals, which is exact even if what is cut is not zero.
-fn truncated_tangent(factors: &[TracedArray], da: &TracedArray) -> Result<TracedArray> {
-    let [u, s, v, kept] = [0, 1, 2, 3].map(|k| &factors[k]);
-    let (moved, f) = (matmul(da, v)?, reciprocals(s, kept)?);
-    let within = matmul(&u.transpose(), &moved)?;
-    let down = [column(kept)?, column(s)?, column(&f)?];
-    let inputs = [&within, &within.transpose(), &down[0], kept, &down[1], s, &down[2], &f];
-    let inner = formula(&inputs, |x| {
-        let quotient = |sign: f64| -> Val {
-            let one_kept = (x[2] | x[3]).select((x[6] + sign * x[7]) / (x[4] + sign * x[5]), 0.0);
-            (x[2] & x[3]).select(sign * x[6] * x[7], one_kept)
-        };
-        0.5 * ((x[0] + x[1]) * quotient(-1.0) + (x[0] - x[1]) * quotient(1.0))
-    })?;
-    let inside = compose(v, &inner.transpose(), u)?;
-    if u.shape()[0] == u.shape()[1] {
-        return Ok(inside);
-    }
-    let outside = times(&minus(&moved, &matmul(u, &within)?)?, &f)?;
-    plus(&inside, &matmul(&times(v, &f)?, &outside.transpose())?)
+    [a, _, u, s, v, kept]: [Tensor; 6],
+    x: &Tensor,
+    da: &Tensor,
+) -> Result<Tensor> {
+    let [m, n] = dimensions(a.array()?)?;
+    // Free of singular vectors, so its own derivatives hold at repeated singular values too.
+    let full_rank = || {
+        let inside = -x.times(da).times(x);
+        if m == n {
+            return inside;
+        }
+        inside + x.times(x.t()).times(da.t() - da.t().times(&a).times(x))
+    };
+    // By divided differences of the reciprocals, which is exact even if what is cut is not zero.
+    let truncated = || {
+        let (moved, f) = (da.times(&v), reciprocals(&s, &kept));
+        let within = u.t().times(&moved);
+        let [kept_i, s_i, f_i] = &[&kept, &s, &f].map(down);
+        let inputs = [&within, &within.t(), kept_i, &kept, s_i, &s, f_i, &f];
+        let middle = entrywise(inputs, |[entry, mirror, kept_i, kept_j, s_i, s_j, f_i, f_j]| {
+            let quotient = |sign: f64| {
+                let one_kept =
+                    (kept_i | kept_j).select((f_i + sign * f_j) / (s_i + sign * s_j), 0.0);
+                (kept_i & kept_j).select(sign * f_i * f_j, one_kept)
+            };
+            0.5 * ((entry + mirror) * quotient(-1.0) + (entry - mirror) * quotient(1.0))
+        });
+        let inside = v.times(middle.t()).times(u.t());
+        if m == n {
+            return inside;
+        }
+        inside + (&v * &f).times(((moved - u.times(within)) * f).t())
+    };
+    Ok(cond(&kept.at(-1), full_rank, truncated))
 }

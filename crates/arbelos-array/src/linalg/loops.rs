@@ -1,12 +1,35 @@
 //! Elimination on large matrices as traced loops, for source code. The factors are laid out as those
 //! of `dense`, which may have made them from a constant.
 
-use arbelos_ir::{Fault, Result};
+use arbelos_ir::{Fault, Result, Val};
 
-use super::matrix::{column, entries, formula};
 use super::solve::System;
 use crate::elementwise::elementwise;
 use crate::{Dtype, Index, TracedArray, Ufunc, scan};
+
+/// A formula of the elements of arrays that broadcast together.
+fn formula(
+    inputs: &[&TracedArray],
+    formula: impl for<'b> Fn(&[Val<'b>]) -> Val<'b>,
+) -> Result<TracedArray> {
+    elementwise(inputs, Dtype::F64, formula)
+}
+
+/// As [`formula`], for a matrix of the given shape, with each entry's row and column.
+fn entries(
+    shape: &[usize],
+    inputs: &[&TracedArray],
+    entry: impl for<'b> Fn(Val<'b>, Val<'b>, &[Val<'b>]) -> Val<'b>,
+) -> Result<TracedArray> {
+    let (rows, columns) =
+        (column(&TracedArray::arange(shape[0])?)?, TracedArray::arange(shape[1])?);
+    formula(&[&[&rows, &columns], inputs].concat(), |x| entry(x[0], x[1], &x[2..]))
+}
+
+/// A vector that varies down the rows of what it is broadcast with.
+fn column(vector: &TracedArray) -> Result<TracedArray> {
+    vector.expand(1)
+}
 
 fn row(a: &TracedArray, k: &TracedArray) -> Result<TracedArray> {
     a.get(&[Index::Array(k.clone())])

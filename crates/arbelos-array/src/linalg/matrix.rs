@@ -1,99 +1,54 @@
-//! The algebra of single `float64` matrices, in which derivative rules are written.
+//! What the derivative rules of single `float64` matrices need beyond a tensor's own methods.
 
-use arbelos_ir::{Element, Result, Val};
+use arbelos_ir::Val;
 
-use crate::elementwise::elementwise;
-use crate::{Dtype, TracedArray, Ufunc, matmul, sum_of_products};
+use super::multiply::sum_of_products;
+use crate::tensor::{Tensor, unwrap};
 
-/// A formula of the elements of arrays that broadcast together.
-pub(super) fn formula(
-    inputs: &[&TracedArray],
-    formula: impl for<'b> Fn(&[Val<'b>]) -> Val<'b>,
-) -> Result<TracedArray> {
-    elementwise(inputs, Dtype::F64, formula)
-}
-
-/// As [`formula`], for a matrix of the given shape, with each entry's row and column.
-pub(super) fn entries(
-    shape: &[usize],
-    inputs: &[&TracedArray],
-    entry: impl for<'b> Fn(Val<'b>, Val<'b>, &[Val<'b>]) -> Val<'b>,
-) -> Result<TracedArray> {
-    let (rows, columns) =
-        (column(&TracedArray::arange(shape[0])?)?, TracedArray::arange(shape[1])?);
-    formula(&[&[&rows, &columns], inputs].concat(), |x| entry(x[0], x[1], &x[2..]))
+/// One formula for each entry. The derivative of a large matrix's is shorter than that of the same
+/// operators in turn.
+pub(super) fn entrywise<const N: usize>(
+    inputs: [&Tensor; N],
+    entry: impl for<'b> Fn([Val<'b>; N]) -> Val<'b>,
+) -> Tensor {
+    Tensor::formula(&inputs, |x| entry(std::array::from_fn(|k| x[k])))
 }
 
 /// A vector that varies down the rows of what it is broadcast with.
-pub(super) fn column(vector: &TracedArray) -> Result<TracedArray> {
-    vector.expand(1)
+pub(super) fn down(vector: &Tensor) -> Tensor {
+    vector.then(|vector| vector.expand(1))
 }
 
-pub(super) fn zeros(shape: &[usize]) -> Result<TracedArray> {
-    TracedArray::full(shape, Dtype::F64, 0.0)
+/// The row and the column of each entry of `a`, as tensors that broadcast to its shape.
+pub(super) fn positions(a: &Tensor) -> [Tensor; 2] {
+    let along = |axis: usize| Tensor::from(a.shape().map(|shape| Tensor::arange(shape[axis])));
+    [down(&along(0)), along(1)]
 }
 
-pub(super) fn eye(rows: usize, columns: usize) -> Result<TracedArray> {
-    entries(&[rows, columns], &[], |i, j, _| i.eq(j).cast(Dtype::F64.element()))
+pub(super) fn eye(rows: usize, columns: usize) -> Tensor {
+    down(&Tensor::arange(rows)).equal(Tensor::arange(columns)).select(1.0, 0.0)
 }
 
-pub(super) fn plus(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
-    Ufunc::Add.apply(&[a, b])
-}
-
-pub(super) fn minus(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
-    Ufunc::Subtract.apply(&[a, b])
-}
-
-/// The elementwise product.
-pub(super) fn times(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
-    Ufunc::Multiply.apply(&[a, b])
-}
-
-/// `left @ middle @ right.T`.
-pub(super) fn compose(
-    left: &TracedArray,
-    middle: &TracedArray,
-    right: &TracedArray,
-) -> Result<TracedArray> {
-    matmul(&matmul(left, middle)?, &right.transpose())
-}
-
-/// The inner product of each column of `a` with the same column of `b`.
-pub(super) fn column_products(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
-    sum_of_products(&[a.transpose(), b.transpose()], 1)
+/// The sum of the products of `a` and `b` over their last `summed` axes.
+pub(super) fn inner(a: Tensor, b: Tensor, summed: usize) -> Tensor {
+    unwrap(&[a, b]).and_then(|factors| sum_of_products(&factors, summed)).into()
 }
 
 /// The symmetric matrix that has the lower triangle of `a`.
-pub(super) fn mirrored(a: &TracedArray) -> Result<TracedArray> {
-    entries(a.shape(), &[a, &a.transpose()], |i, j, x| i.ge(j).select(x[0], x[1]))
+pub(super) fn mirrored(a: &Tensor) -> Tensor {
+    let [i, j] = positions(a);
+    i.greater_equal(j).select(a, a.t())
 }
 
-/// Whether any of a cotangent's entries along `axis` is present, and not the `-0.0` of a branch that
-/// is not taken. The axis stays, with length one.
-pub(crate) fn present(cotangent: &TracedArray, axis: isize) -> Result<TracedArray> {
-    let is_present = elementwise(&[cotangent], Dtype::Bool, |x| {
-        x[0].cast(Element::F64).bits().ne((-0f64).to_bits() as i64)
-    })?;
-    is_present.reduce(Ufunc::LogicalOr, &[axis], true)
-}
-
-/// `values` as a cotangent that is absent wherever it is not `present`.
-pub(crate) fn only_where(present: &TracedArray, values: &TracedArray) -> Result<TracedArray> {
-    elementwise(&[present, values], values.dtype, |x| x[0].select(x[1] + 0.0, -0.0))
-}
-
-/// The tangent of a basis of `width` columns, of which only the first are determined by the matrix
-/// that has the tangent `da`. The rest get NaN, which reaches a gradient only if they are used.
+/// The tangent of a basis with `extra` columns that the matrix with the tangent `da` does not
+/// determine. They get NaN, which reaches a gradient only if they are used.
 pub(super) fn with_undefined_columns(
-    defined: TracedArray,
-    width: usize,
-    da: &TracedArray,
-) -> Result<TracedArray> {
-    let (rows, extra) = (defined.shape()[0], width - defined.shape()[1]);
-    if extra == 0 {
-        return Ok(defined);
+    defined: Tensor,
+    [rows, extra]: [usize; 2],
+    da: &Tensor,
+) -> Tensor {
+    match extra {
+        0 => defined,
+        _ => Tensor::concatenate(&[defined, (da.sum() * f64::NAN).broadcast_to(&[rows, extra])], 1),
     }
-    let undefined = formula(&[&da.reduce(Ufunc::Add, &[0, 1], false)?], |x| x[0] * f64::NAN)?;
-    crate::concatenate(&[defined, undefined.broadcast_to(&[rows, extra])?], 1)
 }

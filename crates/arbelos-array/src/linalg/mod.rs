@@ -15,7 +15,8 @@ mod kernel;
 mod least_squares;
 mod loops;
 mod matrix;
-mod multiply;
+mod methods;
+pub(crate) mod multiply;
 mod ql;
 mod routine;
 mod solve;
@@ -28,8 +29,6 @@ use arbelos_ir::Result;
 
 pub use determinant::{det, slogdet};
 pub use least_squares::{lstsq, pinv};
-pub(crate) use matrix::{only_where, present};
-pub(crate) use multiply::multiply;
 pub use ql::map_eigenvalues;
 pub(crate) use routine::ROUTINE;
 pub use solve::{inv, solve, solve_unchecked};

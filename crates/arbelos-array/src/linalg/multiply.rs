@@ -1,15 +1,109 @@
-//! Products of large matrices.
+//! Products of matrices. Large ones go to `faer`, and the rest are sums of products like any other.
 
-use arbelos_ir::Result;
+use arbelos_ir::{Result, fail};
 
-use super::matrix::{only_where, plus, present};
 use super::routine::Routine;
 use super::stack::over_leading_axes;
-use crate::TracedArray;
+use crate::layout::{Shape, broadcast_shapes, display_shape, size};
 use crate::product::{Zeros, contract};
+use crate::rules::{only_where, present};
+use crate::storage::check_len;
+use crate::{Dtype, TracedArray, Ufunc};
+
+/// A matrix product goes to `faer` if it has this many rows, columns and terms in each sum...
+const MIN_DENSE_SIDE: usize = 8;
+/// ...and this many terms in all.
+const MIN_DENSE_TERMS: usize = 32 * 32 * 32;
+
+/// Broadcasts the factors together, multiplies them, and sums over the last `summed` axes. In a
+/// product of small arrays, a term with a constant zero factor is left out.
+pub fn sum_of_products(factors: &[TracedArray], summed: usize) -> Result<TracedArray> {
+    as_matrix_product(factors, summed)?
+        .map_or_else(|| contract(factors, summed, Zeros::Structural), Ok)
+}
+
+/// As [`sum_of_products`], but a constant zero times an infinity or a NaN is NaN, as in NumPy.
+pub fn strict_sum_of_products(factors: &[TracedArray], summed: usize) -> Result<TracedArray> {
+    as_matrix_product(factors, summed)?
+        .map_or_else(|| contract(factors, summed, Zeros::Numbers), Ok)
+}
+
+/// A sum of products as a product of matrices on `faer`, if it is one in which each element is used
+/// often enough to repay packing it.
+fn as_matrix_product(factors: &[TracedArray], summed: usize) -> Result<Option<TracedArray>> {
+    let [a, b] = factors else { return Ok(None) };
+    let shape = broadcast_shapes([a.shape(), b.shape()].into_iter())?;
+    let dtype = Dtype::common([(a.dtype, false), (b.dtype, false)]);
+    let Some(kept) = shape.len().checked_sub(summed) else { return Ok(None) };
+    if !dtype.is_float() || check_len(&shape[..kept])? == 0 {
+        return Ok(None);
+    }
+    let (a, b) = (&a.broadcast_to(&shape)?, &b.broadcast_to(&shape)?);
+    let repeats =
+        |factor: &TracedArray, axis: usize| shape[axis] > 1 && factor.layout.strides[axis] == 0;
+    let group = |in_a: bool, in_b: bool| -> Shape {
+        (0..kept).filter(|&axis| repeats(a, axis) != in_a && repeats(b, axis) != in_b).collect()
+    };
+    let (stacked, rows, columns) = (group(true, true), group(true, false), group(false, true));
+    let summed: Shape = (kept..shape.len()).collect();
+    let lens = |axes: &[usize]| -> Shape { axes.iter().map(|&axis| shape[axis]).collect() };
+    let sides = [&rows, &summed, &columns].map(|axes| size(&lens(axes)));
+    if sides.iter().any(|&side| side < MIN_DENSE_SIDE)
+        || size(&sides) < MIN_DENSE_TERMS
+        || !group(false, false).is_empty()
+        || summed.iter().any(|&axis| repeats(a, axis) || repeats(b, axis))
+    {
+        return Ok(None);
+    }
+    // Axes of length one count as stacked, and need no loop.
+    let stack: Shape = lens(&stacked).into_iter().filter(|&len| len > 1).collect();
+    let matrices = |factor: &TracedArray, repeated: &[usize], down: &[usize], across: &[usize]| {
+        let once = repeated.iter().fold(factor.clone(), |factor, &axis| factor.narrow(axis, 0, 1));
+        once.with_axes(&[repeated, &stacked, down, across].concat())
+            .with_shape(&[&stack[..], &[size(&lens(down)), size(&lens(across))]].concat())?
+            .astype(dtype)
+    };
+    let left = matrices(a, &columns, &rows, &summed)?;
+    let product = multiply(&left, &matrices(b, &rows, &summed, &columns)?)?;
+    let order = [&stacked[..], &rows, &columns].concat();
+    let mut back: Shape = (0..kept).collect();
+    back.sort_unstable_by_key(|&position| order[position]);
+    Ok(Some(product.with_shape(&lens(&order))?.with_axes(&back)))
+}
+
+/// `a @ b`, with constant zeros as in [`sum_of_products`].
+pub fn matmul(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
+    sum_of_products(&aligned(a, b)?, 1)
+}
+
+/// `a @ b`, with constant zeros as in [`strict_sum_of_products`].
+pub fn strict_matmul(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
+    strict_sum_of_products(&aligned(a, b)?, 1)
+}
+
+/// The factors of `a @ b`, with the summed axis last.
+fn aligned(a: &TracedArray, b: &TracedArray) -> Result<[TracedArray; 2]> {
+    if a.ndim() == 0 || b.ndim() == 0 {
+        fail!(Value, "matmul: an operand is a scalar; use `*` instead");
+    }
+    let inner = b.ndim().saturating_sub(2);
+    if a.shape()[a.ndim() - 1] != b.shape()[inner] {
+        fail!(
+            Value,
+            "matmul: shapes {} and {} are not aligned",
+            display_shape(a.shape()),
+            display_shape(b.shape())
+        );
+    }
+    let columns = b.move_axis(inner as isize, -1)?;
+    match a.ndim() > 1 && b.ndim() > 1 {
+        true => Ok([a.expand(-2)?, columns.expand(-3)?]),
+        false => Ok([a.clone(), columns]),
+    }
+}
 
 /// `a @ b` on `faer`, for stacks of one float type whose matrices fit together and are not empty.
-pub(crate) fn multiply(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
+fn multiply(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
     let each = |pair: &[TracedArray]| Ok(vec![product(&pair[0], &pair[1])?]);
     Ok(over_leading_axes(&[a.clone(), b.clone()], &each)?.remove(0))
 }
@@ -28,7 +122,7 @@ fn product(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
 /// The product as a map, which shows that a row of it depends on one row of the first factor.
 pub(super) fn as_map(flipped: [bool; 2], args: &[TracedArray]) -> Result<TracedArray> {
     let (rows, columns) = (flip(&args[0], flipped[0]), flip(&args[1], !flipped[1]));
-    contract(&[rows.expand(1)?, columns], 1, false, Zeros::Structural)
+    contract(&[rows.expand(1)?, columns], 1, Zeros::Structural)
 }
 
 pub(super) fn tangent(
@@ -38,7 +132,7 @@ pub(super) fn tangent(
 ) -> Result<TracedArray> {
     let [first] = Routine::Product(flipped).apply(&[&tangents[0], &args[1]])?;
     let [second] = Routine::Product(flipped).apply(&[&args[0], &tangents[1]])?;
-    plus(&first, &second)
+    Ufunc::Add.apply(&[&first, &second])
 }
 
 /// The cotangent of one of the two arguments, given that of the product.

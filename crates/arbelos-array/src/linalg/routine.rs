@@ -20,6 +20,7 @@ use super::{
 };
 use crate::recorder::record;
 use crate::signature::{Passed, Signature};
+use crate::tensor::{Tensor, tensors, unwrap, wrap};
 use crate::traced::specs;
 use crate::{Dtype, Spec, TracedArray, trace};
 
@@ -219,6 +220,12 @@ impl Routine {
         Ok(std::array::from_fn(|k| results[k].clone()))
     }
 
+    /// As [`apply`](Self::apply), for tensors.
+    pub fn of<const N: usize>(self, args: &[&Tensor]) -> [Tensor; N] {
+        let args: Result<Vec<_>> = args.iter().map(|arg| arg.array()).collect();
+        wrap(args.and_then(|args| self.apply::<N>(&args)))
+    }
+
     fn record(self, args: &[TracedArray]) -> Result<Vec<TracedArray>> {
         // Equal steps must be one object for the builder to share them.
         static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
@@ -271,7 +278,7 @@ impl Routine {
 
     /// The tangents of the float results, given those of the float operands.
     fn tangents(self, args: &[TracedArray], tangents: &[TracedArray]) -> Result<Vec<TracedArray>> {
-        let (results, da) = (self.record(args)?, &tangents[0]);
+        let results = self.record(args)?;
         let rule = match self {
             Routine::Solve(system) => {
                 return Ok(vec![system.tangent(args, &results[0], tangents)?]);
@@ -287,16 +294,17 @@ impl Routine {
                     .collect();
             }
         };
-        Ok(match rule {
+        let (args, results, da) = (&tensors(args), &tensors(&results), &Tensor::from(&tangents[0]));
+        unwrap(&match rule {
             Rule::Same => vec![da.clone()],
-            Rule::Det => vec![determinant::det_tangent(args, da)?],
-            Rule::Cofactors => vec![determinant::cofactors_tangent(&args[0], da)?],
-            Rule::LogDet => vec![determinant::log_tangent(args, da)?],
-            Rule::Cholesky => vec![triangular::cholesky_tangent(&results[0], da)?],
-            Rule::Qr => triangular::qr_tangents(&results[0], &results[1], da)?,
-            Rule::Eigh => spectral::eigh_tangents(&results[0], &results[1], da)?,
-            Rule::Svd => spectral::svd_tangents(&results[0], &results[1], &results[2], da)?,
-            Rule::Pinv => vec![least_squares::pinv_tangent(args, &results[0], da)?],
+            Rule::Det => vec![determinant::det_tangent(wrap(Ok(args)), da)],
+            Rule::Cofactors => vec![determinant::cofactors_tangent(&args[0], da)],
+            Rule::LogDet => vec![determinant::log_tangent(wrap(Ok(args)), da)],
+            Rule::Cholesky => vec![triangular::cholesky_tangent(&results[0], da)],
+            Rule::Qr => triangular::qr_tangents(wrap(Ok(results)), da)?,
+            Rule::Eigh => spectral::eigh_tangents(wrap(Ok(results)), da)?,
+            Rule::Svd => spectral::svd_tangents(wrap(Ok(results)), da)?,
+            Rule::Pinv => vec![least_squares::pinv_tangent(wrap(Ok(args)), &results[0], da)?],
         })
     }
 }
@@ -515,13 +523,16 @@ impl External for Instance {
             return self.derivative(bodies, chosen);
         };
         let tangents = |args: &[TracedArray], tangents: &[TracedArray]| {
-            let (factors, da) = (self.routine.record(args)?, &tangents[0]);
+            let (factors, da) = (Ok(self.routine.record(args)?), Tensor::from(&tangents[0]));
             let mut found = self.routine.tangents(args, tangents)?;
             match rule {
                 Rule::Eigh => {
-                    found[0] = spectral_gradient::eigenvalue_tangents(&args[0], &factors, da)?
+                    found[0] = spectral_gradient::eigenvalue_tangents(&args[0], wrap(factors), da)?
                 }
-                _ => found[1] = spectral_gradient::singular_value_tangents(&args[0], &factors, da)?,
+                _ => {
+                    found[1] =
+                        spectral_gradient::singular_value_tangents(&args[0], wrap(factors), da)?
+                }
             }
             Ok(found)
         };

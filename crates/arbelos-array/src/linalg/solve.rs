@@ -3,11 +3,13 @@
 use arbelos_ir::{Result, fail};
 use serde::{Deserialize, Serialize};
 
-use super::matrix::{column, eye, minus, only_where, present};
+use super::matrix::eye;
 use super::routine::{Form, Routine};
 use super::stack::{each, order};
 use crate::layout::display_shape;
-use crate::{MAX_UNROLLED, TracedArray, matmul, vmap};
+use crate::rules::{only_where, present};
+use crate::tensor::Tensor;
+use crate::{MAX_UNROLLED, TracedArray, Ufunc, matmul, vmap};
 
 /// The `x` for which `a @ x` is `b`, which is a vector only if it has one axis.
 pub fn solve(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
@@ -17,23 +19,23 @@ pub fn solve(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
         fail!(Value, "solve: shapes {a} and {b} do not fit; b must be ({n},) or (..., {n}, k)");
     }
     if b.ndim() == 1 {
-        let x = solve(a, &column(b)?)?;
+        let x = solve(a, &b.expand(1)?)?;
         return x.with_shape(&x.shape()[..x.ndim() - 1]);
     }
-    let [x] = each([a, b], |[a, b]| Ok([solve_one(a, b)?]))?;
+    let [x] = each([a, b], |[a, b]| [Tensor::derive([a, b], |[a, b]| solve_one(a, b)).into()])?;
     Ok(x)
 }
 
 /// As [`solve`] for one `float64` matrix and one vector, but a singular one gives infinities or NaNs.
 pub fn solve_unchecked(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
     let [factors, pivots, _] = Routine::Lu.apply(&[a])?;
-    System::PLAIN.solve(&[a.clone(), factors, pivots], &column(b)?)?.with_shape(b.shape())
+    System::PLAIN.solve(&[a.clone(), factors, pivots], &b.expand(1)?)?.with_shape(b.shape())
 }
 
 /// The inverse.
 pub fn inv(a: &TracedArray) -> Result<TracedArray> {
     let n = order(a)?;
-    let [inverse] = each([a], |[a]| Ok([solve_one(a, &eye(n, n)?)?]))?;
+    let [inverse] = each([a], |[a]| [eye(n, n).then(|b| solve_one(a.array()?, b))])?;
     Ok(inverse)
 }
 
@@ -70,7 +72,7 @@ impl System {
         };
         if is_by_columns && b.shape()[1] > 1 {
             let side = |b: Vec<TracedArray>| {
-                Ok(vec![self.solve(matrix, &column(&b[0])?)?.with_shape(b[0].shape())?])
+                Ok(vec![self.solve(matrix, &b[0].expand(1)?)?.with_shape(b[0].shape())?])
             };
             return Ok(vmap(&[b.transpose()], side)?[0].transpose());
         }
@@ -91,6 +93,6 @@ impl System {
     ) -> Result<TracedArray> {
         let da = if self.transposed { tangents[0].transpose() } else { tangents[0].clone() };
         let db = &tangents[tangents.len() - 1];
-        self.solve(&args[..args.len() - 1], &minus(db, &matmul(&da, x)?)?)
+        self.solve(&args[..args.len() - 1], &Ufunc::Subtract.apply(&[db, &matmul(&da, x)?])?)
     }
 }

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use arbelos_ir::{Op, Result, Val, entry};
 use serde::{Deserialize, Serialize};
 
-use super::matrix::{
-    column, column_products, compose, entries, formula, minus, mirrored, plus, times, zeros,
-};
+use super::matrix::{down, entrywise, inner, mirrored, positions};
 use super::spectral::{noise, reciprocal};
-use crate::{SolverRule, TracedArray, matmul, with_tangents, with_transpose};
+use super::stack::dimensions;
+use crate::tensor::{Tensor, wrap};
+use crate::{SolverRule, TracedArray, with_tangents, with_transpose};
 
 /// The rules of the two steps, whose first arguments are the matrix, `u`, `s` and `v`.
 #[derive(Serialize, Deserialize)]
@@ -27,90 +27,83 @@ entry!("spectral_rule", SpectralRule as dyn SolverRule);
 /// The tangents of the eigenvalues of `a`, given the results of `eigh`.
 pub(super) fn eigenvalue_tangents(
     a: &TracedArray,
-    factors: &[TracedArray],
-    da: &TracedArray,
+    [w, v]: [Tensor; 2],
+    da: Tensor,
 ) -> Result<TracedArray> {
-    let fixed = [mirrored(a)?, factors[1].clone(), factors[0].clone(), factors[1].clone()];
-    value_tangents(&fixed, mirrored(da)?, true)
+    value_tangents([mirrored(&a.into()), v.clone(), w, v], mirrored(&da), true)
 }
 
 /// The tangents of the singular values of `a`, given `u`, `s` and `v`.
 pub(super) fn singular_value_tangents(
     a: &TracedArray,
-    factors: &[TracedArray],
-    da: &TracedArray,
+    [u, s, v]: [Tensor; 3],
+    da: Tensor,
 ) -> Result<TracedArray> {
-    let u = factors[0].narrow(1, 0, a.shape()[1]);
-    value_tangents(&[a.clone(), u, factors[1].clone(), factors[2].clone()], da.clone(), false)
+    value_tangents([a.into(), u.at((.., ..a.shape()[1])), s, v], da, false)
 }
 
-fn value_tangents(
-    fixed: &[TracedArray],
-    da: TracedArray,
-    is_symmetric: bool,
-) -> Result<TracedArray> {
-    let body = |fixed: &[TracedArray], da: &[TracedArray]| {
-        Ok(vec![column_products(&fixed[1], &matmul(&da[0], &fixed[3])?)?])
+fn value_tangents(fixed: [Tensor; 4], da: Tensor, is_symmetric: bool) -> Result<TracedArray> {
+    let body = |fixed: &[Tensor], da: &[Tensor]| {
+        let [_, u, _, v]: [Tensor; 4] = wrap(Ok(fixed));
+        Ok(vec![inner(u.t(), da[0].times(v).t(), 1)])
     };
     let rule = Arc::new(SpectralRule { is_symmetric });
-    Ok(with_transpose("spectral_tangents", [fixed, &[da]], body, rule)?.remove(0))
+    with_transpose("spectral_tangents", [&fixed, &[da]], body, rule)?.remove(0).into_array()
 }
 
 impl SolverRule for SpectralRule {
-    fn transpose(
-        self: Arc<Self>,
-        fixed: &[TracedArray],
-        cotangents: &[TracedArray],
-    ) -> Result<Vec<TracedArray>> {
-        let gradient = |args: &[TracedArray]| {
-            Ok(vec![matmul(&times(&args[1], &args[4])?, &args[3].transpose())?])
+    fn transpose(self: Arc<Self>, fixed: &[Tensor], cotangents: &[Tensor]) -> Result<Vec<Tensor>> {
+        let gradient = |args: &[Tensor]| {
+            let [_, u, _, v, g]: [Tensor; 5] = wrap(Ok(args));
+            Ok(vec![(u * g).times(v.t())])
         };
         with_tangents("spectral_gradient", &[fixed, cotangents].concat(), gradient, self)
     }
 
     fn tangents(
         self: Arc<Self>,
-        args: &[TracedArray],
-        _: &[TracedArray],
-        tangents: &[Option<TracedArray>],
-    ) -> Result<Vec<TracedArray>> {
+        args: &[Tensor],
+        _: &[Tensor],
+        tangents: &[Option<Tensor>],
+    ) -> Result<Vec<Tensor>> {
         let ([a, u, s, v, g], [da, .., dg]) = (args, tangents) else {
             return Err(arbelos_ir::archive::invalid("a spectral gradient lacks arguments"));
         };
-        let given = |tangent: &Option<TracedArray>, like: &TracedArray| {
-            tangent.clone().map_or_else(|| zeros(like.shape()), Ok)
-        };
-        let (moved, noise) = (matmul(&given(da, a)?, v)?, noise(s, a.shape()[0])?);
-        let within = matmul(&u.transpose(), &moved)?;
-        let rate =
-            |x: &TracedArray| formula(&[x], |x| x[0].like(f64::NAN).apply2(Op::SpreadRate, x[0]));
-        let rows = [s.clone(), g.clone(), rate(s)?, rate(g)?];
-        let columns = rows.iter().map(column).collect::<Result<Vec<_>>>()?;
-        let others = [&noise, &within, &within.transpose(), &given(dg, g)?];
-        let inputs: Vec<&TracedArray> = rows.iter().chain(&columns).chain(others).collect();
-        let middle = entries(within.shape(), &inputs, |i, j, x| {
+        let [da, dg] =
+            [(da, a), (dg, g)].map(|(d, x)| d.clone().unwrap_or_else(|| x.full_like(0.0)));
+        let [m, n] = dimensions(a.array()?)?;
+        let (moved, noise, [i, j]) = (da.times(v), noise(s, m), positions(v));
+        let within = u.t().times(&moved);
+        let rate = |x| entrywise([x], |[x]| x.like(f64::NAN).apply2(Op::SpreadRate, x));
+        let (s_rate, g_rate) = (&rate(s), &rate(g));
+        let [s_i, g_i, s_rate_i, g_rate_i] = &[s, g, s_rate, g_rate].map(down);
+        let turned = &within.t();
+        let inputs = [
+            &i, &j, s, g, s_rate, g_rate, s_i, g_i, s_rate_i, g_rate_i, &noise, &within, turned,
+            &dg,
+        ];
+        let middle = entrywise(inputs, |[i, j, sides @ .., noise, entry, mirror, dg]| {
             // Both entries of a pair take its values in one order, so they share one quotient.
             let ordered = |first: usize| {
-                std::array::from_fn(|k| i.lt(j).select(x[first + k], x[4 - first + k]))
+                std::array::from_fn(|k| i.lt(j).select(sides[first + k], sides[4 - first + k]))
             };
             let (first, second): ([Val; 4], [Val; 4]) = (ordered(0), ordered(4));
-            let together = divided_difference(first, second, x[8]);
+            let together = divided_difference(first, second, noise);
             let turned = match self.is_symmetric {
-                true => together * x[9],
+                true => together * entry,
                 false => {
-                    let apart = divided_difference(first, second.map(|x| -x), x[8]);
-                    0.5 * (together * (x[9] + x[10]) + apart * (x[9] - x[10]))
+                    let apart = divided_difference(first, second.map(|x| -x), noise);
+                    0.5 * (together * (entry + mirror) + apart * (entry - mirror))
                 }
             };
-            i.eq(j).select(x[11], turned)
-        })?;
-        let mut found = compose(u, &middle, v)?;
-        if a.shape()[0] > a.shape()[1] {
-            let outside = minus(&moved, &matmul(u, &within)?)?;
-            let ratios = formula(&[&rows[0], &rows[1], &rows[2], &rows[3], &noise], |x| {
-                divided_difference([x[0], x[1], x[2], x[3]], [x[0].like(0.0); 4], x[4])
-            })?;
-            found = plus(&found, &matmul(&times(&outside, &ratios)?, &v.transpose())?)?;
+            i.eq(j).select(dg, turned)
+        });
+        let mut found = u.times(middle).times(v.t());
+        if m > n {
+            let ratios = entrywise([s, g, s_rate, g_rate, &noise], |[side @ .., noise]| {
+                divided_difference(side, [noise.like(0.0); 4], noise)
+            });
+            found += ((moved - u.times(within)) * ratios).times(v.t());
         }
         Ok(vec![found])
     }

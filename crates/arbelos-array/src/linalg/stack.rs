@@ -3,6 +3,7 @@
 use arbelos_ir::{Result, fail};
 
 use crate::layout::{broadcast_shapes, display_shape};
+use crate::tensor::{Tensor, unwrap};
 use crate::{Dtype, TracedArray, vmap};
 
 /// The rows and columns of each matrix.
@@ -35,13 +36,13 @@ pub(super) fn result_type(arrays: &[&TracedArray]) -> Dtype {
 /// there as `float64`, and its results are rounded to NumPy's type.
 pub(super) fn each<const IN: usize, const OUT: usize>(
     stacks: [&TracedArray; IN],
-    single: impl Fn([&TracedArray; IN]) -> Result<[TracedArray; OUT]>,
+    single: impl Fn([&Tensor; IN]) -> [Tensor; OUT],
 ) -> Result<[TracedArray; OUT]> {
     let dtype = result_type(&stacks);
     let results = over_leading_axes(&stacks.map(TracedArray::clone), &|matrices| {
-        let wide = matrices.iter().map(|a| a.astype(Dtype::F64)).collect::<Result<Vec<_>>>()?;
+        let wide: [Tensor; IN] = std::array::from_fn(|k| matrices[k].astype(Dtype::F64).into());
         let narrow = |a: &TracedArray| a.astype(if a.dtype.is_float() { dtype } else { a.dtype });
-        single(std::array::from_fn(|k| &wide[k]))?.iter().map(narrow).collect()
+        unwrap(&single(wide.each_ref()))?.iter().map(narrow).collect()
     })?;
     Ok(std::array::from_fn(|k| results[k].clone()))
 }

@@ -2,21 +2,22 @@
 
 use arbelos_ir::Result;
 
-use super::matrix::{entries, eye, minus, mirrored, plus, with_undefined_columns, zeros};
+use super::matrix::{eye, mirrored, positions, with_undefined_columns};
 use super::routine::{Routine, Rule};
 use super::solve::System;
 use super::stack::{dimensions, each, order};
-use crate::{TracedArray, concatenate, matmul};
+use crate::TracedArray;
+use crate::tensor::Tensor;
 
 /// The lower Cholesky factor. Only the lower triangle of `a` is read.
 pub fn cholesky(a: &TracedArray) -> Result<TracedArray> {
     let n = order(a)?;
     let [l] = each([a], |[a]| {
         if n == 0 {
-            return Ok([a.copy()?]);
+            return [Tensor::zeros(&[0, 0])];
         }
-        let [l] = Routine::Cholesky.apply(&[a])?;
-        Routine::Known(Rule::Cholesky).apply(&[a, &l])
+        let [l] = Routine::Cholesky.of(&[a]);
+        Routine::Known(Rule::Cholesky).of(&[a, &l])
     })?;
     Ok(l)
 }
@@ -26,51 +27,42 @@ pub fn qr(a: &TracedArray, complete: bool) -> Result<(TracedArray, TracedArray)>
     let [m, n] = dimensions(a)?;
     let kept = if complete { m } else { m.min(n) };
     let factors = each([a], |[a]| {
-        if a.size() == 0 {
-            return Ok([eye(m, kept)?, zeros(&[kept, n])?]);
+        if m * n == 0 {
+            return [eye(m, kept), Tensor::zeros(&[kept, n])];
         }
-        let [q, r] = Routine::Qr(kept).apply(&[a])?;
-        Routine::Known(Rule::Qr).apply(&[a, &q, &r])
+        let [q, r] = Routine::Qr(kept).of(&[a]);
+        Routine::Known(Rule::Qr).of(&[a, &q, &r])
     })?;
     Ok(factors.into())
 }
 
 /// `b @ inv(l).T`, for a lower triangular `l`.
-fn divide(b: &TracedArray, l: &TracedArray) -> Result<TracedArray> {
-    Ok(System::PLAIN.solve(std::slice::from_ref(l), &b.transpose())?.transpose())
+fn divide(b: &Tensor, l: &Tensor) -> Tensor {
+    b.t().then(|b| System::PLAIN.solve(std::slice::from_ref(l.array()?), b)).t()
 }
 
-fn lower(a: &TracedArray) -> Result<TracedArray> {
-    entries(a.shape(), &[a], |i, j, x| i.ge(j).select(x[0], 0.0))
+fn lower(a: &Tensor) -> Tensor {
+    let [i, j] = positions(a);
+    i.greater_equal(j).select(a, 0.0)
 }
 
-pub(super) fn cholesky_tangent(l: &TracedArray, da: &TracedArray) -> Result<TracedArray> {
-    let whitened = divide(&divide(&mirrored(da)?, l)?.transpose(), l)?;
-    let half = entries(l.shape(), &[&whitened], |i, j, x| {
-        i.gt(j).select(x[0], i.eq(j).select(0.5 * x[0], 0.0))
-    })?;
-    lower(&matmul(&lower(l)?, &half)?)
+pub(super) fn cholesky_tangent(l: &Tensor, da: &Tensor) -> Tensor {
+    let (whitened, [i, j]) = (divide(&divide(&mirrored(da), l).t(), l), positions(l));
+    let half = i.greater(&j).select(&whitened, i.equal(j).select(0.5 * &whitened, 0.0));
+    lower(&lower(l).times(half))
 }
 
-pub(super) fn qr_tangents(
-    q: &TracedArray,
-    r: &TracedArray,
-    da: &TracedArray,
-) -> Result<Vec<TracedArray>> {
-    let (m, n, kept) = (da.shape()[0], da.shape()[1], q.shape()[1]);
+pub(super) fn qr_tangents([q, r]: [Tensor; 2], da: &Tensor) -> Result<Vec<Tensor>> {
+    let ([m, n], kept) = (dimensions(da.array()?)?, q.shape()?[1]);
     let rank = m.min(n);
-    let (q, r) = (q.narrow(1, 0, rank), r.narrow(0, 0, rank));
-    let moved = divide(&da.narrow(1, 0, rank), &r.narrow(1, 0, rank).transpose())?;
-    let within = matmul(&q.transpose(), &moved)?;
+    let (q, r) = (q.at((.., ..rank)), r.at(..rank));
+    let moved = divide(&da.at((.., ..rank)), &r.at((.., ..rank)).t());
+    let within = q.t().times(&moved);
     // `q.T @ dq` is skew, and is `within` less an upper triangular matrix.
-    let spin = entries(within.shape(), &[&within, &within.transpose()], |i, j, x| {
-        i.gt(j).select(x[0], i.lt(j).select(-x[1], 0.0))
-    })?;
-    let dq = match m > rank {
-        true => plus(&moved, &matmul(&q, &minus(&spin, &within)?)?)?,
-        false => matmul(&q, &spin)?,
-    };
-    let dr = minus(&matmul(&q.transpose(), da)?, &matmul(&spin, &r)?)?;
-    let dr = concatenate(&[lower(&dr.transpose())?.transpose(), zeros(&[kept - rank, n])?], 0)?;
-    Ok(vec![with_undefined_columns(dq, kept, da)?, dr])
+    let [i, j] = positions(&within);
+    let spin = i.greater(&j).select(&within, i.less(j).select(-within.t(), 0.0));
+    let dq = if m > rank { moved + q.times(&spin - within) } else { q.times(&spin) };
+    let dr = lower(&(q.t().times(da) - spin.times(r)).t()).t();
+    let dr = Tensor::concatenate(&[dr, Tensor::zeros(&[kept - rank, n])], 0);
+    Ok(vec![with_undefined_columns(dq, [m, kept - rank], da), dr])
 }

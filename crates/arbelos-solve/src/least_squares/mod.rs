@@ -7,7 +7,8 @@ mod trust_region;
 
 use std::sync::Arc;
 
-use arbelos_array::{Pattern, Traced, TracedArray, close, jacobian, sparse_jacobian, specs, trace};
+use arbelos_array::tensor::{jac, trace};
+use arbelos_array::{Pattern, Traced, TracedArray, close, sparse_jacobian, specs};
 use arbelos_ir::{Result, entry, fail};
 use serde::{Deserialize, Serialize};
 pub(crate) use step::Fitting;
@@ -129,24 +130,22 @@ impl LeastSquares {
         residuals: impl FnOnce(TracedArray) -> Result<TracedArray>,
     ) -> Result<(Arc<LeastSquares>, Vec<TracedArray>)> {
         let x = [real(&[variables])];
-        let open = trace(&x, |mut x| Ok(vec![flat(&residuals(x.remove(0))?)?]))?;
+        let open = trace(&x, |x| Ok(flat(&x[0].then(|x| residuals(x.clone())))))?;
         let m = open.outputs()[0].size();
         if variables * m == 0 {
             fail!(Value, "a fit needs variables and residuals, but has {variables} and {m}");
         }
         let (mut closed, captured) = close(&[&open.with_switches_lifted()?])?;
         let (function, params, mut pattern) = (closed.remove(0), specs(&captured), None);
-        let residuals = ModelFunction::trace(&x, &params, |x, params| {
-            Ok(vec![call(&function, &[&x[0]], params)?])
-        })?;
-        let jacobian = ModelFunction::trace(&x, &params, |x, params| {
-            let body = |x: TracedArray| call(&function, &[&x], params);
+        let residuals = ModelFunction::trace(&x, &params, |[x], p| Ok(call(&function, &[&x], p)))?;
+        let jacobian = ModelFunction::trace(&x, &params, |[x], p| {
             if variables <= FEW_VARIABLES {
-                return Ok(vec![jacobian(&x[0], false, body)?]);
+                return Ok(jac(|x| call(&function, &[x], p))(&x));
             }
-            let matrix = sparse_jacobian(&x[0], body)?;
+            let matrix =
+                sparse_jacobian(x.array()?, |x| call(&function, &[&x.into()], p).into_array())?;
             pattern = Some(matrix.pattern);
-            Ok(vec![matrix.values])
+            Ok(matrix.values.into())
         })?;
         let all =
             (0..m as u32).flat_map(|row| (0..variables as u32).map(move |column| (row, column)));

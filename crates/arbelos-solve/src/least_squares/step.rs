@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use arbelos_array::{Dtype, SolverRule, Spec, TracedArray, solver, trace, with_tangents};
+use arbelos_array::tensor::{Tensor, tensors, trace, wrap};
+use arbelos_array::{Dtype, SolverRule, Spec, TracedArray, carry, solver, with_tangents};
 use arbelos_ir::archive::shared;
 use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
 use serde::{Deserialize, Serialize};
 
 use super::{LeastSquares, Tolerances};
-use crate::algebra::{call, dot, flat, formula, real, zeros};
+use crate::algebra::{call, flat, real};
 use crate::nlp::Optimality;
 use crate::program::{buffer, numbers};
 
@@ -23,8 +24,13 @@ pub struct TracedFit {
     pub iterations: TracedArray,
 }
 
-fn cost(residuals: &TracedArray) -> Result<TracedArray> {
-    formula([&dot(residuals, residuals)?], |[sum]| 0.5 * sum)
+carry! {
+    /// The results of the step. `lam_x` are the multipliers of the bounds.
+    struct End { x, lam_x, success, status, iterations }
+}
+
+fn cost(residuals: &Tensor) -> Tensor {
+    0.5 * residuals.square().sum()
 }
 
 /// Its arguments are the start, the two bounds and the parameters.
@@ -61,22 +67,21 @@ impl SolverRule for Fitting {
 
     fn tangents(
         self: Arc<Self>,
-        args: &[TracedArray],
-        end: &[TracedArray],
-        tangents: &[Option<TracedArray>],
-    ) -> Result<Vec<TracedArray>> {
-        let f = &self.model.function;
+        args: &[Tensor],
+        results: &[Tensor],
+        tangents: &[Option<Tensor>],
+    ) -> Result<Vec<Tensor>> {
+        let (f, End { x, lam_x, success, status, .. }) = (&self.model.function, wrap(Ok(results)));
         let optimality = Optimality {
-            objective: trace(f.inputs(), |args| Ok(vec![cost(&f.call(&args)?[0])?]))?,
-            constraints: trace(f.inputs(), |_| Ok(vec![zeros(&[0])?]))?,
+            objective: trace(f.inputs(), |args| Ok(cost(&f.apply(args))))?,
+            constraints: trace(f.inputs(), |_| Ok(Tensor::zeros(&[0])))?,
         };
         let (lam_x, nothing) =
-            (Optimality::require_success(&end[1], &end[2], &end[3])?, zeros(&[0])?);
+            (Optimality::require_success(&lam_x, &success, &status), Tensor::zeros(&[0]));
         let data = [&args[1..3], &[nothing.clone(), nothing.clone()], &args[3..]].concat();
         let tangents = [&tangents[1..3], &[None, None], &tangents[3..]].concat();
-        let mut found = optimality.tangents([&end[0], &nothing, &lam_x], &data, &tangents)?;
-        found.remove(1);
-        Ok(found)
+        let [dx, _, dlam_x] = optimality.tangents([&x, &nothing, &lam_x], &data, &tangents)?;
+        Ok(vec![dx, dlam_x])
     }
 }
 
@@ -96,15 +101,21 @@ impl LeastSquares {
         );
         let [truth, whole] = [Dtype::Bool, Dtype::I64].map(|dtype| Spec::new(&[], dtype));
         let outputs = [real(&[n]), real(&[n]), truth, whole.clone(), whole];
-        let body = |args: &[TracedArray]| {
+        let body = |args: &[Tensor]| {
             solver(format!("least_squares {tolerances:?}"), args, &outputs, solver_rule.clone())
         };
-        let vectors = [start, lower, upper].map(|array| flat(array)?.broadcast_to(&[n]));
-        let args: Vec<TracedArray> =
-            vectors.into_iter().chain(params.iter().cloned().map(Ok)).collect::<Result<_>>()?;
-        let end = with_tangents("least_squares", &args, body, solver_rule.clone())?;
-        let [x, _, success, status, iterations] = std::array::from_fn(|k| end[k].clone());
-        let residuals = call(&self.function, &[&x], params)?;
-        Ok(TracedFit { cost: cost(&residuals)?, x, residuals, success, status, iterations })
+        let vectors = [start, lower, upper].map(|array| flat(&array.into()).broadcast_to(&[n]));
+        let params = tensors(params);
+        let args = [&vectors[..], &params].concat();
+        let end: End = wrap(with_tangents("least_squares", &args, body, solver_rule.clone()));
+        let residuals = call(&self.function, &[&end.x], &params);
+        Ok(TracedFit {
+            x: end.x.into_array()?,
+            cost: cost(&residuals).into_array()?,
+            residuals: residuals.into_array()?,
+            success: end.success.into_array()?,
+            status: end.status.into_array()?,
+            iterations: end.iterations.into_array()?,
+        })
     }
 }

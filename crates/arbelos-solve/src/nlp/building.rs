@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
+use arbelos_array::tensor::{Tensor, grad, jvp};
 use arbelos_array::{
     Pattern, Saved, Spec, Traced, TracedArray, close, hessian_with_pattern, jacobian_with_pattern,
     specs, trace,
@@ -11,9 +12,8 @@ use arbelos_ir::archive::{Archive, Cache, Kind, encode};
 use arbelos_ir::sync::{get_or_make, lock};
 use arbelos_ir::{Result, fail};
 
-use super::optimality::negated;
 use super::{Optimality, Problem, SavedProblem, Sparsity};
-use crate::algebra::{along, call, dot, flat, formula, gradient, real, zeros};
+use crate::algebra::{call, flat, real};
 use crate::program::ModelFunction;
 
 /// The choices that are made when a problem is built.
@@ -66,16 +66,13 @@ impl Optimality {
             return Ok(None);
         }
         let variables = [real(&[n]), real(&[m]), real(&[n])];
-        let program = ModelFunction::trace(&variables, self.params(), |own, params| {
-            let product = |is_wanted: bool, f: &dyn Fn(&TracedArray) -> Result<TracedArray>| {
-                match is_wanted {
-                    true => along(&own[..1], &[Some(own[2].clone())], |x| f(&x[0])),
-                    false => zeros(&[0]),
-                }
+        let program = ModelFunction::trace(&variables, self.params(), |[x, lam, v], params| {
+            let product = |is_wanted: bool, f: &dyn Fn(&Tensor) -> Tensor| {
+                if is_wanted { jvp(f)(&x, &v) } else { Tensor::zeros(&[0]) }
             };
-            Ok(vec![
-                product(of_jacobian, &|x| call(&self.constraints, &[x], params))?,
-                product(of_hessian, &|x| gradient(x, |x| self.lagrangian(x, &own[1], params)))?,
+            Ok([
+                product(of_jacobian, &|x| call(&self.constraints, &[x], params)),
+                product(of_hessian, &grad(|x| self.lagrangian(x, &lam, params))),
             ])
         });
         program.map(Some)
@@ -108,12 +105,13 @@ impl Problem {
         let (inputs, started) = ([&[real(&[variables])], args].concat(), Instant::now());
         let objective = trace(&inputs, |args| match objective(args)? {
             value if value.size() == 1 => {
-                let value = flat(&value)?.reshape(&[])?;
-                Ok(vec![if settings.maximize { negated(&value)? } else { value }])
+                let value = flat(&value.into()).reshape(&[]);
+                Ok(vec![if settings.maximize { -value } else { value }.into_array()?])
             }
             value => fail!(Signature, "the objective must return one number, not {}", value.spec()),
         })?;
-        let constraints = trace(&inputs, |args| Ok(vec![flat(&constraints(args)?)?]))?;
+        let constraints =
+            trace(&inputs, |args| Ok(vec![flat(&constraints(args).into()).into_array()?]))?;
         let (objective, constraints) =
             (objective.with_switches_lifted()?, constraints.with_switches_lifted()?);
         let (closed, captured) = close(&[&objective, &constraints])?;
@@ -166,21 +164,17 @@ impl Problem {
     fn derive(model: &Optimality, params: &[Spec], settings: &Settings) -> Result<Arc<Problem>> {
         let (Optimality { objective: f, constraints: g }, started) = (model, Instant::now());
         let shape @ [_, n] = [g.outputs()[0].size(), f.inputs()[0].size()];
-        let program =
-            |body: &mut dyn FnMut(&TracedArray, &[TracedArray]) -> Result<TracedArray>| {
-                ModelFunction::trace(&f.inputs()[..1], params, |x, params| {
-                    Ok(vec![body(&x[0], params)?])
-                })
-            };
-        let (given, mut jacobian) = (settings.jacobian.pattern(shape, false)?, None);
+        let (x, given) = ([real(&[n])], settings.jacobian.pattern(shape, false)?);
+        let mut jacobian = None;
         let programs = [
-            program(&mut |x, params| call(f, &[x], params))?,
-            program(&mut |x, params| gradient(x, |x| call(f, &[x], params)))?,
-            program(&mut |x, params| call(g, &[x], params))?,
-            program(&mut |x, params| {
-                let matrix = jacobian_with_pattern(x, given.as_ref(), |x| call(g, &[&x], params))?;
+            ModelFunction::trace(&x, params, |[x], p| Ok(call(f, &[&x], p)))?,
+            ModelFunction::trace(&x, params, |[x], p| Ok(grad(|x| call(f, &[x], p))(&x)))?,
+            ModelFunction::trace(&x, params, |[x], p| Ok(call(g, &[&x], p)))?,
+            ModelFunction::trace(&x, params, |[x], p| {
+                let g = |x: TracedArray| call(g, &[&x.into()], p).into_array();
+                let matrix = jacobian_with_pattern(x.array()?, given.as_ref(), g)?;
                 jacobian = Some(matrix.pattern);
-                Ok(matrix.values)
+                Ok(Tensor::from(matrix.values))
             })?,
         ];
         let products = model.products(shape, settings)?;
@@ -207,15 +201,14 @@ impl Problem {
         let ([m, n], mut pattern, started) = (self.jacobian.shape(), None, Instant::now());
         let Optimality { objective, constraints } = &self.optimality;
         let variables = [real(&[n]), real(&[]), real(&[m])];
-        let program = ModelFunction::trace(&variables, self.params(), |own, params| {
-            let matrix = hessian_with_pattern(&own[0], self.given_hessian.as_ref(), |x| {
-                let weighted = dot(&own[2], &call(constraints, &[&x], params)?)?;
-                formula([&own[1], &call(objective, &[&x], params)?, &weighted], |[a, f, g]| {
-                    a * f + g
-                })
+        let program = ModelFunction::trace(&variables, self.params(), |[x, factor, lam], p| {
+            let matrix = hessian_with_pattern(x.array()?, self.given_hessian.as_ref(), |x| {
+                let x = Tensor::from(x);
+                let weighted = (lam * call(constraints, &[&x], p)).sum();
+                (factor * call(objective, &[&x], p) + weighted).into_array()
             })?;
             pattern = Some(matrix.pattern);
-            Ok(vec![matrix.values])
+            Ok(Tensor::from(matrix.values))
         })?;
         lock(&self.statistics).derive_seconds += started.elapsed().as_secs_f64();
         Ok((program, pattern.expect("it was traced")))

@@ -1,11 +1,17 @@
 //! The derivative that the optimality conditions give a solution.
 
-use arbelos_array::{Dtype, Traced, TracedArray, sparse_hessian, trace};
-use arbelos_ir::{Fault, Result, Val};
+use arbelos_array::tensor::{Tensor, grad, trace};
+use arbelos_array::{Dtype, Traced, sparse_hessian};
+use arbelos_ir::{Fault, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::algebra::{along, call, dot, formula, gradient, joined, part, require, test};
-use crate::linear::{Kind, solve};
+use crate::algebra::{along, call, joined, split};
+use crate::linear::{Entries, Kind};
+
+/// The bounds among the data.
+const BOUNDS: usize = 4;
+/// A bound that is further away than this is none.
+const MAX_ROOM: f64 = 1e18;
 
 /// The closed functions of `x` and the parameters whose optimum a solver finds.
 #[derive(Clone, Serialize, Deserialize)]
@@ -16,70 +22,60 @@ pub(crate) struct Optimality {
 
 /// For each variable or constraint, the bound that its multiplier points to.
 struct Side {
-    is_low: TracedArray,
+    is_low: Tensor,
     /// The bound less the value.
-    gap: TracedArray,
+    gap: Tensor,
     /// Whether the value counts as lying on that bound.
-    holds: TracedArray,
+    holds: Tensor,
     /// Whether that is only a guess. An interior-point method leaves neither the gap nor the
     /// multiplier at zero, and they have different units.
-    is_open: TracedArray,
+    is_open: Tensor,
 }
 
 impl Side {
-    fn new([value, lower, upper, lam]: [&TracedArray; 4]) -> Result<Side> {
-        let is_low = test([lam], |[lam]| lam.le(0.0))?;
-        let gap = formula([&is_low.select(lower, upper)?, value], |[bound, x]| bound - x)?;
-        let room = formula([&is_low, &gap], |[is_low, gap]| is_low.select(-gap, gap))?;
-        let is_fixed = test([lower, upper], |[lower, upper]| lower.eq(upper))?;
-        let all = [&is_fixed, &room, lam];
-        let holds = test(all, |[is_fixed, room, lam]| is_fixed | room.lt(lam.abs()))?;
-        let is_open = test(all, |[is_fixed, room, lam]| {
-            !is_fixed & room.gt(0.0) & room.lt(1e18) & lam.ne(0.0)
-        })?;
-        Ok(Side { is_low, gap, holds, is_open })
+    fn new([value, lower, upper, lam]: [&Tensor; 4]) -> Side {
+        let (is_low, is_fixed) = (lam.less_equal(0.0), lower.equal(upper));
+        let gap = is_low.select(lower, upper) - value;
+        let room = is_low.select(-&gap, &gap);
+        let holds = &is_fixed | room.less(lam.abs());
+        let is_open = !is_fixed & room.greater(0.0) & room.less(MAX_ROOM) & lam.not_equal(0.0);
+        Side { is_low, gap, holds, is_open }
     }
 
-    /// `formula` of the gap and the multiplier where the side is open, and zero elsewhere.
-    fn if_open(
-        &self,
-        lam: &TracedArray,
-        f: impl for<'b> Fn(Val<'b>, Val<'b>) -> Val<'b>,
-    ) -> Result<TracedArray> {
-        let inputs = [&self.is_open, &self.gap, lam];
-        formula(inputs, |[is_open, gap, lam]| is_open.select(f(gap, lam), 0.0).detach())
+    /// `values` where the side is open, and zero elsewhere.
+    fn if_open(&self, values: &Tensor) -> Tensor {
+        self.is_open.select(values, 0.0).stop_gradient()
     }
 
     /// Settles the guesses, given the fraction of each gap that a step closes.
-    fn settle(&mut self, closed: &TracedArray) -> Result<()> {
-        self.holds = test([&self.is_open, closed, &self.holds], |[is_open, closed, guess]| {
-            (is_open & closed.gt(0.5)) | (guess & !(is_open & closed.le(0.5)))
-        })?;
-        Ok(())
+    fn settle(&mut self, closed: &Tensor) {
+        let Side { holds: guess, is_open, .. } = &*self;
+        self.holds =
+            (is_open & closed.greater(0.5)) | (guess & !(is_open & closed.less_equal(0.5)));
     }
 }
 
-pub(super) fn negated(x: &TracedArray) -> Result<TracedArray> {
-    formula([x], |[x]| -x)
+/// The sparse Hessian of `f`, with both its triangles.
+fn hessian(x: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Result<Entries> {
+    sparse_hessian(x.array()?, |x| f(&x.into()).into_array())?.mirrored().map(Entries::from)
 }
 
+/// In each method, `data` are the bounds of `x`, those of the constraints, and then the parameters.
 impl Optimality {
-    pub(super) fn lagrangian(
-        &self,
-        x: &TracedArray,
-        lam: &TracedArray,
-        params: &[TracedArray],
-    ) -> Result<TracedArray> {
-        let weighted = dot(lam, &call(&self.constraints, &[x], params)?)?;
-        formula([&call(&self.objective, &[x], params)?, &weighted], |[f, g]| f + g)
+    pub(super) fn lagrangian(&self, x: &Tensor, lam: &Tensor, params: &[Tensor]) -> Tensor {
+        let weighted = (lam * call(&self.constraints, &[x], params)).sum();
+        call(&self.objective, &[x], params) + weighted
     }
 
     /// The same with the objective negated.
     pub(super) fn reversed(&self) -> Result<Optimality> {
-        let objective = trace(self.objective.inputs(), |args| {
-            Ok(vec![negated(&call(&self.objective, &[], &args)?)?])
-        })?;
+        let objective =
+            trace(self.objective.inputs(), |args| Ok(-call(&self.objective, &[], args)))?;
         Ok(Optimality { objective, constraints: self.constraints.clone() })
+    }
+
+    fn variables(&self) -> usize {
+        self.objective.inputs()[0].size()
     }
 
     /// A function of `x` and `lam_g` that is stationary at the solution, given the variables that
@@ -87,92 +83,72 @@ impl Optimality {
     /// stays in it, as a square of its own, so that one pattern serves for every active set.
     fn merit(
         &self,
-        unknowns: &TracedArray,
-        data: &[TracedArray],
+        unknowns: &Tensor,
+        data: &[Tensor],
         [of_x, of_g]: [&Side; 2],
-        [is_held, is_active]: [&TracedArray; 2],
-    ) -> Result<TracedArray> {
-        let (n, zero) = (is_held.size(), TracedArray::float(0.0)?);
-        let (x, lam) = (part(unknowns, 0..n)?, part(unknowns, n..unknowns.size())?);
-        let bound = is_held.select(&of_x.is_low.select(&data[0], &data[1])?, &zero)?;
-        let level = is_active.select(&of_g.is_low.select(&data[2], &data[3])?, &zero)?;
-        let (active, idle) = (is_active.select(&lam, &zero)?, is_active.select(&zero, &lam)?);
-        let gap =
-            formula([is_held, &x, &bound], |[is_held, x, bound]| is_held.select(x - bound, 0.0))?;
-        let main = self.lagrangian(&is_held.select(&bound, &x)?, &active, &data[4..])?;
-        let terms = [&main, &dot(&active, &level)?, &dot(&gap, &gap)?, &dot(&idle, &idle)?];
-        formula(terms, |[main, level, gap, idle]| main - level + 0.5 * (gap - idle))
+        [is_held, is_active]: [&Tensor; 2],
+    ) -> Tensor {
+        let ([lower, upper, least, most], params) = split(data);
+        let (x, lam) = (unknowns.at(..self.variables()), unknowns.at(self.variables()..));
+        let bound = is_held.select(of_x.is_low.select(lower, upper), 0.0);
+        let level = is_active.select(of_g.is_low.select(least, most), 0.0);
+        let (active, idle) = (is_active.select(&lam, 0.0), is_active.select(0.0, &lam));
+        let gap = is_held.select(&x - &bound, 0.0);
+        self.lagrangian(&is_held.select(bound, x), &active, params) - (active * level).sum()
+            + 0.5 * (gap.square().sum() - idle.square().sum())
     }
 
     /// Which bounds are active, in any units. Newton's step for `gap × multiplier = 0` takes away
     /// most of one factor: of the gap if the bound is active, and of the multiplier if not.
-    fn sides(
-        &self,
-        [x, lam_g, lam_x]: [&TracedArray; 3],
-        data: &[TracedArray],
-    ) -> Result<[Side; 2]> {
-        let values = call(&self.constraints, &[x], &data[4..])?;
-        let mut of_x = Side::new([x, &data[0], &data[1], lam_x])?;
-        let mut of_g = Side::new([&values, &data[2], &data[3], lam_g])?;
-        let is_held = test([&of_x.holds, &of_x.is_open], |[holds, is_open]| holds & !is_open)?;
-        let is_active = test([&of_g.holds, &of_g.is_open], |[holds, is_open]| holds | is_open)?;
-        let barrier = joined(&[
-            of_x.if_open(lam_x, |gap, lam| lam / gap)?,
-            of_g.if_open(lam_g, |gap, lam| -gap / lam)?,
-        ])?;
-        let unknowns = joined(&[x.clone(), lam_g.clone()])?;
-        let matrix = sparse_hessian(&unknowns, |y| {
-            let merit = self.merit(&y, data, [&of_x, &of_g], [&is_held, &is_active])?;
-            let squares = dot(&barrier, &formula([&y], |[y]| y * y)?)?;
-            formula([&merit, &squares], |[merit, squares]| merit + 0.5 * squares)
+    fn sides(&self, [x, lam_g, lam_x]: [&Tensor; 3], data: &[Tensor]) -> Result<[Side; 2]> {
+        let ([lower, upper, least, most], params) = split(data);
+        let mut of_x = Side::new([x, lower, upper, lam_x]);
+        let mut of_g = Side::new([&call(&self.constraints, &[x], params), least, most, lam_g]);
+        let (is_held, is_active) = (&of_x.holds & !&of_x.is_open, &of_g.holds | &of_g.is_open);
+        let barrier =
+            joined([&of_x.if_open(&(lam_x / &of_x.gap)), &of_g.if_open(&(-&of_g.gap / lam_g))]);
+        let matrix = hessian(&joined([x, lam_g]), |y| {
+            self.merit(y, data, [&of_x, &of_g], [&is_held, &is_active])
+                + 0.5 * (barrier * y.square()).sum()
         })?;
-        let push = [of_x.if_open(lam_x, |_, lam| lam)?, of_g.if_open(lam_g, |gap, _| gap)?];
-        let step = solve(&matrix.mirrored()?, Kind::TrialOptimality, &joined(&push)?)?;
-        let (dx, dlam) = (part(&step, 0..x.size())?, part(&step, x.size()..step.size())?);
-        of_x.settle(&formula([&dx, &of_x.gap], |[dx, gap]| dx / gap)?)?;
-        of_g.settle(&formula([&dlam, lam_g], |[dlam, lam]| 1.0 + dlam / lam)?)?;
+        let push = joined([&of_x.if_open(lam_x), &of_g.if_open(&of_g.gap)]);
+        let step = matrix.solve(Kind::TrialOptimality, &push);
+        let (dx, dlam) = (step.at(..self.variables()), step.at(self.variables()..));
+        of_x.settle(&(dx / &of_x.gap));
+        of_g.settle(&(1.0 + dlam / lam_g));
         Ok([of_x, of_g])
     }
 
-    /// The tangents of `x`, `lam_g` and `lam_x`. `data` are the four bounds and then the parameters.
+    /// The tangents of `x`, `lam_g` and `lam_x`, given those of the `data`.
     pub fn tangents(
         &self,
-        [x, lam_g, lam_x]: [&TracedArray; 3],
-        data: &[TracedArray],
-        tangents: &[Option<TracedArray>],
-    ) -> Result<Vec<TracedArray>> {
-        let (n, m, zero) = (x.size(), lam_g.size(), TracedArray::float(0.0)?);
+        [x, lam_g, lam_x]: [&Tensor; 3],
+        data: &[Tensor],
+        tangents: &[Option<Tensor>],
+    ) -> Result<[Tensor; 3]> {
         let [of_x, of_g] = self.sides([x, lam_g, lam_x], data)?;
-        let merit = |unknowns: &TracedArray, data: &[TracedArray]| {
-            self.merit(unknowns, data, [&of_x, &of_g], [&of_x.holds, &of_g.holds])
+        let merit = |y: &Tensor, data: &[Tensor]| {
+            self.merit(y, data, [&of_x, &of_g], [&of_x.holds, &of_g.holds])
         };
-        let unknowns = joined(&[x.clone(), lam_g.clone()])?;
-        let matrix = sparse_hessian(&unknowns, |unknowns| merit(&unknowns, data))?.mirrored()?;
-        let push =
-            along(data, tangents, |data| gradient(&unknowns, |unknowns| merit(unknowns, data)))?;
-        let moved = solve(&matrix, Kind::Optimality, &negated(&push)?)?;
-        let (dx, dlam) = (part(&moved, 0..n)?, part(&moved, n..n + m)?);
+        // The merit's gradient stays zero.
+        let unknowns = joined([x, lam_g]);
+        let matrix = hessian(&unknowns, |y| merit(y, data))?;
+        let push = along(data, tangents, |data| grad(|y| merit(y, data))(&unknowns));
+        let moved = matrix.solve(Kind::Optimality, &-push);
+        let (dx, dlam) = (moved.at(..self.variables()), moved.at(self.variables()..));
 
-        let args = [&[x.clone(), lam_g.clone()], &data[4..]].concat();
-        let directions = [&[Some(dx.clone()), Some(dlam.clone())], &tangents[4..]].concat();
+        // The multiplier of a held variable balances the Lagrangian's slope in it.
+        let args = [&[x.clone(), lam_g.clone()], &data[BOUNDS..]].concat();
+        let directions = [&[Some(dx.clone()), Some(dlam.clone())], &tangents[BOUNDS..]].concat();
         let slope = along(&args, &directions, |args| {
-            gradient(&args[0], |x| {
-                self.lagrangian(x, &of_g.holds.select(&args[1], &zero)?, &args[2..])
-            })
-        })?;
-        Ok(vec![
-            dx,
-            dlam,
-            formula([&of_x.holds, &slope], |[is_held, slope]| is_held.select(-slope, 0.0))?,
-        ])
+            let ([x, lam], params) = split(args);
+            grad(|x| self.lagrangian(x, &of_g.holds.select(lam, 0.0), params))(x)
+        });
+        Ok([dx, dlam, of_x.holds.select(-slope, 0.0)])
     }
 
     /// `lam_x`, or a failure if the solve had none. Every tangent depends on it.
-    pub fn require_success(
-        lam_x: &TracedArray,
-        success: &TracedArray,
-        status: &TracedArray,
-    ) -> Result<TracedArray> {
-        require(lam_x, success, Fault::Unsolved, &status.astype(Dtype::F64)?)
+    pub fn require_success(lam_x: &Tensor, success: &Tensor, status: &Tensor) -> Tensor {
+        lam_x.require_quoting(success, Fault::Unsolved, &status.cast(Dtype::F64))
     }
 }

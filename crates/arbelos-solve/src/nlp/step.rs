@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arbelos_array::{Dtype, SolverRule, Spec, TracedArray, solver, with_tangents};
+use arbelos_array::tensor::{Tensor, tensors, wrap};
+use arbelos_array::{Dtype, SolverRule, Spec, TracedArray, carry, solver, with_tangents};
 use arbelos_ir::archive::shared;
 use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
 use serde::{Deserialize, Serialize};
 
-use super::optimality::negated;
 use super::{Optimality, Problem, Request, Solver};
 use crate::algebra::{call, flat, real};
 use crate::program::{buffer, numbers};
@@ -37,6 +37,11 @@ pub struct TracedSolution {
     pub success: TracedArray,
     pub status: TracedArray,
     pub iterations: TracedArray,
+}
+
+carry! {
+    /// The results of the step.
+    struct End { x, lam_g, lam_x, success, status, iterations }
 }
 
 /// Its arguments are the four bounds, the parameters, the start, and any multipliers.
@@ -79,25 +84,23 @@ impl SolverRule for Minimisation {
 
     fn tangents(
         self: Arc<Self>,
-        args: &[TracedArray],
-        end: &[TracedArray],
-        tangents: &[Option<TracedArray>],
-    ) -> Result<Vec<TracedArray>> {
-        let count = self.problem.params().len();
-        let lam_x = Optimality::require_success(&end[2], &end[3], &end[4])?;
+        args: &[Tensor],
+        results: &[Tensor],
+        tangents: &[Option<Tensor>],
+    ) -> Result<Vec<Tensor>> {
+        let (count, End { x, lam_g, lam_x, success, status, .. }) =
+            (self.problem.params().len(), wrap(Ok(results)));
+        let lam_x = Optimality::require_success(&lam_x, &success, &status);
         // The rule is that of a minimum, whose multipliers have the opposite signs to a maximum's.
         let (own, is_reversed) = (&self.problem.optimality, self.method.reverses_objective());
         let minimised = if is_reversed { own.reversed()? } else { own.clone() };
-        let signed = |lam: &TracedArray| match is_reversed != self.problem.maximize {
-            true => negated(lam),
-            false => Ok(lam.clone()),
-        };
-        let found = minimised.tangents(
-            [&end[0], &signed(&end[1])?, &signed(&lam_x)?],
+        let signed = |lam: Tensor| if is_reversed != self.problem.maximize { -lam } else { lam };
+        let [dx, dlam_g, dlam_x] = minimised.tangents(
+            [&x, &signed(lam_g), &signed(lam_x)],
             &args[..4 + count],
             &tangents[..4 + count],
         )?;
-        Ok(vec![found[0].clone(), signed(&found[1])?, signed(&found[2])?])
+        Ok(vec![dx, signed(dlam_g), signed(dlam_x)])
     }
 }
 
@@ -112,8 +115,8 @@ impl Problem {
         let TracedRequest { start, params, bounds, constraint_bounds, multipliers } = request;
         let [m, n] = self.jacobian.shape();
         let vector = |(array, len): (&TracedArray, usize)| match array.size() {
-            size if size == len => flat(array),
-            1 => flat(array)?.broadcast_to(&[len]),
+            size if size == len => Ok(flat(&array.into())),
+            1 => Ok(flat(&array.into()).broadcast_to(&[len])),
             size => fail!(
                 Signature,
                 "a start, a bound or a multiplier has {size} elements instead of {len}"
@@ -121,22 +124,28 @@ impl Problem {
         };
         let vectors = bounds.iter().zip([n, n]).chain(constraint_bounds.iter().zip([m, m]));
         let starts = [(&start, n)].into_iter().chain(multipliers.iter().flatten().zip([m, n]));
+        let params = tensors(&params);
         let args =
             vectors.map(vector).chain(params.iter().cloned().map(Ok)).chain(starts.map(vector));
-        let args: Vec<TracedArray> = args.collect::<Result<_>>()?;
+        let args: Vec<Tensor> = args.collect::<Result<_>>()?;
 
         let [truth, whole] = [Dtype::Bool, Dtype::I64].map(|dtype| Spec::new(&[], dtype));
         let outputs = [real(&[n]), real(&[m]), real(&[n]), truth, whole.clone(), whole];
         let solver_rule = Arc::new(Minimisation { problem: self.clone(), method, must_succeed });
-        let body = |args: &[TracedArray]| {
+        let body = |args: &[Tensor]| {
             solver(solver_rule.method.describe(), args, &outputs, solver_rule.clone())
         };
-        let end = with_tangents("minimize", &args, body, solver_rule.clone())?;
-        let [x, lam_g, lam_x, success, status, iterations] =
-            std::array::from_fn(|k| end[k].clone());
-        let objective = call(&self.optimality.objective, &[&x], &params)?;
-        let objective = if self.maximize { negated(&objective)? } else { objective };
-        let constraints = call(&self.optimality.constraints, &[&x], &params)?;
-        Ok(TracedSolution { x, objective, constraints, lam_g, lam_x, success, status, iterations })
+        let end: End = wrap(with_tangents("minimize", &args, body, solver_rule.clone()));
+        let objective = call(&self.optimality.objective, &[&end.x], &params);
+        Ok(TracedSolution {
+            objective: if self.maximize { -objective } else { objective }.into_array()?,
+            constraints: call(&self.optimality.constraints, &[&end.x], &params).into_array()?,
+            x: end.x.into_array()?,
+            lam_g: end.lam_g.into_array()?,
+            lam_x: end.lam_x.into_array()?,
+            success: end.success.into_array()?,
+            status: end.status.into_array()?,
+            iterations: end.iterations.into_array()?,
+        })
     }
 }

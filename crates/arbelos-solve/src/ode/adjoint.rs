@@ -6,7 +6,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arbelos_array::{Dtype, SolverRule, TracedArray, solver, specs};
+use arbelos_array::tensor::{Tensor, unwrap, vjp, wrap};
+use arbelos_array::{Dtype, SolverRule, solver, specs};
 use arbelos_ir::archive::shared;
 use arbelos_ir::{Buffer, Poll, Result, entry};
 use serde::{Deserialize, Serialize};
@@ -14,11 +15,12 @@ use serde::{Deserialize, Serialize};
 use super::driver::Segment;
 use super::dynamics::Dynamics;
 use super::native::{self, POLL_WORK, held};
-use super::switches::{Crossing, MODES, NUDGE};
-use super::system::{System, Trigger, algebraic, constraints};
-use crate::algebra::{back, call, dot, formula, joined, parted, picked, placed, real, zeros};
+use super::sensitivities::Passage;
+use super::switches::{Crossing, MODES, NEXT, NUDGE};
+use super::system::{System, Trigger};
+use crate::algebra::{back, call, joined, parted, picked, placed, real};
 use crate::factors::largest;
-use crate::linear::{Kind, solve_linearised};
+use crate::linear::{Kind, Linearised};
 use crate::panics::contained;
 use crate::program::{ModelFunction, buffer, numbers};
 
@@ -34,19 +36,19 @@ struct Backward {
 }
 
 fn crossing(system: &System, own: &Trigger, chosen: &[bool]) -> Result<ModelFunction> {
-    let (time, state) = (real(&[]), real(&[system.len]));
-    let variables = [&[time, state.clone()], &system.params[MODES..=NUDGE], &[state]].concat();
-    ModelFunction::trace(&variables, &system.params, |given, params| {
-        let args = Crossing::of(std::array::from_fn(|k| given[k].clone())).args(params);
-        let (weights, passage) = (&given[6], system.passage(own, &args, true)?);
-        let share = formula([&dot(weights, &passage.gain)?, &passage.speed], |[gain, speed]| {
-            (speed.abs().gt(0.0) & gain.ne(0.0)).select(-gain / speed, -0.0)
-        })?;
-        let weights = joined(&[weights.clone(), share])?;
+    let (state, of_switches) = (real(&[system.len]), |k: usize| system.params[k].clone());
+    let [modes, next, one, nudge] = [MODES, NEXT, NEXT + 1, NUDGE].map(of_switches);
+    let variables = [real(&[]), state.clone(), modes, next, one, nudge, state];
+    ModelFunction::trace(&variables, &system.params, |[parts @ .., weights], params| {
+        let args = Crossing::of(parts).args(params);
+        let Passage { gain, speed, .. } = system.passage(own, &args, true);
+        let gain = (&weights * gain).sum();
+        let share = (speed.abs().greater(0.0) & gain.not_equal(0.0)).select(-gain / speed, -0.0);
+        let weights = joined([&weights, &share]);
         let mut parts = back(&args, &[&[false, true], chosen].concat(), &weights, |args| {
-            joined(&[call(&own.reset, &[], args)?, call(&own.condition, &[], args)?])
+            joined([&own.reset.apply(args), &own.condition.apply(args)])
         })?;
-        Ok(vec![parts.remove(0), joined(&parts)?])
+        Ok([parts.remove(0), joined(&parts)])
     })
 }
 
@@ -54,58 +56,36 @@ impl Backward {
     fn new(system: &System, chosen: &[bool]) -> Result<Backward> {
         let (n, count) =
             (system.len, picked(&system.params, chosen).iter().map(|spec| spec.size()).sum());
-        let negated = |x: &TracedArray| formula([x], |[x]| -x);
-        let in_state = |x: &TracedArray,
-                        lam: &TracedArray,
-                        f: &dyn Fn(&TracedArray) -> Result<TracedArray>| {
-            Ok(back(std::slice::from_ref(x), &[true], lam, |x| f(&x[0]))?.swap_remove(0))
+        let f = |t: &Tensor, x: &Tensor, params: &[Tensor]| call(&system.rate, &[t, x], params);
+        let rate = |[t, lam, x]: [&Tensor; 3], params: &[Tensor]| -vjp(|x| f(t, x, params))(x, lam);
+        let integrand = |[t, lam, x]: [&Tensor; 3], params: &[Tensor]| {
+            Tensor::from(
+                back(params, chosen, lam, |params| f(t, x, params)).map(|all| -joined(&all)),
+            )
         };
-        let rate = |own: &[TracedArray], params: &[TracedArray]| {
-            negated(&in_state(&own[2], &own[1], &|x| call(&system.rate, &[&own[0], x], params))?)
-        };
-        let integrand = |own: &[TracedArray], params: &[TracedArray]| {
-            negated(&joined(&back(params, chosen, &own[1], |params| {
-                call(&system.rate, &[&own[0], &own[2]], params)
-            })?)?)
-        };
-        let jump = ModelFunction::trace(
-            &[real(&[]), real(&[n]), real(&[n]), real(&[n])],
-            &system.params,
-            |own, params| {
-                let [t, lam, x, weights] = [&own[0], &own[1], &own[2], &own[3]];
-                let (at, sum) = (
-                    |lam: &TracedArray| [t.clone(), lam.clone(), x.clone()],
-                    |a: &TracedArray, b: &TracedArray| formula([a, b], |[a, b]| a + b),
-                );
-                let Some(mass) = system.mass(params)? else {
-                    let lam = sum(lam, weights)?;
-                    return Ok(vec![
-                        lam.clone(),
-                        rate(&at(&lam), params)?,
-                        zeros(&[count])?,
-                        zeros(&[0])?,
-                    ]);
+        let variables = [real(&[]), real(&[n]), real(&[n]), real(&[n])];
+        let jump =
+            ModelFunction::trace(&variables, &system.params, |[t, lam, x, weights], params| {
+                let Some(mass) = system.mass(params) else {
+                    let lam = lam + weights;
+                    let slope = rate([&t, &lam, &x], params);
+                    return Ok([lam, slope, Tensor::zeros(&[count]), Tensor::zeros(&[0])]);
                 };
                 // A tangent of the state is fixed by `M dx` and the algebraic equations. This is the
                 // transpose of that, and it also gives the algebraic part of `λ` and the rest's slope.
-                let fixing =
-                    |x: &TracedArray| constraints(&mass, x, &call(&system.rate, &[t, x], params)?);
-                let solve = |rhs: &TracedArray| {
-                    solve_linearised(lam, |v| in_state(x, &v, &fixing), Kind::Trial, rhs)
-                };
-                let (is_algebraic, zero, share) =
-                    (algebraic(&mass)?, TracedArray::float(0.0)?, solve(weights)?);
-                let lam = is_algebraic.select(&zero, &sum(lam, &share)?)?;
-                let rest = solve(&rate(&at(&lam), params)?)?;
-                let gain = integrand(&at(&is_algebraic.select(&share, &zero)?), params)?;
-                Ok(vec![
-                    is_algebraic.select(&rest, &lam)?,
-                    is_algebraic.select(&zero, &rest)?,
-                    gain,
-                    mass.transposed()?.values,
+                let fixing = vjp(|x| mass.constraints(x, &f(&t, x, params)));
+                let transposed = Linearised::new(&lam, |v| fixing(&x, v));
+                let (is_algebraic, share) =
+                    (mass.algebraic(), transposed.solve(Kind::Trial, &weights));
+                let lam = is_algebraic.select(0.0, lam + &share);
+                let rest = transposed.solve(Kind::Trial, &rate([&t, &lam, &x], params));
+                Ok([
+                    is_algebraic.select(&rest, lam),
+                    is_algebraic.select(0.0, rest),
+                    integrand([&t, &is_algebraic.select(share, 0.0), &x], params),
+                    mass.transposed().values,
                 ])
-            },
-        )?;
+            })?;
         let mass = system.mass.as_ref().map(|mass| Arc::new(mass.0.transposed().0));
         Ok(Backward {
             dynamics: Dynamics::new(
@@ -237,34 +217,31 @@ impl SolverRule for Adjoint {
 /// The gradient in each `chosen` parameter. `all` are the times, the parameters and the weights.
 pub(super) fn gradient(
     system: &Arc<System>,
-    all: &[TracedArray],
+    all: &[Tensor],
     chosen: &[bool],
-) -> Result<Vec<TracedArray>> {
+) -> Result<Vec<Tensor>> {
     let params = &all[1..all.len() - 1];
     let mut drives = system.reads(&system.rate);
     for f in system.switches.iter().flat_map(|own| [&own.crossing.reset, &own.crossing.condition]) {
         drives.iter_mut().zip(system.reads(f)).for_each(|(drives, reads)| *drives |= reads);
     }
     drives.iter_mut().zip(chosen).for_each(|(drives, is_chosen)| *drives &= is_chosen);
-    let mut driving = specs(&picked(params, &drives));
+    let mut driving = specs(&unwrap(&picked(params, &drives))?);
     driving.iter_mut().for_each(|spec| spec.dtype = Dtype::F64);
     let outputs = [real(&[system.len]), real(&[driving.iter().map(|spec| spec.size()).sum()])];
     let solver_rule =
         Adjoint { system: system.clone(), chosen: drives.clone(), backward: OnceLock::new() };
-    let found = solver(system.describe("ode_adjoint"), all, &outputs, Arc::new(solver_rule))?;
-    let weights = system
-        .mass(params)?
-        .map_or(Ok(found[0].clone()), |mass| mass.transposed()?.multiply(&found[0]))?;
-    let mut parts = back(params, chosen, &weights, |params| call(&system.start, &[], params))?;
+    let [lam, integrals]: [Tensor; 2] =
+        wrap(solver(system.describe("ode_adjoint"), all, &outputs, Arc::new(solver_rule)));
+    let weights = system.mass(params).map_or(lam.clone(), |mass| mass.transposed().times(&lam));
+    let mut parts = back(params, chosen, &weights, |params| system.start.apply(params))?;
     if chosen[0] {
-        let slope = system.slope(&params[0], &call(&system.start, &[], params)?, params)?;
-        parts[0] = formula([&parts[0], &dot(&weights, &slope)?], |[part, lost]| part - lost)?;
+        // A later start loses what the state gains at first.
+        parts[0] -= (weights * system.slope(&params[0], &system.start.apply(params), params)).sum();
     }
-    let integrals = picked(&placed(&parted(&found[1], &driving)?, &drives), chosen);
-    let total = |(part, integral): (TracedArray, Option<TracedArray>)| match integral {
-        Some(integral) => {
-            formula([&part.astype(Dtype::F64)?, &integral], |[a, b]| a + b)?.astype(part.dtype())
-        }
+    let integrals = picked(&placed(&parted(&integrals, &driving), &drives), chosen);
+    let total = |(part, integral): (Tensor, Option<Tensor>)| match integral {
+        Some(integral) => Ok((&part + integral).cast(part.dtype()?)),
         None => Ok(part),
     };
     parts.into_iter().zip(integrals).map(total).collect()

@@ -6,8 +6,9 @@
 
 use std::sync::Arc;
 
+use arbelos_array::tensor::{Tensor, unwrap, vmap, wrap};
 use arbelos_array::{
-    Dtype, Index, SolverRule, Spec, TracedArray, solver, specs, vmap, with_tangents, with_transpose,
+    Dtype, SolverRule, Spec, solver, specs, sum_of_products, with_tangents, with_transpose,
 };
 use arbelos_ir::archive::{invalid, shared};
 use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
@@ -15,9 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::system::System;
 use super::{Method, adjoint, explicit, native};
-use crate::algebra::{
-    along, back, constant, formula, joined, largest, picked, placed, real, shaped, zeros,
-};
+use crate::algebra::{along, back, joined, picked, placed, real, split};
 use crate::panics::contained;
 use crate::program::{buffer, numbers};
 
@@ -30,26 +29,22 @@ const MAX_INPUTS_WITH_EVENTS: usize = 256;
 
 type Shared = Arc<System>;
 
-fn columns(states: &TracedArray, range: std::ops::Range<usize>) -> Result<TracedArray> {
-    states.get(&[Index::ALL, Index::Slice(Some(range.start as i64), Some(range.end as i64), None)])
-}
-
-fn sum(first: &TracedArray, second: &TracedArray) -> Result<TracedArray> {
-    formula([first, second], |[first, second]| first + second)
-}
-
 /// The state at each time, as a row.
-pub(super) fn flow(system: &Shared, args: &[TracedArray]) -> Result<TracedArray> {
+pub(super) fn flow(system: &Shared, args: &[Tensor]) -> Tensor {
     let is_traced = system.settings.method == Method::Tsit45
         && system.triggers.is_empty()
         && system.len <= arbelos_array::MAX_UNROLLED;
     let solver_rule = Arc::new(Flow { system: system.clone() });
-    let outputs = [real(&[args[0].size(), system.len]), Spec::new(&[], Dtype::I64)];
-    let body = |args: &[TracedArray]| match is_traced {
-        true => explicit::flow(system, &args[0], &args[1..]),
-        false => solver(system.describe("ode"), args, &outputs, solver_rule.clone()),
+    // The second result is the number of times before an event stopped the run.
+    let body = |args: &[Tensor]| {
+        let ([times], params) = split(args);
+        let outputs = [real(&[times.size()?, system.len]), Spec::new(&[], Dtype::I64)];
+        match is_traced {
+            true => Ok(vec![explicit::flow(system, times, params)?, (times.size()? as i64).into()]),
+            false => solver(system.describe("ode"), args, &outputs, solver_rule.clone()),
+        }
     };
-    Ok(with_tangents("odeint", args, body, solver_rule.clone())?.swap_remove(0))
+    wrap(with_tangents("odeint", args, body, solver_rule.clone()))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,30 +64,21 @@ impl SolverRule for Flow {
 
     fn tangents(
         self: Arc<Self>,
-        args: &[TracedArray],
-        results: &[TracedArray],
-        tangents: &[Option<TracedArray>],
-    ) -> Result<Vec<TracedArray>> {
+        args: &[Tensor],
+        results: &[Tensor],
+        tangents: &[Option<Tensor>],
+    ) -> Result<Vec<Tensor>> {
         let system = &self.system;
         let mut chosen: Vec<bool> = tangents.iter().map(Option::is_some).collect();
         chosen[0] = false;
-        let given: Vec<TracedArray> = tangents[1..].iter().flatten().cloned().collect();
+        let given: Vec<Tensor> = tangents[1..].iter().flatten().cloned().collect();
         let mut total = in_params(system, args, &chosen, &given)?;
         if let Some(delays) = &tangents[0] {
-            let rows = [
-                args[0].clone(),
-                results[0].clone(),
-                TracedArray::arange(args[0].size())?,
-                delays.clone(),
-            ];
-            let moved = vmap(&rows, |row| {
-                let slope = system.slope(&row[0], &row[1], &args[1..])?;
-                Ok(vec![formula(
-                    [&slope, &row[3], &row[2], &results[1]],
-                    |[slope, delay, k, running]| k.lt(running).select(slope * delay, 0.0),
-                )?])
-            })?;
-            total = sum(&total, &moved[0])?;
+            let (([times], params), ([states, running], _)) = (split(args), split(results));
+            let rows = [times, states, &Tensor::arange(times.size()?), delays].map(Tensor::clone);
+            total += vmap(rows, |[t, x, k, delay]| {
+                k.less(running).select(system.slope(&t, &x, params) * delay, 0.0)
+            });
         }
         Ok(vec![total])
     }
@@ -126,15 +112,15 @@ impl SolverRule for Linear {
     /// Those of a gradient.
     fn tangents(
         self: Arc<Self>,
-        all: &[TracedArray],
-        results: &[TracedArray],
-        tangents: &[Option<TracedArray>],
-    ) -> Result<Vec<TracedArray>> {
+        all: &[Tensor],
+        results: &[Tensor],
+        tangents: &[Option<Tensor>],
+    ) -> Result<Vec<Tensor>> {
         let (own, wanted) =
             (&self.system, self.to.as_deref().ok_or_else(|| invalid("a gradient is in nothing"))?);
         let args = &all[..all.len() - 1];
         let varied: Vec<bool> = tangents[..args.len()].iter().map(Option::is_some).collect();
-        let moves: Vec<TracedArray> = tangents[..args.len()].iter().flatten().cloned().collect();
+        let moves: Vec<Tensor> = tangents[..args.len()].iter().flatten().cloned().collect();
         let mut parts = Vec::new();
         parts.extend(
             (!moves.is_empty())
@@ -148,20 +134,15 @@ impl SolverRule for Linear {
                 .transpose()?,
         );
         let total = |k: usize| {
-            arbelos_array::stack(&parts.iter().map(|part| part[k].clone()).collect::<Vec<_>>(), 0)?
-                .reduce(arbelos_array::Ufunc::Add, &[0], false)
+            Tensor::stack(&Vec::from_iter(parts.iter().map(|part| part[k].clone())), 0).sum_along(0)
         };
-        (0..results.len()).map(total).collect()
+        Ok((0..results.len()).map(total).collect())
     }
 
-    fn transpose(
-        self: Arc<Self>,
-        args: &[TracedArray],
-        given: &[TracedArray],
-    ) -> Result<Vec<TracedArray>> {
+    fn transpose(self: Arc<Self>, args: &[Tensor], given: &[Tensor]) -> Result<Vec<Tensor>> {
         match (&self.from, &self.to) {
             (Some(from), None) => pull_back(&self.system, args, from, &given[0]),
-            (None, Some(to)) => Ok(vec![push_forward(&self.system, args, to, given)?]),
+            (None, Some(to)) => Ok(vec![push_forward(&self.system, args, to, given)]),
             (Some(from), Some(to)) => curvature(&self.system, args, [to, from], given),
             (None, None) => Err(invalid("a derivative is in nothing")),
         }
@@ -171,12 +152,12 @@ impl SolverRule for Linear {
 /// The flow's tangent, given those of the `chosen` parameters.
 fn in_params(
     system: &Shared,
-    args: &[TracedArray],
+    args: &[Tensor],
     chosen: &[bool],
-    tangents: &[TracedArray],
-) -> Result<TracedArray> {
-    let (n, times, count) =
-        (system.len, args[0].size(), tangents.iter().map(TracedArray::size).sum::<usize>());
+    tangents: &[Tensor],
+) -> Result<Tensor> {
+    let tangent = joined(tangents);
+    let (n, times, count) = (system.len, args[0].size()?, tangent.size()?);
     if system
         .mass
         .as_ref()
@@ -191,60 +172,47 @@ fn in_params(
         || (count <= MAX_INPUTS && n * count <= MAX_SENSITIVITIES)
         || (count <= MAX_INPUTS_WITH_EVENTS && !system.triggers.is_empty());
     if count == 0 {
-        return zeros(&[times, n]);
+        return Ok(Tensor::zeros(&[times, n]));
     } else if !is_few {
-        return push_forward(system, args, chosen, tangents);
+        return Ok(push_forward(system, args, chosen, tangents));
     }
     let elements = |(k, spec): (usize, &Spec)| {
         (0..spec.size() * usize::from(chosen[k + 1])).map(move |at| (k, at))
     };
     let inputs: Vec<(usize, usize)> = system.params.iter().enumerate().flat_map(elements).collect();
-    let unit = |direction: usize, _: &[TracedArray]| {
+    let unit = |direction: usize, _: &[Tensor]| {
         let ((k, at), mut tangents) = (inputs[direction], vec![None; system.params.len()]);
-        let unit = constant(
-            (0..system.params[k].size()).map(|other| f64::from(u8::from(other == at))).collect(),
-        )?;
-        tangents[k] = Some(shaped(&unit, &system.params[k].shape)?);
-        Ok(tangents)
+        let unit = (0..system.params[k].size()).map(|other| f64::from(other == at));
+        tangents[k] = Some(Tensor::from(Vec::from_iter(unit)).with_shape(&system.params[k].shape));
+        tangents
     };
-    let all = flow(&system.with_tangents(&[], count, unit)?, args)?;
-    let sensitivities =
-        shaped(&columns(&all, n..n * (1 + count))?, &[times, count, n])?.permute(&[0, 2, 1])?;
-    let tangents = joined(tangents)?.broadcast_to(sensitivities.shape())?;
-    arbelos_array::sum_of_products(&[sensitivities, tangents], 1)
+    let all = flow(&system.with_tangents(&[], count, unit)?, args);
+    let sensitivities = all.at((.., n..)).with_shape(&[times, count, n]).permute(&[0, 2, 1]);
+    let factors = unwrap(&[sensitivities, tangent.broadcast_to(&[times, n, count])])?;
+    Ok(sum_of_products(&factors, 1).into())
 }
 
-fn push_forward(
-    system: &Shared,
-    args: &[TracedArray],
-    chosen: &[bool],
-    tangents: &[TracedArray],
-) -> Result<TracedArray> {
-    let body = |args: &[TracedArray], tangents: &[TracedArray]| {
+fn push_forward(system: &Shared, args: &[Tensor], chosen: &[bool], tangents: &[Tensor]) -> Tensor {
+    let body = |args: &[Tensor], tangents: &[Tensor]| {
         // The absolute tolerance suits a direction of length one.
-        let size = formula([&largest(&joined(tangents)?)?], |[size]| {
-            size.gt(0.0).select(size, 1.0).detach()
-        })?;
-        let unit = |tangent: &TracedArray| {
-            formula([&tangent.astype(size.dtype())?, &size], |[x, size]| x / size)
-        };
-        let units: Vec<TracedArray> = tangents.iter().map(unit).collect::<Result<_>>()?;
-        let pair =
-            system.with_tangents(&specs(&units), 1, |_, units| Ok(placed(units, &chosen[1..])))?;
-        let all = flow(&pair, &[args, &units].concat())?;
-        Ok(vec![formula([&columns(&all, system.len..pair.len)?, &size], |[x, size]| x * size)?])
+        let size = joined(tangents).max_abs();
+        let size = size.greater(0.0).select(&size, 1.0).stop_gradient();
+        let units: Vec<Tensor> = tangents.iter().map(|tangent| tangent / &size).collect();
+        let pair = system
+            .with_tangents(&specs(&unwrap(&units)?), 1, |_, units| placed(units, &chosen[1..]))?;
+        Ok(vec![flow(&pair, &[args, &units].concat()).at((.., system.len..)) * size])
     };
     let transpose = Linear::new(system, Some(chosen), None);
-    Ok(with_transpose("odeint_tangent", [args, tangents], body, transpose)?.swap_remove(0))
+    wrap(with_transpose("odeint_tangent", [args, tangents], body, transpose))
 }
 
 /// The gradient of the weighted states in the `chosen` parameters.
 fn pull_back(
     system: &Shared,
-    args: &[TracedArray],
+    args: &[Tensor],
     chosen: &[bool],
-    weights: &TracedArray,
-) -> Result<Vec<TracedArray>> {
+    weights: &Tensor,
+) -> Result<Vec<Tensor>> {
     if !system.triggers.is_empty() {
         fail!(
             Trace,
@@ -252,8 +220,8 @@ fn pull_back(
         );
     }
     let solver_rule = Linear::new(system, None, Some(chosen));
-    let body = |args: &[TracedArray], weights: &[TracedArray]| {
-        let run = |all: &[TracedArray]| adjoint::gradient(system, all, &chosen[1..]);
+    let body = |args: &[Tensor], weights: &[Tensor]| {
+        let run = |all: &[Tensor]| adjoint::gradient(system, all, &chosen[1..]);
         with_tangents("odeint_adjoint", &[args, weights].concat(), run, solver_rule.clone())
     };
 
@@ -268,11 +236,11 @@ fn pull_back(
 /// A block of the Hessian of the weighted states, times `moves`. The weights are the last of `all`.
 fn curvature(
     system: &Shared,
-    all: &[TracedArray],
+    all: &[Tensor],
     [from, to]: [&[bool]; 2],
-    moves: &[TracedArray],
-) -> Result<Vec<TracedArray>> {
-    let body = |all: &[TracedArray], moves: &[TracedArray]| {
+    moves: &[Tensor],
+) -> Result<Vec<Tensor>> {
+    let body = |all: &[Tensor], moves: &[Tensor]| {
         let (args, weights) = (&all[..all.len() - 1], &all[all.len() - 1]);
         back(args, to, weights, |args| along(args, &placed(moves, from), |args| flow(system, args)))
     };

@@ -2,10 +2,11 @@
 
 use std::str::FromStr;
 
-use arbelos_array::{Dtype, Index, TracedArray, Ufunc, matmul, scan, stack, trace};
+use arbelos_array::tensor::{Tensor, trace, unwrap, wrap};
+use arbelos_array::{Dtype, TracedArray, scan};
 use arbelos_ir::{Error, Result, fail};
 
-use crate::algebra::{call, constant, flat, formula, shaped};
+use crate::algebra::{call, flat};
 use crate::{Newton, root};
 
 /// A method with a fixed step.
@@ -33,27 +34,18 @@ impl FromStr for Scheme {
     }
 }
 
-type Rate<'r> = &'r dyn Fn(&TracedArray, &TracedArray) -> Result<TracedArray>;
+type Rate<'r> = &'r dyn Fn(&Tensor, &Tensor) -> Tensor;
 
-/// `x + step × slope`, with NumPy's types.
-fn moved(x: &TracedArray, step: &TracedArray, slope: &TracedArray) -> Result<TracedArray> {
-    Ufunc::Add.operate(&[x, &Ufunc::Multiply.operate(&[step, slope])?])
+fn rk4(rate: Rate, t: &Tensor, x: &Tensor, step: &Tensor) -> Tensor {
+    let half = &(step / 2.0);
+    let k1 = rate(t, x);
+    let k2 = rate(&(t + half), &(x + half * &k1));
+    let k3 = rate(&(t + half), &(x + half * &k2));
+    let k4 = rate(&(t + step), &(x + step * &k3));
+    x + step / 6.0 * (k1 + 2.0 * k2 + 2.0 * k3 + k4)
 }
 
-fn rk4(rate: Rate, t: &TracedArray, x: &TracedArray, step: &TracedArray) -> Result<TracedArray> {
-    let [one, two, six] =
-        [TracedArray::float(1.0)?, TracedArray::float(2.0)?, TracedArray::float(6.0)?];
-    let half = Ufunc::Divide.operate(&[step, &two])?;
-    let middle = moved(t, &half, &one)?;
-    let k1 = rate(t, x)?;
-    let k2 = rate(&middle, &moved(x, &half, &k1)?)?;
-    let k3 = rate(&middle, &moved(x, &half, &k2)?)?;
-    let k4 = rate(&moved(t, step, &one)?, &moved(x, step, &k3)?)?;
-    let sum = Ufunc::Add.operate(&[&moved(&moved(&k1, &two, &k2)?, &two, &k3)?, &k4])?;
-    moved(x, &Ufunc::Divide.operate(&[step, &six])?, &sum)
-}
-
-fn radau5(rate: Rate, t: &TracedArray, x: &TracedArray, step: &TracedArray) -> Result<TracedArray> {
+fn radau5(rate: Rate, t: &Tensor, x: &Tensor, step: &Tensor) -> Result<Tensor> {
     let r = 6f64.sqrt();
     let nodes = [(4.0 - r) / 10.0, (4.0 + r) / 10.0, 1.0];
     let weights = [
@@ -61,68 +53,58 @@ fn radau5(rate: Rate, t: &TracedArray, x: &TracedArray, step: &TracedArray) -> R
         [(296.0 + 169.0 * r) / 1800.0, (88.0 + 7.0 * r) / 360.0, (-2.0 - 3.0 * r) / 225.0],
         [(16.0 - r) / 36.0, (16.0 + r) / 36.0, 1.0 / 9.0],
     ];
-    let (start, length) = (flat(x)?, step.astype(Dtype::F64)?);
-    let stages = root(&start.broadcast_to(&[3, x.size()])?, Newton::default(), |stages| {
-        let slope = |k: usize| {
-            let stage = shaped(&stages.get(&[Index::At(k as i64)])?, x.shape())?;
-            flat(&rate(&moved(t, step, &TracedArray::float(nodes[k])?)?, &stage)?)
-        };
-        let slopes = stack(&(0..3).map(slope).collect::<Result<Vec<_>>>()?, 0)?;
-        let mixed = matmul(&shaped(&constant(weights.concat())?, &[3, 3])?, &slopes)?;
-        formula([&stages, &start, &length, &mixed], |[stage, start, step, slope]| {
-            stage - start - step * slope
-        })
+    let (start, shape) = (flat(x), x.shape()?);
+    let stages = root(Newton::default(), &start.broadcast_to(&[3, x.size()?]), |stages| {
+        let slope = |k: usize| flat(&rate(&(t + step * nodes[k]), &stages.at(k).with_shape(shape)));
+        let weights = Tensor::from(weights.concat()).reshape(&[3, 3]);
+        stages - &start - step * weights.times(Tensor::stack(&[0, 1, 2].map(slope), 0))
     })?;
-    shaped(&stages.get(&[Index::At(2)])?, x.shape())?.astype(x.dtype())
+    Ok(stages.at(-1).with_shape(shape))
 }
 
 /// The state after `duration`, by `count` steps from the state `x` at the time `t`.
 pub fn discretize(
     scheme: Scheme,
-    rate: impl FnOnce(TracedArray, TracedArray) -> Result<TracedArray>,
-    [t, x, duration]: [&TracedArray; 3],
+    rate: impl FnOnce(&Tensor, &Tensor) -> Tensor,
+    [t, x, duration]: [&Tensor; 3],
     count: usize,
-) -> Result<TracedArray> {
-    if count == 0 || t.size() != 1 || duration.size() != 1 {
+) -> Result<Tensor> {
+    if count == 0 || t.size()? != 1 || duration.size()? != 1 {
         fail!(Value, "the time and dt must each be one number, and n_steps at least 1");
     }
-    let real = |x: &TracedArray| {
-        if x.dtype().is_float() {
-            Ok::<_, Error>(x.clone())
-        } else {
-            Ok(x.astype(Dtype::F64)?.with_weak(x.is_weak()))
-        }
-    };
-    let scalar = |x: &TracedArray| Ok::<_, Error>(real(x)?.reshape(&[])?.with_weak(x.is_weak()));
-    let (t, x) = (scalar(t)?, real(x)?.with_weak(false));
-    let step = Ufunc::Divide.operate(&[&scalar(duration)?, &TracedArray::float(count as f64)?])?;
+    let real =
+        |x: &TracedArray| x.astype(if x.dtype().is_float() { x.dtype() } else { Dtype::F64 });
+    let scalar = |x: &TracedArray| Ok(real(x)?.reshape(&[])?.with_weak(x.is_weak()));
+    let (t, x, step) = (t.then(scalar), x.then(real), duration.then(scalar) / count as f64);
+    let (time, given) = (t.array()?.spec(), x.array()?.spec());
     // Radau's iteration needs all the digits.
-    let mut state = x.spec();
+    let mut state = given.clone();
     state.dtype = if scheme == Scheme::Radau5 { Dtype::F64 } else { state.dtype };
-    let traced =
-        trace(&[t.spec(), state.clone()], |args| match rate(args[0].clone(), args[1].clone())? {
-            slope if slope.size() == x.size() => Ok(vec![shaped(&slope, x.shape())?]),
-            slope => fail!(
-                Signature,
-                "the right-hand side must return {} number(s), not {}",
-                x.size(),
-                slope.size()
-            ),
-        })?;
-    let rate = |at: &TracedArray, x: &TracedArray| {
-        call(&traced, &[&at.astype(t.dtype())?, &x.astype(state.dtype)?], &[])
-    };
-    let advance = |t: &TracedArray, from: &TracedArray| {
+    let traced = trace(&[time.clone(), state.clone()], |args| {
+        let slope = rate(&args[0], &args[1]);
+        match (state.size(), slope.size()?) {
+            (n, found) if found == n => Ok(slope.with_shape(&state.shape)),
+            (n, found) => {
+                fail!(Signature, "the right-hand side must return {n} number(s), not {found}")
+            }
+        }
+    })?;
+    let rate =
+        |t: &Tensor, x: &Tensor| call(&traced, &[&t.cast(time.dtype), &x.cast(state.dtype)], &[]);
+    let advance = |t: &Tensor, x: &Tensor| {
         match scheme {
-            Scheme::Euler => moved(from, &step, &rate(t, from)?),
-            Scheme::Rk4 => rk4(&rate, t, from, &step),
-            Scheme::Radau5 => radau5(&rate, t, from, &step),
-        }?
-        .astype(x.dtype())
+            Scheme::Euler => x + &step * rate(t, x),
+            Scheme::Rk4 => rk4(&rate, t, x, &step),
+            Scheme::Radau5 => radau5(&rate, t, x, &step).into(),
+        }
+        .cast(given.dtype)
     };
     if count == 1 {
-        return advance(&t, &x);
+        return Ok(advance(&t, &x));
     }
-    let body = |args: Vec<TracedArray>| Ok(vec![advance(&moved(&t, &step, &args[1])?, &args[0])?]);
-    Ok(scan(std::slice::from_ref(&x), &[], Some(count), body)?.swap_remove(0))
+    let body = |args: Vec<TracedArray>| {
+        let [x, k]: [Tensor; 2] = wrap(Ok(args));
+        unwrap(&[advance(&(&t + &step * k), &x)])
+    };
+    Ok(wrap(scan(&unwrap(&[x])?, &[], Some(count), body)))
 }

@@ -5,7 +5,8 @@
 use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Mutex};
 
-use arbelos_array::{Pattern, Spec, TracedArray, sparse_jacobian};
+use arbelos_array::tensor::Tensor;
+use arbelos_array::{Pattern, Spec, sparse_jacobian};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Error, ErrorKind, Poll, Result};
 
@@ -17,7 +18,7 @@ use crate::linear::is_dense;
 use crate::program::{Bound, ModelFunction};
 
 /// A function of the time, the state and a vector that drives it, and then of the parameters.
-pub(super) type Formula<'f> = &'f dyn Fn(&[TracedArray], &[TracedArray]) -> Result<TracedArray>;
+pub(super) type Formula<'f> = &'f dyn Fn([&Tensor; 3], &[Tensor]) -> Tensor;
 
 /// The matrices of an implicit method, which share one layout.
 pub struct Matrices {
@@ -53,16 +54,16 @@ impl Dynamics {
         let n = settings.atol.len();
         let variables = [real(&[]), real(&[n]), real(&[driver])];
         let program = |f: Formula| {
-            ModelFunction::trace(&variables, params, |own, params| Ok(vec![f(own, params)?]))
+            ModelFunction::trace(&variables, params, |own, params| Ok(f(own.each_ref(), params)))
         };
         let matrices = || {
             let mut pattern = None;
-            let jacobian = ModelFunction::trace(&variables, params, |own, params| {
-                let matrix = sparse_jacobian(&own[1], |x| {
-                    rate(&[own[0].clone(), x, own[2].clone()], params)
+            let jacobian = ModelFunction::trace(&variables, params, |[t, x, driver], params| {
+                let matrix = sparse_jacobian(x.array()?, |x| {
+                    rate([&t, &x.into(), &driver], params).into_array()
                 })?;
                 pattern = Some(matrix.pattern);
-                Ok(vec![matrix.values])
+                Ok(Tensor::from(matrix.values))
             })?;
             let flipped = |pattern: &Option<Arc<Pattern>>| -> Vec<(u32, u32)> {
                 pattern

@@ -6,11 +6,11 @@
 //! An event within rounding of the last time fires, and one within rounding of the first does not.
 //! So where two runs meet, it fires once.
 
-use arbelos_array::TracedArray;
+use arbelos_array::tensor::Tensor;
 use arbelos_ir::{Buffer, Poll, Result};
 
 use super::driver::Stepper;
-use super::dynamics::{Formula, Run};
+use super::dynamics::Run;
 use super::system::{System, Trigger};
 use crate::algebra::{along, call, joined, number, real};
 use crate::factors::largest;
@@ -37,35 +37,23 @@ pub(super) struct Events {
 
 impl Events {
     pub fn new(system: &System) -> Result<Events> {
-        let program = |body: Formula| {
-            ModelFunction::trace(
-                &[real(&[]), real(&[system.len])],
-                &system.params,
-                |own, params| Ok(vec![body(own, params)?]),
-            )
+        let program = |body: &dyn Fn(&Tensor, &Tensor, &[Tensor]) -> Tensor| {
+            let variables = [real(&[]), real(&[system.len])];
+            ModelFunction::trace(&variables, &system.params, |[t, x], p| Ok(body(&t, &x, p)))
         };
-        let conditions = |own: &[TracedArray], params: &[TracedArray]| {
-            let value = |trigger: &Trigger| call(&trigger.condition, &[&own[0], &own[1]], params);
-            joined(&system.triggers.iter().map(value).collect::<Result<Vec<_>>>()?)
+        let conditions = |t: &Tensor, x: &Tensor, params: &[Tensor]| {
+            let value = |trigger: &Trigger| call(&trigger.condition, &[t, x], params);
+            joined(&Vec::from_iter(system.triggers.iter().map(value)))
         };
-        let reset = |trigger: &Trigger| {
-            program(&|own, params| call(&trigger.reset, &[&own[0], &own[1]], params))
-        };
+        let reset = |trigger: &Trigger| program(&|t, x, p| call(&trigger.reset, &[t, x], p));
+        let settled = |_| program(&|t, x, p| conditions(t, &system.corrected(t, x, p), p));
         Ok(Events {
             conditions: program(&conditions)?,
-            speeds: program(&|own, params| {
-                let in_time = [Some(number(1.0)?), Some(system.slope(&own[0], &own[1], params)?)];
-                along(own, &in_time, |own| conditions(own, params))
+            speeds: program(&|t, x, params| {
+                let in_time = [Some(number(1.0)), Some(system.slope(t, x, params))];
+                along(&[t.clone(), x.clone()], &in_time, |at| conditions(&at[0], &at[1], params))
             })?,
-            settled: (system.mass.as_ref())
-                .map(|_| {
-                    program(&|own, params| {
-                        let mass = system.mass(params)?.expect("the system has a mass");
-                        let x = system.corrected(&mass, &own[0], &own[1], params)?;
-                        conditions(&[own[0].clone(), x], params)
-                    })
-                })
-                .transpose()?,
+            settled: system.mass.as_ref().map(settled).transpose()?,
             resets: system.triggers.iter().map(reset).collect::<Result<_>>()?,
         })
     }

@@ -1,229 +1,244 @@
 //! Tsitouras's method as a traced loop, so that a batch of small systems runs across lanes.
 
-use arbelos_array::{Dtype, Index, TracedArray, cond, elementwise, scan, while_loop};
+use arbelos_array::carry;
+use arbelos_array::tensor::{Tensor, Tensors, Threshold, cond, scan, select, while_loop};
 use arbelos_ir::{Fault, Result};
 
-use super::search::{Taken, polynomial, search};
-use super::switches::{Approach, Switches, flip, with_modes};
+use super::search::{Found, Taken, polynomial, search};
+use super::switches::{Approach, Switches, Tally, flip, with_modes};
 use super::system::System;
 use super::tsit45::{COUPLINGS, DEGREE, DENSE, ERROR, NODES, STAGES};
-use crate::algebra::{call, constant, dot, formula, joined, number, part, require, test, zeros};
+use crate::algebra::{call, joined, number};
 
-/// `start + step × Σ weights × slopes`.
-fn advanced(
-    start: &TracedArray,
-    step: &TracedArray,
-    slopes: &[TracedArray],
-    weight: impl Fn(usize) -> f64,
-) -> Result<TracedArray> {
-    let inputs: Vec<&TracedArray> = [start, step].into_iter().chain(slopes).collect();
-    elementwise(&inputs, Dtype::F64, |x| {
-        let terms = x[2..].iter().enumerate().filter(|(k, _)| weight(*k) != 0.0);
-        let sum = terms.map(|(k, &slope)| slope * weight(k)).reduce(|sum, term| sum + term);
+/// The next step is this share of the one that would just meet the tolerances...
+const SAFETY: f64 = 0.9;
+/// ...and between these multiples of the last.
+const MIN_FACTOR: f64 = 0.2;
+const MAX_FACTOR: f64 = 10.0;
+/// A smaller error counts as this, so that it has a logarithm.
+const MIN_ERROR: f64 = 1e-20;
+/// The run has stalled if its step is below this and two roundings of the time.
+const MIN_STEP: Threshold = Threshold(1e-300, 1e-36);
+
+carry! {
+    /// What one attempt at a step leaves to the next. Its time runs forwards from zero.
+    struct State {
+        now,
+        /// The length of the next step.
+        wish,
+        x,
+        slope,
+        steps,
+        /// It is [`absent`] unless there are output times before the end.
+        last: Piece,
+        /// It is absent unless the system has switches.
+        held: Held,
+    }
+
+    /// A step, with the state as a polynomial in the fraction of its length.
+    struct Piece { from, length, terms: [Tensor; 1 + DEGREE] }
+
+    struct Held {
+        modes,
+        /// That of the search for a crossing.
+        stride,
+        tally: Tally,
+        /// Whether the next attempt leaves the switches free.
+        is_free,
+    }
+
+    /// The switches that are crossed at one moment, which are flipped one by one.
+    struct Flips { is_more, x, nudge, modes, tally: Tally, fraction }
+}
+
+/// A group of empty tensors, which costs a loop nothing.
+fn absent<T: Tensors>() -> T {
+    T::tensors(&mut || Tensor::zeros(&[0]))
+}
+
+/// `start + step × Σ weights × slopes`. One formula finishes each element before the next, so that
+/// its partial sum stays in a register.
+fn advanced(start: &Tensor, step: &Tensor, slopes: &[Tensor], weights: &[f64]) -> Tensor {
+    Tensor::formula(&Vec::from_iter([start, step].into_iter().chain(slopes)), |x| {
+        let terms = x[2..].iter().zip(weights).filter(|(_, weight)| **weight != 0.0);
+        let sum = terms.map(|(&slope, &weight)| slope * weight).reduce(|sum, term| sum + term);
         sum.map_or(x[0], |sum| x[0] + x[1] * sum)
     })
 }
 
-/// What the loop carries for a system with switches: the modes, the stride of the search, the tally
-/// of crossings, and whether this attempt leaves the switches free.
-const SWITCHING: usize = 4;
-
-/// Cuts an accepted step short at its first crossing, and takes the run across. `new` is the loop's
-/// state after the whole step, with what it carries for the switches at the end.
-fn cross(
-    (system, switches): (&System, &Switches),
-    taken: &Taken,
-    params: &[TracedArray],
-    [span, is_good]: [&TracedArray; 2],
-    mut new: Vec<TracedArray>,
-) -> Result<Vec<TracedArray>> {
-    let own = new.len() - SWITCHING;
-    let held = with_modes(params, new[own].clone());
-    let found = search(switches, taken, &held, [&new[own + 1], &number(0.0)?])?;
-    new[own + 1] = found.stride;
-    let (fraction, [t, x, nudge]) = (&found.fraction, &found.point);
-    let is_crossed = test([fraction, is_good], |[fraction, is_good]| fraction.le(1.0) & is_good)?;
-    let step = formula([&taken.ends[0], &taken.ends[1]], |[from, to]| to - from)?;
-    let across = || {
-        let (ahead, shift) = (taken.at(&number(1.0)?)?, part(nudge, 0..1)?);
-        let same_state = joined(&[shift.clone(), zeros(&[switches.model_len()])?])?;
-        let [yes, no] = [1.0, 0.0].map(|truth| TracedArray::full(&[], Dtype::Bool, truth));
-        let (start, no) =
-            ([&yes?, x, nudge, &new[own], &new[own + 2], fraction].map(TracedArray::clone), no?);
-        let flip_one = |at: Vec<TracedArray>| {
-            let approach = Approach {
-                step: step.clone(),
-                fraction: at[5].clone(),
-                ahead: ahead.clone(),
-                span: span.clone(),
-                tally: at[4].clone(),
-                is_recorded: no.clone(),
-            };
-            let held = with_modes(params, at[3].clone());
-            let done = flip(system, switches, [t, &at[1], &at[2]], &held, &approach)?;
-            Ok(vec![
-                done.is_more,
-                done.state,
-                same_state.clone(),
-                done.modes,
-                done.tally,
-                number(f64::NAN)?,
-            ])
-        };
-        let end = while_loop(&start, None, |at| Ok(at[0].clone()), flip_one)?;
-        let later = formula([t, &shift.reshape(&[])?], |[t, shift]| t + shift)?;
-        let slope = call(&system.rate, &[&later, &end[1]], &with_modes(params, end[3].clone()))?;
-        let mut cut = new.clone();
-        cut[0] = taken.elapsed(fraction)?;
-        cut[1] = formula([&new[1], &step], |[wish, step]| wish.min(step))?;
-        (cut[2], cut[3]) = (end[1].clone(), system.starting(&slope)?);
-        (cut[own], cut[own + 2]) = (end[3].clone(), end[4].clone());
-        Ok(cut)
-    };
-    cond(&is_crossed, across, || Ok(new.clone()))
+/// One run of a system.
+struct Run<'r> {
+    system: &'r System,
+    params: &'r [Tensor],
+    /// The first time, the last, the sign of the direction, and the distance between them.
+    origin: &'r Tensor,
+    end: Tensor,
+    sign: Tensor,
+    span: Tensor,
+    /// Whether there are output times before the end.
+    is_dense: bool,
 }
 
-/// The states at `times`, and their number. Inside, time runs forwards from zero.
-pub(super) fn flow(
-    system: &System,
-    times: &TracedArray,
-    params: &[TracedArray],
-) -> Result<Vec<TracedArray>> {
-    let (origin, end) = (&params[0], times.get(&[Index::At(-1)])?);
-    let sign = formula([&end, origin], |[end, origin]| end.like(1.0).copysign(end - origin))?;
-    let elapsed = |t: &TracedArray| formula([t, origin], |[t, origin]| (t - origin).abs());
-    let clock =
-        |s: &TracedArray| formula([s, origin, &sign], |[s, origin, sign]| origin + sign * s);
-    let (span, atol, rtol) =
-        (elapsed(&end)?, constant(system.settings.atol.clone())?, system.settings.rtol);
-    let mean_square = |v: &TracedArray, [x, y]: [&TracedArray; 2]| {
+impl Run<'_> {
+    /// The model's time.
+    fn clock(&self, elapsed: &Tensor) -> Tensor {
+        self.origin + &self.sign * elapsed
+    }
+
+    /// The mean square of `v`, in units of the tolerances between the states `x` and `y`.
+    fn mean_square(&self, v: &Tensor, [x, y]: [&Tensor; 2]) -> Tensor {
+        let settings = &self.system.settings;
+        let unit = settings.rtol * x.abs().at_least(y.abs()) + settings.atol.clone();
         // `0 y` is zero unless the new state has overflowed.
-        let scaled = formula([v, x, y, &atol], |[v, x, y, atol]| {
-            v / (atol + rtol * x.abs().max(y.abs())) + 0.0 * y
-        })?;
-        formula([&dot(&scaled, &scaled)?], |[sum]| sum * (1.0 / system.len as f64))
-    };
+        (v / unit + 0.0 * y).square().sum() * (1.0 / self.system.len as f64)
+    }
 
-    // The state is the time, the next step, `x`, its slope and the steps so far. If there are times
-    // before the end, the last step follows: its start, its length, and its polynomial in the
-    // fraction of that length. What is carried for switches comes last.
-    let (switches, is_dense) = (system.switches.as_ref(), times.size() > 1);
-    let attempt = |state: Vec<TracedArray>| {
-        let [s, wish, x] = [&state[0], &state[1], &state[2]];
-        let switching = &state[state.len() - switches.map_or(0, |_| SWITCHING)..];
-        let driving = match switching {
-            [modes, .., is_free] => with_modes(params, is_free.select(&number(f64::NAN)?, modes)?),
-            _ => params.to_vec(),
+    fn start(&self) -> State {
+        let Run { system, params, origin, ref span, .. } = *self;
+        let x = call(&system.start, &[], params);
+        let slope = system.starting(&call(&system.rate, &[origin, &x], params));
+        let [size, speed] = [&x, &slope].map(|v| self.mean_square(v, [&x, &x]));
+        let guess = (size.at_least(1.0) / &speed).sqrt().at_most(span);
+        let wish = 0.01 * (guess.greater(0.0) & speed.greater(0.0)).select(&guess, 1e-4 * span);
+        let term = |k| if k == 0 { x.clone() } else { Tensor::zeros(&[system.len]) };
+        let last =
+            Piece { from: number(0.0), length: number(1.0), terms: std::array::from_fn(term) };
+        let last = if self.is_dense { last } else { absent() };
+        let held = system.switches.as_ref().map_or_else(absent, |switches| Held {
+            modes: switches.observe(origin, &x, params).modes,
+            stride: number(0.0),
+            tally: Tally::tensors(&mut || number(0.0)),
+            is_free: false.into(),
+        });
+        State { now: number(0.0), wish, x, slope, steps: number(0.0), last, held }
+    }
+
+    /// Tries a step. If its error is too large, all that changes is the length of the next.
+    fn attempt(&self, old: State) -> State {
+        let Run { system, params, ref span, .. } = *self;
+        let (State { now, x, held, .. }, settings) = (&old, &system.settings);
+        let driving = match system.switches {
+            Some(_) => with_modes(params, held.is_free.select(f64::NAN, &held.modes)),
+            None => params.to_vec(),
         };
-        let step = formula([wish, s, &span], |[wish, s, span]| {
-            wish.min(span - s).min(system.settings.max_step_size)
-        })?;
-        let signed = formula([&step, &sign], |[step, sign]| step * sign)?;
-        let (mut slopes, mut y) = (vec![state[3].clone()], x.clone());
+        let step = old.wish.at_most(span - now).at_most(settings.max_step_size);
+        let (signed, nothing) = (&step * &self.sign, number(-0.0));
+        let (mut slopes, mut y) = (vec![old.slope.clone()], x.clone());
         for stage in 1..STAGES {
-            y = advanced(x, &signed, &slopes, |k| COUPLINGS[stage][k])?;
-            let at = formula([s, &step], |[s, step]| s + NODES[stage] * step)?;
-            slopes.push(call(&system.rate, &[&clock(&at)?, &y], &driving)?);
+            y = advanced(x, &signed, &slopes, &COUPLINGS[stage]);
+            let t = self.clock(&(now + NODES[stage] * &step));
+            slopes.push(call(&system.rate, &[&t, &y], &driving));
         }
-        let nothing = number(-0.0)?;
-        let error = mean_square(&advanced(&nothing, &step, &slopes, |k| ERROR[k])?, [x, &y])?;
-        let is_good = test([&error], |[error]| error.le(1.0))?;
-        let next = formula([&step, &error], |[step, error]| {
-            let factor = 0.9
-                * (-0.1 * error.max(1e-20).apply(arbelos_ir::Op::Log)).apply(arbelos_ir::Op::Exp);
-            step * factor.gt(0.2).select(factor.min(10.0), 0.2)
-        })?;
-        let arrival =
-            formula([s, &step, &span], |[s, step, span]| step.lt(span - s).select(s + step, span))?;
-        let is_moving =
-            test([&next, s, &arrival, &span, &is_good], |[next, s, arrival, span, is_good]| {
-                next.gt(2.0 * s.epsilon() * s + s.threshold(1e-300, 1e-36))
-                    | (is_good & arrival.eq(span))
-            })?;
-        let steps = formula([&state[4]], |[steps]| steps + 1.0)?;
-        let is_within = test([&steps], |[steps]| steps.le(system.settings.max_num_steps as f64))?;
-        let next = require(&next, &is_within, Fault::TooManySteps, &clock(s)?)?;
-        let mut new = vec![arrival, next, y, slopes[slopes.len() - 1].clone(), steps];
-        let mut terms = vec![x.clone()];
-        for weights in DENSE.iter().filter(|_| is_dense || switches.is_some()) {
-            terms.push(advanced(&nothing, &signed, &slopes, |k| weights[k])?);
-        }
-        if is_dense {
-            new.extend([s.clone(), step.clone()].into_iter().chain(terms.clone()));
-        }
-        if let Some(switches) = switches {
-            // A step that is rejected is searched over no length.
-            let ends = [s.clone(), is_good.select(&new[0], s)?];
-            for term in &mut terms[1..] {
-                *term = is_good.select(term, &nothing)?;
-            }
-            let clock = [origin, &sign, &end].map(TracedArray::clone);
-            new.extend_from_slice(switching);
-            new = cross(
-                (system, switches),
-                &Taken { clock, ends, terms },
-                params,
-                [&span, &is_good],
-                new,
-            )?;
-        }
-        let mut kept: Vec<TracedArray> = new
-            .iter()
-            .zip(&state)
-            .map(|(new, old)| is_good.select(new, old))
-            .collect::<Result<_>>()?;
-        kept[1] = require(&new[1], &is_moving, Fault::Stalled, &clock(s)?)?;
-        if let [.., is_free] = switching {
-            // A piece of the model need not be defined beyond its switch, where a step has to look.
-            let is_undefined =
-                test([&error, is_free], |[error, is_free]| !(error.lt(f64::INFINITY) | is_free))?;
-            kept[1] = is_undefined.select(wish, &kept[1])?;
-            kept[state.len() - 1] =
-                test([&is_undefined, is_free, &is_good], |[is_undefined, is_free, is_good]| {
-                    is_undefined | (is_free & !is_good)
-                })?;
-        }
-        Ok(kept)
-    };
-    let reach = |state: &[TracedArray], s: &TracedArray| {
-        while_loop(state, None, |state| test([&state[0], s], |[now, s]| now.lt(s)), attempt)
-    };
+        let error = self.mean_square(&advanced(&nothing, &step, &slopes, &ERROR), [x, &y]);
+        let is_good = error.less_equal(1.0);
 
-    let x = call(&system.start, &[], params)?;
-    let slope = system.starting(&call(&system.rate, &[origin, &x], params)?)?;
-    let sizes = [&mean_square(&x, [&x, &x])?, &mean_square(&slope, [&x, &x])?, &span];
-    let first = formula(sizes, |[state, slope, span]| {
-        let guess = (state.max(1.0) / slope).sqrt().min(span);
-        0.01 * (guess.gt(0.0) & slope.gt(0.0)).select(guess, 1e-4 * span)
-    })?;
-    let (mut state, count) = (
-        vec![number(0.0)?, first, x.clone(), slope, number(0.0)?],
-        TracedArray::int(times.size() as i64)?,
-    );
-    if is_dense {
-        state.extend([number(0.0)?, number(1.0)?, x.clone()]);
-        state.extend(vec![zeros(&[system.len])?; DEGREE]);
+        // The mean square goes with the tenth power of the step.
+        let factor = SAFETY * (-0.1 * error.at_least(MIN_ERROR).ln()).exp();
+        let wish =
+            &step * factor.greater(MIN_FACTOR).select(factor.at_most(MAX_FACTOR), MIN_FACTOR);
+        let arrival = step.less(span - now).select(now + &step, span);
+        let is_moving = wish.greater(2.0 * Tensor::epsilon() * now + MIN_STEP)
+            | (&is_good & arrival.equal(span));
+        let steps = &old.steps + 1.0;
+        let has_steps = steps.less_equal(settings.max_num_steps as f64);
+        let wish = wish.require_quoting(&has_steps, Fault::TooManySteps, &self.clock(now));
+
+        let term = |k: usize| match k {
+            0 => x.clone(),
+            _ => advanced(&nothing, &signed, &slopes, &DENSE[k - 1]),
+        };
+        let last = match self.is_dense {
+            true => Piece { from: now.clone(), length: step, terms: std::array::from_fn(term) },
+            false => absent(),
+        };
+        let slope = slopes[STAGES - 1].clone();
+        let mut new = State { now: arrival, wish, x: y, slope, steps, last, held: held.clone() };
+        if let Some(switches) = &system.switches {
+            // A step that is rejected is searched over no length.
+            let changes = (1..=DEGREE).map(|k| is_good.select(term(k), &nothing));
+            let taken = Taken {
+                clock: [self.origin, &self.sign, &self.end].map(Tensor::clone),
+                ends: [now.clone(), is_good.select(&new.now, now)],
+                terms: [x.clone()].into_iter().chain(changes).collect(),
+            };
+            new = self.cross(switches, &taken, &is_good, new);
+        }
+        let mut kept = select(&is_good, &new, &old);
+        kept.wish = new.wish.require_quoting(&is_moving, Fault::Stalled, &self.clock(now));
+        if system.switches.is_some() {
+            // A piece of the model need not be defined beyond its switch, where a step has to look.
+            let is_undefined = !(error.less(f64::INFINITY) | &held.is_free);
+            kept.wish = is_undefined.select(&old.wish, kept.wish);
+            kept.held.is_free = is_undefined | (&held.is_free & !is_good);
+        }
+        kept
     }
-    if let Some(switches) = switches {
-        let [modes, ..] = switches.observe(origin, &x, params)?;
-        state.extend([
-            modes,
-            number(0.0)?,
-            zeros(&[3])?,
-            TracedArray::full(&[], Dtype::Bool, 0.0)?,
-        ]);
+
+    /// Cuts a good step short at its first crossing, and takes the run across. `new` is the state
+    /// after the whole step.
+    fn cross(&self, switches: &Switches, taken: &Taken, is_good: &Tensor, mut new: State) -> State {
+        let holding = |modes: &Tensor| with_modes(self.params, modes.clone());
+        let Found { fraction, t, x, nudge, stride } =
+            search(switches, taken, &holding(&new.held.modes), [&new.held.stride, &number(0.0)]);
+        new.held.stride = stride;
+        let step = taken.length();
+        let across = || {
+            let (ahead, shift) = (taken.at(&number(1.0)), nudge.at(0));
+            let same_state = joined([&shift, &Tensor::zeros(&[switches.model_len()])]);
+            let flip_one = |Flips { x, nudge, modes, tally, fraction, .. }| {
+                let approach = Approach {
+                    step: step.clone(),
+                    fraction,
+                    ahead: ahead.clone(),
+                    span: self.span.clone(),
+                    tally,
+                    is_recorded: false.into(),
+                };
+                let done =
+                    flip(self.system, switches, [&t, &x, &nudge], &holding(&modes), &approach);
+                let (nudge, fraction) = (same_state.clone(), number(f64::NAN));
+                let (is_more, x, modes, tally) = (done.is_more, done.x, done.modes, done.tally);
+                Flips { is_more, x, nudge, modes, tally, fraction }
+            };
+            let Held { modes, tally, .. } = new.held.clone();
+            let first =
+                Flips { is_more: true.into(), x, nudge, modes, tally, fraction: fraction.clone() };
+            let Flips { x, modes, tally, .. } = while_loop(first, None, |at| at.is_more, flip_one);
+            let slope = call(&self.system.rate, &[&(&t + shift), &x], &holding(&modes));
+            State {
+                now: taken.elapsed(&fraction),
+                wish: new.wish.at_most(&step),
+                x,
+                slope: self.system.starting(&slope),
+                held: Held { modes, tally, ..new.held.clone() },
+                ..new.clone()
+            }
+        };
+        cond(&(fraction.less_equal(1.0) & is_good), across, || new.clone())
     }
-    if !is_dense {
-        return Ok(vec![reach(&state, &span)?[2].expand(0)?, count]);
+
+    /// The state at the end of the first step that gets as far as `goal`.
+    fn reach(&self, state: State, goal: &Tensor) -> State {
+        while_loop(state, None, |state| state.now.less(goal), |state| self.attempt(state))
     }
-    let carried = state.len();
-    let mut results = scan(&state, std::slice::from_ref(times), None, |args| {
-        let s = elapsed(&args[carried])?;
-        let mut state = reach(&args[..carried], &s)?;
-        let fraction = formula([&s, &state[5], &state[6]], |[s, from, step]| (s - from) / step)?;
-        let within = polynomial(&state[7..8 + DEGREE], &fraction)?;
-        state.push(test([&s, &state[0]], |[s, now]| s.lt(now))?.select(&within, &state[2])?);
-        Ok(state)
-    })?;
-    Ok(vec![results.swap_remove(carried), count])
+}
+
+/// The states at `times`, as rows.
+pub(super) fn flow(system: &System, times: &Tensor, params: &[Tensor]) -> Result<Tensor> {
+    let (origin, end) = (&params[0], times.at(-1));
+    let elapsed = |t: &Tensor| (t - origin).abs();
+    let (sign, span) = (number(1.0).copysign(&end - origin), elapsed(&end));
+    let run = Run { system, params, origin, end, sign, span, is_dense: times.size()? > 1 };
+    if !run.is_dense {
+        return Ok(run.reach(run.start(), &run.span).x.reshape(&[1, -1]));
+    }
+    let output = |state: State, t: Tensor| {
+        let goal = elapsed(&t);
+        let state = run.reach(state, &goal);
+        let Piece { from, length, terms } = &state.last;
+        let within = polynomial(terms, &((&goal - from) / length));
+        let x = goal.less(&state.now).select(within, &state.x);
+        (state, x)
+    };
+    Ok(scan(run.start(), times.clone(), output).1)
 }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arbelos_array::{Index, Pattern, Sparse, TracedArray};
-use arbelos_ir::{Buffer, Element, Result, fail};
+use arbelos_array::tensor::Tensor;
+use arbelos_array::{Pattern, Sparse};
+use arbelos_ir::{Result, fail};
 
-use crate::algebra::{constant, flat, joined};
+use crate::algebra::{flat, joined};
 use crate::factors::largest;
+use crate::linear::Entries;
 use crate::program::numbers;
 
 /// Looking for dependent rows stops after this many operations.
@@ -16,18 +18,18 @@ const MAX_ELIMINATION_WORK: usize = 1 << 23;
 /// The matrix that multiplies the state's rate of change. It may be singular.
 pub enum Mass {
     /// The matrix, or its diagonal.
-    Dense(TracedArray),
+    Dense(Tensor),
     /// Its entries.
     Sparse(Sparse),
 }
 
 type Row = BTreeMap<u32, f64>;
 
-fn matrix(rows: &[Row]) -> Result<Sparse> {
+fn matrix(rows: &[Row]) -> Entries {
     let entries =
         rows.iter().zip(0..).flat_map(|(row, k)| row.keys().map(move |&column| (k, column)));
-    let values = constant(rows.iter().flat_map(|row| row.values().copied()).collect())?;
-    Ok(Sparse { pattern: Arc::new(Pattern::new([rows.len(); 2], entries)), values })
+    let values = Tensor::from(Vec::from_iter(rows.iter().flat_map(|row| row.values().copied())));
+    Entries { pattern: Arc::new(Pattern::new([rows.len(); 2], entries)), values }
 }
 
 /// Adds a multiple of one row to another. What cancels to rounding error is dropped.
@@ -77,46 +79,46 @@ fn dependencies(rows: &[Row]) -> Vec<(usize, Row)> {
 
 impl Mass {
     /// The entries that may be other than zero.
-    fn entries(self, n: usize) -> Result<Sparse> {
+    fn entries(self, n: usize) -> Result<Entries> {
         let dense = match self {
             Mass::Sparse(matrix) if matrix.pattern.shape() == [n, n] => {
-                return Ok(Sparse { values: flat(&matrix.values)?, ..matrix });
+                return Ok(Entries::from(matrix).map(flat));
             }
             Mass::Dense(dense)
-                if dense.shape() == [n, n] || (dense.ndim() < 2 && dense.size() == n) =>
+                if dense.shape()? == [n, n] || (dense.shape()?.len() < 2 && dense.size()? == n) =>
             {
                 dense
             }
             _ => fail!(Signature, "for {n} states, mass must have the shape ({n},) or ({n}, {n})"),
         };
-        let (values, size) = (flat(&dense)?, n as u64);
-        if dense.ndim() < 2 {
+        let (values, size) = (flat(&dense), n as u64);
+        if dense.shape()?.len() < 2 {
             let pattern = Pattern::new([n, n], (0..n as u32).map(|k| (k, k)));
-            return Ok(Sparse { pattern: Arc::new(pattern), values });
+            return Ok(Entries { pattern: Arc::new(pattern), values });
         }
-        let known = values.known()?;
+        let known = values.array()?.known()?;
         let is_kept = |&k: &u64| known.as_ref().is_none_or(|all| all.get(k as usize) != Some(0));
         let kept: Vec<u64> = (0..size * size).filter(is_kept).collect();
         let pattern =
             Pattern::new([n, n], kept.iter().map(|k| ((k / size) as u32, (k % size) as u32)));
-        let positions = Buffer::collect(Element::I64, kept.iter().copied());
-        let positions = TracedArray::constant(&[kept.len()], arbelos_array::Dtype::I64, positions)?;
-        Ok(Sparse { pattern: Arc::new(pattern), values: values.get(&[Index::Array(positions)])? })
+        let positions = Tensor::from(Vec::from_iter(kept.into_iter().map(|k| k as i64)));
+        let values = values.at(positions);
+        Ok(Entries { pattern: Arc::new(pattern), values })
     }
 
     /// The matrix for `n` states that are followed by `count` which have none.
     pub(super) fn extended(self, n: usize, count: usize) -> Result<Mass> {
         let (own, further) = (self.entries(n)?, (n..n + count).map(|k| (k as u32, k as u32)));
         let pattern = Pattern::new([n + count; 2], own.pattern.entries().chain(further));
-        let values = joined(&[own.values, constant(vec![1.0; count])?])?;
+        let values = joined([&own.values, &vec![1.0; count].into()]).into_array()?;
         Ok(Mass::Sparse(Sparse { pattern: Arc::new(pattern), values }))
     }
 
     /// The matrix, whether it may have rows of zeros, and what the right-hand side must be multiplied
     /// by because dependent rows were made such rows.
-    pub(super) fn reduced(self, n: usize) -> Result<(Sparse, bool, Option<Sparse>)> {
+    pub(super) fn reduced(self, n: usize) -> Result<(Entries, bool, Option<Entries>)> {
         let given = self.entries(n)?;
-        let Some(values) = given.values.known()?.as_ref().map(numbers) else {
+        let Some(values) = given.values.array()?.known()?.as_ref().map(numbers) else {
             return Ok((given, true, None));
         };
         if !largest(&values).is_finite() {
@@ -134,7 +136,7 @@ impl Mass {
         for (k, weights) in found {
             (rows[k], mixing[k]) = (Row::new(), weights);
         }
-        let mixing = (!mixing.is_empty()).then(|| matrix(&mixing)).transpose()?;
-        Ok((matrix(&rows)?, rows.iter().any(Row::is_empty), mixing))
+        let mixing = (!mixing.is_empty()).then(|| matrix(&mixing));
+        Ok((matrix(&rows), rows.iter().any(Row::is_empty), mixing))
     }
 }

@@ -26,7 +26,7 @@ mod tsit45;
 use std::str::FromStr;
 
 pub(crate) use adjoint::Adjoint;
-use arbelos_array::{TracedArray, Ufunc};
+use arbelos_array::tensor::Tensor;
 use arbelos_ir::{Error, Fault, Result, fail};
 pub(crate) use derivative::{Flow, Linear};
 pub use discretize::{Scheme, discretize};
@@ -36,8 +36,10 @@ use serde::{Deserialize, Serialize};
 pub(crate) use system::System;
 use timing::Log;
 
-use crate::algebra::{flat, formula, joined, part, reduce, require, shaped, test, zeros};
+use crate::algebra::{flat, joined};
 
+/// A grid that was made by adding steps may pass the end by this share of the span.
+const GRID_ROUNDING: f64 = 1e-7;
 /// Each time that is kept is one more state.
 const MAX_EVENT_TIMES: usize = 100_000;
 
@@ -120,7 +122,7 @@ impl Settings {
 }
 
 /// A function of the time and the state. It may close over other arrays.
-pub type Field<'f> = Box<dyn FnOnce(TracedArray, TracedArray) -> Result<TracedArray> + 'f>;
+pub type Field<'f> = Box<dyn FnOnce(&Tensor, &Tensor) -> Tensor + 'f>;
 
 /// Something that happens when a function of the time and the state crosses zero.
 pub struct Event<'f> {
@@ -143,21 +145,13 @@ pub struct Equation<'f> {
 }
 
 /// `outputs`, or a failure unless they run in order from `start` to `end`.
-fn checked(outputs: &TracedArray, [start, end]: [&TracedArray; 2]) -> Result<TracedArray> {
-    // A grid that was made by adding steps may pass the end by rounding.
-    let beyond = formula([start, end], |[start, end]| end + 1e-7 * (end - start))?;
-    let all = joined(&[start.clone(), outputs.clone(), beyond])?;
-    let [before, after] = [0, 1].map(|k| part(&all, k..all.size() - 1 + k));
-    let after = after?;
-    let is_in_order = test([&before?, &after, start, end], |[before, after, start, end]| {
-        let gap = end.lt(start).select(before - after, after - before);
-        gap.ge(0.0) & gap.lt(f64::INFINITY)
-    })?;
-    let last = joined(&[outputs.clone(), part(&all, all.size() - 2..all.size() - 1)?])?;
-    let culprit =
-        formula([&is_in_order, &last], |[holds, t]| (!holds).select(t, f64::NEG_INFINITY))?;
-    let holds = reduce(Ufunc::LogicalAnd, &is_in_order)?;
-    require(outputs, &holds, Fault::Times, &reduce(Ufunc::Maximum, &culprit)?.stop_gradient()?)
+fn checked(outputs: &Tensor, [start, end]: [&Tensor; 2]) -> Tensor {
+    let all = joined([start, outputs, &(end + GRID_ROUNDING * (end - start))]);
+    let (before, after) = (all.at(..-1), all.at(1..));
+    let gap = end.less(start).select(&before - &after, after - before);
+    let is_in_order = gap.greater_equal(0.0) & gap.less(f64::INFINITY);
+    let culprits = is_in_order.select(f64::NEG_INFINITY, joined([outputs, &all.at(-2)]));
+    outputs.require_quoting(&is_in_order.all(), Fault::Times, &culprits.max().stop_gradient())
 }
 
 /// Integrates from `start` over `span`. Returns the last state, or the states at the times
@@ -165,10 +159,10 @@ fn checked(outputs: &TracedArray, [start, end]: [&TracedArray; 2]) -> Result<Tra
 pub fn odeint<I: Integrator>(
     equation: Equation,
     settings: &Settings,
-    span: [&TracedArray; 2],
-    start: &TracedArray,
-    outputs: Option<&TracedArray>,
-) -> Result<TracedArray> {
+    span: [&Tensor; 2],
+    start: &Tensor,
+    outputs: Option<&Tensor>,
+) -> Result<Tensor> {
     Ok(solve::<I>(equation, settings, span, start, outputs, None)?.0)
 }
 
@@ -177,12 +171,12 @@ pub fn odeint<I: Integrator>(
 pub fn odeint_with_event_times<I: Integrator>(
     equation: Equation,
     settings: &Settings,
-    span: [&TracedArray; 2],
-    start: &TracedArray,
-    outputs: Option<&TracedArray>,
+    span: [&Tensor; 2],
+    start: &Tensor,
+    outputs: Option<&Tensor>,
     count: usize,
-) -> Result<(TracedArray, TracedArray)> {
-    if start.size() == 0 || count.saturating_mul(equation.events.len()) > MAX_EVENT_TIMES {
+) -> Result<(Tensor, Tensor)> {
+    if start.size()? == 0 || count.saturating_mul(equation.events.len()) > MAX_EVENT_TIMES {
         fail!(Value, "event_times needs a state, and gives at most {MAX_EVENT_TIMES} times in all");
     }
     solve::<I>(equation, settings, span, start, outputs, Some(count))
@@ -191,40 +185,38 @@ pub fn odeint_with_event_times<I: Integrator>(
 fn solve<I: Integrator>(
     equation: Equation,
     settings: &Settings,
-    span: [&TracedArray; 2],
-    start: &TracedArray,
-    outputs: Option<&TracedArray>,
+    span: [&Tensor; 2],
+    start: &Tensor,
+    outputs: Option<&Tensor>,
     event_times: Option<usize>,
-) -> Result<(TracedArray, TracedArray)> {
+) -> Result<(Tensor, Tensor)> {
     settings.check()?;
-    if span.iter().any(|time| time.size() != 1) || outputs.is_some_and(|times| times.ndim() != 1) {
+    let rows = outputs.map(Tensor::shape).transpose()?;
+    if span[0].size()? != 1 || span[1].size()? != 1 || rows.is_some_and(|rows| rows.len() != 1) {
         fail!(Signature, "t_span must be two numbers, and t_eval a vector");
     }
-    let [first, last] = span.map(|time| flat(time)?.reshape(&[]));
-    let (first, last) = (first?, last?);
-    let times = flat(outputs.unwrap_or(&last))?;
-    let shape = [&times.shape()[..usize::from(outputs.is_some())], start.shape()].concat();
+    let [first, last] = span.map(|time| flat(time).reshape(&[]));
+    let times = flat(outputs.unwrap_or(&last));
+    let shape = [rows.unwrap_or_default(), start.shape()?].concat();
     if shape.contains(&0) && event_times.is_none() {
-        return Ok((zeros(&shape)?, zeros(&[0])?));
+        return Ok((Tensor::zeros(&shape), Tensor::zeros(&[0])));
     }
     let stops: Vec<bool> = equation.events.iter().map(|event| event.reset.is_none()).collect();
-    let run = |equation, settings: &Settings, start: &TracedArray, times: &TracedArray| {
-        let times = checked(times, [&first, &last])?;
+    let run = |equation, settings: &Settings, start: &Tensor, times: &Tensor| -> Result<Tensor> {
+        let times = checked(times, [&first, &last]);
         let (system, captured) = System::new(equation, &stops, settings, start, I::integrate)?;
-        derivative::flow(&system, &[vec![times, first.clone()], captured].concat())
+        Ok(derivative::flow(&system, &[vec![times, first.clone()], captured].concat()))
     };
     let Some(len) = event_times else {
-        return Ok((shaped(&run(equation, settings, start, &times)?, &shape)?, zeros(&[0])?));
+        let states = run(equation, settings, start, &times)?;
+        return Ok((states.with_shape(&shape), Tensor::zeros(&[0])));
     };
-    let log = Log { shape: start.shape().into(), events: stops.len(), len };
+    let log = Log { shape: start.shape()?.into(), events: stops.len(), len };
     let (equation, settings, start) = log.kept_by(equation, settings, start)?;
     // The log is read at the last time, which the outputs may fall short of or pass by rounding.
-    let ends = joined(&[last.clone(), times.clone()])?;
-    let ends = part(&ends, times.size()..times.size() + 1)?;
-    let end = formula([&first, &last, &ends], |[first, last, output]| {
-        ((output - last) * (last - first)).gt(0.0).select(output, last)
-    })?;
-    let all = run(equation, &settings, &start, &joined(&[times.clone(), end])?)?;
-    let (states, event_times) = log.read(&all)?;
-    Ok((shaped(&part(&states, 0..times.size())?, &shape)?, event_times))
+    let output = joined([&last, &times]).at(-1);
+    let end = ((&output - &last) * (&last - &first)).greater(0.0).select(output, &last);
+    let (states, event_times) =
+        log.read(&run(equation, &settings, &start, &joined([&times, &end]))?);
+    Ok((states.at(..-1).with_shape(&shape), event_times))
 }

@@ -1,14 +1,15 @@
 //! The modes of a system's switches during a native run.
 
-use arbelos_array::{Spec, TracedArray};
+use arbelos_array::Spec;
+use arbelos_array::tensor::{Tensor, Tensors, wrap};
 use arbelos_ir::{Buffer, Poll, Result};
 
 use super::driver::Stepper;
-use super::search::{Taken, search};
+use super::search::{Found, Taken, search};
 use super::switches::{Approach, Crossing, MODES, Switches, flip, with_modes};
 use super::system::System;
 use super::trajectory::NODES;
-use crate::algebra::{joined, part, real, test};
+use crate::algebra::{joined, real};
 use crate::program::{Bound, ModelFunction};
 
 /// The overshoot stops growing after this many crossings.
@@ -22,9 +23,9 @@ pub(super) struct Switching {
     has_mass: bool,
 }
 
-fn scalars<const N: usize>(vector: &TracedArray) -> Result<[TracedArray; N]> {
-    let all = (0..N).map(|k| part(vector, k..k + 1)?.reshape(&[])).collect::<Result<Vec<_>>>()?;
-    Ok(std::array::from_fn(|k| all[k].clone()))
+/// The elements of a vector, as a group.
+fn scalars<T: Tensors>(vector: &Tensor) -> T {
+    wrap(Ok((0..T::LEN).map(|k| vector.at(k))))
 }
 
 impl Switching {
@@ -32,35 +33,31 @@ impl Switching {
         let (n, params) = (system.len, &system.params[..]);
         let [state, modes, nudge]: [Spec; 3] =
             [n, switches.count(), 1 + switches.model_len()].map(|len| real(&[len]));
-        let decide = ModelFunction::trace(&[real(&[]), state.clone()], params, |own, params| {
-            Ok(vec![switches.observe(&own[0], &own[1], params)?[0].clone()])
-        })?;
+        let decide =
+            ModelFunction::trace(&[real(&[]), state.clone()], params, |[t, x], params| {
+                Ok(switches.observe(&t, &x, params).modes)
+            })?;
         let variables = [real(&[7]), real(&[NODES.len() * n]), modes.clone()];
-        let search = ModelFunction::trace(&variables, params, |own, params| {
-            let [origin, sign, end, from, to, stride, overshoot] = scalars(&own[0])?;
-            let terms = (0..NODES.len()).map(|k| part(&own[1], k * n..(k + 1) * n));
-            let (clock, terms) = ([origin, sign, end], terms.collect::<Result<_>>()?);
-            let taken = Taken { clock, ends: [from, to], terms };
-            let found = search(
-                switches,
-                &taken,
-                &with_modes(params, own[2].clone()),
-                [&stride, &overshoot],
-            )?;
-            let ([t, x, nudge], elapsed) = (found.point, taken.elapsed(&found.fraction)?);
-            Ok(vec![joined(&[found.fraction, found.stride, elapsed, t])?, x, nudge])
-        })?;
+        let search =
+            ModelFunction::trace(&variables, params, |[numbers, terms, modes], params| {
+                let [origin, sign, end, from, to, stride, overshoot] = scalars(&numbers);
+                let terms = (0..NODES.len()).map(|k| terms.at(k * n..(k + 1) * n)).collect();
+                let taken = Taken { clock: [origin, sign, end], ends: [from, to], terms };
+                let Found { fraction, t, x, nudge, stride } =
+                    search(switches, &taken, &with_modes(params, modes), [&stride, &overshoot]);
+                Ok([joined([&fraction, &stride, &taken.elapsed(&fraction), &t]), x, nudge])
+            })?;
         let variables = [real(&[6]), state.clone(), nudge, modes, state, real(&[3])];
         let flip = ModelFunction::trace(&variables, params, |own, params| {
-            let [t, step, fraction, later, span, is_recorded] = scalars(&own[0])?;
-            let (ahead, tally) = ([later, own[4].clone()], own[5].clone());
-            let is_recorded = test([&is_recorded], |[flag]| flag.ne(0.0))?;
-            let approach = Approach { step, fraction, ahead, span, tally, is_recorded };
-            let params = with_modes(params, own[3].clone());
-            let done = flip(system, switches, [&t, &own[1], &own[2]], &params, &approach)?;
-            let (Crossing { next, chosen, .. }, is_more) =
-                (done.crossing, joined(&[done.is_more])?);
-            Ok(vec![done.state, done.modes, done.tally, is_more, next, chosen])
+            let [numbers, x, nudge, modes, ahead, tally] = own;
+            let [t, step, fraction, later, span, is_recorded]: [Tensor; 6] = scalars(&numbers);
+            let (tally, is_recorded) = (scalars(&tally), is_recorded.not_equal(0.0));
+            let approach =
+                Approach { step, fraction, ahead: [later, ahead], span, tally, is_recorded };
+            let done =
+                flip(system, switches, [&t, &x, &nudge], &with_modes(params, modes), &approach);
+            let (tally, is_more) = (joined(&done.tally.members()), joined([&done.is_more]));
+            Ok([done.x, done.modes, tally, is_more, done.crossing.next, done.crossing.chosen])
         })?;
         Ok(Switching { decide, search, flip, has_mass: system.mass.is_some() })
     }

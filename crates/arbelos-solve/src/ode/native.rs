@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use arbelos_array::TracedArray;
+use arbelos_array::tensor::Tensor;
 use arbelos_ir::{Buffer, Element, Error, ErrorKind, Poll, Result};
 
 use super::driver::Segment;
@@ -12,7 +12,7 @@ use super::modes::Switching;
 use super::switches::with_modes;
 use super::system::System;
 use super::trajectory::Trajectory;
-use crate::algebra::{call, real, zeros};
+use crate::algebra::{call, real};
 use crate::program::{ModelFunction, buffer, numbers};
 
 /// The steps between polls, times the states.
@@ -30,9 +30,7 @@ pub(super) struct Forward {
 
 impl Forward {
     fn new(system: &System) -> Result<Forward> {
-        let rate = |own: &[TracedArray], params: &[TracedArray]| {
-            call(&system.rate, &[&own[0], &own[1]], params)
-        };
+        let rate = |[t, x, _]: [&Tensor; 3], params: &[Tensor]| call(&system.rate, &[t, x], params);
         let mass = system.mass.as_ref().map(|mass| mass.0.clone());
         Ok(Forward {
             dynamics: Dynamics::new(
@@ -43,14 +41,13 @@ impl Forward {
                 mass,
             )?,
             start: ModelFunction::trace(&[], &system.params, |_, params| {
-                let mass =
-                    system.mass(params)?.map_or_else(|| zeros(&[0]), |mass| Ok(mass.values))?;
-                Ok(vec![call(&system.start, &[], params)?, mass])
+                let mass = system.mass(params).map_or(Tensor::zeros(&[0]), |mass| mass.values);
+                Ok([system.start.apply(params), mass])
             })?,
             slope: ModelFunction::trace(
                 &[real(&[]), real(&[system.len])],
                 &system.params,
-                |own, params| Ok(vec![system.starting(&system.slope(&own[0], &own[1], params)?)?]),
+                |[t, x], params| Ok(system.starting(&system.slope(&t, &x, params))),
             )?,
             events: (!system.triggers.is_empty()).then(|| Events::new(system)).transpose()?,
             switching: system

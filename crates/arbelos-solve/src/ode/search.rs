@@ -4,69 +4,115 @@
 //! So the levels are sampled with a stride of their own, which shrinks until each is close to a
 //! straight line or far from its thresholds.
 
-use arbelos_array::{Dtype, TracedArray, elementwise, while_loop};
-use arbelos_ir::Result;
+use arbelos_array::carry;
+use arbelos_array::tensor::{Tensor, Threshold, select, while_loop};
 
-use super::switches::{MODES, Switches, all, any};
-use crate::algebra::{formula, joined, number, part, test};
+use super::switches::{MODES, Observed, Switches};
+use crate::algebra::{joined, number};
 
 /// The stride grows by this factor. A power of two could stay in step with a periodic level.
 const GROWTH: f64 = 1.7;
+/// After a crossing it shrinks by this one, as new modes may bring levels that change faster.
+const CAUTION: f64 = 0.01;
 /// A level is close to a line if its second differences are below this share of its change. A cubic
 /// turns back from 0.22 on.
 const MAX_BEND: f64 = 0.1;
 /// The stride is at least this fraction of the step, and after `MAX_STRIDES` the second.
-const SHORTEST: [f64; 2] = [1e-9, 1e-3];
+const MIN_STRIDE: Threshold = Threshold(1e-9, 1e-5);
+const MIN_LATE_STRIDE: f64 = 1e-3;
 const MAX_STRIDES: f64 = 2000.0;
+/// A crossing is bisected down to one rounding and this fraction of the step.
+const MIN_BRACKET: Threshold = Threshold(1e-19, 1e-10);
+/// The most of a step by which the search backs off from a threshold.
+const MAX_RETREAT: Threshold = Threshold(1e-9, 1e-4);
 /// The fraction of the step that stands for no crossing.
 const NONE: f64 = 2.0;
 
 /// A step that has been taken.
 pub(super) struct Taken {
     /// The time at which the stepper's is zero, the sign of its direction, and the last time.
-    pub clock: [TracedArray; 3],
+    pub clock: [Tensor; 3],
     /// The stepper's time before and after the step.
-    pub ends: [TracedArray; 2],
+    pub ends: [Tensor; 2],
     /// The state, as the coefficients of a polynomial in the fraction of the step.
-    pub terms: Vec<TracedArray>,
+    pub terms: Vec<Tensor>,
 }
 
 /// A polynomial at `fraction`, from its coefficients.
-pub(super) fn polynomial(terms: &[TracedArray], fraction: &TracedArray) -> Result<TracedArray> {
-    let inputs: Vec<&TracedArray> = [fraction].into_iter().chain(terms).collect();
-    elementwise(&inputs, Dtype::F64, |x| {
-        x[1..].iter().copied().rev().reduce(|sum, term| sum * x[0] + term).expect("there are terms")
-    })
+pub(super) fn polynomial(terms: &[Tensor], fraction: &Tensor) -> Tensor {
+    terms.iter().cloned().rev().reduce(|sum, term| sum * fraction + term).expect("there are terms")
 }
 
 impl Taken {
+    pub fn length(&self) -> Tensor {
+        let [from, to] = &self.ends;
+        to - from
+    }
+
     /// The stepper's time at a fraction of the step.
-    pub fn elapsed(&self, fraction: &TracedArray) -> Result<TracedArray> {
-        formula([fraction, &self.ends[0], &self.ends[1]], |[fraction, from, to]| {
-            fraction.lt(1.0).select((from + fraction * (to - from)).min(to), to)
-        })
+    pub fn elapsed(&self, fraction: &Tensor) -> Tensor {
+        let [from, to] = &self.ends;
+        fraction.less(1.0).select((from + fraction * self.length()).at_most(to), to)
     }
 
     /// The time and the state at a fraction of the step. The last time is met exactly.
-    pub fn at(&self, fraction: &TracedArray) -> Result<[TracedArray; 2]> {
-        let [origin, sign, end] = &self.clock;
-        let t =
-            formula([&self.elapsed(fraction)?, origin, sign, end], |[s, origin, sign, end]| {
-                let t = origin + sign * s;
-                (s.lt(sign * (end - origin)) & (sign * (end - t)).gt(0.0)).select(t, end)
-            })?;
-        Ok([t, polynomial(&self.terms, fraction)?])
+    pub fn at(&self, fraction: &Tensor) -> [Tensor; 2] {
+        let ([origin, sign, end], elapsed) = (&self.clock, self.elapsed(fraction));
+        let t = origin + sign * &elapsed;
+        let is_early = elapsed.less(sign * (end - origin)) & (sign * (end - &t)).greater(0.0);
+        [is_early.select(t, end), polynomial(&self.terms, fraction)]
     }
 }
 
 /// The outcome of a search.
 pub(super) struct Found {
     /// The fraction of the step just beyond the first crossing, which is above one if there is none.
-    pub fraction: TracedArray,
+    pub fraction: Tensor,
     /// The time and the state just before it, and what takes them beyond.
-    pub point: [TracedArray; 3],
+    pub t: Tensor,
+    pub x: Tensor,
+    pub nudge: Tensor,
     /// The stride to go on with.
-    pub stride: TracedArray,
+    pub stride: Tensor,
+}
+
+carry! {
+    /// The fractions of the step up to which no switch has left its mode, and at which one has.
+    struct Bracket { low, high }
+
+    /// The margins and the levels are those at the end of the last stride.
+    struct Scan { bracket: Bracket, stride, strides, margins, levels }
+
+    struct Retreat { low, goes_on }
+}
+
+type Look<'l> = &'l dyn Fn(&Tensor) -> Observed;
+
+/// Takes one stride, or halves it if a level bends too much along it.
+fn stride_on(look: Look, old: Scan) -> Scan {
+    let (low, stride) = (&old.bracket.low, &old.stride);
+    let shortest = old.strides.less(MAX_STRIDES).select(MIN_STRIDE, MIN_LATE_STRIDE);
+    let end = (low + shortest.at_least(stride)).at_most(1.0);
+    let length = &end - low;
+    // A wave that bends both ways looks straight at its middle, but not at its thirds.
+    let third = |k: f64| low + (k / 3.0) * &length;
+    let points = [low.clone(), third(1.0), third(2.0), end.clone()];
+    let seen = [1, 2, 3].map(|k| look(&points[k]));
+    let (a, [b, c, d]) = (&old.levels, seen.each_ref().map(|at| &at.levels));
+    let margin = seen.iter().fold(old.margins.clone(), |least, at| least.at_most(&at.margins));
+    let room = (d - a).abs().at_least(margin);
+    let bend = ((a - b) + (c - b)).abs().at_least(((b - c) + (d - c)).abs());
+    let is_plain = (!bend.greater(MAX_BEND * room)).all() | !stride.greater(shortest);
+
+    let mut bracket = Bracket { low: end, high: old.bracket.high.clone() };
+    for (at, ends) in seen.iter().zip(points.windows(2)).rev() {
+        let here = Bracket { low: ends[0].clone(), high: ends[1].clone() };
+        bracket = select(&at.have_left().any(), &here, &bracket);
+    }
+    let ([.., Observed { margins, levels, .. }], strides) = (seen, &old.strides + 1.0);
+    let stride = (GROWTH * &length).at_least(stride);
+    let onward = Scan { bracket, stride, strides: strides.clone(), margins, levels };
+    select(&is_plain, &onward, &Scan { stride: 0.5 * length, strides, ..old })
 }
 
 /// `stride` is the one that the last search left, or zero. The run is taken `overshoot` beyond a
@@ -74,106 +120,47 @@ pub(super) struct Found {
 pub(super) fn search(
     switches: &Switches,
     taken: &Taken,
-    params: &[TracedArray],
-    [stride, overshoot]: [&TracedArray; 2],
-) -> Result<Found> {
-    let look = |fraction: &TracedArray| {
-        let [t, x] = taken.at(fraction)?;
-        let [_, margins, levels] = switches.observe(&t, &x, params)?;
-        Ok::<_, arbelos_ir::Error>([margins, levels])
+    params: &[Tensor],
+    [stride, overshoot]: [&Tensor; 2],
+) -> Found {
+    let look = |fraction: &Tensor| {
+        let [t, x] = taken.at(fraction);
+        switches.observe(&t, &x, params)
     };
-    let has_left = |margins: &TracedArray| any(&test([margins], |[margin]| margin.lt(0.0))?);
+    let (step, Observed { margins, levels, .. }) = (taken.length(), look(&number(0.0)));
+    let bracket = Bracket { low: number(0.0), high: number(NONE) };
+    let stride = step.greater(0.0).select(stride / &step, 1.0);
+    let first = Scan { bracket, stride, strides: number(0.0), margins, levels };
+    let is_open = |Scan { bracket, .. }| bracket.low.less(1.0) & bracket.high.greater(1.0);
+    let Scan { bracket, stride, margins, .. } =
+        while_loop(first, None, is_open, |scan| stride_on(&look, scan));
 
-    // The state is the fraction that is known to be clear, that of a crossing, the stride, the
-    // strides so far, and the margins and the levels where it is clear.
-    let stride_on = |state: Vec<TracedArray>| {
-        let [low, wish, count] = [&state[0], &state[2], &state[3]];
-        let shortest = formula([count], |[count]| {
-            count.lt(MAX_STRIDES).select(count.threshold(SHORTEST[0], 1e-5), SHORTEST[1])
-        })?;
-        let end = formula([low, wish, &shortest], |[low, wish, shortest]| {
-            (low + shortest.max(wish)).min(1.0)
-        })?;
-        // A wave that bends both ways looks straight at its middle, but not at its thirds.
-        let third = |k: f64| formula([low, &end], |[low, end]| low + (k / 3.0) * (end - low));
-        let points = [low.clone(), third(1.0)?, third(2.0)?, end.clone()];
-        let seen = [look(&points[1])?, look(&points[2])?, look(&end)?];
-        let [b, c, d] = &seen;
-        let is_plain = all(&test(
-            [&state[5], &b[1], &c[1], &d[1], &state[4], &b[0], &c[0], &d[0]],
-            |[a, b, c, d, first, second, third, fourth]| {
-                let room = (d - a).abs().max(first.min(second).min(third).min(fourth));
-                let bend = ((a - b) + (c - b)).abs().max(((b - c) + (d - c)).abs());
-                !bend.gt(MAX_BEND * room)
-            },
-        )?)?;
-        let is_clear = test([&is_plain, wish, &shortest], |[is_plain, wish, shortest]| {
-            is_plain | !wish.gt(shortest)
-        })?;
-        let (mut clear, mut crossed) = (end.clone(), state[1].clone());
-        for k in (0..seen.len()).rev() {
-            let is_beyond = has_left(&seen[k][0])?;
-            clear = is_beyond.select(&points[k], &clear)?;
-            crossed = is_beyond.select(&points[k + 1], &crossed)?;
-        }
-        let mut next = vec![
-            clear,
-            crossed,
-            formula([wish, low, &end], |[wish, low, end]| (GROWTH * (end - low)).max(wish))?,
-            formula([count], |[count]| count + 1.0)?,
-        ];
-        next.extend(d.clone());
-        let mut again = state.clone();
-        again[2] = formula([low, &end], |[low, end]| 0.5 * (end - low))?;
-        again[3] = next[3].clone();
-        next.iter().zip(&again).map(|(next, again)| is_clear.select(next, again)).collect()
+    let is_wide = |Bracket { low, high }| {
+        high.less_equal(1.0) & (&high - low).greater(Tensor::epsilon() * &high + MIN_BRACKET)
     };
-    let step = formula([&taken.ends[0], &taken.ends[1]], |[from, to]| to - from)?;
-    let wish = formula([stride, &step], |[stride, step]| step.gt(0.0).select(stride / step, 1.0))?;
-    let zero = number(0.0)?;
-    let start = [&[zero.clone(), number(NONE)?, wish, zero.clone()][..], &look(&zero)?].concat();
-    let is_open =
-        |at: Vec<TracedArray>| test([&at[0], &at[1]], |[low, high]| low.lt(1.0) & high.gt(1.0));
-    let scanned = while_loop(&start, None, is_open, stride_on)?;
-
-    let is_wide = |at: Vec<TracedArray>| {
-        test([&at[0], &at[1]], |[low, high]| {
-            high.le(1.0) & (high - low).gt(high.epsilon() * high + high.threshold(1e-19, 1e-10))
-        })
+    let halve = |Bracket { low, high }| {
+        let middle = 0.5 * (&low + &high);
+        let is_beyond = look(&middle).have_left().any();
+        Bracket { low: is_beyond.select(low, &middle), high: is_beyond.select(middle, high) }
     };
-    let halve = |at: Vec<TracedArray>| {
-        let half = formula([&at[0], &at[1]], |[low, high]| 0.5 * (low + high))?;
-        let is_beyond = has_left(&look(&half)?[0])?;
-        Ok(vec![is_beyond.select(&at[0], &half)?, is_beyond.select(&half, &at[1])?])
-    };
-    let ends = while_loop(&scanned[..2], None, is_wide, halve)?;
+    let Bracket { low, high } = while_loop(bracket, None, is_wide, halve);
+    let has_crossing = high.less_equal(1.0);
 
     // On the very threshold a model may have a value or a slope that belongs to neither side.
-    let is_crossed =
-        test([&scanned[4], &params[MODES]], |[margin, mode]| margin.lt(0.0) & mode.ne(0.0))?;
-    let back_off = |at: Vec<TracedArray>| {
-        let margins = look(&at[0])?[0].clone();
-        let is_on = any(&test([&margins, &is_crossed], |[margin, is_crossed]| {
-            margin.eq(0.0) & is_crossed
-        })?)?;
-        let goes_on = test([&is_on, &at[0], &ends[1]], |[is_on, low, high]| {
-            is_on & low.gt(0.0) & (high - low).lt(low.threshold(1e-9, 1e-4))
-        })?;
-        let low = formula([&at[0], &ends[1]], |[low, high]| (high - 4.0 * (high - low)).max(0.0))?;
-        Ok(vec![goes_on.select(&low, &at[0])?, goes_on])
+    let is_crossed = margins.less(0.0) & params[MODES].not_equal(0.0);
+    let retreat = |Retreat { low, .. }| {
+        let (is_on, gap) = ((look(&low).margins.equal(0.0) & &is_crossed).any(), &high - &low);
+        let goes_on = is_on & low.greater(0.0) & gap.less(MAX_RETREAT);
+        Retreat { low: goes_on.select((&high - 4.0 * gap).at_least(0.0), low), goes_on }
     };
-    let start = [ends[0].clone(), test([&ends[1]], |[high]| high.le(1.0))?];
-    let before = while_loop(&start, None, |at| Ok(at[1].clone()), back_off)?;
-    let fraction = formula([&ends[1], overshoot, &step], |[high, overshoot, step]| {
-        (high.le(1.0) & overshoot.gt(0.0)).select((high + overshoot / step).min(1.0), high)
-    })?;
-    let ([t, x], [later, beyond]) = (taken.at(&before[0])?, taken.at(&fraction)?);
-    let model =
-        |t: &TracedArray, x: &TracedArray| joined(&[t.clone(), part(x, 0..switches.model_len())?]);
-    let nudge = formula([&model(&later, &beyond)?, &model(&t, &x)?], |[to, from]| to - from)?;
-    // New modes may bring levels that change faster.
-    let stride = formula([&scanned[2], &step, &ends[1]], |[wish, step, fraction]| {
-        fraction.le(1.0).select(0.01 * wish.min(1.0), wish) * step
-    })?;
-    Ok(Found { fraction, point: [t, x, nudge], stride })
+    let first = Retreat { low, goes_on: has_crossing.clone() };
+    let Retreat { low, .. } = while_loop(first, None, |at| at.goes_on, retreat);
+
+    let fraction = (&has_crossing & overshoot.greater(0.0))
+        .select((&high + overshoot / &step).at_most(1.0), high);
+    let ([t, x], [later, beyond]) = (taken.at(&low), taken.at(&fraction));
+    let model = |t: &Tensor, x: &Tensor| joined([t, &x.at(..switches.model_len())]);
+    let nudge = model(&later, &beyond) - model(&t, &x);
+    let stride = has_crossing.select(CAUTION * stride.at_most(1.0), stride) * step;
+    Found { fraction, t, x, nudge, stride }
 }

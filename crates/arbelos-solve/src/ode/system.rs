@@ -2,19 +2,18 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arbelos_array::{
-    Dtype, Pattern, Sparse, Spec, Traced, TracedArray, close, optimise, specs, trace,
-};
+use arbelos_array::tensor::{Tensor, jvp, tensors, trace, unwrap};
+use arbelos_array::{Pattern, Spec, Traced, close, optimise, specs};
 use arbelos_ir::archive::{self, Entry};
 use arbelos_ir::{Result, fail};
 use serde::{Deserialize, Serialize};
 
 use super::driver::{Integrate, Integrator};
 use super::native::Forward;
-use super::switches::{Switches, chosen_one, idle_params};
+use super::switches::{Observed, Switches, chosen_one, idle_params};
 use super::{Equation, Field, Method, Settings};
-use crate::algebra::{along, call, flat, formula, joined, number, part, real, shaped, test};
-use crate::linear::{Kind, solve_linearised};
+use crate::algebra::{call, flat, joined, number, real, split};
+use crate::linear::{Entries, Kind, Linearised};
 use crate::{Newton, root};
 
 #[derive(Serialize, Deserialize)]
@@ -92,21 +91,19 @@ impl System {
     }
 }
 
-/// For each row of `mass`, whether it holds only zeros.
-pub(super) fn algebraic(mass: &Sparse) -> Result<TracedArray> {
-    let sizes = Sparse { values: formula([&mass.values], |[m]| m.abs().detach())?, ..mass.clone() };
-    let sums = sizes.multiply(&TracedArray::full(&[mass.pattern.shape()[1]], Dtype::F64, 1.0)?)?;
-    test([&sums], |[sum]| sum.eq(0.0))
-}
+/// As mass matrices.
+impl Entries {
+    /// For each row, whether it holds only zeros.
+    pub(super) fn algebraic(&self) -> Tensor {
+        let ones = Tensor::full(&[self.pattern.shape()[1]], 1.0);
+        self.map(|m| m.abs().stop_gradient()).times(&ones).equal(0.0)
+    }
 
-/// `mass v` in the differential rows and `rate` in the algebraic ones. The system has index 1 where
-/// the Jacobian of this is regular.
-pub(super) fn constraints(
-    mass: &Sparse,
-    v: &TracedArray,
-    rate: &TracedArray,
-) -> Result<TracedArray> {
-    algebraic(mass)?.select(rate, &mass.multiply(v)?)
+    /// `mass v` in the differential rows and `rate` in the algebraic ones. The system has index 1
+    /// where the Jacobian of this is regular.
+    pub(super) fn constraints(&self, v: &Tensor, rate: &Tensor) -> Tensor {
+        self.algebraic().select(rate, self.times(v))
+    }
 }
 
 impl System {
@@ -115,10 +112,10 @@ impl System {
         equation: Equation,
         stops: &[bool],
         settings: &Settings,
-        start: &TracedArray,
+        start: &Tensor,
         integrate: Integrate,
-    ) -> Result<(Arc<System>, Vec<TracedArray>)> {
-        let (Equation { rate, mass, events }, len) = (equation, start.size());
+    ) -> Result<(Arc<System>, Vec<Tensor>)> {
+        let (Equation { rate, mass, events }, len) = (equation, start.size()?);
         if mass.is_some() && settings.method == Method::Tsit45 {
             fail!(Value, "tsit45 takes no mass matrix; use bdf, esdirk34 or tr_bdf2");
         }
@@ -126,78 +123,77 @@ impl System {
         let atol = settings.for_each_state(len)?.into_iter().map(|atol| atol.max(1e-100)).collect();
         let settings = Settings { atol, rtol: settings.rtol.max(1e-14), ..*settings };
 
+        let (inputs, shape) = ([real(&[]), real(&[len])], start.shape()?);
         let field = |what: &str, field: Field, size: usize| {
-            trace(&[real(&[]), real(&[len])], |args| {
-                match field(args[0].clone(), shaped(&args[1], start.shape())?)? {
-                    result if result.size() == size => Ok(vec![flat(&result)?]),
-                    result => fail!(
-                        Signature,
-                        "{what} must return {size} number(s), not {}",
-                        result.size()
-                    ),
+            trace(&inputs, |args| {
+                let result = field(&args[0], &args[1].with_shape(shape));
+                match result.size()? {
+                    found if found == size => Ok(flat(&result)),
+                    found => fail!(Signature, "{what} must return {size} number(s), not {found}"),
                 }
             })
         };
         let reduced = mass.map(|mass| mass.reduced(len)).transpose()?;
         let given = field("the right-hand side", rate, len)?.with_switches_lifted()?;
         let held = given.with_switches_held()?;
-        let idle = held.as_ref().map_or(Ok(vec![]), |held| idle_params(held.1.len(), len))?;
-        let rate = |t: &TracedArray, x: &TracedArray, modes: Option<&TracedArray>| {
+        let idle = held.as_ref().map_or(vec![], |held| idle_params(held.1.len(), len));
+        let rate = |t: &Tensor, x: &Tensor, modes: Option<&Tensor>| {
             let rate = match held.as_ref().zip(modes) {
-                Some((held, modes)) => call(&held.0, &[t, x, modes], &[])?,
-                None => call(&given, &[t, x], &[])?,
+                Some((held, modes)) => call(&held.0, &[t, x, modes], &[]),
+                None => call(&given, &[t, x], &[]),
             };
             match &reduced {
-                Some((_, _, Some(mixing))) => mixing.multiply(&rate),
-                _ => Ok(rate),
+                Some((_, _, Some(mixing))) => mixing.times(&rate),
+                _ => rate,
             }
         };
-        let settled = |t: &TracedArray, x: TracedArray, modes: Option<&TracedArray>| match &reduced
-        {
-            Some((mass, true, _)) => root(&x, Newton::default(), |y| {
-                constraints(mass, &formula([&y, &x], |[y, x]| y - x)?, &rate(t, &y, modes)?)
-            }),
+        let settled = |t: &Tensor, x: Tensor, modes: Option<&Tensor>| match &reduced {
+            Some((mass, true, _)) => {
+                root(Newton::default(), &x, |y| mass.constraints(&(y - &x), &rate(t, y, modes)))
+            }
             _ => Ok(x),
         };
         // The one function that reads the initial time.
         const START: usize = 1;
-        let switched = [given.inputs(), &specs(&idle)].concat();
+        let switched = [&inputs[..], &specs(&unwrap(&idle)?)].concat();
+        let entries = reduced.as_ref().map_or(Tensor::zeros(&[0]), |mass| mass.0.values.clone());
         let mut open = vec![
-            trace(&switched, |args| Ok(vec![rate(&args[0], &args[1], args.get(2))?]))?,
-            trace(&[real(&[])], |t| Ok(vec![settled(&t[0], flat(start)?, None)?]))?,
-            trace(&[], |_| Ok(reduced.iter().map(|mass| mass.0.values.clone()).collect()))?,
+            trace(&switched, |args| Ok(rate(&args[0], &args[1], args.get(2))))?,
+            trace(&[real(&[])], |t| settled(&t[0], flat(start), None))?,
+            trace(&[], |_| Ok(entries))?,
         ];
         let directions: Vec<i8> = events.iter().map(|event| event.direction).collect();
         for event in events {
             open.push(field("an event's condition", event.condition, 1)?);
             let reset =
                 event.reset.map(|reset| field("an event's reset", reset, len)).transpose()?;
-            open.push(trace(given.inputs(), |args| match reset {
-                Some(reset) => {
-                    Ok(vec![settled(&args[0], call(&reset, &[&args[0], &args[1]], &[])?, None)?])
-                }
-                None => Ok(vec![args[1].clone()]),
+            open.push(trace(&inputs, |args| match reset {
+                Some(reset) => settled(&args[0], reset.apply(args), None),
+                None => Ok(args[1].clone()),
             })?);
         }
         if let Some((held, _)) = &held {
-            let observe = |args: &[TracedArray]| Ok(held.call(&args[..3])?.split_off(1));
+            let observe = |args: &[Tensor]| {
+                let [_, modes, margins, levels] = held.apply(&args[..3]);
+                Observed { modes, margins, levels }
+            };
             open.push(trace(&switched, |args| {
-                Ok(vec![chosen_one(&args[4], &observe(&args)?[2])?])
+                let ([_, _, _, _, chosen], _) = split(args);
+                Ok(chosen_one(chosen, &observe(args).levels))
             })?);
             open.push(trace(&switched, |args| {
-                let moved = formula([&joined(&args[..2])?, &args[5]], |[at, nudge]| at + nudge)?;
-                let t = part(&moved, 0..1)?.reshape(&[])?;
-                Ok(vec![settled(&t, part(&moved, 1..1 + len)?, Some(&args[3]))?])
+                let ([t, x, _, next, _, nudge], _) = split(args);
+                settled(&(t + nudge.at(0)), x + nudge.at(1..), Some(next))
             })?);
-            open.push(trace(&switched, |args| observe(&args))?);
+            open.push(trace(&switched, |args| Ok(observe(args)))?);
         }
         let (closed, captured) = close(&open.iter().collect::<Vec<_>>())?;
-        let further = [&idle[..], &captured].concat();
-        let params = [vec![real(&[])], specs(&further)].concat();
+        let further = [idle, tensors(&captured)].concat();
+        let params = [vec![real(&[])], specs(&unwrap(&further)?)].concat();
         // Function `k`, taking its first `own` arguments and then all the parameters.
         let with_params = |k: usize, own: usize| {
             let inputs = open[k].inputs();
-            trace(&[&inputs[..own], &params].concat(), |mut args| {
+            arbelos_array::trace(&[&inputs[..own], &params].concat(), |mut args| {
                 let captured = args.split_off(args.len() - captured.len());
                 if k != START {
                     args.remove(own);
@@ -205,14 +201,14 @@ impl System {
                 closed[k].call(&[&args[..inputs.len()], &captured].concat())
             })
         };
-        let trigger = |k: usize, direction: i8, stops: bool| {
+        let trigger = |k: usize, direction: i8, stops: bool| -> Result<Trigger> {
             let (condition, reset) = (with_params(3 + 2 * k, 2)?, with_params(4 + 2 * k, 2)?);
-            Ok::<_, arbelos_ir::Error>(Trigger { condition, direction, reset, stops })
+            Ok(Trigger { condition, direction, reset, stops })
         };
-        let switches = |(_, origins)| {
+        let switches = |(_, origins)| -> Result<Switches> {
             let (crossing, observe) =
                 (trigger(stops.len(), 0, false)?, with_params(open.len() - 1, 2)?);
-            Ok::<_, arbelos_ir::Error>(Switches { observe, origins, crossing, lower_len: len })
+            Ok(Switches { observe, origins, crossing, lower_len: len })
         };
         let triggers = (0..stops.len()).map(|k| trigger(k, directions[k], stops[k]));
         let system = System {
@@ -235,11 +231,9 @@ impl System {
         format!("{kind} {:?} {} rtol={:e}", self.settings.method, self.len, self.settings.rtol)
     }
 
-    pub fn mass(&self, params: &[TracedArray]) -> Result<Option<Sparse>> {
-        let matrix = |(pattern, values): &(Arc<Pattern>, Traced)| {
-            Ok(Sparse { pattern: pattern.clone(), values: call(values, &[], params)? })
-        };
-        self.mass.as_ref().map(matrix).transpose()
+    pub fn mass(&self, params: &[Tensor]) -> Option<Entries> {
+        let (pattern, values) = self.mass.as_ref()?;
+        Some(Entries { pattern: pattern.clone(), values: values.apply(params) })
     }
 
     /// For each parameter, whether one of this system's functions reads it.
@@ -257,41 +251,30 @@ impl System {
     }
 
     /// The state's rate of change. That of an algebraic variable keeps its equation true.
-    pub fn slope(
-        &self,
-        t: &TracedArray,
-        x: &TracedArray,
-        params: &[TracedArray],
-    ) -> Result<TracedArray> {
-        let rate = |t: &TracedArray, x: &TracedArray| call(&self.rate, &[t, x], params);
-        let Some(mass) = self.mass(params)? else { return rate(t, x) };
-        let drift = along(std::slice::from_ref(t), &[Some(number(-1.0)?)], |t| rate(&t[0], x))?;
-        let rhs = algebraic(&mass)?.select(&drift, &rate(t, x)?)?;
-        solve_linearised(x, |x| constraints(&mass, &x, &rate(t, &x)?), Kind::Trial, &rhs)
+    pub fn slope(&self, t: &Tensor, x: &Tensor, params: &[Tensor]) -> Tensor {
+        let rate = |t: &Tensor, x: &Tensor| call(&self.rate, &[t, x], params);
+        let Some(mass) = self.mass(params) else { return rate(t, x) };
+        let drift = jvp(|t| rate(t, x))(t, &number(-1.0));
+        let rhs = mass.algebraic().select(drift, rate(t, x));
+        Linearised::new(x, |x| mass.constraints(x, &rate(t, x))).solve(Kind::Trial, &rhs)
     }
 
-    /// `x` after one step of Newton's method towards the algebraic equations.
-    pub(super) fn corrected(
-        &self,
-        mass: &Sparse,
-        t: &TracedArray,
-        x: &TracedArray,
-        params: &[TracedArray],
-    ) -> Result<TracedArray> {
-        let rate = |x: &TracedArray| call(&self.rate, &[t, x], params);
-        let excess = algebraic(mass)?.select(&rate(x)?, &number(0.0)?)?;
-        let step =
-            solve_linearised(x, |x| constraints(mass, &x, &rate(&x)?), Kind::Trial, &excess)?;
-        formula([x, &step], |[x, step]| x - step)
+    /// `x` after one step of Newton's method towards the algebraic equations, if there may be any.
+    pub(super) fn corrected(&self, t: &Tensor, x: &Tensor, params: &[Tensor]) -> Tensor {
+        let rate = |x: &Tensor| call(&self.rate, &[t, x], params);
+        let Some(mass) = self.mass(params) else { return x.clone() };
+        let excess = mass.algebraic().select(rate(x), 0.0);
+        x - Linearised::new(x, |x| mass.constraints(x, &rate(x))).solve(Kind::Trial, &excess)
     }
 
     /// The slope that a method starts with. That of a sensitivity may be infinite at this one point,
     /// as where a tank is empty, and then the error control copes with a zero in its place.
-    pub(super) fn starting(&self, slope: &TracedArray) -> Result<TracedArray> {
+    pub(super) fn starting(&self, slope: &Tensor) -> Tensor {
         let own = self.len - self.sensitivities;
-        let rest = formula([&part(slope, own..self.len)?], |[slope]| {
-            slope.abs().lt(f64::INFINITY).select(slope, 0.0)
-        })?;
-        if own == self.len { Ok(slope.clone()) } else { joined(&[part(slope, 0..own)?, rest]) }
+        let rest = slope.at(own..);
+        match self.sensitivities {
+            0 => slope.clone(),
+            _ => joined([&slope.at(..own), &rest.is_finite().select(&rest, 0.0)]),
+        }
     }
 }

@@ -3,11 +3,12 @@
 
 use std::rc::Rc;
 
-use arbelos_array::{Dtype, Index, TracedArray};
+use arbelos_array::Dtype;
+use arbelos_array::tensor::Tensor;
 use arbelos_ir::{Result, fail};
 
 use super::{Equation, Event, Field, Settings};
-use crate::algebra::{flat, formula, joined, part, shaped, zeros};
+use crate::algebra::joined;
 
 /// The layout of a state that is followed, for each event, by a count and room for `len` times.
 pub(super) struct Log {
@@ -29,13 +30,12 @@ impl Log {
     fn around<'f>(
         &self,
         field: Option<Field<'f>>,
-        finish: impl FnOnce(TracedArray, [&TracedArray; 2]) -> Result<TracedArray> + 'f,
+        finish: impl FnOnce(Tensor, [&Tensor; 2]) -> Result<Tensor> + 'f,
     ) -> Field<'f> {
         let (shape, n) = (self.shape.clone(), self.model_len());
         Box::new(move |t, all| {
-            let x = shaped(&part(&all, 0..n)?, &shape)?;
-            let result = field.map_or(Ok(x.clone()), |field| field(t.clone(), x))?;
-            finish(result, [&t, &all])
+            let x = all.at(..n).with_shape(&shape);
+            finish(field.map_or(x.clone(), |field| field(t, &x)), [t, all]).into()
         })
     }
 
@@ -44,24 +44,19 @@ impl Log {
         &self,
         equation: Equation<'f>,
         settings: &Settings,
-        start: &TracedArray,
-    ) -> Result<(Equation<'f>, Settings, TracedArray)> {
+        start: &Tensor,
+    ) -> Result<(Equation<'f>, Settings, Tensor)> {
         let (n, size, room) = (self.model_len(), self.size(), 1 + self.len);
-        let followed_by =
-            move |what: &str, state: TracedArray, log: TracedArray| match state.size() == n {
-                true => joined(&[state, log]),
-                false => fail!(Signature, "{what} must return {n} number(s), not {}", state.size()),
-            };
+        let followed_by = move |what: &str, state: Tensor, log: Tensor| match state.size()? {
+            found if found == n => Ok(joined([&state, &log])),
+            found => fail!(Signature, "{what} must return {n} number(s), not {found}"),
+        };
         let event = |(k, event): (usize, Event<'f>)| {
             let reset = self.around(event.reset, move |state, [t, all]| {
-                let (log, first) = (part(all, n..n + size)?, (k * room) as f64);
-                let count = part(&log, k * room..k * room + 1)?;
-                let places = TracedArray::arange(size)?.astype(Dtype::F64)?;
-                let log = formula([&log, &places, &count, t], |[old, place, count, t]| {
-                    let (place, count) = (place - first, count.rint() + 1.0);
-                    let is_next = place.eq(count) & place.lt(room as f64);
-                    place.eq(0.0).select(count, is_next.select(t, old))
-                })?;
+                let place = Tensor::arange(size) - (k * room) as f64;
+                let count = all.at(n + k * room).round_ties_even() + 1.0;
+                let is_next = place.equal(&count) & place.less(room as f64);
+                let log = place.equal(0.0).select(count, is_next.select(t, all.at(n..)));
                 followed_by("an event's reset", state, log)
             });
             let condition = self.around(Some(event.condition), |value, _| Ok(value));
@@ -69,7 +64,7 @@ impl Log {
         };
         let equation = Equation {
             rate: self.around(Some(equation.rate), move |rate, _| {
-                followed_by("the right-hand side", rate, zeros(&[size])?)
+                followed_by("the right-hand side", rate, Tensor::zeros(&[size]))
             }),
             mass: equation.mass.map(|mass| mass.extended(n, size)).transpose()?,
             events: equation.events.into_iter().enumerate().map(event).collect(),
@@ -79,21 +74,15 @@ impl Log {
         let mut atol: Vec<f64> = settings.for_each_state(n)?.iter().map(|x| x * share).collect();
         atol.resize(n + size, 1.0);
         let settings = Settings { atol, rtol: settings.rtol * share, ..*settings };
-        Ok((equation, settings, joined(&[start.clone(), zeros(&[size])?])?))
+        Ok((equation, settings, joined([start, &Tensor::zeros(&[size])])))
     }
 
     /// The model's states from rows of all of them, and the times in the last row.
-    pub fn read(&self, rows: &TracedArray) -> Result<(TracedArray, TracedArray)> {
-        let (n, range) = (self.model_len(), |from, to| Index::Slice(Some(from), to, None));
-        let states = rows.get(&[Index::ALL, range(0, Some(n as i64))])?;
-        let log = part(&flat(&rows.get(&[Index::At(-1)])?)?, n..n + self.size())?;
-        let log = shaped(&log, &[self.events, 1 + self.len])?;
-        let [counts, times] =
-            [range(0, Some(1)), range(1, None)].map(|at| log.get(&[Index::ALL, at]));
-        let places = TracedArray::arange(self.len)?.astype(Dtype::F64)?;
-        let times = formula([&times?, &places, &counts?], |[time, place, count]| {
-            place.lt(count.rint()).select(time, f64::NAN)
-        })?;
-        Ok((states, times))
+    pub fn read(&self, rows: &Tensor) -> (Tensor, Tensor) {
+        let n = self.model_len();
+        let log = rows.at((-1, n..)).with_shape(&[self.events, 1 + self.len]);
+        let (counts, times) = (log.at((.., ..1)).round_ties_even(), log.at((.., 1..)));
+        let is_filled = Tensor::arange(self.len).cast(Dtype::F64).less(counts);
+        (rows.at((.., ..n)), is_filled.select(times, f64::NAN))
     }
 }

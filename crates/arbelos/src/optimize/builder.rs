@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
+use arbelos_array::tensor::wrap;
 use arbelos_array::{Dtype, TracedArray, concatenate};
 use arbelos_ir::archive::Cache;
 use arbelos_ir::{Result, fail};
 use arbelos_solve::nlp::{self, Blocks, Settings, Sparsity};
 
 use super::{Problem, check_closed, spread};
-use crate::tensor::wrap;
 use crate::{Array, Tensor};
 
 type Formula<'f, const N: usize> = Box<dyn FnOnce(&Tensor, [Tensor; N]) -> Tensor + 'f>;
@@ -84,7 +84,9 @@ impl<'f, const N: usize> Builder<'f, N> {
     /// Traces the functions and derives them.
     pub fn build(self) -> Result<Problem<N>> {
         let Builder { start, args, objective, constraints, settings } = self;
-        let apply = |f: Formula<N>, all: &[TracedArray]| f(&wrap(Ok(all)), wrap(Ok(&all[1..]))).0;
+        let apply = |f: Formula<N>, all: &[TracedArray]| {
+            f(&wrap(Ok(all)), wrap(Ok(&all[1..]))).into_array()
+        };
         let mut blocks = Blocks { shapes: Vec::new(), bounds: Default::default() };
         let joined = |all: Vec<TracedArray>| {
             let mut parts = vec![TracedArray::full(&[0], Dtype::F64, 0.0)?];

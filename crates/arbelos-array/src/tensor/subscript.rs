@@ -2,10 +2,10 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
-use arbelos_array::Index;
 use arbelos_ir::Result;
 
-use crate::Tensor;
+use super::Tensor;
+use crate::Index;
 
 /// In a subscript, a new axis of length one.
 #[derive(Clone, Copy, Debug)]

@@ -2,9 +2,8 @@
 
 use std::ops;
 
-use arbelos_array::Ufunc;
-
-use crate::Tensor;
+use super::Tensor;
+use crate::Ufunc;
 
 impl Tensor {
     #[track_caller]

@@ -1,20 +1,33 @@
 //! Derivatives, batches and control flow. Each function may close over other tensors.
 
-use arbelos_array::{self as array, TracedArray};
 use arbelos_ir::Result;
 
-use crate::tensor::{unwrap, wrap};
-use crate::{Tensor, Tensors};
+use super::{Tensor, Tensors, tensors, unwrap, wrap};
+use crate::{Spec, Traced, TracedArray};
 
-fn first(arrays: Vec<TracedArray>) -> Tensor {
-    wrap(Ok(arrays))
+fn arrays(group: &impl Tensors) -> Result<Vec<TracedArray>> {
+    unwrap(&group.members())
+}
+
+/// Records what `body` does to tensors of the given shapes and types.
+pub fn trace<R: Tensors>(
+    inputs: &[Spec],
+    body: impl FnOnce(&[Tensor]) -> Result<R>,
+) -> Result<Traced> {
+    crate::trace(inputs, |args| arrays(&body(&tensors(&args))?))
+}
+
+impl Traced {
+    /// As [`call`](Self::call), for tensors.
+    pub fn apply<R: Tensors>(&self, args: &[Tensor]) -> R {
+        wrap(unwrap(args).and_then(|args| self.call(&args)))
+    }
 }
 
 /// The value of a function that returns one number, and its gradient.
 pub fn value_and_grad(f: impl Fn(&Tensor) -> Tensor) -> impl Fn(&Tensor) -> [Tensor; 2] {
     move |x| {
-        let both = |x: Vec<TracedArray>| array::value_and_grad(&x, |x| f(&first(x)).0);
-        let found = unwrap(x.members()).and_then(both);
+        let found = arrays(x).and_then(|x| crate::value_and_grad(&x, |x| f(&wrap(Ok(x))).0));
         wrap(found.map(|(value, gradient)| [vec![value], gradient].concat()))
     }
 }
@@ -26,7 +39,7 @@ pub fn grad(f: impl Fn(&Tensor) -> Tensor) -> impl Fn(&Tensor) -> Tensor {
 }
 
 fn jacobian(x: &Tensor, symmetric: bool, f: impl Fn(&Tensor) -> Tensor) -> Tensor {
-    Tensor(x.array().and_then(|x| array::jacobian(x, symmetric, |x| f(&Tensor(Ok(x))).0)))
+    Tensor(x.array().and_then(|x| crate::jacobian(x, symmetric, |x| f(&x.into()).0)))
 }
 
 /// The Jacobian, with the result's axes and then the argument's.
@@ -42,16 +55,14 @@ pub fn hess(f: impl Fn(&Tensor) -> Tensor) -> impl Fn(&Tensor) -> Tensor {
 /// `jvp(f)(x, v)` is the derivative of `f` at `x` along `v`.
 pub fn jvp(f: impl Fn(&Tensor) -> Tensor) -> impl Fn(&Tensor, &Tensor) -> Tensor {
     move |x, v| {
-        let body = |x| unwrap(f(&first(x)).members());
-        wrap((|| array::jvp(&unwrap(x.members())?, &unwrap(v.members())?, body))())
+        wrap(arrays(x).and_then(|x| crate::jvp(&x, &arrays(v)?, |x| arrays(&f(&wrap(Ok(x)))))))
     }
 }
 
 /// `vjp(f)(x, w)` is the gradient at `x` of the result of `f` weighted by `w`.
 pub fn vjp(f: impl Fn(&Tensor) -> Tensor) -> impl Fn(&Tensor, &Tensor) -> Tensor {
     move |x, w| {
-        let (body, weights) = (|x| unwrap(f(&first(x)).members()), || unwrap(w.members()));
-        wrap(unwrap(x.members()).and_then(|x| array::vjp(&x, weights, body)))
+        wrap(arrays(x).and_then(|x| crate::vjp(&x, || arrays(w), |x| arrays(&f(&wrap(Ok(x)))))))
     }
 }
 
@@ -60,8 +71,7 @@ pub fn vmap<const N: usize, R: Tensors>(
     batches: [Tensor; N],
     f: impl FnOnce([Tensor; N]) -> R,
 ) -> R {
-    let body = |rows: Vec<TracedArray>| unwrap(f(wrap(Ok(rows))).members());
-    wrap(unwrap(&batches).and_then(|batches| array::vmap(&batches, body)))
+    wrap(arrays(&batches).and_then(|all| crate::vmap(&all, |rows| arrays(&f(wrap(Ok(rows)))))))
 }
 
 /// Runs `f(carry, row)`, which returns the next carry and an output, down the rows of `xs`. Returns
@@ -71,13 +81,12 @@ pub fn scan<C: Tensors, X: Tensors, Y: Tensors>(
     xs: X,
     f: impl Fn(C, X) -> (C, Y),
 ) -> (C, Y) {
-    let carried = start.members().len();
     let body = |args: Vec<TracedArray>| {
-        let (carry, output) = f(wrap(Ok(&args)), wrap(Ok(&args[carried..])));
+        let (carry, output) = f(wrap(Ok(&args)), wrap(Ok(&args[C::LEN..])));
         unwrap(&[carry.members(), output.members()].concat())
     };
-    let results = (|| array::scan(&unwrap(start.members())?, &unwrap(xs.members())?, None, body))();
-    (wrap(results.clone()), wrap(results.map(|mut all| all.split_off(carried))))
+    let results = arrays(&start).and_then(|start| crate::scan(&start, &arrays(&xs)?, None, body));
+    (wrap(results.clone()), wrap(results.map(|mut all| all.split_off(C::LEN))))
 }
 
 /// Applies `body` to the carry while `condition` holds. Needing more than `max_steps` is an error
@@ -89,8 +98,8 @@ pub fn while_loop<C: Tensors>(
     body: impl Fn(C) -> C,
 ) -> C {
     let test = |carry: Vec<TracedArray>| condition(wrap(Ok(carry))).0;
-    let step = |carry: Vec<TracedArray>| unwrap(body(wrap(Ok(carry))).members());
-    wrap(unwrap(start.members()).and_then(|start| array::while_loop(&start, max_steps, test, step)))
+    let step = |carry: Vec<TracedArray>| arrays(&body(wrap(Ok(carry))));
+    wrap(arrays(&start).and_then(|start| crate::while_loop(&start, max_steps, test, step)))
 }
 
 /// The result of `if_true` or of `if_false`. The other has no effect on values or derivatives.
@@ -99,7 +108,12 @@ pub fn cond<R: Tensors>(
     if_true: impl FnOnce() -> R,
     if_false: impl FnOnce() -> R,
 ) -> R {
-    let arm = |results: R| -> Result<Vec<TracedArray>> { unwrap(results.members()) };
-    let branch = |condition| array::cond(condition, || arm(if_true()), || arm(if_false()));
+    let branch = |condition| crate::cond(condition, || arrays(&if_true()), || arrays(&if_false()));
     wrap(condition.array().and_then(branch))
+}
+
+/// [`Tensor::select`] for each member of two groups.
+pub fn select<R: Tensors>(condition: &Tensor, yes: &R, no: &R) -> R {
+    let pairs = yes.members().into_iter().zip(no.members());
+    wrap(Ok(pairs.map(|(yes, no)| condition.select(yes, no))))
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use arbelos_array::{Dtype, Spec, display_shape};
 use arbelos_ir::{Buffer, Result, fail};
+
+use crate::{Dtype, Spec, display_shape};
 
 mod sealed {
     pub trait Bits: Copy {
@@ -56,8 +57,10 @@ scalars! {
 /// Numbers in row-major order, with a shape. A clone shares their memory.
 #[derive(Clone)]
 pub struct Array {
-    pub(crate) spec: Spec,
-    pub(crate) data: Buffer<'static>,
+    #[doc(hidden)]
+    pub spec: Spec,
+    #[doc(hidden)]
+    pub data: Buffer<'static>,
 }
 
 impl Array {

@@ -1,16 +1,14 @@
-//! The functions of tensors: elementwise, shapes, reductions and linear algebra.
+//! The functions of tensors: elementwise, shapes and reductions.
 
-use arbelos_array::{Dtype, TracedArray, Ufunc, linalg};
 use arbelos_ir::Result;
 
-use crate::Tensor;
-use crate::tensor::{located, unwrap, wrap};
+use super::{Tensor, located, unwrap, wrap};
+use crate::{Dtype, TracedArray, Ufunc};
 
 macro_rules! methods {
     (unary: $($unary:ident $unary_ufunc:ident),*;
      binary: $($binary:ident $binary_ufunc:ident),*;
-     reductions: $($all:ident $along:ident $reducer:ident $what:literal),*;
-     matrices: $($matrix:ident $matrix_doc:literal),*) => {
+     reductions: $($all:ident $along:ident $reducer:ident $what:literal),*) => {
         $(#[doc = concat!("`", stringify!($unary), "` of each element.")]
         #[track_caller]
         pub fn $unary(&self) -> Tensor {
@@ -34,16 +32,10 @@ macro_rules! methods {
         pub fn $along(&self, axis: isize) -> Tensor {
             self.then(|x| x.reduce(Ufunc::$reducer, &[axis], false))
         })*
-
-        $(#[doc = $matrix_doc]
-        #[track_caller]
-        pub fn $matrix(&self) -> Tensor {
-            self.then(linalg::$matrix)
-        })*
     };
 }
 
-fn all_axes(x: &TracedArray) -> Vec<isize> {
+pub(crate) fn all_axes(x: &TracedArray) -> Vec<isize> {
     (0..x.ndim() as isize).collect()
 }
 
@@ -61,9 +53,7 @@ impl Tensor {
             not_equal NotEqual;
         reductions: sum sum_along Add "The sum", product product_along Multiply "The product",
             max max_along Maximum "The largest", min min_along Minimum "The smallest",
-            any any_along LogicalOr "The logical or", all all_along LogicalAnd "The logical and";
-        matrices: inv "The inverse of each matrix.", det "The determinant of each matrix.",
-            cholesky "The lower Cholesky factor of each matrix."
+            any any_along LogicalOr "The logical or", all all_along LogicalAnd "The logical and"
     }
 
     /// `yes` where this tensor is true and `no` elsewhere. The other has no effect on derivatives.
@@ -76,6 +66,32 @@ impl Tensor {
     #[track_caller]
     pub fn clamp(&self, low: impl Into<Tensor>, high: impl Into<Tensor>) -> Tensor {
         self.maximum(low).minimum(high)
+    }
+
+    /// `floor` where an element is below it. Unlike [`maximum`](Self::maximum), it ignores a NaN there.
+    #[track_caller]
+    pub fn at_least(&self, floor: impl Into<Tensor>) -> Tensor {
+        let floor = floor.into();
+        self.less(&floor).select(floor, self)
+    }
+
+    /// `ceiling` where an element is above it. Unlike [`minimum`](Self::minimum), it ignores a NaN there.
+    #[track_caller]
+    pub fn at_most(&self, ceiling: impl Into<Tensor>) -> Tensor {
+        let ceiling = ceiling.into();
+        self.greater(&ceiling).select(ceiling, self)
+    }
+
+    /// The largest magnitude. It is NaN if any element is, and zero if there is none.
+    #[track_caller]
+    pub fn max_abs(&self) -> Tensor {
+        if matches!(self.size(), Ok(0)) { self.sum() } else { self.abs().max() }
+    }
+
+    /// A tensor of this shape and type, whose elements are all `value`.
+    #[track_caller]
+    pub fn full_like(&self, value: f64) -> Tensor {
+        self.then(|x| TracedArray::full(x.shape(), x.dtype, value))
     }
 
     /// The elements, converted to another type.
@@ -94,6 +110,18 @@ impl Tensor {
     #[track_caller]
     pub fn reshape(&self, shape: &[isize]) -> Tensor {
         self.then(|x| x.reshape(shape))
+    }
+
+    /// As [`reshape`](Self::reshape), to a shape that is known in full.
+    #[track_caller]
+    pub fn with_shape(&self, shape: &[usize]) -> Tensor {
+        self.reshape(&Vec::from_iter(shape.iter().map(|&len| len as isize)))
+    }
+
+    /// The diagonal of each matrix.
+    #[track_caller]
+    pub fn diagonal(&self) -> Tensor {
+        self.then(|x| x.diagonal(0, -2, -1))
     }
 
     /// The axes in reverse order.
@@ -117,13 +145,13 @@ impl Tensor {
     /// Tensors of one shape, side by side along a new axis.
     #[track_caller]
     pub fn stack(parts: &[Tensor], axis: isize) -> Tensor {
-        Tensor::join(parts, axis, arbelos_array::stack)
+        Tensor::join(parts, axis, crate::stack)
     }
 
     /// Tensors one after another along an axis that they have.
     #[track_caller]
     pub fn concatenate(parts: &[Tensor], axis: isize) -> Tensor {
-        Tensor::join(parts, axis, arbelos_array::concatenate)
+        Tensor::join(parts, axis, crate::concatenate)
     }
 
     #[track_caller]
@@ -148,41 +176,5 @@ impl Tensor {
     #[track_caller]
     pub fn sort(&self, axis: isize) -> [Tensor; 2] {
         wrap(Tensor::derive([self], |[x]| x.sort(axis).map(<[TracedArray; 2]>::from)))
-    }
-
-    /// The Euclidean norm of all elements. Its derivative at zero is zero.
-    #[track_caller]
-    pub fn norm(&self) -> Tensor {
-        self.then(|x| linalg::norm(x, &all_axes(x), false))
-    }
-
-    /// The product of matrices, or of stacks of them, or with vectors.
-    #[track_caller]
-    pub fn matmul(&self, other: impl Into<Tensor>) -> Tensor {
-        Tensor(Tensor::derive([self, &other.into()], |[a, b]| arbelos_array::strict_matmul(a, b)))
-    }
-
-    /// The `x` for which `self.matmul(x)` is `b`. A singular matrix is an error of the call.
-    #[track_caller]
-    pub fn solve(&self, b: impl Into<Tensor>) -> Tensor {
-        Tensor(Tensor::derive([self, &b.into()], |[a, b]| linalg::solve(a, b)))
-    }
-
-    /// The reduced factors `q` and `r`.
-    #[track_caller]
-    pub fn qr(&self) -> [Tensor; 2] {
-        wrap(Tensor::derive([self], |[a]| linalg::qr(a, false).map(<[TracedArray; 2]>::from)))
-    }
-
-    /// The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns.
-    #[track_caller]
-    pub fn eigh(&self) -> [Tensor; 2] {
-        wrap(Tensor::derive([self], |[a]| linalg::eigh(a).map(<[TracedArray; 2]>::from)))
-    }
-
-    /// The reduced factors `u`, `s` and `vh`.
-    #[track_caller]
-    pub fn svd(&self) -> [Tensor; 3] {
-        wrap(Tensor::derive([self], |[a]| linalg::svd(a, false).map(<[TracedArray; 3]>::from)))
     }
 }
