@@ -5,6 +5,7 @@
 //! turn Python's operators into the array layer's. NumPy's signatures are left to Python. The
 //! other modules bind the crates of solvers, scenes, files, source code and the GPU.
 
+mod algorithms;
 #[cfg(target_os = "linux")]
 mod allocator;
 mod arithmetic;
@@ -57,6 +58,10 @@ type Object<'py> = Bound<'py, PyAny>;
 
 #[pymodule]
 mod _core {
+    #[pymodule_export]
+    use crate::algorithms::{
+        deviation, einsum, fit_spline, interp, mean, rotation, search_sorted, spline_at, var,
+    };
     #[pymodule_export]
     use crate::arithmetic::Arithmetic;
     #[pymodule_export]

@@ -160,10 +160,7 @@ pub(crate) fn stop_gradient(x: Operand) -> Made {
 /// `double`, or `single` in C that computes in single precision.
 #[pyfunction]
 pub(crate) fn by_precision(double: f64, single: f64) -> Made {
-    let zero = TracedArray::float(0.0)?;
-    let value =
-        arbelos_array::elementwise(&[&zero], zero.dtype(), |x| x[0].threshold(double, single))?;
-    Ok(Tracer::value(value.with_weak(true)))
+    Ok(Tracer::value(arbelos_array::tensor::Tensor::threshold(double, single).into_array()?))
 }
 
 #[pyfunction]

@@ -29,6 +29,7 @@
 struct Manual;
 
 mod compiled;
+mod extension;
 #[cfg(feature = "mesh")]
 pub mod mesh;
 #[cfg(feature = "solvers")]
@@ -38,12 +39,13 @@ pub mod simulate;
 mod sparse;
 
 pub use arbelos_array::tensor::{
-    Array, NewAxis, Scalar, Subscript, Tensor, Tensors, cond, grad, hess, jac, jvp, scan,
+    Array, NewAxis, Scalar, Subscript, Tensor, Tensors, cond, grad, hess, jac, jvp, scan, switch,
     value_and_grad, vjp, vmap, while_loop,
 };
-pub use arbelos_array::{Dtype, carry};
+pub use arbelos_array::{Dtype, Interpolant, carry};
 pub use arbelos_cpu::{Backend, InstructionSet};
 pub use arbelos_ir::{Error, ErrorKind, Result};
 pub use arbelos_source::c::{Files as CFiles, Options as COptions};
 pub use compiled::{Compiled, Lowered, compile};
+pub use extension::{callback, custom_jvp};
 pub use sparse::{SparseArray, SparseTensor, sparse_hess, sparse_jac};

@@ -19,6 +19,7 @@
 //! ```
 
 use arbelos_array::TracedArray;
+pub use arbelos_array::linalg::rotation;
 use arbelos_mesh::{self as inner, Shaped};
 pub use arbelos_mesh::{Csr, Method, Projection, SolveOptions, Statistics, Term};
 

@@ -1,8 +1,9 @@
 //! The Rust interface, against closed forms.
 
 use arbelos::{
-    Array, Backend, Dtype, ErrorKind, InstructionSet, NewAxis, Result, Tensor, compile, cond, grad,
-    hess, jac, jvp, scan, value_and_grad, vjp, vmap, while_loop,
+    Array, Backend, Dtype, ErrorKind, InstructionSet, Interpolant, NewAxis, Result, Tensor,
+    callback, compile, cond, custom_jvp, grad, hess, jac, jvp, scan, switch, value_and_grad, vjp,
+    vmap, while_loop,
 };
 
 #[track_caller]
@@ -172,4 +173,103 @@ fn the_gpu_gives_the_cpus_answer_or_says_what_to_install() {
             assert!(error.to_string().to_lowercase().contains("install"), "{error}");
         }
     }
+}
+
+#[test]
+fn a_loop_carries_a_struct() -> Result<()> {
+    arbelos::carry! { struct Euclid { pair: [Tensor; 2], steps } }
+    let f = compile(|pair| {
+        let next =
+            |Euclid { pair: [a, b], steps }| Euclid { pair: [b.clone(), a % b], steps: steps + 1 };
+        while_loop(Euclid { pair, steps: 0.into() }, None, |now| now.pair[1].greater(0), next)
+    });
+    let end = f.call([1071i64.into(), 462i64.into()])?;
+    assert_eq!(end.iter().map(Array::item).collect::<Result<Vec<i64>>>()?, [21, 0, 3]);
+    Ok(())
+}
+
+#[test]
+fn switch_clamps_its_index() -> Result<()> {
+    let f = compile(|[k, x]| switch(&k, &[&|| &x + 1.0, &|| &x * 2.0, &|| -&x]));
+    for (k, expected) in [(-5, 4.0), (0, 4.0), (1, 6.0), (2, -3.0), (9i64, -3.0)] {
+        assert_near(&f.call([k.into(), 3.0.into()])?, &[], &[expected]);
+    }
+    let empty = compile(|[k]| switch::<Tensor>(&k, &[]));
+    assert_eq!(empty.call([0i64.into()]).unwrap_err().kind(), ErrorKind::Value);
+    Ok(())
+}
+
+#[test]
+fn a_callback_has_the_derivatives_of_its_rule() -> Result<()> {
+    fn exp(x: &Tensor) -> Tensor {
+        let outside = |[x]: [Array; 1]| Ok([x.item::<f64>()?.exp().into()]);
+        let value = |x| callback([x], [(&[], Dtype::F64)], outside)[0].clone();
+        custom_jvp(x.clone(), value, |x, dx| exp(&x) * dx)
+    }
+    let f = |x: &Tensor| exp(&(2.0 * x));
+    let all = compile(|[x]| Tensor::stack(&[f(&x), grad(f)(&x), hess(f)(&x)], 0));
+    assert_near(&all.call([0.5.into()])?, &[3], &[1.0, 2.0, 4.0].map(|k| k * std::f64::consts::E));
+    let turned = compile(|[x]| callback([x], [(&[2, 1], Dtype::F64)], Ok));
+    assert_eq!(turned.call([[[1.0, 2.0]].into()]).unwrap_err().kind(), ErrorKind::Signature);
+    Ok(())
+}
+
+#[test]
+fn least_squares_fits_a_line_and_a_singular_matrix_has_a_pseudo_inverse() -> Result<()> {
+    let line = compile(|[a]| a.lstsq([6.0, 0.0, 0.0], 0.0));
+    assert_near(&line.call([[[1.0, 0.0], [1.0, 1.0], [1.0, 2.0]].into()])?, &[2], &[5.0, -3.0]);
+    let inverse = compile(|[a]| a.pinv(1e-15)).call([[[1.0, 2.0], [2.0, 4.0]].into()])?;
+    assert_near(&inverse, &[2, 2], &[0.04, 0.08, 0.08, 0.16]);
+    let logs = compile(|[a]| Tensor::stack(&a.slogdet(), 0));
+    assert_near(&logs.call([[[0.0, 2.0], [4.0, 0.0]].into()])?, &[2], &[-1.0, 8f64.ln()]);
+    Ok(())
+}
+
+#[test]
+fn moments_have_their_textbook_values() -> Result<()> {
+    let all =
+        compile(|[x]| [x.mean(), x.var(1.0), x.std(0.0), x.mean_along(0), x.var_along(-1, 0.0)]);
+    let [mean, var, std, columns, rows] = all.call([[[2i64, 4, 4, 4], [5, 5, 7, 9]].into()])?;
+    assert_near(&mean, &[], &[5.0]);
+    assert_near(&var, &[], &[32.0 / 7.0]);
+    assert_near(&std, &[], &[2.0]);
+    assert_near(&columns, &[4], &[3.5, 4.5, 5.5, 6.5]);
+    assert_near(&rows, &[2], &[0.75, 2.75]);
+    Ok(())
+}
+
+#[test]
+fn einsum_contracts_and_refuses_subscripts_that_do_not_fit() -> Result<()> {
+    let einsum = |subscripts, count| {
+        let f = compile(|[a]| Tensor::einsum(subscripts, &vec![a; count]));
+        f.call([[[1.0, 2.0], [3.0, 4.0]].into()])
+    };
+    assert_near(&einsum("ii", 1)?, &[], &[5.0]);
+    assert_near(&einsum("...i,...i", 2)?, &[2], &[5.0, 25.0]);
+    assert_near(&einsum("ij,jk,kl->li", 3)?, &[2, 2], &[37.0, 81.0, 54.0, 118.0]);
+    for wrong in ["i", "ij,jk", "ij->ii", "ij->k", "é"] {
+        assert_eq!(einsum(wrong, 1).unwrap_err().kind(), ErrorKind::Value, "{wrong}");
+    }
+    Ok(())
+}
+
+#[test]
+fn splines_reproduce_polynomials_of_their_degree() -> Result<()> {
+    let points = [4.0, 3.5, 2.0, 1.0, 0.5, -1.0];
+    let cubic = Interpolant::cubic(&[&points], points.map(|x| x * x * x - x))?;
+    let f = compile(|[x]| cubic.at(&[x]));
+    assert_near(&f.call([[-2.0, 1.5, 3.0].into()])?, &[3], &[-6.0, 1.875, 24.0]);
+    let plane = compile(|[data]| {
+        let table = Interpolant::linear(&[&[0.0, 1.0], &[0.0, 10.0]], data);
+        Tensor::from(table.map(|table| table.at(&[0.5.into(), 20.0.into()])))
+    });
+    let found = plane.call([[[0.0, 1.0], [2.0, 3.0]].into()])?;
+    assert_near(&found, &[], &[3.0]);
+    let level = compile(|[x]| x.interp(&[0.0, 1.0, 3.0].into(), &[0.0, 2.0, 3.0].into()));
+    assert_near(&level.call([[-1.0, 0.5, 2.0, 9.0].into()])?, &[4], &[0.0, 1.0, 2.5, 3.0]);
+    assert_eq!(
+        Interpolant::cubic(&[&[0.0, 1.0]], [0.0, 1.0]).unwrap_err().kind(),
+        ErrorKind::Value
+    );
+    Ok(())
 }

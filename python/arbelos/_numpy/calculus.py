@@ -7,7 +7,6 @@ import numpy as np
 from .. import _core
 from .._core import as_traced
 from .._types import Array, Axes
-from .ordering import searchsorted
 from .shapes import at_least, axes_of
 from .table import implements
 
@@ -125,25 +124,13 @@ def interp(
     x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None, period: Any = None
 ) -> Array:
     x, xp, fp = (_core.astype(each, float) for each in (x, xp, fp))
-    if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):
-        raise ValueError("xp and fp must be 1-d, of the same length, and not empty")
-    if period is not None:
+    if period is not None and xp.ndim == 1 and xp.shape == fp.shape:
         period, left, right = abs(period), None, None
         x, order = x % period, np.argsort(xp % period)
         xp, fp = (xp % period)[order], fp[order]
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
-    inside = fp[0]
-    if len(xp) > 1:
-        k = searchsorted(xp[1:-1], x, "right")
-        x0, x1, f0, f1 = xp[k], xp[1:][k], fp[k], fp[1:][k]
-        slope = (f1 - f0) / (x1 - x0)
-        anchor, value = np.where(x == x1, x1, x0), np.where(x == x1, f1, f0)
-        is_flat = ~np.isfinite(slope) & ((x == anchor) | (f0 == f1))
-        inside = np.where(is_flat, value, value + slope * (x - anchor))
-        inside = np.where(np.isinf(f0) & np.isfinite(f1) & (x < x1), f0, inside)
-    left, right = fp[0] if left is None else left, fp[-1] if right is None else right
-    return np.where(x < xp[0], left, np.where(x > xp[-1], right, inside))[()]
+    return _core.interp(x, xp, fp, [left, right])
 
 
 @implements("unwrap")

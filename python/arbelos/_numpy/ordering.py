@@ -14,9 +14,6 @@ from .._types import Array, Axes
 from .shapes import along, axes_of, flat_or_axis
 from .table import implements
 
-# In a table up to this long, comparing with every entry beats bisection.
-MAX_SCANNED = 8
-
 
 @implements("sort")
 def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
@@ -35,22 +32,9 @@ implements("argpartition")(lambda a, kth, axis=-1, kind=None: argsort(a, axis))
 
 @implements("searchsorted")
 def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -> Array:
-    table, v = as_traced(a), _core.copy(v)
-    if table.ndim != 1 or side not in ("left", "right"):
+    if np.ndim(a) != 1 or side not in ("left", "right"):
         raise ValueError("searchsorted needs a 1-d array, and a side of 'left' or 'right'")
-    table = table if sorter is None else table[sorter]
-
-    def is_passed(entry: Array) -> Array:
-        # A NaN sorts last.
-        return (entry <= v) | (v != v) if side == "right" else ~(entry >= v) & (entry == entry)
-
-    count, left = np.zeros_like(v, np.int64)[()], len(table)
-    while left > MAX_SCANNED or 1 < left < len(table):
-        half = left // 2
-        count, left = np.where(is_passed(table[half:][count]), count + half, count)[()], left - half
-    return sum(
-        (is_passed(table[k:][count if left < len(table) else 0]) for k in range(left)), count
-    )
+    return _core.search_sorted(a if sorter is None else as_traced(a)[sorter], v, side == "right")
 
 
 @implements("digitize")

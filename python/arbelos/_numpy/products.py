@@ -1,11 +1,10 @@
 """Products and contractions."""
 
-import collections
 import functools
 import itertools
 import math
 import string
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,6 @@ from .._core import as_traced
 from .._types import Array, Dtype
 from .shapes import typed
 from .table import implements
-
-# An array with a label for each axis.
-Labelled = tuple[Array, list[Hashable]]
 
 
 @implements("linalg.vecdot")
@@ -91,38 +87,6 @@ def cross(
     return np.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
 
 
-def _labels(term: str, ndim: int) -> list[Hashable]:
-    """A letter for each axis, or for those under `...` their place from its end."""
-    before, dots, after = term.partition("...")
-    spare = ndim - len(before + after)
-    if not set(before + after) <= set(string.ascii_letters) or spare < 0 or (spare and not dots):
-        raise ValueError(f"the einsum subscripts {term!r} do not fit an operand of {ndim} axes")
-    return [*before, *range(-spare, 0), *after]
-
-
-def _without_repeats(x: Array, labels: list[Hashable]) -> Labelled:
-    for first, second in itertools.combinations(range(len(labels)), 2):
-        if labels[first] == labels[second]:
-            if x.shape[first] != x.shape[second]:
-                raise ValueError(f"the axes with the einsum subscript {labels[first]!r} differ")
-            rest = [label for k, label in enumerate(labels) if k not in (first, second)]
-            return _without_repeats(_core.diagonal(x, 0, first, second), [*rest, labels[first]])
-    return x, labels
-
-
-def _contract(terms: Sequence[Labelled], kept: list[Hashable]) -> Array:
-    """Multiplies one or two arrays, and sums over all labels but those `kept`."""
-    summed = [*dict.fromkeys(label for _, labels in terms for label in labels if label not in kept)]
-
-    def aligned(x: Array, labels: list[Hashable]) -> Array:
-        x = x.transpose([labels.index(label) for label in kept + summed if label in labels])
-        return x[tuple(slice(None) if label in labels else None for label in kept + summed)]
-
-    if len(terms) == 1 and not summed:
-        return aligned(*terms[0])
-    return _core.sum_of_products([aligned(*term) for term in terms], len(summed))
-
-
 def _with_letters(given: Sequence[Any]) -> list[Any]:
     """Turns einsum's `a, [0, 1], b, [1], [0]` into `"AB,B->A", a, b`."""
 
@@ -138,41 +102,7 @@ def einsum(
     *given: Any, optimize: Any = False, dtype: Dtype = None, order: Any = None, casting: Any = None
 ) -> Array:
     subscripts, *operands = given if isinstance(given[0], str) else _with_letters(given)
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    arrays = [typed(_core.astype(x, as_traced(x).dtype), dtype) for x in operands]
-    if inputs.count(",") + 1 != len(arrays):
-        raise ValueError(f"the einsum subscripts {subscripts!r} do not fit {len(arrays)} operands")
-    common = np.result_type(*arrays)
-    terms = [
-        (typed(x, common), _labels(term, x.ndim))
-        for x, term in zip(arrays, inputs.split(","), strict=True)
-    ]
-    counts = collections.Counter(label for _, labels in terms for label in labels)
-    if not arrow:
-        output = "..." + "".join(
-            sorted(k for k, n in counts.items() if isinstance(k, str) and n == 1)
-        )
-    spread = sum(isinstance(label, int) for label in counts)
-    kept = _labels(output, len(output.replace("...", "")) + spread)
-    if len(set(kept)) < len(kept) or not set(kept) <= counts.keys():
-        raise ValueError(
-            f"each subscript of the einsum output {output!r} must be a different input's"
-        )
-    terms = [_without_repeats(*term) for term in terms]
-
-    def cost(pair: tuple[int, int]) -> int:
-        sizes = {
-            label: n for k in pair for label, n in zip(terms[k][1], terms[k][0].shape, strict=True)
-        }
-        return math.prod(sizes.values())
-
-    while len(terms) > 2:
-        first, second = min(itertools.combinations(range(len(terms)), 2), key=cost)
-        pair = [terms.pop(second), terms.pop(first)][::-1]
-        needed = {*kept, *(label for _, labels in terms for label in labels)}
-        labels = [label for label in dict.fromkeys(pair[0][1] + pair[1][1]) if label in needed]
-        terms.insert(first, (_contract(pair, labels), labels))
-    return _contract(terms, kept)
+    return _core.einsum(subscripts, [typed(x, dtype) for x in operands])
 
 
 implements("linalg.trace")(lambda x, /, *, offset=0, dtype=None: trace(x, offset, -2, -1, dtype))

@@ -118,10 +118,8 @@ def _real(a: Array, dtype: Dtype) -> Array:
     return typed(a, float if dtype is None and as_traced(a).dtype.kind != "f" else dtype)
 
 
-def _count(x: Array, axis: Axes, keepdims: bool, where: Array) -> Array:
-    if where is True:
-        return math.prod(x.shape[k] for k in axes_of(x, axis))
-    return np.sum(_core.broadcast_to(where, x.shape), axis, keepdims=keepdims).astype(x.dtype)
+def _over(x: Array, axis: Axes, keepdims: bool, where: Array) -> tuple[Any, bool, Array]:
+    return axes_of(x, axis), bool(keepdims), None if where is True else where
 
 
 @implements("mean")
@@ -129,8 +127,7 @@ def mean(
     a: Array, axis: Axes = None, dtype: Dtype = None, *, keepdims: bool = False, where: Array = True
 ) -> Array:
     x = _real(a, dtype)
-    total = np.sum(x, axis, keepdims=keepdims, where=where)
-    return typed(total / _count(x, axis, keepdims, where), dtype)
+    return typed(_core.mean(x, _over(x, axis, keepdims, where)), dtype)
 
 
 @implements("nanmean")
@@ -138,29 +135,25 @@ def nanmean(a: Array, axis: Axes = None, dtype: Dtype = None, *, keepdims: bool 
     return mean(a, axis, dtype, keepdims=keepdims, where=~np.isnan(a))
 
 
-@implements("var")
-def var(
-    a: Array,
-    axis: Axes = None,
-    dtype: Dtype = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Array = True,
-    correction: float | None = None,
-) -> Array:
-    x = _real(a, dtype)
-    squares = np.square(x - mean(x, axis, keepdims=True, where=where))
-    total = np.sum(squares, axis, keepdims=keepdims, where=where)
-    freedom = _count(x, axis, keepdims, where) - (ddof if correction is None else correction)
-    return total / np.maximum(_core.astype(freedom, total.dtype), 0)
+def _spread(moment: Func) -> Func:
+    def spread(
+        a: Array,
+        axis: Axes = None,
+        dtype: Dtype = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: Array = True,
+        correction: float | None = None,
+    ) -> Array:
+        x, lost = _real(a, dtype), ddof if correction is None else correction
+        return moment(x, _over(x, axis, keepdims, where), lost)
+
+    return spread
 
 
-@implements("std")
-def std(a: Array, axis: Axes = None, dtype: Dtype = None, **options: Any) -> Array:
-    variance = var(a, axis, dtype, **options)
-    # As for a norm, the derivative at zero is zero.
-    return np.where(variance == 0, 0, np.sqrt(variance))[()]
+var = implements("var")(_spread(_core.var))
+std = implements("std")(_spread(_core.deviation))
 
 
 @implements("nanvar")

@@ -20,7 +20,7 @@ pub use groups::{Tensors, tensors, unwrap, wrap};
 pub use numbers::{Array, Scalar};
 pub use subscript::{NewAxis, Subscript};
 pub use transforms::{
-    cond, grad, hess, jac, jvp, scan, select, trace, value_and_grad, vjp, vmap, while_loop,
+    cond, grad, hess, jac, jvp, scan, select, switch, trace, value_and_grad, vjp, vmap, while_loop,
 };
 
 use crate::{Dtype, TracedArray, elementwise};

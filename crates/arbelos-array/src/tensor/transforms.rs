@@ -1,6 +1,6 @@
 //! Derivatives, batches and control flow. Each function may close over other tensors.
 
-use arbelos_ir::Result;
+use arbelos_ir::{Error, ErrorKind, Result};
 
 use super::{Tensor, Tensors, tensors, unwrap, wrap};
 use crate::{Spec, Traced, TracedArray};
@@ -110,6 +110,26 @@ pub fn cond<R: Tensors>(
 ) -> R {
     let branch = |condition| crate::cond(condition, || arrays(&if_true()), || arrays(&if_false()));
     wrap(condition.array().and_then(branch))
+}
+
+/// The result of the branch at `index`, which is clamped to the branches that there are.
+pub fn switch<R: Tensors>(index: &Tensor, branches: &[&dyn Fn() -> R]) -> R {
+    fn among<R: Tensors>(index: &Tensor, first: usize, branches: &[&dyn Fn() -> R]) -> R {
+        let (lower, upper) = branches.split_at(branches.len() / 2);
+        let middle = first + lower.len();
+        match branches {
+            [] => {
+                wrap(Err::<[Tensor; 0], _>(Error::new(ErrorKind::Value, "switch needs a branch")))
+            }
+            [only] => only(),
+            _ => cond(
+                &index.greater_equal(middle as i64),
+                || among(index, middle, upper),
+                || among(index, first, lower),
+            ),
+        }
+    }
+    among(index, 0, branches)
 }
 
 /// [`Tensor::select`] for each member of two groups.

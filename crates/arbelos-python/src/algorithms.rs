@@ -1,0 +1,83 @@
+//! The array layer's contractions, moments and look-ups, to which Python gives NumPy's signatures.
+
+use arbelos_array::tensor::{Tensor, tensors};
+use arbelos_array::{Interpolant, Sample, linalg};
+use pyo3::prelude::*;
+
+use crate::Object;
+use crate::errors::Outcome;
+use crate::ndarray::{Vector, vector};
+use crate::operand::{Operand, arrays};
+use crate::traced::Tracer;
+
+type Made = Outcome<Tracer>;
+
+/// The axes, whether they stay, and any mask.
+type Elements = (Vec<isize>, bool, Option<Operand>);
+
+fn tensor(operand: Operand) -> Tensor {
+    operand.0.into()
+}
+
+fn made(result: impl Into<Tensor>) -> Made {
+    Ok(Tracer::value(result.into().into_array()?))
+}
+
+fn sample((axes, keepdims, mask): Elements) -> Sample {
+    Sample { axes, keepdims, mask: mask.map(tensor) }
+}
+
+#[pyfunction]
+pub(crate) fn einsum(subscripts: &str, operands: Vec<Operand>) -> Made {
+    made(Tensor::einsum(subscripts, &tensors(&arrays(operands))))
+}
+
+#[pyfunction]
+pub(crate) fn mean(x: Operand, over: Elements) -> Made {
+    made(sample(over).mean(&tensor(x)))
+}
+
+#[pyfunction]
+pub(crate) fn var(x: Operand, over: Elements, ddof: Operand) -> Made {
+    made(sample(over).var(&tensor(x), &tensor(ddof)))
+}
+
+#[pyfunction]
+pub(crate) fn deviation(x: Operand, over: Elements, ddof: Operand) -> Made {
+    made(sample(over).std(&tensor(x), &tensor(ddof)))
+}
+
+#[pyfunction]
+pub(crate) fn search_sorted(table: Operand, values: Operand, is_right: bool) -> Made {
+    made(tensor(table).search_sorted(&tensor(values), is_right))
+}
+
+#[pyfunction]
+pub(crate) fn interp(x: Operand, xp: Operand, fp: Operand, beyond: [Option<Operand>; 2]) -> Made {
+    made(tensor(x).interp_within(&tensor(xp), &tensor(fp), beyond.map(|end| end.map(tensor))))
+}
+
+/// The knots of each axis, and the coefficients.
+#[pyfunction]
+pub(crate) fn fit_spline(
+    py: Python<'_>,
+    grid: Vec<Vector>,
+    data: Operand,
+    is_cubic: bool,
+) -> Outcome<(Vec<Object<'_>>, Tracer)> {
+    let grid: Vec<&[f64]> = grid.iter().map(|points| &points.0[..]).collect();
+    let fit = if is_cubic { Interpolant::cubic } else { Interpolant::linear };
+    let Interpolant { knots, coefficients } = fit(&grid, data.0)?;
+    Ok((knots.into_iter().map(|own| vector(py, own)).collect(), made(coefficients)?))
+}
+
+#[pyfunction]
+pub(crate) fn spline_at(knots: Vec<Vector>, coefficients: Operand, at: Vec<Operand>) -> Made {
+    let knots = knots.into_iter().map(|own| own.0).collect();
+    made(Interpolant { knots, coefficients: tensor(coefficients) }.at(&tensors(&arrays(at))))
+}
+
+#[pyfunction]
+pub(crate) fn rotation(f: Operand) -> Made {
+    made(linalg::rotation(&tensor(f)))
+}
