@@ -306,6 +306,7 @@ def test_a_handler_takes_what_a_library_raises(func):
         (with_a_new_global, "new value of `GAIN`"),
         (reading_the_message, "message of a library's exception"),
         (with_a_written_grid, "written since"),
+        (ab.grad(lambda x: special.struve(0, x[0])), "struve runs in Python"),
         (ab.grad(lambda x: stats.t.cdf(x[0], 3)), "scipy.stats.t.cdf runs in Python"),
         (ab.grad(lambda x: CALLED_BACK["fsolve"](x)[0]), "(?s)fsolve.*ab.root"),
     ],

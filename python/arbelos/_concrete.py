@@ -1,7 +1,7 @@
 """What NumPy's functions ask of the trace about the values that their arrays will hold."""
 
 from . import _core
-from ._refusals import needs_value
+from ._refusals import needs_value, users_place
 from ._types import Array
 
 
@@ -25,6 +25,14 @@ def required(value: Array, holds: Array, error: Exception) -> Array:
     from ._rewrite import failures
 
     return failures.required(value, holds, error)
+
+
+def note_library_call(name: str) -> None:
+    """Notes that the program calls a library at this line, which has no derivative."""
+    from ._rewrite.state import thread
+
+    if thread.trace:
+        thread.trace.memo.setdefault("library calls", {}).setdefault(name, users_place())
 
 
 def as_key(x: _core.TracedArray) -> Array:

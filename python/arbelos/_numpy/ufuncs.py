@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._concrete import note_library_call
 from .._conversion import constant, store
 from .._core import as_traced
 from .._types import Array, Dtype, Func
@@ -175,6 +176,7 @@ def foreign(ufunc: np.ufunc, *inputs: Array) -> Array:
 
     operands = [*map(_core.astype, operands, dtypes)]
     outputs = [(shape, dtype) for dtype in dtypes[ufunc.nin :]]
+    note_library_call(ufunc.__name__)
     results = _core.callback(ufunc.__name__, operands, outputs, call)
     return tuple(results) if ufunc.nout > 1 else results[0]
 

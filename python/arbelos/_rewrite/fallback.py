@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _refusals
+from .._concrete import note_library_call
 from .._core import TracedArray
 from .._numpy.table import sized_by_values
 from .._refusals import in_place_of, located, needs_value, refusal
@@ -361,7 +362,7 @@ def _called(
         error = objects.blank(cls)
         error.args = (_MESSAGE,)
         failures.check(ticket != -1 - k, error)
-    trace.memo.setdefault("library calls", {}).setdefault(name, line)
+    note_library_call(name)
     aliased = [given.originals[k] for k in sorted(shared)]
     versions = [(x, _core.version(x)) for x in aliased]
     source = Source(name, given.leaves, ticket, trace.frames[-1], aliased, versions)
