@@ -1,5 +1,6 @@
 """Small matrices: a Kalman filter's step, and batches of factorisations."""
 
+from functools import partial
 from typing import Any
 
 import arbelos as ab
@@ -8,7 +9,7 @@ import casadi
 import models
 import numpy as np
 import peers
-from measure import race, report_speed
+from measure import race, report_growth, report_speed
 
 
 def by_columns(a: Any, b: Any) -> Any:
@@ -58,6 +59,17 @@ def factorisations() -> None:
     batch(np.linalg.svd, lambda r: np.dstack([r[0] ** 2, r[1], r[2] ** 2]), a)
 
 
+def across_the_threshold() -> None:
+    """Up to 16 rows a factorisation is unrolled, and from 17 it is a loop."""
+    solve, rng, times = ab.vmap(lambda a, b: np.linalg.solve(a, b)), np.random.default_rng(0), {}
+    for n in (16, 17):
+        a, b = rng.normal(size=(1000, n, n)) + n * np.eye(n), rng.normal(size=(1000, n, 1))
+        calls = {"Arbelos": partial(solve, a, b), "NumPy": partial(np.linalg.solve, a, b)}
+        times[n] = race(calls)["Arbelos"]
+    report_growth("`vmap` of `solve`, 1,000 matrices of 17 rows, against 16", *times.values(), 2)
+
+
 if __name__ == "__main__":
     kalman()
     factorisations()
+    across_the_threshold()

@@ -87,3 +87,9 @@ def test_an_object_array_is_a_result_and_an_operand(func):
 def test_arithmetic_on_a_list_argument_says_to_pass_an_array():
     with pytest.raises(TypeError, match="Pass an np.array"):
         ab.compile(lambda x: x**2)([1.0, 2.0])
+
+
+def test_a_factorisation_that_fails_names_its_own_line():
+    ab.compile(lambda a: np.linalg.cholesky(a))(np.eye(2))
+    with pytest.raises(np.linalg.LinAlgError, match="cholesky.second"):
+        ab.compile(lambda second: np.linalg.cholesky(second))(-np.eye(2))

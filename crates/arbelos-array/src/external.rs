@@ -156,6 +156,7 @@ pub(crate) struct CallOut {
     /// A solver's name and options. The user's own callback has none.
     solver: Option<String>,
     #[serde(with = "shared")]
+    #[serde(rename = "recipe")]
     solver_rule: Arc<dyn SolverRule>,
     inputs: Vec<Spec>,
     outputs: Vec<Spec>,

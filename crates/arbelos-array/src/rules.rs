@@ -28,6 +28,7 @@ struct CustomJvpStep {
     /// If the rule is a transpose, the number of arguments before the linear ones.
     fixed: Option<usize>,
     #[serde(with = "shared")]
+    #[serde(rename = "recipe")]
     solver_rule: Arc<dyn SolverRule>,
     /// The rule's traces, by the arguments that vary. None holds this step, which would never be freed.
     #[serde(skip)]

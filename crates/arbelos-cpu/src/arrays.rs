@@ -26,7 +26,7 @@ enum Owner {
 
 /// A reference to an array. Its users see to it that the elements are alive and have been written.
 #[derive(Clone)]
-pub(crate) struct Array {
+pub(crate) struct HostArray {
     start: *mut u8,
     len: usize,
     element: Element,
@@ -34,28 +34,28 @@ pub(crate) struct Array {
 }
 
 // SAFETY: the pointer is only followed in unsafe code, which says why no other thread interferes.
-unsafe impl Send for Array {}
+unsafe impl Send for HostArray {}
 // SAFETY: as above.
-unsafe impl Sync for Array {}
+unsafe impl Sync for HostArray {}
 
-impl Array {
+impl HostArray {
     /// The caller's array, which must outlive every use of this.
-    pub fn lent(buffer: &Buffer) -> Array {
+    pub fn lent(buffer: &Buffer) -> HostArray {
         let start = buffer.bytes().as_ptr().cast_mut();
-        Array { start, len: buffer.len(), element: buffer.element(), owner: Owner::Caller }
+        HostArray { start, len: buffer.len(), element: buffer.element(), owner: Owner::Caller }
     }
 
-    pub fn of(buffer: Buffer<'static>) -> Array {
-        let lent = Array::lent(&buffer);
-        Array { owner: Owner::Buffer(Arc::new(buffer)), ..lent }
+    pub fn of(buffer: Buffer<'static>) -> HostArray {
+        let lent = HostArray::lent(&buffer);
+        HostArray { owner: Owner::Buffer(Arc::new(buffer)), ..lent }
     }
 
     /// This array for another thread, which writes it in place if it is the output of a map.
-    pub fn view(&self, is_output: bool) -> Array {
+    pub fn view(&self, is_output: bool) -> HostArray {
         match self.owner {
             // A table stays in its slot after the map.
             Owner::Buffer(_) => self.clone(),
-            _ => Array { owner: if is_output { Owner::Map } else { Owner::Caller }, ..*self },
+            _ => HostArray { owner: if is_output { Owner::Map } else { Owner::Caller }, ..*self },
         }
     }
 
@@ -114,7 +114,7 @@ impl Array {
 
     /// An array that starts on a cache line, and whose elements are not written yet.
     #[cold]
-    fn allocate(element: Element, len: usize, is_zero: bool) -> Result<Array> {
+    fn allocate(element: Element, len: usize, is_zero: bool) -> Result<HostArray> {
         let (count, mut words) = (Buffer::word_count(element, len), Vec::<u64>::new());
         let capacity = count.saturating_add(LINE_WORDS - 1);
         let refused = || Buffer::out_of_memory(element, len);
@@ -128,7 +128,7 @@ impl Array {
         // The elements may end inside the last word.
         words.spare_capacity_mut()[..count].last_mut().map(|last| last.write(0));
         let start = words.as_mut_ptr().wrapping_add(skipped).cast();
-        Ok(Array { start, len, element, owner: Owner::Words(Arc::new(words)) })
+        Ok(HostArray { start, len, element, owner: Owner::Words(Arc::new(words)) })
     }
 
     /// Whether it came from [`Spares`].
@@ -144,12 +144,12 @@ impl Array {
 
 /// Dead arrays, whose memory the next of their type takes, so that a loop allocates only at first.
 #[derive(Default)]
-pub(crate) struct Spares(Vec<Array>);
+pub(crate) struct Spares(Vec<HostArray>);
 
 impl Spares {
     #[inline]
-    pub fn give(&mut self, array: Option<Array>) {
-        if let Some(array) = array.filter(Array::is_unique) {
+    pub fn give(&mut self, array: Option<HostArray>) {
+        if let Some(array) = array.filter(HostArray::is_unique) {
             self.0.push(array);
         }
     }
@@ -169,7 +169,7 @@ impl Spares {
 
     /// The latest of this type, which is the likeliest to be in the cache.
     #[inline]
-    fn take(&mut self, element: Element, len: usize) -> Option<Array> {
+    fn take(&mut self, element: Element, len: usize) -> Option<HostArray> {
         let found = self.0.iter().rposition(|spare| (spare.element, spare.len) == (element, len));
         if found.is_none() {
             self.make_room();
@@ -179,13 +179,13 @@ impl Spares {
 
     /// An array whose elements are still to be written.
     #[inline]
-    pub fn blank(&mut self, element: Element, len: usize) -> Result<Array> {
-        self.take(element, len).map_or_else(|| Array::allocate(element, len, false), Ok)
+    pub fn blank(&mut self, element: Element, len: usize) -> Result<HostArray> {
+        self.take(element, len).map_or_else(|| HostArray::allocate(element, len, false), Ok)
     }
 
-    pub fn zeros(&mut self, element: Element, len: usize) -> Result<Array> {
+    pub fn zeros(&mut self, element: Element, len: usize) -> Result<HostArray> {
         let Some(array) = self.take(element, len) else {
-            return Array::allocate(element, len, true);
+            return HostArray::allocate(element, len, true);
         };
         // SAFETY: nothing else holds a spare.
         unsafe { array.start.write_bytes(0, array.bytes().len()) };
@@ -197,7 +197,7 @@ impl Spares {
     /// # Safety
     /// Its elements are alive.
     #[inline]
-    pub unsafe fn writable(&mut self, array: Array) -> Result<Array> {
+    pub unsafe fn writable(&mut self, array: HostArray) -> Result<HostArray> {
         if array.is_unique() || matches!(array.owner, Owner::Map) {
             return Ok(array);
         }

@@ -45,7 +45,7 @@ use arbelos_ir::{
 };
 use arbelos_plan::{Machine, Plan, Store, Task};
 
-use arrays::Array;
+use arrays::HostArray;
 use run::{Memory, Run};
 use target::Processor;
 
@@ -173,7 +173,7 @@ impl Executable {
         idle.unwrap_or_else(|| {
             let mut store = Store::new(&self.plan);
             for (slot, table) in &self.plan.tables {
-                store.arrays[*slot] = Some(Array::of(table.clone()));
+                store.arrays[*slot] = Some(HostArray::of(table.clone()));
             }
             Box::new(Memory { store, spares: Default::default(), words: Vec::new() })
         })
@@ -207,7 +207,7 @@ impl Executable {
         let (main, mut memory) = (&self.plan.main, self.take_memory());
         memory.store.scalars[..self.scalars].copy_from_slice(&values.scalars);
         for (slot, array) in memory.store.arrays.iter_mut().zip(&values.arrays) {
-            *slot = Some(Array::lent(array));
+            *slot = Some(HostArray::lent(array));
         }
         Run::new(self, &mut memory, poll).follow(main)?;
         let store = &mut memory.store;

@@ -9,7 +9,7 @@ use arbelos_plan::{Action, Loop, Machine, Repetition, Routine, Slot, Store};
 use arbelos_transform::Block;
 use smallvec::SmallVec;
 
-use crate::arrays::{Array, Spares};
+use crate::arrays::{HostArray, Spares};
 use crate::kernel::Frame;
 use crate::lower::Output;
 use crate::map::Map;
@@ -24,7 +24,7 @@ const BODY_WORK: [f64; 2] = [100.0, FUEL / 8.0];
 
 /// What one thread needs to run a plan, and keeps for its next run.
 pub(crate) struct Memory {
-    pub store: Store<u64, Array>,
+    pub store: Store<u64, HostArray>,
     pub spares: Spares,
     /// The arguments of the current map or routine.
     pub words: Vec<u64>,
@@ -75,10 +75,10 @@ impl Memory {
 
 impl Machine<Processor> for Run<'_> {
     type Scalar = u64;
-    type Array = Array;
+    type HostArray = HostArray;
 
     #[inline]
-    fn store(&mut self) -> &mut Store<u64, Array> {
+    fn store(&mut self) -> &mut Store<u64, HostArray> {
         &mut self.memory.store
     }
 
@@ -189,7 +189,7 @@ impl Machine<Processor> for Run<'_> {
                 arrays.into_iter().map(|array| array.into_owned()).collect::<Result<_>>()?;
             store.scalars[results.scalars.clone()].copy_from_slice(&scalars);
             for (slot, array) in results.arrays.clone().zip(arrays) {
-                store.arrays[slot] = Some(Array::of(array));
+                store.arrays[slot] = Some(HostArray::of(array));
             }
             return Ok(());
         };

@@ -4,7 +4,7 @@ use arbelos_ir::{Poll, Result, fail};
 use arbelos_plan::{Action, Machine, Task};
 
 use crate::Executable;
-use crate::arrays::Array;
+use crate::arrays::HostArray;
 use crate::run::{Memory, Run};
 
 /// The memory in which one thread runs an [`Executable`], which takes it back for its next user.
@@ -25,7 +25,7 @@ impl Executable {
         }
         let mut memory = self.take_memory();
         for (slot, ty) in self.arrays.iter().enumerate() {
-            let array = memory.store.arrays[slot].take().filter(Array::is_ours);
+            let array = memory.store.arrays[slot].take().filter(HostArray::is_ours);
             let zeros = || memory.spares.zeros(ty.element, ty.fixed_len().unwrap_or(0));
             memory.store.arrays[slot] = Some(array.map_or_else(zeros, Ok)?);
         }
@@ -40,7 +40,7 @@ impl Workspace<'_> {
         let (executable, memory) = (self.executable, self.memory.as_mut().expect(HELD));
         let results = executable.plan.main.results.arrays.iter().zip(&executable.results);
         for (&(slot, is_made), ty) in results {
-            if is_made && !memory.store.arrays[slot].as_ref().is_some_and(Array::is_ours) {
+            if is_made && !memory.store.arrays[slot].as_ref().is_some_and(HostArray::is_ours) {
                 let zeros = memory.spares.zeros(ty.element, ty.fixed_len().unwrap_or(0))?;
                 memory.store.arrays[slot] = Some(zeros);
             }

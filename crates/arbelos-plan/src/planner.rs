@@ -42,7 +42,7 @@ pub struct InnerMaps {
     pub heaviest: f64,
     /// The instances of the widest.
     pub widest: f64,
-    /// Whether there is also a step that must run on the caller's thread.
+    /// Whether there is also a callback, which takes Python's lock and so gains nothing from threads.
     has_callback: bool,
 }
 

@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use arbelos_ir::archive::{self, Kind, ensure};
 use arbelos_ir::sync::{get_or_make, lock};
 use arbelos_ir::{
-    Buffer, Builder, Derivative, External, Function, Id, InPlace, Poll, Result, Step, StepKind,
-    Type, Value,
+    Buffer, Builder, Derivative, External, Function, Id, InPlace, Poll, Result, Site, Step,
+    StepKind, Type, Value,
 };
 use arbelos_transform::optimise;
 use rustc_hash::FxHashMap;
@@ -238,7 +238,11 @@ impl Routine {
             let make = |(_, inputs): &(Routine, Vec<Spec>)| {
                 let instance =
                     Instance::new(self, inputs.clone(), self.form(inputs, [MAX_SMALL, MAX_LOOPED]));
+                // Later callers share the body, so its failures take the line of the step.
+                let site = Site::current();
+                Site::NONE.enter();
                 let bodies = instance.body().into_iter().collect();
+                site.enter();
                 (Arc::new(instance), bodies)
             };
             cache.entry((self, specs(args))).or_insert_with_key(make).clone()

@@ -121,7 +121,7 @@ impl Lowerer {
         let results =
             callee.results().iter().map(|_| self.variable()).collect::<Lowering<Vec<i32>>>()?;
         let mask = self.variable()?;
-        // A routine shares no value and no stretch of the frame with its callers.
+        // A routine shares no value and no frame slot with its callers.
         let caller = (
             take(&mut self.insts),
             take(&mut self.constants),
@@ -159,11 +159,11 @@ impl Lowerer {
         let first = usize::from(is_idle(&step.bodies[1]));
         let condition = self.lanes(&operands[0]);
 
-        let mut stretches = Vec::new();
+        let mut frame_slots = Vec::new();
         let mut declare = |this: &mut Self| -> Lowering<Vec<Variable>> {
             let mut slot = |this: &mut Self| {
-                stretches.push(this.frame.lend(this.vector_bytes())?);
-                Ok(stretches[stretches.len() - 1].offset)
+                frame_slots.push(this.frame.lend(this.vector_bytes())?);
+                Ok(frame_slots[frame_slots.len() - 1].offset)
             };
             let results = this.function(&step.bodies[first], args())?;
             results.into_iter().map(|result| this.declare(result, &mut slot)).collect()

@@ -17,7 +17,7 @@ const MAX_FRAME: usize = 1 << 28;
 /// Arrays up to this long are filled and copied without a loop.
 const MAX_UNROLLED: i64 = 16;
 
-/// Free stretches of the frame, by their length in bytes.
+/// Free frame slots, by their length in bytes.
 type FreeList = Rc<RefCell<FxHashMap<usize, Vec<i32>>>>;
 
 /// The part of the frame that holds variables and local arrays.
@@ -222,7 +222,7 @@ impl Lowerer {
     /// The element at an index that is in range in the active lanes.
     fn access(&mut self, region: &Region, index: &Lowered) -> Access {
         let (base, start, pitch, lane_pitch, size) = match &region.memory {
-            Memory::Local(stretch) => (None, stretch.offset, self.vector_bytes(), 8, 8),
+            Memory::Local(frame_slot) => (None, frame_slot.offset, self.vector_bytes(), 8, 8),
             Memory::Input(pointer) | Memory::Output(pointer) => {
                 (Some(*pointer), 0, region.element.size(), 0, region.element.size())
             }
