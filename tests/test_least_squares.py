@@ -204,3 +204,21 @@ def test_a_fit_leaves_a_start_where_a_slope_is_zero_or_infinite(residuals):
 def test_a_fit_stays_at_a_minimum_where_a_slope_is_zero_or_infinite(residuals):
     fit = least_squares(residuals, 0.0, bounds=(0, None))
     assert fit.x == 0 and (fit.success or "not finite" in fit.message)
+
+
+@pytest.mark.parametrize("n", [20, 600])
+@pytest.mark.parametrize("weight", [1e6, 1e9, 1e12])
+def test_heavy_residuals_act_as_constraints(n, weight):
+    y = np.sin(np.arange(n) / 9) + 2
+
+    def fitted(tie):
+        found = ab.optimize.least_squares(
+            lambda x: np.concatenate([x - y, weight * tie(x[::2], x[1::2])]), np.ones(n)
+        )
+        assert found.success and found.nfev < 500
+        return found.x[::2], found.x[1::2]
+
+    a, b = fitted(lambda a, b: a - b)
+    assert_allclose([a, b], [(y[::2] + y[1::2]) / 2] * 2, rtol=1e-7)
+    a, b = fitted(lambda a, b: a * a - b)
+    assert_allclose([a * a - b, a - y[::2] + 2 * a * (b - y[1::2])], 0, atol=1e-6)

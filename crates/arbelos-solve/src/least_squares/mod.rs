@@ -1,5 +1,6 @@
 //! Nonlinear least squares within bounds: minimise `½ ‖r(x)‖²`.
 
+mod heavy;
 mod model;
 mod passes;
 mod step;

@@ -8,6 +8,7 @@ use arbelos_array::Pattern;
 use arbelos_dense::DenseError;
 use arbelos_ir::{Buffer, Element, Fault, Poll, Result};
 
+use super::heavy::lightened;
 use crate::factors::{Ldlt, SparseSolver, largest};
 
 pub(super) fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -112,10 +113,21 @@ impl<'m> Model<'m> {
             }
             Form::Sparse { factors, entries, residuals } => {
                 // Both blocks are scaled to the size of the entries, so that the pivots are alike.
-                let size = largest(entries).max(f64::MIN_POSITIVE);
+                // Heavy rows are left out of that, or they would swamp the others.
+                // Beyond what the digits can span, a pass with other weights has to do that.
+                let weights = lightened(self.pattern, entries, 1e2)
+                    .filter(|all| all.iter().all(|&weight| weight > 1e-13));
+                let light = |row: u32| weights.as_ref().map_or(1.0, |all| all[row as usize]);
+                let weighed = || {
+                    self.pattern
+                        .entries()
+                        .zip(&*entries)
+                        .map(|((row, column), entry)| (column, entry * light(row)))
+                };
+                let size = weighed().fold(f64::MIN_POSITIVE, |most, entry| most.max(entry.1.abs()));
                 // The least damping is each column's own, or it would hold back the small ones.
                 let mut squares = vec![f64::EPSILON.powi(2); n];
-                for (&column, entry) in self.pattern.columns().iter().zip(&*entries) {
+                for (column, entry) in weighed() {
                     squares[column as usize] += (entry / size).powi(2);
                 }
                 let corner = |k: usize| -(damping / size).max(1e-15 * size * squares[k]);

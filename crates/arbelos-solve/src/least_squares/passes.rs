@@ -6,6 +6,7 @@
 
 use arbelos_ir::{Buffer, ErrorKind, Poll, Result, fail};
 
+use super::heavy::lightened;
 use super::model::dot;
 use super::trust_region::{Pass, Scaling};
 use super::{Fit, LeastSquares, Progress, Stop, Tolerances};
@@ -15,6 +16,8 @@ use crate::panics::contained;
 
 /// A residual that outweighs the others this much is brought down to that, to let them be seen.
 const MAX_WEIGHT: f64 = 1e6;
+/// With heavy residuals, a first pass that needs more evaluations than this is creeping.
+const MAX_DIRECT_EVALUATIONS: usize = 100;
 /// The relative moves that are tried from a point where a slope is zero or infinite.
 const NUDGES: [f64; 4] = [1e-3, -1e-3, 0.3, -0.3];
 
@@ -70,9 +73,43 @@ pub(super) struct Passes<'p> {
 }
 
 impl Passes<'_> {
+    /// The first pass. Heavy residuals that are curved leave a valley so narrow that it creeps. They
+    /// are then made light, and brought back to their weight in stages.
+    fn first(&self, start: Vec<f64>) -> Result<Fit> {
+        let heavy = |fit: &Fit, ratio: f64| lightened(&self.model.pattern, &fit.jacobian, ratio);
+        let pass = |start| Pass { start, scaling: Scaling::Sizes, weights: None, spent: 0 };
+        let mut slopes = self.model.jacobian.bind(self.params)?;
+        let is_heavy = self.tolerances.max_evaluations > 10 * MAX_DIRECT_EVALUATIONS
+            && match slopes.call(&[&start], self.poll) {
+                Ok(slopes) => lightened(&self.model.pattern, slopes, 1.0).is_some(),
+                Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+                Err(_) => false,
+            };
+        drop(slopes);
+        if !is_heavy {
+            return self.iterate(pass(start));
+        }
+        let tolerances = Tolerances { max_evaluations: MAX_DIRECT_EVALUATIONS, ..self.tolerances };
+        let mut fit = Passes { tolerances, ..*self }.iterate(pass(start))?;
+        if fit.stop != Stop::Exhausted {
+            return Ok(fit);
+        }
+        let mut x = fit.x.clone();
+        for weights in [1.0, 1e1, 1e2, 1e4, 1e6].map(|ratio| heavy(&fit, ratio)) {
+            let stage = self.resume(&x, weights, fit.evaluations)?;
+            (x, fit.evaluations) = (stage.x, stage.evaluations);
+        }
+        let staged = self.resume(&x, None, fit.evaluations)?;
+        if !self.adopt(&mut fit, staged) {
+            let rest = self.resume(&fit.x, None, fit.evaluations)?;
+            fit.stop = rest.stop;
+            self.adopt(&mut fit, rest);
+        }
+        Ok(fit)
+    }
+
     fn run(&self, start: Vec<f64>) -> Result<Fit> {
-        let first = Pass { start, scaling: Scaling::Sizes, weights: None, spent: 0 };
-        let mut fit = self.iterate(first)?;
+        let mut fit = self.first(start)?;
         loop {
             let is_as_asked = fit.stop == Stop::Gradient && self.tolerances.gtol > 0.0;
             if fit.stop == Stop::Exhausted || largest(&fit.residuals) == 0.0 {
