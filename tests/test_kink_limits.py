@@ -165,6 +165,14 @@ def test_gaps_that_open_at_different_rates_have_their_hessian_in_arrays_and_loop
     assert np.isnan(found).any() or np.allclose(found, np.diag([6.0, 6, 0]))
 
 
+def test_a_third_derivative_at_repeated_values_is_not_made_up():
+    def energy(t, k):
+        return k * np.sum(eigvalsh(EYE + t * (1 - EYE)) ** 2)
+
+    slope = ab.grad(lambda k, t: ab.hess(energy)(t, k))(1.0, 0.0)
+    assert np.isnan(slope) or np.isclose(slope, 12)
+
+
 def test_kinks_that_do_not_close_together_are_real():
     assert_array_equal(ab.hess(lambda x: abs(x[0]) * abs(x[1]))(np.zeros(2)), 0)
     assert_array_equal(ab.hess(lambda d: norm(d) * norm(d * [1, 2, 3]))(ZERO), 0)

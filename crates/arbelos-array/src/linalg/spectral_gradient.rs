@@ -117,7 +117,10 @@ fn divided_difference<'b>(first: [Val<'b>; 4], second: [Val<'b>; 4], noise: Val<
     let [gap, rise, gap_rate, rise_rate] = std::array::from_fn(|k| first[k] - second[k]);
     let [values, slopes] = [0, 1].map(|k| first[k].abs() + second[k].abs());
     let (limit, near) = (rise_rate / gap_rate, gap.threshold(1e-7, 1e-3));
-    let is_near = gap.abs().le(near * values + noise) | rise.abs().le(near * slopes);
+    let is_close = gap.abs().le(near * values + noise);
+    let is_near = is_close | rise.abs().le(near * slopes);
+    // The limit has no derivative of its own, which must not pass for zero.
+    let limit = limit.apply2(Op::Unknown, is_close.select(slopes, 0.0));
     let error = (rise - gap * limit).abs();
     let allowed = 10.0 * near * (slopes + values * limit.abs()) + 4.0 * noise * limit.abs();
     (is_near & error.le(allowed)).select(limit, rise * reciprocal(gap, noise))

@@ -4,15 +4,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arbelos_ir::{Builder, Element, Function, Id, Node, Op, Step, StepKind, Val};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::slope::{Kink, Shape};
+use super::uses::{divisors, magnified, squared_roots};
 use crate::rewrite::{copy_as, has_op, has_same_bodies};
 
 /// An exponential counts as one for this many operations, as in `1 + a * exp(x)`.
 const EXPONENTIAL_REACH: u8 = 5;
-/// A root is followed through this many operations to see whether it is squared.
-const ROOT_REACH: u8 = 8;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Sign {
@@ -72,7 +71,7 @@ fn has_gap(op: Op) -> bool {
     has_cusp(op) || matches!(op, Op::Abs | Op::Larger | Op::Smaller | Op::Norm | Op::Hypot)
 }
 
-fn has_cusp(op: Op) -> bool {
+pub(super) fn has_cusp(op: Op) -> bool {
     matches!(op, Op::Sqrt | Op::Acos | Op::Asin | Op::Acosh)
 }
 
@@ -172,6 +171,7 @@ impl Marker {
             return f.clone();
         }
         let (squared, magnified) = (squared_roots(f), magnified(f));
+        let is_divisor = divisors(f);
         let b = Builder::new();
         let mut values = b.params(f.params());
         values.resize(f.node_count(), Id(0));
@@ -188,7 +188,8 @@ impl Marker {
             let marked = match edit {
                 Edit::Norm(squares) => {
                     let x = [at(id).detach(), at(squares), at(squares)];
-                    with_gap(Op::Norm, x, x[0].apply2(Op::Norm, x[1]), Op::Gap)
+                    let norm = x[0].apply2(Op::Norm, x[1]);
+                    if is_divisor[id.index()] { norm } else { with_gap(Op::Norm, x, norm, Op::Gap) }
                 }
                 Edit::Kink(unclamped) => {
                     if unclamped != operands[0] {
@@ -197,6 +198,9 @@ impl Marker {
                     match squared.contains(&id) {
                         // Without a gap an infinite slope stays so, and passes for no number.
                         false if self.is_repeated && has_cusp(op) => apply(x),
+                        _ if is_divisor[id.index()] && matches!(op, Op::Sqrt | Op::Hypot) => {
+                            apply(x)
+                        }
                         true if self.is_first => with_gap(op, x, apply(x), Op::Cusp),
                         _ => with_gap(op, x, apply(x), Op::Gap),
                     }
@@ -370,49 +374,4 @@ fn saturated<'b>(op: Op, x: [Val<'b>; 3], k: usize, is_magnified: bool) -> Val<'
         _ => (value.abs(), huge),
     };
     value.with(value.builder.op(Op::Saturated, &[value.id, size.id, bound.id]))
-}
-
-/// Marks the values of which a logarithm or a reciprocal is taken, after any scaling.
-fn magnified(f: &Function) -> Vec<bool> {
-    let mut marks = vec![false; f.node_count()];
-    for id in f.ids().rev() {
-        let (Node::Op(op, x), is_marked) = (f.node(id), marks[id.index()]) else { continue };
-        let passed = match op {
-            Op::Log | Op::Log2 | Op::Log10 => &x[..1],
-            Op::Div => &x[usize::from(!is_marked)..2],
-            Op::Mul | Op::Neg | Op::Abs | Op::Sqrt | Op::ToF32 | Op::ToF64 if is_marked => {
-                &x[..op.arity()]
-            }
-            Op::Pow if is_marked => &x[..1],
-            _ => &[],
-        };
-        passed.iter().for_each(|id| marks[id.index()] = true);
-    }
-    marks
-}
-
-/// The operations with an infinite slope whose results soon meet themselves in a product, or go
-/// into an even function. A first derivative may be finite at those alone.
-fn squared_roots(f: &Function) -> FxHashSet<Id> {
-    let (mut squared, mut roots) = (FxHashSet::default(), FxHashMap::<Id, (Id, u8)>::default());
-    for id in f.ids() {
-        let Node::Op(op, x) = f.node(id) else { continue };
-        if has_cusp(op) {
-            roots.insert(id, (id, ROOT_REACH));
-            continue;
-        }
-        let of = |k: usize| roots.get(&x[k]).copied();
-        let Some((root, reach)) = (0..op.arity()).filter_map(of).max_by_key(|root| root.1) else {
-            continue;
-        };
-        let is_squared = match op {
-            Op::Mul | Op::Fma => {
-                [of(0), of(1)].iter().all(|own| own.is_some_and(|own| own.0 == root))
-            }
-            _ => matches!(op, Op::Cos | Op::Cosh | Op::Pow),
-        };
-        squared.extend(is_squared.then_some(root));
-        roots.extend((reach > 0 && f.ty(id).element.is_float()).then(|| (id, (root, reach - 1))));
-    }
-    squared
 }

@@ -16,6 +16,7 @@ mod limits;
 mod mark;
 mod probes;
 mod slope;
+mod uses;
 
 use std::sync::Arc;
 

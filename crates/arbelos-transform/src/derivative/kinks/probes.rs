@@ -90,7 +90,7 @@ pub(super) fn bend<'t>(
         if matches!(op, Op::Mul | Op::Fma) {
             // A square bends by its slope alone where it is zero, even if the rest is not known.
             total.retain(|entry| entry.0 != BEND + probe);
-            for k in 0..op.arity() {
+            for (k, &operand) in f.operands(id).iter().enumerate() {
                 let passed = |term: Term| {
                     let Some(other) = 1usize.checked_sub(k).map(|other| x[other]) else {
                         return Some(term);
@@ -98,7 +98,7 @@ pub(super) fn bend<'t>(
                     let (factor, when) = (Factor::Times(other.id), Some(other.ne(0.0).id));
                     term.scale(b, Partial { factor, when }, element)
                 };
-                accumulate(b, &mut found, find(of(operands[k]), BEND + probe).and_then(passed));
+                accumulate(b, &mut found, find(of(operand), BEND + probe).and_then(passed));
             }
             let across = slopes[0].zip(slopes[1]).and_then(|(own, other)| own.times(b, other));
             accumulate(b, &mut found, across.map(|term| term.plus(b, term)));
