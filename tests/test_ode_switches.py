@@ -65,6 +65,9 @@ PULSES_OF_UNIT_AREA = {
         lambda y: y - np.interp(t, np.arange(951) / 10, 10.0 * (np.arange(951) == 700)), 1.0
     ),
     "minimize": lambda t: ab.minimize(lambda y: (y - gate(t)) ** 2, 0.0).x,
+    "Problem": lambda t: (
+        ab.Problem(lambda y, t: (y - gate(t)) ** 2, 0.0, (0.0,)).solve(args=(t,)).x
+    ),
     "odeint": lambda t: ab.odeint(lambda s, y: gate(t), (0, 1), 0.0),
     "where": lambda t: np.where((t > 40) & (t < 40.05), 20.0, 0.0),
     "cond": lambda t: ab.cond(t > 40, lambda: 20.0 * (t <= 40.05), lambda: 0.0),
@@ -237,7 +240,16 @@ def test_a_python_branch_is_a_switch_that_guards_its_domain(method):
             return -math.sqrt(h) - (1.0 if math.log(h) > -99 else 0.0)
         return 0.0
 
+    def stacked(t, x):
+        level, total = x[0], 0.0
+        while level > 0:
+            total += math.sqrt(level)
+            level -= 1
+        return np.stack([-1.0, total])
+
     assert_allclose(ab.odeint(tank, (0, 3), 1.0, method, **TIGHT), 0, atol=1e-9)
+    found = ab.odeint(stacked, (0, 3), np.array([2.5, 0]), method, **TIGHT)
+    assert_allclose(found[1], np.sum(np.array([0.5, 1.5, 2.5]) ** 1.5) / 1.5, rtol=1e-6)
 
 
 def halved(x):
@@ -314,3 +326,29 @@ def test_smooth_functions_that_compare_inside_add_no_switch():
     smooth = [scipy.special.expit, lambda x: np.logaddexp(x, 0), lambda x: x * np.isfinite(x)]
     smooth += [np.sinc, scipy.special.gamma, lambda x: np.linalg.det(np.eye(2) + x)]
     assert {loops(func) for func in smooth} == {loops(np.sin)} != {loops(np.abs)}
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_a_limiter_does_not_stall_ahead_of_a_front(method):
+    def advection(t, u, *_):
+        behind = u - np.roll(u, 1)
+        ahead = np.roll(behind, -1)
+        slope = (np.sign(behind) + np.sign(ahead)) / 2 * np.minimum(abs(behind), abs(ahead))
+        faces = u + slope / 2
+        return -50 * (faces - np.roll(faces, 1))
+
+    u0 = 1.0 * (abs(np.arange(50) - 25) < 10)
+    found = ab.odeint(advection, (0, 0.3), u0, method, atol=1e-8, rtol=1e-6, max_num_steps=3000)
+    assert_allclose(found, ab.discretize(advection, 0.3, n_steps=2000)(0.0, u0), atol=1e-3)
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_many_switches_that_mask_each_other_keep_their_pulses(method):
+    speeds = np.linspace(1, 2, 40)
+
+    def firing(t, x):
+        phases = x[1:] % 1
+        return np.append(1e3 * np.sum((phases > 0.5) & (phases < 0.501)), speeds)
+
+    found = ab.odeint(firing, (0, 10), np.zeros(41), method)
+    assert_allclose(found[0], np.sum(np.floor(10 * speeds + 0.5) / speeds), rtol=1e-3)

@@ -183,11 +183,15 @@ class Problem:
     def _model(self, args: Any, is_snapshot: bool = False) -> tuple[Model, list[Array]]:
         """The model for arguments like these, and their numbers."""
         given = (self._params, self._structure) if args is None else self._converted(args)
-        params, structure = given
+        values, structure = given
+        # The model captures what is traced, so that a differential equation sees its comparisons.
+        is_captured = [_core.is_tracing() and is_traced(value) for value in values]
+        params = [value for value, flag in zip(values, is_captured, strict=True) if not flag]
 
         def with_args(func: Func) -> Func:
             def call(x: Tree, *stand_ins: Array) -> Tree:
-                rest = iter(stand_ins)
+                own, pairs = iter(stand_ins), zip(values, is_captured, strict=True)
+                rest = (value if flag else next(own) for value, flag in pairs)
                 leaves = (next(rest) if is_numbers(old) else old for old in tree.leaves(self._args))
                 return bound(func, 1, structure.unflatten(leaves))(x)
 

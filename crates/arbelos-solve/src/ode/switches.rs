@@ -28,6 +28,10 @@ const MAX_RESTARTS: f64 = 32.0;
 const MAX_EARLY: f64 = 10.0;
 /// The very start is this fraction of the step.
 const EARLY: f64 = 1e-6;
+/// Among many switches, a crossing is early too if it comes within this fraction of the run, and
+/// before the state has moved by this many tolerances.
+const UNRESOLVED_TIME: f64 = 1e-7;
+const UNRESOLVED_MOVE: f64 = 10.0;
 /// A crossing gets nowhere if it comes within this many roundings of the time.
 const INSTANT: f64 = 8.0;
 /// A switch is a corner if no rate jumps by more than this share of it.
@@ -119,6 +123,10 @@ impl Observed {
 impl Switches {
     pub fn count(&self) -> usize {
         self.origins.len()
+    }
+
+    fn are_many(&self) -> bool {
+        self.origins.iter().filter(|&&origin| origin > 0).count() > MAX_CORNERS
     }
 
     /// The number of the model's own states.
@@ -213,8 +221,11 @@ pub(super) fn flip(
     let Approach { tally: old, fraction, step, .. } = approach;
     let is_instant = !(fraction * step).greater(INSTANT * Tensor::epsilon() * t.abs());
     let restarts = &old.restarts + 1.0;
-    let early = (fraction.less_equal(EARLY))
-        .select(&old.early + 1.0, fraction.greater(0.0).select(0.0, &old.early));
+    let mut is_early = fraction.less_equal(EARLY);
+    if switches.are_many() {
+        is_early |= is_unresolved(system, [t, x], params, approach);
+    }
+    let early = is_early.select(&old.early + 1.0, fraction.greater(0.0).select(0.0, &old.early));
     let futile = (is_instant | turns_back).select(&old.futile + 1.0, 0.0);
 
     let modes = match switches.origins.iter().any(|&origin| origin > 0) {
@@ -226,6 +237,22 @@ pub(super) fn flip(
         [restarts, early, futile].map(|count| count.require_quoting(&goes_on, Fault::Sliding, t));
     let is_more = switches.observe(&later, &landed, &holding(&modes)).have_left().any();
     Flipped { crossing, x: landed, modes, tally: Tally { restarts, early, futile }, is_more }
+}
+
+/// Whether a state that is under way has barely moved in the step to a crossing. Ahead of a front,
+/// the corners of a grid flip by the thousand in values far below the tolerances.
+fn is_unresolved(
+    system: &System,
+    [t, x]: [&Tensor; 2],
+    params: &[Tensor],
+    approach: &Approach,
+) -> Tensor {
+    let tolerance = system.settings.rtol * x.abs() + system.settings.atol.clone();
+    let speed = (call(&system.rate, &[t, x], params).abs() / tolerance).max();
+    let elapsed = &approach.fraction * &approach.step;
+    (&speed * &elapsed).less_equal(UNRESOLVED_MOVE)
+        & (&speed * &approach.span).greater(UNRESOLVED_MOVE)
+        & elapsed.less_equal(UNRESOLVED_TIME * &approach.span)
 }
 
 /// The modes beyond a crossing, with its operation released if it is a corner that costs too much.
@@ -250,7 +277,7 @@ fn released(
         | is_ignored)
         .all();
     let mut is_costly = early.greater_equal(MAX_EARLY);
-    if switches.origins.iter().filter(|&&origin| origin > 0).count() > MAX_CORNERS {
+    if switches.are_many() {
         // A switch that changes nothing is masked by another, and may well be a jump later.
         let [old, new] = rates(&approach.ahead[0], &approach.ahead[1]);
         let mut bends = old.not_equal(new).any();

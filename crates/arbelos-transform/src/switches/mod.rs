@@ -131,7 +131,17 @@ impl Slots {
         Slots { modes, found: found.to_vec(), ..*self }
     }
 
-    /// Takes what was found for a [`part`](Self::part).
+    /// What follows the results of a body: all that was found, and whether a switch has left.
+    fn outputs(&self) -> Vec<Id> {
+        [&self.found[..], &[self.is_astray]].concat()
+    }
+
+    /// Takes the [`outputs`](Self::outputs) of a [`part`](Self::part) from the end of `results`.
+    fn take(&mut self, first: usize, part: &Slots, results: &mut Vec<Id>) {
+        self.is_astray = results.pop().expect("a body has outputs");
+        self.replace(first, &results.split_off(results.len() - part.found.len()));
+    }
+
     fn replace(&mut self, first: usize, found: &[Id]) {
         let start = if self.are_arrays { 0 } else { FOUND * first };
         self.found[start..][..found.len()].copy_from_slice(found);
@@ -208,11 +218,7 @@ impl Holder {
                         }
                         _ => self.step(b, step, bodies, &operands, &own),
                     };
-                    slots.replace(*first, &outputs.split_off(outputs.len() - own.found.len()));
-                    if !slots.are_arrays {
-                        (*first..first + count)
-                            .for_each(|k| slots.notice(b, k, slots.found[FOUND * k]));
-                    }
+                    slots.take(*first, &own, &mut outputs);
                     f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
                 }
                 _ => unreachable!("a role is that of its node"),
@@ -233,7 +239,7 @@ impl Holder {
             let inner = Builder::new();
             let (args, mut slots) = (inner.params(f.params()), slots.params(b, &inner));
             let results = self.inline(&inner, f, summary, &args, &mut slots);
-            inner.finish(&[results, slots.found].concat())
+            inner.finish(&[results, slots.outputs()].concat())
         });
         self.done.insert(Rc::as_ptr(summary), held.clone());
         b.step(Step::new(StepKind::Call, held), &slots.after(args))
@@ -273,6 +279,9 @@ impl Holder {
         let (scope, own) = (Scope::new(b), step.carries().end);
         let mut args = scope.bind_all(&operands[..own]);
         let found = scope.bind_all(&slots.found);
+        // The instances of a map cannot tell each other.
+        let is_astray =
+            (!matches!(step.kind, StepKind::Map(_))).then(|| scope.bind(slots.is_astray));
         let counter = matches!(step.kind, StepKind::While).then(|| scope.val(scope.bind(b.int(0))));
         args.extend(scope.import_all(&operands[own..]));
         let mut iteration = (0..step.axes())
@@ -288,11 +297,15 @@ impl Holder {
         if let Some(first) = modes.get_mut(1) {
             *first = (iteration * summary.origins.len() as i64 + scope.val(*first)).id;
         }
-        let slots = Slots { modes, found, is_astray: scope.import(slots.is_astray), ..*slots };
-        let mut results = self.call(&scope, (&step.bodies[0], summary), &args, &slots);
+        let so_far = is_astray.unwrap_or_else(|| scope.import(slots.is_astray));
+        let inner = Slots { modes, found, is_astray: so_far, ..*slots };
+        let mut results = self.call(&scope, (&step.bodies[0], summary), &args, &inner);
+        results.pop_if(|_| is_astray.is_none());
         let count = results.len();
         results.extend(counter.map(|counter| (counter + 1).id));
-        scope.close(step.kind.clone(), &results)[..count].to_vec()
+        let mut results = scope.close(step.kind.clone(), &results)[..count].to_vec();
+        results.extend(is_astray.is_none().then_some(slots.is_astray));
+        results
     }
 
     /// The results of a call or a branch, and then what is found in it.
@@ -309,13 +322,13 @@ impl Holder {
             let inner = Builder::new();
             let (args, mut slots) = (inner.params(f.params()), slots.params(b, &inner));
             let Some(summary) = summary else {
-                return inner.finish(&[inner.inline(f, &args), slots.found].concat());
+                return inner.finish(&[inner.inline(f, &args), slots.outputs()].concat());
             };
             let own = slots.part(&inner, first, summary.origins.len());
             let mut results = self.call(&inner, (f, summary), &args, &own);
-            slots.replace(first, &results.split_off(f.results().len()));
+            slots.take(first, &own, &mut results);
             first += summary.origins.len();
-            inner.finish(&[results, slots.found].concat())
+            inner.finish(&[results, slots.outputs()].concat())
         };
         let bodies = step.bodies.iter().zip(summaries).map(body).collect();
         b.step(Step { kind: step.kind.clone(), bodies }, &slots.after(operands))

@@ -62,9 +62,12 @@ pub(super) struct Summary {
     steering: usize,
 }
 
+/// A function, the motions of its parameters, and whether it is within a custom one.
+type Key = (*const Function, Vec<Motion>, bool);
+
 #[derive(Default)]
 pub(super) struct Surveyor {
-    done: FxHashMap<(*const Function, Vec<Motion>, bool), Option<Rc<Summary>>>,
+    done: FxHashMap<Key, Option<Rc<Summary>>>,
     /// Whether this is within a function that has the user's own derivative.
     is_in_custom: bool,
     operations: u32,
