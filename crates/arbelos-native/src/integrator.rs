@@ -1,7 +1,6 @@
 //! `diffsol`'s methods as an [`Integrator`], on dense or on sparse matrices.
 
 use std::cell::RefCell;
-use std::marker::PhantomData;
 
 use arbelos_array::Pattern;
 use arbelos_ir::{Result, fail};
@@ -328,8 +327,9 @@ struct Running<'p, 'e, 'r, M: Storage, S> {
     /// What holds the states within a step to the tolerances, if the method does not, and the
     /// longest next step that it expects to pass.
     history: Option<(History, f64)>,
+    /// As in [`Segment`], but only those that are still ahead.
+    outputs: Option<&'p [f64]>,
     between: M::V,
-    problem: PhantomData<&'p ()>,
 }
 
 impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>>>
@@ -339,6 +339,18 @@ impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>
     fn dense_step(&mut self, history: &mut History, longest: &mut f64) -> Result<f64> {
         let before = self.method.state().t;
         history.push(before, M::numbers(self.method.state().y));
+        // A step that is no longer than the last test allowed needs none, unless it has an output.
+        let (wish, [origin, sign]) = (self.method.state().h, self.run.clock.get());
+        if let Some(times) = &mut self.outputs {
+            let elapsed = |time: &f64| sign * (time - origin);
+            while times.first().is_some_and(|time| elapsed(time) <= before) {
+                *times = &times[1..];
+            }
+            let is_read = times.first().is_some_and(|time| elapsed(time) < before + 1.01 * wish);
+            if !is_read && wish < *longest {
+                return self.plain_step(*longest);
+            }
+        }
         loop {
             let saved = self.method.state_clone();
             let (now, mut error) = (self.plain_step(*longest)?, 0f64);
@@ -468,7 +480,7 @@ fn start<M: Storage, S: OdeSolverState<M::V>>(
 
 fn go<'p, 'e: 'p, 'r: 'e, M: Storage>(
     mut method: impl OdeSolverMethod<'p, Equations<'e, 'r, M>>,
-    segment: &Segment,
+    segment: &Segment<'p>,
     drive: Drive,
 ) -> Made<Result<()>> {
     method.set_stop_time(segment.span)?;
@@ -483,7 +495,7 @@ fn go<'p, 'e: 'p, 'r: 'e, M: Storage>(
         history: is_checked.then(|| (History::default(), f64::INFINITY)),
         shortest: f64::INFINITY,
         between,
-        problem: PhantomData,
+        outputs: segment.outputs,
     }))
 }
 

@@ -30,9 +30,13 @@ impl History {
             return 0.0;
         }
         let mut weights = [0.0; POINTS - 1];
-        for (weight, (own, _)) in weights.iter_mut().zip(&self.0) {
-            let others = self.0.iter().map(|point| point.0).chain([end.0]).filter(|t| t != own);
-            *weight = others.map(|other| (within.0 - other) / (own - other)).product();
+        let mut times = [end.0; POINTS];
+        times.iter_mut().zip(&self.0).for_each(|(time, point)| *time = point.0);
+        let times = &times[..=self.0.len()];
+        for (weight, &own) in weights.iter_mut().zip(&times[..self.0.len()]) {
+            let share =
+                |other: f64| if other == own { 1.0 } else { (within.0 - other) / (own - other) };
+            *weight = times.iter().map(|&other| share(other)).product();
         }
         // The weights of old points magnify their rounding after a step has grown.
         let rounding = 4.0 * f64::EPSILON * weights.iter().map(|weight| weight.abs()).sum::<f64>();

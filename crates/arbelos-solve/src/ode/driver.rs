@@ -40,10 +40,20 @@ pub struct Segment<'l> {
     pub steps_taken: u64,
     /// Whether states within the steps are read, and so must meet the tolerances too.
     pub is_dense: bool,
+    /// The model's times at which they are, in order, unless they may be read anywhere.
+    pub outputs: Option<&'l [f64]>,
 }
 
 impl<'l> Segment<'l> {
     pub(super) fn new(state: &'l [f64], slope: &'l [f64], span: f64) -> Segment<'l> {
-        Segment { state, slope, span, first_step: f64::INFINITY, steps_taken: 0, is_dense: false }
+        Segment {
+            state,
+            slope,
+            span,
+            first_step: f64::INFINITY,
+            steps_taken: 0,
+            is_dense: false,
+            outputs: None,
+        }
     }
 }

@@ -101,8 +101,8 @@ pub(super) fn run(
     states
         .try_reserve_exact(times.len() * n)
         .map_err(|_| Buffer::out_of_memory(Element::F64, times.len() * n))?;
-    let is_dense = times.iter().any(|&time| time != t && time != end)
-        || (watch.is_some() || modes.is_some() || record.is_some());
+    let outputs = (watch.is_none() && modes.is_none() && record.is_none()).then_some(times);
+    let is_dense = outputs.is_none() || times.iter().any(|&time| time != t && time != end);
     let next = |states: &Vec<f64>| times.get(states.len() / n).copied();
     let (mut is_stopped, mut has_switched, mut steps_taken) = (false, false, 0);
     loop {
@@ -125,7 +125,7 @@ pub(super) fn run(
         let (span, mut slope) = (sign * (end - t), forward.slope.bind(&own)?);
         let slope = slope.call(&[&[t], &x], poll)?;
         let segment =
-            Segment { first_step, steps_taken, is_dense, ..Segment::new(&x, slope, span) };
+            Segment { first_step, steps_taken, is_dense, outputs, ..Segment::new(&x, slope, span) };
         if let Some(watch) = &mut watch {
             free.map_or(Ok(()), |_| watch.hold(&own))?;
             watch.begin(&run, &x, has_switched)?;
