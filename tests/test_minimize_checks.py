@@ -104,7 +104,7 @@ def test_the_nearest_convex_curve_to_concave_data_is_a_line():
 def test_scipys_methods_go_on_until_their_point_passes_the_test(name):
     start = np.array([-1.2, 1])
     problem = ab.Problem(lambda x, factor, unit: factor * rosenbrock(x / unit), start, (1.0, 1.0))
-    for factor, unit in (1e-3, 1.0), (1e-6, 1.0), (1e-12, 1.0), (1.0, 1e6):
+    for factor, unit in (1e-3, 1.0), (1e-6, 1.0), (1e-12, 1.0), (1.0, 1e6), (1.0, 1e-4):
         seen = []
         end = problem.solve(unit * start, (factor, unit), method=name, callback=seen.append)
         assert end.success and [state.nit for state in seen] == [*range(1, len(seen) + 1)]
@@ -127,6 +127,17 @@ def test_scipys_claim_of_success_is_tested():
     start, options = np.array([-1.2, 1]), {"maxiter": 3}
     end = ab.minimize(lambda x: 1e-12 * rosenbrock(x), start, method="BFGS", options=options)
     assert end.status == ab.Status.INACCURATE and "along variable" in end.message
+
+
+def test_a_light_variable_that_falls_for_ever_is_no_success(method):
+    assert not ab.minimize(
+        lambda x: x[1] ** 2 - 1e-9 * x[0], np.array([0.3, 0.2]), method=method
+    ).success
+
+
+def test_a_kink_in_one_variable_hides_no_slope_in_another():
+    end = ab.minimize(lambda x: abs(x[0] - 1) + 2 * abs(x[1]), np.array([0.3, 0.2]), method="TNC")
+    assert not end.success or np.allclose(end.x, [1, 0], atol=1e-3)
 
 
 def test_a_kink_is_a_minimum_although_it_has_a_slope():

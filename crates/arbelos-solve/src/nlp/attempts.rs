@@ -170,11 +170,31 @@ impl Attempts<'_, '_, '_> {
         })
     }
 
+    /// Whether a solve from a feasible start has ended far from it, at a far worse point. The test
+    /// cannot tell, since it takes its scales from there.
+    fn has_run_off(&mut self, end: &Solution, start: &[f64]) -> Result<bool> {
+        let (request, evaluator) = (self.evaluator.request, &mut *self.evaluator);
+        let start = evaluator.clamped(start.iter().copied());
+        let sizes = sizes(request, &start);
+        if (0..start.len()).all(|k| (end.x[k] - start[k]).abs() <= 100.0 * sizes[k]) {
+            return Ok(false);
+        }
+        let is_met = |g: Vec<f64>| {
+            (0..g.len()).all(|k| violation(g[k], request.constraint_bounds, k) == 0.0)
+        };
+        let values = evaluator.objective(&start)?.zip(evaluator.objective(&end.x)?);
+        Ok(values.is_some_and(|(first, last)| last - first > 10.0 * first.abs())
+            && evaluator.value(Quantity::Constraints, &[&start])?.is_some_and(is_met))
+    }
+
     /// Tries again after a failure that the units may have caused.
     fn rescue(&mut self, end: Solution, start: &[f64], asked: Tolerances) -> Result<Solution> {
+        let has_run_off = end.status.is_success() && self.has_run_off(&end, start)?;
+        let has_failed =
+            matches!(end.status, Status::INFEASIBLE | Status::RESTORATION_FAILED | Status::NO_STEP);
         let from = match end.status {
             Status::STALLED => end.clone(),
-            Status::INFEASIBLE | Status::RESTORATION_FAILED | Status::NO_STEP => {
+            _ if has_failed || has_run_off => {
                 let x = self.evaluator.clamped(start.iter().copied());
                 let [lam_g, lam_x] = [end.lam_g.len(), x.len()].map(|len| vec![0.0; len]);
                 Solution::new([x, lam_g, lam_x], end.status, 0)
@@ -190,10 +210,14 @@ impl Attempts<'_, '_, '_> {
             return Ok(end.ending(Status::SOLVED));
         }
         let units = Units::of(&assessment, assessment.variation);
-        if !units.are_extreme() {
+        if !units.are_extreme() && !has_run_off {
             return Ok(end);
         }
         let next = self.run(&from.x, None, Some(&units))?;
+        if has_run_off && next.status.is_success() {
+            let values = self.evaluator.objective(&next.x)?.zip(self.evaluator.objective(&end.x)?);
+            return Ok(if values.is_some_and(|(new, old)| new < old) { next } else { end });
+        }
         Ok(if next.status.is_success() || next.status == Status::STOPPED { next } else { end })
     }
 

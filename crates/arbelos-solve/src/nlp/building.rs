@@ -190,6 +190,7 @@ impl Problem {
             blocks: OnceLock::new(),
             statistics: Mutex::new(BuildStatistics { derive_seconds, ..Default::default() }),
             analyses: Mutex::default(),
+            has_room: Default::default(),
         }))
     }
 

@@ -357,7 +357,46 @@ impl Assessment {
             if most <= margin * self.variation {
                 break;
             } else if let Some(is_falling) = falls(&steepest, negligible(1e-13))? {
-                return Ok(objection(&steepest).filter(|_| is_falling));
+                if is_falling {
+                    return Ok(objection(&steepest));
+                }
+                break;
+            }
+        }
+        let found = self.lone_descent(evaluator, x, &slopes, [margin, negligible(1e-13)])?;
+        Ok(found.map(|k| format!("the objective still improves along variable {k}")))
+    }
+
+    /// A variable that lowers the objective by more than `least` as its slope says, with the others
+    /// fixed and no constraint worse. Heavier variables or a kink in one may have hidden it.
+    fn lone_descent(
+        &self,
+        evaluator: &mut Evaluator,
+        x: &[f64],
+        slopes: &[f64],
+        [margin, least]: [f64; 2],
+    ) -> Result<Option<usize>> {
+        const MAX_TRIED: usize = 4;
+        let share = |k: usize| slopes[k].abs() * self.sizes[k] / self.weights[k];
+        let mut steep: Vec<usize> = (0..x.len()).filter(|&k| share(k) > 0.1).collect();
+        steep.sort_by(|&a, &b| share(b).total_cmp(&share(a)));
+        let (bounds, here) = (evaluator.request.constraint_bounds, evaluator.objective(x)?);
+        for &k in steep.iter().take(MAX_TRIED) {
+            let length = (margin * self.sizes[k]).max(2.0 * least / slopes[k].abs());
+            let moved = |j: usize| if j == k { x[k] - length.copysign(slopes[k]) } else { x[j] };
+            let trial = evaluator.clamped((0..x.len()).map(moved));
+            let expected = slopes[k] * (x[k] - trial[k]);
+            let is_no_worse = |g: Vec<f64>| {
+                (0..g.len()).all(|i| {
+                    violation(g[i], bounds, i) <= violation(self.constraints[i], bounds, i)
+                })
+            };
+            if let Some((here, there)) = here.zip(evaluator.objective(&trial)?)
+                && expected > least
+                && (0.5..2.0).contains(&((here - there) / expected))
+                && evaluator.value(Quantity::Constraints, &[&trial])?.is_some_and(is_no_worse)
+            {
+                return Ok(Some(k));
             }
         }
         Ok(None)

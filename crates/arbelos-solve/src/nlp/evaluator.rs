@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use arbelos_array::Pattern;
 use arbelos_ir::sync::lock;
-use arbelos_ir::{Error, ErrorKind, Poll, Result};
+use arbelos_ir::{Error, ErrorKind, Poll, Result, interrupt};
 
 use super::attempts::Units;
 use super::check::violation;
@@ -16,6 +16,8 @@ use crate::program::{Bound, ModelFunction};
 
 /// A solve factorises the matrices of its main phase and of its restoration phase.
 const KEPT_ANALYSES: usize = 2;
+/// A matrix of up to this order is analysed in a moment.
+const MAX_QUICK_ORDER: usize = 50_000;
 
 /// Why a call was answered with false.
 enum EvalFailure {
@@ -62,7 +64,11 @@ impl<'e, 'm> Evaluator<'e, 'm> {
     ) -> Result<Self> {
         let hessian = needs_hessian.then(|| problem.hessian()).transpose()?;
         let programs = problem.programs.iter().chain(hessian.map(|hessian| &hessian.0));
-        crate::factors::check_room_for_program(&problem.jacobian, hessian.map(|own| &*own.1))?;
+        let has_room = &problem.has_room[usize::from(needs_hessian)];
+        if has_room.get().is_none() {
+            crate::factors::check_room_for_program(&problem.jacobian, hessian.map(|own| &*own.1))?;
+            has_room.get_or_init(|| ());
+        }
         let started = Instant::now();
         let is_new = programs.clone().any(|program| !program.is_compiled());
         ModelFunction::compile_together(programs.clone(), poll)?;
@@ -121,7 +127,8 @@ impl<'e, 'm> Evaluator<'e, 'm> {
         if let Some(known) = lock(kept).iter().find(|known| known.is_for(n, &entries)) {
             return Ok(known.clone());
         }
-        let (made, mut kept) = (Arc::new(Analysis::new(n, entries)?), lock(kept));
+        let made = interrupt::abandonable(n > MAX_QUICK_ORDER, move || Analysis::new(n, entries))?;
+        let (made, mut kept) = (Arc::new(made), lock(kept));
         kept.insert(0, made.clone());
         kept.truncate(KEPT_ANALYSES);
         Ok(made)

@@ -128,6 +128,9 @@ pub struct Problem {
     /// Those of the matrices that the latest solves factorised.
     #[serde(skip)]
     analyses: Mutex<Vec<Arc<Analysis>>>,
+    /// Set once the factors have been found to fit in memory: without the Hessian, and with it.
+    #[serde(skip)]
+    has_room: [OnceLock<()>; 2],
 }
 
 entry!("problem", Problem as Problem, |own| {

@@ -51,6 +51,21 @@ pub(super) fn check_room(
 /// derivatives.
 pub fn check_room_for_program(jacobian: &Pattern, hessian: Option<&Pattern>) -> Result<()> {
     let [m, n] = jacobian.shape();
-    let constraints = jacobian.entries().map(move |(row, column)| (n as u32 + row, column));
-    check_room(n + m, hessian.into_iter().flat_map(Pattern::entries).chain(constraints))
+    // With each constraint after its last variable, a chain of stages is seen to be a band at once.
+    let last = |row: usize| jacobian.row(row).last().map_or(0, |&column| column as usize);
+    let mut counts = vec![0u32; n];
+    (0..m).for_each(|row| counts[last(row)] += 1);
+    let mut end = 0u32;
+    let place = |&count: &u32| {
+        end += 1 + count;
+        end - 1 - count
+    };
+    let places: Vec<u32> = counts.iter().map(place).collect();
+    let after = |row: usize| {
+        counts[last(row)] -= 1;
+        places[last(row)] + 1 + counts[last(row)]
+    };
+    let (rows, of) = ((0..m).map(after).collect::<Vec<u32>>(), |k: u32| places[k as usize]);
+    let curvatures = hessian.into_iter().flat_map(Pattern::entries).map(|(i, j)| (of(i), of(j)));
+    check_room(n + m, curvatures.chain(jacobian.entries().map(|(i, j)| (rows[i as usize], of(j)))))
 }
