@@ -75,7 +75,7 @@ impl Memory {
 
 impl Machine<Processor> for Run<'_> {
     type Scalar = u64;
-    type HostArray = HostArray;
+    type Array = HostArray;
 
     #[inline]
     fn store(&mut self) -> &mut Store<u64, HostArray> {

@@ -236,9 +236,11 @@ def outcome(
     except Exception as error:
         # What came before an exception must still happen at each call.
         is_first = not isinstance(trace.token.get(), TracedArray) and not writes.pending(trace)
-        if (ours := failures.is_ours(error)) and ours is not error:
+        if isinstance(error, Error) or (ours := failures.is_ours(error)) is error:
+            raise
+        if ours:
             raise ours from error
-        if is_first or ours or isinstance(error, Error) or trace.purpose.is_snapshot:
+        if is_first or trace.purpose.is_snapshot:
             raise
         failures.record(error)
         return never, []
