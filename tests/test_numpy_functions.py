@@ -12,6 +12,7 @@ from oracle import assert_as_numpy, assert_differentiable, assert_sparse_derivat
 CASES = """
 v.shape, np.shape(A), np.ndim(T), np.size(T), np.size(T, 1), len(v), v.itemsize, v.nbytes
 np.real(v), np.imag(v), v.real, v.conj(), np.iscomplexobj(v), np.isrealobj(v)
+np.mean(v[0], 0, where=np.True_), np.nanvar(v[0], -1)
 np.isreal(v), np.iscomplex(v), np.result_type(v, 1, np.float32).itemsize
 np.astype(v, np.float32), (10 * v).astype(int), v.astype(bool), np.copy(A), A.copy()
 np.may_share_memory(v, v[1:]), np.may_share_memory(v, w)

@@ -13,6 +13,10 @@ from .shapes import along, axes_of, flat_or_axis, typed
 from .table import implements
 
 
+def _reduced_axes(x: Array, axis: Axes) -> tuple[int, ...]:
+    return () if x.ndim == 0 and axis in (0, -1) else axes_of(x, axis)
+
+
 def reduce(
     ufunc: np.ufunc,
     a: Array,
@@ -24,7 +28,7 @@ def reduce(
     where: Array = True,
 ) -> Array:
     x, name = typed(a, dtype), ufunc.__name__
-    axes = () if x.ndim == 0 and axis in (0, -1) else axes_of(x, axis)
+    axes = _reduced_axes(x, axis)
     if where is not True:
         if ufunc.identity is None and initial is None:
             raise ValueError(f"{name} has no identity, so to use a where mask give 'initial'")
@@ -119,7 +123,9 @@ def _real(a: Array, dtype: Dtype) -> Array:
 
 
 def _over(x: Array, axis: Axes, keepdims: bool, where: Array) -> tuple[Any, bool, Array]:
-    return axes_of(x, axis), bool(keepdims), None if where is True else where
+    if where is True:
+        return axes_of(x, axis), bool(keepdims), None
+    return _reduced_axes(x, axis), bool(keepdims), where
 
 
 @implements("mean")
