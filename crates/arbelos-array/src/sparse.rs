@@ -7,6 +7,7 @@ use arbelos_transform::Pattern;
 
 use crate::derivatives::trace_real;
 use crate::recorder::record;
+use crate::tensor::Tensor;
 use crate::{Dtype, Index, Spec, Traced, TracedArray, Ufunc};
 
 /// A matrix of which only some entries may be other than zero.
@@ -15,7 +16,7 @@ pub struct Sparse {
     /// Where those entries are.
     pub pattern: Arc<Pattern>,
     /// Their values, in order.
-    pub values: TracedArray,
+    pub values: Tensor,
 }
 
 fn indices(indices: impl Iterator<Item = u32>) -> Result<[Index; 1]> {
@@ -26,43 +27,50 @@ fn indices(indices: impl Iterator<Item = u32>) -> Result<[Index; 1]> {
 }
 
 impl Sparse {
-    fn rearranged(&self, (pattern, positions): (Pattern, Vec<u32>)) -> Result<Sparse> {
-        let values = self.values.get(&indices(positions.into_iter())?)?;
-        Ok(Sparse { pattern: Arc::new(pattern), values })
+    /// The same pattern, with a function of the values.
+    pub fn map(&self, f: impl FnOnce(&Tensor) -> Tensor) -> Sparse {
+        Sparse { pattern: self.pattern.clone(), values: f(&self.values) }
+    }
+
+    fn rearranged(&self, (pattern, positions): (Pattern, Vec<u32>)) -> Sparse {
+        let values = self.values.then(|values| values.get(&indices(positions.into_iter())?));
+        Sparse { pattern: Arc::new(pattern), values }
     }
 
     /// The transpose.
-    pub fn transposed(&self) -> Result<Sparse> {
+    pub fn transposed(&self) -> Sparse {
         self.rearranged(self.pattern.transposed())
     }
 
+    /// The symmetric matrix of which this is the lower triangle.
+    pub fn mirrored(&self) -> Sparse {
+        self.rearranged(self.pattern.mirrored())
+    }
+
     /// The product with a vector.
-    pub fn multiply(&self, x: &TracedArray) -> Result<TracedArray> {
+    pub fn times(&self, x: &Tensor) -> Tensor {
         let [height, width] = self.pattern.shape();
-        if x.shape() != [width] {
-            fail!(Value, "a sparse matrix with {width} columns cannot multiply {}", x.spec());
-        }
-        let factors = x.get(&indices(self.pattern.columns().iter().copied())?)?;
-        let terms = Ufunc::Multiply.apply(&[&self.values, &factors])?;
-        let product = TracedArray::full(&[height], terms.dtype, 0.0)?;
-        product.add_at(&indices(self.pattern.entries().map(|entry| entry.0))?, &terms)?;
-        Ok(product)
+        x.then(|x| {
+            if x.shape() != [width] {
+                fail!(Value, "a sparse matrix with {width} columns cannot multiply {}", x.spec());
+            }
+            let factors = x.get(&indices(self.pattern.columns().iter().copied())?)?;
+            let terms = Ufunc::Multiply.apply(&[self.values.array()?, &factors])?;
+            let product = TracedArray::full(&[height], terms.dtype, 0.0)?;
+            product.add_at(&indices(self.pattern.entries().map(|entry| entry.0))?, &terms)?;
+            Ok(product)
+        })
     }
 
     /// The matrix with all its entries.
-    pub fn dense(&self) -> Result<TracedArray> {
-        let ([rows], [columns]) = (
-            indices(self.pattern.entries().map(|entry| entry.0))?,
-            indices(self.pattern.columns().iter().copied())?,
-        );
-        let dense = TracedArray::full(&self.pattern.shape(), self.values.dtype, 0.0)?;
-        dense.set(&[rows, columns], &self.values)?;
-        Ok(dense)
-    }
-
-    /// The symmetric matrix of which this is the lower triangle.
-    pub fn mirrored(&self) -> Result<Sparse> {
-        self.rearranged(self.pattern.mirrored())
+    pub fn dense(&self) -> Tensor {
+        self.values.then(|values| {
+            let [rows] = indices(self.pattern.entries().map(|entry| entry.0))?;
+            let [columns] = indices(self.pattern.columns().iter().copied())?;
+            let dense = TracedArray::full(&self.pattern.shape(), values.dtype, 0.0)?;
+            dense.set(&[rows, columns], values)?;
+            Ok(dense)
+        })
     }
 }
 
@@ -100,7 +108,7 @@ fn derive(
         let values = cx.step(Step::new(StepKind::Call, values), &operands)[0];
         Ok(cx.array_of_buffer(&[pattern.columns().len()], Dtype::F64, values))
     })?;
-    Ok(Sparse { pattern: Arc::new(pattern), values: values.astype(dtype)? })
+    Ok(Sparse { pattern: Arc::new(pattern), values: values.astype(dtype)?.into() })
 }
 
 /// The Jacobian of `body` at `x`, with a row for each element of the result.

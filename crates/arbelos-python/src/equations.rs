@@ -112,7 +112,7 @@ impl Integrator {
                 }
                 Some(Mass::Sparse(Sparse {
                     pattern: Arc::new(Pattern::new([n, n], entries.into_iter())),
-                    values: values.0,
+                    values: values.0.into(),
                 }))
             }
         };

@@ -58,10 +58,10 @@ pub(crate) fn sparse_derivative<'py>(
 ) -> Outcome<([Object<'py>; 2], Tracer)> {
     let function = |x| one(body, vec![x]);
     let matrix = match is_hessian {
-        true => arbelos_array::sparse_hessian(&x.0, function)?.mirrored()?,
+        true => arbelos_array::sparse_hessian(&x.0, function)?.mirrored(),
         false => arbelos_array::sparse_jacobian(&x.0, function)?,
     };
-    Ok((from_pattern(body.py(), &matrix.pattern), Tracer::array(matrix.values)))
+    Ok((from_pattern(body.py(), &matrix.pattern), Tracer::array(matrix.values.into_array()?)))
 }
 
 #[pyfunction]

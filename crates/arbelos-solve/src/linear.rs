@@ -100,8 +100,8 @@ impl Systems {
         }
     }
 
-    fn matrix(&self, values: &Tensor) -> Entries {
-        Entries { pattern: self.pattern.clone(), values: values.clone() }
+    fn matrix(&self, values: &Tensor) -> Sparse {
+        Sparse { pattern: self.pattern.clone(), values: values.clone() }
     }
 
     fn record(self: &Arc<Self>, values: &Tensor, rhs: &Tensor) -> Tensor {
@@ -141,47 +141,14 @@ impl SolverRule for Systems {
     fn transpose(self: Arc<Self>, values: &[Tensor], cotangent: &[Tensor]) -> Result<Vec<Tensor>> {
         Ok(vec![match self.kind {
             Kind::Optimality => self.record(&values[0], &cotangent[0]),
-            kind => self.matrix(&values[0]).transposed().solve(kind, &cotangent[0]),
+            kind => solve(&self.matrix(&values[0]).transposed(), kind, &cotangent[0]),
         }])
     }
 }
 
-/// A [`Sparse`] matrix whose values are a tensor.
-pub(crate) struct Entries {
-    pub pattern: Arc<Pattern>,
-    pub values: Tensor,
-}
-
-impl From<Sparse> for Entries {
-    fn from(Sparse { pattern, values }: Sparse) -> Entries {
-        Entries { pattern, values: values.into() }
-    }
-}
-
-impl Entries {
-    /// The same pattern, with a function of the values.
-    pub fn map(&self, f: impl FnOnce(&Tensor) -> Tensor) -> Entries {
-        Entries { pattern: self.pattern.clone(), values: f(&self.values) }
-    }
-
-    pub fn transposed(&self) -> Entries {
-        let (pattern, positions) = self.pattern.transposed();
-        Entries {
-            pattern: Arc::new(pattern),
-            values: gathered(&self.values, positions.into_iter()),
-        }
-    }
-
-    /// Its product with a vector.
-    pub fn times(&self, x: &Tensor) -> Tensor {
-        let pattern = self.pattern.clone();
-        self.values.then(|values| Sparse { pattern, values: values.clone() }.multiply(x.array()?))
-    }
-
-    /// The vector that it takes to `rhs`.
-    pub fn solve(&self, kind: Kind, rhs: &Tensor) -> Tensor {
-        Systems::new(self.pattern.clone(), kind).record(&self.values, rhs)
-    }
+/// The vector that `matrix` takes to `rhs`.
+pub(crate) fn solve(matrix: &Sparse, kind: Kind, rhs: &Tensor) -> Tensor {
+    Systems::new(matrix.pattern.clone(), kind).record(&matrix.values, rhs)
 }
 
 /// Whether a square matrix is better factorised with all its entries.
@@ -203,7 +170,7 @@ fn solve_unchecked(matrix: &Tensor, rhs: &Tensor) -> Tensor {
 /// A Jacobian, in the form that is better factorised.
 pub(crate) enum Linearised {
     Dense(Tensor),
-    Sparse(Entries),
+    Sparse(Sparse),
 }
 
 impl Linearised {
@@ -213,8 +180,8 @@ impl Linearised {
         let found = x.array().and_then(|x| match x.size() <= MAX_SMALL {
             true => Ok(Linearised::Dense(jacobian(x, false, f).into())),
             false => sparse_jacobian(x, f).map(|matrix| match is_dense(&matrix.pattern) {
-                true => Linearised::Dense(matrix.dense().into()),
-                false => Linearised::Sparse(matrix.into()),
+                true => Linearised::Dense(matrix.dense()),
+                false => Linearised::Sparse(matrix),
             }),
         });
         found.unwrap_or_else(|mistake| Linearised::Dense(Err::<Tensor, _>(mistake).into()))
@@ -223,7 +190,7 @@ impl Linearised {
     /// The vector that it takes to `rhs`.
     pub fn solve(&self, kind: Kind, rhs: &Tensor) -> Tensor {
         match self {
-            Linearised::Sparse(matrix) => matrix.solve(kind, rhs),
+            Linearised::Sparse(matrix) => solve(matrix, kind, rhs),
             Linearised::Dense(a) if kind != Kind::Trial => a.solve(rhs),
             // An infinite slope would give a step of zero, as if at a root.
             Linearised::Dense(a) => {
@@ -277,11 +244,10 @@ impl Linearised {
                 let sources = entries.iter().map(|entry| entry.2);
                 let lower = Sparse {
                     pattern: Arc::new(Pattern::new([2 * n; 2], positions)),
-                    values: gathered(&joined([&ones, &corner, &turned.values]), sources)
-                        .into_array()?,
+                    values: gathered(&joined([&ones, &corner, &turned.values]), sources),
                 };
                 let rhs = joined([&rhs, &Tensor::zeros(&[n])]);
-                Ok(Entries::from(lower.mirrored()?).solve(Kind::TrialOptimality, &rhs).at(n..))
+                Ok(solve(&lower.mirrored(), Kind::TrialOptimality, &rhs).at(n..))
             }
         }
     }

@@ -27,7 +27,7 @@ impl SparseTensor {
         wrap(matrix.map(|Sparse { pattern, values }| {
             let (rows, columns): (Vec<i64>, Vec<i64>) =
                 pattern.entries().map(|(row, column)| (i64::from(row), i64::from(column))).unzip();
-            [Tensor::from(rows), columns.into(), values.into()]
+            [Tensor::from(rows), columns.into(), values]
         }))
     }
 
@@ -76,7 +76,8 @@ pub fn sparse_jac(f: impl Fn(&Tensor) -> Tensor) -> impl Fn(&Tensor) -> SparseTe
 pub fn sparse_hess(f: impl Fn(&Tensor) -> Tensor) -> impl Fn(&Tensor) -> SparseTensor {
     move |x| {
         SparseTensor::of(
-            x.array().and_then(|x| sparse_hessian(x, |x| f(&x.into()).into_array())?.mirrored()),
+            x.array()
+                .and_then(|x| Ok(sparse_hessian(x, |x| f(&x.into()).into_array())?.mirrored())),
         )
     }
 }

@@ -146,7 +146,7 @@ impl LeastSquares {
             let matrix =
                 sparse_jacobian(x.array()?, |x| call(&function, &[&x.into()], p).into_array())?;
             pattern = Some(matrix.pattern);
-            Ok(matrix.values.into())
+            Ok(matrix.values)
         })?;
         let all =
             (0..m as u32).flat_map(|row| (0..variables as u32).map(move |column| (row, column)));

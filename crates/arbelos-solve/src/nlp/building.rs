@@ -174,7 +174,7 @@ impl Problem {
                 let g = |x: TracedArray| call(g, &[&x.into()], p).into_array();
                 let matrix = jacobian_with_pattern(x.array()?, given.as_ref(), g)?;
                 jacobian = Some(matrix.pattern);
-                Ok(Tensor::from(matrix.values))
+                Ok(matrix.values)
             })?,
         ];
         let products = model.products(shape, settings)?;
@@ -209,7 +209,7 @@ impl Problem {
                 (factor * call(objective, &[&x], p) + weighted).into_array()
             })?;
             pattern = Some(matrix.pattern);
-            Ok(Tensor::from(matrix.values))
+            Ok(matrix.values)
         })?;
         lock(&self.statistics).derive_seconds += started.elapsed().as_secs_f64();
         Ok((program, pattern.expect("it was traced")))

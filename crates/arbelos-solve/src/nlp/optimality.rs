@@ -1,12 +1,12 @@
 //! The derivative that the optimality conditions give a solution.
 
 use arbelos_array::tensor::{Tensor, grad, trace};
-use arbelos_array::{Dtype, Traced, sparse_hessian};
+use arbelos_array::{Dtype, Sparse, Traced, sparse_hessian};
 use arbelos_ir::{Fault, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::algebra::{along, call, joined, split};
-use crate::linear::{Entries, Kind};
+use crate::linear::{Kind, solve};
 
 /// The bounds among the data.
 const BOUNDS: usize = 4;
@@ -56,8 +56,8 @@ impl Side {
 }
 
 /// The sparse Hessian of `f`, with both its triangles.
-fn hessian(x: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Result<Entries> {
-    sparse_hessian(x.array()?, |x| f(&x.into()).into_array())?.mirrored().map(Entries::from)
+fn hessian(x: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Result<Sparse> {
+    Ok(sparse_hessian(x.array()?, |x| f(&x.into()).into_array())?.mirrored())
 }
 
 /// In each method, `data` are the bounds of `x`, those of the constraints, and then the parameters.
@@ -112,7 +112,7 @@ impl Optimality {
                 + 0.5 * (barrier * y.square()).sum()
         })?;
         let push = joined([&of_x.if_open(lam_x), &of_g.if_open(&of_g.gap)]);
-        let step = matrix.solve(Kind::TrialOptimality, &push);
+        let step = solve(&matrix, Kind::TrialOptimality, &push);
         let (dx, dlam) = (step.at(..self.variables()), step.at(self.variables()..));
         of_x.settle(&(dx / &of_x.gap));
         of_g.settle(&(1.0 + dlam / lam_g));
@@ -134,7 +134,7 @@ impl Optimality {
         let unknowns = joined([x, lam_g]);
         let matrix = hessian(&unknowns, |y| merit(y, data))?;
         let push = along(data, tangents, |data| grad(|y| merit(y, data))(&unknowns));
-        let moved = matrix.solve(Kind::Optimality, &-push);
+        let moved = solve(&matrix, Kind::Optimality, &-push);
         let (dx, dlam) = (moved.at(..self.variables()), moved.at(self.variables()..));
 
         // The multiplier of a held variable balances the Lagrangian's slope in it.

@@ -17,7 +17,7 @@ use super::dynamics::Dynamics;
 use super::native::{self, POLL_WORK, held};
 use super::sensitivities::Passage;
 use super::switches::{Crossing, MODES, NEXT, NUDGE};
-use super::system::{System, Trigger};
+use super::system::{System, Trigger, algebraic, constraints};
 use crate::algebra::{back, call, joined, parted, picked, placed, real};
 use crate::factors::largest;
 use crate::linear::{Kind, Linearised};
@@ -73,10 +73,10 @@ impl Backward {
                 };
                 // A tangent of the state is fixed by `M dx` and the algebraic equations. This is the
                 // transpose of that, and it also gives the algebraic part of `λ` and the rest's slope.
-                let fixing = vjp(|x| mass.constraints(x, &f(&t, x, params)));
+                let fixing = vjp(|x| constraints(&mass, x, &f(&t, x, params)));
                 let transposed = Linearised::new(&lam, |v| fixing(&x, v));
                 let (is_algebraic, share) =
-                    (mass.algebraic(), transposed.solve(Kind::Trial, &weights));
+                    (algebraic(&mass), transposed.solve(Kind::Trial, &weights));
                 let lam = is_algebraic.select(0.0, lam + &share);
                 let rest = transposed.solve(Kind::Trial, &rate([&t, &lam, &x], params));
                 Ok([

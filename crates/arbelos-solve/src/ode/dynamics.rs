@@ -63,7 +63,7 @@ impl Dynamics {
                     rate([&t, &x.into(), &driver], params).into_array()
                 })?;
                 pattern = Some(matrix.pattern);
-                Ok(Tensor::from(matrix.values))
+                Ok(matrix.values)
             })?;
             let flipped = |pattern: &Option<Arc<Pattern>>| -> Vec<(u32, u32)> {
                 pattern

@@ -9,7 +9,6 @@ use arbelos_ir::{Result, fail};
 
 use crate::algebra::{flat, joined};
 use crate::factors::largest;
-use crate::linear::Entries;
 use crate::program::numbers;
 
 /// Looking for dependent rows stops after this many operations.
@@ -25,11 +24,11 @@ pub enum Mass {
 
 type Row = BTreeMap<u32, f64>;
 
-fn matrix(rows: &[Row]) -> Entries {
+fn matrix(rows: &[Row]) -> Sparse {
     let entries =
         rows.iter().zip(0..).flat_map(|(row, k)| row.keys().map(move |&column| (k, column)));
     let values = Tensor::from(Vec::from_iter(rows.iter().flat_map(|row| row.values().copied())));
-    Entries { pattern: Arc::new(Pattern::new([rows.len(); 2], entries)), values }
+    Sparse { pattern: Arc::new(Pattern::new([rows.len(); 2], entries)), values }
 }
 
 /// Adds a multiple of one row to another. What cancels to rounding error is dropped.
@@ -79,10 +78,10 @@ fn dependencies(rows: &[Row]) -> Vec<(usize, Row)> {
 
 impl Mass {
     /// The entries that may be other than zero.
-    fn entries(self, n: usize) -> Result<Entries> {
+    fn entries(self, n: usize) -> Result<Sparse> {
         let dense = match self {
             Mass::Sparse(matrix) if matrix.pattern.shape() == [n, n] => {
-                return Ok(Entries::from(matrix).map(flat));
+                return Ok(matrix.map(flat));
             }
             Mass::Dense(dense)
                 if dense.shape()? == [n, n] || (dense.shape()?.len() < 2 && dense.size()? == n) =>
@@ -94,7 +93,7 @@ impl Mass {
         let (values, size) = (flat(&dense), n as u64);
         if dense.shape()?.len() < 2 {
             let pattern = Pattern::new([n, n], (0..n as u32).map(|k| (k, k)));
-            return Ok(Entries { pattern: Arc::new(pattern), values });
+            return Ok(Sparse { pattern: Arc::new(pattern), values });
         }
         let known = values.array()?.known()?;
         let is_kept = |&k: &u64| known.as_ref().is_none_or(|all| all.get(k as usize) != Some(0));
@@ -103,20 +102,20 @@ impl Mass {
             Pattern::new([n, n], kept.iter().map(|k| ((k / size) as u32, (k % size) as u32)));
         let positions = Tensor::from(Vec::from_iter(kept.into_iter().map(|k| k as i64)));
         let values = values.at(positions);
-        Ok(Entries { pattern: Arc::new(pattern), values })
+        Ok(Sparse { pattern: Arc::new(pattern), values })
     }
 
     /// The matrix for `n` states that are followed by `count` which have none.
     pub(super) fn extended(self, n: usize, count: usize) -> Result<Mass> {
         let (own, further) = (self.entries(n)?, (n..n + count).map(|k| (k as u32, k as u32)));
         let pattern = Pattern::new([n + count; 2], own.pattern.entries().chain(further));
-        let values = joined([&own.values, &vec![1.0; count].into()]).into_array()?;
+        let values = joined([&own.values, &vec![1.0; count].into()]);
         Ok(Mass::Sparse(Sparse { pattern: Arc::new(pattern), values }))
     }
 
     /// The matrix, whether it may have rows of zeros, and what the right-hand side must be multiplied
     /// by because dependent rows were made such rows.
-    pub(super) fn reduced(self, n: usize) -> Result<(Entries, bool, Option<Entries>)> {
+    pub(super) fn reduced(self, n: usize) -> Result<(Sparse, bool, Option<Sparse>)> {
         let given = self.entries(n)?;
         let Some(values) = given.values.array()?.known()?.as_ref().map(numbers) else {
             return Ok((given, true, None));

@@ -12,7 +12,7 @@ use arbelos_array::{Dtype, Spec, Traced, carry};
 use arbelos_ir::Fault;
 use serde::{Deserialize, Serialize};
 
-use super::system::{System, Trigger};
+use super::system::{System, Trigger, algebraic};
 use crate::algebra::{along, call, number, real, split};
 
 /// The positions among the parameters of the modes, and of the rest of a crossing.
@@ -283,7 +283,7 @@ fn released(
         let mut bends = old.not_equal(new).any();
         if let Some(mass) = system.mass(params) {
             // No shorter step helps Newton's method round a corner of an algebraic equation.
-            bends &= !mass.algebraic().any();
+            bends &= !algebraic(&mass).any();
         }
         is_costly |= bends & restarts.greater(MAX_RESTARTS);
     }

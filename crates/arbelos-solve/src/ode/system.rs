@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use arbelos_array::tensor::{Tensor, jvp, tensors, trace, unwrap};
-use arbelos_array::{Pattern, Spec, Traced, close, optimise, specs};
+use arbelos_array::{Pattern, Sparse, Spec, Traced, close, optimise, specs};
 use arbelos_ir::archive::{self, Entry};
 use arbelos_ir::{Result, fail};
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use super::native::Forward;
 use super::switches::{Observed, Switches, chosen_one, idle_params};
 use super::{Equation, Field, Method, Settings};
 use crate::algebra::{call, flat, joined, number, real, split};
-use crate::linear::{Entries, Kind, Linearised};
+use crate::linear::{Kind, Linearised};
 use crate::{Newton, root};
 
 #[derive(Serialize, Deserialize)]
@@ -91,19 +91,16 @@ impl System {
     }
 }
 
-/// As mass matrices.
-impl Entries {
-    /// For each row, whether it holds only zeros.
-    pub(super) fn algebraic(&self) -> Tensor {
-        let ones = Tensor::full(&[self.pattern.shape()[1]], 1.0);
-        self.map(|m| m.abs().stop_gradient()).times(&ones).equal(0.0)
-    }
+/// For each row of a mass matrix, whether it holds only zeros.
+pub(super) fn algebraic(mass: &Sparse) -> Tensor {
+    let ones = Tensor::full(&[mass.pattern.shape()[1]], 1.0);
+    mass.map(|m| m.abs().stop_gradient()).times(&ones).equal(0.0)
+}
 
-    /// `mass v` in the differential rows and `rate` in the algebraic ones. The system has index 1
-    /// where the Jacobian of this is regular.
-    pub(super) fn constraints(&self, v: &Tensor, rate: &Tensor) -> Tensor {
-        self.algebraic().select(rate, self.times(v))
-    }
+/// `mass v` in the differential rows and `rate` in the algebraic ones. The system has index 1 where
+/// the Jacobian of this is regular.
+pub(super) fn constraints(mass: &Sparse, v: &Tensor, rate: &Tensor) -> Tensor {
+    algebraic(mass).select(rate, mass.times(v))
 }
 
 impl System {
@@ -149,7 +146,7 @@ impl System {
         };
         let settled = |t: &Tensor, x: Tensor, modes: Option<&Tensor>| match &reduced {
             Some((mass, true, _)) => {
-                root(Newton::default(), &x, |y| mass.constraints(&(y - &x), &rate(t, y, modes)))
+                root(Newton::default(), &x, |y| constraints(mass, &(y - &x), &rate(t, y, modes)))
             }
             _ => Ok(x),
         };
@@ -231,9 +228,9 @@ impl System {
         format!("{kind} {:?} {} rtol={:e}", self.settings.method, self.len, self.settings.rtol)
     }
 
-    pub fn mass(&self, params: &[Tensor]) -> Option<Entries> {
+    pub fn mass(&self, params: &[Tensor]) -> Option<Sparse> {
         let (pattern, values) = self.mass.as_ref()?;
-        Some(Entries { pattern: pattern.clone(), values: values.apply(params) })
+        Some(Sparse { pattern: pattern.clone(), values: values.apply(params) })
     }
 
     /// For each parameter, whether one of this system's functions reads it.
@@ -255,16 +252,16 @@ impl System {
         let rate = |t: &Tensor, x: &Tensor| call(&self.rate, &[t, x], params);
         let Some(mass) = self.mass(params) else { return rate(t, x) };
         let drift = jvp(|t| rate(t, x))(t, &number(-1.0));
-        let rhs = mass.algebraic().select(drift, rate(t, x));
-        Linearised::new(x, |x| mass.constraints(x, &rate(t, x))).solve(Kind::Trial, &rhs)
+        let rhs = algebraic(&mass).select(drift, rate(t, x));
+        Linearised::new(x, |x| constraints(&mass, x, &rate(t, x))).solve(Kind::Trial, &rhs)
     }
 
     /// `x` after one step of Newton's method towards the algebraic equations, if there may be any.
     pub(super) fn corrected(&self, t: &Tensor, x: &Tensor, params: &[Tensor]) -> Tensor {
         let rate = |x: &Tensor| call(&self.rate, &[t, x], params);
         let Some(mass) = self.mass(params) else { return x.clone() };
-        let excess = mass.algebraic().select(rate(x), 0.0);
-        x - Linearised::new(x, |x| mass.constraints(x, &rate(x))).solve(Kind::Trial, &excess)
+        let excess = algebraic(&mass).select(rate(x), 0.0);
+        x - Linearised::new(x, |x| constraints(&mass, x, &rate(x))).solve(Kind::Trial, &excess)
     }
 
     /// The slope that a method starts with. That of a sensitivity may be infinite at this one point,
