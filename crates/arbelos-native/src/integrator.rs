@@ -4,9 +4,9 @@ use std::cell::RefCell;
 
 use arbelos_array::Pattern;
 use arbelos_ir::{Result, fail};
-use arbelos_solve::factors::{self, SparseSolver, largest};
 use arbelos_solve::ode::Method;
 use arbelos_solve::ode::driver::{Drive, Integrator, Part, Run, Segment, Stepper};
+use arbelos_sparse::{SparseSolver, largest};
 use diffsol::{
     Bdf, BdfState, ConstantOp, DefaultDenseMatrix, DiffsolError, ExplicitRk, FaerSparseMat,
     FaerVec, LaError, LaLinearOp, LinearOp, Matrix, MatrixCommon, NalgebraLU, NalgebraMat,
@@ -402,7 +402,7 @@ impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>
         }
         let outcome = self.method.step();
         let (state, is_finite) = (self.method.state(), run.finite_calls.get() >= stages);
-        let is_finite = is_finite && factors::is_finite(M::numbers(state.y));
+        let is_finite = is_finite && arbelos_sparse::is_finite(M::numbers(state.y));
         self.creeping =
             if state.t - before > 8.0 * f64::EPSILON * before { 0 } else { self.creeping + 1 };
         match outcome {

@@ -22,7 +22,6 @@
 //! ```
 
 mod algebra;
-pub use arbelos_sparse as factors;
 pub mod least_squares;
 mod linear;
 pub mod nlp;

@@ -9,10 +9,10 @@ use arbelos_array::{
 };
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Poll, Result, entry, fail};
+use arbelos_sparse::{Goal, Ldlt, Lu, SparseSolver, largest, multiply, refine};
 use serde::{Deserialize, Serialize};
 
 use crate::algebra::joined;
-use crate::factors::{Goal, Ldlt, Lu, SparseSolver, largest, multiply, refine};
 use crate::program::{buffer, numbers};
 
 /// A system of up to this many unknowns is solved inside the kernel.

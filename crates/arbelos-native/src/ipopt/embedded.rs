@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arbelos_ir::{Error, ErrorKind, Result, fail};
-use arbelos_solve::factors::Analysis;
 use arbelos_solve::nlp::{Attempt, Evaluator, Quantity, Solution, Status};
+use arbelos_sparse::Analysis;
 use pounce_rs::pounce_algorithm::alg_builder::{AlgorithmBuilder, LinearBackendFactory};
 use pounce_rs::pounce_algorithm::application::{
     default_backend_factory, feral_config_from_options, ma57_config_from_options,

@@ -5,7 +5,7 @@
 //! drops those whose multipliers pull the wrong way. It may cycle, so it gives up if it is slow.
 
 use arbelos_ir::Result;
-use arbelos_solve::factors::largest;
+use arbelos_sparse::largest;
 
 use super::check::{Balance, FLOOR, floor};
 use super::scaled::{Point, Scaled};

@@ -2,7 +2,7 @@
 //!
 //! Each equation is judged against the size of its own terms, which no choice of units changes.
 
-use arbelos_solve::factors::largest;
+use arbelos_sparse::largest;
 
 use super::scaled::{Point, Scaled};
 

@@ -2,7 +2,7 @@
 //! hold, and the active-set method finishes from there.
 
 use arbelos_ir::Result;
-use arbelos_solve::factors::largest;
+use arbelos_sparse::largest;
 
 use super::active_set::Active;
 use super::check::FLOOR;

@@ -3,8 +3,8 @@
 
 use arbelos_array::Pattern;
 use arbelos_ir::{Result, fail};
-use arbelos_solve::factors::{Ldlt, SparseSolver, largest};
 use arbelos_solve::nlp::{Evaluator, Quantity};
+use arbelos_sparse::{Ldlt, SparseSolver, largest};
 
 /// How far a function may lie from its model, against the size of the model's terms.
 const MAX_MISMATCH: f64 = 1e-8;

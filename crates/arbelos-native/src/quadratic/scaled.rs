@@ -4,8 +4,8 @@
 //! then the other constraints, and each item has a value, two bounds and a multiplier.
 
 use arbelos_array::Pattern;
-use arbelos_solve::factors::largest;
 use arbelos_solve::nlp::Request;
+use arbelos_sparse::largest;
 
 use super::model::Model;
 

@@ -7,9 +7,9 @@ use std::cell::Cell;
 use arbelos_array::Pattern;
 use arbelos_dense::DenseError;
 use arbelos_ir::{Buffer, Element, Fault, Poll, Result};
+use arbelos_sparse::{Ldlt, SparseSolver, largest};
 
 use super::heavy::lightened;
-use crate::factors::{Ldlt, SparseSolver, largest};
 
 pub(super) fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()

@@ -5,12 +5,12 @@
 //! has no slope. Each of those gets a pass of its own, which is kept if it lowers the cost.
 
 use arbelos_ir::{Buffer, ErrorKind, Poll, Result, fail};
+use arbelos_sparse::{is_finite, largest};
 
 use super::heavy::lightened;
 use super::model::dot;
 use super::trust_region::{Pass, Scaling};
 use super::{Fit, LeastSquares, Progress, Stop, Tolerances};
-use crate::factors::{is_finite, largest};
 use crate::nlp::check_bounds;
 use crate::panics::contained;
 

@@ -2,11 +2,11 @@
 //! step is cut off at the bounds.
 
 use arbelos_ir::{Error, ErrorKind, Result};
+use arbelos_sparse::{add_transposed, is_finite, largest, multiply};
 
 use super::model::{Model, dot, norm};
 use super::passes::Passes;
 use super::{Fit, Progress, Stop, Tolerances};
-use crate::factors::{add_transposed, is_finite, largest, multiply};
 
 /// A change in the cost below this fraction of it may be rounding error.
 const NOISE: f64 = 1e-13;

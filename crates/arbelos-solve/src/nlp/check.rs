@@ -5,9 +5,9 @@
 //! measured against reaches, and slopes against weights.
 
 use arbelos_ir::Result;
+use arbelos_sparse::{add_transposed, largest};
 
 use super::{Evaluator, Quantity, Request, Solution};
-use crate::factors::{add_transposed, largest};
 
 /// What the user asked of a solution.
 #[derive(Clone, Copy, Debug)]

@@ -6,11 +6,11 @@ use std::time::Instant;
 use arbelos_array::Pattern;
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Error, ErrorKind, Poll, Result, interrupt};
+use arbelos_sparse::{Analysis, add_transposed, is_finite};
 
 use super::attempts::Units;
 use super::check::violation;
 use super::{Iterate, Monitor, Problem, Quantity, Request, Solution, Statistics, Status, Timing};
-use crate::factors::{Analysis, add_transposed, is_finite};
 use crate::panics::contained;
 use crate::program::{Bound, ModelFunction};
 
@@ -66,7 +66,7 @@ impl<'e, 'm> Evaluator<'e, 'm> {
         let programs = problem.programs.iter().chain(hessian.map(|hessian| &hessian.0));
         let has_room = &problem.has_room[usize::from(needs_hessian)];
         if has_room.get().is_none() {
-            crate::factors::check_room_for_program(&problem.jacobian, hessian.map(|own| &*own.1))?;
+            arbelos_sparse::check_room_for_program(&problem.jacobian, hessian.map(|own| &*own.1))?;
             has_room.get_or_init(|| ());
         }
         let started = Instant::now();

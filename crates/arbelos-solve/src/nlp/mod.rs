@@ -18,6 +18,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use arbelos_array::{Pattern, Spec, Subject};
 use arbelos_ir::archive::{Entry, shared};
 use arbelos_ir::{Buffer, Poll, Result, entry, fail};
+use arbelos_sparse::Analysis;
 pub use attempts::{Attempt, Units, solve_checked};
 pub use building::{BuildStatistics, Settings};
 pub use check::Tolerances;
@@ -30,7 +31,6 @@ pub(crate) use step::Minimisation;
 pub use step::{TracedRequest, TracedSolution};
 
 use crate::algebra::real;
-use crate::factors::Analysis;
 use crate::program::ModelFunction;
 
 /// One of a problem's programs.

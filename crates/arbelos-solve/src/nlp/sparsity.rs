@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arbelos_array::Pattern;
 use arbelos_ir::{Poll, Result, fail};
+use arbelos_sparse::largest;
 use serde::Serialize;
 
 use super::check::scattered;
 use super::{Problem, Quantity, Request};
-use crate::factors::largest;
 
 /// How the pattern of a Jacobian or a Hessian is found.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -10,6 +10,7 @@ use arbelos_array::tensor::{Tensor, unwrap, vjp, wrap};
 use arbelos_array::{Dtype, SolverRule, solver, specs};
 use arbelos_ir::archive::shared;
 use arbelos_ir::{Buffer, Poll, Result, entry};
+use arbelos_sparse::largest;
 use serde::{Deserialize, Serialize};
 
 use super::driver::Segment;
@@ -19,7 +20,6 @@ use super::sensitivities::Passage;
 use super::switches::{Crossing, MODES, NEXT, NUDGE};
 use super::system::{System, Trigger, algebraic, constraints};
 use crate::algebra::{back, call, joined, parted, picked, placed, real};
-use crate::factors::largest;
 use crate::linear::{Kind, Linearised};
 use crate::panics::contained;
 use crate::program::{ModelFunction, buffer, numbers};

@@ -9,11 +9,11 @@ use arbelos_array::tensor::Tensor;
 use arbelos_array::{Pattern, Spec, sparse_jacobian};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Error, ErrorKind, Poll, Result};
+use arbelos_sparse::{Lu, SparseSolver, is_finite};
 
 use super::trajectory::Trajectory;
 use super::{Method, Settings};
 use crate::algebra::real;
-use crate::factors::{self, Lu, SparseSolver};
 use crate::linear::is_dense;
 use crate::program::{Bound, ModelFunction};
 
@@ -228,7 +228,7 @@ impl Run<'_> {
             (*error, has_run) = (Some(new), false);
         }
         let mut values = program.result(0);
-        if has_run && factors::is_finite(values) {
+        if has_run && is_finite(values) {
             self.finite_calls.set(self.finite_calls.get().saturating_add(1));
             return values.iter().enumerate().for_each(|(k, value)| write(k, sign * value));
         }
@@ -246,7 +246,7 @@ impl Run<'_> {
         }
         // An adjoint may end where the model's slope is infinite. One point adds nothing to it.
         let is_last = self.trajectory.is_some_and(|stretch| sign * (t - stretch.origin) >= 0.0);
-        let is_finite = has_run && (is_last || factors::is_finite(values));
+        let is_finite = has_run && (is_last || is_finite(values));
         self.finite_calls.set(if is_finite {
             self.finite_calls.get().saturating_add(1)
         } else {

@@ -8,12 +8,12 @@
 
 use arbelos_array::tensor::Tensor;
 use arbelos_ir::{Buffer, Poll, Result};
+use arbelos_sparse::largest;
 
 use super::driver::Stepper;
 use super::dynamics::Run;
 use super::system::{System, Trigger};
 use crate::algebra::{along, call, joined, number, real};
-use crate::factors::largest;
 use crate::program::{Bound, ModelFunction};
 
 /// The conditions are looked at this often in each step.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use arbelos_array::tensor::Tensor;
 use arbelos_array::{Pattern, Sparse};
 use arbelos_ir::{Result, fail};
+use arbelos_sparse::largest;
 
 use crate::algebra::{flat, joined};
-use crate::factors::largest;
 use crate::program::numbers;
 
 /// Looking for dependent rows stops after this many operations.
