@@ -28,15 +28,15 @@ pub(crate) fn stale() -> Error {
 impl Context<'_> {
     /// The trace and the position of the version of an array's storage that this trace reads.
     pub fn locate(&self, array: &TracedArray) -> (Arc<Trace>, usize) {
-        let home = || (array.trace.clone(), array.slot);
+        let own_place = || (array.trace.clone(), array.slot);
         if Arc::ptr_eq(&array.trace, self.trace) {
-            return home();
+            return own_place();
         }
         let version = |trace: &Arc<Trace>| match Arc::ptr_eq(trace, &array.trace) {
-            true => Some(home()),
+            true => Some(own_place()),
             false => Some((trace.clone(), *lock(&trace.1).written.get(&array.key())?)),
         };
-        self.trace.outwards(version).unwrap_or_else(home)
+        self.trace.outwards(version).unwrap_or_else(own_place)
     }
 
     /// Looks at the version of an array's storage that this trace reads.

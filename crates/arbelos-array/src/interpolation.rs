@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use arbelos_ir::{Result, fail};
+use arbelos_ir::{Result, fail, memory};
 
 use crate::tensor::{Array, Tensor, located, unwrap};
 use crate::{Dtype, Index, Spec, TracedArray, display_shape};
@@ -126,6 +126,9 @@ fn fit_cubic(points: &[f64], knots: &[f64], values: &mut [f64]) {
 /// `table` along its first axis, as the coefficients of a cubic spline.
 fn cubic_coefficients(points: &[f64], knots: &[f64], table: &TracedArray) -> Result<Tensor> {
     let (n, known) = (points.len(), table.known()?);
+    if known.is_none() && !memory::has_room(n.saturating_mul(n).saturating_mul(16)) {
+        fail!(Limit, "a cubic spline of traced data takes {n} by {n} numbers, which do not fit");
+    }
     let mut values: Vec<f64> = match &known {
         Some(numbers) => numbers.iter().map(f64::from_bits).collect(),
         None => (0..n * n).map(|k| f64::from(k % (n + 1) == 0)).collect(),

@@ -35,16 +35,16 @@ struct CustomJvpStep {
     traces: Mutex<FxHashMap<Vec<bool>, Arc<Function>>>,
 }
 
-pub(crate) const RULED: Kind = Kind {
+pub(crate) const CUSTOM_RULE: Kind = Kind {
     name: "rule",
     load: |bytes| {
-        let ruled: CustomJvpStep = archive::record(bytes)?;
+        let custom: CustomJvpStep = archive::record(bytes)?;
         ensure(
-            ruled.fixed.is_none_or(|fixed| fixed <= ruled.inputs.len()),
+            custom.fixed.is_none_or(|fixed| fixed <= custom.inputs.len()),
             "a rule lacks arguments",
         )?;
         let step: Arc<dyn External> =
-            Arc::new_cyclic(|this| CustomJvpStep { this: this.clone(), ..ruled });
+            Arc::new_cyclic(|this| CustomJvpStep { this: this.clone(), ..custom });
         Ok(Box::new(step))
     },
 };
@@ -76,7 +76,7 @@ fn record_step(
     })?;
     assert!(body.is_closed(), "a rule must know of all that its step reads");
     let (inputs, outputs, traces) = (body.inputs.clone(), body.outputs.clone(), Mutex::default());
-    let ruled = Arc::new_cyclic(|this| CustomJvpStep {
+    let custom = Arc::new_cyclic(|this| CustomJvpStep {
         this: this.clone(),
         name: name.into(),
         inputs,
@@ -85,7 +85,7 @@ fn record_step(
         solver_rule,
         traces,
     });
-    let step = Step::new(StepKind::External(ruled), body.function.clone());
+    let step = Step::new(StepKind::External(custom), body.function.clone());
     record(|cx| Ok(tensors(&cx.arrays_of(&body.outputs, cx.step(step, &cx.all_values(&args)?)))))
 }
 
@@ -159,7 +159,7 @@ impl External for CustomJvpStep {
     }
 
     fn save(&self) -> Result<u32> {
-        archive::put(RULED.name, self, || Ok(self))
+        archive::put(CUSTOM_RULE.name, self, || Ok(self))
     }
 
     fn derivative(&self, bodies: &[Arc<Function>], chosen: &[bool]) -> Result<Derivative> {

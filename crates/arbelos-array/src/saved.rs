@@ -11,7 +11,7 @@ use crate::{Spec, Traced, external, linalg, rules};
 const KINDS: [Kind; 5] = [
     external::Custom::KIND,
     Kind { load: |bytes| load_step(external::CallOut::KIND, bytes), ..external::CallOut::KIND },
-    Kind { load: |bytes| load_step(rules::RULED, bytes), ..rules::RULED },
+    Kind { load: |bytes| load_step(rules::CUSTOM_RULE, bytes), ..rules::CUSTOM_RULE },
     linalg::ROUTINE,
     linalg::SpectralRule::KIND,
 ];

@@ -5,7 +5,7 @@
 //! written before it is read. An array that is written has come from `Spares`, so nothing else sees it.
 
 use arbelos_ir::{Element, Poll, Result, fail};
-use arbelos_plan::{Action, Loop, Machine, Repetition, Routine, Slot, Store};
+use arbelos_plan::{Action, Loop, Machine, PlanSlot, Repetition, Routine, Store};
 use arbelos_transform::Block;
 use smallvec::SmallVec;
 
@@ -59,7 +59,7 @@ impl<'r> Run<'r> {
 impl Memory {
     /// Puts an operand into a result's slot as an array that may be written, and returns its words.
     #[inline]
-    fn own(&mut self, operand: (Slot, bool), result: Slot) -> Result<[u64; 2]> {
+    fn own(&mut self, operand: (PlanSlot, bool), result: PlanSlot) -> Result<[u64; 2]> {
         // SAFETY: see the module's comment.
         let array = unsafe { self.spares.writable(self.store.take(operand)) }?;
         self.spares.give(self.store.arrays[result].take());
@@ -67,7 +67,7 @@ impl Memory {
     }
 
     #[inline]
-    fn gather_scalars(&mut self, slots: &[Slot]) {
+    fn gather_scalars(&mut self, slots: &[PlanSlot]) {
         self.words.clear();
         self.words.extend(slots.iter().map(|&slot| self.store.scalars[slot]));
     }
@@ -83,12 +83,12 @@ impl Machine<Processor> for Run<'_> {
     }
 
     #[inline]
-    fn bits(&mut self, slot: Slot) -> Result<u64> {
+    fn bits(&mut self, slot: PlanSlot) -> Result<u64> {
         Ok(self.memory.store.scalars[slot])
     }
 
     #[inline]
-    fn release(&mut self, slot: Slot) {
+    fn release(&mut self, slot: PlanSlot) {
         self.memory.spares.give(self.memory.store.arrays[slot].take());
     }
 
@@ -180,7 +180,7 @@ impl Machine<Processor> for Run<'_> {
         spares.make_room();
         let Some(code) = routine.external.in_place() else {
             // SAFETY: see the module's comment.
-            let borrowed = |&(slot, _): &(Slot, bool)| unsafe { store.array(slot).borrowed() };
+            let borrowed = |&(slot, _): &(PlanSlot, bool)| unsafe { store.array(slot).borrowed() };
             let arrays = operands.arrays.iter().map(borrowed).collect();
             let args = Values { scalars: std::mem::take(words), arrays }.join(&routine.params);
             let found = routine.external.run(&routine.bodies, args, self.poll);

@@ -6,7 +6,7 @@ use arbelos_cpu::{Backend, for_each};
 use arbelos_ir::{Error, ErrorKind, Poll, Result, fail};
 use arbelos_sparse::block::{BlockMatrix, Jacobi, Operator, Pcg, Threads, to_csr};
 use arbelos_sparse::{
-    Cholesky, Convergence, Csr, Goal, Pattern, SparseSolver, Stop, converge, dot, refine,
+    Cholesky, Convergence, Csr, Goal, Pattern, SparseSolver, Termination, converge, dot, refine,
 };
 
 use crate::assemble::System;
@@ -191,19 +191,19 @@ impl Solver {
         let (iterations, residual) = (end.iterations, end.residual / norm);
         self.progress = Progress { iterations, residual };
         match end.stop {
-            Stop::Converged => Ok(()),
-            Stop::Breakdown => fail!(
+            Termination::Converged => Ok(()),
+            Termination::Breakdown => fail!(
                 Solver,
                 "conjugate gradients broke down after {iterations} iterations: the Hessian is not \
                  positive definite.\n{HOLD}"
             ),
-            Stop::Exhausted => fail!(
+            Termination::Exhausted => fail!(
                 Solver,
                 "conjugate gradients did not converge: after {iterations} iterations the residual is \
                  {residual:.2e}, and rtol is {rtol:e}.\n\
                  Allow more iterations, or use the method \"cholesky\"."
             ),
-            Stop::Stalled => fail!(
+            Termination::Stalled => fail!(
                 Solver,
                 "the residual stays at {residual:.2e}, and rtol is {rtol:e}: the Hessian is singular, \
                  or too ill-conditioned for that.\n\

@@ -22,24 +22,24 @@ pub use machine::{Machine, Store};
 pub use planner::{InnerMaps, Target};
 
 /// The position of a value in a [`Store`]. Scalars and arrays are numbered apart.
-pub type Slot = usize;
+pub type PlanSlot = usize;
 
 /// The consecutive slots that take a body's arguments or an action's results.
 #[derive(Clone)]
 pub struct Slots {
     /// Those of the scalars, in order.
-    pub scalars: Range<Slot>,
+    pub scalars: Range<PlanSlot>,
     /// Those of the arrays, in order.
-    pub arrays: Range<Slot>,
+    pub arrays: Range<PlanSlot>,
 }
 
 /// The values that an action reads or a body returns.
 #[derive(Default)]
 pub struct Operands {
     /// The scalars, in order.
-    pub scalars: Vec<Slot>,
+    pub scalars: Vec<PlanSlot>,
     /// The arrays in order, each with whether it may be moved out of its slot.
-    pub arrays: Vec<(Slot, bool)>,
+    pub arrays: Vec<(PlanSlot, bool)>,
 }
 
 /// What an action does. Its operands are those of the node that it comes from.
@@ -53,9 +53,9 @@ pub enum Task<T: Target> {
     /// Runs an external step.
     Routine(Routine),
     /// Runs a body once.
-    Call(Arc<Body<T>>),
+    Call(Arc<PlanBody<T>>),
     /// Runs the first body if the first operand is true, and the second if not.
-    Branch([Arc<Body<T>>; 2]),
+    Branch([Arc<PlanBody<T>>; 2]),
     /// Runs a body repeatedly.
     Loop(Loop<T>),
 }
@@ -77,7 +77,7 @@ pub struct Routine {
 /// A loop, or a map whose body is not one kernel. While it runs, its result slots hold the carries.
 pub struct Loop<T: Target> {
     /// What it repeats.
-    pub body: Arc<Body<T>>,
+    pub body: Arc<PlanBody<T>>,
     /// The number of extents among its operands.
     pub axes: usize,
     /// How its iterations follow each other.
@@ -106,11 +106,11 @@ pub struct Action<T: Target> {
     /// Where its results go.
     pub results: Slots,
     /// The arrays that nothing reads after it.
-    dead: Vec<Slot>,
+    dead: Vec<PlanSlot>,
 }
 
 /// A function as actions. No function runs inside itself, so one set of slots serves all its calls.
-pub struct Body<T: Target> {
+pub struct PlanBody<T: Target> {
     /// Where its arguments go.
     pub params: Slots,
     /// What it returns.
@@ -120,22 +120,22 @@ pub struct Body<T: Target> {
     /// An estimate of its machine operations.
     pub work: f64,
     /// The array parameters that nothing reads.
-    unused: Vec<Slot>,
+    unused: Vec<PlanSlot>,
 }
 
 /// A whole program.
 pub struct Plan<T: Target> {
     /// The outermost function, whose parameters have the first slots.
-    pub main: Body<T>,
+    pub main: PlanBody<T>,
     /// The constant arrays, which stay in their slots.
-    pub tables: Vec<(Slot, Buffer<'static>)>,
+    pub tables: Vec<(PlanSlot, Buffer<'static>)>,
     /// The bits that each scalar slot starts with, which are those of its constant if it has one.
     scalars: Vec<u64>,
     array_count: usize,
 }
 
 /// An outline of the tree, such as `kernel for(fill map kernel)`.
-impl<T: Target> fmt::Display for Body<T> {
+impl<T: Target> fmt::Display for PlanBody<T> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let outline = |action: &Action<T>| match &action.task {
             Task::Fill(..) => "fill".into(),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use arbelos_ir::{Element, Result, fail};
 use arbelos_transform::Block;
 
-use crate::{Action, Body, Loop, Plan, Repetition, Routine, Slot, Target, Task};
+use crate::{Action, Loop, Plan, PlanBody, PlanSlot, Repetition, Routine, Target, Task};
 
 /// The values of one run. Clones of an array share its memory, which is written in place only where
 /// one slot holds it.
@@ -27,13 +27,13 @@ impl<S: From<u64>, A: Clone> Store<S, A> {
 
     /// The array in a slot.
     #[inline]
-    pub fn array(&self, slot: Slot) -> &A {
+    pub fn array(&self, slot: PlanSlot) -> &A {
         self.arrays[slot].as_ref().expect(MADE)
     }
 
     /// An operand, moved out of its slot if it may be.
     #[inline]
-    pub fn take(&mut self, (slot, is_last): (Slot, bool)) -> A {
+    pub fn take(&mut self, (slot, is_last): (PlanSlot, bool)) -> A {
         if is_last { self.arrays[slot].take().expect(MADE) } else { self.array(slot).clone() }
     }
 }
@@ -48,7 +48,7 @@ pub trait Machine<T: Target> {
     /// The values of this run.
     fn store(&mut self) -> &mut Store<Self::Scalar, Self::Array>;
     /// The bits of a scalar, which the host needs now.
-    fn bits(&mut self, slot: Slot) -> Result<u64>;
+    fn bits(&mut self, slot: PlanSlot) -> Result<u64>;
     /// Fails if the run is to stop. It is called before each inner body, with an estimate of its work.
     fn poll(&mut self, work: f64) -> Result<()>;
     /// Runs a [`Task::Fill`].
@@ -66,19 +66,19 @@ pub trait Machine<T: Target> {
     }
 
     /// Empties the slot of a dead array, unless it has been moved out.
-    fn release(&mut self, slot: Slot) {
+    fn release(&mut self, slot: PlanSlot) {
         self.store().arrays[slot] = None;
     }
 
     /// A scalar as a length or an extent, for which a negative number is zero.
     #[inline]
-    fn count(&mut self, slot: Slot) -> Result<u64> {
+    fn count(&mut self, slot: PlanSlot) -> Result<u64> {
         Ok((self.bits(slot)? as i64).max(0) as u64)
     }
 
     /// Runs a body whose arguments are in their slots, and leaves its results in theirs.
     #[inline]
-    fn follow(&mut self, body: &Body<T>) -> Result<()> {
+    fn follow(&mut self, body: &PlanBody<T>) -> Result<()> {
         body.unused.iter().for_each(|&slot| self.release(slot));
         for action in &body.actions {
             match &action.task {
@@ -121,14 +121,18 @@ pub trait Machine<T: Target> {
     }
 }
 
-fn copy<S: Clone, A>(store: &mut Store<S, A>, from: impl Iterator<Item = Slot>, start: Slot) {
+fn copy<S: Clone, A>(
+    store: &mut Store<S, A>,
+    from: impl Iterator<Item = PlanSlot>,
+    start: PlanSlot,
+) {
     from.zip(start..).for_each(|(from, to)| store.scalars[to] = store.scalars[from].clone());
 }
 
 fn pass<S: From<u64>, A: Clone>(
     store: &mut Store<S, A>,
-    from: impl Iterator<Item = (Slot, bool)>,
-    to: &Range<Slot>,
+    from: impl Iterator<Item = (PlanSlot, bool)>,
+    to: &Range<PlanSlot>,
 ) {
     from.zip(to.clone()).for_each(|(from, to)| store.arrays[to] = Some(store.take(from)));
 }
@@ -137,7 +141,7 @@ fn pass<S: From<u64>, A: Clone>(
 fn finish<T: Target, M: Machine<T> + ?Sized>(
     machine: &mut M,
     action: &Action<T>,
-    body: &Body<T>,
+    body: &PlanBody<T>,
 ) -> Result<()> {
     machine.poll(body.work)?;
     machine.follow(body)?;
@@ -149,7 +153,7 @@ fn finish<T: Target, M: Machine<T> + ?Sized>(
 fn call<T: Target, M: Machine<T> + ?Sized>(
     machine: &mut M,
     action: &Action<T>,
-    body: &Body<T>,
+    body: &PlanBody<T>,
 ) -> Result<()> {
     copy(machine.store(), action.operands.scalars.iter().copied(), body.params.scalars.start);
     pass(machine.store(), action.operands.arrays.iter().copied(), &body.params.arrays);

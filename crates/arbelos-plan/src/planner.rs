@@ -6,7 +6,7 @@ use arbelos_ir::{Buffer, Builder, Function, Id, Node, Result, Step, StepKind, Ty
 use arbelos_transform::Footprint;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Action, Body, Loop, Operands, Plan, Repetition, Routine, Slot, Slots, Task};
+use crate::{Action, Loop, Operands, Plan, PlanBody, PlanSlot, Repetition, Routine, Slots, Task};
 
 /// A back end, as the planner sees it. A step is given as node `id` of `f`.
 pub trait Target {
@@ -72,18 +72,18 @@ struct Planner<'t, T: Target> {
     target: &'t mut T,
     scalars: Vec<u64>,
     array_count: usize,
-    tables: Vec<(Slot, Buffer<'static>)>,
+    tables: Vec<(PlanSlot, Buffer<'static>)>,
     summaries: FxHashMap<*const Function, InnerMaps>,
-    bodies: FxHashMap<*const Function, Arc<Body<T>>>,
+    bodies: FxHashMap<*const Function, Arc<PlanBody<T>>>,
 }
 
 /// A function that is being planned.
 struct Cut<'f, T: Target> {
     f: &'f Function,
     actions: Vec<Action<T>>,
-    slots: FxHashMap<Id, Slot>,
+    slots: FxHashMap<Id, PlanSlot>,
     /// The arrays that never leave their slots.
-    kept: FxHashSet<Slot>,
+    kept: FxHashSet<PlanSlot>,
     /// The nodes that are kept out of the scalar kernels.
     is_alone: Vec<bool>,
     /// For each node, its copy in the kernel that is being built.
@@ -95,7 +95,7 @@ fn is_constant(f: &Function, id: Id) -> bool {
 }
 
 /// The slot of each of some values, in order.
-fn numbered(types: &[Type], mut slots: Slots) -> impl Iterator<Item = Slot> {
+fn numbered(types: &[Type], mut slots: Slots) -> impl Iterator<Item = PlanSlot> {
     let next = move |ty: &Type| match ty.is_array() {
         true => slots.arrays.next(),
         false => slots.scalars.next(),
@@ -168,14 +168,14 @@ impl<T: Target> Planner<'_, T> {
         task: Task<T>,
         operands: Operands,
         types: &[Type],
-    ) -> Vec<Slot> {
+    ) -> Vec<PlanSlot> {
         let results = self.slots(types);
         cut.actions.push(Action { task, operands, results: results.clone(), dead: Vec::new() });
         numbered(types, results).collect()
     }
 
     /// The slot of a node. A constant, and a fill that stands alone, gets one when it is first read.
-    fn slot(&mut self, cut: &mut Cut<T>, id: Id) -> Slot {
+    fn slot(&mut self, cut: &mut Cut<T>, id: Id) -> PlanSlot {
         if let Some(&slot) = cut.slots.get(&id) {
             return slot;
         }
@@ -202,7 +202,7 @@ impl<T: Target> Planner<'_, T> {
     }
 
     /// The slots of some nodes, where `given` does not have another for that position.
-    fn operands(&mut self, cut: &mut Cut<T>, ids: &[Id], given: &[(usize, Slot)]) -> Operands {
+    fn operands(&mut self, cut: &mut Cut<T>, ids: &[Id], given: &[(usize, PlanSlot)]) -> Operands {
         let mut operands = Operands::default();
         for (k, &id) in ids.iter().enumerate() {
             let given = given.iter().find(|each| each.0 == k);
@@ -215,7 +215,7 @@ impl<T: Target> Planner<'_, T> {
         operands
     }
 
-    fn inner_body(&mut self, f: &Arc<Function>) -> Result<Arc<Body<T>>> {
+    fn inner_body(&mut self, f: &Arc<Function>) -> Result<Arc<PlanBody<T>>> {
         if let Some(body) = self.bodies.get(&Arc::as_ptr(f)) {
             return Ok(body.clone());
         }
@@ -224,7 +224,7 @@ impl<T: Target> Planner<'_, T> {
         Ok(body)
     }
 
-    fn body(&mut self, f: &Function, keeps_arguments: bool) -> Result<Body<T>> {
+    fn body(&mut self, f: &Function, keeps_arguments: bool) -> Result<PlanBody<T>> {
         let (params, count) = (self.slots(f.params()), f.params().len());
         let mut cut = Cut {
             f,
@@ -382,14 +382,14 @@ impl<T: Target> Planner<'_, T> {
 
 impl<T: Target> Cut<'_, T> {
     /// Marks the last read of each array.
-    fn finish(mut self, params: Slots, mut results: Operands) -> Body<T> {
+    fn finish(mut self, params: Slots, mut results: Operands) -> PlanBody<T> {
         let mut live = self.kept;
         results.arrays.iter_mut().rev().for_each(|(slot, is_last)| *is_last = live.insert(*slot));
         for Action { task, operands, results, dead } in self.actions.iter_mut().rev() {
             dead.extend(results.arrays.clone().filter(|slot| !live.contains(slot)));
             // A kernel must not write an array in place that it also reads as another operand.
             let is_kernel = matches!(task, Task::Kernel(_) | Task::Map(_));
-            let mut counts = FxHashMap::<Slot, usize>::default();
+            let mut counts = FxHashMap::<PlanSlot, usize>::default();
             operands.arrays.iter().for_each(|each| *counts.entry(each.0).or_default() += 1);
             for (slot, is_last) in operands.arrays.iter_mut().rev() {
                 if live.insert(*slot) {
@@ -399,6 +399,6 @@ impl<T: Target> Cut<'_, T> {
             }
         }
         let unused = params.arrays.clone().filter(|slot| !live.contains(slot)).collect();
-        Body { params, results, actions: self.actions, work: self.f.cost().work, unused }
+        PlanBody { params, results, actions: self.actions, work: self.f.cost().work, unused }
     }
 }

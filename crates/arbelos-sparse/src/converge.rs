@@ -27,7 +27,7 @@ pub struct Goal {
 
 /// Why an iteration has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
+pub enum Termination {
     /// The residual is small enough.
     Converged,
     /// Conjugate gradients have met a direction in which the matrix is not positive.
@@ -42,7 +42,7 @@ pub enum Stop {
 #[derive(Clone, Copy, Debug)]
 pub struct Convergence {
     /// The reason.
-    pub stop: Stop,
+    pub stop: Termination,
     /// The iterations that were made.
     pub iterations: usize,
     /// The norm of the true residual.
@@ -58,14 +58,14 @@ pub fn converge(iteration: &mut impl Iteration, goal: Goal, poll: Poll) -> Resul
         let residual = iteration.restart(poll)?;
         iterations += done;
         let stop = match () {
-            () if !is_sound => Stop::Breakdown,
-            () if residual <= tolerance => Stop::Converged,
-            () if iterations >= goal.max_iterations => Stop::Exhausted,
+            () if !is_sound => Termination::Breakdown,
+            () if residual <= tolerance => Termination::Converged,
+            () if iterations >= goal.max_iterations => Termination::Exhausted,
             () if residual < goal.max_ratio * before => {
                 before = residual;
                 continue;
             }
-            () => Stop::Stalled,
+            () => Termination::Stalled,
         };
         return Ok(Convergence { stop, iterations, residual });
     }

@@ -26,7 +26,7 @@ mod vector;
 use arbelos_ir::{Error, ErrorKind, Result};
 
 pub use block::ConjugateGradients;
-pub use converge::{Convergence, Goal, Iteration, Stop, converge, refine};
+pub use converge::{Convergence, Goal, Iteration, Termination, converge, refine};
 pub use csr::{Csr, add_transposed, multiply};
 pub use direct::{
     Analysis, Cholesky, Inertia, Ldlt, Lu, Multifrontal, QuasiDefinite, check_room_for_program,

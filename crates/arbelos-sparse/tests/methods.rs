@@ -174,3 +174,18 @@ fn a_long_quasi_definite_factorisation_stops_when_it_is_told_to() -> Result<()> 
     }
     Ok(())
 }
+
+#[test]
+fn a_tiny_or_a_huge_right_hand_side_scales_the_solution() -> Result<()> {
+    let (pattern, values) = symmetric(1, [(0, 0, 4.0)]);
+    for (method, _, analyse) in METHODS {
+        let mut solver = analyse(&pattern)?;
+        solver.factor(&values)?;
+        for size in [1e-170, 1e200] {
+            let mut x = [size];
+            solver.solve(&mut x)?;
+            assert!((x[0] * values[0] / size - 1.0).abs() < 1e-9, "{method} at {size}");
+        }
+    }
+    Ok(())
+}

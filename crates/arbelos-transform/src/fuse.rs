@@ -27,7 +27,7 @@ pub(crate) fn fuse(f: &Arc<Function>) -> Arc<Function> {
                 _ => Some((id, lone_load(f, id)?)),
             })
             .collect();
-        fusion.survey(&steps);
+        fusion.summarise(&steps);
         fusion.plan();
         fusion.rebuild(&steps)
     })
@@ -102,7 +102,7 @@ impl Fusion<'_> {
         }
     }
 
-    fn survey(&mut self, steps: &FxHashMap<Id, Step>) {
+    fn summarise(&mut self, steps: &FxHashMap<Id, Step>) {
         let f = self.f;
         let written = f.ids().flat_map(|id| match f.node(id) {
             Node::Write(..) => &f.operands(id)[..1],

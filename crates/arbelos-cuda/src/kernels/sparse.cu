@@ -18,7 +18,7 @@ static void ab_sum(double *total, double x)
 }
 
 /* The values, their number, and a count that ends above zero if one is not finite. */
-AB_KERNEL(find_flaws, 3)
+AB_KERNEL(find_non_finite, 3)
 {
     AB_EACH(k, all.w[1]) {
         const double x = WORD(const double, 0)[k];

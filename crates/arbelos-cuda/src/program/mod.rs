@@ -6,7 +6,7 @@ mod target;
 use std::sync::Arc;
 
 use arbelos_ir::{Function, Poll, Result, Type, fail};
-use arbelos_plan::{Plan, Slot};
+use arbelos_plan::{Plan, PlanSlot};
 use arbelos_source::c::cuda;
 
 use crate::DeviceBuffer;
@@ -34,7 +34,7 @@ pub struct DeviceProgram {
     results: Vec<Type>,
     plan: Plan<Gpu>,
     kernels: Vec<LoadedKernel>,
-    tables: Vec<(Slot, DeviceBuffer)>,
+    tables: Vec<(PlanSlot, DeviceBuffer)>,
     _module: Module,
 }
 

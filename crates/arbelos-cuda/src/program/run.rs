@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arbelos_ir::{Element, Fault, Poll, Result, Type, fail};
-use arbelos_plan::{Action, Machine, Routine, Slot, Store};
+use arbelos_plan::{Action, Machine, PlanSlot, Routine, Store};
 use arbelos_source::c::cuda::{MAX_WORDS, Passing};
 use arbelos_transform::Block;
 
@@ -112,7 +112,7 @@ impl Machine<Gpu> for Run<'_> {
         &mut self.store
     }
 
-    fn bits(&mut self, slot: Slot) -> Result<u64> {
+    fn bits(&mut self, slot: PlanSlot) -> Result<u64> {
         let [cell, mut bits] = self.store.scalars[slot].words();
         if cell != 0 {
             if !self.launches.is_empty() {

@@ -104,12 +104,12 @@ impl DeviceMatrix {
             None => DeviceBuffer::zeros(Element::F64, self.values.len())?,
         })?;
         assert_eq!((values.element(), values.len()), (Element::F64, self.values.len()));
-        let (flaws, len, mut found) = (Memory::of_bytes(0, 8)?, values.len() as u64, [0u64]);
+        let (flag, len, mut found) = (Memory::of_bytes(0, 8)?, values.len() as u64, [0u64]);
         self.values = values;
         // SAFETY: there are that many values, and one word for the answer.
         unsafe {
-            kernel("find_flaws")?.launch(len, &[self.values.pointer(), len, flaws.pointer])?;
-            read(flaws.pointer, &mut found)?;
+            kernel("find_non_finite")?.launch(len, &[self.values.pointer(), len, flag.pointer])?;
+            read(flag.pointer, &mut found)?;
         }
         Ok(found == [0])
     }

@@ -221,13 +221,16 @@ fn diagnose(run: &Run, ready: &[(&str, Ready)], poll: Poll) -> Result<Result<()>
             Ready::Fused(fused, kernel) => fused.culprit((run, kernel, name), poll)?,
             Ready::Ragged(tabulated) => tabulated.culprit(poll)?,
         };
-        first = first.into_iter().chain(found.map(|(flaw, instance)| (flaw, name, instance))).min();
+        first = first
+            .into_iter()
+            .chain(found.map(|(non_finite, instance)| (non_finite, name, instance)))
+            .min();
     }
     match first {
         Some((NonFinite::Hessian, name, instance)) => {
             Ok(Err(not_finite(name, (NonFinite::Hessian, instance))))
         }
-        Some((flaw, name, instance)) => Err(not_finite(name, (flaw, instance))),
+        Some((non_finite, name, instance)) => Err(not_finite(name, (non_finite, instance))),
         None => fail!(NonFinite, "the sum of the energies' derivatives overflows"),
     }
 }

@@ -42,7 +42,7 @@ pub(super) struct Element {
     /// For each scalar of each block, the variable that it is, if it is read.
     blocks: Vec<Vec<Option<usize>>>,
     /// Those of the blocks themselves come first.
-    pub stretches: Vec<ScatterRun>,
+    pub scatter_runs: Vec<ScatterRun>,
 }
 
 impl Element {
@@ -64,11 +64,11 @@ impl Element {
             if is_there { blocks[row].len() * blocks[column].len() } else { 0 }
         };
         let own = |k: usize| ScatterRun { pair: [k, k], len: blocks[k].len() + area(k, k) };
-        let mut stretches: Vec<ScatterRun> = (0..blocks.len()).map(own).collect();
+        let mut scatter_runs: Vec<ScatterRun> = (0..blocks.len()).map(own).collect();
         let pairs = (0..blocks.len()).flat_map(|column| (0..column).map(move |row| [row, column]));
         let pairs = pairs.map(|pair| ScatterRun { pair, len: area(pair[0], pair[1]) });
-        stretches.extend(pairs.filter(|stretch| stretch.len > 0));
-        Ok(Element { params: energy.params().to_vec(), local, blocks, stretches })
+        scatter_runs.extend(pairs.filter(|scatter_run| scatter_run.len > 0));
+        Ok(Element { params: energy.params().to_vec(), local, blocks, scatter_runs })
     }
 
     /// What each result of the function belongs to.
@@ -77,10 +77,10 @@ impl Element {
             let slopes = if row == column { self.blocks[row].len() } else { 0 };
             (0..len).map(move |k| if k < slopes { NonFinite::Gradient } else { NonFinite::Hessian })
         };
-        [NonFinite::Energy].into_iter().chain(self.stretches.iter().flat_map(own))
+        [NonFinite::Energy].into_iter().chain(self.scatter_runs.iter().flat_map(own))
     }
 
-    /// From the energy's parameters and each block's slot to the energy and the stretches' values. A
+    /// From the energy's parameters and each block's slot to the energy and the scatter runs' values. A
     /// pair is transposed where its slots descend. With `may_repeat`, they may be equal too.
     pub fn function(&self, projection: Projection, may_repeat: bool) -> Result<Arc<Function>> {
         let b = Builder::new();
@@ -90,12 +90,12 @@ impl Element {
         let mut derivatives = self.local.at(&b, &args);
         projection.apply(&mut derivatives.second)?;
         let zero = derivatives.value.like(0.0);
-        let mut results: Vec<Vec<Id>> = vec![Vec::new(); self.stretches.len()];
+        let mut results: Vec<Vec<Id>> = vec![Vec::new(); self.scatter_runs.len()];
         // Column by column, so that few values are live at once.
         let mut order: Vec<usize> = (0..results.len()).collect();
-        order.sort_by_key(|&k| self.stretches[k].pair[1]);
+        order.sort_by_key(|&k| self.scatter_runs[k].pair[1]);
         for k in order {
-            let ScatterRun { pair: [row, column], len } = self.stretches[k];
+            let ScatterRun { pair: [row, column], len } = self.scatter_runs[k];
             let (rows, columns) = (&self.blocks[row], &self.blocks[column]);
             let mut entries: Vec<Option<Val>> = Vec::new();
             if row == column {

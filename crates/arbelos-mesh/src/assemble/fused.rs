@@ -8,7 +8,7 @@ use arbelos_cuda::DeviceBuffer;
 use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Poll, Result, Write};
 use arbelos_sparse::Lists;
-use arbelos_sparse::block::{Couplings, Slots};
+use arbelos_sparse::block::{Couplings, SlotTable};
 
 use super::Culprit;
 use super::element::Element;
@@ -37,7 +37,7 @@ pub(super) struct Fused {
     params: Vec<Vec<Option<usize>>>,
     element: Arc<Element>,
     may_repeat: bool,
-    /// For each tile, one entry for each stretch. Before the slots are known, blocks stand for theirs.
+    /// For each tile, one entry for each scatter run. Before the slots are known, blocks stand for theirs.
     slots: Vec<Tile<u32>>,
     /// The first and the last slot of each tile's rows.
     spans: Vec<[u32; 2]>,
@@ -120,12 +120,12 @@ impl Fused {
         let mut keys: Vec<u64> = (0..self.len()).map(key).collect();
         keys.sort_unstable();
         self.group = self.group.select(&keys.iter().map(|&key| key as u32).collect::<Vec<_>>());
-        let stretches = self.element.stretches.len();
-        let mut slots: Vec<Tile<u32>> = zeros(self.len().div_ceil(TILE) * stretches)?;
+        let scatter_runs = self.element.scatter_runs.len();
+        let mut slots: Vec<Tile<u32>> = zeros(self.len().div_ceil(TILE) * scatter_runs)?;
         slots.fill([NOWHERE; TILE]);
         for position in 0..self.len() {
             for (tile, start) in
-                slots[position / TILE * stretches..].iter_mut().zip(self.flat_blocks(position))
+                slots[position / TILE * scatter_runs..].iter_mut().zip(self.flat_blocks(position))
             {
                 tile[position % TILE] = unknowns.positions[start];
             }
@@ -135,13 +135,13 @@ impl Fused {
     }
 
     /// Looks up the slots, once the matrix has been built from these couplings.
-    pub fn bind(&mut self, found: &Slots) {
-        let (stretches, len) = (&self.element.stretches, self.group.len());
-        for (tiles, start) in self.slots.chunks_mut(stretches.len()).zip((0..).step_by(TILE)) {
+    pub fn bind(&mut self, found: &SlotTable) {
+        let (scatter_runs, len) = (&self.element.scatter_runs, self.group.len());
+        for (tiles, start) in self.slots.chunks_mut(scatter_runs.len()).zip((0..).step_by(TILE)) {
             let mut span = [NOWHERE, 0];
             // The pairs go first, since they need the blocks.
-            for (k, stretch) in stretches.iter().enumerate().rev() {
-                let [rows, columns] = stretch.pair.map(|block| tiles[block]);
+            for (k, scatter_run) in scatter_runs.iter().enumerate().rev() {
+                let [rows, columns] = scatter_run.pair.map(|block| tiles[block]);
                 for ((slot, a), b) in tiles[k].iter_mut().zip(rows).zip(columns).take(len - start) {
                     if k < self.blocks.len() {
                         let [first, last] = found.of_row(a);
@@ -171,7 +171,7 @@ impl Fused {
         mut take: impl FnMut(&mut T, usize, &[Tile<u32>], &[Tile<f64>]),
     ) -> Result<()> {
         let (gather, blocks) = (run.gather(&self.group)?, self.blocks.len());
-        let tiles = self.slots.chunks(self.element.stretches.len()).zip(&self.spans).enumerate();
+        let tiles = self.slots.chunks(self.element.scatter_runs.len()).zip(&self.spans).enumerate();
         kernel.with(|runner| {
             for (tile, (slots, &span)) in tiles {
                 if tile.is_multiple_of(POLLED) {
@@ -211,9 +211,9 @@ impl Fused {
             strip.clear_through(self.spans[tile][1]);
             is_finite &= results[0].iter().fold(true, |all, energy| all & energy.is_finite());
             let mut rest = &results[1..];
-            for (stretch, slots) in self.element.stretches.iter().zip(slots) {
-                strip.add_rows(on.0.backend, slots, &rest[..stretch.len]);
-                rest = &rest[stretch.len..];
+            for (scatter_run, slots) in self.element.scatter_runs.iter().zip(slots) {
+                strip.add_rows(on.0.backend, slots, &rest[..scatter_run.len]);
+                rest = &rest[scatter_run.len..];
             }
         })?;
         Ok(is_finite)
@@ -226,7 +226,7 @@ impl Fused {
         values: DeviceBuffer,
         poll: Poll,
     ) -> Result<DeviceBuffer> {
-        let (group, stretches) = (&self.group, &self.element.stretches);
+        let (group, scatter_runs) = (&self.group, &self.element.scatter_runs);
         let first = group.columns.len();
         let key = (self.params.clone(), projection, self.may_repeat, run.reads(group), first);
         let kernel = group.variant.shape.product(key, |key| {
@@ -237,8 +237,8 @@ impl Fused {
                 let mut results = values.builder.inline(&element, &args);
                 let [energy, slope] = [0, 1].map(|k| values.with(results[k]));
                 results[1] = energy.fma(0.0, slope).id;
-                let places = stretches.iter().zip(first..).flat_map(|(stretch, column)| {
-                    (0..stretch.len as i64).map(move |k| entry(column) + k)
+                let places = scatter_runs.iter().zip(first..).flat_map(|(scatter_run, column)| {
+                    (0..scatter_run.len as i64).map(move |k| entry(column) + k)
                 });
                 for (place, &result) in places.zip(&results[1..]) {
                     values = values.write(Write::Add, place, values.with(result));
@@ -248,10 +248,10 @@ impl Fused {
             run.compile_for_device(&map)
         })?;
         let entry = |k: usize, at: usize| match k.checked_sub(first) {
-            Some(k) => self.slots[at / TILE * stretches.len() + k][at % TILE],
+            Some(k) => self.slots[at / TILE * scatter_runs.len() + k][at % TILE],
             None => group.columns[k][at],
         };
-        let size = [first + stretches.len(), self.len()];
+        let size = [first + scatter_runs.len(), self.len()];
         let table = get_or_make(&self.on_device, || device::table(size, entry))?;
         run.launch((&kernel, group, table), values, poll)
     }
@@ -267,15 +267,15 @@ impl Fused {
                 for (lane, &instance) in
                     self.group.columns[0][tile * TILE..].iter().take(TILE).enumerate()
                 {
-                    let flawed = results
+                    let non_finite_ones = results
                         .iter()
                         .zip(self.element.meanings())
                         .filter(|each| !each.0[lane].is_finite());
-                    let flaw = flawed.map(|each| each.1).min();
+                    let non_finite = non_finite_ones.map(|each| each.1).min();
                     *first = first
                         .iter()
                         .copied()
-                        .chain(flaw.map(|flaw| (flaw, instance as usize)))
+                        .chain(non_finite.map(|non_finite| (non_finite, instance as usize)))
                         .min();
                 }
             },
@@ -286,9 +286,9 @@ impl Fused {
 
 impl Couplings for Fused {
     fn visit(&self, visit: &mut impl FnMut(u32, u32)) {
-        for tiles in self.slots.chunks(self.element.stretches.len()) {
-            for stretch in &self.element.stretches {
-                let pairs = tiles[stretch.pair[0]].iter().zip(&tiles[stretch.pair[1]]);
+        for tiles in self.slots.chunks(self.element.scatter_runs.len()) {
+            for scatter_run in &self.element.scatter_runs {
+                let pairs = tiles[scatter_run.pair[0]].iter().zip(&tiles[scatter_run.pair[1]]);
                 pairs.take_while(|pair| *pair.0 != NOWHERE).for_each(|(&a, &b)| visit(a, b));
             }
         }

@@ -30,11 +30,11 @@ pub(crate) enum NonFinite {
     Hessian,
 }
 
-/// A flaw, with the instance that has it.
+/// What is not finite, with the instance that has it.
 type Culprit = (NonFinite, usize);
 
-pub(crate) fn not_finite(energy: &str, (flaw, instance): Culprit) -> Error {
-    let message = match flaw {
+pub(crate) fn not_finite(energy: &str, (non_finite, instance): Culprit) -> Error {
+    let message = match non_finite {
         NonFinite::Energy => format!(
             "the energy {energy} is not finite at instance {instance}.\n\
              Check the data that it reads there, or take a shorter step."
@@ -43,7 +43,7 @@ pub(crate) fn not_finite(energy: &str, (flaw, instance): Culprit) -> Error {
             "the {} of the energy {energy} is not finite at instance {instance}.\n\
              Look for a root, a power or a quotient at zero, and keep it out with np.where. Repeated \
              singular values or eigenvalues do this to their vectors: use mesh.rotation.",
-            if flaw == NonFinite::Gradient { "gradient" } else { "Hessian" }
+            if non_finite == NonFinite::Gradient { "gradient" } else { "Hessian" }
         ),
     };
     Error::new(ErrorKind::NonFinite, message)

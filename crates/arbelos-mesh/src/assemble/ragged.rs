@@ -8,7 +8,7 @@ use std::slice::ChunksMut;
 use std::sync::Arc;
 
 use arbelos_ir::{Poll, Result, fail};
-use arbelos_sparse::block::{Couplings, Slots, check_size};
+use arbelos_sparse::block::{Couplings, SlotTable, check_size};
 use arbelos_sparse::{Coefficient, Lists, QuadraticForm, Substitution, is_finite};
 
 use super::strip::Strip;
@@ -162,7 +162,7 @@ impl Ragged {
         Ok(())
     }
 
-    pub fn bind(&mut self, found: &Slots) {
+    pub fn bind(&mut self, found: &SlotTable) {
         self.spans.iter_mut().flatten().flatten().for_each(|end| *end = found.of_row(*end)[0]);
     }
 
@@ -290,8 +290,9 @@ impl Tabulated<'_> {
                 (gradient.iter().all(|term| term.1.is_finite()), NonFinite::Gradient),
                 (has_hessian, NonFinite::Hessian),
             ];
-            let flawed = parts.into_iter().filter(|part| !part.0).map(|part| (part.1, instance));
-            first = flawed.chain(first).min();
+            let non_finite_ones =
+                parts.into_iter().filter(|part| !part.0).map(|part| (part.1, instance));
+            first = non_finite_ones.chain(first).min();
         }
         Ok(first)
     }

@@ -95,19 +95,19 @@ impl LeastSquares {
         params: &[TracedArray],
         must_succeed: bool,
     ) -> Result<TracedFit> {
-        let (n, solver_rule) = (
+        let (n, rule) = (
             self.pattern.shape()[1],
             Arc::new(Fitting { model: self.clone(), tolerances, must_succeed }),
         );
         let [truth, whole] = [Dtype::Bool, Dtype::I64].map(|dtype| Spec::new(&[], dtype));
         let outputs = [real(&[n]), real(&[n]), truth, whole.clone(), whole];
         let body = |args: &[Tensor]| {
-            solver(format!("least_squares {tolerances:?}"), args, &outputs, solver_rule.clone())
+            solver(format!("least_squares {tolerances:?}"), args, &outputs, rule.clone())
         };
         let vectors = [start, lower, upper].map(|array| flat(&array.into()).broadcast_to(&[n]));
         let params = tensors(params);
         let args = [&vectors[..], &params].concat();
-        let end: End = wrap(with_tangents("least_squares", &args, body, solver_rule.clone()));
+        let end: End = wrap(with_tangents("least_squares", &args, body, rule.clone()));
         let residuals = call(&self.function, &[&end.x], &params);
         Ok(TracedFit {
             x: end.x.into_array()?,

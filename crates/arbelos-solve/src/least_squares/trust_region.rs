@@ -113,7 +113,7 @@ impl Passes<'_> {
             model.update(&slopes, &is_held, &found, poll)?;
             let terms = weighed(&self.terms(x, &fit.jacobian));
             let mut held = is_held.clone();
-            let mut trouble = None::<Option<Error>>;
+            let mut eval_failure = None::<Option<Error>>;
             // Ever shorter steps, until one lowers the cost.
             loop {
                 poll()?;
@@ -172,10 +172,10 @@ impl Passes<'_> {
                         }
                     }
                     Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
-                    Err(error) => (trouble, fall) = (Some(Some(error)), f64::NAN),
+                    Err(error) => (eval_failure, fall) = (Some(Some(error)), f64::NAN),
                 }
                 if !fall.is_finite() {
-                    trouble.get_or_insert(None);
+                    eval_failure.get_or_insert(None);
                 }
                 let ratio = if expected > 0.0 { fall / expected } else { 0.0 };
                 // Near the minimum the cost no longer shows progress, but shrinking steps do.
@@ -188,7 +188,7 @@ impl Passes<'_> {
                     xtol <= Tolerances::default().xtol && ratio > 0.25 && fall > 0.01 * cost;
                 if is_tiny && !is_gaining {
                     let short = if is_full { Stop::Step } else { Stop::Stalled };
-                    stop = Some(if trouble.is_some() { Stop::NotFinite } else { short });
+                    stop = Some(if eval_failure.is_some() { Stop::NotFinite } else { short });
                 } else if (ratio > 0.25 || is_polish)
                     && held == is_held
                     && is_full
@@ -207,7 +207,7 @@ impl Passes<'_> {
                     (*x, fit.residuals) = (trial, residuals.result(0).to_vec());
                     break;
                 }
-                match (stop, trouble.take_if(|_| stop.is_some())) {
+                match (stop, eval_failure.take_if(|_| stop.is_some())) {
                     (_, Some(Some(error))) => {
                         let message =
                             format!("the fit failed after an error in the residuals: {error}");

@@ -48,7 +48,7 @@ pub struct Evaluator<'e, 'm> {
     /// The highest iteration of the current attempt that has been noted.
     pub iterations: usize,
     /// The latest error, or without one the latest value that was not finite.
-    trouble: Option<EvalFailure>,
+    eval_failure: Option<EvalFailure>,
     /// An error that ends the solve whatever the solver could do.
     interruption: Option<Error>,
 }
@@ -91,7 +91,7 @@ impl<'e, 'm> Evaluator<'e, 'm> {
             monitor,
             poll,
             iterations: 0,
-            trouble: None,
+            eval_failure: None,
             interruption: None,
         })
     }
@@ -191,9 +191,10 @@ impl<'e, 'm> Evaluator<'e, 'm> {
     ) -> Result<Option<Vec<f64>>> {
         let ([m, n], len) = (self.jacobian.shape(), |pattern: &Pattern| pattern.columns().len());
         let lens = [1, n, m, len(self.jacobian), self.hessian.map_or(0, len)];
-        let (mut values, trouble) = (vec![0.0; lens[quantity as usize]], self.trouble.take());
+        let (mut values, eval_failure) =
+            (vec![0.0; lens[quantity as usize]], self.eval_failure.take());
         let is_found = self.evaluate_signed(quantity, variables, &mut values);
-        self.trouble = trouble;
+        self.eval_failure = eval_failure;
         self.interruption.clone().map_or(Ok(is_found.then_some(values)), Err)
     }
 
@@ -242,10 +243,10 @@ impl<'e, 'm> Evaluator<'e, 'm> {
             (timing.calls + 1, timing.seconds + started.elapsed().as_secs_f64());
         match outcome {
             Ok(None) => return true,
-            Ok(Some(_)) if matches!(self.trouble, Some(EvalFailure::Error(..))) => {}
-            Ok(Some(k)) => self.trouble = Some(EvalFailure::NotFinite(quantity, k, values[k])),
+            Ok(Some(_)) if matches!(self.eval_failure, Some(EvalFailure::Error(..))) => {}
+            Ok(Some(k)) => self.eval_failure = Some(EvalFailure::NotFinite(quantity, k, values[k])),
             Err(error) if error.kind() == ErrorKind::Interrupted => self.interruption = Some(error),
-            Err(error) => self.trouble = Some(EvalFailure::Error(quantity, error)),
+            Err(error) => self.eval_failure = Some(EvalFailure::Error(quantity, error)),
         }
         false
     }
@@ -309,7 +310,7 @@ impl<'e, 'm> Evaluator<'e, 'm> {
     /// Completes what the solver found.
     pub fn finish(mut self, mut solution: Solution) -> Result<Solution> {
         let has_failed = !solution.status.is_success() && solution.status != Status::STOPPED;
-        match (self.interruption.take(), self.trouble.take().filter(|_| has_failed)) {
+        match (self.interruption.take(), self.eval_failure.take().filter(|_| has_failed)) {
             (Some(error), _) => return Err(error),
             (_, Some(EvalFailure::Error(quantity, error))) => {
                 let what = format!("{quantity:?}").to_lowercase();

@@ -59,13 +59,15 @@ entry!("minimize", Minimisation as dyn SolverRule);
 impl SolverRule for Minimisation {
     fn run(&self, args: Vec<Buffer>, poll: Poll) -> Result<Vec<Buffer<'static>>> {
         let count = self.problem.params().len();
-        let vectors: Vec<_> = args[..4].iter().chain(&args[4 + count..]).map(numbers).collect();
+        let [lbx, ubx, lbg, ubg] = std::array::from_fn(|k| numbers(&args[k]));
+        let (params, start) = (&args[4..4 + count], numbers(&args[4 + count]));
+        let multipliers: Vec<_> = args[5 + count..].iter().map(numbers).collect();
         let request = Request {
-            start: &vectors[4],
-            params: &args[4..4 + count],
-            bounds: [&vectors[0], &vectors[1]],
-            constraint_bounds: [&vectors[2], &vectors[3]],
-            multipliers: vectors.get(6).map(|lam_x| [&vectors[5][..], lam_x]),
+            start: &start,
+            params,
+            bounds: [&lbx, &ubx],
+            constraint_bounds: [&lbg, &ubg],
+            multipliers: multipliers.first_chunk().map(|[lam_g, lam_x]| [&lam_g[..], lam_x]),
         };
         let end = self.problem.solve(&*self.method, &request, None, poll)?;
         if self.must_succeed && !end.status.is_success() {
@@ -131,11 +133,9 @@ impl Problem {
 
         let [truth, whole] = [Dtype::Bool, Dtype::I64].map(|dtype| Spec::new(&[], dtype));
         let outputs = [real(&[n]), real(&[m]), real(&[n]), truth, whole.clone(), whole];
-        let solver_rule = Arc::new(Minimisation { problem: self.clone(), method, must_succeed });
-        let body = |args: &[Tensor]| {
-            solver(solver_rule.method.describe(), args, &outputs, solver_rule.clone())
-        };
-        let end: End = wrap(with_tangents("minimize", &args, body, solver_rule.clone()));
+        let rule = Arc::new(Minimisation { problem: self.clone(), method, must_succeed });
+        let body = |args: &[Tensor]| solver(rule.method.describe(), args, &outputs, rule.clone());
+        let end: End = wrap(with_tangents("minimize", &args, body, rule.clone()));
         let objective = call(&self.optimality.objective, &[&end.x], &params);
         Ok(TracedSolution {
             objective: if self.maximize { -objective } else { objective }.into_array()?,

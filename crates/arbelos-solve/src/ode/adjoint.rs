@@ -115,17 +115,17 @@ impl Backward {
         if size == 0.0 || !size.is_finite() {
             return Ok([lam, integrals].map(|all| vec![size * 0.0; all.len()]));
         }
-        let mut stretches = Vec::new();
-        let (states, _) = native::run(system, times, params, Some(&mut stretches), poll)?;
+        let mut trajectories = Vec::new();
+        let (states, _) = native::run(system, times, params, Some(&mut trajectories), poll)?;
         let mut crossing = self.crossing.as_ref().map(|own| own.bind(params)).transpose()?;
         let add = |sums: &mut [f64], parts: &[f64]| {
             sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
         };
         let (mut later, mut mass) = (times.len(), Vec::new());
-        for stretch in stretches.iter().rev() {
+        for trajectory in trajectories.iter().rev() {
             // Each time at which the state has weights, with that state and those, from the last.
             let mut kicks: Vec<(f64, &[f64], Vec<f64>)> = Vec::new();
-            if let Some((program, first)) = crossing.as_mut().zip(stretch.crossings.first())
+            if let Some((program, first)) = crossing.as_mut().zip(trajectory.crossings.first())
                 && largest(&lam) != 0.0
             {
                 let mut carried = std::mem::replace(&mut lam, vec![0.0; n]);
@@ -137,35 +137,40 @@ impl Backward {
                         carried[row as usize] += entry * lam[column as usize];
                     }
                 }
-                for each in stretch.crossings.iter().rev() {
+                for each in trajectory.crossings.iter().rev() {
                     let variables = [&each.parts().map(|part| &part[..])[..], &[&carried]].concat();
                     carried = program.call(&variables, poll)?.to_vec();
                     add(&mut integrals, program.result(1));
                 }
                 kicks.push((first.t[0], &first.x, carried));
             }
-            for k in (stretch.outputs..std::mem::replace(&mut later, stretch.outputs)).rev() {
+            for k in (trajectory.outputs..std::mem::replace(&mut later, trajectory.outputs)).rev() {
                 // The absolute tolerance suits weights of size one.
                 let unit: Vec<f64> = weights[k * n..][..n].iter().map(|x| x / size).collect();
                 kicks.extend(
                     (largest(&unit) > 0.0).then(|| (times[k], &states[k * n..][..n], unit)),
                 );
             }
-            let own = held(params, stretch.modes.clone());
+            let own = held(params, trajectory.modes.clone());
             let (mut jump, mut bound) = (self.jump.bind(&own)?, None);
             for (k, (t, x, weights)) in kicks.iter().enumerate() {
                 jump.call(&[&[*t], &lam, x, weights], poll)?;
                 lam.copy_from_slice(jump.result(0));
                 add(&mut integrals, jump.result(2));
                 mass = jump.result(3).to_vec();
-                let gap = kicks.get(k + 1).map_or(stretch.origin, |next| next.0) - t;
-                if gap == 0.0 || stretch.is_empty() {
+                let gap = kicks.get(k + 1).map_or(trajectory.origin, |next| next.0) - t;
+                if gap == 0.0 || trajectory.is_empty() {
                     continue;
                 }
                 if bound.is_none() {
-                    let free = stretch.modes.as_ref().map(|_| params);
-                    bound =
-                        Some(self.dynamics.bind(&own, free, mass.clone(), Some(stretch), poll)?);
+                    let free = trajectory.modes.as_ref().map(|_| params);
+                    bound = Some(self.dynamics.bind(
+                        &own,
+                        free,
+                        mass.clone(),
+                        Some(trajectory),
+                        poll,
+                    )?);
                 }
                 let (run, span) = (bound.as_ref().expect("it was just made"), gap.abs());
                 run.clock.set([*t, gap.signum()]);
@@ -229,10 +234,10 @@ pub(super) fn gradient(
     let mut driving = specs(&unwrap(&picked(params, &drives))?);
     driving.iter_mut().for_each(|spec| spec.dtype = Dtype::F64);
     let outputs = [real(&[system.len]), real(&[driving.iter().map(|spec| spec.size()).sum()])];
-    let solver_rule =
+    let rule =
         Adjoint { system: system.clone(), chosen: drives.clone(), backward: OnceLock::new() };
     let [lam, integrals]: [Tensor; 2] =
-        wrap(solver(system.describe("ode_adjoint"), all, &outputs, Arc::new(solver_rule)));
+        wrap(solver(system.describe("ode_adjoint"), all, &outputs, Arc::new(rule)));
     let weights = system.mass(params).map_or(lam.clone(), |mass| mass.transposed().times(&lam));
     let mut parts = back(params, chosen, &weights, |params| system.start.apply(params))?;
     if chosen[0] {

@@ -34,17 +34,17 @@ pub(super) fn flow(system: &Shared, args: &[Tensor]) -> Tensor {
     let is_traced = system.settings.method == Method::Tsit45
         && system.triggers.is_empty()
         && system.len <= arbelos_array::MAX_UNROLLED;
-    let solver_rule = Arc::new(Flow { system: system.clone() });
+    let rule = Arc::new(Flow { system: system.clone() });
     // The second result is the number of times before an event stopped the run.
     let body = |args: &[Tensor]| {
         let ([times], params) = split(args);
         let outputs = [real(&[times.size()?, system.len]), Spec::new(&[], Dtype::I64)];
         match is_traced {
             true => Ok(vec![explicit::flow(system, times, params)?, (times.size()? as i64).into()]),
-            false => solver(system.describe("ode"), args, &outputs, solver_rule.clone()),
+            false => solver(system.describe("ode"), args, &outputs, rule.clone()),
         }
     };
-    wrap(with_tangents("odeint", args, body, solver_rule.clone()))
+    wrap(with_tangents("odeint", args, body, rule.clone()))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -219,18 +219,13 @@ fn pull_back(
             "across events, a gradient is taken in at most {MAX_INPUTS_WITH_EVENTS} numbers.\nUse jvp, or fewer inputs."
         );
     }
-    let solver_rule = Linear::new(system, None, Some(chosen));
+    let rule = Linear::new(system, None, Some(chosen));
     let body = |args: &[Tensor], weights: &[Tensor]| {
         let run = |all: &[Tensor]| adjoint::gradient(system, all, &chosen[1..]);
-        with_tangents("odeint_adjoint", &[args, weights].concat(), run, solver_rule.clone())
+        with_tangents("odeint_adjoint", &[args, weights].concat(), run, rule.clone())
     };
 
-    with_transpose(
-        "odeint_cotangent",
-        [args, std::slice::from_ref(weights)],
-        body,
-        solver_rule.clone(),
-    )
+    with_transpose("odeint_cotangent", [args, std::slice::from_ref(weights)], body, rule.clone())
 }
 
 /// A block of the Hessian of the weighted states, times `moves`. The weights are the last of `all`.

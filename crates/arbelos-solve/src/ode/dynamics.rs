@@ -245,7 +245,8 @@ impl Run<'_> {
             (values, has_run) = (program.result(0), true);
         }
         // An adjoint may end where the model's slope is infinite. One point adds nothing to it.
-        let is_last = self.trajectory.is_some_and(|stretch| sign * (t - stretch.origin) >= 0.0);
+        let is_last =
+            self.trajectory.is_some_and(|trajectory| sign * (t - trajectory.origin) >= 0.0);
         let is_finite = has_run && (is_last || is_finite(values));
         self.finite_calls.set(if is_finite {
             self.finite_calls.get().saturating_add(1)

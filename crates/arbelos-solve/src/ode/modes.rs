@@ -166,10 +166,11 @@ impl Modes<'_> {
     /// Takes the run across what [`look`](Self::look) found, and returns the state there.
     pub fn cross(&mut self, mut record: Option<&mut Vec<Crossing<Vec<f64>>>>) -> Result<Vec<f64>> {
         let [found, x, nudge] = [0, 1, 2].map(|k| self.search.result(k));
-        let (mut fraction, t, mut x, mut nudge) = (found[0], found[3], x.to_vec(), nudge.to_vec());
+        let [mut fraction, _, _, t] = std::array::from_fn(|k| found[k]);
+        let (mut x, mut nudge, [width, end]) = (x.to_vec(), nudge.to_vec(), self.last);
         loop {
             let is_recorded = f64::from(u8::from(record.is_some()));
-            let numbers = [t, self.last[0], fraction, self.last[1], self.span, is_recorded];
+            let numbers = [t, width, fraction, end, self.span, is_recorded];
             let variables = [&numbers[..], &x, &nudge, &self.modes, &self.ahead, &self.tally];
             self.flip.call(&variables, self.poll)?;
             let [state, modes, tally, is_more, next, chosen] =

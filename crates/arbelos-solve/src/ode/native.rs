@@ -107,7 +107,7 @@ pub(super) fn run(
     let (mut is_stopped, mut has_switched, mut steps_taken) = (false, false, 0);
     loop {
         let present = || modes.as_ref().map(|modes| modes.present());
-        let mut stretch = record.as_mut().and_then(|all| {
+        let mut trajectory = record.as_mut().and_then(|all| {
             all.push(Trajectory::new(t, n, present(), states.len() / n));
             all.last_mut()
         });
@@ -153,7 +153,7 @@ pub(super) fn run(
                 while let Some(time) = next(&states).filter(is_reached) {
                     states.extend_from_slice(stepper.state((sign * (time - t)).min(now)));
                 }
-                stretch.iter_mut().try_for_each(|own| own.add(stepper, [before, now]))?;
+                trajectory.iter_mut().try_for_each(|own| own.add(stepper, [before, now]))?;
                 steps_taken += 1;
                 (before, work) =
                     (now, if work < POLL_WORK { work + n } else { poll().map(|()| 0)? });
@@ -173,7 +173,7 @@ pub(super) fn run(
                 first_step = step;
             }
             (_, _, Some(([_, time], modes))) => {
-                x = modes.cross(stretch.map(|own| &mut own.crossings))?;
+                x = modes.cross(trajectory.map(|own| &mut own.crossings))?;
                 (t, has_switched) = (time, true);
             }
             _ => return Ok((states, times.len())),

@@ -126,13 +126,16 @@ impl Point {
         // A quarter of a step back, the tangent has a quarter more than the residual.
         let (far, behind, size) = (f(&beyond), f(&(x + 0.25 * step)), residual.abs());
         let is_rough = (behind - 1.25 * residual).abs().greater_equal(0.125 * &size);
+        // Far beyond the root, the function is still within a quarter of its tangent.
         let is_linear =
             (&far - residual - &change).abs().less_equal(0.25 * change.abs() + 2.0 * noise);
 
         let is_no_jump =
             size.less_equal(MIN_JUMP) | size.less_equal(MIN_JUMP_NOISES * noise) | is_rough;
         let is_noise = size.less_equal(noise);
+        // The function only touches zero, as at a double root, and rises again on the far side.
         let is_least = &is_noise & far.abs().greater_equal(4.0 * &size);
+        // Either Newton's step is small, or the residual is too small to give a step.
         let is_located = is_near | (is_noise & size.less_equal(NEGLIGIBLE));
         let passes = (is_negligible(&size, &self.first_size) & size.less_equal(&self.slack))
             | (is_located & ((is_linear & is_no_jump) | is_least));

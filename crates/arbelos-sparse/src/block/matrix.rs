@@ -72,12 +72,12 @@ pub struct Scratch {
 }
 
 /// The slots of a matrix that has just been built.
-pub struct Slots<'m> {
+pub struct SlotTable<'m> {
     pattern: &'m BlockPattern,
     row_numbers: &'m [u32],
 }
 
-impl Slots<'_> {
+impl SlotTable<'_> {
     #[inline]
     fn row(&self, block: u32) -> &BlockRow {
         &self.pattern.rows[self.row_numbers[block as usize] as usize]
@@ -126,7 +126,7 @@ impl BlockMatrix {
         sizes: &[u8],
         couplings: &impl Couplings,
         scratch: &'m mut Scratch,
-    ) -> Result<Slots<'m>> {
+    ) -> Result<SlotTable<'m>> {
         let Scratch { marks, marked, is_seen } = scratch;
         marked.drain(..).for_each(|block| marks[block as usize] = 0);
         marks.resize(sizes.len(), 0);
@@ -186,7 +186,7 @@ impl BlockMatrix {
             self.values = zeros(len + len / 4)?;
         }
         self.values.resize(len, 0.0);
-        Ok(Slots { pattern: &self.pattern, row_numbers: marks })
+        Ok(SlotTable { pattern: &self.pattern, row_numbers: marks })
     }
 }
 

@@ -11,7 +11,7 @@ mod scalar;
 
 pub use jacobi::Jacobi;
 pub use matrix::{
-    BlockMatrix, BlockPattern, BlockRow, Couplings, MAX_BLOCK, Scratch, Slots, check_size,
+    BlockMatrix, BlockPattern, BlockRow, Couplings, MAX_BLOCK, Scratch, SlotTable, check_size,
 };
 pub use operator::{Operator, Threads};
 pub use pcg::Pcg;

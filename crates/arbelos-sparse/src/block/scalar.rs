@@ -3,7 +3,7 @@
 use arbelos_ir::{Poll, Result, interrupt};
 
 use super::{BlockMatrix, Couplings, Jacobi, Operator, Pcg, Scratch, Threads, check_size};
-use crate::{Csr, Goal, Pattern, SparseSolver, Stop, converge, dot, is_finite, zeros};
+use crate::{Csr, Goal, Pattern, SparseSolver, Termination, converge, dot, is_finite, zeros};
 
 /// Visits the entries of both halves.
 fn entries(matrices: &[&BlockMatrix], mut visit: impl FnMut(usize, usize, f64)) {
@@ -110,15 +110,18 @@ impl SparseSolver for ConjugateGradients {
     }
 
     fn solve(&mut self, x: &mut [f64]) -> Result<()> {
-        let (rhs, is_free, max_iterations) = (x.to_vec(), vec![true; x.len()], 100 + 10 * x.len());
-        let goal = Goal { norm: dot(x, x).sqrt(), rtol: 1e-10, max_iterations, max_ratio: 0.5 };
+        // The squares of a tiny or a huge right-hand side would leave the range of a float.
+        let scale = x.iter().fold(f64::MIN_POSITIVE, |most, entry| entry.abs().max(most));
+        let rhs: Vec<f64> = x.iter().map(|entry| entry / scale).collect();
+        let (is_free, max_iterations) = (vec![true; x.len()], 100 + 10 * x.len());
+        let goal =
+            Goal { norm: dot(&rhs, &rhs).sqrt(), rtol: 1e-10, max_iterations, max_ratio: 0.5 };
         let a = Operator::new(vec![&self.matrix], &self.sizes, &is_free, &OneThread);
         x.fill(0.0);
         let end =
             converge(&mut self.pcg.start((&a, &self.jacobi), &rhs, x), goal, &interrupt::check)?;
-        if end.stop != Stop::Converged {
-            x.fill(f64::NAN);
-        }
+        let scale = if end.stop == Termination::Converged { scale } else { f64::NAN };
+        x.iter_mut().for_each(|entry| *entry *= scale);
         Ok(())
     }
 }

@@ -27,7 +27,7 @@ use arbelos_ir::{
 pub use lift::{Lifted, lift_switches};
 use rustc_hash::FxHashMap;
 pub use summary::Motion;
-use summary::{Role, Summary, Surveyor};
+use summary::{Role, Summariser, Summary};
 
 use crate::rewrite::has_step;
 
@@ -45,7 +45,8 @@ pub struct Held {
 /// `f` with its switches held, if it has any. `motions` are those of its parameters.
 pub fn hold_switches(f: &Arc<Function>, motions: &[Motion]) -> Option<Held> {
     // Most functions have none, and are spared the inlining, which merges those that are equal.
-    let summary = |f| Surveyor::default().summary(f, motions).filter(|all| !all.origins.is_empty());
+    let summary =
+        |f| Summariser::default().summary(f, motions).filter(|all| !all.origins.is_empty());
     if !has_step(f, |step| matches!(step.kind, StepKind::While)) {
         summary(f)?;
     }

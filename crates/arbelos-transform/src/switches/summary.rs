@@ -66,7 +66,7 @@ pub(super) struct Summary {
 type Key = (*const Function, Vec<Motion>, bool);
 
 #[derive(Default)]
-pub(super) struct Surveyor {
+pub(super) struct Summariser {
     done: FxHashMap<Key, Option<Rc<Summary>>>,
     /// Whether this is within a function that has the user's own derivative.
     is_in_custom: bool,
@@ -127,7 +127,7 @@ fn levels(f: &Function, op: Op, [a, b, _]: [Id; 3]) -> [Option<(Level, bool)>; 2
     [first, sign(b).filter(|_| op == Op::CopySign)]
 }
 
-impl Surveyor {
+impl Summariser {
     /// The switches and the checks of `f`, if it has any.
     pub fn summary(&mut self, f: &Arc<Function>, params: &[Motion]) -> Option<Rc<Summary>> {
         let key = (Arc::as_ptr(f), params.to_vec(), self.is_in_custom);
