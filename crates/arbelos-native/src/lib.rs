@@ -5,17 +5,17 @@
 //! its own, and falls back on Clarabel.
 //!
 //! ```
-//! use arbelos_array::{TracedArray, Ufunc, trace};
+//! use arbelos_array::tensor::{Tensor, trace};
 //! use arbelos_ir::interpret;
 //! use arbelos_native::Diffsol;
 //! use arbelos_solve::ode::{Equation, Method, Settings, odeint};
 //!
 //! let decay = trace(&[], |_| {
-//!     let rate = Box::new(|_, x: TracedArray| Ufunc::Negative.apply(&[&x]));
+//!     let rate = Box::new(|_: &Tensor, x: &Tensor| -x);
 //!     let equation = Equation { rate, mass: None, events: Vec::new() };
 //!     let settings = Settings::new(Method::Bdf, vec![1e-10], 1e-10);
-//!     let (zero, one) = (TracedArray::float(0.0)?, TracedArray::float(1.0)?);
-//!     Ok(vec![odeint::<Diffsol>(equation, &settings, [&zero, &one], &one, None)?])
+//!     let (zero, one) = (Tensor::from(0.0), Tensor::from(1.0));
+//!     odeint::<Diffsol>(equation, &settings, [&zero, &one], &one, None)
 //! })?;
 //! let end = interpret(decay.function(), Vec::new(), &|| Ok(()))?;
 //! assert!((f64::from_bits(end[0].bits()) - (-1f64).exp()).abs() < 1e-8);
