@@ -76,6 +76,17 @@ SMOOTH = {
         np.diag([10.0, 10, 0]),
     ),
     "abs of a square": (lambda d: abs(d @ d) + np.maximum(d @ d, 0), ZERO, 4 * EYE),
+    "versine": (lambda x: np.sum(abs(1 - np.cos(x)) + abs(np.cos(2 * x) - 1)), ZERO, 5 * EYE),
+    "touched corners": (
+        lambda x: np.sum(np.maximum(x * np.sin(x), 0) - np.minimum(1 + x, np.exp(x))),
+        ZERO,
+        2 * EYE,
+    ),
+    "abs of a form": (lambda d: abs(-d @ (EYE + 1) @ d), ZERO, 2 * EYE + 2),
+    "clipped cosine": (lambda d: np.clip(np.cos(d @ AXIS), -1, 1), ZERO, -np.outer(AXIS, AXIS)),
+    "sign": (lambda x: np.sum((np.sign(x) * x) ** 2), ZERO, 2 * EYE),
+    "sign of a sine": (lambda x: np.sum(np.cos(3 * np.sign(x) * np.sin(x))), ZERO, -9 * EYE),
+    "sign of abs": (lambda x: np.sum(np.exp(np.sign(x) * abs(x))), ZERO, EYE),
     "arctan2": (lambda n: np.arctan2(norm(np.cross(n, UP)), n[2]) ** 2, UP, np.diag([2.0, 2, 0])),
 }
 
@@ -109,7 +120,9 @@ def test_a_smooth_function_of_a_kink_has_its_gradient(name):
     assert_allclose(by_rows(ab.jvp)(func)(point), wanted, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", ["norm", "root of a sum", "Matérn", "clipped", "softplus"])
+@pytest.mark.parametrize(
+    "name", ["norm", "root of a sum", "Matérn", "clipped", "softplus", "versine", "sign"]
+)
 def test_the_limits_hold_in_a_batch_and_in_a_scene(name):
     func, point, wanted = SMOOTH[name]
     points = np.tile(point, (100, 1))
@@ -177,6 +190,18 @@ def test_kinks_that_do_not_close_together_are_real():
     assert_array_equal(ab.hess(lambda x: abs(x[0]) * abs(x[1]))(np.zeros(2)), 0)
     assert_array_equal(ab.hess(lambda d: norm(d) * norm(d * [1, 2, 3]))(ZERO), 0)
     assert_allclose(ab.hess(lambda x: np.maximum(x, 0).prod())(np.zeros(2)), (1 - np.eye(2)) / 4)
+
+
+@pytest.mark.parametrize("mode", ["dense", "sparse"])
+def test_a_corner_has_one_side_only_where_it_is_not_crossed(mode):
+    def crossed(v):
+        x, y = v[:2]
+        return abs(x * y) + abs(x * x - y * y / 100) + abs(x + y * y) + np.sign(x) * x * x
+
+    assert_array_equal(HESSIANS[mode](crossed)(ZERO), 0)
+    x = np.resize([0, 1e-9, 2 * np.pi, 1], 300)
+    found = HESSIANS[mode](lambda x: np.sum(abs(np.cos(x) - 1) + (np.sign(x) * x) ** 2))(x)
+    assert_allclose(found, np.diag(np.cos(x) + 2))
 
 
 def test_a_third_derivative_at_a_kink_is_right_or_not_a_number():
@@ -316,6 +341,10 @@ def test_the_logarithm_of_a_sigmoid_that_overflows_has_no_made_up_slope():
     def func(x):
         return np.log(SATURATING["steep sigmoid"](x))
 
+    def apart(x):
+        return ab.scan(lambda _, s: (0.0, np.log(s)), 0.0, SATURATING["steep sigmoid"](x))[1]
+
     x = -np.linspace(95, 120, 2000)
-    for slopes in ab.vjp(func)(x, np.ones_like(x)), ab.jvp(func)(x, np.ones_like(x)):
-        assert_allclose(slopes[np.isfinite(slopes)], 7)
+    for product in ab.vjp, ab.jvp:
+        for slopes in product(func)(x, np.ones_like(x)), product(apart)(x, np.ones_like(x)):
+            assert_allclose(slopes[np.isfinite(slopes) | (x > -101)], 7)

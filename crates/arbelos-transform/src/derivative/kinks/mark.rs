@@ -3,10 +3,12 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Element, Function, Id, Node, Op, Step, StepKind, Val};
+use arbelos_ir::{Builder, Element, Function, Id, Node, Op, Step, StepKind, Val, Write};
 use rustc_hash::FxHashMap;
 
+use super::signs::as_corners;
 use super::slope::{Kink, Shape};
+use super::touch::with_side;
 use super::uses::{divisors, magnified, squared_roots};
 use crate::rewrite::{copy_as, has_op, has_same_bodies};
 
@@ -29,6 +31,8 @@ struct Facts {
     sign: Sign,
     /// If not zero, the value may have overflowed in an exponential.
     reach: u8,
+    /// A bit for each saturating operation that the value is a multiple or a power of.
+    sources: u64,
 }
 
 impl Facts {
@@ -37,6 +41,10 @@ impl Facts {
             varies: self.varies || other.varies,
             sign: self.sign.max(other.sign),
             reach: self.reach.max(other.reach),
+            sources: match [self, other].iter().any(|facts| facts.varies && facts.sources == 0) {
+                true => 0,
+                false => self.sources | other.sources,
+            },
         }
     }
 }
@@ -44,11 +52,16 @@ impl Facts {
 /// A marked function, with the facts of its results.
 type Marked = Rc<(Arc<Function>, Vec<Facts>)>;
 
+#[derive(Default)]
 struct Marker {
     is_first: bool,
     /// Whether the function is within a loop, where a gap's rate costs a tangent of every carry.
     is_repeated: bool,
     done: FxHashMap<(*const Function, Vec<Facts>, bool), Marked>,
+    /// The bit of each saturating operation, for as many as there are bits.
+    bits: FxHashMap<(*const Function, Id), u64>,
+    /// The bits of those of which a logarithm or a reciprocal is taken, in whatever function.
+    magnified: u64,
 }
 
 /// `f` with markers for derivatives in the `chosen` parameters. Only where it `is_first`
@@ -58,12 +71,20 @@ pub(in crate::derivative) fn mark(
     chosen: impl Fn(usize) -> bool,
     is_first: bool,
 ) -> Arc<Function> {
+    // The slope of a marked corner has a sign too, which its limit already makes up for.
+    let f = &if is_first { as_corners(f) } else { f.clone() };
     if !has_op(f, |op| has_gap(op) || is_exponential(op)) {
         return f.clone();
     }
     let facts = |k| Facts { varies: chosen(k), ..Facts::default() };
-    let params = (0..f.params().len()).map(facts).collect();
-    let mut marker = Marker { is_first, is_repeated: false, done: FxHashMap::default() };
+    let params: Vec<Facts> = (0..f.params().len()).map(facts).collect();
+    let mut marker = Marker { is_first, ..Marker::default() };
+    let marked = marker.function(f, params.clone());
+    if marker.magnified == 0 {
+        return marked.0.clone();
+    }
+    // An operation may have been marked before its logarithm was met.
+    marker.done.clear();
     marker.function(f, params).0.clone()
 }
 
@@ -105,6 +126,9 @@ impl Marker {
                 Node::Check(_, [from, _]) | Node::Load([from, _]) | Node::Fill([_, from]) => {
                     of(&from)
                 }
+                Node::Write(Write::Add, [array, _, value]) => {
+                    Facts { sources: 0, ..of(&array).join(of(&value)) }
+                }
                 Node::Write(_, [array, _, value]) => of(&array).join(of(&value)),
                 Node::Pack(_) => {
                     f.operands(id).iter().map(of).reduce(Facts::join).unwrap_or_default()
@@ -121,10 +145,33 @@ impl Marker {
             };
             found.varies &= f.ty(id).element.is_float();
             facts.push(found);
+            if let (Node::Op(op, x), true) = (f.node(id), found.varies) {
+                facts[id.index()].sources = self.sources(f, id, op, x, &facts);
+            }
         }
         let results = f.results().iter().map(|id| facts[id.index()]).collect();
         let marked = Rc::new((self.rebuild(f, &facts, &steps), results));
         self.done.entry(key).or_insert(marked).clone()
+    }
+
+    /// The sources of operation `id`, which varies. Those that it magnifies are noted.
+    fn sources(&mut self, f: &Function, id: Id, op: Op, x: [Id; 3], facts: &[Facts]) -> u64 {
+        let of = |k: usize| facts[x[k].index()].sources;
+        match op {
+            Op::Log | Op::Log2 | Op::Log10 => self.magnified |= of(0),
+            Op::Div => self.magnified |= of(1),
+            _ => {}
+        }
+        let passed = match op {
+            Op::Mul => of(0) | of(1),
+            Op::Div | Op::Pow | Op::Neg | Op::Abs | Op::Sqrt | Op::ToF32 | Op::ToF64 => of(0),
+            _ => 0,
+        };
+        if !matches!(Edit::of(f, id, facts), Some(Edit::Saturate(_))) {
+            return passed;
+        }
+        let next = 1u64.checked_shl(self.bits.len() as u32).unwrap_or(0);
+        passed | *self.bits.entry((std::ptr::from_ref(f), id)).or_insert(next)
     }
 
     fn step(&mut self, step: &Step, mut operands: Vec<Facts>) -> (Step, Vec<Facts>) {
@@ -202,12 +249,17 @@ impl Marker {
                             apply(x)
                         }
                         true if self.is_first => with_gap(op, x, apply(x), Op::Cusp),
-                        _ => with_gap(op, x, apply(x), Op::Gap),
+                        _ => {
+                            let marked = with_gap(op, x, apply(x), Op::Gap);
+                            let varies = |id: Id| facts[id.index()].varies;
+                            with_side(marked, f, id, &values, &varies).unwrap_or(marked)
+                        }
                     }
                 }
                 Edit::Idle(free) => with_slope_of(at(id), at(free)),
                 Edit::Saturate(k) => {
-                    x[k] = saturated(op, x, k, magnified[id.index()]);
+                    let bit = self.bits.get(&(Arc::as_ptr(f), id)).unwrap_or(&0);
+                    x[k] = saturated(op, x, k, magnified[id.index()] || self.magnified & bit != 0);
                     apply(x)
                 }
             };
@@ -221,8 +273,13 @@ fn of_operation(f: &Function, op: Op, x: [Id; 3], facts: &[Facts]) -> Facts {
     let [a, b, c] = x.map(|id| facts[id.index()].sign);
     let sum = |a: Sign, b: Sign| if a.max(b) == Sign::Any { Sign::Any } else { a.min(b) };
     let product = if x[0] == x[1] { a.min(Sign::Squares) } else { a.max(b) };
+    let is_one = |k: usize| constant(f, x[k]) == Some(1.0);
+    let is_of = |k: usize, inner: Op| matches!(f.node(x[k]), Node::Op(op, _) if op == inner);
     let sign = match op {
         Op::Add => sum(a, b),
+        Op::Sub if is_one(0) && is_of(1, Op::Cos) || is_of(0, Op::Cosh) && is_one(1) => {
+            Sign::Squares
+        }
         Op::Mul => product,
         Op::Fma => sum(product, c),
         Op::Div if b == Sign::Positive => a,
@@ -254,7 +311,7 @@ fn of_operation(f: &Function, op: Op, x: [Id; 3], facts: &[Facts]) -> Facts {
     };
     let is_flat = matches!(op, Op::Detach | Op::Sealed);
     let varies = !is_flat && x[..op.arity()].iter().any(|id| facts[id.index()].varies);
-    Facts { varies, sign, reach: if varies { reach.saturating_sub(1) } else { 0 } }
+    Facts { varies, sign, reach: if varies { reach.saturating_sub(1) } else { 0 }, sources: 0 }
 }
 
 /// What becomes of an operation that varies.

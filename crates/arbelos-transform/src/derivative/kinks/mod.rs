@@ -8,6 +8,7 @@
 //! - [`Slope`] gives both the usual product and its limit, as an [`Op::Limit`].
 //! - [`Limits`] finds the rates, by one forward sweep that opens all closed gaps at once.
 //! - [`probes`] tell how fast they open, where a limit involves more than one.
+//! - [`touch`] finds the side of a corner that is not crossed, and [`signs`] those written with a sign.
 //!
 //! Most weights are zero at the kink, so a first derivative has no use for the limits. They are
 //! taken when it is differentiated again, and otherwise dropped before it runs.
@@ -15,7 +16,9 @@
 mod limits;
 mod mark;
 mod probes;
+mod signs;
 mod slope;
+mod touch;
 mod uses;
 
 use std::sync::Arc;

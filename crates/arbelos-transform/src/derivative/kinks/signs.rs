@@ -1,0 +1,107 @@
+//! Corners that are written with a sign, such as `sign(x) * x`. As `abs(x)` they have their limits.
+
+use std::sync::Arc;
+
+use arbelos_ir::{Builder, Function, Id, Node, Op, Step, StepKind, Val};
+use rustc_hash::FxHashMap;
+
+use crate::rewrite::{copy_as, has_same_bodies};
+
+/// A factor of a product is searched to this depth.
+const MAX_DEPTH: u8 = 4;
+
+/// `f` with each product of `sign(x)` and an odd function of `x` as that function of `abs(x)`.
+pub(super) fn as_corners(f: &Arc<Function>) -> Arc<Function> {
+    visit(f, &mut FxHashMap::default())
+}
+
+fn visit(f: &Arc<Function>, done: &mut FxHashMap<*const Function, Arc<Function>>) -> Arc<Function> {
+    if let Some(known) = done.get(&Arc::as_ptr(f)) {
+        return known.clone();
+    }
+    let inner = |(step, _): (&Step, _)| match step.kind {
+        StepKind::External(_) => step.clone(),
+        _ => step.map_bodies(|body| visit(body, done)),
+    };
+    let steps: Vec<Step> = f.steps().map(inner).collect();
+    let mut is_changed = f.steps().zip(&steps).any(|((old, _), new)| !has_same_bodies(old, new));
+    let mut new = f.clone();
+    if is_changed || f.ids().any(|id| level(&|id| f.node(id), id).is_some()) {
+        let b = Builder::new();
+        let mut values = b.params(f.params());
+        values.resize(f.node_count(), Id(0));
+        for id in f.ids() {
+            match f.node(id) {
+                Node::Step(index) => copy_as(&b, f, id, &steps[index as usize], &mut values),
+                _ => {
+                    b.copy(f, id, &mut values);
+                }
+            }
+            let Node::Op(Op::Mul, [first, second, _]) = f.node(id) else { continue };
+            let [first, second] = [first, second].map(|id| b.val(values[id.index()]));
+            if let Some(found) = product(first, second).or_else(|| product(second, first)) {
+                (values[id.index()], is_changed) = (found.id, true);
+            }
+        }
+        if is_changed {
+            new = b.finish(&f.results().iter().map(|id| values[id.index()]).collect::<Vec<_>>());
+        }
+    }
+    done.insert(Arc::as_ptr(f), new.clone());
+    new
+}
+
+/// The float of which node `id` is the sign.
+fn level(node: &impl Fn(Id) -> Node, id: Id) -> Option<Id> {
+    let is = |id: Id, number: f64| matches!(node(id), Node::Const(element, bits) if element.is_float() && element.decode(bits) == number);
+    let Node::Op(Op::Select, [is_above, one, rest]) = node(id) else { return None };
+    let Node::Op(Op::Lt, [low, x, _]) = node(is_above) else { return None };
+    let Node::Op(Op::Select, [is_below, minus_one, rest]) = node(rest) else { return None };
+    let Node::Op(Op::Lt, [same, high, _]) = node(is_below) else { return None };
+    let is_flat =
+        is(rest, 0.0) || matches!(node(rest), Node::Op(Op::Select, [_, zero, _]) if is(zero, 0.0));
+    (same == x && is(low, 0.0) && is(high, 0.0) && is(one, 1.0) && is(minus_one, -1.0) && is_flat)
+        .then_some(x)
+}
+
+fn product<'b>(signed: Val<'b>, odd: Val<'b>) -> Option<Val<'b>> {
+    let (x, rest) = split(signed, MAX_DEPTH)?;
+    Some(rest * times_sign(odd, x, MAX_DEPTH)?)
+}
+
+/// `x` and `rest`, if `value` is `sign(x) * rest`.
+fn split(value: Val<'_>, depth: u8) -> Option<(Val<'_>, Val<'_>)> {
+    let b = value.builder;
+    if let Some(x) = level(&|id| b.node(id), value.id) {
+        return Some((b.val(x), value.like(1.0)));
+    }
+    let (depth, Node::Op(op, x)) = (depth.checked_sub(1)?, b.node(value.id)) else { return None };
+    let within = |k: usize| split(b.val(x[k]), depth);
+    let times = |k: usize| within(k).map(|(level, rest)| (level, rest * b.val(x[1 - k])));
+    match op {
+        Op::Neg => within(0).map(|(level, rest)| (level, -rest)),
+        Op::Div => within(0).map(|(level, rest)| (level, rest / b.val(x[1]))),
+        Op::Mul => times(0).or_else(|| times(1)),
+        _ => None,
+    }
+}
+
+/// `value * sign(level)` with no sign in it, if `value` vanishes with `level` in a way that allows it.
+fn times_sign<'b>(value: Val<'b>, level: Val<'b>, depth: u8) -> Option<Val<'b>> {
+    if value.id == level.id {
+        return Some(level.abs());
+    }
+    let b = value.builder;
+    let (depth, Node::Op(op, x)) = (depth.checked_sub(1)?, b.node(value.id)) else { return None };
+    let within = |k: usize| times_sign(b.val(x[k]), level, depth);
+    let times = |k: usize| Some(within(k)? * b.val(x[1 - k]));
+    match op {
+        Op::Abs if x[0] == level.id => Some(level),
+        Op::Mul => times(0).or_else(|| times(1)),
+        Op::Div => Some(within(0)? / b.val(x[1])),
+        Op::Add | Op::Sub => Some(within(0)?.apply2(op, within(1)?)),
+        Op::Neg | Op::Sin | Op::Tan | Op::Asin | Op::Atan | Op::Erf => Some(within(0)?.apply(op)),
+        Op::Sinh | Op::Tanh | Op::Asinh | Op::Atanh => Some(within(0)?.apply(op)),
+        _ => None,
+    }
+}
