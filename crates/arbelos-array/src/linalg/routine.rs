@@ -95,7 +95,7 @@ impl Rule {
     }
 }
 
-type Cache = FxHashMap<(Routine, Vec<Spec>), (Arc<Instance>, Vec<Arc<Function>>)>;
+type Cache = FxHashMap<(Routine, Vec<Spec>, Site), (Arc<Instance>, Vec<Arc<Function>>)>;
 
 /// How a routine is computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -235,17 +235,21 @@ impl Routine {
             if cache.len() >= MAX_CACHED {
                 cache.clear();
             }
-            let make = |(_, inputs): &(Routine, Vec<Spec>)| {
+            let make = |(_, inputs, own): &(Routine, Vec<Spec>, Site)| {
                 let instance =
                     Instance::new(self, inputs.clone(), self.form(inputs, [MAX_SMALL, MAX_LOOPED]));
-                // Later callers share the body, so its failures take the line of the step.
-                let site = Site::current();
-                Site::NONE.enter();
+                let site = own.enter();
                 let bodies = instance.body().into_iter().collect();
                 site.enter();
                 (Arc::new(instance), bodies)
             };
-            cache.entry((self, specs(args))).or_insert_with_key(make).clone()
+            // A body that can fail holds its line, so other lines cannot share it.
+            let may_fail = match self {
+                Routine::Solve(system) => system.must_be_regular,
+                _ => matches!(self, Routine::Cholesky | Routine::Eigh | Routine::Svd(_)),
+            };
+            let site = if may_fail { Site::current() } else { Site::NONE };
+            cache.entry((self, specs(args), site)).or_insert_with_key(make).clone()
         };
         for output in &instance.outputs {
             crate::storage::check_len(&output.shape)?;
