@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 Call = Callable[[], Any]
-ROUNDS = 9
 
 
 def check_same(answers: Mapping[str, Any], rtol: float = 1e-9) -> None:
@@ -20,14 +19,18 @@ def check_same(answers: Mapping[str, Any], rtol: float = 1e-9) -> None:
 
 
 def race(
-    calls: Mapping[Any, Call], answer: Callable[[Any], Any] = np.asarray, rtol: float = 1e-9
+    calls: Mapping[Any, Call],
+    answer: Callable[[Any], Any] = np.asarray,
+    rtol: float = 1e-9,
+    seconds: float = 0.05,
+    rounds: int = 9,
 ) -> dict[Any, float]:
-    """Each call's best time over several rounds, in which they take turns."""
+    """Each call's best time over several rounds, in which they take turns of so many seconds."""
     check_same({name: answer(call()) for name, call in calls.items()}, rtol)
     timers = {name: timeit.Timer(call) for name, call in calls.items()}
-    counts = {name: max(1, int(0.05 / min(timer.repeat(3, 1)))) for name, timer in timers.items()}
-    rounds = [{k: timers[k].timeit(counts[k]) / counts[k] for k in calls} for _ in range(ROUNDS)]
-    return {name: min(each[name] for each in rounds) for name in calls}
+    counts = {name: max(1, int(seconds / min(each.repeat(3, 1)))) for name, each in timers.items()}
+    found = [{k: timers[k].timeit(counts[k]) / counts[k] for k in calls} for _ in range(rounds)]
+    return {name: min(each[name] for each in found) for name in calls}
 
 
 def in_new_process(script: str, *args: object, rounds: int = 5) -> dict[str, Any]:
