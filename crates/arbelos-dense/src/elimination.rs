@@ -1,6 +1,7 @@
 //! LU and Cholesky factors, and substitution.
 //!
-//! The blocking is ours, over `faer`'s products, so that it polls and steps over a zero pivot.
+//! A matrix that fits the cache goes to `tiles`. For a larger one the blocking is ours, over `faer`'s
+//! products, so that it polls and steps over a zero pivot.
 
 use faer::linalg::triangular_solve::{
     solve_lower_triangular_in_place, solve_unit_lower_triangular_in_place,
@@ -9,7 +10,7 @@ use faer::prelude::{Reborrow, ReborrowMut};
 use faer::{MatMut, MatRef, Par};
 
 use crate::product::add_product;
-use crate::{DenseError, Poll, Result, by_columns, store};
+use crate::{DenseError, Poll, Result, by_columns, store, tiles};
 
 /// Up to this many columns are eliminated one by one.
 const PANEL: usize = 8;
@@ -109,6 +110,10 @@ fn eliminate(a: MatMut<f64>, pivots: &mut [i64], poll: Poll) -> Result {
 /// which has a zero if `a` is singular. Step `k` exchanges row `k` with row `k + pivots[k]`.
 pub fn lu(a: &[f64], factors: &mut [f64], pivots: &mut [i64], poll: Poll) -> Result {
     let n = pivots.len();
+    if n <= tiles::MAX_ROWS {
+        tiles::lu(a, factors, pivots);
+        return Ok(());
+    }
     let mut factors = MatMut::from_column_major_slice_mut(factors, n, n);
     factors.copy_from(MatRef::from_row_major_slice(a, n, n));
     eliminate(factors, pivots, poll)
@@ -123,23 +128,30 @@ pub fn solve_lu(
     poll: Poll,
 ) -> Result {
     let (n, sides) = (pivots.len(), x.len() / pivots.len());
-    let factors = MatRef::from_column_major_slice(factors, n, n);
-    let mut order: Vec<usize> = (0..n).collect();
-    pivots.iter().enumerate().for_each(|(k, &below)| order.swap(k, k + below as usize));
-    let mut work = crate::zeros(n, sides)?;
-    let mut x = MatMut::from_row_major_slice_mut(x, n, sides);
-    if transposed {
-        work.copy_from(x.rb());
-        forward(factors.transpose(), Diagonal::Stored, work.as_mut(), poll)?;
-        backward(factors.transpose(), Diagonal::Unit, work.as_mut(), poll)?;
-        (0..n).for_each(|k| (0..sides).for_each(|j| x[(order[k], j)] = work[(k, j)]));
-    } else {
-        (0..n).for_each(|k| (0..sides).for_each(|j| work[(k, j)] = x[(order[k], j)]));
-        forward(factors, Diagonal::Unit, work.as_mut(), poll)?;
-        backward(factors, Diagonal::Stored, work.as_mut(), poll)?;
-        x.copy_from(&work);
+    let exchange = |x: &mut [f64], k: usize| {
+        let (above, below) = x.split_at_mut((k + pivots[k] as usize) * sides);
+        above[k * sides..]
+            .iter_mut()
+            .zip(&mut below[..sides])
+            .for_each(|(a, b)| std::mem::swap(a, b));
+    };
+    if !transposed {
+        (0..n).for_each(|k| exchange(x, k));
     }
-    Ok(())
+    if sides == 1 && !transposed {
+        tiles::substitute(factors, x);
+        return Ok(());
+    }
+    let factors = MatRef::from_column_major_slice(factors, n, n);
+    let mut rows = MatMut::from_row_major_slice_mut(x, n, sides);
+    if transposed {
+        forward(factors.transpose(), Diagonal::Stored, rows.rb_mut(), poll)?;
+        backward(factors.transpose(), Diagonal::Unit, rows, poll)?;
+        (0..n).rev().for_each(|k| exchange(x, k));
+        return Ok(());
+    }
+    forward(factors, Diagonal::Unit, rows.rb_mut(), poll)?;
+    backward(factors, Diagonal::Stored, rows, poll)
 }
 
 /// Replaces `x` by the solution with the lower triangle of `l`, or with its transpose.
@@ -154,6 +166,9 @@ pub fn solve_lower(l: &[f64], n: usize, transposed: bool, x: &mut [f64], poll: P
 
 /// The Cholesky factor of the symmetric matrix that has the lower triangle of `a`.
 pub fn cholesky(a: &[f64], n: usize, lower: &mut [f64], poll: Poll) -> Result {
+    if n <= tiles::MAX_ROWS {
+        return tiles::cholesky(a, n, lower);
+    }
     let mut l = by_columns(a, n, n)?;
     for start in (0..n).step_by(BLOCK) {
         let width = BLOCK.min(n - start);

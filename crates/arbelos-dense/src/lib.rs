@@ -10,12 +10,13 @@
 //! assert_eq!(lower, [2.0, 0.0, 1.0, 3.0]);
 //! # Ok::<(), arbelos_dense::DenseError>(())
 //! ```
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod elimination;
 mod householder;
 mod product;
 mod spectral;
+mod tiles;
 
 use faer::{Mat, MatRef};
 
