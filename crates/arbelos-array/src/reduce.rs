@@ -2,16 +2,31 @@
 
 use arbelos_ir::{Result, Scope, StepKind, Val, Write, fail};
 
+use crate::elementwise::elementwise;
 use crate::layout::{self, Layout, Shape, size};
 use crate::product::{Zeros, contract};
 use crate::recorder::record;
 use crate::storage::{Ids, check_len};
-use crate::{Dtype, MAX_UNROLLED, TracedArray, Ufunc, concatenate};
+use crate::{Dtype, MAX_UNROLLED, TracedArray, Ufunc};
 
-/// A long reduction with few results is cut into runs of this many elements...
-const RUN: usize = 128;
+/// A long reduction of adjacent elements is cut into runs of up to this many...
+const MAX_RUN: usize = 256;
 /// ...interleaved this many ways, so that it has instances for lanes and threads.
 const WAYS: usize = 8;
+/// One iteration combines this many elements with each other, and then with the total. A reduction
+/// of up to twice as many has no loop.
+const GROUP: usize = 8;
+/// A walk down the columns of an array with more elements than this leaves the cache.
+const MAX_CACHED_LEN: usize = 1 << 15;
+
+/// Combines values in pairs, each with its neighbour on the right, so that ties go as in a fold.
+fn pairwise<'b>(values: &[Val<'b>], with: &impl Fn(Val<'b>, Val<'b>) -> Val<'b>) -> Val<'b> {
+    let [only] = values else {
+        let (left, right) = values.split_at(values.len() / 2);
+        return with(pairwise(left, with), pairwise(right, with));
+    };
+    *only
+}
 
 impl Ufunc {
     /// The result of reducing nothing.
@@ -89,17 +104,68 @@ impl TracedArray {
 
     fn reduce_last(&self, ufunc: Ufunc) -> Result<TracedArray> {
         let (last, len) = (self.ndim() - 1, self.shape()[self.ndim() - 1]);
-        let (kept, blocks) = (&self.shape()[..last], len / (RUN * WAYS));
-        if blocks == 0 || size(kept) >= 8 * WAYS || !ufunc.is_reorderable() {
+        let (kept, strides) = (&self.shape()[..last], &self.layout.strides);
+        if self.size() <= MAX_UNROLLED || !ufunc.is_reorderable() {
             return self.fold(ufunc, false);
         }
-        let whole = blocks * RUN * WAYS;
-        let runs = self
-            .narrow(last, 0, whole)
-            .with_shape(&[kept, &[blocks, RUN, WAYS]].concat())?
-            .move_axis(-2, -1)?;
-        let partial = runs.fold(ufunc, false)?.with_shape(&[kept, &[blocks * WAYS]].concat())?;
-        concatenate(&[partial, self.narrow(last, whole, len - whole)], -1)?.reduce_last(ufunc)
+        let is_across =
+            |axis: usize| kept[axis] >= WAYS && strides[axis].abs() < strides[last].abs();
+        let (partial, done) = if !(0..last).any(is_across) && len >= WAYS * WAYS {
+            let blocks = len.div_ceil(MAX_RUN * WAYS);
+            let run = len / (blocks * WAYS);
+            let runs = self.narrow(last, 0, blocks * run * WAYS);
+            let runs =
+                runs.with_shape(&[kept, &[blocks, run, WAYS]].concat())?.move_axis(-2, -1)?;
+            (
+                runs.grouped(ufunc)?.with_shape(&[kept, &[blocks * WAYS]].concat())?,
+                blocks * run * WAYS,
+            )
+        } else if self.size() > MAX_CACHED_LEN && len > 8 * GROUP {
+            let run = if size(kept) >= WAYS * WAYS { 2 * GROUP } else { MAX_RUN.min(len / 2) };
+            let runs = self.narrow(last, 0, len - len % run);
+            let runs = runs.with_shape(&[kept, &[len / run, run]].concat())?.move_axis(-2, 0)?;
+            (runs.grouped(ufunc)?.move_axis(0, -1)?, len - len % run)
+        } else {
+            return self.grouped(ufunc);
+        };
+        let total = partial.reduce_last(ufunc)?;
+        if done == len {
+            return Ok(total);
+        }
+        let rest = self.narrow(last, done, len - done).reduce_last(ufunc)?;
+        elementwise(&[&total, &rest], self.dtype, |x| self.dtype.wrap(ufunc.formula(x)))
+    }
+
+    /// Reduces the last axis, which is not empty, a group of neighbours at a time.
+    fn grouped(&self, ufunc: Ufunc) -> Result<TracedArray> {
+        let (last, dtype) = (self.ndim() - 1, self.dtype);
+        let (len, shape) = (self.shape()[last], &self.shape()[..last]);
+        let (stride, iterations) =
+            (self.layout.strides[last], len.saturating_sub(GROUP + 1) / GROUP);
+        let first = len - iterations * GROUP;
+        record(|cx| {
+            let source = cx.source(self)?;
+            let buffer = cx.tabulate(shape, dtype, |row, indices| {
+                let from = source.layout.position(row, indices);
+                let group = (0..first as i64).map(|k| source.at(row, from + k * stride));
+                let start = pairwise(&group.collect::<Vec<_>>(), &|a, b| {
+                    dtype.wrap(ufunc.formula(&[a, b]))
+                });
+                if iterations == 0 {
+                    return start;
+                }
+                let (steps, inner) = (Scope::new(row), source.within(row));
+                let step = steps.val(steps.bind(row.index(iterations).id));
+                let total = steps.val(steps.bind(start.id));
+                let from = from.within(&steps) + step * (GROUP as i64 * stride);
+                let group =
+                    (first..first + GROUP).map(|k| inner.at(&steps, from + k as i64 * stride));
+                let with = |a, b| dtype.wrap(ufunc.formula(&[a, b]));
+                let total = with(total, pairwise(&group.collect::<Vec<_>>(), &with)).id;
+                row.val(steps.close(StepKind::For, &[total])[0])
+            })?;
+            Ok(cx.array_of_buffer(shape, dtype, buffer))
+        })
     }
 
     /// The running reduction along an axis.

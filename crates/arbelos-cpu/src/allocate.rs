@@ -1,7 +1,7 @@
 //! Register allocation in the same pass as emission: when registers run out, the value whose next
 //! use is furthest away goes to memory.
 
-use crate::linear::{Code, Inst, V};
+use crate::linear::{Code, Inst, Routine, V};
 
 /// A kind of register.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,6 +18,8 @@ pub(crate) enum SpillSlot {
     Frame(i32),
     /// At this offset among the constants.
     Pool(i32),
+    /// In the register that a loop's variable is pinned to.
+    Pinned(u8),
 }
 
 /// The moves that an allocator needs from an emitter.
@@ -76,6 +78,8 @@ pub(crate) struct Allocator {
     block_spills: Vec<V>,
     /// The values that are in registers at the head of the innermost loop.
     held: Vec<(V, u8)>,
+    /// That loop's variables that have a register to themselves, with their places in the frame.
+    pinned: Vec<(Bank, u8, i32)>,
     free_slots: Vec<i32>,
     slot_bytes: i32,
     /// The lowest offset of the frame in use.
@@ -86,7 +90,8 @@ pub(crate) struct Allocator {
 impl Allocator {
     /// Prepares for one routine. `usable` has a bit for each register of each bank, and spills go
     /// below `floor`.
-    pub fn new(code: &Code, insts: &[Inst], usable: [u32; 2], floor: i32) -> Allocator {
+    pub fn new(code: &Code, routine: &Routine, usable: [u32; 2], floor: i32) -> Allocator {
+        let (insts, slot_bytes) = (&routine.insts, 8 * routine.lanes as i32);
         let bank = |inst: &Inst| if inst.is_number() { Bank::Numbers } else { Bank::Lanes };
         let state = |inst| State {
             next_use: NEVER,
@@ -98,7 +103,7 @@ impl Allocator {
         let (mut open, mut starts) = (Vec::new(), Vec::new());
         for (position, inst) in insts.iter().enumerate() {
             match inst {
-                Inst::Loop => open.push(position as u32),
+                Inst::Loop(_) => open.push(position as u32),
                 Inst::Repeat(_) => starts.extend(open.pop()),
                 _ => {}
             }
@@ -108,7 +113,7 @@ impl Allocator {
         for (position, inst) in insts.iter().enumerate().rev() {
             match inst {
                 Inst::Repeat(_) => loops.extend(starts.pop().map(|start| (start, position as u32))),
-                Inst::Loop => drop(loops.pop()),
+                Inst::Loop(_) => drop(loops.pop()),
                 _ if inst.is_pure() && values[position].next_use == NEVER => continue,
                 _ => {}
             }
@@ -142,9 +147,10 @@ impl Allocator {
             blocks: Vec::new(),
             block_spills: Vec::new(),
             held: Vec::new(),
+            pinned: Vec::new(),
             free_slots: Vec::new(),
-            slot_bytes: 8 * code.lanes as i32,
-            floor,
+            slot_bytes,
+            floor: floor & -slot_bytes,
             position: 0,
         }
     }
@@ -166,6 +172,18 @@ impl Allocator {
     /// Says that the current instruction's value is already in memory.
     pub fn define_at(&mut self, spill_slot: SpillSlot) {
         self.values[self.position as usize].spill_slot = spill_slot;
+    }
+
+    /// The register of the variable at this place in the frame, if it is pinned.
+    #[inline]
+    pub fn pinned(&self, offset: i32) -> Option<u8> {
+        self.pinned.iter().find(|each| each.2 == offset).map(|each| each.1)
+    }
+
+    /// Says that the current instruction's value is what this place in the frame holds.
+    #[inline]
+    pub fn define_as_variable(&mut self, offset: i32) {
+        self.define_at(self.pinned(offset).map_or(SpillSlot::Frame(offset), SpillSlot::Pinned));
     }
 
     /// A register for the current instruction's value. It may be an operand's, once they are released.
@@ -308,17 +326,49 @@ impl Allocator {
         }
     }
 
-    /// Starts a loop, with everything in memory. A short innermost one also keeps a few of
-    /// its invariants in registers.
-    pub fn enter_loop(&mut self, code: &Code, following: &[Inst], mover: &mut impl Mover) {
-        const SHORT: usize = 200;
+    /// Takes a register out of use, and loads a variable into it.
+    fn pin(&mut self, bank: Bank, offset: i32, mover: &mut impl Mover) {
+        let file = &mut self.files[bank as usize];
+        let register = file.usable.ilog2() as u8;
+        file.usable &= !(1 << register);
+        file.free &= !(1 << register);
+        mover.reload(bank, register, SpillSlot::Frame(offset));
+        self.pinned.push((bank, register, offset));
+    }
+
+    /// Puts the pinned variables back into the frame, where a loop's exits have arrived.
+    pub fn unpin(&mut self, mover: &mut impl Mover) {
+        for (bank, register, offset) in self.pinned.drain(..) {
+            mover.spill(bank, register, offset);
+            self.files[bank as usize].usable |= 1 << register;
+            self.files[bank as usize].free |= 1 << register;
+        }
+    }
+
+    /// Starts a loop, with everything in memory. A short innermost one pins its variables, and
+    /// keeps a few of its invariants in registers.
+    pub fn enter_loop(
+        &mut self,
+        code: &Code,
+        entry: u32,
+        following: &[Inst],
+        mover: &mut impl Mover,
+    ) {
+        const SHORT: usize = 300;
         const MAX_HELD: u32 = 5;
         self.flush(mover);
-        let is_control = |inst: &Inst| matches!(inst, Inst::Loop | Inst::Repeat(_) | Inst::Call(_));
+        let is_control =
+            |inst: &Inst| matches!(inst, Inst::Loop(_) | Inst::Repeat(_) | Inst::Call(_));
         let end = following.iter().take(SHORT).position(is_control);
         let Some(end) = end.filter(|&end| matches!(following[end], Inst::Repeat(_))) else {
             return;
         };
+        let variables = &code.loops[entry as usize];
+        variables.counter.into_iter().for_each(|offset| self.pin(Bank::Numbers, offset, mover));
+        // Each carry also takes a register for its next value.
+        if 3 * variables.carries.len() as u32 <= self.files[0].usable.count_ones() {
+            variables.carries.iter().for_each(|&offset| self.pin(Bank::Lanes, offset, mover));
+        }
         for inst in &following[..end] {
             code.operands(inst, |value| {
                 let State { next_use, bank, register, .. } = self.values[value.0 as usize];

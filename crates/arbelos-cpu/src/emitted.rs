@@ -8,13 +8,14 @@ use rustc_hash::FxHashMap;
 #[derive(Default)]
 pub(crate) struct Pool {
     words: Vec<u64>,
-    offsets: FxHashMap<(u64, u64), i32>,
+    offsets: FxHashMap<(u64, u64, usize), i32>,
 }
 
 impl Pool {
     /// The offset in bytes of lanes that hold `first + step × lane`.
     pub fn constant(&mut self, first: u64, step: u64, lanes: usize) -> i32 {
-        *self.offsets.entry((first, step)).or_insert_with(|| {
+        *self.offsets.entry((first, step, lanes)).or_insert_with(|| {
+            self.words.resize(self.words.len().next_multiple_of(lanes), 0);
             let offset = 8 * self.words.len() as i32;
             self.words
                 .extend((0..lanes as u64).map(|lane| first.wrapping_add(step.wrapping_mul(lane))));

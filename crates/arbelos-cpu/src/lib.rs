@@ -24,6 +24,7 @@ mod arrays;
 mod backend;
 mod emitted;
 mod kernel;
+mod lanes;
 mod limits;
 mod linear;
 mod lower;
@@ -137,6 +138,9 @@ impl Executable {
         if backend.instructions == InstructionSet::Interpreter {
             let (b, step) = (Builder::new(), StepKind::External(Arc::new(Interpreted)));
             f = b.finish(&b.step(Step::new(step, f.clone()), &b.params(f.params())));
+        }
+        if backend.instructions.lanes() > 1 {
+            f = arbelos_transform::vectorise(&f);
         }
         let plan = Plan::new(&f, &mut Processor(backend.instructions))?;
         let arrays: Vec<Type> = f.params().iter().copied().filter(|ty| ty.is_array()).collect();

@@ -3,7 +3,7 @@
 //! A value is either *lanes*, one 64-bit word per instance, or a single *number* in a general
 //! register. In lanes a condition is all ones or all zeros, and an `f32` is the low half of its
 //! word. A value defined inside a loop or a conditional block is not used after it; the frame
-//! carries results out.
+//! carries results out. Each routine has its own number of lanes.
 
 use arbelos_ir::{Buffer, Element, Fault, Op, Site, Write};
 
@@ -109,6 +109,8 @@ pub(crate) enum Inst {
     /// `a + b × factor`, where a missing `a` is zero.
     Linear(Option<V>, V, i32),
     Product(V, V),
+    /// The third number if the first is less than the second, and otherwise the fourth.
+    Choose([V; 4]),
     SetWord(i32, V),
     /// Adds to a number in the frame.
     Advance(i32, i32),
@@ -116,7 +118,8 @@ pub(crate) enum Inst {
     /// Skips to the matching `EndIf` if the condition holds in no lane.
     If(V),
     EndIf,
-    Loop,
+    /// Starts a loop with entry `.0` of [`Code::loops`].
+    Loop(u32),
     /// Leaves the innermost loop if the condition holds in no lane.
     While(V),
     /// Leaves the innermost loop unless the first number is below the second.
@@ -125,6 +128,8 @@ pub(crate) enum Inst {
     Repeat(i32),
     /// Ends the run if the condition holds in any lane.
     Fail(V, Fault, Site),
+    /// Ends the run unless the first number is an index into an array as long as the second.
+    Within(V, V, Site),
     /// Runs another routine, which may use every register.
     Call(u32),
 }
@@ -133,7 +138,8 @@ impl Inst {
     /// Whether the value is a number and not lanes.
     pub fn is_number(&self) -> bool {
         use Inst::*;
-        matches!(self, Number(_) | Word(_) | Position | Frame | First(_) | Linear(..) | Product(..))
+        matches!(self, Number(_) | Word(_) | Position | Frame | First(_))
+            || matches!(self, Linear(..) | Product(..) | Choose(_))
     }
 
     /// Whether the instruction only defines a value, and so can go if nothing uses it.
@@ -216,14 +222,28 @@ impl Callout {
     }
 }
 
+/// The places in the frame that a loop changes, and that nothing but its own `Word`, `Advance`,
+/// `Slot` and `Set` touch while it runs. They may live in registers for that time.
+#[derive(Default)]
+pub(crate) struct Variables {
+    pub counter: Option<i32>,
+    pub carries: Vec<i32>,
+}
+
+/// Instructions that are called, and return.
+pub(crate) struct Routine {
+    pub lanes: usize,
+    pub insts: Vec<Inst>,
+}
+
 /// A lowered kernel.
 #[derive(Default)]
 pub(crate) struct Code {
-    pub lanes: usize,
     /// The instances that one iteration of a map's loop takes: one vector of them, or two.
     pub stride: usize,
     /// A routine calls earlier ones only, and the last is the entry.
-    pub routines: Vec<Vec<Inst>>,
+    pub routines: Vec<Routine>,
+    pub loops: Vec<Variables>,
     pub accesses: Vec<Access>,
     pub pending: Vec<Pending>,
     /// The constant arrays whose addresses are in the code.
@@ -287,9 +307,11 @@ impl Code {
             Extreme { yes: a, no: b, .. }
             | Linear(Some(a), b, _)
             | Product(a, b)
+            | Within(a, b, _)
             | WhileBelow(a, b) => [a, b].into_iter().for_each(visit),
+            Choose(operands) => operands.into_iter().for_each(visit),
             Const { .. } | Slot(_) | Commit | Number(_) | Word(_) | Frame | Advance(..) => {}
-            Position | Stride(_) | EndIf | Loop | Repeat(_) | Call(_) => {}
+            Position | Stride(_) | EndIf | Loop(_) | Repeat(_) | Call(_) => {}
         }
     }
 }

@@ -1,11 +1,13 @@
 //! A map as a kernel: one axis runs across lanes, and chunks of the index space across threads.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arbelos_ir::{Error, Function, Id, Poll, Result, Step, fail};
+use arbelos_ir::{Builder, Error, Function, Id, Poll, Result, Scope, Step, StepKind, fail};
 use arbelos_transform::Footprint;
 
 use crate::kernel::{Frame, Kernel};
+use crate::lanes::{prefers_inner_lanes, width};
 use crate::linear::frame;
 use crate::lower::map_kernel;
 use crate::{InstructionSet, threads};
@@ -16,6 +18,8 @@ pub(crate) const MIN_THREADED_WORK: f64 = 1e6;
 const CHUNK_WORK: f64 = 1e5;
 /// A body with up to this much work runs two vectors at a time. A longer one needs the registers.
 const MAX_PAIRED_WORK: f64 = 250.0;
+/// A row with less work than this is not worth a call of its own.
+const MIN_ROW_WORK: f64 = 2000.0;
 
 pub(crate) struct Map {
     /// The widest kernel, and one of one lane for the tail. Without that, a tail is run as a whole
@@ -36,17 +40,25 @@ impl Map {
         operands: &[Id],
         instructions: InstructionSet,
     ) -> Result<Option<Map>> {
-        let (body, axes, results) = (&step.bodies[0], step.axes(), step.result_types());
-        crate::limits::check_kernel(body)?;
+        let (mut body, mut axes, results) =
+            (step.bodies[0].clone(), step.axes(), step.result_types());
+        crate::limits::check_kernel(&body)?;
         let footprint = Footprint::of(f, step, operands);
-        let extents: Vec<Option<i64>> =
-            operands[..axes].iter().map(|&extent| f.count(extent)).collect();
-        let extent = |axis: usize| extents[axis].unwrap_or(i64::MAX);
         let ordered: Vec<bool> =
             (0..results.len()).map(|output| !footprint.is_disjoint(output)).collect();
         let is_ordered = ordered.contains(&true);
 
-        let mut lanes = instructions.lanes() as i64;
+        let widest = instructions.lanes();
+        let mut lanes = if prefers_inner_lanes(&body) { 1 } else { widest as i64 };
+        if let Some(len) = f.count(operands[axes - 1]).filter(|_| axes > 1 && !is_ordered)
+            && len as f64 * body.cost().work < MIN_ROW_WORK
+            && width(len, lanes as usize).is_some()
+        {
+            (body, axes, lanes) = (whole_row(step, len), axes - 1, 1);
+        }
+        let (body, extents) = (&body, operands[..axes].iter().map(|&extent| f.count(extent)));
+        let extents: Vec<Option<i64>> = extents.collect();
+        let extent = |axis: usize| extents[axis].unwrap_or(i64::MAX);
         let longest = (0..axes).max_by_key(|&axis| extent(axis)).unwrap_or(0);
         let fills_lanes = |extent: i64| extent % lanes == 0 || extent >= 8 * lanes;
         let lane_axis =
@@ -58,10 +70,11 @@ impl Map {
         }
         let is_light = body.steps().next().is_none() && body.cost().work <= MAX_PAIRED_WORK;
         let pairs = lanes > 1 && is_light && !is_ordered && extent(lane_axis) >= 32 * lanes;
-        let paired = pairs
-            .then(|| map_kernel::<2>(body, &extents, lane_axis, &ordered, lanes as usize).ok());
+        let widths = |lanes: i64| [lanes as usize, widest];
+        let paired =
+            pairs.then(|| map_kernel::<2>(body, &extents, lane_axis, &ordered, widths(lanes)).ok());
         let single =
-            |lanes: i64| map_kernel::<1>(body, &extents, lane_axis, &ordered, lanes as usize).ok();
+            |lanes| map_kernel::<1>(body, &extents, lane_axis, &ordered, widths(lanes)).ok();
         let Some(main) = paired.flatten().or_else(|| single(lanes)) else { return Ok(None) };
         let stride = main.stride as i64;
         let mut kernels = vec![Kernel::new(main, instructions)?];
@@ -135,7 +148,7 @@ impl Map {
                 // SAFETY: the frame holds the arguments, whose arrays outlive this call. The outputs
                 // are ours, and if threads share them the footprint keeps the chunks apart.
                 unsafe { kernel.run(&mut frame, poll) }
-                    .map_err(|failure| self.locate(failure, &mut frame))?;
+                    .map_err(|failure| self.locate(kernel, failure, &mut frame))?;
                 if whole == end {
                     break;
                 }
@@ -144,11 +157,28 @@ impl Map {
         Ok(())
     }
 
-    fn locate(&self, (error, lane): (Error, Option<u32>), frame: &mut Frame) -> Error {
-        let Some(lane) = lane else { return error };
+    fn locate(
+        &self,
+        kernel: &Kernel,
+        (error, lane): (Error, Option<u32>),
+        frame: &mut Frame,
+    ) -> Error {
+        // The lanes of an inner map are not instances of this one.
+        let Some(lane) = lane.map(|lane| lane % kernel.stride as u32) else { return error };
         frame.words()[self.lane_axis] = *frame.header(frame::POSITION) + u64::from(lane);
         error.in_instance(&frame.words()[..self.axes])
     }
+}
+
+/// A body that runs all `len` instances on the last axis of a map, whatever its index there.
+fn whole_row(map: &Step, len: i64) -> Arc<Function> {
+    let (b, body) = (Builder::new(), &map.bodies[0]);
+    let (params, scope) = (b.params(body.params()), Scope::new(&b));
+    let (index, outputs) = (scope.bind(b.int(len)), scope.bind_all(&params[map.carries()]));
+    let outer = scope.import_all(&params[..map.axes() - 1]);
+    let invariants = scope.import_all(&params[map.carries().end..]);
+    let results = scope.inline(body, &[outer, vec![index], outputs, invariants].concat());
+    b.finish(&scope.close(StepKind::Map(1), &results))
 }
 
 /// A map's index space, cut into rows and, along the lane axis, chunks.

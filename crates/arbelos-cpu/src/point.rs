@@ -17,7 +17,7 @@ impl Point {
     /// Compiles `f`, if it can be one kernel.
     pub fn new(f: &Function, instructions: InstructionSet) -> Result<Option<Point>> {
         crate::limits::check_kernel(f)?;
-        let Ok((code, outputs)) = point_kernel(f) else { return Ok(None) };
+        let Ok((code, outputs)) = point_kernel(f, instructions.lanes()) else { return Ok(None) };
         let kernel = Kernel::new(code, instructions)?;
         Ok(Some(Point { kernel, layout: Layout::of(f.params()), outputs }))
     }

@@ -1,13 +1,14 @@
 //! What the planner needs to know of the processor: which maps deserve lanes and threads.
 
-use arbelos_ir::{Function, Id, Result, Step};
+use arbelos_ir::{Fault, Function, Id, Node, Result, Step};
 use arbelos_plan::{InnerMaps, Target};
 
 use crate::InstructionSet;
 use crate::map::{MIN_THREADED_WORK, Map};
 use crate::point::Point;
 
-/// A smaller map is a loop in the kernel around it.
+/// A smaller map is a loop in the kernel around it. So is one that is too small for threads, unless
+/// it makes a long array or its failures should name their instance.
 const MIN_MAP_WORK: f64 = 2000.0;
 const MIN_MAP_INSTANCES: f64 = 4.0;
 /// Inner maps larger than this gain more from their own lanes than from the outer map's.
@@ -19,6 +20,11 @@ fn is_mostly_maps(body: &Function, inner: InnerMaps) -> bool {
     2.0 * inner.work > body.cost().work
 }
 
+/// Whether `f` checks anything but indices.
+fn has_check(f: &Function) -> bool {
+    f.ids().any(|id| matches!(f.node(id), Node::Check(fault, _) if fault != Fault::Index))
+}
+
 impl Target for Processor {
     type Kernel = Point;
     type Map = Map;
@@ -27,7 +33,18 @@ impl Target for Processor {
 
     fn is_wide(&self, f: &Function, id: Id, step: &Step) -> bool {
         let has_many = f.iterations(step, f.operands(id)) >= MIN_MAP_INSTANCES;
-        (has_many || step.bodies[0].cost().has_solver) && f.work(id) >= MIN_MAP_WORK
+        let is_long = |&start: &Id| {
+            matches!(f.node(start), Node::Fill(_))
+                && f.ty(start).fixed_len().is_none_or(|len| len > Self::MAX_LOCAL_LEN)
+        };
+        let (body, work) = (&step.bodies[0], f.work(id));
+        (has_many || body.cost().has_solver)
+            && work >= MIN_MAP_WORK
+            && (work >= MIN_THREADED_WORK
+                || f.operands(id)[step.carries()].iter().any(is_long)
+                || body.cost().has_solver
+                || body.cost().has_opaque
+                || has_check(body))
     }
 
     fn absorbs(&self, instances: f64, body: &Function, inner: InnerMaps) -> bool {

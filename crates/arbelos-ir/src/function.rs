@@ -222,10 +222,19 @@ impl Function {
         marks
     }
 
-    /// How often a step runs its body; a guess where only the run can tell.
+    /// The most that an integer can be, if it is a constant or the smaller of one and another.
+    pub fn bound(&self, id: Id) -> Option<i64> {
+        let Node::Op(Op::Select, [condition, yes, no]) = self.node(id) else {
+            return self.count(id);
+        };
+        let Node::Op(Op::Lt | Op::Le, [low, high, _]) = self.node(condition) else { return None };
+        self.count(yes).or(self.count(no)).filter(|_| [low, high] == [yes, no])
+    }
+
+    /// How often a step runs its body at most; a guess where only the run can tell.
     pub fn iterations(&self, step: &Step, operands: &[Id]) -> f64 {
         const GUESS: f64 = 1e5;
-        let extent = |&id| self.count(id).map_or(GUESS, |count| count.max(0) as f64);
+        let extent = |&id| self.bound(id).map_or(GUESS, |count| count.max(0) as f64);
         match step.kind {
             StepKind::While => GUESS,
             _ => operands[..step.axes()].iter().map(extent).product(),

@@ -162,6 +162,11 @@ pub trait External: std::any::Any + Send + Sync {
         self.plain_form()
     }
 
+    /// The same computation in plain steps, if a kernel runs those faster than it would call this.
+    fn kernel_form(&self) -> Option<Arc<Function>> {
+        None
+    }
+
     /// The rule for derivatives in the `chosen` operands.
     fn derivative(&self, _bodies: &[Arc<Function>], _chosen: &[bool]) -> Result<Derivative> {
         fail!(Trace, "`{}` has no derivative; give it one with custom_jvp", self.describe())

@@ -221,7 +221,7 @@ impl Footprint {
     }
 
     /// Whether a run that succeeds replaces all `len` elements of `output`.
-    fn covers(&self, output: usize, len: usize) -> bool {
+    pub fn covers(&self, output: usize, len: usize) -> bool {
         let accesses = &self.outputs[output];
         let Some(first) = accesses.first().and_then(|access| access.index.as_ref()) else {
             return false;

@@ -25,9 +25,12 @@ mod footprint;
 mod fuse;
 mod nests;
 mod patches;
+mod products;
+mod reductions;
 mod rewrite;
 mod sums;
 mod switches;
+mod vectorise;
 
 use std::sync::Arc;
 
@@ -40,7 +43,9 @@ pub use derivative::{
     without_markers,
 };
 pub use footprint::{Block, Footprint};
+pub use products::{Rounding, Strided, tiled_product};
 pub use switches::{Held, Lifted, Motion, hold_switches, lift_switches};
+pub use vectorise::vectorise;
 
 /// Inlines, fuses and simplifies, keeping every derivative rule.
 pub fn optimise(f: &Arc<Function>) -> Arc<Function> {
@@ -55,12 +60,16 @@ pub fn optimise(f: &Arc<Function>) -> Arc<Function> {
 /// The program that every back end runs. Its sums have their final order, so back ends agree to
 /// the bit without knowing of each other. It can no longer be differentiated.
 pub fn prepare(f: &Arc<Function>) -> Arc<Function> {
-    let has_rule = |step: &Step| matches!(step.kind, StepKind::External(_)) && !step.is_opaque();
+    let code = |step: &Step| match &step.kind {
+        StepKind::External(external) if step.is_opaque() => external.kernel_form(),
+        StepKind::External(_) => Some(step.bodies[0].clone()),
+        _ => None,
+    };
     let mut f = batch(&without_markers(f));
-    if rewrite::has_step(&f, has_rule) {
-        f = rewrite::steps(&f, |b, step, operands| match has_rule(&step) {
-            true => b.step(Step::new(StepKind::Call, step.bodies[0].clone()), operands),
-            false => b.step(step, operands),
+    if rewrite::has_step(&f, |step| code(step).is_some()) {
+        f = rewrite::steps(&f, |b, step, operands| match code(&step) {
+            Some(body) => b.step(Step::new(StepKind::Call, body), operands),
+            None => b.step(step, operands),
         });
     }
     f = optimise(&f);
@@ -68,7 +77,11 @@ pub fn prepare(f: &Arc<Function>) -> Arc<Function> {
         if let Some(dissolved) = patches::dissolve(&f) {
             f = optimise(&dissolved);
         }
-        f = rewrite::steps(&rewrite::steps(&f, sums::separate), nests::merge);
+        f = rewrite::steps(&f, |b, step, operands| {
+            let (step, operands) = nests::flatten(b, step, operands);
+            sums::separate(b, step, &operands)
+        });
+        f = rewrite::steps(&f, nests::merge);
     }
     f
 }

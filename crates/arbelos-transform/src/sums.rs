@@ -1,12 +1,13 @@
 //! Reshaping maps whose instances add into the same elements, so that they can run in parallel.
 //!
-//! A sum changes its order only here and in `patches`, and the order depends on shapes alone.
+//! A sum changes its order only here, in `reductions` and in `patches`, and the order depends on
+//! shapes alone. What remains here are scatters, and bodies that are large or have many outputs.
 
 use std::sync::Arc;
 
 use arbelos_ir::{Builder, Function, Id, Scope, Step, StepKind, Write};
 
-use crate::Footprint;
+use crate::{Footprint, reductions};
 
 /// Partial sums interleave this many ways, to fill the widest vector.
 const WAYS: i64 = 8;
@@ -21,6 +22,11 @@ pub(crate) fn separate(b: &Builder, step: Step, operands: &[Id]) -> Vec<Id> {
     let footprint = Footprint::of(&b.function(), &step, operands);
     let shared: Vec<usize> =
         (0..step.carries().len()).filter(|&k| !footprint.is_disjoint(k)).collect();
+    if !shared.is_empty()
+        && let Some(outputs) = reductions::accumulate(b, &step, operands, &footprint)
+    {
+        return outputs;
+    }
     let extents: Option<Vec<i64>> =
         operands[..axes].iter().map(|&extent| b.count(extent)).collect();
     let (Some(extents), false) = (extents, shared.is_empty()) else {

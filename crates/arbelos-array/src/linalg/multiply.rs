@@ -1,19 +1,27 @@
-//! Products of matrices. Large ones go to `faer`, and the rest are sums of products like any other.
+//! Products of matrices. Small or thin ones are sums of products like any other. The rest are a
+//! routine, which is tiles in the kernel while its second factor stays in the cache, or else `faer`.
 
-use arbelos_ir::{Result, fail};
+use std::sync::Arc;
+
+use arbelos_ir::{Function, Result, fail};
+use arbelos_transform::{Rounding, Strided, tiled_product};
 
 use super::routine::Routine;
 use super::stack::over_leading_axes;
 use crate::layout::{Shape, broadcast_shapes, display_shape, size};
 use crate::product::{Zeros, contract};
+use crate::recorder::record;
 use crate::rules::{only_where, present};
 use crate::storage::check_len;
-use crate::{Dtype, TracedArray, Ufunc};
+use crate::{Dtype, MAX_UNROLLED, Spec, TracedArray, Ufunc, trace};
 
-/// A matrix product goes to `faer` if it has this many rows, columns and terms in each sum...
-const MIN_DENSE_SIDE: usize = 8;
-/// ...and this many terms in all.
-const MIN_DENSE_TERMS: usize = 32 * 32 * 32;
+/// A product is a routine if it has this many rows, columns and terms in each sum.
+const MIN_SIDE: usize = 4;
+/// Tiles take a second factor of up to this many entries, and any that is read only a few times.
+const MAX_TILED_LEN: usize = 128 * 128;
+const MAX_STREAMED_SIDE: usize = 16;
+/// `faer` has twice our lanes for `float32`, which tells from this many entries on.
+const MAX_NARROW_LEN: usize = 32 * 32;
 
 /// Broadcasts the factors together, multiplies them, and sums over the last `summed` axes. In a
 /// product of small arrays, a term with a constant zero factor is left out.
@@ -28,8 +36,7 @@ pub fn strict_sum_of_products(factors: &[TracedArray], summed: usize) -> Result<
         .map_or_else(|| contract(factors, summed, Zeros::Numbers), Ok)
 }
 
-/// A sum of products as a product of matrices on `faer`, if it is one in which each element is used
-/// often enough to repay packing it.
+/// A sum of products as the routine, if it is a product of matrices that are not all small.
 fn as_matrix_product(factors: &[TracedArray], summed: usize) -> Result<Option<TracedArray>> {
     let [a, b] = factors else { return Ok(None) };
     let shape = broadcast_shapes([a.shape(), b.shape()].into_iter())?;
@@ -48,8 +55,8 @@ fn as_matrix_product(factors: &[TracedArray], summed: usize) -> Result<Option<Tr
     let summed: Shape = (kept..shape.len()).collect();
     let lens = |axes: &[usize]| -> Shape { axes.iter().map(|&axis| shape[axis]).collect() };
     let sides = [&rows, &summed, &columns].map(|axes| size(&lens(axes)));
-    if sides.iter().any(|&side| side < MIN_DENSE_SIDE)
-        || size(&sides) < MIN_DENSE_TERMS
+    if sides.iter().any(|&side| side < MIN_SIDE)
+        || (0..3).all(|k| size(&[sides[k], sides[(k + 1) % 3]]) <= MAX_UNROLLED)
         || !group(false, false).is_empty()
         || summed.iter().any(|&axis| repeats(a, axis) || repeats(b, axis))
     {
@@ -102,7 +109,7 @@ fn aligned(a: &TracedArray, b: &TracedArray) -> Result<[TracedArray; 2]> {
     }
 }
 
-/// `a @ b` on `faer`, for stacks of one float type whose matrices fit together and are not empty.
+/// `a @ b` as the routine, for stacks of one float type whose matrices fit together and are not empty.
 fn multiply(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
     let each = |pair: &[TracedArray]| Ok(vec![product(&pair[0], &pair[1])?]);
     Ok(over_leading_axes(&[a.clone(), b.clone()], &each)?.remove(0))
@@ -123,6 +130,30 @@ fn product(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
 pub(super) fn as_map(flipped: [bool; 2], args: &[TracedArray]) -> Result<TracedArray> {
     let (rows, columns) = (flip(&args[0], flipped[0]), flip(&args[1], !flipped[1]));
     contract(&[rows.expand(1)?, columns], 1, Zeros::Structural)
+}
+
+/// The product as tiles, if those suit its size.
+pub(super) fn as_tiles(flipped: [bool; 2], inputs: &[Spec]) -> Option<Arc<Function>> {
+    let side = |arg: usize, axis: usize| inputs[arg].shape[axis ^ usize::from(flipped[arg])];
+    let (sides @ [m, k, n], dtype) = ([side(0, 0), side(0, 1), side(1, 1)], inputs[0].dtype);
+    let most = if dtype == Dtype::F32 { MAX_NARROW_LEN } else { MAX_TILED_LEN };
+    (k * n <= most || m.max(k) <= MAX_STREAMED_SIDE).then_some(())?;
+    let traced = trace(inputs, |args| {
+        record(|cx| {
+            let factor = |arg: usize| {
+                let mut strides = [inputs[arg].shape[1] as i64, 1];
+                strides.rotate_left(usize::from(flipped[arg]));
+                Ok::<_, arbelos_ir::Error>(Strided {
+                    array: cx.buffer(&args[arg])?,
+                    offset: 0,
+                    strides,
+                })
+            };
+            let total = tiled_product(cx, [factor(0)?, factor(1)?], sides, (0.0, Rounding::Fused));
+            Ok(vec![cx.array_of_buffer(&[m, n], dtype, total)])
+        })
+    });
+    Some(traced.ok()?.function().clone())
 }
 
 pub(super) fn tangent(

@@ -329,6 +329,7 @@ struct Instance {
     reverse_tangent: OnceLock<Arc<Function>>,
     /// One for each of the last two arguments.
     transposes: [OnceLock<Arc<Function>>; 2],
+    kernel_form: OnceLock<Option<Arc<Function>>>,
 }
 
 fn types(specs: &[Spec]) -> Vec<Type> {
@@ -346,6 +347,7 @@ impl Instance {
             tangent: OnceLock::new(),
             reverse_tangent: OnceLock::new(),
             transposes: Default::default(),
+            kernel_form: OnceLock::new(),
         }
     }
 
@@ -485,6 +487,11 @@ impl External for Instance {
         let Routine::Product(flipped) = self.routine else { return None };
         let traced = trace(&self.inputs, |args| Ok(vec![multiply::as_map(flipped, &args)?]));
         Some(traced.ok()?.function().clone())
+    }
+
+    fn kernel_form(&self) -> Option<Arc<Function>> {
+        let Routine::Product(flipped) = self.routine else { return None };
+        self.kernel_form.get_or_init(|| multiply::as_tiles(flipped, &self.inputs)).clone()
     }
 
     fn portable_form(&self) -> Option<Arc<Function>> {

@@ -53,12 +53,12 @@ impl Emitter<'_> {
                 self.out.asm.op(of_type(vector::FCMEQ, vector::CMEQ), to, a, b);
                 self.out.asm.op(vector::NOT, to, to, 0);
             }
-            Op::Mul => {
+            Op::Mul | Op::Div => {
                 let (a, b, to) = (self.register(x[0]), self.register(x[1]), self.result());
                 for lane in 0..self.out.lanes {
                     self.out.asm.read_lane(A, a, lane);
                     self.out.asm.read_lane(B, b, lane);
-                    self.out.asm.op(MUL, A, A, B);
+                    self.out.asm.op(if op == Op::Mul { MUL } else { SDIV }, A, A, B);
                     self.out.asm.write_lane(to, lane, A);
                 }
             }
@@ -111,7 +111,7 @@ impl Emitter<'_> {
                     let from = self.register(value);
                     self.out.store((FRAME, offset), from);
                 }
-                self.call_out(Callout::Evaluate { op, element, lanes: self.code.lanes });
+                self.call_out(Callout::Evaluate { op, element, lanes: self.out.lanes.into() });
                 let to = self.result();
                 self.out.load(to, (FRAME, frame::SCRATCH[0]));
             }
@@ -119,7 +119,7 @@ impl Emitter<'_> {
     }
 
     fn constant(&mut self, to: u8, bits: u64) {
-        self.out.load(to, (POOL, self.pool.constant(bits, 0, self.code.lanes)));
+        self.out.load(to, (POOL, self.pool.constant(bits, 0, self.out.lanes.into())));
     }
 
     pub(super) fn unary(&mut self, opcode: u32, a: V) {

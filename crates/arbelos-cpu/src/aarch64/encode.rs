@@ -79,6 +79,9 @@ pub const DOUBLE: u32 = 1 << 22;
 pub const ADD: u32 = 0x8B00_0000;
 pub const SUB: u32 = 0xCB00_0000;
 pub const MUL: u32 = 0x9B00_7C00;
+pub const SDIV: u32 = 0x9AC0_0C00;
+/// The first operand if the last comparison found less, and otherwise the second.
+pub const SELECT_LESS: u32 = 0x9A80_B000;
 /// Shifts right by 63.
 pub const SIGN: u32 = 0xD37F_FC00;
 
@@ -98,6 +101,8 @@ pub enum Condition {
     NotZero(u8),
     NotNegative(u8),
     NotLess(u8, u8),
+    /// The same without signs.
+    NotBelow(u8, u8),
 }
 
 /// A jump that has no target yet.
@@ -212,6 +217,10 @@ impl Assembler {
         self.words.extend([0xA8C1_7BFD, 0xD65F_03C0]);
     }
 
+    pub fn compare(&mut self, first: u8, second: u8) {
+        self.op(0xEB00_0000, 31, first, second);
+    }
+
     fn branch(&mut self, opcode: u32, target: usize) {
         self.words.push(opcode | target.wrapping_sub(self.words.len()) as u32 & 0x03FF_FFFF);
     }
@@ -225,8 +234,12 @@ impl Assembler {
             Some(Condition::NotZero(register)) => self.op(0xB400_0000 | SKIP, register, 0, 0),
             Some(Condition::NotNegative(register)) => self.op(0xB7F8_0000 | SKIP, register, 0, 0),
             Some(Condition::NotLess(first, second)) => {
-                self.op(0xEB00_0000, 31, first, second);
+                self.compare(first, second);
                 self.words.push(0x5400_000B | SKIP);
+            }
+            Some(Condition::NotBelow(first, second)) => {
+                self.compare(first, second);
+                self.words.push(0x5400_0003 | SKIP);
             }
         }
         self.branch(0x1400_0000, target);

@@ -8,10 +8,12 @@ mod access;
 mod arithmetic;
 mod encode;
 
+use arbelos_ir::Fault;
+
 use self::encode::*;
 use crate::allocate::{Allocator, Bank, Mover, SpillSlot};
 use crate::emitted::{Emitted, Pool};
-use crate::linear::{Callout, Code, Inst, Status, V, frame};
+use crate::linear::{Callout, Code, Inst, Routine, Status, V, frame};
 
 /// The bytes that a branch can pass.
 pub(crate) const MAX_LEN: usize = 1 << 27;
@@ -80,6 +82,8 @@ impl Mover for Output {
         let from = match spill_slot {
             SpillSlot::Frame(offset) => (FRAME, offset),
             SpillSlot::Pool(offset) => (POOL, offset),
+            SpillSlot::Pinned(from) if bank == Bank::Lanes => return self.copy(register, from),
+            SpillSlot::Pinned(from) => return self.asm.copy(register, from),
             SpillSlot::Nowhere => unreachable!("a live value is in a register or has a spill slot"),
         };
         match bank {
@@ -107,7 +111,7 @@ const EXIT: usize = 0;
 
 /// Emits a kernel. `callout` is the address of the function that serves a [`Callout`].
 pub(crate) fn emit(code: &Code, callout: usize) -> Emitted {
-    let mut out = Output { asm: Assembler::default(), lanes: code.lanes as u8 };
+    let mut out = Output { asm: Assembler::default(), lanes: 1 };
     let numbers = (19..=28).map(|register| Data::General(register, 8));
     let callee_saved: Vec<Data> =
         numbers.chain((8..16).map(|register| Data::Vector(register, 8))).collect();
@@ -132,10 +136,10 @@ pub(crate) fn emit(code: &Code, callout: usize) -> Emitted {
     out.leave(&allocated);
 
     let (pool, routines, loops, skips, failures) = Default::default();
-    let registers = Allocator::new(code, &[], USABLE, 0);
+    let registers = Allocator::new(code, &Routine { lanes: 1, insts: Vec::new() }, USABLE, 0);
     let mut emitter =
         Emitter { code, out, registers, pool, callout: start, routines, loops, skips, failures };
-    code.routines.iter().for_each(|insts| emitter.routine(insts));
+    code.routines.iter().for_each(|routine| emitter.routine(routine));
 
     let Emitter { mut out, routines, failures, pool, registers, .. } = emitter;
     for (jump, status) in failures {
@@ -161,8 +165,9 @@ pub(crate) fn emit(code: &Code, callout: usize) -> Emitted {
 }
 
 impl Emitter<'_> {
-    fn routine(&mut self, insts: &[Inst]) {
-        self.registers = Allocator::new(self.code, insts, USABLE, self.registers.floor);
+    fn routine(&mut self, routine @ Routine { lanes, insts }: &Routine) {
+        self.registers = Allocator::new(self.code, routine, USABLE, self.registers.floor);
+        self.out.lanes = *lanes as u8;
         self.routines.push(self.out.asm.words.len());
         self.out.asm.enter();
         for (position, inst) in insts.iter().enumerate() {
@@ -209,12 +214,10 @@ impl Emitter<'_> {
                 self.registers.define_at(SpillSlot::Pool(self.pool.constant(
                     first,
                     step,
-                    self.code.lanes,
+                    self.out.lanes.into(),
                 )));
             }
-            Inst::Slot(offset) | Inst::Word(offset) => {
-                self.registers.define_at(SpillSlot::Frame(offset))
-            }
+            Inst::Slot(offset) | Inst::Word(offset) => self.registers.define_as_variable(offset),
             Inst::Copy(value) => {
                 let (from, to) = (self.register(value), self.result());
                 self.out.copy(to, from);
@@ -224,7 +227,10 @@ impl Emitter<'_> {
             Inst::Store(access, value) => self.store(self.code.accesses[access as usize], value),
             Inst::Set(offset, value) => {
                 let from = self.register(value);
-                self.out.store((FRAME, offset), from);
+                match self.registers.pinned(offset) {
+                    Some(to) => self.out.copy(to, from),
+                    None => self.out.store((FRAME, offset), from),
+                }
             }
             Inst::Commit => self.commit(),
 
@@ -253,11 +259,20 @@ impl Emitter<'_> {
                 asm.op(ADD, to, start, A);
             }
             Inst::Product(a, b) => self.binary(MUL, a, b),
+            Inst::Choose(operands) => {
+                let [low, high, yes, no] = operands.map(|operand| self.register(operand));
+                let to = self.result();
+                self.out.asm.compare(low, high);
+                self.out.asm.op(SELECT_LESS, to, yes, no);
+            }
             Inst::SetWord(offset, number) => {
                 let from = self.register(number);
                 self.out.asm.store_word((FRAME, offset), from);
             }
-            Inst::Advance(offset, step) => self.advance(offset, step),
+            Inst::Advance(offset, step) => match self.registers.pinned(offset) {
+                Some(counter) => self.out.asm.add_number(counter, counter, step),
+                None => self.advance(offset, step),
+            },
 
             Inst::If(condition) => {
                 let skip = self.jump_on(condition, Condition::Zero(A));
@@ -269,8 +284,8 @@ impl Emitter<'_> {
                 self.registers.leave_block(&mut self.out);
                 self.out.asm.land(self.skips.pop().expect("blocks nest"));
             }
-            Inst::Loop => {
-                self.registers.enter_loop(self.code, following, &mut self.out);
+            Inst::Loop(entry) => {
+                self.registers.enter_loop(self.code, entry, following, &mut self.out);
                 self.loops.push((self.out.asm.words.len(), Vec::new()));
             }
             Inst::While(condition) => {
@@ -285,6 +300,11 @@ impl Emitter<'_> {
             Inst::Fail(condition, fault, site) => {
                 let jump = self.jump_on(condition, Condition::NotZero(A));
                 self.failures.push((jump, Status::Failed(fault, site)));
+            }
+            Inst::Within(index, len, site) => {
+                let condition = Condition::NotBelow(self.register(index), self.register(len));
+                let jump = self.out.asm.jump(condition);
+                self.failures.push((jump, Status::Failed(Fault::Index, site)));
             }
             Inst::Call(routine) => {
                 self.registers.flush(&mut self.out);
@@ -310,5 +330,6 @@ impl Emitter<'_> {
         }
         self.out.asm.jump_to(None, head);
         exits.into_iter().for_each(|exit| self.out.asm.land(exit));
+        self.registers.unpin(&mut self.out);
     }
 }

@@ -8,13 +8,13 @@ use arbelos_ir::{Element, Function, Node, Op, Step, StepKind};
 
 use super::memory::Region;
 use super::{Integer, Lowered, Lowerer, Lowering, NotLowerable};
-use crate::linear::{Inst, V};
+use crate::linear::{Inst, Routine, V, Variables};
 
 /// A loop with less work than this in all is not worth a poll.
-const MIN_POLLED_WORK: f64 = 1e4;
+const MIN_POLLED_WORK: f64 = 1e6;
 
 /// A callee that is emitted once. Its arguments, results and mask pass through the frame.
-pub(super) struct Routine {
+pub(super) struct Callee {
     number: u32,
     params: Vec<i32>,
     results: Vec<i32>,
@@ -100,7 +100,7 @@ impl Lowerer {
         if callee.params().iter().chain(&callee.result_types()).any(|ty| ty.is_array()) {
             return self.function(callee, operands);
         }
-        let key = (Arc::as_ptr(callee), self.mask.is_some());
+        let key = (Arc::as_ptr(callee), self.mask.is_some(), self.width);
         if !self.routines.contains_key(&key) {
             let routine = self.routine(callee)?;
             self.routines.insert(key, Rc::new(routine));
@@ -115,21 +115,16 @@ impl Lowerer {
         Ok(routine.results.iter().map(|&slot| self.read_out(slot)).collect())
     }
 
-    fn routine(&mut self, callee: &Function) -> Lowering<Routine> {
+    fn routine(&mut self, callee: &Function) -> Lowering<Callee> {
         let params =
             callee.params().iter().map(|_| self.variable()).collect::<Lowering<Vec<i32>>>()?;
         let results =
             callee.results().iter().map(|_| self.variable()).collect::<Lowering<Vec<i32>>>()?;
         let mask = self.variable()?;
-        // A routine shares no value and no frame slot with its callers.
-        let caller = (
-            take(&mut self.insts),
-            take(&mut self.constants),
-            take(&mut self.known),
-            take(&mut self.frame.free),
-        );
-        let active = self.mask.map(|_| self.push(Inst::Slot(mask)));
-        self.block(active, |this| {
+        // It runs at any time, so it shares no frame slot with its callers.
+        let (free, is_masked) = (take(&mut self.frame.free), self.mask.is_some());
+        let number = self.subroutine(self.width, |this| {
+            this.mask = is_masked.then(|| this.push(Inst::Slot(mask)));
             let args = params.iter().map(|&slot| this.read(&Variable::Scalar(slot))).collect();
             let values = this.function(callee, args)?;
             this.assign(
@@ -138,9 +133,26 @@ impl Lowerer {
                 false,
             )
         })?;
-        self.code.routines.push(replace(&mut self.insts, caller.0));
-        (self.constants, self.known, self.frame.free) = (caller.1, caller.2, caller.3);
-        Ok(Routine { number: self.code.routines.len() as u32 - 1, params, results, mask })
+        self.frame.free = free;
+        Ok(Callee { number, params, results, mask })
+    }
+
+    /// Makes a routine of so many lanes, which shares no value with this one, and returns its number.
+    pub(super) fn subroutine(
+        &mut self,
+        lanes: usize,
+        body: impl FnOnce(&mut Self) -> Lowering<()>,
+    ) -> Lowering<u32> {
+        let caller = (take(&mut self.insts), take(&mut self.constants), take(&mut self.known));
+        let width = replace(&mut self.width, lanes);
+        self.block(None, body)?;
+        let mut insts = replace(&mut self.insts, caller.0);
+        if lanes > width {
+            self.code.fold_loads(&mut insts);
+        }
+        self.code.routines.push(Routine { lanes, insts });
+        (self.constants, self.known, self.width) = (caller.1, caller.2, width);
+        Ok(self.code.routines.len() as u32 - 1)
     }
 
     fn branch(&mut self, step: &Step, operands: Vec<Lowered>) -> Lowering<Vec<Lowered>> {
@@ -200,7 +212,9 @@ impl Lowerer {
             .into_iter()
             .map(|start| self.declare(start, Self::variable))
             .collect::<Lowering<Vec<_>>>()?;
-        let outer = self.mask;
+        let slot =
+            |carry: &Variable| if let Variable::Scalar(slot) = carry { Some(*slot) } else { None };
+        let (outer, slots) = (self.mask, carries.iter().filter_map(slot).collect::<Vec<_>>());
         let mut iteration = |this: &mut Self, indices: &[Lowered]| {
             let mut args = indices.to_vec();
             args.extend(carries.iter().map(|carry| this.read(carry)));
@@ -210,7 +224,7 @@ impl Lowerer {
             this.assign(&carries, results, this.mask != outer)
         };
         if matches!(step.kind, StepKind::While) {
-            self.push(Inst::Loop);
+            self.begin_loop(None, &slots);
             let condition = self.read(&carries[0]);
             let condition = self.lanes(&condition);
             let mask = self.narrowed(condition, true);
@@ -218,44 +232,62 @@ impl Lowerer {
             self.block(Some(mask), |this| iteration(this, &[]))?;
             self.push(Inst::Repeat(fuel(body.cost().work)));
         } else {
-            self.nest(&operands, &mut Vec::new(), body.cost().work, &mut iteration)?;
+            self.nest(&operands, &mut Vec::new(), &slots, body.cost().work, &mut iteration)?;
         }
         Ok(carries.iter().map(|carry| self.read(carry)).collect())
     }
 
+    pub(super) fn begin_loop(&mut self, counter: Option<i32>, carries: &[i32]) {
+        self.push(Inst::Loop(self.code.loops.len() as u32));
+        self.code.loops.push(Variables { counter, carries: carries.into() });
+    }
+
+    /// The most that an extent can be, if that is known.
+    fn most(&mut self, extent: &Lowered) -> Option<i64> {
+        self.form(extent).map(|extent| extent.bounds().1).filter(|&most| most < i64::MAX / 2)
+    }
+
     /// One counted loop for each extent that `indices` does not have yet.
-    fn nest(
+    pub(super) fn nest(
         &mut self,
         extents: &[Lowered],
         indices: &mut Vec<Lowered>,
+        carries: &[i32],
         work: f64,
         iteration: &mut dyn FnMut(&mut Self, &[Lowered]) -> Lowering<()>,
     ) -> Lowering<()> {
         let Some((extent, inner)) = extents[indices.len()..].split_first() else {
             return iteration(self, indices);
         };
-        let count = |extent| {
-            self.form(extent).and_then(Integer::as_constant).map_or(1.0, |count| count as f64)
-        };
+        let count = |extent| self.most(extent).map_or(1.0, |count| count as f64);
         let inner_work = work * inner.iter().map(count).product::<f64>();
-        self.counted(extent, inner_work, &mut |this, index| {
+        self.counted(extent, 1, carries, inner_work, &mut |this, index| {
             indices.push(index);
-            this.nest(extents, indices, work, iteration)?;
+            this.nest(extents, indices, carries, work, iteration)?;
             indices.pop();
             Ok(())
         })
     }
 
-    /// A loop whose body does about `work`. The counter is the same in all lanes.
-    pub(super) fn counted(&mut self, count: &Lowered, work: f64, body: Body) -> Lowering<()> {
+    /// A loop in steps of `stride`, whose body does about `work` and sets the scalars in the slots
+    /// `carries`. The counter is the same in all lanes.
+    pub(super) fn counted(
+        &mut self,
+        count: &Lowered,
+        stride: usize,
+        carries: &[i32],
+        work: f64,
+        body: Body,
+    ) -> Lowering<()> {
         let uniform = self.form(count).filter(|count| count.stride == 0);
-        let known = uniform.and_then(Integer::as_constant);
+        let known = self.most(count);
         let limit = match uniform {
             Some(count) => self.number(count),
             None => self.lanes(count),
         };
         let (slot, zero) = (self.variable()?, self.literal(0));
-        self.insts.extend([Inst::SetWord(slot, zero), Inst::Loop]);
+        self.push(Inst::SetWord(slot, zero));
+        self.begin_loop(Some(slot), carries);
         self.block(self.mask, |this| {
             let counter = Integer::counter(this.push(Inst::Word(slot)), known);
             let mask = match uniform {
@@ -276,8 +308,10 @@ impl Lowerer {
             this.block(mask, |this| body(this, index))
         })?;
         let is_short = known.is_some_and(|count| count as f64 * work < MIN_POLLED_WORK);
-        self.insts
-            .extend([Inst::Advance(slot, 1), Inst::Repeat(if is_short { 0 } else { fuel(work) })]);
+        self.insts.extend([
+            Inst::Advance(slot, stride as i32),
+            Inst::Repeat(if is_short { 0 } else { fuel(work) }),
+        ]);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use arbelos_ir::{Element, Function, Id, Node, Op, Type};
 
 use super::memory::{Memory, Region};
 use super::{Integer, Lowered, Lowerer, Lowering, NotLowerable};
-use crate::linear::{Access, Code, Inst, Spacing, V, frame};
+use crate::linear::{Code, Inst, V, frame};
 
 /// The words of a frame: the scalar parameters, a pointer and a length for each array, and then
 /// the scalar results.
@@ -54,18 +54,8 @@ impl Lowerer {
                 let number = self.push(Inst::Word(word(position)));
                 return self.integer(Integer::number(number));
             }
-            _ if self.code.lanes == 1 => self.push(Inst::Slot(word(position))),
-            _ => {
-                let access = Access {
-                    base: None,
-                    offset: word(position),
-                    spacing: Spacing::Stride(0),
-                    size: 8,
-                    mask: None,
-                };
-                self.code.accesses.push(access);
-                self.push(Inst::Load(self.code.accesses.len() as u32 - 1))
-            }
+            _ if self.width == 1 => self.push(Inst::Slot(word(position))),
+            _ => self.broadcast(word(position)),
         };
         Lowered::Lanes(if element == Element::Bool {
             self.with_constant(Op::Ne, value, 0)
@@ -131,8 +121,8 @@ fn origin(f: &Function, mut array: Id) -> Option<usize> {
     }
 }
 
-/// A kernel that runs `f` once, and where it leaves each array result.
-pub(crate) fn point_kernel(f: &Function) -> Lowering<(Code, Vec<Output>)> {
+/// A kernel that runs `f` once, and where it leaves each array result. Its maps have so many `lanes`.
+pub(crate) fn point_kernel(f: &Function, lanes: usize) -> Lowering<(Code, Vec<Output>)> {
     let mut layout = Layout::of(f.params());
     let mut outputs = Vec::new();
     for &result in f.results().iter().filter(|&&result| f.ty(result).is_array()) {
@@ -148,7 +138,7 @@ pub(crate) fn point_kernel(f: &Function) -> Lowering<(Code, Vec<Output>)> {
     let mut fresh = layout.arrays..;
     layout.arrays += outputs.iter().filter(|output| matches!(output, Output::Fresh(..))).count();
 
-    let mut this = Lowerer::new(1, word(layout.results() + f.results().len()));
+    let mut this = Lowerer::new([1, lanes], word(layout.results() + f.results().len()));
     let memory = |array, pointer| {
         if outputs.contains(&Output::InPlace(array)) {
             Memory::Output(pointer)
@@ -192,16 +182,16 @@ pub(crate) fn point_kernel(f: &Function) -> Lowering<(Code, Vec<Output>)> {
 
 /// A kernel that runs a map's body from [`frame::POSITION`] to [`frame::END`] on `lane_axis`, which
 /// must be a whole number of iterations of `N` vectors. `ordered` marks the outputs that lanes may write
-/// alike. Its own loop does not poll.
+/// alike. Its own loop does not poll. If it has one lane, the maps inside it have the `widest`.
 pub(crate) fn map_kernel<const N: usize>(
     body: &Function,
     extents: &[Option<i64>],
     lane_axis: usize,
     ordered: &[bool],
-    lanes: usize,
+    [lanes, widest]: [usize; 2],
 ) -> Lowering<Code> {
     let layout = Layout::of(body.params());
-    let mut this = Lowerer::new(lanes, word(layout.results()));
+    let mut this = Lowerer::new([lanes, widest], word(layout.results()));
     let memory = |array: usize, pointer| match ordered.get(array) {
         None => Memory::Input(pointer),
         Some(true) if lanes > 1 => Memory::Ordered(word(layout.array(array))),
@@ -209,8 +199,9 @@ pub(crate) fn map_kernel<const N: usize>(
     };
     this.code.stride = N * lanes;
     let args = this.params(body.params(), layout, memory);
-    let regions: Vec<_> =
-        args[extents.len()..][..ordered.len()].iter().map(|arg| arg.place().0.clone()).collect();
+    let first = body.params().iter().take_while(|ty| !ty.is_array()).count();
+    let outputs = first..first + ordered.len();
+    let regions: Vec<_> = args[outputs.clone()].iter().map(Lowered::region).collect();
     let counter = |(axis, &extent)| Integer::counter(this.push(Inst::Word(word(axis))), extent);
     let mut indices: Vec<Integer> = extents.iter().enumerate().map(counter).collect();
     // Constants that are made before the loop can stay in registers.
@@ -220,7 +211,7 @@ pub(crate) fn map_kernel<const N: usize>(
         }
     }
     let end = this.push(Inst::Word(frame::END));
-    this.push(Inst::Loop);
+    this.begin_loop(None, &[]);
     let position = this.push(Inst::Position);
     this.push(Inst::WhileBelow(position, end));
     indices[lane_axis] =
@@ -228,11 +219,10 @@ pub(crate) fn map_kernel<const N: usize>(
     let vectors: [_; N] = std::array::from_fn(|vector| {
         let mut indices = indices.clone();
         indices[lane_axis].offset = (vector * lanes) as i64;
-        let indices = indices.into_iter().map(|index| this.integer(index));
-        indices
-            .chain(regions.iter().map(Lowered::array))
-            .chain(args[extents.len() + regions.len()..].iter().cloned())
-            .collect()
+        let mut args = args.clone();
+        args.splice(..extents.len(), indices.into_iter().map(|index| this.integer(index)));
+        args.splice(outputs.clone(), regions.iter().map(Lowered::array));
+        args
     });
     let is_output = |(result, region): (&Lowered, _)| Rc::ptr_eq(&result.place().0, region);
     // An output that was copied would be written whole by every instance.

@@ -29,6 +29,17 @@ impl Integer {
         Integer { range: extent.map(|extent| (0, extent.max(1) - 1)), ..Integer::number(number) }
     }
 
+    /// The lowest and highest value that it may have.
+    pub fn bounds(self) -> (i64, i64) {
+        self.range.unwrap_or((i64::MIN, i64::MAX))
+    }
+
+    /// Whether it is less than `other`, if their ranges tell.
+    fn is_below(self, other: Integer) -> Option<bool> {
+        let ((low, high), (least, most)) = (self.bounds(), other.bounds());
+        (high < least || low >= most).then_some(high < least)
+    }
+
     pub fn as_constant(self) -> Option<i64> {
         (self.base.is_none() && self.stride == 0).then_some(self.offset)
     }
@@ -63,7 +74,7 @@ impl Lowerer {
     pub(super) fn form(&mut self, value: &Lowered) -> Option<Integer> {
         match *value {
             Lowered::Integer(index) => Some(self.integers[index as usize]),
-            Lowered::Lanes(lanes) if self.code.lanes == 1 => {
+            Lowered::Lanes(lanes) if self.width == 1 => {
                 Some(Integer::number(self.push(Inst::First(lanes))))
             }
             _ => None,
@@ -99,7 +110,7 @@ impl Lowerer {
     }
 
     pub(super) fn spread(&mut self, integer: Integer) -> V {
-        let stride = if self.code.lanes == 1 { 0 } else { integer.stride };
+        let stride = if self.width == 1 { 0 } else { integer.stride };
         let ramp = self.ramp(integer.offset as u64, stride as u64);
         let Some(base) = integer.base else { return ramp };
         let number = self.linear(None, base);
@@ -121,6 +132,29 @@ impl Lowerer {
             }
         };
         let result = match op {
+            Op::Lt | Op::Le => {
+                let (&Lowered::Integer(a), &Lowered::Integer(b)) = (operands[0], operands[1])
+                else {
+                    return None;
+                };
+                return self.comparison(if op == Op::Lt { [a, b] } else { [b, a] }, op == Op::Lt);
+            }
+            Op::Select => {
+                let &Lowered::Below(_, compared, holds) = operands[0] else { return None };
+                let (&Lowered::Integer(a), &Lowered::Integer(b)) = (operands[1], operands[2])
+                else {
+                    return None;
+                };
+                let chosen = if holds { [a, b] } else { [b, a] };
+                let [[low, high], [yes, no]] =
+                    [compared, chosen].map(|pair| pair.map(|k| self.integers[k as usize]));
+                match chosen {
+                    _ if yes.stride != 0 || no.stride != 0 => return None,
+                    _ if chosen == compared => self.smaller(low, high),
+                    [a, b] if [b, a] == compared => self.larger(low, high),
+                    _ => self.choose([low, high, yes, no]),
+                }
+            }
             Op::Neg => known(0)?.times(-1),
             Op::Add => self.sum(known(0)?, known(1)?),
             Op::Sub => self.sum(known(0)?, known(1)?.times(-1)),
@@ -138,7 +172,61 @@ impl Lowerer {
         Some(self.integer(result))
     }
 
-    fn sum(&mut self, a: Integer, b: Integer) -> Integer {
+    /// Whether the first of two integers is below the second, or unless `holds` the opposite.
+    fn comparison(&mut self, compared: [u32; 2], holds: bool) -> Option<Lowered> {
+        let [low, high] = compared.map(|k| self.integers[k as usize]);
+        if let Some(is_below) = low.is_below(high) {
+            return Some(Lowered::Lanes(
+                self.constant(u64::from(is_below == holds).wrapping_neg()),
+            ));
+        }
+        (low.stride == 0 && high.stride == 0).then(|| {
+            let (a, b) = (self.spread(low), self.spread(high));
+            let lanes = match holds {
+                true => self.binary(Op::Lt, Element::I64, a, b),
+                false => self.binary(Op::Le, Element::I64, b, a),
+            };
+            Lowered::Below(lanes, compared, holds)
+        })
+    }
+
+    /// `yes` if `low` is less than `high`, and otherwise `no`. Each is the same in all lanes.
+    pub(super) fn choose(&mut self, all @ [low, high, yes, no]: [Integer; 4]) -> Integer {
+        if let Some(is_below) = low.is_below(high) {
+            return if is_below { yes } else { no };
+        }
+        let numbers = all.map(|integer| self.number(integer));
+        let range = (yes.bounds().0.min(no.bounds().0), yes.bounds().1.max(no.bounds().1));
+        Integer { range: Some(range), ..Integer::number(self.push(Inst::Choose(numbers))) }
+    }
+
+    pub(super) fn smaller(&mut self, a: Integer, b: Integer) -> Integer {
+        if a.bounds().1 <= b.bounds().0 {
+            return a;
+        }
+        let range = (a.bounds().0.min(b.bounds().0), a.bounds().1.min(b.bounds().1));
+        Integer { range: Some(range), ..self.choose([a, b, a, b]) }
+    }
+
+    pub(super) fn larger(&mut self, a: Integer, b: Integer) -> Integer {
+        if a.bounds().1 <= b.bounds().0 {
+            return b;
+        }
+        let range = (a.bounds().0.max(b.bounds().0), a.bounds().1.max(b.bounds().1));
+        Integer { range: Some(range), ..self.choose([a, b, b, a]) }
+    }
+
+    /// An index, after a failure unless it is in an array of this length. That takes one comparison
+    /// where the index is the same in all lanes, and no lane has to be named.
+    pub(super) fn within(&mut self, index: &Lowered, len: Integer) -> Option<Integer> {
+        self.inner_width?;
+        let index = self.form(index).filter(|index| index.stride == 0)?;
+        let (number, limit) = (self.number(index), self.number(len));
+        self.push(Inst::Within(number, limit, self.site));
+        Some(Integer { range: Some((0, len.bounds().1.max(1) - 1)), ..index })
+    }
+
+    pub(super) fn sum(&mut self, a: Integer, b: Integer) -> Integer {
         let base = match (a.base, b.base) {
             (Some(first), Some(second)) => {
                 let first = self.linear(None, first);

@@ -10,6 +10,7 @@ use arbelos_ir::{Buffer, Element, Fault, Op, Type, Write};
 use rustc_hash::FxHashMap;
 
 use super::{Integer, Lowered, Lowerer, Lowering, NotLowerable};
+use crate::lanes::{self, LaneAxis};
 use crate::linear::{Access, Inst, Pending, Spacing, V};
 
 /// A kernel whose frame would pass this many bytes is run step by step.
@@ -37,8 +38,8 @@ impl Frame {
 
     /// Bytes that are never given back.
     pub fn reserve(&mut self, bytes: usize) -> Lowering<i32> {
-        let offset = self.end;
-        self.end += bytes;
+        let offset = self.end.next_multiple_of(bytes.next_power_of_two().clamp(8, 64));
+        self.end = offset + bytes;
         if self.end > MAX_FRAME { Err(NotLowerable) } else { Ok(offset as i32) }
     }
 
@@ -63,7 +64,8 @@ impl Drop for FrameSlot {
 }
 
 pub(super) enum Memory {
-    /// Each lane has its own array: element `k` of all lanes is one vector of the frame.
+    /// Each lane has its own array: element `k` of all lanes is one vector of the frame. With one
+    /// lane, the elements lie side by side as they do anywhere else.
     Local(FrameSlot),
     /// All lanes read this array.
     Input(V),
@@ -98,6 +100,10 @@ impl Lowered {
         Lowered::Array(Rc::new(Place(region.clone())))
     }
 
+    pub(super) fn region(&self) -> Rc<Region> {
+        self.place().0.clone()
+    }
+
     pub(super) fn place(&self) -> &Rc<Place> {
         let Lowered::Array(place) = self else { unreachable!("the verifier admits arrays alone") };
         place
@@ -106,12 +112,38 @@ impl Lowered {
 
 impl Lowerer {
     pub(super) fn vector_bytes(&self) -> usize {
-        8 * self.code.lanes
+        8 * self.width
+    }
+
+    /// The bytes from one element of a local array to the next.
+    fn pitch(&self, element: Element) -> usize {
+        if self.width == 1 { element.size() } else { self.vector_bytes() }
+    }
+
+    /// Where the elements of an array start, in a kernel of one lane.
+    pub(super) fn address(&mut self, region: &Region) -> V {
+        match &region.memory {
+            Memory::Input(pointer) | Memory::Output(pointer) => *pointer,
+            Memory::Local(frame_slot) => {
+                let (frame, offset) =
+                    (self.frame_address(), self.literal(frame_slot.offset.into()));
+                self.linear(Some(frame), (offset, 1))
+            }
+            Memory::Ordered(_) => unreachable!("one lane writes in order by itself"),
+        }
+    }
+
+    /// A word of the frame in every lane.
+    pub(super) fn broadcast(&mut self, offset: i32) -> V {
+        let access =
+            Access { base: None, offset, spacing: Spacing::Stride(0), size: 8, mask: None };
+        let entry = self.entry(access);
+        self.push(Inst::Load(entry))
     }
 
     fn local(&mut self, element: Element, len: Option<i64>) -> Lowering<Rc<Region>> {
         let len = len.ok_or(NotLowerable)?;
-        let memory = Memory::Local(self.frame.lend(len as usize * self.vector_bytes())?);
+        let memory = Memory::Local(self.frame.lend(len as usize * self.pitch(element))?);
         Ok(Rc::new(Region { element, len: Integer::constant(len), memory }))
     }
 
@@ -125,12 +157,18 @@ impl Lowerer {
         }))
     }
 
-    pub(super) fn fill(&mut self, ty: Type, value: &Lowered) -> Lowering<Lowered> {
+    /// A new array, of any elements if there is no `value`.
+    pub(super) fn fill(&mut self, ty: Type, value: Option<&Lowered>) -> Lowering<Lowered> {
         let region = self.local(ty.element, ty.fixed_len().map(|len| len as i64))?;
-        let value = self.lanes(value);
-        self.block(None, |this| {
-            this.each_element(&region, |this, index| this.store(&region, index, value))
-        })?;
+        if let Some(value) = value {
+            let args = [Lowered::array(&region), value.clone()];
+            self.block(None, |this| {
+                this.each_element(args, |this, index, [array, value]| {
+                    let value = this.lanes(value);
+                    this.store(&array.place().0, index, value)
+                })
+            })?;
+        }
         Ok(Lowered::array(&region))
     }
 
@@ -144,33 +182,42 @@ impl Lowerer {
         Ok(Lowered::array(&region))
     }
 
+    /// Visits each index of the first of `args`. A visit may be repeated.
     fn each_element(
         &mut self,
-        region: &Region,
-        mut visit: impl FnMut(&mut Self, &Lowered),
+        args: [Lowered; 2],
+        visit: impl Fn(&mut Self, &Lowered, [&Lowered; 2]),
     ) -> Lowering<()> {
-        if let Some(len @ ..=MAX_UNROLLED) = region.len.as_constant() {
+        let len = args[0].place().len();
+        if let Some(len @ ..=MAX_UNROLLED) = len.as_constant() {
             for position in 0..len {
                 let index = self.integer(Integer::constant(position));
-                visit(self, &index);
+                visit(self, &index, args.each_ref());
             }
             return Ok(());
         }
-        let len = self.integer(region.len);
-        self.counted(&len, 1.0, &mut |this, index| {
-            visit(this, &index);
+        let (width, len) = (lanes::width(len.bounds().1, self.spare_lanes()), self.integer(len));
+        let Some(width) = width else {
+            return self.counted(&len, 1, &[], 1.0, &mut |this, index| {
+                visit(this, &index, args.each_ref());
+                Ok(())
+            });
+        };
+        let lane_axis = LaneAxis { axis: 0, width, may_repeat: true };
+        self.across_lanes(&[len], &args, lane_axis, 1.0, &mut |this, all| {
+            visit(this, &all[0], [&all[1], &all[2]]);
             Ok(())
         })
     }
 
-    fn copy(&mut self, from: &Region, to: &Region) -> Lowering<()> {
-        self.each_element(to, |this, index| {
-            let value = this.fetch(from, index, false);
-            this.store(to, index, value);
+    fn copy(&mut self, from: &Rc<Region>, to: &Rc<Region>) -> Lowering<()> {
+        self.each_element([to, from].map(Lowered::array), |this, index, [to, from]| {
+            let value = this.fetch(&from.place().0, index, false);
+            this.store(&to.place().0, index, value);
         })
     }
 
-    fn duplicate(&mut self, from: &Region) -> Lowering<Rc<Region>> {
+    fn duplicate(&mut self, from: &Rc<Region>) -> Lowering<Rc<Region>> {
         let to = self.local(from.element, from.len.as_constant())?;
         self.block(None, |this| this.copy(from, &to))?;
         Ok(to)
@@ -208,6 +255,9 @@ impl Lowerer {
         {
             return true;
         }
+        if self.within(index, region.len).is_some() {
+            return true;
+        }
         let (index, len, zero) = (self.lanes(index), self.spread(region.len), self.constant(0));
         let (negative, beyond) = (
             self.binary(Op::Lt, Element::I64, index, zero),
@@ -222,7 +272,10 @@ impl Lowerer {
     /// The element at an index that is in range in the active lanes.
     fn access(&mut self, region: &Region, index: &Lowered) -> Access {
         let (base, start, pitch, lane_pitch, size) = match &region.memory {
-            Memory::Local(frame_slot) => (None, frame_slot.offset, self.vector_bytes(), 8, 8),
+            Memory::Local(frame_slot) => {
+                let pitch = self.pitch(region.element);
+                (None, frame_slot.offset, pitch, if self.width == 1 { 0 } else { 8 }, pitch.min(8))
+            }
             Memory::Input(pointer) | Memory::Output(pointer) => {
                 (Some(*pointer), 0, region.element.size(), 0, region.element.size())
             }

@@ -5,17 +5,20 @@ mod control;
 mod entry;
 mod integer;
 mod memory;
+mod vector;
 
 use std::rc::Rc;
 
-use arbelos_ir::{Element, Function, Id, Node, Op, Site};
-use rustc_hash::FxHashMap;
+use arbelos_ir::{Element, Fault, Function, Id, Node, Op, Site, StepKind};
+use arbelos_transform::Footprint;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use entry::{Layout, Output, map_kernel, point_kernel};
 use integer::Integer;
 use memory::{Frame, Place};
 
-use crate::linear::{Code, Inst, V};
+use crate::lanes::LaneAxis;
+use crate::linear::{Code, Inst, Routine, V};
 
 /// The function cannot be one kernel, so its steps must be run one by one.
 pub(crate) struct NotLowerable;
@@ -29,6 +32,9 @@ enum Lowered {
     Lanes(V),
     /// An integer whose form is known, by its position in `Lowerer::integers`.
     Integer(u32),
+    /// A condition, which is whether the first of two such integers is below the second, or if
+    /// `.2` is false the opposite. Both are the same in all lanes.
+    Below(V, [u32; 2], bool),
     /// An array may be written in place when this is the only reference to its place.
     Array(Rc<Place>),
 }
@@ -40,6 +46,8 @@ struct Run<'f> {
     outputs: Vec<Lowered>,
     /// Each node's last reader, if there are arrays to release.
     last: &'f [u32],
+    /// The fills whose every element is replaced before any is read.
+    blanks: &'f FxHashSet<Id>,
 }
 
 impl Run<'_> {
@@ -59,6 +67,10 @@ type Key = (Option<V>, V, i64);
 
 struct Lowerer {
     code: Code,
+    /// The lanes of the routine that is being made.
+    width: usize,
+    /// The lanes that the maps inside a kernel of one lane may have. A wider kernel has none.
+    inner_width: Option<usize>,
     insts: Vec<Inst>,
     integers: Vec<Integer>,
     constants: FxHashMap<(u64, u64), V>,
@@ -70,13 +82,15 @@ struct Lowerer {
     frame: Frame,
     /// The line that a failure is reported at.
     site: Site,
-    routines: FxHashMap<(*const Function, bool), Rc<control::Routine>>,
+    routines: FxHashMap<(*const Function, bool, usize), Rc<control::Callee>>,
 }
 
 impl Lowerer {
-    fn new(lanes: usize, words_end: i32) -> Lowerer {
+    fn new([width, widest]: [usize; 2], words_end: i32) -> Lowerer {
         Lowerer {
-            code: Code { lanes, ..Code::default() },
+            code: Code::default(),
+            width,
+            inner_width: (width == 1).then_some(widest),
             insts: Vec::new(),
             integers: Vec::new(),
             constants: FxHashMap::default(),
@@ -90,7 +104,7 @@ impl Lowerer {
     }
 
     fn finish(mut self) -> Code {
-        self.code.routines.push(self.insts);
+        self.code.routines.push(Routine { lanes: self.width, insts: self.insts });
         Code { frame_len: self.frame.len(), ..self.code }
     }
 
@@ -115,7 +129,7 @@ impl Lowerer {
     fn block<T>(&mut self, mask: Option<V>, block: impl FnOnce(&mut Self) -> T) -> T {
         let (outer, mark) = (self.mask, self.trail.len());
         // One lane is either active or not running.
-        self.mask = mask.filter(|_| self.code.lanes > 1);
+        self.mask = mask.filter(|_| self.width > 1);
         let result = block(self);
         for key in self.trail.drain(mark..) {
             self.known.remove(&key);
@@ -132,6 +146,18 @@ impl Lowerer {
 
     fn constant(&mut self, bits: u64) -> V {
         self.ramp(bits, 0)
+    }
+
+    /// The bits of a value that is one constant in all lanes.
+    #[inline]
+    fn known_bits(&self, value: V) -> Option<u64> {
+        let Inst::Const { first, step: 0 } = self.insts[value.0 as usize] else { return None };
+        Some(first)
+    }
+
+    /// The lanes that a map may have here.
+    fn spare_lanes(&self) -> usize {
+        self.inner_width.filter(|_| self.width == 1).unwrap_or(1)
     }
 
     fn binary(&mut self, op: Op, element: Element, a: V, b: V) -> V {
@@ -160,7 +186,7 @@ impl Lowerer {
     #[inline]
     fn lanes(&mut self, value: &Lowered) -> V {
         match value {
-            Lowered::Lanes(value) => *value,
+            Lowered::Lanes(value) | Lowered::Below(value, ..) => *value,
             Lowered::Integer(index) => self.spread(self.integers[*index as usize]),
             _ => unreachable!("the verifier admits scalars alone"),
         }
@@ -179,7 +205,8 @@ impl Lowerer {
         args: [Vec<Lowered>; N],
     ) -> Lowering<[Vec<Lowered>; N]> {
         let last = if f.ids().any(|id| f.ty(id).is_array()) { f.last_uses() } else { &[] };
-        let mut runs = args.map(|values| Run { values, outputs: Vec::new(), last });
+        let blanks = &blanks(f);
+        let mut runs = args.map(|values| Run { values, outputs: Vec::new(), last, blanks });
         for run in &mut runs {
             run.values.reserve(f.node_count() - f.params().len());
             f.ids().take(f.params().len()).for_each(|id| run.release(&[id], id));
@@ -219,6 +246,14 @@ impl Lowerer {
                 match node {
                     Node::Check(fault, _) => {
                         let condition = self.lanes(&operands[1]);
+                        if self.known_bits(condition) == Some(u64::MAX) {
+                            return Ok(operands.swap_remove(0));
+                        }
+                        if let Some(len) = checked_len(f, id)
+                            && let Some(index) = self.within(&operands[0], Integer::constant(len))
+                        {
+                            return Ok(self.integer(index));
+                        }
                         let failing = self.narrowed(condition, false);
                         if fault.quotes_value() {
                             let quoted = match f.ty(id).element {
@@ -231,7 +266,8 @@ impl Lowerer {
                         operands.swap_remove(0)
                     }
                     Node::Table(index) => self.table(f.table(index)),
-                    Node::Fill(_) => self.fill(f.ty(id), &operands[1])?,
+                    Node::Fill(_) => self
+                        .fill(f.ty(id), Some(&operands[1]).filter(|_| !run.blanks.contains(&id)))?,
                     Node::Pack(_) => self.pack(f.ty(id).element, &operands)?,
                     Node::Length(_) => self.integer(operands[0].place().len()),
                     Node::Load(_) => self.load(operands[0].place(), &operands[1]),
@@ -242,7 +278,13 @@ impl Lowerer {
                     }
                     Node::Step(index) => {
                         run.outputs.clear();
-                        run.outputs = self.step(f.step(index), operands)?;
+                        let step = f.step(index);
+                        let lane_axis = matches!(step.kind, StepKind::Map(_))
+                            .then(|| LaneAxis::of(f, step, f.operands(id), self.spare_lanes()));
+                        run.outputs = match lane_axis.flatten() {
+                            Some(lane_axis) => self.vector_map(step, operands, lane_axis),
+                            None => self.step(step, operands),
+                        }?;
                         Lowered::Nothing
                     }
                     _ => unreachable!("parameters come first"),
@@ -264,12 +306,30 @@ impl Lowerer {
         })
     }
 
+    /// The operand that an operation on a condition equals, if the ranges of integers settle that.
+    #[inline]
+    fn decided<'l>(&self, op: Op, element: Element, x: [&'l Lowered; 3]) -> Option<&'l Lowered> {
+        let holds = |k: usize| match x[k] {
+            Lowered::Lanes(value) => self.known_bits(*value).map(|bits| bits != 0),
+            _ => None,
+        };
+        let kept = |k: usize| holds(k).map(|holds| if holds == (op == Op::Or) { k } else { 1 - k });
+        match op {
+            Op::Select => holds(0).map(|holds| x[2 - usize::from(holds)]),
+            Op::And | Op::Or if element == Element::Bool => kept(0).or(kept(1)).map(|k| x[k]),
+            _ => None,
+        }
+    }
+
     #[inline]
     fn op(&mut self, op: Op, element: Element, operands: [&Lowered; 3]) -> Lowered {
         if element == Element::I64
             && let Some(integer) = self.integer_op(op, operands)
         {
             return integer;
+        }
+        if let Some(known) = self.decided(op, element, operands) {
+            return known.clone();
         }
         let mut x = [self.lanes(operands[0]); 3];
         (1..op.arity()).for_each(|k| x[k] = self.lanes(operands[k]));
@@ -298,4 +358,38 @@ impl Lowerer {
             _ => self.push(Inst::Op(op, element, x)),
         })
     }
+}
+
+/// The length that node `id` checks an index against, if that is what it does.
+fn checked_len(f: &Function, id: Id) -> Option<i64> {
+    let Node::Check(Fault::Index, [index, condition]) = f.node(id) else { return None };
+    let Node::Op(Op::And, [first, second, _]) = f.node(condition) else { return None };
+    [[first, second], [second, first]].into_iter().find_map(|[low, high]| {
+        let Node::Op(Op::Le, [zero, a, _]) = f.node(low) else { return None };
+        let Node::Op(Op::Lt, [b, len, _]) = f.node(high) else { return None };
+        f.count(len).filter(|&len| len > 0 && [a, b] == [index; 2] && f.count(zero) == Some(0))
+    })
+}
+
+/// The fills that one map alone takes, and replaces whole.
+fn blanks(f: &Function) -> FxHashSet<Id> {
+    let mut blanks = FxHashSet::default();
+    for (map, operands) in f.steps().filter(|(step, _)| matches!(step.kind, StepKind::Map(_))) {
+        let is_fill = |k: &usize| matches!(f.node(operands[*k]), Node::Fill(_));
+        let mut footprint = None;
+        for k in map.carries().filter(is_fill) {
+            let footprint = footprint.get_or_insert_with(|| Footprint::of(f, map, operands));
+            let covers = |len| footprint.covers(k - map.axes(), len);
+            blanks.extend(f.ty(operands[k]).fixed_len().is_some_and(covers).then_some(operands[k]));
+        }
+    }
+    if !blanks.is_empty() {
+        let mut taken = FxHashSet::default();
+        for id in f.ids().flat_map(|id| f.operands(id)).chain(f.results()) {
+            if blanks.contains(id) && !taken.insert(*id) {
+                blanks.remove(id);
+            }
+        }
+    }
+    blanks
 }

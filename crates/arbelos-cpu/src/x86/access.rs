@@ -38,6 +38,13 @@ impl Emitter<'_> {
             (2.., Ok(4), 4, None) => out.op(PMOVZXDQ, to, 0, first),
             (2.., Ok(1), 1, None) => out.op(PMOVZXBQ, to, 0, first),
             (_, Ok(0), 8, _) => out.op(BROADCASTSD, to, 0, first),
+            (lanes, Ok(0), ..) | (lanes @ 1, Ok(_), ..) => {
+                out.asm.load(size, RAX, first);
+                out.asm.vector(MOVQ, 16, to, 0, RAX);
+                if lanes > 1 {
+                    out.op(BROADCASTSD, to, 0, to);
+                }
+            }
             (4, Ok(8), 8, Some(mask)) => out.op(MASKMOVPD, to, mask, first),
             (8, Ok(8), 8, Some(mask)) => {
                 out.op(PMOVQ2M, 1, 0, mask);
@@ -96,6 +103,18 @@ impl Emitter<'_> {
         match (out.lanes, spacing, size, mask) {
             (1, Ok(_), 8, _) | (_, Ok(8), 8, None) => out.store(first, from),
             (1, Ok(_), 4, _) => out.op(MOVSS_STORE, from, 0, first),
+            (1, Ok(_), ..) => {
+                out.asm.vector(MOVQ_STORE, 16, from, 0, RAX);
+                out.asm.store(size, first, RAX);
+            }
+            (8, Ok(1), 1, None) => out.op(PMOVQB_STORE, from, 0, first),
+            (4, Ok(1), 1, None) => {
+                self.narrow(SCRATCH[0], from);
+                for opcode in [PACKSSDW, PACKUSWB] {
+                    self.out.asm.vector(opcode, 16, SCRATCH[0], SCRATCH[0], SCRATCH[0]);
+                }
+                self.out.asm.vector(MOVSS_STORE, 16, SCRATCH[0], 0, first);
+            }
             (2.., Ok(4), 4, None) => {
                 self.narrow(SCRATCH[0], from);
                 self.out.asm.vector(MOVUPD_STORE, self.out.len / 2, SCRATCH[0], 0, first);

@@ -91,6 +91,9 @@ opcodes! {
     PERMPS 1 2 0x16 0 0 0 Both;
     PMOVZXDQ 1 2 0x35 0 0 -1 Both;
     PMOVZXBQ 1 2 0x32 0 0 -3 Both;
+    PMOVQB_STORE 2 2 0x32 0 0 -3 Evex;
+    PACKSSDW 1 1 0x6B 0 0 0 Vex;
+    PACKUSWB 1 1 0x67 0 0 0 Vex;
     ANDPD 1 1 0x54 0 1 0 Both;
     ORPD 1 1 0x56 0 1 0 Both;
     XORPD 1 1 0x57 0 1 0 Both;
@@ -171,6 +174,7 @@ impl Floats {
 /// A condition of a jump.
 #[derive(Clone, Copy)]
 pub(super) enum Condition {
+    NotBelow = 3,
     Zero = 4,
     NotZero = 5,
     NotNegative = 9,
@@ -333,6 +337,12 @@ impl Assembler {
         self.general(&[0x0F, 0xAF], true, to, from);
     }
 
+    /// Divides `rax` with its sign, and overwrites `rdx`.
+    pub fn divide(&mut self, divisor: u8) {
+        self.bytes.extend([0x48, 0x99]);
+        self.general(&[0xF7], true, 7, divisor);
+    }
+
     pub fn scale(&mut self, to: u8, from: u8, factor: i32) {
         self.general(&[0x69], true, to, from);
         self.bytes.extend(factor.to_le_bytes());
@@ -340,6 +350,10 @@ impl Assembler {
 
     pub fn compare(&mut self, first: u8, second: impl Into<Operand>) {
         self.general(&[0x3B], true, first, second);
+    }
+
+    pub fn move_if(&mut self, condition: Condition, to: u8, from: u8) {
+        self.general(&[0x0F, 0x40 | condition as u8], true, to, from);
     }
 
     /// The position of the lowest set bit.

@@ -11,8 +11,8 @@ mod encode_tests;
 use self::encode::*;
 use crate::allocate::{Allocator, Bank, Mover, SpillSlot};
 use crate::emitted::{Emitted, Pool};
-use crate::linear::{Access, Callout, Code, Inst, Status, V, frame};
-use arbelos_ir::Op;
+use crate::linear::{Access, Callout, Code, Inst, Routine, Status, V, frame};
+use arbelos_ir::{Fault, Op};
 
 /// The bytes that jumps and offsets are sure to reach across.
 pub(crate) const MAX_LEN: usize = 1 << 30;
@@ -35,8 +35,13 @@ impl Output {
         match spill_slot {
             SpillSlot::Frame(offset) => at(FRAME, offset),
             SpillSlot::Pool(offset) => at(POOL, offset),
+            SpillSlot::Pinned(register) => register.into(),
             SpillSlot::Nowhere => unreachable!("a live value is in a register or has a spill slot"),
         }
+    }
+
+    fn set_lanes(&mut self, lanes: usize) {
+        (self.lanes, self.len) = (lanes, (8 * lanes).max(16) as u8);
     }
 
     fn load(&mut self, register: u8, from: Operand) {
@@ -101,9 +106,10 @@ impl Mover for Output {
     }
 
     fn reload(&mut self, bank: Bank, register: u8, spill_slot: SpillSlot) {
-        match bank {
-            Bank::Lanes => self.load(register, Output::address(spill_slot)),
-            Bank::Numbers => self.asm.load(8, register, Output::address(spill_slot)),
+        match (bank, spill_slot) {
+            (Bank::Lanes, SpillSlot::Pinned(from)) => self.copy(register, from),
+            (Bank::Lanes, _) => self.load(register, Output::address(spill_slot)),
+            (Bank::Numbers, _) => self.asm.load(8, register, Output::address(spill_slot)),
         }
     }
 }
@@ -125,19 +131,17 @@ struct Emitter<'c> {
 
 /// Emits a kernel. `callout` is the address of the function that serves a [`Callout`].
 pub(crate) fn emit(code: &Code, has_evex: bool, callout: usize) -> Emitted {
-    let size: usize = code.routines.iter().map(Vec::len).sum();
+    let size: usize = code.routines.iter().map(|routine| routine.insts.len()).sum();
     let asm = Assembler { bytes: Vec::with_capacity(1024 + 10 * size), has_evex };
-    let out = Output { asm, lanes: code.lanes, len: (8 * code.lanes).max(16) as u8 };
+    let mut out = Output { asm, lanes: 0, len: 0 };
+    out.set_lanes(code.routines.iter().map(|routine| routine.lanes).max().unwrap_or(1));
     let without =
         |all: u32, fixed: &[u8]| fixed.iter().fold(all, |set, register| set & !(1 << register));
-    let usable = [
-        without(if has_evex { u32::MAX } else { 0xFFFF }, &SCRATCH),
-        without(0xFFFF, &[RAX, RCX, RDX, FRAME, RSP, POSITION, POOL]),
-    ];
+    let numbers = without(0xFFFF, &[RAX, RCX, RDX, FRAME, RSP, POSITION, POOL]);
     let mut emitter = Emitter {
         code,
         out,
-        registers: Allocator::new(code, &[], usable, 0),
+        registers: Allocator::new(code, &Routine { lanes: 1, insts: Vec::new() }, [0; 2], 0),
         pool: Pool::default(),
         exit: 0,
         callout: 0,
@@ -147,9 +151,14 @@ pub(crate) fn emit(code: &Code, has_evex: bool, callout: usize) -> Emitted {
         failures: Vec::new(),
     };
     emitter.shared_code(callout);
-    for insts in &code.routines {
-        emitter.registers = Allocator::new(code, insts, usable, emitter.registers.floor);
-        emitter.routine(insts);
+    for routine in &code.routines {
+        // Four lanes take the masked moves and the gathers of AVX2, which know 16 registers.
+        emitter.out.asm.has_evex = has_evex && routine.lanes != 4;
+        emitter.out.set_lanes(routine.lanes);
+        let vectors = without(if emitter.out.asm.has_evex { u32::MAX } else { 0xFFFF }, &SCRATCH);
+        let floor = emitter.registers.floor;
+        emitter.registers = Allocator::new(code, routine, [vectors, numbers], floor);
+        emitter.routine(&routine.insts);
     }
     let entry = emitter.entry();
     Emitted {
@@ -270,9 +279,7 @@ impl Emitter<'_> {
                 let spill_slot = self.constant(first, step);
                 self.registers.define_at(spill_slot);
             }
-            Inst::Slot(offset) | Inst::Word(offset) => {
-                self.registers.define_at(SpillSlot::Frame(offset))
-            }
+            Inst::Slot(offset) | Inst::Word(offset) => self.registers.define_as_variable(offset),
             Inst::Copy(value) => {
                 let (from, to) = (self.register(value), self.result());
                 self.out.copy(to, from);
@@ -288,7 +295,10 @@ impl Emitter<'_> {
             Inst::Store(access, value) => self.store(self.code.accesses[access as usize], value),
             Inst::Set(offset, value) => {
                 let from = self.register(value);
-                self.out.store(at(FRAME, offset), from);
+                match self.registers.pinned(offset) {
+                    Some(to) => self.out.copy(to, from),
+                    None => self.out.store(at(FRAME, offset), from),
+                }
             }
             Inst::Commit => self.commit(),
 
@@ -329,11 +339,22 @@ impl Emitter<'_> {
                 self.out.asm.multiply(RAX, b);
                 self.out.asm.load(8, to, RAX);
             }
+            Inst::Choose(operands) => {
+                let [low, high, yes, no] = operands.map(|operand| self.register(operand));
+                self.out.asm.load(8, RAX, no);
+                self.out.asm.compare(low, high);
+                self.out.asm.move_if(Condition::Less, RAX, yes);
+                let to = self.result();
+                self.out.asm.load(8, to, RAX);
+            }
             Inst::SetWord(offset, number) => {
                 let from = self.register(number);
                 self.out.asm.store(8, at(FRAME, offset), from);
             }
-            Inst::Advance(offset, step) => self.out.asm.add_number(at(FRAME, offset), step),
+            Inst::Advance(offset, step) => {
+                let counter = self.registers.pinned(offset).map_or(at(FRAME, offset), Into::into);
+                self.out.asm.add_number(counter, step)
+            }
 
             Inst::If(condition) => {
                 let skip = self.jump_on(condition, Condition::Zero);
@@ -345,8 +366,8 @@ impl Emitter<'_> {
                 self.registers.leave_block(&mut self.out);
                 self.out.asm.land(self.skips.pop().expect("blocks nest"));
             }
-            Inst::Loop => {
-                self.registers.enter_loop(self.code, following, &mut self.out);
+            Inst::Loop(entry) => {
+                self.registers.enter_loop(self.code, entry, following, &mut self.out);
                 self.loops.push((self.out.asm.bytes.len(), Vec::new()));
             }
             Inst::While(condition) => {
@@ -363,6 +384,12 @@ impl Emitter<'_> {
             Inst::Fail(condition, fault, site) => {
                 let jump = self.jump_on(condition, Condition::NotZero);
                 self.failures.push((jump, Status::Failed(fault, site)));
+            }
+            Inst::Within(index, len, site) => {
+                let (index, len) = (self.register(index), self.register(len));
+                self.out.asm.compare(index, len);
+                let jump = self.out.asm.jump(Some(Condition::NotBelow));
+                self.failures.push((jump, Status::Failed(Fault::Index, site)));
             }
             Inst::Call(routine) => {
                 self.registers.flush(&mut self.out);
@@ -389,5 +416,6 @@ impl Emitter<'_> {
         }
         self.out.asm.jump_to(None, head);
         exits.into_iter().for_each(|exit| self.out.asm.land(exit));
+        self.registers.unpin(&mut self.out);
     }
 }

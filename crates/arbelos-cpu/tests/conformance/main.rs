@@ -4,6 +4,7 @@ mod c;
 mod cuda;
 mod depth;
 mod faults;
+mod inner_maps;
 mod interface;
 mod loops;
 mod mutants;
