@@ -93,6 +93,8 @@ impl Failure {
                             let step = f.step(index);
                             if let (StepKind::External(external), true) =
                                 (&step.kind, step.is_opaque())
+                                && !(&**external as &dyn std::any::Any)
+                                    .is::<crate::sort::SortStep>()
                             {
                                 all.push(Failure::Step(external.describe(), site));
                             }

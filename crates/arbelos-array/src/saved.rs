@@ -6,14 +6,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::signature::load_step;
-use crate::{Spec, Traced, external, linalg, rules};
+use crate::{Spec, Traced, external, linalg, rules, sort};
 
-const KINDS: [Kind; 5] = [
+const KINDS: [Kind; 6] = [
     external::Custom::KIND,
     Kind { load: |bytes| load_step(external::CallOut::KIND, bytes), ..external::CallOut::KIND },
     Kind { load: |bytes| load_step(rules::CUSTOM_RULE, bytes), ..rules::CUSTOM_RULE },
     linalg::ROUTINE,
     linalg::SpectralRule::KIND,
+    sort::SortStep::KIND,
 ];
 
 /// What a file can hold.

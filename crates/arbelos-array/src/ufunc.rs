@@ -6,7 +6,8 @@ use arbelos_ir::{Element, Fault, Node, Op, Result, Val, fail};
 use smallvec::SmallVec;
 
 use crate::elementwise::{convert, elementwise};
-use crate::{Dtype, TracedArray};
+use crate::layout::{broadcast_shapes, size};
+use crate::{Dtype, MAX_UNROLLED, TracedArray};
 
 /// The type in which a function computes, and the type that it returns.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,8 +34,11 @@ enum Rule {
     Logical,
 }
 
+/// A way to find the truncated quotient of two integers, which is 0 where the divisor is.
+type Divide = for<'b> fn(Val<'b>, Val<'b>) -> Val<'b>;
+
 macro_rules! ufuncs {
-    (|$x:ident| $($variant:ident $name:literal $arity:literal $rule:ident $formula:expr;)*) => {
+    (|$x:ident, $divide:ident| $($variant:ident $name:literal $arity:literal $rule:ident $formula:expr;)*) => {
         /// An elementwise function, named as in NumPy or `scipy.special`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[non_exhaustive]
@@ -59,21 +63,25 @@ macro_rules! ufuncs {
             }
 
             /// The result for operands that already have the type in which it computes.
-            pub(crate) fn formula<'b>(self, $x: &[Val<'b>]) -> Val<'b> {
+            pub(crate) fn formula<'b>(self, x: &[Val<'b>]) -> Val<'b> {
+                self.formula_with(x, |a, b| a / b)
+            }
+
+            fn formula_with<'b>(self, $x: &[Val<'b>], $divide: Divide) -> Val<'b> {
                 match self { $(Ufunc::$variant => $formula,)* }
             }
         }
     };
 }
 
-ufuncs! { |x|
+ufuncs! { |x, divide|
     Add "add" 2 Same if is_bool(x[0]) { x[0] | x[1] } else { x[0] + x[1] };
     Subtract "subtract" 2 Number x[0] - x[1];
     Multiply "multiply" 2 Same if is_bool(x[0]) { x[0] & x[1] } else { x[0] * x[1] };
     Divide "divide" 2 Quotient x[0] / x[1];
-    FloorDivide "floor_divide" 2 Counting divmod(x[0], x[1]).0;
-    Remainder "remainder" 2 Counting divmod(x[0], x[1]).1;
-    Fmod "fmod" 2 Counting fmod(x[0], x[1]);
+    FloorDivide "floor_divide" 2 Counting divmod(x[0], x[1], divide).0;
+    Remainder "remainder" 2 Counting divmod(x[0], x[1], divide).1;
+    Fmod "fmod" 2 Counting fmod(x[0], x[1], divide);
     Power "power" 2 Counting power(x[0], x[1]);
     FloatPower "float_power" 2 Double power(x[0], x[1]);
     Negative "negative" 1 Number -x[0];
@@ -87,8 +95,8 @@ ufuncs! { |x|
     Sqrt "sqrt" 1 Float x[0].sqrt();
     Cbrt "cbrt" 1 Float x[0].apply(Op::Cbrt);
     Hypot "hypot" 2 Float x[0].apply2(Op::Hypot, x[1]);
-    Gcd "gcd" 2 Bits gcd(x[0], x[1]);
-    Lcm "lcm" 2 Bits absolute(x[0] / gcd(x[0], x[1])) * absolute(x[1]);
+    Gcd "gcd" 2 Bits gcd(x[0], x[1], divide);
+    Lcm "lcm" 2 Bits absolute(divide(x[0], gcd(x[0], x[1], divide))) * absolute(x[1]);
 
     Exp "exp" 1 Float x[0].apply(Op::Exp);
     Exp2 "exp2" 1 Float x[0].apply(Op::Exp2);
@@ -209,11 +217,23 @@ impl Ufunc {
             fail!(Type, "{} takes {} operands, not {}", self.name(), self.arity(), operands.len());
         }
         let (inner, outer) = self.resolve(operands)?;
+        let divide: Divide = match !inner.is_float() && self.divides_many(operands)? {
+            true => divide_as_floats,
+            false => |a, b| a / b,
+        };
         elementwise(operands, outer, |x| {
             let x: SmallVec<[Val; 2]> =
                 x.iter().zip(operands).map(|(&x, operand)| convert(x, operand, inner)).collect();
-            outer.wrap(self.sharing_ties(self.formula(&x), &x))
+            outer.wrap(self.sharing_ties(self.formula_with(&x, divide), &x))
         })
+    }
+
+    /// Whether this divides a large array at run time. Other quotients stay plain, so that they fold.
+    fn divides_many(self, operands: &[&TracedArray]) -> Result<bool> {
+        use Ufunc::*;
+        Ok(matches!(self, FloorDivide | Remainder | Fmod | Gcd | Lcm)
+            && size(&broadcast_shapes(operands.iter().map(|x| x.shape()))?) > MAX_UNROLLED
+            && !(operands[0].is_constant()? && operands[1].is_constant()?))
     }
 
     /// The `result` of a maximum or a minimum, with half of its slope for each side of a tie. A
@@ -302,17 +322,31 @@ fn absolute(x: Val) -> Val {
     }
 }
 
-fn fmod<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
-    if a.element().is_float() { a.apply2(Op::Fmod, b) } else { b.eq(0).select(b, a - a / b * b) }
+/// Processors divide floats across lanes, but integers one by one. Where the dividend fits a float's
+/// significand, rounding cannot carry the quotient to the next integer.
+fn divide_as_floats<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
+    let (top, bottom) = (a.cast(Element::F64), b.cast(Element::F64));
+    let is_rare = top.abs().ge(top.threshold(2f64.powi(53), 2f64.powi(24))) | b.eq(0);
+    let usual = is_rare.select(top.like(0.0), top / bottom).cast(Element::I64);
+    is_rare.patch([usual], &[a, b], |x| [x[0] / x[1]])[0]
+}
+
+fn fmod<'b>(a: Val<'b>, b: Val<'b>, divide: Divide) -> Val<'b> {
+    if a.element().is_float() {
+        a.apply2(Op::Fmod, b)
+    } else {
+        b.eq(0).select(b, a - divide(a, b) * b)
+    }
 }
 
 /// The quotient rounded down, and the remainder with the sign of the divisor.
-fn divmod<'b>(a: Val<'b>, b: Val<'b>) -> (Val<'b>, Val<'b>) {
-    let truncated = fmod(a, b);
+fn divmod<'b>(a: Val<'b>, b: Val<'b>, divide: Divide) -> (Val<'b>, Val<'b>) {
+    let whole = (!a.element().is_float()).then(|| divide(a, b));
+    let truncated = whole.map_or_else(|| a.apply2(Op::Fmod, b), |q| b.eq(0).select(b, a - q * b));
     let overshot = truncated.ne(0) & (truncated.lt(0) ^ b.lt(0));
     let remainder = overshot.select(truncated + b, truncated);
-    if !a.element().is_float() {
-        return (a / b - overshot.cast(Element::I64), remainder);
+    if let Some(whole) = whole {
+        return (whole - overshot.cast(Element::I64), remainder);
     }
     let quotient = ((a - truncated) / b - overshot.cast(a.element())).rint();
     let quotient =
@@ -343,10 +377,10 @@ fn power<'b>(base: Val<'b>, exponent: Val<'b>) -> Val<'b> {
     }
 }
 
-fn gcd<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
+fn gcd<'b>(a: Val<'b>, b: Val<'b>, divide: Divide) -> Val<'b> {
     let scope = arbelos_ir::Scope::new(a.builder);
     let [_, larger, smaller] = [b.ne(0), a, b].map(|start| scope.val(scope.bind(start.id)));
-    let remainder = fmod(larger, smaller);
+    let remainder = fmod(larger, smaller, divide);
     let next = [remainder.ne(0).id, smaller.id, remainder.id];
     absolute(a.with(scope.close(arbelos_ir::StepKind::While, &next)[1]))
 }

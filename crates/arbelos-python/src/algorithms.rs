@@ -1,4 +1,4 @@
-//! The array layer's contractions, moments and look-ups, to which Python gives NumPy's signatures.
+//! The array layer's contractions, moments, selections and look-ups, to which Python gives NumPy's signatures.
 
 use arbelos_array::tensor::{Tensor, tensors};
 use arbelos_array::{Interpolant, Sample, linalg};
@@ -45,6 +45,23 @@ pub(crate) fn var(x: Operand, over: Elements, ddof: Operand) -> Made {
 #[pyfunction]
 pub(crate) fn deviation(x: Operand, over: Elements, ddof: Operand) -> Made {
     made(sample(over).std(&tensor(x), &tensor(ddof)))
+}
+
+/// The elements, and the positions that they came from.
+#[pyfunction]
+pub(crate) fn partition(x: Operand, rank: usize, axis: isize) -> Outcome<(Tracer, Tracer)> {
+    let (values, order) = x.0.partition(rank, axis)?;
+    Ok((Tracer::value(values), Tracer::value(order)))
+}
+
+#[pyfunction]
+pub(crate) fn order_statistics(x: Operand, ranks: Vec<usize>, axis: isize) -> Made {
+    made(x.0.order_statistics(&ranks, axis)?)
+}
+
+#[pyfunction]
+pub(crate) fn is_in(x: Operand, table: Operand) -> Made {
+    made(x.0.is_in(&table.0)?)
 }
 
 #[pyfunction]

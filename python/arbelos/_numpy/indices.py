@@ -15,7 +15,7 @@ from .creation import lengths, zeros
 from .ordering import kept_in_range
 from .table import implements, sized_by_values
 
-# With up to this many values on one side, `isin` compares every pair rather than sort.
+# With up to this many values on one side, `isin` compares every pair.
 MAX_COMPARED = 32
 
 
@@ -97,7 +97,8 @@ def bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
     counts = zeros(n, int if weights is None else float)
     if known is not None and np.any(known < 0):
         raise ValueError("'list' argument must have no negative elements")
-    positions = _checked(x, n) if known is None else x
+    # A negative value must fail, and not count from the end.
+    positions = np.where(x < 0, np.int64(n), x) if known is None else x
     _core.add_at(counts, positions, 1 if weights is None else weights)
     return counts
 
@@ -107,10 +108,11 @@ def isin(element: Array, test_elements: Array, *, invert: bool = False) -> Array
     element, table = _core.copy(element), _core.reshape(test_elements, [-1])
     if min(element.size, table.size) <= MAX_COMPARED:
         found = np.any(element[..., None] == table, -1)
-    else:
-        known = _core.known(table)
-        table = np.sort(table) if known is None else as_traced(np.sort(known))
+    elif element.size * math.log2(table.size) < table.size and _core.is_constant(table):
+        table = as_traced(np.sort(_core.known(table)))
         found = table[np.searchsorted(table[:-1], element)] == element
+    else:
+        found = _core.is_in(element, table)
     return ~found if invert else found
 
 

@@ -17,6 +17,9 @@ from .table import implements, unsupported
 
 Arrays = Sequence[Array]
 
+# Up to this many slices are copied one by one, with no table of positions.
+MAX_RUNS = 8
+
 
 @implements("concatenate")
 def concatenate(
@@ -167,10 +170,21 @@ def resize(a: Array, new_shape: Shape) -> Array:
     return flat[:size].reshape(new_shape)
 
 
+def _runs(positions: Array) -> list[slice] | None:
+    """The same positions as slices, if a few of those do."""
+    starts = np.flatnonzero(np.diff(positions, prepend=-2) != 1)
+    if not 0 < len(starts) <= MAX_RUNS:
+        return None
+    return [slice(run[0], run[-1] + 1) for run in np.split(positions, starts[1:])]
+
+
 @implements("delete")
 def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
     arr, axis = flat_or_axis(arr, axis)
-    return arr[along(axis, np.delete(np.arange(arr.shape[axis]), constant("an index", obj)))]
+    kept = np.delete(np.arange(arr.shape[axis]), constant("an index", obj))
+    if runs := _runs(kept):
+        return concatenate([arr[along(axis, run)] for run in runs], axis)
+    return arr[along(axis, kept)]
 
 
 @implements("insert")
@@ -181,7 +195,10 @@ def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arra
     order = np.insert(
         own.reshape(arr.shape), constant("an index", obj), new.reshape(values.shape), axis
     )
-    return concatenate([arr, values.astype(arr.dtype)], None)[order]
+    flat = concatenate([arr, values.astype(arr.dtype)], None)
+    if runs := _runs(order.reshape(-1)):
+        return concatenate([flat[run] for run in runs]).reshape(order.shape)
+    return flat[order]
 
 
 def _beyond(mode: str, positions: Array, n: int) -> Array:

@@ -14,6 +14,9 @@ from .._types import Array, Axes
 from .shapes import along, axes_of, flat_or_axis
 from .table import implements
 
+# Up to this many elements of a row are selected one by one. For more, the row is sorted.
+MAX_SELECTED = 7
+
 
 @implements("sort")
 def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
@@ -25,9 +28,22 @@ def argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = 
     return _core.sort(*flat_or_axis(a, axis))[1]
 
 
-# A sorted array is partitioned at every position.
-implements("partition")(lambda a, kth, axis=-1, kind=None: sort(a, axis))
-implements("argpartition")(lambda a, kth, axis=-1, kind=None: argsort(a, axis))
+def _partitioned(a: Array, kth: Array, axis: int | None) -> tuple[Array, Array]:
+    a, axis = flat_or_axis(a, axis)
+    ranks, n = _core.known(kth), a.shape[axis]
+    if ranks is not None and ranks.size and a.size:
+        if ranks.dtype.kind not in "iu":
+            raise TypeError("Partition index must be integer")
+        if not -n <= int(ranks.min()) <= int(ranks.max()) < n:
+            raise ValueError(f"kth(={ranks}) out of bounds ({n})")
+        if ranks.size == 1:
+            return _core.partition(a, ranks.item() % n, axis)
+    # A sorted array is partitioned at every position.
+    return _core.sort(a, axis)
+
+
+implements("partition")(lambda a, kth, axis=-1, kind=None: _partitioned(a, kth, axis)[0])
+implements("argpartition")(lambda a, kth, axis=-1, kind=None: _partitioned(a, kth, axis)[1])
 
 
 @implements("searchsorted")
@@ -67,6 +83,10 @@ def take(a: Array, indices: Array, axis: int | None = None, *, mode: str = "rais
 
 @implements("compress")
 def compress(condition: Array, a: Array, axis: int | None = None) -> Array:
+    rows, each = flat_or_axis(a, axis)
+    is_mask = each == 0 and np.ndim(condition) == 1 and len(condition) <= len(rows)
+    if is_mask and _core.known(condition) is None:
+        return rows[: len(condition)][as_traced(condition).astype(bool)]
     return take(a, np.flatnonzero(constant("the condition of np.compress", condition)), axis)
 
 
@@ -109,14 +129,22 @@ def quantile(a: Array, q: Array, axis: Axes = None, *, keepdims: bool = False) -
     axes = axes_of(a, axis)
     kept = [n for k, n in enumerate(a.shape) if k not in axes]
     count = math.prod(a.shape[k] for k in axes)
-    rows = np.sort(np.moveaxis(a, axes, range(len(axes))).reshape(count, *kept), 0)
+    rows = np.moveaxis(a, axes, range(len(axes))).reshape(count, *kept)
     rows = rows if count else np.full((1, *kept), np.nan, np.result_type(a, 1.0), like=a)
-    is_narrow = rows.dtype.kind == "f" and (is_weak or as_traced(q).dtype == np.float32)
-    rows = rows if is_narrow else rows.astype(float)
     places = levels * (len(rows) - 1)
     below = np.floor(places).astype(int)
     above = np.minimum(below + 1, len(rows) - 1) if known is None else np.ceil(places).astype(int)
-    weight = (places - below).reshape(levels.shape + (1,) * len(kept)).astype(rows.dtype)
+    weight = (places - below).reshape(levels.shape + (1,) * len(kept))
+    # The last element tells whether there is a NaN.
+    ranks = None if known is None else np.union1d([below, above], len(rows) - 1)
+    if ranks is None or len(ranks) > MAX_SELECTED:
+        rows = np.sort(rows, 0)
+    else:
+        rows = _core.order_statistics(rows, ranks.tolist(), 0)
+        below, above = np.searchsorted(ranks, below), np.searchsorted(ranks, above)
+    is_narrow = rows.dtype.kind == "f" and (is_weak or as_traced(q).dtype == np.float32)
+    rows = rows if is_narrow else rows.astype(float)
+    weight = weight.astype(rows.dtype)
     result = rows[below] * (1 - weight) + rows[above] * weight
     # An infinite neighbour must not spoil a level that falls on an element.
     result = np.where((weight == 0) & ~np.isfinite(result), rows[below], result)

@@ -12,6 +12,9 @@ from .._types import Array, Axes, Dtype, Func
 from .shapes import along, axes_of, flat_or_axis, typed
 from .table import implements
 
+# `argmax` and `argmin` cut a longer row into blocks.
+MAX_SEARCHED = 256
+
 
 def _reduced_axes(x: Array, axis: Axes) -> tuple[int, ...]:
     return () if x.ndim == 0 and axis in (0, -1) else axes_of(x, axis)
@@ -182,6 +185,8 @@ def average(
     keepdims: bool = False,
 ) -> Array:
     x = _real(a, None)
+    if weights is None and not returned and x.size:
+        return mean(x, axis, keepdims=keepdims)
     w = np.ones_like(x) if weights is None else as_traced(weights)
     if w.shape != x.shape:
         if axis is None:
@@ -218,12 +223,28 @@ def corrcoef(x: Array, y: Array = None, rowvar: bool = True) -> Array:
     return np.clip(ratios, -1, 1)
 
 
+def _search(ufunc: np.ufunc, rows: Array) -> Array:
+    """The position of the first extreme, or else of the first NaN, along the last axis."""
+    *outer, n = rows.shape
+    if n <= MAX_SEARCHED:
+        is_extreme = (rows == reduce(ufunc, rows, -1, keepdims=True)) | np.isnan(rows)
+        return np.min(np.where(is_extreme, _core.arange(n), n), -1)
+    # One pass finds the extreme of each block, and only the block that wins is searched.
+    size = 1 << (n.bit_length() + 1) // 2
+    whole = n // size * size
+    extremes = reduce(ufunc, rows[..., :whole].reshape(*outer, n // size, size), -1)
+    if whole < n:
+        last = reduce(ufunc, rows[..., whole:], -1, keepdims=True)
+        extremes = _core.concatenate([extremes, last], -1)
+    start = np.minimum(_search(ufunc, extremes) * size, n - size)
+    block = np.take_along_axis(rows, start[..., None] + _core.arange(size), -1)
+    return start + _search(ufunc, block)
+
+
 def _first_extreme(ufunc: np.ufunc) -> Func:
     def position(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
         x, each = flat_or_axis(a, axis)
-        is_extreme = (x == reduce(ufunc, x, each, keepdims=True)) | np.isnan(x)
-        positions = _core.arange(x.shape[each]).reshape(-1, *[1] * (x.ndim - each - 1))
-        found = np.min(np.where(is_extreme, positions, x.shape[each]), each)
+        found = _search(ufunc, np.moveaxis(x, each, -1))
         if not keepdims:
             return found
         return found.reshape([1] * a.ndim) if axis is None else found[along(each, None)]

@@ -44,7 +44,7 @@ def _inverse_erf(y: Array, lower: Array, upper: Array) -> Array:
     top, bottom = [0.010328, 0.802853, 2.515517], [0.001308, 0.189269, 1.432788, 1]
     guess = (t - np.polyval(top, t) / np.polyval(bottom, t)) / math.sqrt(2)
     x = _core.stop_gradient(np.where(tail > 0.95, 0.886 * sign * y, guess))
-    for _ in range(3):
+    for _ in range(2):
         excess = np.where(tail < 0.5, tail - _native("erfc", x), _native("erf", x) - sign * y)
         root = np.exp(x * x / 2)
         step = excess * root * root * (math.sqrt(math.pi) / 2)

@@ -42,10 +42,16 @@ def _frexp(x: Array) -> tuple[Array, Array]:
     x = _real(x)
     wide = _core.stop_gradient(x).astype(float)
     is_normal = np.isfinite(wide) & (wide != 0)
-    guess = np.where(is_normal, np.floor(np.log2(np.abs(wide))) + 1, 0).astype(np.int32)
-    size = np.abs(_ldexp(wide, -guess))
-    exponent = guess + (is_normal & (size >= 1)) - (is_normal & (size < 0.5))
-    return _ldexp(x, -exponent), exponent
+    guess = np.where(is_normal, np.floor(np.log2(np.abs(wide))) + 1, 0)
+    # The whole power of two may overflow, and its halves do not.
+    half = np.floor(guess / 2)
+    root = np.exp2(-half)
+    scaled = x.astype(float) * root * np.where(guess == 2 * half, root, root / 2)
+    # The logarithm's rounding may have put the guess off by one.
+    size = np.abs(_core.stop_gradient(scaled))
+    excess = np.where(is_normal & (size >= 1), 1.0, np.where(is_normal & (size < 0.5), -1.0, 0.0))
+    fraction = scaled * np.where(excess > 0, 0.5, 1 - excess)
+    return fraction.astype(x.dtype), (guess + excess).astype(np.int32)
 
 
 def _modf(x: Array) -> tuple[Array, Array]:

@@ -1,28 +1,46 @@
-//! Stable sorting, with NaNs last.
+//! Sorting as plain IR, which every back end runs.
 
-use arbelos_ir::{Builder, Element, Id, Result, Scope, StepKind, Val, Write};
+use arbelos_ir::{Buffer, Builder, Element, Id, Result, Scope, StepKind, Val, Write};
 
+use super::{Goal, MAX_NETWORK};
 use crate::recorder::record;
 use crate::storage::Ids;
-use crate::{Dtype, Index, TracedArray, vmap};
+use crate::tensor::Tensor;
+use crate::{Dtype, Index, TracedArray, elementwise, vmap};
 
-/// A row up to this long is sorted by selects alone.
-const MAX_NETWORK: usize = 16;
+/// The elements that a goal asks for in each row of a matrix, and their positions.
+pub(super) fn arrange(goal: &Goal, rows: &TracedArray) -> Result<[TracedArray; 2]> {
+    let found = match rows.shape()[0] {
+        1 => arrange_row(goal, &rows.row(0))?,
+        _ => vmap(std::slice::from_ref(rows), |row| arrange_row(goal, &row[0]))?,
+    };
+    let shape = [rows.shape()[0], goal.width(rows.shape()[1])];
+    Ok([found[0].with_shape(&shape)?, found[1].with_shape(&shape)?])
+}
 
-impl TracedArray {
-    /// The elements in ascending order along an axis, and the positions that they came from.
-    pub fn sort(&self, axis: isize) -> Result<(TracedArray, TracedArray)> {
-        let rows = self.move_axis(axis, -1)?;
-        if self.size() == 0 {
-            return Ok((self.copy()?, TracedArray::full(self.shape(), Dtype::I64, 0.0)?));
+/// Whether each element of a vector is in another.
+pub(super) fn is_in(elements: &TracedArray, table: &TracedArray) -> Result<TracedArray> {
+    let (table, elements) = (Tensor::from(&sort_row(table)?[0]), Tensor::from(elements));
+    table.at(table.at(..-1).search_sorted(&elements, false)).equal(&elements).into_array()
+}
+
+fn arrange_row(goal: &Goal, row: &TracedArray) -> Result<Vec<TracedArray>> {
+    let sorted = sort_row(row)?;
+    match goal {
+        Goal::Sort => Ok(sorted),
+        Goal::Partition(rank) => {
+            let sides = elementwise(&[row, &sorted[0].row(*rank)], Dtype::I64, |x| {
+                let (x, pivot) = (x[0].detach(), x[1].detach());
+                precedes(pivot, x).cast(Element::I64) - precedes(x, pivot).cast(Element::I64)
+            })?;
+            let order = sort_row(&sides)?.remove(1);
+            Ok(vec![row.get(&[Index::Array(order.clone())])?, order])
         }
-        let flat = rows.reshape(&[-1, rows.shape()[rows.ndim() - 1] as isize])?;
-        let sorted = match flat.shape()[0] {
-            1 => sort_row(&flat.row(0))?,
-            _ => vmap(&[flat], |row| sort_row(&row[0]))?,
-        };
-        let restore = |k: usize| sorted[k].with_shape(rows.shape())?.move_axis(-1, axis);
-        Ok((restore(0)?, restore(1)?))
+        Goal::Select(ranks) => {
+            let data = Buffer::collect(Element::I64, ranks.iter().map(|&rank| rank as u64));
+            let ranks = [Index::Array(TracedArray::constant(&[ranks.len()], Dtype::I64, data)?)];
+            sorted.iter().map(|each| each.get(&ranks)).collect()
+        }
     }
 }
 

@@ -1,0 +1,148 @@
+//! Reaching a goal in each row of an array in memory.
+
+use arbelos_ir::{Buffer, Element, Poll, Result};
+
+use super::Goal;
+use super::keys::Number;
+use super::radix::{Item, Sorter};
+use super::selection::{Band, split};
+
+/// Polls once in many elements.
+pub(super) struct Meter<'p> {
+    poll: Poll<'p>,
+    count: usize,
+}
+
+impl<'p> Meter<'p> {
+    pub fn new(poll: Poll<'p>) -> Self {
+        Meter { poll, count: 0 }
+    }
+
+    /// Notes that so many more elements have been handled.
+    pub fn count(&mut self, elements: usize) -> Result<()> {
+        self.count += elements;
+        if self.count < 1 << 16 {
+            return Ok(());
+        }
+        self.count = 0;
+        (self.poll)()
+    }
+}
+
+/// Empties a vector, and makes room for `len` items in it.
+pub(super) fn reserve<T>(items: &mut Vec<T>, len: usize) -> Result<()> {
+    items.clear();
+    items.try_reserve(len).map_err(|_| Buffer::out_of_memory(Element::I64, len))
+}
+
+/// Sorts each row, and has `write` make the row of the result from it and its sorted items.
+fn sort<N: Number, I: Item + Default, T>(
+    (rows, len): (&[N], usize),
+    out: &mut [T],
+    meter: &mut Meter,
+    write: impl Fn(&[N], &[I], &mut [T]),
+) -> Result<()> {
+    let no_room = |()| Buffer::out_of_memory(Element::I64, len);
+    let mut items: Vec<I> = bytemuck::try_zeroed_vec(len).map_err(no_room)?;
+    let mut sorter = Sorter::default();
+    for (row, out) in rows.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
+        sorter.sort(row, &mut items, meter)?;
+        write(row, &items, out);
+    }
+    Ok(())
+}
+
+fn partition<N: Number, T>(
+    (rows, len): (&[N], usize),
+    rank: usize,
+    out: &mut [T],
+    meter: &mut Meter,
+    item: impl Fn(N, usize) -> T,
+) -> Result<()> {
+    let mut band = Band::default();
+    for (row, out) in rows.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
+        band.clear();
+        let pivot = band.key(row, rank, meter)?;
+        split(row, (pivot, band.cuts(pivot)), out, &item);
+    }
+    Ok(())
+}
+
+/// `item` gets a row, the key of a rank, and a way to search for the position of that rank.
+fn select<N: Number, T>(
+    (rows, len): (&[N], usize),
+    ranks: &[usize],
+    out: &mut [T],
+    meter: &mut Meter,
+    item: impl Fn(&[N], u64, &dyn Fn() -> usize) -> T,
+) -> Result<()> {
+    let mut band = Band::default();
+    for (row, out) in rows.chunks_exact(len).zip(out.chunks_exact_mut(ranks.len())) {
+        band.clear();
+        for (&rank, out) in ranks.iter().zip(out) {
+            let key = band.key(row, rank, meter)?;
+            *out = item(row, key, &|| band.position(row, rank, key));
+        }
+    }
+    Ok(())
+}
+
+/// The elements that a goal asks for, in rows of the given length.
+pub(super) fn values<N: Number>(
+    goal: &Goal,
+    rows: (&[N], usize),
+    out: &mut [N],
+    meter: &mut Meter,
+) -> Result<()> {
+    match goal {
+        Goal::Sort => sort(rows, out, meter, |row, keys: &[u64], out| {
+            out.iter_mut().zip(keys).for_each(|(out, &key)| *out = N::of_key(key));
+            // Zeros and NaNs get their signs back from the row, in its order.
+            for &key in N::SHARED_KEYS {
+                let start = keys.partition_point(|&other| other < key);
+                let end = start + keys[start..].partition_point(|&other| other == key);
+                let equals = row.iter().filter(|x| x.key() == key);
+                out[start..end].iter_mut().zip(equals).for_each(|(out, &x)| *out = x);
+            }
+        }),
+        Goal::Partition(rank) => partition(rows, *rank, out, meter, |x, _| x),
+        Goal::Select(ranks) => select(rows, ranks, out, meter, |row, key, position| {
+            if N::SHARED_KEYS.contains(&key) { row[position()] } else { N::of_key(key) }
+        }),
+    }
+}
+
+/// The positions in their rows of the elements that a goal asks for.
+pub(super) fn positions<N: Number>(
+    goal: &Goal,
+    rows: (&[N], usize),
+    out: &mut [u64],
+    meter: &mut Meter,
+) -> Result<()> {
+    match goal {
+        Goal::Sort => sort(rows, out, meter, |_, items: &[[u64; 2]], out| {
+            out.iter_mut().zip(items).for_each(|(out, item)| *out = item[1]);
+        }),
+        Goal::Partition(rank) => partition(rows, *rank, out, meter, |_, position| position as u64),
+        Goal::Select(ranks) => select(rows, ranks, out, meter, |_, _, position| position() as u64),
+    }
+}
+
+/// The positions that sort rows of booleans, which is how the elements under a mask are packed.
+pub(super) fn positions_of_booleans(
+    (rows, len): (&[u8], usize),
+    out: &mut [u64],
+    meter: &mut Meter,
+) -> Result<()> {
+    for (row, out) in rows.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
+        let falses = row.iter().map(|&x| u32::from(x == 0)).sum::<u32>() as usize;
+        let mut trues = 0;
+        for (position, &x) in row.iter().enumerate() {
+            let at = std::hint::select_unpredictable(x != 0, falses + trues, position - trues);
+            out[at] = position as u64;
+            trues += usize::from(x != 0);
+        }
+        meter.count(len)?;
+    }
+    Ok(())
+}
