@@ -48,6 +48,7 @@ MODELS = {
     "zeros": (ab.jac(lambda x: x[:3] ** 2), V),
     "matrix": (lambda a, x: (a[:3].T, a @ x), A, V),
     "arrays": (lambda x: (np.cumsum(x), np.sort(x), x.max(), x @ LONG, np.argmin(x)), LONG),
+    "fourier": (lambda x: abs(np.fft.rfft(x)), LONG),
     "gradient": (ab.grad(lambda x: np.sum(np.diff(x) ** 2 * np.exp(x[1:]))), LONG),
     "indices": (assigned, LONG, 5),
     "elimination": (elimination, A),
@@ -82,6 +83,12 @@ def test_a_model_gives_the_same_numbers_in_c(name, real, tolerance, tmp_path):
         assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
     if real is np.float32:
         assert "double" not in exported.text
+
+
+def test_large_arrays_of_integers_divide_exactly_in_single_precision(tmp_path):
+    a, b = 2**24 - 150 + np.arange(300), np.resize([1, -3, 7, 0], 300)
+    found = Exported(lambda a, b: a // b, (a, b), tmp_path, np.float32)(a, b)[0]
+    assert_array_equal(found, a // np.where(b, b, 2**40))
 
 
 def test_integers_divide_as_in_numpy(tmp_path):

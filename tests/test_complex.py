@@ -146,13 +146,24 @@ def test_arrays_give_numpys_results(func):
     check(func, (X, Y), (-Y, X))
 
 
-@pytest.mark.parametrize("n", [2, 9, 37, 1000])
+@pytest.mark.parametrize("n", [2, 9, 37, 74, 17 * 31, 1000, 8192])
 def test_fourier_transforms_of_any_length(n):
     def transforms(x):
         half = np.fft.rfft(x)
         return half, np.fft.irfft(half * 1j, n), np.fft.ifft(x + 1j * x[::-1])
 
     check(transforms, (np.sin(np.arange(n) ** 2.0),))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-4)])
+def test_long_fourier_transforms_have_axes_types_and_gradients(dtype, tolerance):
+    a = np.sin(np.arange(66 * 96) ** 2.0).reshape(66, 96).astype(dtype)
+    for func in (np.fft.fft2, np.fft.rfft2, lambda a: np.fft.rfft(a, axis=0)):
+        found, wanted = ab.compile(lambda a, func=func: func(a))(a), func(a)
+        np.testing.assert_allclose(found, wanted, tolerance, 10 * tolerance, strict=True)
+    # By Parseval's theorem.
+    slope = ab.grad(lambda a: np.sum(abs(np.fft.fft2(a)) ** 2) / a.size)(a)
+    np.testing.assert_allclose(slope, 2 * a, tolerance, tolerance)
 
 
 def test_extreme_sizes_do_not_overflow():

@@ -82,6 +82,25 @@ except KeyboardInterrupt:
     assert run(program) == "100000.0"
 
 
+def test_ctrl_c_stops_a_long_sort():
+    program = """
+import signal, time
+x = np.random.default_rng(0).random(30_000_000, np.float32)
+func = ab.compile(lambda x: np.sort(x)[0])
+func(x)
+start = time.process_time()
+func(x)
+middle = time.process_time()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+    func(x)
+except KeyboardInterrupt:
+    print(time.process_time() - middle < 0.8 * (middle - start))
+"""
+    assert run(program) == "True"
+
+
 def test_a_forked_child_runs_on_threads_as_its_parent_did(monkeypatch):
     monkeypatch.setenv("ARBELOS_NUM_THREADS", "2")
     program = """

@@ -61,6 +61,13 @@ def test_numpys_ufuncs_agree_on_every_pair_of_dtypes_and_special_values(ufunc):
                 assert_array_equal(np.signbit(found[each == 0]), np.signbit(each[each == 0]))
 
 
+@pytest.mark.parametrize("ufunc", [np.divmod, np.fmod, np.gcd, np.lcm], ids=name)
+def test_large_arrays_of_integers_divide_exactly_beyond_a_floats_digits(ufunc):
+    sizes = [2**bits + k for bits in (1, 24, 26, 52, 53, 54, 62) for k in (-2, -1, 0, 1)]
+    values = np.array([*sizes, *(-k for k in sizes), 2**63 - 1, -(2**63)])
+    assert_as_numpy(lambda a, b: ufunc(a, b), values[:, None], values)
+
+
 @pytest.mark.parametrize("ufunc", SCIPYS, ids=name)
 def test_scipys_ufuncs_agree_at_special_values(ufunc):
     values = [*FLOATS, 0.99, 0.01, 12.5]

@@ -1,4 +1,4 @@
-//! The array layer's contractions, moments, selections and look-ups, to which Python gives NumPy's signatures.
+//! The array layer's contractions, moments, selections, transforms and look-ups, to which Python gives NumPy's signatures.
 
 use arbelos_array::tensor::{Tensor, tensors};
 use arbelos_array::{Interpolant, Sample, linalg};
@@ -62,6 +62,11 @@ pub(crate) fn order_statistics(x: Operand, ranks: Vec<usize>, axis: isize) -> Ma
 #[pyfunction]
 pub(crate) fn is_in(x: Operand, table: Operand) -> Made {
     made(x.0.is_in(&table.0)?)
+}
+
+#[pyfunction]
+pub(crate) fn fourier(real: Operand, imag: Operand, radices: Vec<usize>) -> Outcome<[Tracer; 2]> {
+    Ok(arbelos_array::fourier([&real.0, &imag.0], &radices)?.map(Tracer::value))
 }
 
 #[pyfunction]

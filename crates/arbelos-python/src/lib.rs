@@ -60,8 +60,8 @@ type Object<'py> = Bound<'py, PyAny>;
 mod _core {
     #[pymodule_export]
     use crate::algorithms::{
-        deviation, einsum, fit_spline, interp, is_in, mean, order_statistics, partition, rotation,
-        search_sorted, spline_at, var,
+        deviation, einsum, fit_spline, fourier, interp, is_in, mean, order_statistics, partition,
+        rotation, search_sorted, spline_at, var,
     };
     #[pymodule_export]
     use crate::arithmetic::Arithmetic;

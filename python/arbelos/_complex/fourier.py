@@ -1,7 +1,7 @@
-"""Discrete Fourier transforms as products with small matrices, so that they have derivatives.
+"""Discrete Fourier transforms in plain arithmetic, so that they have derivatives.
 
-A length with a small factor is split as by Cooley and Tukey. Any other becomes a convolution, as
-by Bluestein. Both take O(n log n) operations.
+A length whose factors are small takes one pass for each. Any other becomes a convolution, as by
+Bluestein. Both take O(n log n) operations.
 """
 
 import operator
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _core
 from .._types import Func
 from .arithmetic import bilinear
 from .functions import as_complex
@@ -16,7 +17,7 @@ from .pair import Complex, lifted, unsupported
 
 # A transform up to this length is one product with a matrix.
 MAX_DIRECT = 32
-# A longer one is split by its largest factor up to this, if it has one.
+# Each pass of a longer one takes the largest factor up to this, or else a prime below MAX_DIRECT.
 RADIX = 16
 
 
@@ -35,22 +36,43 @@ def _resized(x: Any, n: int) -> Any:
     return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, missing)]) if missing > 0 else x[..., :n]
 
 
+def _radices(n: int) -> list[int] | None:
+    """Small factors whose product is `n`, if it has such."""
+    found = []
+    for radix in (*range(RADIX, 1, -1), *range(RADIX + 1, MAX_DIRECT)):
+        while n % radix == 0:
+            found.append(radix)
+            n //= radix
+    return found if n == 1 else None
+
+
 def _forward(x: Any) -> Any:
     """The transform of the last axis, without scaling."""
-    *batch, n = x.shape
+    n = x.shape[-1]
     if n <= MAX_DIRECT:
         return _direct(x)
-    for radix in (k for k in (*range(RADIX, 1, -1), *range(RADIX, MAX_DIRECT)) if n % k == 0):
-        turns = np.outer(np.arange(radix), np.arange(n // radix)) / n
-        rows = _forward(np.swapaxes(x.reshape(*batch, n // radix, radix), -1, -2))
-        columns = _direct(np.swapaxes(rows * _table(np.exp(-2j * np.pi * turns), x), -1, -2))
-        return np.swapaxes(columns, -1, -2).reshape(x.shape)
+    if radices := _radices(n):
+        z = as_complex(x).reshape(x.size // n, n)
+        return Complex(*_core.fourier(z.real, z.imag, radices)).reshape(x.shape)
     length = 1 << (2 * n - 2).bit_length()
     chirp = np.exp(-1j * np.pi * (np.arange(n) ** 2 % (2 * n)) / n)
     kernel = np.concatenate([chirp, np.zeros(length - 2 * n + 1), chirp[:0:-1]]).conj()
     spectrum = _forward(_resized(_table(chirp, x) * x, length))
     product = spectrum * _table(np.fft.fft(kernel) / length, x)
     return _backward(product)[..., :n] * _table(chirp, x)
+
+
+def _real_forward(x: Any) -> Any:
+    """The first half of a real transform, from a complex one of the even and the odd points."""
+    n = x.shape[-1]
+    if n % 2 or n <= 2 * MAX_DIRECT:
+        return _forward(x)[..., : n // 2 + 1]
+    z = _forward(Complex(x[..., ::2], x[..., 1::2]))
+    own, mirror = z[..., 1:], z[..., :0:-1].conjugate()
+    turns = _table(-1j * np.exp(-2j * np.pi / n * np.arange(1, n // 2)), x)
+    inner = (own + mirror + turns * (own - mirror)).map(lambda part: part / 2)
+    even, odd = z.real[..., :1], z.imag[..., :1]
+    return np.concatenate([even + odd, inner, even - odd], -1)
 
 
 def _backward(x: Any) -> Any:
@@ -79,11 +101,12 @@ def _transform(name: str, x: Any, n: Any = None, axis: int = -1, norm: str | Non
         half = as_complex(_resized(x, n // 2 + 1))
         half.imag[..., ends] = 0
         x = np.concatenate([half, half[..., (n - 1) // 2 : 0 : -1].conjugate()], -1)
-    y = (_backward if is_inverse else _forward)(_resized(x, n)).copy()
+    transform = _backward if is_inverse else _real_forward if name == "rfft" else _forward
+    y = transform(_resized(x, n)).copy()
     if not isinstance(x, Complex):
         # Rounding must not choose between the angles pi and -pi of a negative real number.
         y.imag[..., ends] = 0
-    y = y.real if name == "irfft" else y[..., : n // 2 + 1] if name == "rfft" else y
+    y = y.real if name == "irfft" else y
     if norm == "ortho" or (norm == "forward") != is_inverse:
         scale = n**-0.5 if norm == "ortho" else 1 / n
         y = y.map(lambda part: part * scale) if isinstance(y, Complex) else y * scale

@@ -55,8 +55,11 @@ implements("flatnonzero")(lambda a: nonzero(as_traced(a).reshape(-1))[0])
 @implements("unravel_index")
 def unravel_index(indices: Array, shape: Shape) -> tuple[Array, ...]:
     lens = lengths(shape)
-    flat = _checked(indices, math.prod(lens))
-    return tuple(flat // math.prod(lens[k + 1 :]) % n for k, n in enumerate(lens))
+    rest, found = _checked(indices, math.prod(lens)), []
+    for n in lens[:0:-1]:
+        rest, index = np.divmod(rest, n)
+        found.append(index)
+    return (rest, *found[::-1]) if lens else ()
 
 
 @implements("ravel_multi_index")

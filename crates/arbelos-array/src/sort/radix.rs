@@ -16,7 +16,7 @@ const MAX_INSERTED: usize = 16;
 /// Up to this many items, with their copy and their counts, stay near the processor.
 const MAX_CACHED: usize = 8192;
 /// A pass over more items writes to at most this many places at a time.
-const MAX_STREAMS: usize = 1024;
+const MAX_STREAMS: usize = 512;
 
 /// A key, with whatever travels beside it.
 pub(super) trait Item: Pod {
@@ -48,12 +48,22 @@ impl Item for [u64; 2] {
 #[derive(Default)]
 pub(super) struct Sorter<T> {
     copy: Vec<T>,
+    dealer: Dealer,
+}
+
+#[derive(Default)]
+struct Dealer {
+    /// The bucket of each item of a pass.
+    digits: Vec<u16>,
     /// Tables of buckets that are not in use.
     tables: Vec<Vec<u32>>,
 }
 
-/// Where each bucket ends, and the length of the longest.
-struct Buckets(Vec<u32>, usize);
+struct Buckets {
+    ends: Vec<u32>,
+    /// No bucket has more items than this.
+    limit: usize,
+}
 
 fn bucket_count(len: usize) -> usize {
     if len <= MAX_CACHED { len + len / 2 } else { (len / 256).min(MAX_STREAMS) }
@@ -79,10 +89,10 @@ impl<T: Item> Sorter<T> {
             let place = if place < last { place } else { last };
             let place = if place > 0.0 { place } else { 0.0 };
             // The sum has the rounded number in its lowest bits.
-            (place + (1u64 << 52) as f64).to_bits() as u32 as usize
+            (place + (1u64 << 52) as f64).to_bits() as u16
         };
         let item = |x: N, position| T::new(x.key(), position);
-        let buckets = deal(row, items, (self.tables.pop(), count), bucket, item);
+        let buckets = self.dealer.deal(row, items, count, bucket, item)?;
         self.finish(items, buckets, meter)
     }
 
@@ -95,18 +105,18 @@ impl<T: Item> Sorter<T> {
         let (count, shift) =
             (bucket_count(items.len()), 32u32.saturating_sub((high - low).leading_zeros()));
         let factor = ((count as u64) << 32) / (((high - low) >> shift) + 1);
-        let bucket = move |item: T| ((((item.key() - low) >> shift) * factor) >> 32) as usize;
+        let bucket = move |item: T| ((((item.key() - low) >> shift) * factor) >> 32) as u16;
         reserve(&mut self.copy, items.len())?;
         self.copy.extend_from_slice(items);
-        let buckets = deal(&self.copy, items, (self.tables.pop(), count), bucket, |item, _| item);
+        let buckets = self.dealer.deal(&self.copy, items, count, bucket, |item, _| item)?;
         self.finish(items, buckets, meter)
     }
 
     /// Sorts items that are in their buckets.
     fn finish(&mut self, items: &mut [T], buckets: Buckets, meter: &mut Meter) -> Result<()> {
         meter.count(items.len())?;
-        let (Buckets(ends, longest), mut unsorted) = (buckets, 0);
-        if longest > MAX_INSERTED {
+        let (Buckets { ends, limit }, mut unsorted) = (buckets, 0);
+        if limit > MAX_INSERTED {
             let mut start = 0;
             for end in ends.iter().map(|&end| end as usize) {
                 if end - start > MAX_INSERTED {
@@ -118,33 +128,38 @@ impl<T: Item> Sorter<T> {
             }
         }
         insert(&mut items[unsorted..]);
-        self.tables.push(ends);
+        self.dealer.tables.push(ends);
         Ok(())
     }
 }
 
-/// Writes the item of each element of `source` into its bucket, of which there are `count`.
-#[inline(never)]
-fn deal<S: Copy, T>(
-    source: &[S],
-    items: &mut [T],
-    (table, count): (Option<Vec<u32>>, usize),
-    bucket: impl Fn(S) -> usize,
-    item: impl Fn(S, usize) -> T,
-) -> Buckets {
-    let mut table = table.unwrap_or_default();
-    table.clear();
-    table.resize(count, 0);
-    let cursors = &mut table[..];
-    source.iter().for_each(|&x| cursors[bucket(x)] += 1);
-    let (mut start, longest) = (0, cursors.iter().fold(0, |longest, &len| longest.max(len)));
-    cursors.iter_mut().for_each(|cursor| start += std::mem::replace(cursor, start));
-    for (position, &x) in source.iter().enumerate() {
-        let cursor = &mut cursors[bucket(x)];
-        let at = std::mem::replace(cursor, *cursor + 1);
-        items[at as usize] = item(x, position);
+impl Dealer {
+    /// Writes the item of each element of `source` into its bucket, of which there are `count`.
+    #[inline(never)]
+    fn deal<S: Copy, T>(
+        &mut self,
+        source: &[S],
+        items: &mut [T],
+        count: usize,
+        bucket: impl Fn(S) -> u16,
+        item: impl Fn(S, usize) -> T,
+    ) -> Result<Buckets> {
+        reserve(&mut self.digits, source.len())?;
+        self.digits.extend(source.iter().map(|&x| bucket(x)));
+        let mut ends = self.tables.pop().unwrap_or_default();
+        ends.clear();
+        ends.resize(count, 0);
+        let cursors = &mut ends[..];
+        self.digits.iter().for_each(|&digit| cursors[usize::from(digit)] += 1);
+        let (mut start, limit) = (0, cursors.iter().fold(0, |limit, len| limit | len) as usize);
+        cursors.iter_mut().for_each(|cursor| start += std::mem::replace(cursor, start));
+        for (position, (&x, &digit)) in source.iter().zip(&self.digits).enumerate() {
+            let cursor = &mut cursors[usize::from(digit)];
+            let at = std::mem::replace(cursor, *cursor + 1);
+            items[at as usize] = item(x, position);
+        }
+        Ok(Buckets { ends, limit })
     }
-    Buckets(table, longest as usize)
 }
 
 /// Insertion sort. Most items move by one place at most, and that move takes no branch.

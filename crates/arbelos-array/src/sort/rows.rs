@@ -1,10 +1,12 @@
 //! Reaching a goal in each row of an array in memory.
 
 use arbelos_ir::{Buffer, Element, Poll, Result};
+use bytemuck::{Pod, cast_slice_mut};
+use smallvec::SmallVec;
 
 use super::Goal;
 use super::keys::Number;
-use super::radix::{Item, Sorter};
+use super::radix::Sorter;
 use super::selection::{Band, split};
 
 /// Polls once in many elements.
@@ -35,19 +37,47 @@ pub(super) fn reserve<T>(items: &mut Vec<T>, len: usize) -> Result<()> {
     items.try_reserve(len).map_err(|_| Buffer::out_of_memory(Element::I64, len))
 }
 
-/// Sorts each row, and has `write` make the row of the result from it and its sorted items.
-fn sort<N: Number, I: Item + Default, T>(
+fn zeros<T: Pod>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| Buffer::out_of_memory(Element::I64, len))
+}
+
+fn sort_values<N: Number>(
     (rows, len): (&[N], usize),
-    out: &mut [T],
+    out: &mut [N],
     meter: &mut Meter,
-    write: impl Fn(&[N], &[I], &mut [T]),
 ) -> Result<()> {
-    let no_room = |()| Buffer::out_of_memory(Element::I64, len);
-    let mut items: Vec<I> = bytemuck::try_zeroed_vec(len).map_err(no_room)?;
-    let mut sorter = Sorter::default();
+    // A result whose elements are as wide as keys holds its own while they are sorted.
+    let is_wide = size_of::<N>() == size_of::<u64>();
+    let (mut sorter, mut spare) = (Sorter::default(), zeros(if is_wide { 0 } else { len })?);
+    for (row, out) in rows.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
+        let keys: &mut [u64] = if is_wide { cast_slice_mut(out) } else { &mut spare };
+        sorter.sort(row, keys, meter)?;
+        let run = |&key: &u64| {
+            (key, keys.partition_point(|&k| k < key)..keys.partition_point(|&k| k <= key))
+        };
+        let shared: SmallVec<[_; 2]> = N::SHARED_KEYS.iter().map(run).collect();
+        match is_wide {
+            true => out.iter_mut().for_each(|x| *x = N::of_key(bytemuck::cast(*x))),
+            false => out.iter_mut().zip(&spare).for_each(|(x, &key)| *x = N::of_key(key)),
+        }
+        // Zeros and NaNs get their signs back from the row, in its order.
+        for (key, run) in shared {
+            let equals = row.iter().filter(|x| x.key() == key);
+            out[run].iter_mut().zip(equals).for_each(|(out, &x)| *out = x);
+        }
+    }
+    Ok(())
+}
+
+fn sort_positions<N: Number>(
+    (rows, len): (&[N], usize),
+    out: &mut [u64],
+    meter: &mut Meter,
+) -> Result<()> {
+    let (mut sorter, mut items) = (Sorter::default(), zeros::<[u64; 2]>(len)?);
     for (row, out) in rows.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
         sorter.sort(row, &mut items, meter)?;
-        write(row, &items, out);
+        out.iter_mut().zip(&items).for_each(|(out, item)| *out = item[1]);
     }
     Ok(())
 }
@@ -95,16 +125,7 @@ pub(super) fn values<N: Number>(
     meter: &mut Meter,
 ) -> Result<()> {
     match goal {
-        Goal::Sort => sort(rows, out, meter, |row, keys: &[u64], out| {
-            out.iter_mut().zip(keys).for_each(|(out, &key)| *out = N::of_key(key));
-            // Zeros and NaNs get their signs back from the row, in its order.
-            for &key in N::SHARED_KEYS {
-                let start = keys.partition_point(|&other| other < key);
-                let end = start + keys[start..].partition_point(|&other| other == key);
-                let equals = row.iter().filter(|x| x.key() == key);
-                out[start..end].iter_mut().zip(equals).for_each(|(out, &x)| *out = x);
-            }
-        }),
+        Goal::Sort => sort_values(rows, out, meter),
         Goal::Partition(rank) => partition(rows, *rank, out, meter, |x, _| x),
         Goal::Select(ranks) => select(rows, ranks, out, meter, |row, key, position| {
             if N::SHARED_KEYS.contains(&key) { row[position()] } else { N::of_key(key) }
@@ -120,9 +141,7 @@ pub(super) fn positions<N: Number>(
     meter: &mut Meter,
 ) -> Result<()> {
     match goal {
-        Goal::Sort => sort(rows, out, meter, |_, items: &[[u64; 2]], out| {
-            out.iter_mut().zip(items).for_each(|(out, item)| *out = item[1]);
-        }),
+        Goal::Sort => sort_positions(rows, out, meter),
         Goal::Partition(rank) => partition(rows, *rank, out, meter, |_, position| position as u64),
         Goal::Select(ranks) => select(rows, ranks, out, meter, |_, _, position| position() as u64),
     }
