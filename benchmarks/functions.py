@@ -86,7 +86,7 @@ GROUPS = {
     "x, 2": "repeat tile roll pad delete",
     "x, 2 * len(x)": "resize",
     "x, 2, 1.0": "insert",
-    "x, 1000": "partition",
+    "x, 1000": "partition argpartition",
     "x, 0.3": "quantile percentile",
     "x, 0.3, 0.6": "clip",
     "x, k": "take",

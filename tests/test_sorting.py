@@ -1,4 +1,4 @@
-"""Long sorts, selections and searches give NumPy's stable answer, bit for bit, wherever they run."""
+"""Long sorts, selections and searches give NumPy's stable answer, wherever they run."""
 
 import arbelos as ab
 import numpy as np
@@ -21,6 +21,7 @@ DATA = {
     "float32": lambda n: np.round(RNG.normal(size=n), 1).astype(np.float32),
     "int64": lambda n: np.append(RNG.integers(-(2**63), 2**63, n - 2), [2**63 - 1, -(2**63)]),
     "close integers": lambda n: 2**62 + RNG.integers(0, 300, n),
+    "largest integers": lambda n: 2**63 - 1 - RNG.integers(0, 3, n),
     "int8": lambda n: RNG.integers(-128, 128, n, np.int8),
     "bool": lambda n: RNG.random(n) < 0.3,
 }
@@ -90,6 +91,18 @@ def test_sets_are_numpys():
         return *sets, np.lexsort((i, j % 3)), np.compress(j[:500] > 0, i)
 
     assert_as_numpy(func, *RNG.integers(-400, 400, (2, 700)))
+
+
+@pytest.mark.parametrize("index", [-1, 600])
+def test_an_index_out_of_range_is_numpys_error(index):
+    flat = np.arange(600, dtype=np.int32)
+    for func in (
+        lambda k: np.unravel_index(k, (5, 6, 20)),
+        lambda k: np.ravel_multi_index([k], [600]),
+    ):
+        assert_as_numpy(func, flat)
+        with pytest.raises(ValueError, match="out of bounds"):
+            ab.compile(func)(np.append(flat, index))
 
 
 @pytest.mark.parametrize(("kth", "error"), [(50, ValueError), (-51, ValueError), (1.0, TypeError)])

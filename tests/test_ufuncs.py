@@ -68,6 +68,12 @@ def test_large_arrays_of_integers_divide_exactly_beyond_a_floats_digits(ufunc):
     assert_as_numpy(lambda a, b: ufunc(a, b), values[:, None], values)
 
 
+def test_frexp_is_exact_beside_every_power_of_two():
+    powers = np.ldexp(1.0, np.arange(-1074, 1024))
+    x = np.stack([powers, -np.nextafter(powers, 0), np.nextafter(powers, np.inf), 1.9 * powers])
+    assert_array_equal(ab.compile(lambda x: np.frexp(x))(x), np.frexp(x))
+
+
 @pytest.mark.parametrize("ufunc", SCIPYS, ids=name)
 def test_scipys_ufuncs_agree_at_special_values(ufunc):
     values = [*FLOATS, 0.99, 0.01, 12.5]

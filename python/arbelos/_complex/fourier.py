@@ -18,7 +18,7 @@ from .pair import Complex, lifted, unsupported
 # A transform up to this length is one product with a matrix.
 MAX_DIRECT = 32
 # Each pass of a longer one takes the largest factor up to this, or else a prime below MAX_DIRECT.
-RADIX = 16
+RADIX = 8
 
 
 def _table(values: Any, like: Any) -> Any:

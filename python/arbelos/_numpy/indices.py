@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import _core, _masks
-from .._concrete import needed, usually
+from .._concrete import needed, required, usually
 from .._conversion import constant
 from .._core import as_traced
 from .._types import Array, Shape
@@ -30,7 +30,9 @@ implements("triu_indices_from")(lambda arr, k=0: np.triu_indices_from(_placehold
 
 def _checked(index: Array, n: int) -> Array:
     """`index`, which fails when the function runs unless it is from 0 to below `n`."""
-    return _core.arange(n)[np.where(as_traced(index) < 0, n, index)[()]]
+    index = _core.copy(index).astype(int, casting="same_kind")
+    error = ValueError(f"an index is out of bounds for a length of {n}")
+    return required(index, np.all((index >= 0) & (index < n)), error)[()]
 
 
 @implements("ix_")

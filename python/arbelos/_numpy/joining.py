@@ -195,10 +195,13 @@ def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arra
     order = np.insert(
         own.reshape(arr.shape), constant("an index", obj), new.reshape(values.shape), axis
     )
-    flat = concatenate([arr, values.astype(arr.dtype)], None)
-    if runs := _runs(order.reshape(-1)):
-        return concatenate([flat[run] for run in runs]).reshape(order.shape)
-    return flat[order]
+    old, added = arr.reshape(-1), values.astype(arr.dtype).reshape(-1)
+    if not (runs := _runs(order.reshape(-1))):
+        return concatenate([old, added])[order]
+    parts = []
+    for run in runs:
+        parts += [old[run], added[max(run.start - arr.size, 0) : max(run.stop - arr.size, 0)]]
+    return concatenate(parts).reshape(order.shape)
 
 
 def _beyond(mode: str, positions: Array, n: int) -> Array:

@@ -38,20 +38,21 @@ def _ldexp(x: Array, n: Array) -> Array:
     return (scaled * np.exp2(np.clip(left, -1022, 1023))).astype(x.dtype)
 
 
+def _scaled_down(x: Array, exponent: Array) -> Array:
+    """`x / 2**exponent`. The whole power may overflow, and its halves do not."""
+    half = np.floor(exponent / 2)
+    root = np.exp2(-half)
+    return x * root * np.where(exponent == 2 * half, root, root / 2)
+
+
 def _frexp(x: Array) -> tuple[Array, Array]:
     x = _real(x)
-    wide = _core.stop_gradient(x).astype(float)
-    is_normal = np.isfinite(wide) & (wide != 0)
-    guess = np.where(is_normal, np.floor(np.log2(np.abs(wide))) + 1, 0)
-    # The whole power of two may overflow, and its halves do not.
-    half = np.floor(guess / 2)
-    root = np.exp2(-half)
-    scaled = x.astype(float) * root * np.where(guess == 2 * half, root, root / 2)
-    # The logarithm's rounding may have put the guess off by one.
-    size = np.abs(_core.stop_gradient(scaled))
-    excess = np.where(is_normal & (size >= 1), 1.0, np.where(is_normal & (size < 0.5), -1.0, 0.0))
-    fraction = scaled * np.where(excess > 0, 0.5, 1 - excess)
-    return fraction.astype(x.dtype), (guess + excess).astype(np.int32)
+    size = np.abs(_core.stop_gradient(x).astype(float))
+    size = np.where((size > 0) & (size < np.inf), size, 0.5)
+    # The nearest power of two is the one just above or just below, however the logarithm rounds.
+    nearest = np.rint(np.log2(size))
+    exponent = nearest + (size >= np.exp2(nearest))
+    return _scaled_down(x.astype(float), exponent).astype(x.dtype), exponent.astype(np.int32)
 
 
 def _modf(x: Array) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ use bytemuck::{Pod, cast_slice_mut};
 use smallvec::SmallVec;
 
 use super::Goal;
-use super::keys::Number;
+use super::keys::{Number, bounds};
 use super::radix::Sorter;
 use super::selection::{Band, split};
 
@@ -41,6 +41,34 @@ fn zeros<T: Pod>(len: usize) -> Result<Vec<T>> {
     bytemuck::try_zeroed_vec(len).map_err(|()| Buffer::out_of_memory(Element::I64, len))
 }
 
+/// The lowest key and the number of keys from there, if these are integers that mostly repeat.
+fn narrow_range<N: Number>(row: &[N]) -> Option<(u64, usize)> {
+    let within = |row: &[N], most: usize| {
+        let (low, high) = bounds(row.iter().map(|x| x.key()));
+        (high - low < most as u64).then(|| (low, (high - low) as usize + 1))
+    };
+    // The first few elements usually show a wide range, and spare a pass over the rest.
+    let most = if N::SHARED_KEYS.is_empty() { row.len() / 8 } else { return None };
+    within(&row[..row.len().min(8)], most).and_then(|_| within(row, most))
+}
+
+/// Counting sort: each key of the range is written as often as it occurs.
+fn count_out<N: Number>(
+    row: &[N],
+    (low, len): (u64, usize),
+    mut keys: &mut [u64],
+    meter: &mut Meter,
+) -> Result<()> {
+    let mut counts = zeros::<u32>(len)?;
+    row.iter().for_each(|x| counts[(x.key() - low) as usize] += 1);
+    for (k, count) in counts.into_iter().enumerate() {
+        let run;
+        (run, keys) = keys.split_at_mut(count as usize);
+        run.fill(low + k as u64);
+    }
+    meter.count(row.len())
+}
+
 fn sort_values<N: Number>(
     (rows, len): (&[N], usize),
     out: &mut [N],
@@ -51,7 +79,10 @@ fn sort_values<N: Number>(
     let (mut sorter, mut spare) = (Sorter::default(), zeros(if is_wide { 0 } else { len })?);
     for (row, out) in rows.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
         let keys: &mut [u64] = if is_wide { cast_slice_mut(out) } else { &mut spare };
-        sorter.sort(row, keys, meter)?;
+        match narrow_range(row) {
+            Some(range) => count_out(row, range, keys, meter)?,
+            None => sorter.sort(row, keys, meter)?,
+        }
         let run = |&key: &u64| {
             (key, keys.partition_point(|&k| k < key)..keys.partition_point(|&k| k <= key))
         };
