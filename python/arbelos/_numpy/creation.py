@@ -13,6 +13,9 @@ from .._types import Array, Dtype, Shape
 from .memory_order import axes_for, converted, made_in
 from .table import implements, unsupported
 
+# Up to this many columns of `vander` are computed as vectors, each from the one before.
+MAX_STACKED = 16
+
 
 def lengths(shape: Shape) -> list[int]:
     shape = constant("a shape", shape)
@@ -252,6 +255,11 @@ def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")
     powers = ones((len(x), len(x) if N is None else N), np.promote_types(x.dtype, int))
+    if 0 < powers.shape[1] <= MAX_STACKED:
+        columns = [powers[:, 0]]
+        while len(columns) < powers.shape[1]:
+            columns.append(columns[-1] * x)
+        return np.stack(columns if increasing else columns[::-1], 1)
     powers[:, 1:] = x[:, None]
     return np.cumprod(powers, axis=1)[:, :: 1 if increasing else -1]
 

@@ -111,10 +111,12 @@ def bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
 @implements("isin")
 def isin(element: Array, test_elements: Array, *, invert: bool = False) -> Array:
     element, table = _core.copy(element), _core.reshape(test_elements, [-1])
+    # A few bisections take less than one pass over the table.
+    is_few = element.size * table.size.bit_length() < table.size
     if min(element.size, table.size) <= MAX_COMPARED:
         found = np.any(element[..., None] == table, -1)
-    elif element.size * math.log2(table.size) < table.size and _core.is_constant(table):
-        table = as_traced(np.sort(_core.known(table)))
+    elif is_few and (known := _core.known(table)) is not None:
+        table = as_traced(np.sort(known))
         found = table[np.searchsorted(table[:-1], element)] == element
     else:
         found = _core.is_in(element, table)
