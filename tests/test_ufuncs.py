@@ -61,6 +61,19 @@ def test_numpys_ufuncs_agree_on_every_pair_of_dtypes_and_special_values(ufunc):
                 assert_array_equal(np.signbit(found[each == 0]), np.signbit(each[each == 0]))
 
 
+@pytest.mark.parametrize("ufunc", [np.divmod, np.fmod, np.gcd, np.lcm], ids=name)
+def test_large_arrays_of_integers_divide_exactly_beyond_a_floats_digits(ufunc):
+    sizes = [2**bits + k for bits in (1, 24, 26, 52, 53, 54, 62) for k in (-2, -1, 0, 1)]
+    values = np.array([*sizes, *(-k for k in sizes), 2**63 - 1, -(2**63)])
+    assert_as_numpy(lambda a, b: ufunc(a, b), values[:, None], values)
+
+
+def test_frexp_is_exact_beside_every_power_of_two():
+    powers = np.ldexp(1.0, np.arange(-1074, 1024))
+    x = np.stack([powers, -np.nextafter(powers, 0), np.nextafter(powers, np.inf), 1.9 * powers])
+    assert_array_equal(ab.compile(lambda x: np.frexp(x))(x), np.frexp(x))
+
+
 @pytest.mark.parametrize("ufunc", SCIPYS, ids=name)
 def test_scipys_ufuncs_agree_at_special_values(ufunc):
     values = [*FLOATS, 0.99, 0.01, 12.5]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import _core, _masks
-from .._concrete import needed, usually
+from .._concrete import needed, required, usually
 from .._conversion import constant
 from .._core import as_traced
 from .._types import Array, Shape
@@ -15,7 +15,7 @@ from .creation import lengths, zeros
 from .ordering import kept_in_range
 from .table import implements, sized_by_values
 
-# With up to this many values on one side, `isin` compares every pair rather than sort.
+# With up to this many values on one side, `isin` compares every pair.
 MAX_COMPARED = 32
 
 
@@ -30,7 +30,9 @@ implements("triu_indices_from")(lambda arr, k=0: np.triu_indices_from(_placehold
 
 def _checked(index: Array, n: int) -> Array:
     """`index`, which fails when the function runs unless it is from 0 to below `n`."""
-    return _core.arange(n)[np.where(as_traced(index) < 0, n, index)[()]]
+    index = _core.copy(index).astype(int, casting="same_kind")
+    error = ValueError(f"an index is out of bounds for a length of {n}")
+    return required(index, np.all((index >= 0) & (index < n)), error)[()]
 
 
 @implements("ix_")
@@ -55,8 +57,11 @@ implements("flatnonzero")(lambda a: nonzero(as_traced(a).reshape(-1))[0])
 @implements("unravel_index")
 def unravel_index(indices: Array, shape: Shape) -> tuple[Array, ...]:
     lens = lengths(shape)
-    flat = _checked(indices, math.prod(lens))
-    return tuple(flat // math.prod(lens[k + 1 :]) % n for k, n in enumerate(lens))
+    rest, found = _checked(indices, math.prod(lens)), []
+    for n in lens[:0:-1]:
+        rest, index = np.divmod(rest, n)
+        found.append(index)
+    return (rest, *found[::-1]) if lens else ()
 
 
 @implements("ravel_multi_index")
@@ -97,7 +102,8 @@ def bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
     counts = zeros(n, int if weights is None else float)
     if known is not None and np.any(known < 0):
         raise ValueError("'list' argument must have no negative elements")
-    positions = _checked(x, n) if known is None else x
+    # A negative value must fail, and not count from the end.
+    positions = np.where(x < 0, np.int64(n), x) if known is None else x
     _core.add_at(counts, positions, 1 if weights is None else weights)
     return counts
 
@@ -105,12 +111,15 @@ def bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
 @implements("isin")
 def isin(element: Array, test_elements: Array, *, invert: bool = False) -> Array:
     element, table = _core.copy(element), _core.reshape(test_elements, [-1])
+    # A few bisections take less than one pass over the table.
+    is_few = element.size * table.size.bit_length() < table.size
     if min(element.size, table.size) <= MAX_COMPARED:
         found = np.any(element[..., None] == table, -1)
-    else:
-        known = _core.known(table)
-        table = np.sort(table) if known is None else as_traced(np.sort(known))
+    elif is_few and (known := _core.known(table)) is not None:
+        table = as_traced(np.sort(known))
         found = table[np.searchsorted(table[:-1], element)] == element
+    else:
+        found = _core.is_in(element, table)
     return ~found if invert else found
 
 
