@@ -18,13 +18,7 @@ from .error import ShapeDtypeError
 
 def stop_gradient(x: Tree) -> Tree:
     """The same values, with no derivative."""
-
-    def stop(leaf: Array) -> Array:
-        if not has_traced(leaf):
-            return leaf
-        return _core.stop_gradient(leaf)
-
-    return tree.map(stop, x)
+    return tree.map(lambda leaf: _core.stop_gradient(leaf) if has_traced(leaf) else leaf, x)
 
 
 def _is_zero(tangent: Array) -> bool:

@@ -130,8 +130,8 @@ class Function(_core.Dispatcher):
         """The error for a trace whose guards fail as soon as it has ended."""
         return refusal(
             f"something that {self.name} reads has changed while it was traced, or is made anew"
-            " each"
-            " time that it is read.\nKeep what changes in arrays, lists, dicts or your own objects."
+            " each time that it is read.\n"
+            "Keep what changes in arrays, lists, dicts or your own objects."
         )
 
     def _explain(self, /, *args: Any, **kwargs: Any) -> Any:

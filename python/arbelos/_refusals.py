@@ -107,8 +107,7 @@ def quoted(line: Line) -> str:
 
 def located(message: str, line: Line | None = None) -> str:
     """A message with a line, or else the user's current one, after its own first line."""
-    if line is None and (frame := _users_frame()):
-        line = frame.f_code.co_filename, frame.f_lineno
+    line = line or users_place()
     what, _, advice = message.partition("\n")
     return message if line is None else f"{what}\n{quoted(line)}\n{advice}".rstrip()
 
@@ -196,14 +195,13 @@ def explanation(error: BaseException) -> TraceError | None:
         return error.__cause__
     if isinstance(error, RuntimeError) and says(error, "during iteration"):
         message = "a loop changes the container that it runs over.\nRun over a list of its keys."
-        return TraceError(located(message, users_line(error)))
-    if says(error, "'mappingproxy' object"):
+    elif says(error, "'mappingproxy' object"):
         message = "an older object's `__dict__` is written.\nUse setattr."
-        return TraceError(located(message, users_line(error)))
-    if says(error, "TracedArray"):
+    elif says(error, "TracedArray"):
         message = f"this is not supported on traced values: {error}\n{in_place_of('')}"
-        return TraceError(located(message, users_line(error)))
-    return None
+    else:
+        return None
+    return TraceError(located(message, users_line(error)))
 
 
 @contextmanager

@@ -154,11 +154,8 @@ impl TracedArray {
 
     /// Whether the storage is one IR array, and not a scalar for each element.
     pub fn is_buffer(&self) -> Result<bool> {
-        record(|cx| {
-            cx.inspect(self, |cx, slot| {
-                matches!(cx.recorder.storages.borrow()[slot], Storage::Buffer(..))
-            })
-        })
+        let is_buffer = |storage: &Storage| matches!(storage, Storage::Buffer(..));
+        record(|cx| cx.inspect(self, |cx, slot| is_buffer(&cx.recorder.storages.borrow()[slot])))
     }
 
     /// Gives the storage the contents of another's, or with `None` makes it stale. This is no write

@@ -10,7 +10,7 @@ use arbelos_ir::{Buffer, Id, Node, Result, Type, fail};
 use rustc_hash::FxBuildHasher;
 
 use crate::layout::{Layout, Shape, display_shape, size};
-use crate::recorder::{Trace, record};
+use crate::recorder::{Context, Trace, record};
 use crate::signature::SavedSpec;
 use crate::storage::{Ids, check_len};
 use crate::{Dtype, Owner};
@@ -51,21 +51,22 @@ impl Spec {
         self.size() <= MAX_UNROLLED
     }
 
-    pub(crate) fn value_count(&self) -> usize {
+    /// The number of IR values that stand for it in a signature.
+    pub fn value_count(&self) -> usize {
         if self.is_unrolled() { self.size() } else { 1 }
     }
 
     /// The IR types that stand for it in a signature.
     pub(crate) fn types(&self) -> impl Iterator<Item = Type> + use<> {
-        let element = self.dtype.element();
-        std::iter::repeat_n(
-            if self.is_unrolled() {
-                Type::scalar(element)
-            } else {
-                Type::array(element, self.size())
-            },
-            self.value_count(),
-        )
+        self.types_if(self.is_unrolled())
+    }
+
+    /// The same, if it is passed as scalars or if it is not.
+    pub(crate) fn types_if(&self, is_unrolled: bool) -> std::iter::RepeatN<Type> {
+        match is_unrolled {
+            true => std::iter::repeat_n(Type::scalar(self.dtype.element()), self.size()),
+            false => std::iter::repeat_n(Type::array(self.dtype.element(), self.size()), 1),
+        }
     }
 }
 
@@ -93,21 +94,13 @@ impl TracedArray {
     /// A constant, from its elements in row-major order.
     pub fn constant(shape: &[usize], dtype: Dtype, data: Buffer) -> Result<TracedArray> {
         if data.len() != check_len(shape)? || data.element() != dtype.element() {
-            fail!(
-                Value,
-                "{} {} values do not make an array of {}",
-                data.len(),
-                data.element(),
-                Spec::new(shape, dtype)
-            );
+            let (len, element, spec) = (data.len(), data.element(), Spec::new(shape, dtype));
+            fail!(Value, "{len} {element} values do not make an array of {spec}");
         }
         record(|cx| {
             if data.len() <= MAX_UNROLLED {
-                return Ok(cx.array_of_scalars(
-                    shape,
-                    dtype,
-                    data.iter().map(|bits| cx.constant(data.element(), bits)).collect(),
-                ));
+                let scalars = data.iter().map(|bits| cx.constant(data.element(), bits));
+                return Ok(cx.array_of_scalars(shape, dtype, scalars.collect()));
             }
             let mut constants = cx.recorder.constants.borrow_mut();
             let hash = FxBuildHasher.hash_one((data.element(), data.bytes()));
@@ -122,11 +115,8 @@ impl TracedArray {
 
     /// A weak scalar constant, by its bits.
     pub fn literal(dtype: Dtype, bits: u64) -> Result<TracedArray> {
-        record(|cx| {
-            Ok(cx
-                .array_of_scalars(&[], dtype, Ids::from_elem(cx.constant(dtype.element(), bits), 1))
-                .with_weak(true))
-        })
+        let scalar = |cx: &Context| Ids::from_elem(cx.constant(dtype.element(), bits), 1);
+        record(|cx| Ok(cx.array_of_scalars(&[], dtype, scalar(cx)).with_weak(true)))
     }
 
     /// A weak float constant.
@@ -154,18 +144,11 @@ impl TracedArray {
     /// The integers below `len`.
     pub fn arange(len: usize) -> Result<TracedArray> {
         record(|cx| {
-            Ok(match len <= MAX_UNROLLED {
-                true => cx.array_of_scalars(
-                    &[len],
-                    Dtype::I64,
-                    (0..len).map(|k| cx.index(k).id).collect(),
-                ),
-                false => cx.array_of_buffer(
-                    &[len],
-                    Dtype::I64,
-                    cx.tabulate(&[len], Dtype::I64, |_, index| index[0])?,
-                ),
-            })
+            let values = match len <= MAX_UNROLLED {
+                true => (0..len).map(|k| cx.index(k).id).collect(),
+                false => vec![cx.tabulate(&[len], Dtype::I64, |_, index| index[0])?],
+            };
+            Ok(cx.array_of(&Spec::new(&[len], Dtype::I64), &mut values.into_iter()))
         })
     }
 
@@ -236,9 +219,9 @@ impl TracedArray {
         };
         record(|cx| {
             if self.size() <= MAX_UNROLLED {
-                let bits =
-                    |&id| if let Node::Const(_, bits) = cx.node(id) { Some(bits) } else { None };
-                return Ok(collect(cx.scalars(self)?.iter().map(bits).collect()));
+                return Ok(collect(
+                    cx.scalars(self)?.iter().map(|&id| cx.node(id).bits()).collect(),
+                ));
             }
             let (Node::Table(table), None) = (cx.node(cx.storage(self)?), &self.shift) else {
                 return Ok(None);

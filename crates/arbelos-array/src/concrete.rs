@@ -33,7 +33,7 @@ impl Concrete {
 
     fn set(&mut self, id: Id, value: Value<'static>) {
         self.values.resize(self.values.len().max(id.index() + 1), None);
-        self.values[id.index()] = Some(value);
+        self.values[id] = Some(value);
     }
 
     fn keep(&mut self, id: Id, value: Value<'static>) {
@@ -48,7 +48,7 @@ impl Concrete {
     fn missing(&mut self, f: &Function, wanted: &[Id]) -> Vec<Id> {
         if self.bytes > MAX_KEPT_BYTES {
             self.bytes = 0;
-            self.arrays.drain(..).for_each(|id| self.values[id.index()] = None);
+            self.arrays.drain(..).for_each(|id| self.values[id] = None);
         }
         let (mut pending, mut seen) = (wanted.to_vec(), FxHashSet::default());
         while let Some(id) = pending.pop() {
@@ -67,7 +67,7 @@ impl Concrete {
         self.copies.resize(f.node_count(), Id(0));
         for &id in missing.iter().filter(|&&id| !matches!(f.node(id), Node::Param(_))) {
             for &operand in f.operands(id).iter() {
-                self.copies[operand.index()] = match self.get(operand) {
+                self.copies[operand] = match self.get(operand) {
                     Some(Value::Scalar(bits)) => b.constant(f.ty(operand).element, *bits),
                     Some(Value::Array(buffer)) => b.table(buffer.clone()),
                     None => continue,
@@ -82,7 +82,7 @@ impl Concrete {
         }
         // A back end gives the scalars first.
         results.sort_by_key(|&id| f.ty(id).is_array());
-        let copies: Vec<Id> = results.iter().map(|id| self.copies[id.index()]).collect();
+        let copies: Vec<Id> = results.iter().map(|id| self.copies[id]).collect();
         let function = b.finish(&copies);
         site.enter();
         (function, results)

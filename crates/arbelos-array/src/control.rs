@@ -34,25 +34,16 @@ fn read_row(scope: &Scope, source: &Source, spec: &Spec, index: Val) -> Vec<Id> 
     let start = scope.val(index.id) * source.layout.strides[0];
     let row = source.layout.tail(1);
     if spec.is_unrolled() {
-        return row
-            .positions()
-            .map(|position| source.at(scope, start + position as i64).id)
-            .collect();
+        return row.positions().map(|at| source.at(scope, start + at as i64).id).collect();
     }
     let extents: Vec<Id> = spec.shape.iter().map(|&len| scope.index(len).id).collect();
     let source = source.within(scope);
-    vec![scope.map(
-        &extents,
-        scope.zeros(spec.dtype.element(), spec.size()),
-        |inner, indices, copy| {
-            let element = source.at(inner, start.within(inner) + row.position(inner, indices));
-            copy.write(
-                Write::Put,
-                Layout::contiguous(&spec.shape).position(inner, indices),
-                element,
-            )
-        },
-    )]
+    let (blank, layout) =
+        (scope.zeros(spec.dtype.element(), spec.size()), Layout::contiguous(&spec.shape));
+    vec![scope.map(&extents, blank, |inner, indices, copy| {
+        let element = source.at(inner, start.within(inner) + row.position(inner, indices));
+        copy.write(Write::Put, layout.position(inner, indices), element)
+    })]
 }
 
 /// Puts the next values, which stand for one `spec`, into row `index` of `rows`.
@@ -93,19 +84,15 @@ fn over_rows(
     let (carry_count, blanks) =
         (args.len(), scope.bind_all(&stacked.iter().map(blank).collect::<Result<Vec<_>>>()?));
     args.extend(xs.is_empty().then_some(index.id));
-    sources
-        .iter()
-        .zip(xs)
-        .for_each(|(source, x)| args.extend(read_row(&scope, source, &row_spec(x), index)));
+    for (source, x) in sources.iter().zip(xs) {
+        args.extend(read_row(&scope, source, &row_spec(x), index));
+    }
     args.extend(scope.import_all(&body.captured(cx)?));
     let mut results = scope.step(body.step(), &args);
     let mut rest = results.split_off(carry_count).into_iter();
-    results.extend(
-        blanks
-            .iter()
-            .zip(stacked)
-            .map(|(&rows, spec)| write_row(&scope, rows, spec, index, &mut rest)),
-    );
+    for (&rows, spec) in blanks.iter().zip(stacked) {
+        results.push(write_row(&scope, rows, spec, index, &mut rest));
+    }
 
     let mut outputs = scope.close(kind, &results);
     let stacks = outputs.split_off(carry_count).into_iter().zip(stacked);
@@ -120,12 +107,8 @@ pub fn vmap(
 ) -> Result<Vec<TracedArray>> {
     let len = leading_len("vmap", batches, None)?;
     let body = trace(&batches.iter().map(row_spec).collect::<Vec<_>>(), body)?;
-    let is_small = body
-        .inputs
-        .iter()
-        .chain(&body.outputs)
-        .all(|spec| spec.size() * len <= crate::MAX_UNROLLED);
-    if !is_small
+    let fits = |spec: &Spec| spec.size() * len <= crate::MAX_UNROLLED;
+    if !body.inputs.iter().chain(&body.outputs).all(fits)
         || body.function.cost().has_solver
         || !(1..=MAX_UNROLLED_BATCH).contains(&len)
         || body.function.cost().size.saturating_mul(len as u64) > MAX_UNROLLED_NODES
@@ -150,11 +133,8 @@ fn unify(what: &str, first: &Spec, second: &Spec) -> Result<Spec> {
 }
 
 fn conform(arrays: &[TracedArray], specs: &[Spec]) -> Result<Vec<TracedArray>> {
-    arrays
-        .iter()
-        .zip(specs)
-        .map(|(array, spec)| Ok(array.astype(spec.dtype)?.with_weak(spec.weak)))
-        .collect()
+    let convert = |(x, spec): (&TracedArray, &Spec)| Ok(x.astype(spec.dtype)?.with_weak(spec.weak));
+    arrays.iter().zip(specs).map(convert).collect()
 }
 
 /// Traces a loop's body until its first results, the carries, have the types that they came with.
@@ -169,19 +149,14 @@ fn trace_body(
         let before = carried.clone();
         let traced = trace(&[&before, others].concat(), |args| {
             let mut results = body(args)?;
-            if results.len() < before.len() {
-                fail!(
-                    Signature,
-                    "a loop's body must return all {} arrays of its carry",
-                    before.len()
-                );
+            let count = before.len();
+            if results.len() < count {
+                fail!(Signature, "a loop's body must return all {count} arrays of its carry");
             }
-            carried = before
-                .iter()
-                .zip(&results)
-                .map(|(spec, new)| unify("a loop's carry", spec, &new.spec()))
-                .collect::<Result<_>>()?;
-            let rest = results.split_off(before.len());
+            for (spec, new) in carried.iter_mut().zip(&results) {
+                *spec = unify("a loop's carry", spec, &new.spec())?;
+            }
+            let rest = results.split_off(count);
             Ok([conform(&results, &carried)?, rest].concat())
         })?;
         if carried == before {
@@ -231,9 +206,8 @@ pub fn while_loop(
         let (done, carries) = (scope.val(scope.bind(cx.int(0))), scope.bind_all(&starts));
         let carries =
             scope.step(body.step(), &[carries, scope.import_all(&body.captured(cx)?)].concat());
-        let mut again = scope.val(
-            scope.step(condition.step(), &[&carries[..], &scope.import_all(&tested)].concat())[0],
-        );
+        let args = [&carries[..], &scope.import_all(&tested)].concat();
+        let mut again = scope.val(scope.step(condition.step(), &args)[0]);
         if let Some(limit) = max_steps {
             again = again.require(done.lt(limit as i64), Fault::StepLimit);
         }
@@ -256,12 +230,9 @@ pub fn cond(
     let pairs = arms[0].outputs.iter().zip(&arms[1].outputs);
     let outputs: Vec<Spec> =
         pairs.map(|(yes, no)| unify("a result of the branches", yes, no)).collect::<Result<_>>()?;
-    let converted = |arm: &Traced| {
-        if arm.outputs == outputs {
-            Ok(arm.clone())
-        } else {
-            trace(&[], |_| conform(&arm.call(&[])?, &outputs))
-        }
+    let converted = |arm: &Traced| match arm.outputs == outputs {
+        true => Ok(arm.clone()),
+        false => trace(&[], |_| conform(&arm.call(&[])?, &outputs)),
     };
     let arms = [converted(&arms[0])?, converted(&arms[1])?];
     record(|cx| {

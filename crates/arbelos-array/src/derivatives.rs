@@ -11,12 +11,9 @@ use crate::{Dtype, Spec, Traced, TracedArray, trace};
 const MAX_ENTRIES: usize = 1 << 30;
 
 fn real(arrays: &[TracedArray]) -> Result<Vec<TracedArray>> {
-    let real = |array: &TracedArray| {
-        if array.dtype.is_float() {
-            Ok(array.clone())
-        } else {
-            Ok(array.astype(Dtype::F64)?.with_weak(array.weak))
-        }
+    let real = |array: &TracedArray| match array.dtype.is_float() {
+        true => Ok(array.clone()),
+        false => Ok(array.astype(Dtype::F64)?.with_weak(array.weak)),
     };
     arrays.iter().map(real).collect()
 }
@@ -96,10 +93,10 @@ pub fn value_and_grad(
 ) -> Result<(TracedArray, Vec<TracedArray>)> {
     let (f, args) = trace_real(args, |args| Ok(vec![body(args)?]))?;
     if f.outputs[0].size() != 1 {
+        let found = &f.outputs[0];
         fail!(
             Signature,
-            "grad needs a function that returns one number, not {}. Use jac for that.",
-            f.outputs[0]
+            "grad needs a function that returns one number, not {found}. Use jac for that."
         );
     }
     let one = TracedArray::full(&[], f.outputs[0].dtype, 1.0)?;
@@ -131,24 +128,16 @@ pub fn jacobian(
     }
     let matrix = record(|cx| {
         let (operands, symmetric) = (f.operands(cx, &args)?, symmetric && rows == columns);
-        Ok(
-            match arbelos_transform::jacobian(
-                cx,
-                &f.function,
-                &operands,
-                input.value_count(),
-                dtype.element(),
-                symmetric,
-            )? {
-                DenseJacobian::Entries(entries) => {
-                    cx.array_of_scalars(&[rows, columns], dtype, entries.into())
-                }
-                DenseJacobian::Rows(buffer) => cx.array_of_buffer(&[rows, columns], dtype, buffer),
-                DenseJacobian::Columns(buffer) => {
-                    cx.array_of_buffer(&[columns, rows], dtype, buffer).transpose()
-                }
-            },
-        )
+        let (inputs, element, shape) = (input.value_count(), dtype.element(), [rows, columns]);
+        let found =
+            arbelos_transform::jacobian(cx, &f.function, &operands, inputs, element, symmetric);
+        Ok(match found? {
+            DenseJacobian::Entries(entries) => cx.array_of_scalars(&shape, dtype, entries.into()),
+            DenseJacobian::Rows(buffer) => cx.array_of_buffer(&shape, dtype, buffer),
+            DenseJacobian::Columns(buffer) => {
+                cx.array_of_buffer(&[columns, rows], dtype, buffer).transpose()
+            }
+        })
     })?;
     matrix.with_shape(&shape)
 }

@@ -60,7 +60,7 @@ impl Domains {
     }
 
     fn merge_all(&self, ids: impl Iterator<Item = Id>) -> Reads {
-        ids.fold(Reads::Nothing, |reads, id| self.merge(reads, self.nodes[id.index()]))
+        ids.fold(Reads::Nothing, |reads, id| self.merge(reads, self.nodes[id]))
     }
 
     /// The domain that these nodes have together.
@@ -130,7 +130,7 @@ impl Domain {
             let (id, domains) =
                 (cx.param(Type::scalar(element)), &mut *cx.recorder.domains.borrow_mut());
             domains.catch_up(&cx.function());
-            domains.nodes[id.index()] = Reads::One(self.number);
+            domains.nodes[id] = Reads::One(self.number);
             cx.recorder.labels.borrow_mut().insert(id, (name.clone(), position));
             Ok(id)
         })

@@ -86,10 +86,8 @@ impl Dtype {
         if self == other {
             return self;
         }
-        Dtype::ALL
-            .into_iter()
-            .find(|wide| wide.holds(self) && wide.holds(other))
-            .unwrap_or(Dtype::F64)
+        let holds_both = |wide: &Dtype| wide.holds(self) && wide.holds(other);
+        Dtype::ALL.into_iter().find(holds_both).unwrap_or(Dtype::F64)
     }
 
     /// The type of an operation on these, each with whether it is weak. A weak type, that of a Python

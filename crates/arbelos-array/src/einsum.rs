@@ -2,7 +2,7 @@
 
 use arbelos_ir::{Result, fail};
 
-use crate::tensor::{Tensor, located, unwrap};
+use crate::tensor::Tensor;
 use crate::{Dtype, TracedArray, strict_sum_of_products};
 
 /// A letter's code, or for an axis under `...` its place from the end of those, which is negative.
@@ -130,9 +130,6 @@ impl Tensor {
     /// NumPy's `einsum`, such as `Tensor::einsum("ij,jk->ik", &[a, b])` for a product of matrices.
     #[track_caller]
     pub fn einsum(subscripts: &str, operands: &[Tensor]) -> Tensor {
-        match unwrap(operands) {
-            Ok(operands) => located(einsum(subscripts, &operands)).into(),
-            Err(mistake) => Err::<Tensor, _>(mistake).into(),
-        }
+        Tensor::derive_all(operands, |operands| einsum(subscripts, operands))
     }
 }

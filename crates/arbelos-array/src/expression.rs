@@ -20,11 +20,8 @@ impl TracedArray {
         let (name, numbered): (Arc<str>, _) =
             (name.into(), self.ndim() > 0 && self.spec().is_unrolled());
         self.trace.visit(|cx| {
-            let labels = cx
-                .values(self)?
-                .into_iter()
-                .enumerate()
-                .map(|(k, id)| (id, (name.clone(), numbered.then_some(k))));
+            let label = |(k, id)| (id, (name.clone(), numbered.then_some(k)));
+            let labels = cx.values(self)?.into_iter().enumerate().map(label);
             cx.recorder.labels.borrow_mut().extend(labels);
             Ok(())
         })
@@ -51,17 +48,16 @@ impl TracedArray {
 
     /// A formula for each element of a small array, in row-major order.
     pub fn formulas(&self) -> Result<Vec<String>> {
+        if !self.spec().is_unrolled() {
+            return Ok(vec![]);
+        }
         self.trace.visit(|cx| {
             let formula = |&id| {
                 let mut text = String::new();
                 write_formula(cx, id, 0, &mut text);
                 text
             };
-            Ok(if self.spec().is_unrolled() {
-                cx.scalars(self)?.iter().map(formula).collect()
-            } else {
-                vec![]
-            })
+            Ok(cx.scalars(self)?.iter().map(formula).collect())
         })
     }
 }
@@ -102,14 +98,12 @@ fn collect_names(
 ) -> Result<()> {
     let needed = cx.function().needed(values, |_| false);
     let labels = cx.recorder.labels.borrow();
-    names.extend(
-        labels.iter().filter(|(id, _)| needed[id.index()]).map(|(_, label)| label.0.to_string()),
-    );
+    names.extend(labels.iter().filter(|&(id, _)| needed[id]).map(|(_, label)| label.0.to_string()));
     let captures = cx.recorder.captures.borrow();
     for from_one in captures.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
         let values: Vec<Id> = from_one
             .iter()
-            .filter(|capture| needed[capture.2.index()])
+            .filter(|capture| needed[capture.2])
             .filter(|capture| followed.insert((Arc::as_ptr(&capture.0).addr(), capture.1)))
             .map(|capture| capture.1)
             .collect();
@@ -129,15 +123,11 @@ fn write_formula(cx: &Context, id: Id, depth: usize, text: &mut String) {
         (Some((name, Some(position))), _) => return text.push_str(&format!("{name}_{position}")),
         (_, Node::Const(element, bits)) => return text.push_str(&element.display(bits)),
         (_, Node::Op(op, x)) if op.is_marker() => return write_formula(cx, x[0], depth + 1, text),
-        (_, Node::Op(op, _)) => {
-            match [(Op::Add, " + "), (Op::Sub, " - "), (Op::Mul, " * "), (Op::Div, " / ")]
-                .iter()
-                .find(|infix| infix.0 == op)
-            {
-                Some(infix) => ("(".into(), infix.1, ")"),
-                None => (format!("{}(", op.name()), ", ", ")"),
-            }
-        }
+        (_, Node::Op(Op::Add, _)) => ("(".into(), " + ", ")"),
+        (_, Node::Op(Op::Sub, _)) => ("(".into(), " - ", ")"),
+        (_, Node::Op(Op::Mul, _)) => ("(".into(), " * ", ")"),
+        (_, Node::Op(Op::Div, _)) => ("(".into(), " / ", ")"),
+        (_, Node::Op(op, _)) => (format!("{}(", op.name()), ", ", ")"),
         (_, Node::Load(_)) => (String::new(), "[", "]"),
         _ => return text.push_str(&format!("%{}", id.0)),
     };

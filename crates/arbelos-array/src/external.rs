@@ -73,13 +73,10 @@ pub fn custom_jvp(
     let f = trace(&specs(args), function)?;
     let floats = f.inputs.iter().filter(|spec| spec.dtype.is_float()).cloned();
     let tangent_rule = |mut primals: Vec<TracedArray>| {
-        let mut given = primals.split_off(args.len()).into_iter();
-        let tangent = |arg: &TracedArray| {
-            arg.dtype
-                .is_float()
-                .then(|| given.next())
-                .flatten()
-                .map_or_else(|| TracedArray::full(arg.shape(), arg.dtype, 0.0), Ok)
+        let mut given = primals.split_off(args.len()).into_iter().peekable();
+        let tangent = |arg: &TracedArray| match given.next_if(|_| arg.dtype.is_float()) {
+            Some(tangent) => Ok(tangent),
+            None => TracedArray::full(arg.shape(), arg.dtype, 0.0),
         };
         let found = rule(primals, args.iter().map(tangent).collect::<Result<_>>()?)?;
         if !found.iter().map(TracedArray::shape).eq(f.outputs.iter().map(|spec| &spec.shape[..])) {
@@ -88,12 +85,8 @@ pub fn custom_jvp(
                 "the tangents that a custom_jvp rule returns must have the shapes of the function's results"
             );
         }
-        found
-            .iter()
-            .zip(&f.outputs)
-            .filter(|(_, spec)| spec.dtype.is_float())
-            .map(|(tangent, spec)| tangent.astype(spec.dtype))
-            .collect()
+        let floats = found.iter().zip(&f.outputs).filter(|(_, spec)| spec.dtype.is_float());
+        floats.map(|(tangent, spec)| tangent.astype(spec.dtype)).collect()
     };
     let depth = RULE_DEPTH.replace(RULE_DEPTH.get() + 1);
     let rule = (depth < MAX_ORDER)
@@ -113,16 +106,11 @@ pub fn custom_jvp(
         if let Some(rule) = rule {
             let b = Builder::new();
             let params = b.params(&types);
-            let tangents = types
-                .iter()
-                .enumerate()
-                .filter(|(_, ty)| ty.element.is_float())
-                .map(|(k, &ty)| (k, b.param(ty)));
-            let tangents: Vec<Id> =
-                tangents.filter(|&(k, _)| k < arguments).map(|(_, param)| param).collect();
-            bodies.push(b.finish(
-                &b.step(rule.step(), &[&params[..arguments], &tangents, &params[own..]].concat()),
-            ));
+            let floats = types.iter().enumerate().filter(|(_, ty)| ty.element.is_float());
+            let tangents = floats.map(|(k, &ty)| (k, b.param(ty))).filter(|&(k, _)| k < arguments);
+            let tangents: Vec<Id> = tangents.map(|(_, param)| param).collect();
+            let args = [&params[..arguments], &tangents, &params[own..]].concat();
+            bodies.push(b.finish(&b.step(rule.step(), &args)));
         }
         let step = Step { kind: StepKind::External(Arc::new(Custom { arguments })), bodies };
         Ok(cx.arrays_of(&f.outputs, cx.step(step, &operands)))
@@ -225,13 +213,6 @@ fn call_out(
     outputs.iter().try_for_each(|spec| crate::storage::check_len(&spec.shape).map(drop))?;
     let external =
         Arc::new(CallOut { solver, solver_rule, inputs: specs(args), outputs: outputs.to_vec() });
-    record(|cx| {
-        Ok(cx.arrays_of(
-            outputs,
-            cx.step(
-                Step { kind: StepKind::External(external), bodies: vec![] },
-                &cx.all_values(args)?,
-            ),
-        ))
-    })
+    let step = Step { kind: StepKind::External(external), bodies: vec![] };
+    record(|cx| Ok(cx.arrays_of(outputs, cx.step(step, &cx.all_values(args)?))))
 }

@@ -44,8 +44,7 @@ impl Progress {
                 _ => (false, 1),
             };
             self.size = self.size.saturating_add(size);
-            let is_constant =
-                !is_source && f.operands(id).iter().all(|id| self.is_constant[id.index()]);
+            let is_constant = !is_source && f.operands(id).iter().all(|id| self.is_constant[id]);
             self.is_constant.push(is_constant);
         }
     }
@@ -137,7 +136,7 @@ impl Context<'_> {
         if id.index() >= progress.is_constant.len() {
             progress.catch_up(&self.function());
         }
-        progress.is_constant[id.index()]
+        progress.is_constant[id]
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use arbelos_ir::{Result, fail, memory};
 
-use crate::tensor::{Array, Tensor, located, unwrap};
+use crate::tensor::{Array, Tensor};
 use crate::{Dtype, Index, Spec, TracedArray, display_shape};
 
 /// In a table up to this long, comparing with every entry beats bisection.
@@ -208,10 +208,7 @@ impl Interpolant {
     /// The value at these coordinates, one for each axis, which broadcast together.
     #[track_caller]
     pub fn at(&self, coordinates: &[Tensor]) -> Tensor {
-        match unwrap(coordinates) {
-            Ok(_) => located(self.look_up(coordinates).and_then(Tensor::into_array)).into(),
-            Err(mistake) => Err::<Tensor, _>(mistake).into(),
-        }
+        Tensor::derive_all(coordinates, |_| self.look_up(coordinates)?.into_array())
     }
 
     fn look_up(&self, coordinates: &[Tensor]) -> Result<Tensor> {

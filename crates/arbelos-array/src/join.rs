@@ -28,11 +28,8 @@ pub fn concatenate(arrays: &[TracedArray], axis: isize) -> Result<TracedArray> {
         }
         shape[axis] += array.shape()[axis];
     }
-    let joined = TracedArray::full(
-        &shape,
-        Dtype::common(arrays.iter().map(|array| (array.dtype, false))),
-        0.0,
-    )?;
+    let dtype = Dtype::common(arrays.iter().map(|array| (array.dtype, false)));
+    let joined = TracedArray::full(&shape, dtype, 0.0)?;
     let mut start = 0;
     for array in arrays {
         joined.narrow(axis, start, array.shape()[axis]).assign(array)?;

@@ -83,11 +83,8 @@ impl Layout {
 
     /// The layout of the axes from `axis` on, at the start of those before.
     pub fn tail(&self, axis: usize) -> Layout {
-        Layout {
-            shape: self.shape[axis..].into(),
-            strides: self.strides[axis..].into(),
-            offset: self.offset,
-        }
+        let (shape, strides) = (self.shape[axis..].into(), self.strides[axis..].into());
+        Layout { shape, strides, offset: self.offset }
     }
 
     /// Each element's position, in row-major order.
@@ -109,11 +106,8 @@ impl Layout {
 
     /// The position of the element at traced indices, one for each leading axis.
     pub fn position<'b>(&self, b: &'b Builder, indices: &[Val<'b>]) -> Val<'b> {
-        let sum = indices
-            .iter()
-            .zip(&self.strides)
-            .fold(b.index(0), |sum, (&index, &stride)| sum + index * stride);
-        sum + self.offset
+        let terms = indices.iter().zip(&self.strides).map(|(&index, &stride)| index * stride);
+        terms.fold(b.index(0), |sum, term| sum + term) + self.offset
     }
 
     pub fn broadcast_to(&self, shape: &[usize]) -> Option<Layout> {
@@ -123,11 +117,8 @@ impl Layout {
             Some(own) if self.shape[own] != 1 => None,
             _ => Some(0),
         };
-        Some(Layout {
-            shape: shape.into(),
-            strides: (0..shape.len()).map(stride).collect::<Option<_>>()?,
-            offset: self.offset,
-        })
+        let strides = (0..shape.len()).map(stride).collect::<Option<_>>()?;
+        Some(Layout { shape: shape.into(), strides, offset: self.offset })
     }
 
     /// The same elements in another shape of the same size, if strides can describe that.

@@ -73,9 +73,7 @@ pub use recorder::{is_tracing, untraced};
 pub use region::{Body, Region, Slot};
 pub use rules::{with_tangents, with_transpose};
 pub use saved::{Saved, Subject};
-pub use solver_rule::SolverRule;
-pub use sparse::{
-    Sparse, hessian_with_pattern, jacobian_with_pattern, sparse_hessian, sparse_jacobian,
-};
+pub use solver_rule::{SolverRule, Variation};
+pub use sparse::{Sparse, sparse_hessian, sparse_jacobian};
 pub use traced::{Traced, close, from_values, specs, to_values, trace};
 pub use ufunc::Ufunc;

@@ -7,7 +7,7 @@
 use arbelos_ir::{Builder, Element, Id, Node, Op, Val};
 
 fn is_constant_zero(b: &Builder, id: Id) -> bool {
-    matches!(b.node(id), Node::Const(element, bits) if element.decode(bits) == 0.0)
+    b.node(id).number() == Some(0.0)
 }
 
 /// Whether a factor is a constant zero, or a sum that [`alone`] made.
@@ -31,7 +31,7 @@ pub(crate) fn alone(residue: Val) -> Val {
 pub(crate) fn residue<'b>(b: &'b Builder, element: Element, columns: &[&[Id]]) -> Option<Val<'b>> {
     let count = columns[0].len();
     let is_omitted = |k: &usize| columns.iter().any(|column| is_zero(b, column[*k]));
-    let is_finite = |id: Id| matches!(b.node(id), Node::Const(element, bits) if element.decode(bits).is_finite());
+    let is_finite = |id: Id| b.node(id).number().is_some_and(f64::is_finite);
     let times = |product: Option<Val<'b>>, k: usize| {
         let factors = columns.iter().map(|column| column[k]).filter(|&id| !is_finite(id));
         factors.fold(product, |product, id| {

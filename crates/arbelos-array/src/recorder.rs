@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use arbelos_ir::sync::lock;
-use arbelos_ir::{Buffer, Builder, Id, Node, Result, Site, fail};
+use arbelos_ir::{Buffer, Builder, Id, Node, Result, Site, fail, memory};
 use rustc_hash::FxHashMap;
 
 use crate::concrete::Concrete;
@@ -74,10 +74,7 @@ impl Recorder {
             fail!(Limit, "the trace has passed {MAX_NODES} operations. {ADVICE}");
         }
         if nodes > (self.afforded.get() / 4 * 5).max(1 << 18) {
-            let mut room = Vec::<u8>::new();
-            // A smaller request would be met from an allocator's reserve, which large tables cannot use.
-            let wanted = nodes.max(1 << 20) * BYTES_PER_NODE;
-            if std::hint::black_box(&mut room).try_reserve(wanted).is_err() {
+            if !memory::has_room(nodes.max(1 << 20) * BYTES_PER_NODE) {
                 fail!(
                     Limit,
                     "there is no memory to compile a trace of {nodes} operations. {ADVICE}"
@@ -178,10 +175,9 @@ impl Trace {
                  Return it from the function that made it, instead of keeping it in a variable outside."
             );
         }
-        visit(&Context {
-            trace: self,
-            recorder: self.lock().as_ref().expect("an open trace has its recorder"),
-        })
+        let recorder = self.lock();
+        let recorder = recorder.as_ref().expect("an open trace has its recorder");
+        visit(&Context { trace: self, recorder })
     }
 }
 

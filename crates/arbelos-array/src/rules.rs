@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use crate::recorder::record;
 use crate::tensor::{Tensor, tensors, unwrap};
 use crate::traced::specs;
-use crate::{Dtype, SolverRule, Spec, TracedArray, Ufunc, concatenate, elementwise, trace};
+use crate::{
+    Dtype, SolverRule, Spec, TracedArray, Ufunc, Variation, concatenate, elementwise, trace,
+};
 
 type Results = Result<Vec<Tensor>>;
 
@@ -39,10 +41,8 @@ pub(crate) const CUSTOM_RULE: Kind = Kind {
     name: "rule",
     load: |bytes| {
         let custom: CustomJvpStep = archive::record(bytes)?;
-        ensure(
-            custom.fixed.is_none_or(|fixed| fixed <= custom.inputs.len()),
-            "a rule lacks arguments",
-        )?;
+        let has_all = custom.fixed.is_none_or(|fixed| fixed <= custom.inputs.len());
+        ensure(has_all, "a rule lacks arguments")?;
         let step: Arc<dyn External> =
             Arc::new_cyclic(|this| CustomJvpStep { this: this.clone(), ..custom });
         Ok(Box::new(step))
@@ -139,11 +139,8 @@ impl CustomJvpStep {
                 arg.dtype.is_float().then(|| given.next()).flatten().filter(|_| varies)
             };
             let tangents: Vec<_> = args.iter().zip(varied).map(tangent).collect();
-            unwrap(&self.solver_rule.clone().tangents(
-                &tensors(args),
-                &tensors(results),
-                &tangents,
-            )?)
+            let (args, results, tangents) = (&tensors(args), &tensors(results), &tangents);
+            unwrap(&self.solver_rule.clone().tangents(Variation { args, results, tangents })?)
         })?;
         let (b, this) = (Builder::new(), self.this.upgrade().expect("the step is in use"));
         let mut args = b.params(body.params());

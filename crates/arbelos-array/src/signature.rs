@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arbelos_ir::archive::{self, Adapter, ensure, invalid, shared};
-use arbelos_ir::{Builder, Error, ErrorKind, External, Function, Id, Result, Step, StepKind, Type};
+use arbelos_ir::{Builder, Error, External, Function, Id, Result, Step, StepKind, Type, fail};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -70,22 +70,13 @@ impl Passed {
     pub fn saved(spec: Spec, unrolled: Option<bool>) -> Result<Passed> {
         let is_unrolled = unrolled.unwrap_or(spec.size() <= VERSION_1_MAX_UNROLLED);
         if is_unrolled && spec.size() > MAX_SAVED_UNROLLED || !is_unrolled && spec.size() <= 1 {
-            return Err(Error::new(
-                ErrorKind::File,
-                format!("an array of {spec} is not passed that way"),
-            ));
+            fail!(File, "an array of {spec} is not passed that way");
         }
         Ok(Passed { spec, is_unrolled })
     }
 
-    fn value_count(&self) -> usize {
-        if self.is_unrolled { self.spec.size() } else { 1 }
-    }
-
-    fn types(&self) -> impl Iterator<Item = Type> {
-        let (element, len) = (self.spec.dtype.element(), self.spec.size());
-        let ty = if self.is_unrolled { Type::scalar(element) } else { Type::array(element, len) };
-        std::iter::repeat_n(ty, self.value_count())
+    fn types(&self) -> impl ExactSizeIterator<Item = Type> {
+        self.spec.types_if(self.is_unrolled)
     }
 }
 
@@ -98,7 +89,7 @@ fn converted(b: &Builder, from: &[Passed], to: &[Passed], mut values: &[Id]) -> 
     let mut all = Vec::new();
     for (from, to) in from.iter().zip(to) {
         let own;
-        (own, values) = values.split_at(from.value_count());
+        (own, values) = values.split_at(from.types().len());
         match (from.is_unrolled, to.is_unrolled) {
             (true, false) => all.push(b.pack(to.spec.dtype.element(), own)),
             (false, true) => all.extend((0..to.spec.size()).map(|k| b.load(own[0], b.index(k).id))),

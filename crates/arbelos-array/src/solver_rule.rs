@@ -7,6 +7,16 @@ use arbelos_ir::{Buffer, Poll, Result};
 
 use crate::tensor::Tensor;
 
+/// A step's arguments and results, with the tangents of the arguments that vary.
+pub struct Variation<'v> {
+    /// The arguments.
+    pub args: &'v [Tensor],
+    /// The results.
+    pub results: &'v [Tensor],
+    /// One for each argument.
+    pub tangents: &'v [Option<Tensor>],
+}
+
 /// A model with its options. It has the methods that the steps recorded with it call.
 pub trait SolverRule: Entry + Send + Sync {
     /// For [`solver`](crate::solver): each result's elements, from each argument's.
@@ -14,23 +24,14 @@ pub trait SolverRule: Entry + Send + Sync {
         Err(invalid("a step has nothing to run"))
     }
 
-    /// For [`with_tangents`](crate::with_tangents): the tangents of the float results. An argument
-    /// that does not vary has none.
-    fn tangents(
-        self: Arc<Self>,
-        _args: &[Tensor],
-        _results: &[Tensor],
-        _tangents: &[Option<Tensor>],
-    ) -> Result<Vec<Tensor>> {
+    /// For [`with_tangents`](crate::with_tangents): the tangents of the float results.
+    fn tangents(self: Arc<Self>, _at: Variation) -> Result<Vec<Tensor>> {
         Err(invalid("a step has no rule for its tangents"))
     }
 
-    /// For [`with_transpose`](crate::with_transpose): the cotangents of the linear arguments.
-    fn transpose(
-        self: Arc<Self>,
-        _fixed: &[Tensor],
-        _cotangents: &[Tensor],
-    ) -> Result<Vec<Tensor>> {
+    /// For [`with_transpose`](crate::with_transpose): from the fixed arguments and the cotangents of
+    /// the results, those of the linear arguments.
+    fn transpose(self: Arc<Self>, _: &[Tensor], _: &[Tensor]) -> Result<Vec<Tensor>> {
         Err(invalid("a step has no rule for its transpose"))
     }
 }

@@ -111,33 +111,19 @@ fn derive(
     Ok(Sparse { pattern: Arc::new(pattern), values: values.astype(dtype)?.into() })
 }
 
-/// The Jacobian of `body` at `x`, with a row for each element of the result.
+/// The Jacobian of `body` at `x`, with a row for each element of the result. A pattern that is
+/// `known` must hold every entry, or the values are wrong.
 pub fn sparse_jacobian(
-    x: &TracedArray,
-    body: impl FnOnce(TracedArray) -> Result<TracedArray>,
-) -> Result<Sparse> {
-    jacobian_with_pattern(x, None, body)
-}
-
-/// As [`sparse_jacobian`]. A pattern that is `known` must hold every entry, or the values are wrong.
-pub fn jacobian_with_pattern(
     x: &TracedArray,
     known: Option<&Pattern>,
     body: impl FnOnce(TracedArray) -> Result<TracedArray>,
 ) -> Result<Sparse> {
-    derive(x, body, |f| arbelos_transform::jacobian_with_pattern(f, known))
+    derive(x, body, |f| arbelos_transform::sparse_jacobian(f, known))
 }
 
-/// The lower triangle of the Hessian at `x` of a `body` that returns one number.
+/// The lower triangle of the Hessian at `x` of a `body` that returns one number. A pattern that is
+/// `known` must hold every entry of both triangles.
 pub fn sparse_hessian(
-    x: &TracedArray,
-    body: impl FnOnce(TracedArray) -> Result<TracedArray>,
-) -> Result<Sparse> {
-    hessian_with_pattern(x, None, body)
-}
-
-/// As [`sparse_hessian`]. A pattern that is `known` must hold every entry of both triangles.
-pub fn hessian_with_pattern(
     x: &TracedArray,
     known: Option<&Pattern>,
     body: impl FnOnce(TracedArray) -> Result<TracedArray>,
@@ -153,5 +139,5 @@ pub fn hessian_with_pattern(
         }
         Ok(value)
     };
-    derive(x, scalar, |f| arbelos_transform::hessian_with_pattern(f, known))
+    derive(x, scalar, |f| arbelos_transform::sparse_hessian(f, known))
 }

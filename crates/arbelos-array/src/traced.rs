@@ -54,12 +54,8 @@ pub fn trace(
         }
         let captures =
             cx.recorder.captures.take().into_iter().map(|(trace, id, _)| (trace, id)).collect();
-        Ok(Traced {
-            function,
-            inputs: inputs.to_vec(),
-            outputs: results.iter().map(TracedArray::spec).collect(),
-            captures,
-        })
+        let (inputs, outputs) = (inputs.to_vec(), specs(&results));
+        Ok(Traced { function, inputs, outputs, captures })
     })
 }
 
@@ -187,12 +183,12 @@ impl Context<'_> {
 /// Each array's elements, from the run-time values that stand for them in a signature.
 pub fn from_values<'a>(specs: &[Spec], values: Vec<Value<'a>>) -> Vec<Buffer<'a>> {
     let mut values = values.into_iter();
-    let buffer = |spec: &Spec| match spec.is_unrolled() {
-        true => Some(Buffer::collect(
-            spec.dtype.element(),
-            values.by_ref().take(spec.size()).map(|value| value.bits()),
-        )),
-        false => values.next().map(Value::into_buffer),
+    let buffer = |spec: &Spec| {
+        let own = values.by_ref().take(spec.value_count());
+        match spec.is_unrolled() {
+            true => Some(Buffer::collect(spec.dtype.element(), own.map(|value| value.bits()))),
+            false => own.last().map(Value::into_buffer),
+        }
     };
     specs.iter().filter_map(buffer).collect()
 }

@@ -86,22 +86,19 @@ pub(crate) unsafe fn read<T: bytemuck::Pod>(pointer: u64, values: &mut [T]) -> R
 }
 
 impl DeviceBuffer {
+    fn new(memory: Memory, element: Element, len: usize) -> DeviceBuffer {
+        DeviceBuffer { memory: memory.into(), element, len }
+    }
+
     /// Its elements are not defined.
     pub(crate) fn blank(element: Element, len: usize) -> Result<DeviceBuffer> {
-        Ok(DeviceBuffer {
-            memory: Memory::new(len.saturating_mul(element.size()))?.into(),
-            element,
-            len,
-        })
+        Ok(DeviceBuffer::new(Memory::new(len.saturating_mul(element.size()))?, element, len))
     }
 
     /// An array of zeros.
     pub fn zeros(element: Element, len: usize) -> Result<DeviceBuffer> {
-        Ok(DeviceBuffer {
-            memory: Memory::of_bytes(0, len.saturating_mul(element.size()))?.into(),
-            element,
-            len,
-        })
+        let memory = Memory::of_bytes(0, len.saturating_mul(element.size()))?;
+        Ok(DeviceBuffer::new(memory, element, len))
     }
 
     /// An array of equal elements. `scalar` is a pointer to a cell, or else zero and the bits.
@@ -124,11 +121,7 @@ impl DeviceBuffer {
 
     /// A copy of the host's array.
     pub fn upload(buffer: &Buffer) -> Result<DeviceBuffer> {
-        Ok(DeviceBuffer {
-            memory: Memory::upload(buffer.bytes())?.into(),
-            element: buffer.element(),
-            len: buffer.len(),
-        })
+        Ok(DeviceBuffer::new(Memory::upload(buffer.bytes())?, buffer.element(), buffer.len()))
     }
 
     /// A copy on the host.
@@ -150,11 +143,7 @@ impl DeviceBuffer {
             is_packed &= count == 1 || stride == len;
             len *= count;
         }
-        let given = DeviceBuffer {
-            memory: Memory::borrowed(pointer, producer).into(),
-            element,
-            len: len as usize,
-        };
+        let given = DeviceBuffer::new(Memory::borrowed(pointer, producer), element, len as usize);
         if is_packed || len == 0 {
             return Ok(given);
         }
@@ -167,17 +156,10 @@ impl DeviceBuffer {
     /// `axes`, the last first, stay within this memory.
     unsafe fn convert(&self, from: Item, axes: &[[i64; 2]], size: usize) -> Result<Memory> {
         let (memory, table) = (Memory::new(self.len * size)?, Memory::upload(axes)?);
-        let (len, sign) = (self.len as u64, u64::from(from.is_signed));
-        let words = [
-            memory.pointer,
-            len,
-            size as u64,
-            self.pointer(),
-            from.size as u64,
-            sign,
-            axes.len() as u64,
-            table.pointer,
-        ];
+        let len = self.len as u64;
+        let target = [memory.pointer, len, size as u64];
+        let source = [self.pointer(), from.size as u64, u64::from(from.is_signed)];
+        let words = [&target[..], &source, &[axes.len() as u64, table.pointer]].concat();
         // SAFETY: the result has `len` elements, and the caller vouches for the source.
         unsafe { kernel("convert")?.launch(len, &words) }.map(|()| memory)
     }

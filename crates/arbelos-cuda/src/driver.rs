@@ -98,14 +98,8 @@ impl Device {
                 "this takes CUDA 12 and compute capability 60, but there are {cuda} and {architecture}.\nUpgrade NVIDIA's driver, or the GPU."
             );
         }
-        Ok(Device {
-            driver,
-            context: context as usize,
-            process: std::process::id(),
-            cuda,
-            architecture,
-            bytes,
-        })
+        let (context, process) = (context as usize, std::process::id());
+        Ok(Device { driver, context, process, cuda, architecture, bytes })
     }
 
     pub fn get() -> Result<&'static Device> {

@@ -43,9 +43,8 @@ impl Memory {
     pub fn new(bytes: usize) -> Result<Memory> {
         let device = Device::get()?;
         // Sizes come in eighths of a power of two, so that a count that varies finds a block.
-        let size = bytes
-            .clamp(256, 1 << 60)
-            .next_multiple_of(1 << (bytes.clamp(256, 1 << 60).ilog2() - 3).min(24));
+        let size = bytes.clamp(256, 1 << 60);
+        let size = size.next_multiple_of(1 << (size.ilog2() - 3).min(24));
         let made =
             |pointer| Ok(Memory { pointer, size, producer: None, is_exported: false.into() });
         let (mut kept, mut pointer) = (lock(&KEPT), 0);

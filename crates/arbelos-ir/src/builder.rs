@@ -35,11 +35,11 @@ impl Graph {
 
     #[inline]
     fn share(&mut self, node: Node, youngest: Id, ty: Type) -> Id {
-        let head = self.users[youngest.index()][0];
+        let head = self.users[youngest][0];
         let mut user = head;
         for _ in 0..6 {
             if user == 0 {
-                self.users[youngest.index()][0] = self.users.len() as u32;
+                self.users[youngest][0] = self.users.len() as u32;
                 self.users.push([0, head]);
                 return self.function.push(node, ty);
             }
@@ -85,12 +85,8 @@ impl Graph {
     }
 
     pub(crate) fn op(&mut self, op: Op, operands: &[Id]) -> Id {
-        debug_assert!(
-            op.accepts(
-                &operands.iter().map(|&id| self.function.ty(id).element).collect::<Vec<_>>()
-            ),
-            "wrong operand types for {op:?}"
-        );
+        let elements = || Vec::from_iter(operands.iter().map(|&id| self.function.ty(id).element));
+        debug_assert!(op.accepts(&elements()), "wrong operand types for {op:?}");
         match fold(self, op, operands) {
             Folded::Existing(id) => id,
             Folded::New(padded) => {
@@ -220,9 +216,9 @@ impl Builder {
 
     /// An array of the given scalars.
     pub fn pack(&self, element: Element, scalars: &[Id]) -> Id {
-        let constant =
-            |&id| if let Node::Const(_, bits) = self.node(id) { Some(bits) } else { None };
-        if let Some(bits) = scalars.iter().map(constant).collect::<Option<Vec<u64>>>() {
+        if let Some(bits) =
+            scalars.iter().map(|&id| self.node(id).bits()).collect::<Option<Vec<_>>>()
+        {
             return self.table(Buffer::collect(element, bits.into_iter()));
         }
         let graph = &mut *self.0.borrow_mut();
@@ -244,11 +240,9 @@ impl Builder {
         let ty = graph.function.ty(array);
         let position = graph.function.count(index).map(|position| position as usize);
         let known = position.filter(|&position| Some(position) < ty.fixed_len());
-        known
-            .and_then(|position| graph.element(array, position, MAX_WRITES_SEEN_THROUGH))
-            .unwrap_or_else(|| {
-                graph.share(Node::Load([array, index]), array.max(index), Type::scalar(ty.element))
-            })
+        let found = known.and_then(|at| graph.element(array, at, MAX_WRITES_SEEN_THROUGH));
+        let (load, ty) = (Node::Load([array, index]), Type::scalar(ty.element));
+        found.unwrap_or_else(|| graph.share(load, array.max(index), ty))
     }
 
     /// An array with one element changed.
@@ -308,9 +302,9 @@ impl Builder {
     #[inline]
     pub fn copy(&self, source: &Function, id: Id, values: &mut [Id]) {
         source.site(id).enter();
-        let at = |operand: Id| values[operand.index()];
+        let at = |operand: Id| values[operand];
         let list = || source.operands(id).iter().map(|&operand| at(operand)).collect::<Vec<Id>>();
-        values[id.index()] = match source.node(id) {
+        values[id] = match source.node(id) {
             Node::Param(_) | Node::Output(..) => return,
             Node::Const(element, bits) => self.constant(element, bits),
             Node::Op(op, operands) => self.op(op, &operands.map(at)[..op.arity()]),
@@ -325,9 +319,7 @@ impl Builder {
             }
             Node::Step(index) => {
                 let outputs = self.step(source.step(index).clone(), &list());
-                return source
-                    .outputs(id)
-                    .for_each(|(k, output)| values[output.index()] = outputs[k]);
+                return source.outputs(id).for_each(|(k, output)| values[output] = outputs[k]);
             }
         };
     }
@@ -347,13 +339,12 @@ impl Builder {
                 self.copy(source, id, &mut values);
                 continue;
             };
-            let operands: Vec<Id> =
-                source.operands(id).iter().map(|id| values[id.index()]).collect();
+            let operands: Vec<Id> = source.operands(id).iter().map(|id| values[id]).collect();
             source.site(id).enter();
             let outputs = rewrite(source.step(index), &operands);
-            source.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
+            source.outputs(id).for_each(|(k, output)| values[output] = outputs[k]);
         }
-        source.results.iter().map(|id| values[id.index()]).collect()
+        source.results.iter().map(|id| values[id]).collect()
     }
 
     /// Copies a function's nodes here and returns its results.
@@ -365,13 +356,13 @@ impl Builder {
     pub fn splice(&self, source: &Function, known: &FxHashMap<Id, Id>, wanted: &[Id]) -> Vec<Id> {
         let needed = source.needed(wanted, |id| known.contains_key(&id));
         let mut values = vec![Id(0); source.node_count()];
-        for id in source.ids().filter(|id| needed[id.index()]) {
+        for id in source.ids().filter(|id| needed[id]) {
             match known.get(&id) {
-                Some(&value) => values[id.index()] = value,
+                Some(&value) => values[id] = value,
                 None => self.copy(source, id, &mut values),
             }
         }
-        wanted.iter().map(|id| values[id.index()]).collect()
+        wanted.iter().map(|id| values[id]).collect()
     }
 
     /// The function that returns `results`.

@@ -16,7 +16,7 @@ pub(crate) fn fold(graph: &mut Graph, op: Op, operands: &[Id]) -> Folded {
     let mut plain = true;
     for (slot, &operand) in ids.iter_mut().zip(operands) {
         *slot = operand;
-        let node = &graph.function.nodes[operand.index()];
+        let node = &graph.function.nodes[operand];
         plain &= !matches!(node, Node::Const(..) | Node::Op(Op::Neg | Op::Not | Op::ToF64, _));
     }
     let commutes = matches!(op, Op::Add | Op::Mul | Op::Eq | Op::Ne | Op::And | Op::Or | Op::Xor);
@@ -29,8 +29,7 @@ pub(crate) fn fold(graph: &mut Graph, op: Op, operands: &[Id]) -> Folded {
         return Folded::New(ids);
     }
     let last = graph.function.ty(operands[operands.len() - 1]).element;
-    let bits =
-        |id: Id| if let Node::Const(_, bits) = graph.function.node(id) { Some(bits) } else { None };
+    let bits = |id: Id| graph.function.node(id).bits();
     if operands.iter().all(|&id| bits(id).is_some()) {
         let value = op.evaluate(last, ids.map(|id| bits(id).unwrap_or(0)));
         return Folded::Existing(graph.constant(op.result(last), value));

@@ -13,11 +13,7 @@ pub type Poll<'p> = &'p dyn Fn() -> Result<()>;
 pub fn interpret<'a>(f: &Function, args: Vec<Value<'a>>, poll: Poll) -> Result<Vec<Value<'a>>> {
     let fits = |(arg, ty): (&Value, &crate::Type)| match arg {
         Value::Scalar(_) => !ty.is_array(),
-        Value::Array(buffer) => {
-            ty.is_array()
-                && buffer.element() == ty.element
-                && ty.fixed_len().is_none_or(|len| len == buffer.len())
-        }
+        Value::Array(buffer) => ty.holds_array(buffer.element(), buffer.len()),
     };
     if args.len() != f.param_count || !args.iter().zip(f.params()).all(fits) {
         fail!(Signature, "the arguments do not have the types of the function's parameters");
@@ -54,13 +50,13 @@ impl Interpreter<'_> {
         }
         let last = f.last_uses();
         // An array must have one owner to be written in place, so unused ones go at once.
-        (0..f.param_count)
-            .filter(|&k| last[k] == k as u32)
-            .for_each(|k| values[k] = Value::default());
+        for k in (0..f.param_count).filter(|&k| last[k] == k as u32) {
+            values[k] = Value::default();
+        }
         values.reserve(f.node_count() - f.param_count);
         let mut outputs: Vec<Value<'a>> = Vec::new();
         for id in f.ids().skip(f.param_count) {
-            let bits = |operand: Id| values[operand.index()].bits();
+            let bits = |operand: Id| values[operand].bits();
             let outside = || Error::from(Fault::Index).at(f.site(id));
             let value = match f.node(id) {
                 Node::Param(_) => unreachable!("parameters come first"),
@@ -68,9 +64,8 @@ impl Interpreter<'_> {
                 Node::Op(op, operands) => {
                     let mut scalars = [0; 3];
                     (0..op.arity()).for_each(|k| scalars[k] = bits(operands[k]));
-                    values.push(Value::Scalar(
-                        op.evaluate(f.ty(operands[op.arity() - 1]).element, scalars),
-                    ));
+                    let last = f.ty(operands[op.arity() - 1]).element;
+                    values.push(Value::Scalar(op.evaluate(last, scalars)));
                     continue;
                 }
                 Node::Check(fault, [value, condition]) if bits(condition) == 0 => {
@@ -88,16 +83,15 @@ impl Interpreter<'_> {
                     let scalars = f.operands(id).iter().map(|&operand| bits(operand));
                     Value::Array(Buffer::collect(f.ty(id).element, scalars))
                 }
-                Node::Length(array) => Value::Scalar(values[array.index()].buffer().len() as u64),
+                Node::Length(array) => Value::Scalar(values[array].buffer().len() as u64),
                 Node::Load([array, index]) => Value::Scalar(
-                    values[array.index()].buffer().get(bits(index) as usize).ok_or_else(outside)?,
+                    values[array].buffer().get(bits(index) as usize).ok_or_else(outside)?,
                 ),
                 Node::Write(mode, [array, index, value]) => {
                     let (index, mut new) = (bits(index) as usize, bits(value));
-                    let slot = &mut values[array.index()];
+                    let slot = &mut values[array];
                     let mut buffer =
-                        if last[array.index()] == id.0 { take(slot) } else { slot.clone() }
-                            .into_buffer();
+                        if last[array] == id.0 { take(slot) } else { slot.clone() }.into_buffer();
                     let old = buffer.get(index).ok_or_else(outside)?;
                     if mode == Write::Add {
                         new = Op::Add.evaluate(buffer.element(), [old, new, 0]);
@@ -106,8 +100,7 @@ impl Interpreter<'_> {
                     Value::Array(buffer)
                 }
                 Node::Step(index) => {
-                    let operands =
-                        f.operands(id).iter().map(|id| values[id.index()].clone()).collect();
+                    let operands = f.operands(id).iter().map(|id| values[id].clone()).collect();
                     release(f, id, values);
                     outputs = self.step(f.step(index), operands).map_err(|e| e.at(f.site(id)))?;
                     Value::default()
@@ -118,7 +111,7 @@ impl Interpreter<'_> {
             values.push(value);
         }
         let count = values.len();
-        f.results.iter().for_each(|id| values.push(values[id.index()].clone()));
+        f.results.iter().for_each(|id| values.push(values[id].clone()));
         values.drain(..count);
         Ok(())
     }
@@ -164,7 +157,7 @@ impl Interpreter<'_> {
 /// Drops the operands that `id` is the last to read.
 fn release(f: &Function, id: Id, values: &mut [Value]) {
     let last = f.last_uses();
-    for operand in f.operands(id).iter().filter(|operand| last[operand.index()] == id.0) {
-        values[operand.index()] = Value::default();
+    for operand in f.operands(id).iter().filter(|&operand| last[operand] == id.0) {
+        values[operand] = Value::default();
     }
 }

@@ -29,6 +29,7 @@ mod fold;
 mod function;
 mod interpreter;
 pub mod interrupt;
+mod lookup;
 pub mod memory;
 mod observer;
 mod op;

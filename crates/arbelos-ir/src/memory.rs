@@ -18,9 +18,8 @@ fn obtainable() -> Option<usize> {
     let swap = bytes_in(&system, "SwapFree:")?;
     let in_container = || {
         let limit: usize = read_to_string("/sys/fs/cgroup/memory.max").ok()?.trim().parse().ok()?;
-        Some(
-            limit.saturating_sub(bytes_in(&read_to_string("/proc/self/status").ok()?, "RssAnon:")?),
-        )
+        let used = bytes_in(&read_to_string("/proc/self/status").ok()?, "RssAnon:")?;
+        Some(limit.saturating_sub(used))
     };
     Some(bytes_in(&system, "MemAvailable:")?.min(in_container().unwrap_or(usize::MAX)) + swap)
 }

@@ -158,10 +158,10 @@ impl Observer<'_> {
                 (self.poll)()?;
             }
             let mut operands: Vec<Watched> =
-                f.operands(id).iter().map(|id| values[id.index()].clone()).collect();
+                f.operands(id).iter().map(|id| values[id].clone()).collect();
             // An array must have one owner to be written in place.
-            for dead in f.operands(id).iter().filter(|each| f.last_uses()[each.index()] == id.0) {
-                values[dead.index()] = Watched::default();
+            for dead in f.operands(id).iter().filter(|&each| f.last_uses()[each] == id.0) {
+                values[dead] = Watched::default();
             }
             let value = match f.node(id) {
                 Node::Step(index) => {
@@ -173,7 +173,7 @@ impl Observer<'_> {
             };
             values.push(value);
         }
-        Ok(f.results().iter().map(|id| values[id.index()].clone()).collect())
+        Ok(f.results().iter().map(|id| values[id].clone()).collect())
     }
 
     fn node(&mut self, f: &Function, id: Id, x: &mut [Watched]) -> Result<Watched> {
@@ -233,10 +233,9 @@ impl Observer<'_> {
             StepKind::External(external) if step.is_opaque() => {
                 let plain = |(x, id): (&Watched, &Id)| match x {
                     Watched::Scalar(number) => Value::Scalar(number.bits),
-                    Watched::Array(numbers) => Value::Array(Buffer::collect(
-                        f.ty(*id).element,
-                        numbers.iter().map(|number| number.bits),
-                    )),
+                    Watched::Array(all) => {
+                        Value::Array(Buffer::collect(f.ty(*id).element, all.iter().map(|x| x.bits)))
+                    }
                 };
                 let (args, site) = (x.iter().zip(f.operands(id)).map(plain).collect(), f.site(id));
                 let start = Instant::now();

@@ -33,15 +33,15 @@ impl Pruner {
             return live.clone();
         }
         let mut live = vec![false; f.node_count()];
-        chosen(&f.results, results).for_each(|id| live[id.index()] = true);
+        chosen(&f.results, results).for_each(|id| live[id] = true);
         for id in f.ids().rev() {
             match f.node(id) {
-                _ if !live[id.index()] => {}
+                _ if !live[id] => {}
                 Node::Step(_) => {
                     let (operands, _) = self.interface(f, id, &live);
-                    chosen(f.operands(id), &operands).for_each(|id| live[id.index()] = true);
+                    chosen(f.operands(id), &operands).for_each(|id| live[id] = true);
                 }
-                _ => f.operands(id).iter().for_each(|id| live[id.index()] = true),
+                _ => f.operands(id).iter().for_each(|id| live[id] = true),
             }
         }
         self.live.entry(key).or_insert(Rc::new(live)).clone()
@@ -57,7 +57,7 @@ impl Pruner {
         if external {
             return (operands, results);
         }
-        f.outputs(id).for_each(|(k, output)| results[k] = live[output.index()]);
+        f.outputs(id).for_each(|(k, output)| results[k] = live[output]);
         let conditional = matches!(step.kind, StepKind::Branch | StepKind::While);
         operands[..step.axes() + usize::from(conditional)].fill(true);
         loop {
@@ -91,27 +91,24 @@ impl Pruner {
         let mut values = vec![Id(0); f.node_count()];
         for id in f.ids() {
             match f.node(id) {
-                Node::Param(_) if params[id.index()] => values[id.index()] = b.param(f.ty(id)),
-                _ if !live[id.index()] => {}
+                Node::Param(_) if params[id] => values[id] = b.param(f.ty(id)),
+                _ if !live[id] => {}
                 Node::Step(index) => {
                     let (operands, results) = self.interface(f, id, &live);
                     let step = self.narrow(f.step(index), &operands, &results);
                     let operands: Vec<Id> =
-                        chosen(f.operands(id), &operands).map(|id| values[id.index()]).collect();
+                        chosen(f.operands(id), &operands).map(|id| values[id]).collect();
                     f.site(id).enter();
                     let mut outputs = b.step(step, &operands).into_iter();
-                    let outputs: Vec<_> = results
-                        .iter()
-                        .map(|&kept| kept.then(|| outputs.next()).flatten())
-                        .collect();
-                    f.outputs(id).for_each(|(k, output)| {
-                        values[output.index()] = outputs[k].unwrap_or_default()
-                    });
+                    let next = |&kept: &bool| if kept { outputs.next() } else { None };
+                    let outputs: Vec<_> = results.iter().map(next).collect();
+                    f.outputs(id)
+                        .for_each(|(k, output)| values[output] = outputs[k].unwrap_or_default());
                 }
                 _ => b.copy(f, id, &mut values),
             }
         }
-        let results: Vec<Id> = chosen(&f.results, results).map(|id| values[id.index()]).collect();
+        let results: Vec<Id> = chosen(&f.results, results).map(|id| values[id]).collect();
         self.kept.entry(key).or_insert(b.finish(&results)).clone()
     }
 

@@ -18,12 +18,8 @@ pub struct Scope<'o> {
 impl<'o> Scope<'o> {
     /// An empty body inside `outer`.
     pub fn new(outer: &'o Builder) -> Self {
-        Scope {
-            outer,
-            inner: Builder::new(),
-            operands: Default::default(),
-            imported: Default::default(),
-        }
+        let (inner, operands, imported) = Default::default();
+        Scope { outer, inner, operands, imported }
     }
 
     /// Adds a parameter that stands for `operand`: an index for an extent, or a carry for its start.

@@ -117,6 +117,11 @@ impl Type {
         self.extent != Extent::Scalar
     }
 
+    /// Whether an array of these elements is of this type.
+    pub fn holds_array(self, element: Element, len: usize) -> bool {
+        self.is_array() && self.element == element && self.fixed_len().is_none_or(|own| own == len)
+    }
+
     /// The length of an array, where it is known when compiling.
     pub fn fixed_len(self) -> Option<usize> {
         match self.extent {

@@ -103,9 +103,8 @@ impl<'b> Val<'b> {
 
     /// `self * factor + term` with one rounding.
     pub fn fma(self, factor: impl Operand<'b>, term: impl Operand<'b>) -> Self {
-        self.with(
-            self.builder.op(Op::Fma, &[self.id, factor.beside(self).id, term.beside(self).id]),
-        )
+        let operands = [self, factor.beside(self), term.beside(self)];
+        self.with(self.builder.op(Op::Fma, &operands.map(|x| x.id)))
     }
 
     /// `yes` where this condition holds, and `no` elsewhere.

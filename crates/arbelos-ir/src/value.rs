@@ -23,12 +23,8 @@ pub struct Buffer<'a> {
 impl<'a> Buffer<'a> {
     /// An array over the caller's memory, which is never written.
     pub fn borrowed(element: Element, bytes: &'a [u8]) -> Self {
-        Buffer {
-            element,
-            len: bytes.len() / element.size(),
-            skipped: 0,
-            bytes: Bytes::Borrowed(bytes),
-        }
+        let len = bytes.len() / element.size();
+        Buffer { element, len, skipped: 0, bytes: Bytes::Borrowed(bytes) }
     }
 
     /// An array of the `len` elements packed at the start of `words`.
@@ -50,12 +46,9 @@ impl<'a> Buffer<'a> {
 
     /// The error for an array that could not be allocated.
     pub fn out_of_memory(element: Element, len: usize) -> Error {
-        Error::new(
-            ErrorKind::Limit,
-            format!(
-                "no memory for an array of {len} {element} values.\nUse a smaller batch, or sparse=True for a derivative."
-            ),
-        )
+        let advice = "Use a smaller batch, or sparse=True for a derivative.";
+        let message = format!("no memory for an array of {len} {element} values.\n{advice}");
+        Error::new(ErrorKind::Limit, message)
     }
 
     /// An array of equal elements.
@@ -125,15 +118,10 @@ impl<'a> Buffer<'a> {
 
     /// This array, copied if it borrows its memory.
     pub fn into_owned(self) -> Result<Buffer<'static>> {
-        match self.bytes {
-            Bytes::Borrowed(_) => self.copy(),
-            Bytes::Shared(words) => Ok(Buffer {
-                element: self.element,
-                len: self.len,
-                skipped: self.skipped,
-                bytes: Bytes::Shared(words),
-            }),
-        }
+        let Buffer { element, len, skipped, bytes: Bytes::Shared(words) } = self else {
+            return self.copy();
+        };
+        Ok(Buffer { element, len, skipped, bytes: Bytes::Shared(words) })
     }
 
     /// The bits of one element, or `None` out of range.

@@ -31,7 +31,7 @@ pub(crate) fn verify_locally(f: &Function) -> Result<()> {
         if let Node::Op(op, [a, b, c]) = f.node(id)
             && a.max(b).max(c) < id
         {
-            let types = Some([a, b, c, id].map(|id| scalars[id.index()]));
+            let types = Some([a, b, c, id].map(|id| scalars[id]));
             if std::mem::replace(&mut passed[op as usize], types) == types {
                 continue;
             }
@@ -63,10 +63,8 @@ fn check(f: &Function, id: Id) -> std::result::Result<(), &'static str> {
     let ty = f.ty(id);
     let types: SmallVec<[Type; 4]> = f.operands(id).iter().map(|&operand| f.ty(operand)).collect();
     let (types, scalar) = (&types[..], Type::scalar(ty.element));
-    rule(
-        matches!(f.node(id), Node::Param(_)) == (id.index() < f.param_count),
-        "parameters come first",
-    )?;
+    let is_param = matches!(f.node(id), Node::Param(_));
+    rule(is_param == (id.index() < f.param_count), "parameters come first")?;
     let typed = match f.node(id) {
         Node::Param(position) => position == id.0,
         Node::Const(element, bits) => {
@@ -117,10 +115,8 @@ fn check_step(step: &Step, operands: &[Type]) -> std::result::Result<(), &'stati
     if let StepKind::External(external) = &step.kind {
         let params = external.signature().map(|(params, _)| params);
         let params = params.or_else(|| Some(step.bodies.first()?.params().to_vec()));
-        return rule(
-            params.as_deref() == Some(operands),
-            "the operands do not fit the external step",
-        );
+        let fits = params.as_deref() == Some(operands);
+        return rule(fits, "the operands do not fit the external step");
     }
     let branch = matches!(step.kind, StepKind::Branch);
     rule(step.bodies.len() == 1 + usize::from(branch), "wrong number of bodies")?;
@@ -135,10 +131,8 @@ fn check_step(step: &Step, operands: &[Type]) -> std::result::Result<(), &'stati
     }
     if step.is_loop() {
         rule(operands.get(step.carries()) == Some(&results), "the body must return its carries")?;
-        rule(
-            operands[..step.axes()].iter().all(|&ty| ty == Type::INDEX),
-            "an extent must be an i64",
-        )?;
+        let are_indices = operands[..step.axes()].iter().all(|&ty| ty == Type::INDEX);
+        rule(are_indices, "an extent must be an i64")?;
     }
     if matches!(step.kind, StepKind::Map(_)) {
         let written = written_through(&step.bodies[0]);
@@ -164,24 +158,23 @@ fn readers(f: &Function) -> Vec<u32> {
                 let mut inner = readers(body);
                 for (k, result) in body.results.iter().enumerate() {
                     let stays = !step.is_loop() || result.index() == step.axes() + k;
-                    inner[result.index()] -=
-                        u32::from(stays && f.outputs(id).all(|(taken, _)| taken != k));
+                    inner[result] -= u32::from(stays && f.outputs(id).all(|(taken, _)| taken != k));
                 }
                 is_read.iter_mut().zip(inner).for_each(|(is_read, count)| *is_read |= count > 0);
             }
         }
         for (k, operand) in f.operands(id).iter().enumerate() {
-            counts[operand.index()] += u32::from(is_read.get(k) != Some(&false));
+            counts[operand] += u32::from(is_read.get(k) != Some(&false));
         }
     }
-    f.results.iter().for_each(|result| counts[result.index()] += 1);
+    f.results.iter().for_each(|result| counts[result] += 1);
     counts
 }
 
 /// For each result, the array parameter that becomes it by writes alone, read by nothing on the way.
 fn written_through(f: &Function) -> Vec<Option<usize>> {
     let origins = origins(f);
-    f.results.iter().map(|result| origins[result.index()]).collect()
+    f.results.iter().map(|result| origins[result]).collect()
 }
 
 impl Function {
@@ -189,7 +182,7 @@ impl Function {
     /// outputs of a map around this function, so a pass must add no read of them.
     pub fn write_only(&self) -> Vec<bool> {
         let (origins, mut returned) = (origins(self), vec![false; self.param_count]);
-        self.results.iter().filter_map(|id| origins[id.index()]).for_each(|k| returned[k] = true);
+        self.results.iter().filter_map(|id| origins[id]).for_each(|k| returned[k] = true);
         origins.iter().map(|origin| origin.is_some_and(|k| returned[k])).collect()
     }
 }
@@ -200,13 +193,11 @@ fn origins(f: &Function) -> Vec<Option<usize>> {
     let mut origins: Vec<Option<usize>> = vec![None; f.node_count()];
     for id in f.ids() {
         match f.node(id) {
-            Node::Param(position) if f.ty(id).is_array() => {
-                origins[id.index()] = Some(position as usize)
-            }
-            Node::Write(_, [array, ..]) => origins[id.index()] = origins[array.index()],
+            Node::Param(position) if f.ty(id).is_array() => origins[id] = Some(position as usize),
+            Node::Write(_, [array, ..]) => origins[id] = origins[array],
             Node::Step(index) if !f.step(index).is_opaque() => {
                 let step = f.step(index);
-                if !f.operands(id).iter().any(|operand| origins[operand.index()].is_some()) {
+                if !f.operands(id).iter().any(|operand| origins[operand].is_some()) {
                     continue;
                 }
                 let count = 1 + usize::from(matches!(step.kind, StepKind::Branch));
@@ -218,14 +209,13 @@ fn origins(f: &Function) -> Vec<Option<usize>> {
                             && (!step.is_loop() || param == step.axes() + k)
                     };
                     let param = inner[0][k].filter(kept);
-                    origins[output.index()] =
-                        param.and_then(|param| origins[f.operands(id)[param].index()]);
+                    origins[output] = param.and_then(|param| origins[f.operands(id)[param]]);
                 }
             }
             _ => {}
         }
-        if readers[id.index()] != 1 {
-            origins[id.index()] = None;
+        if readers[id] != 1 {
+            origins[id] = None;
         }
     }
     origins

@@ -36,10 +36,10 @@ use arbelos_ir::{Error, ErrorKind, Result};
 use bytemuck::Zeroable;
 
 pub use arbelos_sparse::Csr;
-pub use minimizer::{Minimizer, Shaped, Statistics};
+pub use minimizer::{Minimizer, Shaped, StepStatistics};
 pub use projection::Projection;
 pub use scene::{Attribute, Connection, Primitive, Scene, Term};
-pub use solve::{Method, SolveOptions};
+pub use solve::{SolveMethod, SolveOptions};
 
 /// A vector whose size comes from the user's input, and so may be more than there is.
 fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {

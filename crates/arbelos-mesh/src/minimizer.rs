@@ -7,15 +7,15 @@ use arbelos_array::{Spec, TracedArray, display_shape};
 use arbelos_ir::{Poll, Result, fail};
 use arbelos_sparse::Csr;
 
-use crate::assemble::{NonFinite, System, Target, not_finite};
+use crate::assemble::{NonFinite, System, not_finite};
 use crate::formula::{Run, State};
 use crate::scene::Scene;
-use crate::solve::{Method, SolveOptions, Solver};
+use crate::solve::{SolveMethod, SolveOptions, Solver};
 
 /// What the latest assembly and the latest solve took.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
-pub struct Statistics {
+pub struct StepStatistics {
     /// The scalars in the targets.
     pub unknowns: usize,
     /// The blocks that are stored, which are those on and above the diagonal.
@@ -58,7 +58,7 @@ pub struct Minimizer {
     /// Whether its Hessian is finite.
     curvature: Result<()>,
     solver: Solver,
-    statistics: Statistics,
+    statistics: StepStatistics,
 }
 
 /// A sum whose error does not grow with its length, so that a line search can compare two.
@@ -91,17 +91,10 @@ impl Minimizer {
         if !fixed.is_empty() {
             check_count("fixed", fixed.len(), targets.len())?;
         }
-        let (system, solver, statistics) = Default::default();
-        let minimizer = Minimizer {
-            scene,
-            targets,
-            fixed,
-            system,
-            assembled: None,
-            curvature: Ok(()),
-            solver,
-            statistics,
-        };
+        let (system, assembled, solver, statistics) = Default::default();
+        let curvature = Ok(());
+        let minimizer =
+            Minimizer { scene, targets, fixed, system, assembled, curvature, solver, statistics };
         minimizer.check_masks(&minimizer.scene.state())?;
         Ok(minimizer)
     }
@@ -219,11 +212,9 @@ impl Minimizer {
             if !given.values.iter().all(|value| value.is_finite()) {
                 fail!(NonFinite, "the rhs of the target '{name}' is not finite");
             }
-            let positions = &unknowns.positions[target.range()];
-            positions
-                .iter()
-                .zip(&given.values)
-                .for_each(|(&at, &value)| vector[at as usize] = value);
+            for (&at, &value) in unknowns.positions[target.range()].iter().zip(&given.values) {
+                vector[at as usize] = value;
+            }
         }
         Ok(vector)
     }
@@ -233,10 +224,8 @@ impl Minimizer {
         self.check_masks(state)?;
         let (unknowns, mut is_free) =
             (&self.system.unknowns, vec![true; self.system.unknowns.len()]);
-        let masks = self.fixed.iter().zip(&unknowns.targets);
-        for (mask, target) in
-            masks.filter_map(|(mask, target): (_, &Target)| Some((mask.as_ref()?, target)))
-        {
+        for (mask, target) in self.fixed.iter().zip(&unknowns.targets) {
+            let Some(mask) = mask else { continue };
             let positions = &unknowns.positions[target.range()];
             let covered = positions.chunks((positions.len() / mask.values.len().max(1)).max(1));
             for (positions, _) in covered.zip(&mask.values).filter(|each| *each.1) {
@@ -259,7 +248,7 @@ impl Minimizer {
         let state = self.current(poll)?;
         self.curvature.clone()?;
         let start = Instant::now();
-        if options.method == Method::Cholesky {
+        if options.method == SolveMethod::Cholesky {
             self.system.download()?;
         }
         let rhs = rhs.map_or_else(|| self.system.gradient(), |rhs| self.placed(&state, rhs))?;
@@ -272,7 +261,7 @@ impl Minimizer {
     }
 
     /// What the latest assembly and the latest solve took.
-    pub fn statistics(&self) -> Statistics {
+    pub fn statistics(&self) -> StepStatistics {
         self.statistics
     }
 }

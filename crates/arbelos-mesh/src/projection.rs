@@ -147,9 +147,8 @@ impl Projection {
         })?;
         let entries: Vec<Id> = unpack(b, lower, n).iter().flatten().map(|entry| entry.id).collect();
         let matrix = b.inline(projected.function(), &[b.pack(Element::F64, &entries)])[0];
-        Ok((0..n)
-            .flat_map(|i| (0..=i).map(move |j| b.load(matrix, b.index(i * n + j).id)))
-            .collect())
+        let row = |i: usize| (0..=i).map(move |j| b.load(matrix, b.index(i * n + j).id));
+        Ok((0..n).flat_map(row).collect())
     }
 
     /// Projects a symmetric matrix of numbers. One that is not finite stays as it is.

@@ -20,7 +20,7 @@ const MIN_SHARE: usize = 50_000;
 /// How a system is solved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Method {
+pub enum SolveMethod {
     /// Conjugate gradients, preconditioned by the inverses of the diagonal blocks.
     #[default]
     Pcg,
@@ -28,12 +28,12 @@ pub enum Method {
     Cholesky,
 }
 
-impl FromStr for Method {
+impl FromStr for SolveMethod {
     type Err = Error;
-    fn from_str(name: &str) -> Result<Method> {
+    fn from_str(name: &str) -> Result<SolveMethod> {
         match name {
-            "pcg" => Ok(Method::Pcg),
-            "cholesky" => Ok(Method::Cholesky),
+            "pcg" => Ok(SolveMethod::Pcg),
+            "cholesky" => Ok(SolveMethod::Cholesky),
             _ => fail!(Value, "the method is 'pcg' or 'cholesky', not '{name}'"),
         }
     }
@@ -48,12 +48,12 @@ pub struct SolveOptions {
     /// For conjugate gradients. By default ten for each unknown, between 100 and 100,000.
     pub max_iterations: Option<usize>,
     /// The method.
-    pub method: Method,
+    pub method: SolveMethod,
 }
 
 impl Default for SolveOptions {
     fn default() -> Self {
-        SolveOptions { rtol: 1e-6, max_iterations: None, method: Method::Pcg }
+        SolveOptions { rtol: 1e-6, max_iterations: None, method: SolveMethod::Pcg }
     }
 }
 
@@ -98,16 +98,14 @@ impl Solver {
         poll: Poll,
     ) -> Result<Vec<f64>> {
         let (matrices, len) = (system.matrices(), rhs.len());
-        let on_device = if options.method == Method::Pcg { system.on_device()? } else { None };
+        let on_device = if options.method == SolveMethod::Pcg { system.on_device()? } else { None };
         match &on_device {
             None => self.jacobi.gather(&matrices, &system.unknowns.sizes),
             Some(there) => self.jacobi.diagonal = there.diagonal()?,
         }
         if (0..len).any(|k| is_free[k] && self.jacobi.diagonal[k] == 0.0 && rhs[k] != 0.0) {
-            is_free
-                .iter_mut()
-                .zip(system.touched(state))
-                .for_each(|(is_free, is_touched)| *is_free &= is_touched);
+            let marks = is_free.iter_mut().zip(system.touched(state));
+            marks.for_each(|(is_free, is_touched)| *is_free &= is_touched);
         }
         rhs.iter_mut().zip(&is_free).filter(|each| !each.1).for_each(|each| *each.0 = 0.0);
         let (mut x, largest) = (vec![0.0; len], arbelos_sparse::largest(&rhs));
@@ -130,7 +128,7 @@ impl Solver {
             let values: usize = matrices.iter().map(|matrix| matrix.values.len()).sum();
             let threads = Pool(backend.with_at_most(values / MIN_SHARE));
             let a = Operator::new(matrices.clone(), sizes, &is_free, &threads);
-            if options.method == Method::Pcg {
+            if options.method == SolveMethod::Pcg {
                 self.jacobi.invert(sizes, &is_free);
                 end = converge(&mut self.pcg.start((&a, &self.jacobi), &rhs, &mut x), goal, poll)?;
             } else {

@@ -9,10 +9,10 @@ use arbelos_solve::ode::driver::{Drive, Integrator, Part, Run, Segment, Stepper}
 use arbelos_sparse::{SparseSolver, largest};
 use diffsol::{
     Bdf, BdfState, ConstantOp, DefaultDenseMatrix, DiffsolError, ExplicitRk, FaerSparseMat,
-    FaerVec, LaError, LaLinearOp, LinearOp, Matrix, MatrixCommon, NalgebraLU, NalgebraMat,
-    NalgebraVec, NonLinearOp, NonLinearOpJacobian, OdeBuilder, OdeEquations, OdeEquationsRef,
-    OdeSolverMethod, OdeSolverProblem, OdeSolverState, OdeSolverStopReason, Op, RkState, Sdirk,
-    Tableau, Vector, VectorCommon,
+    FaerVec, LaError, LaLinearOp, LinearOp, Matrix, NalgebraLU, NalgebraMat, NalgebraVec,
+    NonLinearOp, NonLinearOpJacobian, OdeBuilder, OdeEquations, OdeEquationsRef, OdeSolverMethod,
+    OdeSolverProblem, OdeSolverState, OdeSolverStopReason, Op, RkState, Sdirk, Tableau, Vector,
+    VectorCommon,
 };
 use diffsol_la::LinearSolver;
 use faer::sparse::SymbolicSparseColMat;
@@ -83,13 +83,8 @@ impl Storage for Sparse {
 
     fn structure(columns: &Pattern) -> Option<Self::Sparsity> {
         let (n, rows) = (columns.shape()[0], columns.columns().iter().map(|&row| row as usize));
-        Some(SymbolicSparseColMat::new_checked(
-            n,
-            n,
-            columns.starts().to_vec(),
-            None,
-            rows.collect(),
-        ))
+        let starts = columns.starts().to_vec();
+        Some(SymbolicSparseColMat::new_checked(n, n, starts, None, rows.collect()))
     }
 }
 
@@ -226,88 +221,47 @@ impl<M: Storage> OdeEquations for Equations<'_, '_, M> {
     fn get_params(&self, _: &mut M::V) {}
 }
 
-/// Sparse factors whose analysis outlives the solve, and to which a singular matrix is no panic.
-#[derive(Default)]
-struct Reused<'e, 'r> {
+/// Our own factors of Newton's matrix. A sparse one's analysis outlives the solve, and a singular
+/// one is no panic.
+struct Factors<'e, 'r, M> {
     run: Option<&'e Run<'r>>,
-    matrix: Option<Sparse>,
+    matrix: Option<M>,
+    dense: RefCell<DenseLu>,
 }
 
-impl LinearSolver<Sparse> for Reused<'_, '_> {
-    fn set_sparsity<
-        C: LaLinearOp<T = f64, V = FaerVec<f64>, M = Sparse, C = <Sparse as MatrixCommon>::C>,
-    >(
-        &mut self,
-        op: &C,
-    ) {
-        self.matrix =
-            Some(Sparse::new_from_sparsity(op.nrows(), op.ncols(), op.sparsity(), *op.context()));
-    }
-
-    fn set_linearisation<
-        C: LaLinearOp<T = f64, V = FaerVec<f64>, M = Sparse, C = <Sparse as MatrixCommon>::C>,
-    >(
-        &mut self,
-        op: &C,
-    ) {
-        let (Some(run), Some(matrix)) = (self.run, &mut self.matrix) else { return };
-        op.matrix_inplace(matrix);
-        run.factor(matrix.entries());
-    }
-
-    fn solve_in_place(&self, x: &mut FaerVec<f64>) -> std::result::Result<(), LaError> {
-        let mut factors = self.run.expect("a method is never cloned").factors.borrow_mut();
-        let solved = factors.iter_mut().try_for_each(|own| own.solve(Sparse::numbers_mut(x)));
-        solved.map_err(|error| LaError::Other(error.to_string()))
-    }
-
-    fn solve_transpose_in_place(&self, _: &mut FaerVec<f64>) -> std::result::Result<(), LaError> {
-        unreachable!("diffsol takes no derivatives for us")
+impl<M> Default for Factors<'_, '_, M> {
+    fn default() -> Self {
+        Factors { run: None, matrix: None, dense: RefCell::default() }
     }
 }
 
-/// Dense factors of a large matrix.
-#[derive(Default)]
-struct Blocked<'e, 'r> {
-    run: Option<&'e Run<'r>>,
-    matrix: Option<Dense>,
-    factors: RefCell<DenseLu>,
-}
-
-impl LinearSolver<Dense> for Blocked<'_, '_> {
-    fn set_sparsity<
-        C: LaLinearOp<T = f64, V = NalgebraVec<f64>, M = Dense, C = <Dense as MatrixCommon>::C>,
-    >(
-        &mut self,
-        op: &C,
-    ) {
-        self.matrix = Some(Dense::zeros(op.nrows(), op.ncols(), *op.context()));
+impl<M: Storage> LinearSolver<M> for Factors<'_, '_, M> {
+    fn set_sparsity<C: LaLinearOp<T = f64, V = M::V, M = M, C = M::C>>(&mut self, op: &C) {
+        let context = op.context().clone();
+        self.matrix = Some(M::new_from_sparsity(op.nrows(), op.ncols(), op.sparsity(), context));
     }
 
-    fn set_linearisation<
-        C: LaLinearOp<T = f64, V = NalgebraVec<f64>, M = Dense, C = <Dense as MatrixCommon>::C>,
-    >(
-        &mut self,
-        op: &C,
-    ) {
+    fn set_linearisation<C: LaLinearOp<T = f64, V = M::V, M = M, C = M::C>>(&mut self, op: &C) {
         let (Some(run), Some(matrix)) = (self.run, &mut self.matrix) else { return };
         run.attempt(|| {
             op.matrix_inplace(matrix);
-            self.factors.get_mut().factor(op.nrows(), matrix.entries())
+            match &mut *run.factors.borrow_mut() {
+                Some(sparse) => sparse.factor(matrix.entries()).map(drop),
+                None => self.dense.get_mut().factor(op.nrows(), matrix.entries()),
+            }
         });
     }
 
-    fn solve_in_place(&self, x: &mut NalgebraVec<f64>) -> std::result::Result<(), LaError> {
-        match self.factors.borrow_mut().solve(Dense::numbers_mut(x)) {
-            true => Ok(()),
-            false => Err(LaError::Other("the matrix is singular".into())),
+    fn solve_in_place(&self, x: &mut M::V) -> std::result::Result<(), LaError> {
+        let (run, x) = (self.run.expect("a method is never cloned"), M::numbers_mut(x));
+        match &mut *run.factors.borrow_mut() {
+            Some(sparse) => sparse.solve(x).map_err(|error| LaError::Other(error.to_string())),
+            None if self.dense.borrow_mut().solve(x) => Ok(()),
+            None => Err(LaError::Other("the matrix is singular".into())),
         }
     }
 
-    fn solve_transpose_in_place(
-        &self,
-        _: &mut NalgebraVec<f64>,
-    ) -> std::result::Result<(), LaError> {
+    fn solve_transpose_in_place(&self, _: &mut M::V) -> std::result::Result<(), LaError> {
         unreachable!("diffsol takes no derivatives for us")
     }
 }
@@ -468,10 +422,9 @@ fn start<M: Storage, S: OdeSolverState<M::V>>(
 ) -> Made<S> {
     let (mut state, sign) = (S::new_without_initialise(problem)?, problem.eqn.run.clock.get()[1]);
     let mut parts = state.as_mut();
-    M::numbers_mut(parts.dy)
-        .iter_mut()
-        .zip(segment.slope)
-        .for_each(|(to, slope)| *to = sign * slope);
+    for (to, slope) in M::numbers_mut(parts.dy).iter_mut().zip(segment.slope) {
+        *to = sign * slope;
+    }
     parts.set_step_size(1.0, &problem.atol, problem.rtol, &problem.eqn, order);
     let guess = if *parts.h > 0.0 { *parts.h } else { 1e-6 * segment.span };
     *parts.h = guess.min(segment.first_step).min(segment.span);
@@ -505,26 +458,17 @@ pub struct Diffsol;
 impl Integrator for Diffsol {
     fn integrate(run: &Run, segment: &Segment, drive: Drive) -> Result<()> {
         if !(largest(segment.state) + largest(segment.slope)).is_finite() {
-            let cause = if run.mass.is_empty() {
-                NOT_FINITE.into()
-            } else {
-                format!("{NOT_FINITE}, or the index is above 1")
-            };
-            return Err(run.failure(0.0, &cause));
+            let doubt = if run.mass.is_empty() { "" } else { ", or the index is above 1" };
+            return Err(run.failure(0.0, &format!("{NOT_FINITE}{doubt}")));
         }
         macro_rules! implicit {
             ($storage:ty, $solver:expr, $tableau:expr) => {{
                 let problem = problem::<$storage>(run, segment)?;
                 match $tableau {
-                    None => go(
-                        Bdf::<_, _>::new(
-                            &problem,
-                            start::<_, BdfState<_>>(&problem, segment, 1)?,
-                            $solver,
-                        )?,
-                        segment,
-                        drive,
-                    ),
+                    None => {
+                        let state: BdfState<_> = start(&problem, segment, 1)?;
+                        go(Bdf::<_, _>::new(&problem, state, $solver)?, segment, drive)
+                    }
                     Some(tableau) => {
                         let state: RkState<_> = start(&problem, segment, tableau.order())?;
                         go(Sdirk::<_, _>::new(&problem, state, tableau, $solver)?, segment, drive)
@@ -546,10 +490,10 @@ impl Integrator for Diffsol {
                 go(ExplicitRk::<_>::new(&problem, state, tableau)?, segment, drive)
             }
             (Some(all), tableau) if all.columns.is_some() => {
-                implicit!(Sparse, Reused { run: Some(run), matrix: None }, tableau)
+                implicit!(Sparse, Factors { run: Some(run), ..Factors::default() }, tableau)
             }
             (_, tableau) if segment.state.len() > MAX_UNBLOCKED => {
-                implicit!(Dense, Blocked { run: Some(run), ..Blocked::default() }, tableau)
+                implicit!(Dense, Factors { run: Some(run), ..Factors::default() }, tableau)
             }
             (_, tableau) => implicit!(Dense, NalgebraLU::default(), tableau),
         };

@@ -15,7 +15,7 @@
 //!     let equation = Equation { rate, mass: None, events: Vec::new() };
 //!     let settings = Settings::new(Method::Bdf, vec![1e-10], 1e-10);
 //!     let (zero, one) = (Tensor::from(0.0), Tensor::from(1.0));
-//!     odeint::<Diffsol>(equation, &settings, [&zero, &one], &one, None)
+//!     Ok(odeint::<Diffsol>(equation, &settings, [&zero, &one], &one, None, None)?.0)
 //! })?;
 //! let end = interpret(decay.function(), Vec::new(), &|| Ok(()))?;
 //! assert!((f64::from_bits(end[0].bits()) - (-1f64).exp()).abs() < 1e-8);

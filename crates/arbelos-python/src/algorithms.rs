@@ -4,13 +4,11 @@ use arbelos_array::tensor::{Tensor, tensors};
 use arbelos_array::{Interpolant, Sample, linalg};
 use pyo3::prelude::*;
 
-use crate::Object;
 use crate::errors::Outcome;
 use crate::ndarray::{Vector, vector};
 use crate::operand::{Operand, arrays};
 use crate::traced::Tracer;
-
-type Made = Outcome<Tracer>;
+use crate::{Object, functions};
 
 /// The axes, whether they stay, and any mask.
 type Elements = (Vec<isize>, bool, Option<Operand>);
@@ -19,7 +17,7 @@ fn tensor(operand: Operand) -> Tensor {
     operand.0.into()
 }
 
-fn made(result: impl Into<Tensor>) -> Made {
+fn made(result: impl Into<Tensor>) -> Outcome<Tracer> {
     Ok(Tracer::value(result.into().into_array()?))
 }
 
@@ -27,34 +25,19 @@ fn sample((axes, keepdims, mask): Elements) -> Sample {
     Sample { axes, keepdims, mask: mask.map(tensor) }
 }
 
-#[pyfunction]
-pub(crate) fn einsum(subscripts: &str, operands: Vec<Operand>) -> Made {
-    made(Tensor::einsum(subscripts, &tensors(&arrays(operands))))
-}
-
-#[pyfunction]
-pub(crate) fn mean(x: Operand, over: Elements) -> Made {
-    made(sample(over).mean(&tensor(x)))
-}
-
-#[pyfunction]
-pub(crate) fn var(x: Operand, over: Elements, ddof: Operand) -> Made {
-    made(sample(over).var(&tensor(x), &tensor(ddof)))
-}
-
-#[pyfunction]
-pub(crate) fn deviation(x: Operand, over: Elements, ddof: Operand) -> Made {
-    made(sample(over).std(&tensor(x), &tensor(ddof)))
-}
-
-#[pyfunction]
-pub(crate) fn search_sorted(table: Operand, values: Operand, is_right: bool) -> Made {
-    made(tensor(table).search_sorted(&tensor(values), is_right))
-}
-
-#[pyfunction]
-pub(crate) fn interp(x: Operand, xp: Operand, fp: Operand, beyond: [Option<Operand>; 2]) -> Made {
-    made(tensor(x).interp_within(&tensor(xp), &tensor(fp), beyond.map(|end| end.map(tensor))))
+functions! {
+    einsum(subscripts: &str, operands: Vec<Operand>) -> Tracer =
+        made(Tensor::einsum(subscripts, &tensors(&arrays(operands))))?;
+    mean(x: Operand, over: Elements) -> Tracer = made(sample(over).mean(&tensor(x)))?;
+    var(x: Operand, over: Elements, ddof: Operand) -> Tracer =
+        made(sample(over).var(&tensor(x), &tensor(ddof)))?;
+    deviation(x: Operand, over: Elements, ddof: Operand) -> Tracer =
+        made(sample(over).std(&tensor(x), &tensor(ddof)))?;
+    search_sorted(table: Operand, values: Operand, is_right: bool) -> Tracer =
+        made(tensor(table).search_sorted(&tensor(values), is_right))?;
+    interp(x: Operand, xp: Operand, fp: Operand, beyond: [Option<Operand>; 2]) -> Tracer =
+        made(tensor(x).interp_within(&tensor(xp), &tensor(fp), beyond.map(|end| end.map(tensor))))?;
+    rotation(f: Operand) -> Tracer = made(linalg::rotation(&tensor(f)))?;
 }
 
 /// The knots of each axis, and the coefficients.
@@ -72,12 +55,7 @@ pub(crate) fn fit_spline(
 }
 
 #[pyfunction]
-pub(crate) fn spline_at(knots: Vec<Vector>, coefficients: Operand, at: Vec<Operand>) -> Made {
+pub(crate) fn spline_at(knots: Vec<Vector>, table: Operand, at: Vec<Operand>) -> Outcome<Tracer> {
     let knots = knots.into_iter().map(|own| own.0).collect();
-    made(Interpolant { knots, coefficients: tensor(coefficients) }.at(&tensors(&arrays(at))))
-}
-
-#[pyfunction]
-pub(crate) fn rotation(f: Operand) -> Made {
-    made(linalg::rotation(&tensor(f)))
+    made(Interpolant { knots, coefficients: tensor(table) }.at(&tensors(&arrays(at))))
 }

@@ -9,7 +9,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::Object;
 use crate::cuda::Resident;
-use crate::errors::Outcome;
+use crate::errors::{Outcome, Returned};
 use crate::guards::{Described, Guards, Registers};
 use crate::key::Key;
 use crate::operand::Leaf;
@@ -83,7 +83,7 @@ impl Specialisation {
         leaves: &[Leaf<'py>],
         resident: Option<Resident>,
         registers: &Registers<'py>,
-    ) -> Outcome<Object<'py>> {
+    ) -> Returned<'py> {
         let program = self.program.get();
         // A call that is recorded may outlive this.
         if let Some(callbacks) = self.callbacks.as_ref().filter(|_| program.is_symbolic(leaves)) {
@@ -134,17 +134,17 @@ impl Cache {
         mut fits: impl FnMut(&Specialisation) -> PyResult<bool>,
     ) -> PyResult<Option<Bound<'py, Specialisation>>> {
         let Some(list) = self.all.bind(hashed.py()).get_item(hashed)? else { return Ok(None) };
-        let candidates: Vec<Bound<Specialisation>> = list.extract()?;
-        let fitting = |found: Bound<'py, Specialisation>| Ok(fits(found.get())?.then_some(found));
-        let found: PyResult<_> =
-            candidates.into_iter().rev().map(fitting).find_map(Result::transpose).transpose();
-        let found = found?;
-        if let (Some(bytes), Some(found)) = (key.bytes(), &found) {
-            // The old one is dropped without the lock, since that may run any code.
-            let old = lock(&self.latest).replace((bytes.into(), found.clone().unbind()));
-            drop(old);
+        for found in list.extract::<Vec<Bound<Specialisation>>>()?.into_iter().rev() {
+            if fits(found.get())? {
+                if let Some(bytes) = key.bytes() {
+                    // The old one is dropped without the lock, since that may run any code.
+                    let old = lock(&self.latest).replace((bytes.into(), found.clone().unbind()));
+                    drop(old);
+                }
+                return Ok(Some(found));
+            }
         }
-        Ok(found)
+        Ok(None)
     }
 
     pub fn insert(&self, hashed: &Object, made: &Bound<Specialisation>) -> PyResult<()> {

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::pyclass::CompareOp;
 use pyo3::types::PyTuple;
 
-use crate::errors::Outcome;
+use crate::errors::{Outcome, Returned};
 use crate::ndarray::{descriptor, from_buffer};
 use crate::{Object, dlpack};
 
@@ -40,7 +40,7 @@ impl DeviceArray {
         Ok(found.map(|(spec, array)| DeviceArray { spec, array }))
     }
 
-    pub fn download<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+    pub fn download<'py>(&self, py: Python<'py>) -> Returned<'py> {
         from_buffer(py, &self.spec, py.detach(|| self.array.download())?)
     }
 }
@@ -53,8 +53,7 @@ impl DeviceArray {
             return Ok(view);
         }
         let numbers = crate::operand::concrete(std::slice::from_ref(value))?.remove(0);
-        let spec = Spec::new(numbers.shape(), numbers.dtype);
-        Ok(DeviceArray { spec, array: DeviceBuffer::upload(&numbers.buffer())? })
+        Ok(DeviceArray { spec: numbers.spec(), array: DeviceBuffer::upload(&numbers.buffer())? })
     }
 
     /// The length of each axis.
@@ -75,7 +74,7 @@ impl DeviceArray {
         py: Python<'py>,
         dtype: Option<Object<'py>>,
         copy: Option<bool>,
-    ) -> Outcome<Object<'py>> {
+    ) -> Returned<'py> {
         if copy == Some(false) {
             return Err(PyValueError::new_err("an array leaves the GPU only as a copy").into());
         }
@@ -87,16 +86,13 @@ impl DeviceArray {
         Ok(self.download(py)?.extract()?)
     }
 
-    fn __int__<'py>(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+    fn __int__<'py>(&self, py: Python<'py>) -> Returned<'py> {
         Ok(self.download(py)?.call_method0("__int__")?)
     }
 
     fn __len__(&self) -> PyResult<usize> {
-        self.spec
-            .shape
-            .first()
-            .copied()
-            .ok_or_else(|| PyTypeError::new_err("len() of unsized object"))
+        let len = self.spec.shape.first().copied();
+        len.ok_or_else(|| PyTypeError::new_err("len() of unsized object"))
     }
 
     /// Python would compare identities.
@@ -122,18 +118,15 @@ impl DeviceArray {
         max_version: Option<Object>,
         dl_device: Option<(i32, i32)>,
         copy: Option<bool>,
-    ) -> Outcome<Object<'py>> {
+    ) -> Returned<'py> {
         let _ = (stream, max_version);
         if dl_device.is_some_and(|device| device != dlpack::DEVICE) {
             let message = "this array is on the first GPU. Use np.asarray for a copy on the host.";
             return Err(PyBufferError::new_err(message).into());
         }
         let array = self.array.clone();
-        dlpack::export(
-            py,
-            &self.spec,
-            &if copy == Some(true) { array.into_unique()? } else { array },
-        )
+        let array = if copy == Some(true) { array.into_unique()? } else { array };
+        dlpack::export(py, &self.spec, &array)
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {

@@ -7,7 +7,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::cache::{Cache, Specialisation};
 use crate::cuda::{DeviceArray, Resident};
-use crate::errors::Outcome;
+use crate::errors::{Outcome, Returned};
 use crate::guards::{Call, Registers};
 use crate::key::Key;
 use crate::ndarray::Form;
@@ -40,31 +40,23 @@ impl<'py> Arguments<'py> {
     /// Adds a tree. A leaf that is not numbers is left to the guards.
     fn add(&mut self, value: &Object<'py>, depth: usize) -> Outcome<()> {
         const OBJECT: u64 = 15;
-        let mut children = Children::new();
+        let (py, mut children) = (value.py(), Children::new());
         let node = Node::open(value, &mut children, depth)?;
         if !matches!(node, Node::Leaf) {
-            node.identify(value.py(), children.len(), true, &mut self.key)?;
+            node.identify(py, children.len(), true, &mut self.key)?;
             return children.iter().try_for_each(|child| self.add(child, depth + 1));
         }
+        let is_complex = || python!(py, "numpy", "iscomplexobj")?.call1((value,))?.is_truthy();
+        let is_numbers =
+            || python!(py, "arbelos._conversion", "is_numbers")?.call1((value,))?.is_truthy();
         let plain = match Leaf::plain(value) {
-            Err(_)
-                if python!(value.py(), "numpy", "iscomplexobj")?
-                    .call1((value,))?
-                    .is_truthy()? =>
-            {
-                None
-            }
+            Err(_) if is_complex()? => None,
             other => other?,
         };
         let leaf = match plain {
             Some(leaf) => leaf,
             None if self.add_resident(value)? => return Ok(()),
-            None if python!(value.py(), "arbelos._conversion", "is_numbers")?
-                .call1((value,))?
-                .is_truthy()? =>
-            {
-                Leaf::of(value)?
-            }
+            None if is_numbers()? => Leaf::of(value)?,
             None => {
                 self.key.number(OBJECT);
                 return Ok(());
@@ -134,10 +126,9 @@ impl Dispatcher {
         for (name, arg) in kwargs.iter().flatten() {
             parts.key.number(STATIC + 16);
             parts.key.value(&name)?;
-            match own
-                .static_keywords
-                .iter()
-                .any(|keyword| name.cast::<PyString>().is_ok_and(|name| name == keyword.as_str()))
+            let name = name.cast::<PyString>();
+            match name
+                .is_ok_and(|name| own.static_keywords.iter().any(|each| name == each.as_str()))
             {
                 true => parts.key.value(&arg)?,
                 false => parts.add(&arg, 0)?,
@@ -163,10 +154,7 @@ impl Dispatcher {
             return Ok(found);
         }
         let given = (PyTuple::new(py, &args)?, kwargs.clone().unwrap_or_else(|| PyDict::new(py)));
-        let made = this
-            .call_method1("_specialise", given)?
-            .cast_into::<Specialisation>()
-            .map_err(PyErr::from)?;
+        let made: Bound<Specialisation> = this.call_method1("_specialise", given)?.cast_into()?;
         // Its condition was made from this call's own values.
         if !made.get().guards.hold(py, &call, registers, &mut parts.leaves) {
             return Err(PyErr::from_value(this.call_method0("_unsteady")?).into());
@@ -194,7 +182,7 @@ impl Dispatcher {
         this: &Bound<'py, Self>,
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> Outcome<Object<'py>> {
+    ) -> Returned<'py> {
         let (py, mut parts, mut registers) = (this.py(), Arguments::default(), Registers::new());
         if arbelos_array::is_tracing() {
             return Ok(this.call_method("_call_in_trace", args, kwargs)?);

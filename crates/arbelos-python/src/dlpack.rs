@@ -5,14 +5,13 @@ use std::ffi::{CStr, c_void};
 
 use arbelos_array::Spec;
 use arbelos_cuda::{DeviceBuffer, Foreign, Item};
-use arbelos_ir::ErrorKind;
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
 use crate::Object;
-use crate::errors::{Outcome, raise};
+use crate::errors::{Outcome, Returned, raise};
 use crate::ndarray::{descriptor, dtype_of};
 
 /// The kind of device and its number.
@@ -81,13 +80,13 @@ pub(crate) fn import(value: &Object) -> Outcome<(Spec, DeviceBuffer)> {
             "an array is on GPU {}, and only the first is used.\nMove it there, or choose the GPU with CUDA_VISIBLE_DEVICES.",
             tensor.device[1]
         );
-        return raise(ErrorKind::Device, message);
+        raise!(Device, "{message}");
     }
     let Some(&(_, kind)) = KINDS.iter().find(|each| (each.0, 1) == (tensor.code, tensor.lanes))
     else {
-        return raise(
-            ErrorKind::Trace,
-            "the dtype of an array on the GPU is not supported.\nConvert to float64, float32, int64 or bool.",
+        raise!(
+            Trace,
+            "the dtype of an array on the GPU is not supported.\nConvert to float64, float32, int64 or bool."
         );
     };
     let item = Item { size: usize::from(tensor.bits / 8), is_signed: kind == b'i' };
@@ -133,11 +132,7 @@ unsafe extern "C" fn delete_unless_taken(capsule: *mut ffi::PyObject) {
 }
 
 /// A capsule that is ready for any stream, since all our work has ended.
-pub(crate) fn export<'py>(
-    py: Python<'py>,
-    spec: &Spec,
-    array: &DeviceBuffer,
-) -> Outcome<Object<'py>> {
+pub(crate) fn export<'py>(py: Python<'py>, spec: &Spec, array: &DeviceBuffer) -> Returned<'py> {
     let dtype = descriptor(py, spec.dtype);
     let (kind, size) = (dtype.kind(), dtype.itemsize());
     let (pointer, memory) = py.detach(|| array.export(size))?;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arbelos_array::tensor::{Tensor, unwrap};
 use arbelos_array::{Pattern, Sparse};
-use arbelos_ir::ErrorKind;
 use arbelos_native::Diffsol;
 use arbelos_solve::Newton;
 use arbelos_solve::ode::{self, Equation, Event, Field, Mass, Scheme, Settings};
@@ -14,7 +13,7 @@ use crate::Object;
 use crate::errors::{Outcome, raise};
 use crate::operand::Operand;
 use crate::traced::Tracer;
-use crate::transforms::one;
+use crate::transforms::{members, one};
 
 #[pyfunction]
 pub(crate) fn root(
@@ -46,9 +45,8 @@ pub(crate) fn discretize(
     rate: Object,
 ) -> Outcome<Tracer> {
     let state = state.map(|operand| Tensor::from(operand.0));
-    Ok(Tracer::value(
-        ode::discretize(scheme.parse()?, field(rate), state.each_ref(), count)?.into_array()?,
-    ))
+    let end = ode::discretize(scheme.parse()?, field(rate), state.each_ref(), count)?;
+    Ok(Tracer::value(end.into_array()?))
 }
 
 fn call(function: &Object, args: &[Tensor]) -> Tensor {
@@ -101,14 +99,9 @@ impl Integrator {
             Some((values, None)) => Some(Mass::Dense(values.0.into())),
             Some((values, Some(entries))) => {
                 let is_inside = entries.iter().all(|&(row, column)| (row.max(column) as usize) < n);
-                if !is_inside
-                    || !entries.is_sorted_by(|a, b| a < b)
-                    || entries.len() != values.0.size()
-                {
-                    return raise(
-                        ErrorKind::Signature,
-                        format!("for {n} states, mass must have the shape ({n}, {n})"),
-                    );
+                let is_sorted = entries.is_sorted_by(|a, b| a < b);
+                if !is_inside || !is_sorted || entries.len() != values.0.size() {
+                    raise!(Signature, "for {n} states, mass must have the shape ({n}, {n})");
                 }
                 Some(Mass::Sparse(Sparse {
                     pattern: Arc::new(Pattern::new([n, n], entries.into_iter())),
@@ -123,15 +116,9 @@ impl Integrator {
         });
         let equation = Equation { rate: field(rate), mass, events: events.collect() };
         let outputs = outputs.map(|times| Tensor::from(times.0));
-        let (settings, span, outputs) = (&self.0, [first, last], outputs.as_ref());
-        let results = match event_times {
-            None => vec![ode::odeint::<Diffsol>(equation, settings, span, start, outputs)?],
-            Some(count) => {
-                let solve = ode::odeint_with_event_times::<Diffsol>;
-                let (states, times) = solve(equation, settings, span, start, outputs, count)?;
-                vec![states, times]
-            }
-        };
-        Ok(unwrap(&results)?.into_iter().map(Tracer::value).collect())
+        let (span, outputs) = ([first, last], outputs.as_ref());
+        let (states, times) =
+            ode::odeint::<Diffsol>(equation, &self.0, span, start, outputs, event_times)?;
+        if event_times.is_some() { members(&[states, times]) } else { members(&states) }
     }
 }

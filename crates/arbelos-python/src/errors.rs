@@ -11,10 +11,23 @@ use crate::python;
 pub(crate) struct Raised(PyErr);
 
 pub(crate) type Outcome<T> = Result<T, Raised>;
+pub(crate) type Returned<'py> = Outcome<crate::Object<'py>>;
 
 impl From<PyErr> for Raised {
     fn from(error: PyErr) -> Raised {
         Raised(error)
+    }
+}
+
+impl From<pyo3::CastError<'_, '_>> for Raised {
+    fn from(error: pyo3::CastError) -> Raised {
+        Raised(error.into())
+    }
+}
+
+impl From<pyo3::CastIntoError<'_>> for Raised {
+    fn from(error: pyo3::CastIntoError) -> Raised {
+        Raised(error.into())
     }
 }
 
@@ -27,11 +40,10 @@ impl From<Raised> for PyErr {
 impl From<Raised> for Error {
     fn from(raised: Raised) -> Error {
         match Python::attach(|py| raised.0.is_instance_of::<pyo3::exceptions::PyException>(py)) {
-            true => Error::caused(
-                ErrorKind::Foreign,
-                format!("a callback raised {}", raised.0),
-                raised.0,
-            ),
+            true => {
+                let message = format!("a callback raised {}", raised.0);
+                Error::caused(ErrorKind::Foreign, message, raised.0)
+            }
             false => Error::caused(ErrorKind::Interrupted, "interrupted", raised.0),
         }
     }
@@ -60,10 +72,14 @@ impl From<Error> for Raised {
     }
 }
 
-/// An error of the given kind, as Python raises it.
-pub(crate) fn raise<T>(kind: ErrorKind, message: impl Into<String>) -> Outcome<T> {
-    Err(Error::new(kind, message).into())
+/// As `fail!`, in a function that returns an [`Outcome`].
+macro_rules! raise {
+    ($kind:ident, $($message:tt)*) => {{
+        let error = arbelos_ir::Error::new(arbelos_ir::ErrorKind::$kind, format!($($message)*));
+        return Err($crate::errors::Raised::from(error));
+    }};
 }
+pub(crate) use raise;
 
 /// Runs Python code from inside the array layer, which carries its exception back out.
 pub(crate) fn carry<T>(body: impl FnOnce() -> Outcome<T>) -> arbelos_ir::Result<T> {

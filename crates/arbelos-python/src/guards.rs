@@ -178,12 +178,8 @@ impl Guard {
                     let like = self.like.as_ref().map(|like| (&like.0[..], like.1, like.2));
                     matches!(leaf, Leaf::Concrete(_)) && Some(leaf.describe()) == like
                 };
-                Leaf::plain(&value)
-                    .ok()
-                    .flatten()
-                    .filter(fits)
-                    .map(|leaf| leaves.push(leaf))
-                    .is_some()
+                let leaf = Leaf::plain(&value).ok().flatten().filter(fits);
+                leaf.map(|leaf| leaves.push(leaf)).is_some()
             }
             Test::Method => {
                 value.getattr(intern!(py, "__func__")).is_ok_and(|func| func.is(expected))

@@ -11,9 +11,9 @@ use crate::errors::Outcome;
 use crate::ndarray::{Vector, from_pattern, vector};
 use crate::nlp::evaluated;
 use crate::operand::Operand;
-use crate::signals::watching;
+use crate::signals::detached;
 use crate::traced::Tracer;
-use crate::transforms::{one, values};
+use crate::transforms::{members, one};
 
 /// `ftol`, `xtol`, `gtol` and the most evaluations, each if it is given.
 type Options = (Option<f64>, Option<f64>, Option<f64>, Option<usize>);
@@ -57,27 +57,21 @@ impl LeastSquares {
         options: Options,
         vectors: [Vector; 3],
     ) -> Outcome<End<'py>> {
-        let (params, vectors) =
-            (evaluated(&self.captured)?, vectors.each_ref().map(|vector| &vector.0[..]));
-        let fit = py.detach(|| {
-            watching(|poll| self.inner.fit(tolerances(options), vectors, &params, poll))
-        })?;
-        Ok((
-            [fit.x, fit.residuals, fit.jacobian, fit.gradient].map(|numbers| vector(py, numbers)),
-            (fit.stop as i32, fit.stop.message()),
-            fit.evaluations,
-            fit.history
-                .iter()
-                .map(|now| (now.cost, now.optimality, now.step, now.evaluations))
-                .collect(),
-        ))
+        let params = evaluated(&self.captured)?;
+        let vectors = vectors.each_ref().map(|vector| &vector.0[..]);
+        let fit = detached(py, |poll| self.inner.fit(tolerances(options), vectors, &params, poll))?;
+        let history =
+            fit.history.iter().map(|now| (now.cost, now.optimality, now.step, now.evaluations));
+        let vectors =
+            [fit.x, fit.residuals, fit.jacobian, fit.gradient].map(|numbers| vector(py, numbers));
+        let stop = (fit.stop as i32, fit.stop.message());
+        Ok((vectors, stop, fit.evaluations, history.collect()))
     }
 
     /// As `fit`, in the open trace. Returns `x`, the residuals, the cost, the success, the status and
     /// the iterations.
     fn record(&self, options: Options, vectors: [Operand; 3]) -> Outcome<Vec<Tracer>> {
         let vectors = vectors.each_ref().map(|vector| &vector.0);
-        let fit = self.inner.record(tolerances(options), vectors, &self.captured, false)?;
-        Ok(values(vec![fit.x, fit.residuals, fit.cost, fit.success, fit.status, fit.iterations]))
+        members(&self.inner.record(tolerances(options), vectors, &self.captured, false)?)
     }
 }

@@ -50,6 +50,34 @@ macro_rules! python {
 }
 use python;
 
+/// A table of Python functions that are one expression each, in which `?` raises.
+macro_rules! functions {
+    ($($(#[$meta:meta])* $name:ident($($arg:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
+        #[pyo3::pyfunction]
+        $(#[$meta])*
+        pub(crate) fn $name($($arg: $type),*) -> $crate::errors::Outcome<$result> {
+            Ok($body)
+        }
+    )*};
+}
+use functions;
+
+/// The same, for all the methods of a class.
+macro_rules! methods {
+    ($class:ident { $(
+        $(#[$($meta:tt)*])* $name:ident $(<$py:lifetime>)? ($($args:tt)*) -> $result:ty = $body:expr;
+    )* }) => {
+        #[pyo3::pymethods]
+        impl $class {$(
+            $(#[$($meta)*])*
+            fn $name $(<$py>)? ($($args)*) -> $crate::errors::Outcome<$result> {
+                Ok($body)
+            }
+        )*}
+    };
+}
+use methods;
+
 /// Tracing and the embedded solver make many small objects.
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
@@ -59,63 +87,45 @@ type Object<'py> = Bound<'py, PyAny>;
 #[pymodule]
 mod _core {
     #[pymodule_export]
-    use crate::algorithms::{
-        deviation, einsum, fit_spline, interp, mean, rotation, search_sorted, spline_at, var,
+    use crate::{
+        algorithms::{
+            deviation, einsum, fit_spline, interp, mean, rotation, search_sorted, spline_at, var,
+        },
+        arithmetic::Arithmetic,
+        cache::Specialisation,
+        cuda::{DeviceArray, open_device},
+        dispatch::Dispatcher,
+        dlpack::is_on_device,
+        equations::{Integrator, check_scheme, discretize, root},
+        least_squares::LeastSquares,
+        linalg::{
+            cholesky, det, eigh, eigvalsh, inv, lstsq, norm, pinv, qr, slogdet, solve, svd, svdvals,
+        },
+        mesh::{Attribute, Connection, Minimizer, Primitive, Scene, Term},
+        nlp::{Problem, Solver},
+        primitives::{
+            accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, by_precision,
+            concatenate, copy, dependencies, diagonal, formulas, full, is_contiguous, is_same,
+            is_tracing, is_weak, known, label, matmul, memory_order, permute, reduce, reshape,
+            select, share_ties, shares_storage, sort, stop_gradient, sum_of_products, symbol,
+            ufunc_names, windows, with_weak,
+        },
+        program::{Program, backends, threads},
+        quadratic::qpsol,
+        region::{
+            Body, Region, base, concrete, distance, failures, folded, is_buffer, is_constant,
+            is_stale, link, mark, partners, placed, placement, require, restore, set_concrete,
+            storage_key, trace_size, untraced, version, window,
+        },
+        saving::{decode, encode, read_file, write_file},
+        sites::{current_site, enter_site, place_of, site_of},
+        source::{export, regroup, rounding_errors},
+        traced::Tracer,
+        transforms::{
+            callback, custom_jvp, jacobian, jvp, scan, sparse_derivative, value_and_grad, vjp, vmap,
+        },
+        tree::{TreeDef, flatten, register_fields, register_node, registered},
     };
-    #[pymodule_export]
-    use crate::arithmetic::Arithmetic;
-    #[pymodule_export]
-    use crate::cache::Specialisation;
-    #[pymodule_export]
-    use crate::cuda::{DeviceArray, open_device};
-    #[pymodule_export]
-    use crate::dispatch::Dispatcher;
-    #[pymodule_export]
-    use crate::dlpack::is_on_device;
-    #[pymodule_export]
-    use crate::equations::{Integrator, check_scheme, discretize, root};
-    #[pymodule_export]
-    use crate::least_squares::LeastSquares;
-    #[pymodule_export]
-    use crate::linalg::{
-        cholesky, det, eigh, eigvalsh, inv, lstsq, norm, pinv, qr, slogdet, solve, svd, svdvals,
-    };
-    #[pymodule_export]
-    use crate::mesh::{Attribute, Connection, Minimizer, Primitive, Scene, Term};
-    #[pymodule_export]
-    use crate::nlp::{Problem, Solver};
-    #[pymodule_export]
-    use crate::primitives::{
-        accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, by_precision,
-        concatenate, copy, dependencies, diagonal, formulas, full, is_contiguous, is_same,
-        is_tracing, is_weak, known, label, matmul, memory_order, permute, reduce, reshape, select,
-        share_ties, shares_storage, sort, stop_gradient, sum_of_products, symbol, ufunc_names,
-        windows, with_weak,
-    };
-    #[pymodule_export]
-    use crate::program::{Program, backends, threads};
-    #[pymodule_export]
-    use crate::quadratic::qpsol;
-    #[pymodule_export]
-    use crate::region::{
-        Body, Region, base, concrete, distance, failures, folded, is_buffer, is_constant, is_stale,
-        link, mark, partners, placed, placement, require, restore, set_concrete, storage_key,
-        trace_size, untraced, version, window,
-    };
-    #[pymodule_export]
-    use crate::saving::{decode, encode, read_file, write_file};
-    #[pymodule_export]
-    use crate::sites::{current_site, enter_site, place_of, site_of};
-    #[pymodule_export]
-    use crate::source::{export, regroup, rounding_errors};
-    #[pymodule_export]
-    use crate::traced::Tracer;
-    #[pymodule_export]
-    use crate::transforms::{
-        callback, custom_jvp, jacobian, jvp, scan, sparse_derivative, value_and_grad, vjp, vmap,
-    };
-    #[pymodule_export]
-    use crate::tree::{TreeDef, flatten, register_fields, register_node, registered};
 
     #[pymodule_init]
     fn init(_module: &pyo3::Bound<pyo3::types::PyModule>) -> pyo3::PyResult<()> {

@@ -1,81 +1,29 @@
 //! The array layer's linear algebra, under `arbelos._numpy.linalg`.
 
 use arbelos_array::{TracedArray, linalg};
-use pyo3::prelude::*;
 
-use crate::errors::Outcome;
+use crate::functions;
 use crate::operand::Operand;
 use crate::traced::Tracer;
-use crate::transforms::values;
 
-type Made = Outcome<Tracer>;
-type Many = Outcome<Vec<Tracer>>;
-
-fn several<const N: usize>(results: impl Into<[TracedArray; N]>) -> Many {
-    Ok(values(results.into().into()))
+fn several<const N: usize>(results: impl Into<[TracedArray; N]>) -> [Tracer; N] {
+    results.into().map(Tracer::value)
 }
 
-#[pyfunction]
-pub(crate) fn solve(a: Operand, b: Operand) -> Made {
-    Ok(Tracer::value(linalg::solve(&a.0, &b.0)?))
-}
-
-#[pyfunction]
-pub(crate) fn inv(a: Operand) -> Made {
-    Ok(Tracer::value(linalg::inv(&a.0)?))
-}
-
-#[pyfunction]
-pub(crate) fn det(a: Operand) -> Made {
-    Ok(Tracer::value(linalg::det(&a.0)?))
-}
-
-#[pyfunction]
-pub(crate) fn slogdet(a: Operand) -> Many {
-    several(linalg::slogdet(&a.0)?)
-}
-
-#[pyfunction]
-pub(crate) fn cholesky(a: Operand) -> Made {
-    Ok(Tracer::value(linalg::cholesky(&a.0)?))
-}
-
-#[pyfunction]
-pub(crate) fn qr(a: Operand, complete: bool) -> Many {
-    several(linalg::qr(&a.0, complete)?)
-}
-
-#[pyfunction]
-pub(crate) fn eigh(a: Operand) -> Many {
-    several(linalg::eigh(&a.0)?)
-}
-
-#[pyfunction]
-pub(crate) fn eigvalsh(a: Operand) -> Made {
-    Ok(Tracer::value(linalg::eigvalsh(&a.0)?))
-}
-
-#[pyfunction]
-pub(crate) fn svd(a: Operand, full_matrices: bool) -> Many {
-    several(linalg::svd(&a.0, full_matrices)?)
-}
-
-#[pyfunction]
-pub(crate) fn svdvals(a: Operand) -> Made {
-    Ok(Tracer::value(linalg::svdvals(&a.0)?))
-}
-
-#[pyfunction]
-pub(crate) fn pinv(a: Operand, rcond: f64) -> Made {
-    Ok(Tracer::value(linalg::pinv(&a.0, rcond)?))
-}
-
-#[pyfunction]
-pub(crate) fn lstsq(a: Operand, b: Operand, rcond: f64) -> Many {
-    several(linalg::lstsq(&a.0, &b.0, rcond)?)
-}
-
-#[pyfunction]
-pub(crate) fn norm(x: Operand, axes: Vec<isize>, keepdims: bool) -> Made {
-    Ok(Tracer::value(linalg::norm(&x.0, &axes, keepdims)?))
+functions! {
+    solve(a: Operand, b: Operand) -> Tracer = Tracer::value(linalg::solve(&a.0, &b.0)?);
+    inv(a: Operand) -> Tracer = Tracer::value(linalg::inv(&a.0)?);
+    det(a: Operand) -> Tracer = Tracer::value(linalg::det(&a.0)?);
+    slogdet(a: Operand) -> [Tracer; 2] = several(linalg::slogdet(&a.0)?);
+    cholesky(a: Operand) -> Tracer = Tracer::value(linalg::cholesky(&a.0)?);
+    qr(a: Operand, complete: bool) -> [Tracer; 2] = several(linalg::qr(&a.0, complete)?);
+    eigh(a: Operand) -> [Tracer; 2] = several(linalg::eigh(&a.0)?);
+    eigvalsh(a: Operand) -> Tracer = Tracer::value(linalg::eigvalsh(&a.0)?);
+    svd(a: Operand, full_matrices: bool) -> [Tracer; 3] = several(linalg::svd(&a.0, full_matrices)?);
+    svdvals(a: Operand) -> Tracer = Tracer::value(linalg::svdvals(&a.0)?);
+    pinv(a: Operand, rcond: f64) -> Tracer = Tracer::value(linalg::pinv(&a.0, rcond)?);
+    lstsq(a: Operand, b: Operand, rcond: f64) -> [Tracer; 3] =
+        several(linalg::lstsq(&a.0, &b.0, rcond)?);
+    norm(x: Operand, axes: Vec<isize>, keepdims: bool) -> Tracer =
+        Tracer::value(linalg::norm(&x.0, &axes, keepdims)?);
 }

@@ -4,14 +4,15 @@ use std::ffi::c_int;
 use std::ptr::null_mut;
 
 use arbelos_array::{Dtype, Pattern, Spec};
-use arbelos_ir::{Buffer, Element, ErrorKind};
+use arbelos_ir::{Buffer, Element};
 use numpy::PyArray1;
 use numpy::npyffi::{self, NPY_TYPES, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt};
 
-use crate::errors::{Outcome, raise};
+use crate::errors::{Outcome, Raised, Returned, raise};
 use crate::{Object, python};
 
 /// Each type with NumPy's kind, size and number for it.
@@ -53,15 +54,13 @@ pub(crate) fn dtype_of(descriptor: &Bound<PyArrayDescr>) -> Outcome<Dtype> {
     let (kind, size) = (descriptor.kind(), descriptor.itemsize());
     match TYPES.iter().find(|entry| (entry.1, entry.2) == (kind, size)) {
         Some(entry) => Ok(entry.0),
-        None if kind == b'c' => raise(
-            ErrorKind::Trace,
-            "complex numbers are not supported here.\nKeep the real and imaginary parts in separate arrays.",
+        None if kind == b'c' => raise!(
+            Trace,
+            "complex numbers are not supported here.\nKeep the real and imaginary parts in separate arrays."
         ),
-        None => raise(
-            ErrorKind::Trace,
-            format!(
-                "the dtype {descriptor} is not supported.\nConvert to float64, float32, int64 or bool."
-            ),
+        None => raise!(
+            Trace,
+            "the dtype {descriptor} is not supported.\nConvert to float64, float32, int64 or bool."
         ),
     }
 }
@@ -103,7 +102,7 @@ impl<'py> Concrete<'py> {
         } else if value.is_exact_instance_of::<PyInt>() {
             match value.extract::<i64>() {
                 Ok(number) => weak(Dtype::I64, number as u64),
-                Err(_) => raise(ErrorKind::Overflow, "a Python integer is too large for int64"),
+                Err(_) => raise!(Overflow, "a Python integer is too large for int64"),
             }
         } else if let Ok(truth) = value.cast_exact::<PyBool>() {
             weak(Dtype::Bool, truth.is_true().into())
@@ -112,7 +111,7 @@ impl<'py> Concrete<'py> {
             Ok(Some(Concrete { dtype: Dtype::F64, form: Form::Scalar, data }))
         } else if value.is_instance(python!(value.py(), "numpy", "generic")?)? {
             let array = python!(value.py(), "numpy", "asarray")?.call1((value,))?;
-            Self::array(array.cast().map_err(PyErr::from)?, Form::Scalar)
+            Self::array(array.cast()?, Form::Scalar)
         } else {
             Ok(None)
         }
@@ -130,8 +129,7 @@ impl<'py> Concrete<'py> {
             true => array.clone(),
             false => python!(array.py(), "numpy", "asarray")?
                 .call1((array, descriptor(array.py(), storage(dtype)), "C"))?
-                .cast_into()
-                .map_err(PyErr::from)?,
+                .cast_into()?,
         };
         Ok(Some(Concrete { dtype, form, data: Data::Array(array) }))
     }
@@ -142,6 +140,10 @@ impl<'py> Concrete<'py> {
             Data::Bits(_) => &[],
             Data::Array(array) => array.shape(),
         }
+    }
+
+    pub fn spec(&self) -> Spec {
+        Spec::new(self.shape(), self.dtype)
     }
 
     /// The elements, without a copy.
@@ -191,7 +193,7 @@ unsafe fn new_array<'py>(
 }
 
 #[inline]
-fn narrowed<'py>(array: Bound<'py, PyUntypedArray>, dtype: Dtype) -> Outcome<Object<'py>> {
+fn narrowed<'py>(array: Bound<'py, PyUntypedArray>, dtype: Dtype) -> Returned<'py> {
     if storage(dtype) == dtype {
         return Ok(array.into_any());
     }
@@ -200,11 +202,7 @@ fn narrowed<'py>(array: Bound<'py, PyUntypedArray>, dtype: Dtype) -> Outcome<Obj
 
 /// An array of these scalars, of which there is one for each element.
 #[inline]
-pub(crate) fn from_scalars<'py>(
-    py: Python<'py>,
-    spec: &Spec,
-    scalars: &[u64],
-) -> Outcome<Object<'py>> {
+pub(crate) fn from_scalars<'py>(py: Python<'py>, spec: &Spec, scalars: &[u64]) -> Returned<'py> {
     // SAFETY: NumPy allocates the elements, aligned, and nothing else can see them yet.
     let array = unsafe {
         let array = new_array(py, spec, null_mut())?;
@@ -236,11 +234,7 @@ pub(crate) fn as_scalar(array: Object<'_>) -> Outcome<Object<'_>> {
 struct Memory(#[expect(dead_code, reason = "NumPy reads it")] Buffer<'static>);
 
 /// An array that takes over a buffer's memory, or a copy of it if anything else can see it.
-pub(crate) fn from_buffer<'py>(
-    py: Python<'py>,
-    spec: &Spec,
-    buffer: Buffer,
-) -> Outcome<Object<'py>> {
+pub(crate) fn from_buffer<'py>(py: Python<'py>, spec: &Spec, buffer: Buffer) -> Returned<'py> {
     assert_eq!((buffer.element(), buffer.len()), (spec.dtype.element(), spec.size()));
     let mut buffer = buffer.into_owned()?;
     let data = buffer.bytes_mut()?.as_mut_ptr();
@@ -269,8 +263,7 @@ impl<'py> FromPyObject<'_, 'py> for Vector {
 
     fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Vector> {
         let numbers = Concrete::plain(&value)?.filter(|numbers| numbers.dtype == Dtype::F64);
-        let numbers =
-            numbers.map_or_else(|| raise(ErrorKind::Type, "expected float64 numbers"), Ok)?;
+        let numbers = numbers.map_or_else(|| raise!(Type, "expected float64 numbers"), Ok)?;
         Ok(Vector(bytemuck::pod_collect_to_vec(numbers.buffer().bytes())))
     }
 }
@@ -286,12 +279,9 @@ impl<'py> FromPyObject<'_, 'py> for Copied {
     type Error = PyErr;
 
     fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Copied> {
-        let copy = || -> Outcome<Copied> {
-            let Some(numbers) = Concrete::plain(&value)? else {
-                return raise(ErrorKind::Type, "expected an array of numbers");
-            };
-            Ok(Copied(Spec::new(numbers.shape(), numbers.dtype), numbers.buffer().into_owned()?))
+        let Some(numbers) = Concrete::plain(&value)? else {
+            return Err(PyTypeError::new_err("expected an array of numbers"));
         };
-        Ok(copy()?)
+        Ok(Copied(numbers.spec(), numbers.buffer().into_owned().map_err(Raised::from)?))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arbelos_array::{Spec, TracedArray};
 use arbelos_ir::archive::{Cache, Entry};
-use arbelos_ir::{Buffer, ErrorKind, Poll, Result, fail};
+use arbelos_ir::{Buffer, Poll, Result, fail};
 use arbelos_native::{Ipopt, KINDS, OptionValue};
 use arbelos_solve::nlp::{
     self, Attempt, Blocks, Evaluator, Iterate, Monitor, Quantity, Request, Settings, Solution,
@@ -16,12 +16,12 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyString};
 
 use crate::Object;
-use crate::errors::{Outcome, carry, raise};
-use crate::ndarray::{Form, Vector, from_buffer, from_pattern, vector};
+use crate::errors::{Outcome, Returned, carry, raise};
+use crate::ndarray::{Vector, from_buffer, from_pattern, vector};
 use crate::operand::{Leaf, Operand, arrays, concrete};
-use crate::signals::watching;
+use crate::signals::{detached, watching};
 use crate::traced::Tracer;
-use crate::transforms::{one, values};
+use crate::transforms::{members, one, values};
 
 /// The calls and the seconds of the whole solve, and then of each quantity.
 type Timings = [(u64, f64); 6];
@@ -57,7 +57,7 @@ impl From<GivenPattern> for Sparsity {
 type GivenSettings = (bool, GivenPattern, GivenPattern, Option<PathBuf>);
 
 #[pyclass(frozen, module = "arbelos._core")]
-pub(crate) struct Solver(Arc<dyn nlp::Solver>);
+pub(crate) struct Solver(Arc<dyn nlp::NlpSolver>);
 
 /// `x`, `lam_g` and `lam_x`; the status and its message; the iterations; the timings of the quantities.
 type ForeignEnd = ([Vector; 3], i32, String, usize, [(u64, f64); 5]);
@@ -76,7 +76,7 @@ impl Entry for Foreign {
     }
 }
 
-impl nlp::Solver for Foreign {
+impl nlp::NlpSolver for Foreign {
     fn describe(&self) -> String {
         format!("scipy {}", self.0)
     }
@@ -153,9 +153,9 @@ impl Solver {
 pub(crate) fn evaluated(captured: &[TracedArray]) -> Outcome<Vec<Buffer<'static>>> {
     let evaluate = |array: &TracedArray| match crate::region::evaluate(array)? {
         Some(numbers) => Ok(numbers),
-        None => raise(
-            ErrorKind::Trace,
-            "a solve outside a compiled function reads a traced value.\nPass numbers instead.",
+        None => raise!(
+            Trace,
+            "a solve outside a compiled function reads a traced value.\nPass numbers instead."
         ),
     };
     captured.iter().map(evaluate).collect()
@@ -179,19 +179,15 @@ impl Problem {
         constraints: &Object,
         settings: Option<GivenSettings>,
     ) -> Outcome<Problem> {
-        let spec = |arg: &Object| {
-            let leaf = Leaf::of(arg)?;
-            let (shape, dtype, form) = leaf.describe();
-            Ok(Spec { weak: form == Form::Weak, ..Spec::new(shape, dtype) })
-        };
-        let args: Vec<Spec> = args.iter().map(spec).collect::<Outcome<_>>()?;
+        let args: Vec<Spec> =
+            args.iter().map(|arg| Ok(Leaf::of(arg)?.spec())).collect::<Outcome<_>>()?;
         let settings = settings.map(|(maximize, jacobian, hessian, root)| Settings {
             maximize,
             jacobian: jacobian.into(),
             hessian: hessian.into(),
             cache: root.map(|root| (Cache::new(&root, "problems"), KINDS)),
         });
-        let (inner, captured) = nlp::Problem::with_settings(
+        let (inner, captured) = nlp::Problem::new(
             &settings.unwrap_or_default(),
             variables,
             &args,
@@ -244,10 +240,9 @@ impl Problem {
 
     /// Where each row starts and the entries' columns, of the Jacobian or the Hessian's lower triangle.
     fn pattern<'py>(&self, py: Python<'py>, is_hessian: bool) -> Outcome<[Object<'py>; 2]> {
-        Ok(from_pattern(
-            py,
-            if is_hessian { self.inner.hessian_pattern()? } else { self.inner.jacobian_pattern() },
-        ))
+        let pattern =
+            if is_hessian { self.inner.hessian_pattern()? } else { self.inner.jacobian_pattern() };
+        Ok(from_pattern(py, pattern))
     }
 
     /// The objective, its gradient, the constraints, their Jacobian or the Hessian, by its number.
@@ -257,7 +252,7 @@ impl Problem {
         quantity: usize,
         variables: Vec<Vector>,
         params: Vec<Object>,
-    ) -> Outcome<Object<'py>> {
+    ) -> Returned<'py> {
         use Quantity::*;
         let quantity = [Objective, Gradient, Constraints, Jacobian, Hessian][quantity.min(4)];
         let (params, variables) =
@@ -289,21 +284,17 @@ impl Problem {
         };
         let mut monitor = monitor.map(|monitor| {
             move |now: &Iterate| {
+                let (primal, dual) = (now.primal_infeasibility, now.dual_infeasibility);
+                let measures = (now.objective, primal, dual, now.barrier);
                 Python::attach(|py| {
-                    let measures = (
-                        now.objective,
-                        now.primal_infeasibility,
-                        now.dual_infeasibility,
-                        now.barrier,
-                    );
                     let args = (now.iteration, PyArray1::from_slice(py, now.x), measures);
                     carry(|| Ok(monitor.bind(py).call1(args)?.is_truthy()?))
                 })
             }
         });
-        let end = py.detach(|| {
+        let end = detached(py, |poll| {
             let monitor = monitor.as_mut().map(|monitor| monitor as Monitor);
-            watching(|poll| self.inner.solve(&*solver.0, &request, monitor, poll))
+            self.inner.solve(&*solver.0, &request, monitor, poll)
         })?;
         let all = end.statistics;
         let timings =
@@ -329,21 +320,11 @@ impl Problem {
         let mut vectors = arrays(vectors);
         let multipliers = vectors.split_off(vectors.len().min(5)).try_into().ok();
         let Ok([start, a, b, c, d]) = <[TracedArray; 5]>::try_from(vectors) else {
-            return raise(ErrorKind::Type, "expected a start and four bounds");
+            raise!(Type, "expected a start and four bounds");
         };
         let params = [arrays(params), self.captured.clone()].concat();
         let request =
             TracedRequest { start, params, bounds: [a, b], constraint_bounds: [c, d], multipliers };
-        let end = self.inner.record(solver.0.clone(), request, must_succeed)?;
-        Ok(values(vec![
-            end.x,
-            end.objective,
-            end.constraints,
-            end.lam_g,
-            end.lam_x,
-            end.success,
-            end.status,
-            end.iterations,
-        ]))
+        members(&self.inner.record(solver.0.clone(), request, must_succeed)?)
     }
 }

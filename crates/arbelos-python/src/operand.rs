@@ -1,13 +1,12 @@
 //! Python values as operands and indices of the array layer.
 
 use arbelos_array::{Dtype, Index, Spec, TracedArray};
-use arbelos_ir::ErrorKind;
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PySlice, PyTuple};
 use smallvec::SmallVec;
 
-use crate::errors::{Outcome, raise};
+use crate::errors::{Outcome, Returned, raise};
 use crate::ndarray::{Concrete, Form, dtype_of, from_buffer};
 use crate::region::evaluate;
 use crate::traced::Tracer;
@@ -23,12 +22,10 @@ pub(crate) type Leaves<'py> = SmallVec<[Leaf<'py>; 16]>;
 
 impl<'py> Leaf<'py> {
     /// The numbers as an array.
-    pub fn object(&self, py: Python<'py>) -> Outcome<Object<'py>> {
+    pub fn object(&self, py: Python<'py>) -> Returned<'py> {
         match self {
             Leaf::Traced(traced) => Ok(traced.clone().into_any()),
-            Leaf::Concrete(numbers) => {
-                from_buffer(py, &Spec::new(numbers.shape(), numbers.dtype), numbers.buffer())
-            }
+            Leaf::Concrete(numbers) => from_buffer(py, &numbers.spec(), numbers.buffer()),
         }
     }
 
@@ -47,7 +44,7 @@ impl<'py> Leaf<'py> {
             return Ok(leaf);
         }
         let converted = python!(value.py(), "arbelos._conversion", "numbers")?.call1((value,))?;
-        Leaf::plain(&converted)?.map_or_else(|| raise(ErrorKind::Type, "expected numbers"), Ok)
+        Leaf::plain(&converted)?.map_or_else(|| raise!(Type, "expected numbers"), Ok)
     }
 
     #[inline]
@@ -61,6 +58,11 @@ impl<'py> Leaf<'py> {
         }
     }
 
+    pub fn spec(&self) -> Spec {
+        let (shape, dtype, form) = self.describe();
+        Spec { weak: form == Form::Weak, ..Spec::new(shape, dtype) }
+    }
+
     pub fn array(&self) -> Outcome<TracedArray> {
         match self {
             Leaf::Traced(traced) => Ok(traced.get().array.clone()),
@@ -70,6 +72,11 @@ impl<'py> Leaf<'py> {
                 Ok(array.with_weak(concrete.form == Form::Weak))
             }
         }
+    }
+
+    /// `array` as a value of this one's form.
+    pub fn tracer(&self, array: TracedArray) -> Tracer {
+        if self.describe().2 == Form::Array { Tracer::array(array) } else { Tracer::value(array) }
     }
 }
 
@@ -81,9 +88,9 @@ pub(crate) fn operand(value: &Object) -> Outcome<TracedArray> {
 pub(crate) fn concrete<'py>(values: &[Object<'py>]) -> Outcome<Vec<Concrete<'py>>> {
     let numbers = |value| match Leaf::of(value)? {
         Leaf::Concrete(numbers) => Ok(numbers),
-        Leaf::Traced(_) => raise(
-            ErrorKind::Trace,
-            "a solve outside a compiled function is given a traced value.\nPass numbers instead.",
+        Leaf::Traced(_) => raise!(
+            Trace,
+            "a solve outside a compiled function is given a traced value.\nPass numbers instead."
         ),
     };
     values.iter().map(numbers).collect()

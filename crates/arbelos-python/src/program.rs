@@ -6,19 +6,19 @@ use std::sync::OnceLock;
 use arbelos_array::{Spec, Traced, TracedArray, trace};
 use arbelos_cpu::{Backend, Executable, InstructionSet, Values};
 use arbelos_ir::sync::get_or_make;
-use arbelos_ir::{ErrorKind, Function, Id, Node, Op, Result};
+use arbelos_ir::{Function, Id, Node, Op, Result};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::Object;
 use crate::cuda::{DeviceArray, Resident};
-use crate::errors::{Outcome, carry, raise};
+use crate::errors::{Outcome, Returned, carry, raise};
 use crate::ndarray::{Form, as_scalar, descriptor, from_buffer, from_scalars};
 use crate::operand::Leaf;
 use crate::region::{Body, evaluate};
-use crate::signals::watching;
+use crate::signals::{detached, watching};
 use crate::traced::Tracer;
 use crate::tree::TreeDef;
+use crate::{Object, functions};
 
 /// A call with more work than this, some tens of microseconds, lets other threads run.
 const MIN_DETACHED_WORK: f64 = 1e5;
@@ -41,12 +41,8 @@ fn is_converted(f: &Function, value: Id) -> Option<bool> {
                 Node::Step(index)
                     if k >= f.step(index).carries().end && !f.step(index).is_opaque() =>
                 {
-                    uses.extend(
-                        f.step(index)
-                            .bodies
-                            .iter()
-                            .filter_map(|body| is_converted(body, Id(k as u32))),
-                    )
+                    let bodies = f.step(index).bodies.iter();
+                    uses.extend(bodies.filter_map(|body| is_converted(body, Id(k as u32))))
                 }
                 node => uses.push(matches!(node, Node::Op(Op::ToF64, _))),
             }
@@ -55,16 +51,12 @@ fn is_converted(f: &Function, value: Id) -> Option<bool> {
     uses.into_iter().reduce(|a, b| a && b)
 }
 
-/// The most threads that one map runs on.
-#[pyfunction]
-pub(crate) fn threads() -> Outcome<usize> {
-    Ok(Backend::from_environment()?.threads())
-}
-
-/// The names of the back ends that this processor can run.
-#[pyfunction]
-pub(crate) fn backends() -> Vec<&'static str> {
-    InstructionSet::available().into_iter().map(InstructionSet::name).collect()
+functions! {
+    /// The most threads that one map runs on.
+    threads() -> usize = Backend::from_environment()?.threads();
+    /// The names of the back ends that this processor can run.
+    backends() -> Vec<&'static str> =
+        InstructionSet::available().into_iter().map(InstructionSet::name).collect();
 }
 
 #[pyclass(frozen, module = "arbelos._core")]
@@ -83,24 +75,17 @@ impl Program {
     #[new]
     fn new(leaves: Vec<Object>, body: &Object) -> Outcome<Program> {
         let leaves: Vec<Leaf> = leaves.iter().map(Leaf::of).collect::<Outcome<_>>()?;
-        let spec =
-            |(shape, dtype, form)| Spec { weak: form == Form::Weak, ..Spec::new(shape, dtype) };
-        let specs: Vec<Spec> = leaves.iter().map(|leaf| spec(leaf.describe())).collect();
+        let specs: Vec<Spec> = leaves.iter().map(Leaf::spec).collect();
         let mut returned = None;
         let traced = trace(&specs, |args| {
-            let stand_in = |(array, leaf): (TracedArray, &Leaf)| match leaf.describe().2 {
-                Form::Array => Tracer::array(array),
-                _ => Tracer::value(array),
-            };
-            let args: Vec<Tracer> = args.into_iter().zip(&leaves).map(stand_in).collect();
+            let args: Vec<Tracer> =
+                leaves.iter().zip(args).map(|(leaf, array)| leaf.tracer(array)).collect();
             carry(|| {
                 let (results, structure): (Vec<Object>, Py<TreeDef>) =
                     body.call1((args,))?.extract()?;
                 let results: Vec<Leaf> = results.iter().map(Leaf::of).collect::<Outcome<_>>()?;
-                returned = Some((
-                    structure,
-                    results.iter().map(|leaf| leaf.describe().2 == Form::Array).collect(),
-                ));
+                let mutable = results.iter().map(|leaf| leaf.describe().2 == Form::Array);
+                returned = Some((structure, mutable.collect()));
                 results.iter().map(Leaf::array).collect()
             })
         })?;
@@ -121,16 +106,13 @@ impl Program {
         let args = arbelos_array::to_values(leaves.iter().map(|leaf| leaf.buffer()).collect());
         let f = self.traced.function();
         let f = if prepared { arbelos_array::prepare(f) } else { arbelos_ir::simplify(f) };
-        let values = |spec: &Spec| if spec.is_unrolled() { spec.size() } else { 1 };
-        let count = self.traced.outputs().iter().take(count).map(values).sum();
+        let count = self.traced.outputs().iter().take(count).map(Spec::value_count).sum();
         let seen = watching(|poll| arbelos_ir::observe(&f, args, count, poll))?;
+        let origin = seen.origin.map(|at| (at.operation, at.operands, at.value, at.site.0));
         let tallies = seen.tallies.into_iter();
-        Ok((
-            seen.origin.map(|at| (at.operation, at.operands, at.value, at.site.0)),
-            tallies
-                .map(|(site, all)| (site.0, all.operations, all.work, all.time.as_secs_f64()))
-                .collect(),
-        ))
+        let rows =
+            tallies.map(|(at, all)| (at.0, all.operations, all.work, all.time.as_secs_f64()));
+        Ok((origin, rows.collect()))
     }
 
     /// The shape and the type of each argument and of each result, and whether it is a Python number.
@@ -144,7 +126,7 @@ impl Program {
         let (f, mut first) = (arbelos_ir::simplify(self.traced.function()), 0);
         let is_real = |spec: &Spec| {
             let param = Id(first);
-            first += if spec.is_unrolled() { spec.size() as u32 } else { 1 };
+            first += spec.value_count() as u32;
             spec.shape.is_empty() && !spec.dtype.is_float() && is_converted(&f, param) == Some(true)
         };
         self.traced.inputs().iter().map(is_real).collect()
@@ -159,7 +141,7 @@ impl Program {
     fn with_results(&self, results: Py<TreeDef>, mutable: Vec<bool>) -> Outcome<Program> {
         if results.get().num_leaves != mutable.len() || mutable.len() > self.traced.outputs().len()
         {
-            return raise(ErrorKind::File, "the results do not fit their structure");
+            raise!(File, "the results do not fit their structure");
         }
         Ok(Program::of(self.traced.clone(), results, mutable))
     }
@@ -170,14 +152,11 @@ impl Program {
     }
 
     /// Runs it on leaves, or records a call.
-    fn __call__<'py>(&self, py: Python<'py>, leaves: Vec<Object<'py>>) -> Outcome<Object<'py>> {
+    fn __call__<'py>(&self, py: Python<'py>, leaves: Vec<Object<'py>>) -> Returned<'py> {
         let leaves: Vec<Leaf> = leaves.iter().map(Leaf::of).collect::<Outcome<_>>()?;
         let found = leaves.iter().map(Leaf::describe).map(|(shape, dtype, _)| (shape, dtype));
         if !found.eq(self.traced.inputs().iter().map(|spec| (&spec.shape[..], spec.dtype))) {
-            return raise(
-                ErrorKind::Signature,
-                "the arguments are not like those that were traced",
-            );
+            raise!(Signature, "the arguments are not like those that were traced");
         }
         self.call(py, &leaves)
     }
@@ -201,13 +180,8 @@ impl Program {
 
 impl Program {
     pub fn of(traced: Traced, results: Py<TreeDef>, mutable: Vec<bool>) -> Program {
-        Program {
-            traced,
-            results,
-            mutable,
-            executable: OnceLock::new(),
-            on_device: OnceLock::new(),
-        }
+        let (executable, on_device) = Default::default();
+        Program { traced, results, mutable, executable, on_device }
     }
 
     #[inline]
@@ -226,7 +200,7 @@ impl Program {
 
     /// Runs the program, or records a call of it. The leaves are like those it was traced for.
     #[inline]
-    pub fn call<'py>(&self, py: Python<'py>, leaves: &[Leaf<'py>]) -> Outcome<Object<'py>> {
+    pub fn call<'py>(&self, py: Python<'py>, leaves: &[Leaf<'py>]) -> Returned<'py> {
         if self.is_symbolic(leaves) {
             return self.record(py, leaves);
         }
@@ -243,11 +217,8 @@ impl Program {
         let results = self.results.get().build(py, || {
             let (spec, &mutable) = specs.next().expect("each leaf is a result");
             if !spec.is_unrolled() {
-                return from_buffer(
-                    py,
-                    spec,
-                    arrays.next().expect("each large result is an array"),
-                );
+                let array = arrays.next().expect("each large result is an array");
+                return from_buffer(py, spec, array);
             }
             let own;
             (own, scalars) = scalars.split_at(spec.size());
@@ -271,7 +242,7 @@ impl Program {
         py: Python<'py>,
         leaves: &[Leaf<'py>],
         resident: Resident,
-    ) -> Outcome<Object<'py>> {
+    ) -> Returned<'py> {
         let executable = get_or_make(&self.on_device, || {
             let function = self.traced.on_buffers(self.traced.inputs().len());
             py.detach(|| arbelos_cuda::DeviceProgram::new(&function))
@@ -282,7 +253,7 @@ impl Program {
             args.push(arbelos_cuda::DeviceBuffer::upload(&numbers.buffer())?);
         }
         resident.into_iter().for_each(|(position, array)| args.insert(position, array));
-        let results = py.detach(|| watching(|poll| executable.call(args, poll)))?;
+        let results = detached(py, |poll| executable.call(args, poll))?;
         let mut results = results.into_iter().zip(self.traced.outputs()).zip(&self.mutable);
         self.results.get().build(py, || {
             let ((array, spec), &mutable) = results.next().expect("each leaf is a result");
@@ -296,7 +267,7 @@ impl Program {
     }
 
     #[cold]
-    fn record<'py>(&self, py: Python<'py>, leaves: &[Leaf<'py>]) -> Outcome<Object<'py>> {
+    fn record<'py>(&self, py: Python<'py>, leaves: &[Leaf<'py>]) -> Returned<'py> {
         let args: Vec<TracedArray> = leaves.iter().map(Leaf::array).collect::<Outcome<_>>()?;
         let mut results = self.traced.call(&args)?.into_iter().zip(&self.mutable);
         self.results.get().build(py, || {

@@ -7,7 +7,7 @@ use crate::Object;
 use crate::errors::{Outcome, carry};
 use crate::operand::Operand;
 use crate::traced::Tracer;
-use crate::transforms::{one, values};
+use crate::transforms::{members, one};
 
 /// `options` are the most iterations, the tolerance, and whether to print. `bounds` is called once
 /// the constraints have been traced, and returns their two bounds and any multipliers. The results
@@ -28,11 +28,7 @@ pub(crate) fn qpsol(
             carry(|| Ok(bounds.call0()?.extract()?))?;
         Ok(([lower.0, upper.0], lam.map(|lam| lam.0)))
     };
-    let end = solver.record(
-        &start.0,
-        |x| one(objective, vec![x]),
-        |x| one(constraints, vec![x]),
-        bounds,
-    )?;
-    Ok(values(vec![end.x, end.lam_g]))
+    let (objective, constraints) = (|x| one(objective, vec![x]), |x| one(constraints, vec![x]));
+    let end = solver.record(&start.0, objective, constraints, bounds)?;
+    members(&[end.x, end.lam_g])
 }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use arbelos_array::{Failure, MAX_UNROLLED, Slot, Spec, TracedArray};
 use arbelos_cpu::{Backend, Executable, Values};
-use arbelos_ir::{Buffer, Error, ErrorKind, Function, Result, Value, interpret};
+use arbelos_ir::{Buffer, Error, Function, Result, Value, interpret};
 use pyo3::prelude::*;
 
-use crate::Object;
 use crate::errors::{Outcome, raise};
 use crate::ndarray::from_buffer;
 use crate::operand::{DtypeLike, Operand};
 use crate::signals::watching;
 use crate::traced::Tracer;
+use crate::{Object, functions, methods};
 
 /// A constant with up to this much work takes less time to interpret than to compile.
 const MAX_INTERPRETED_WORK: f64 = 2e4;
@@ -24,7 +24,9 @@ fn slot((shape, dtype, weak, is_buffer): Given) -> Slot {
     Slot { spec: Spec { weak, ..Spec::new(&shape, dtype.0) }, is_buffer }
 }
 
-fn optional(operands: Vec<Option<Operand>>) -> Vec<Option<TracedArray>> {
+type Optional = Vec<Option<Operand>>;
+
+fn optional(operands: Optional) -> Vec<Option<TracedArray>> {
     operands.into_iter().map(|operand| operand.map(|operand| operand.0)).collect()
 }
 
@@ -62,7 +64,7 @@ pub(crate) fn concrete<'py>(py: Python<'py>, x: &Tracer) -> Outcome<Option<Objec
 pub(crate) fn set_concrete(x: &Tracer, value: Object) -> Outcome<()> {
     let given = crate::operand::concrete(&[value])?.remove(0);
     if (given.shape(), given.dtype) != (x.array.shape(), x.array.dtype()) {
-        return raise(ErrorKind::Signature, "a concrete value is not like its array");
+        raise!(Signature, "a concrete value is not like its array");
     }
     Ok(x.array.set_concrete(given.buffer().into_owned()?)?)
 }
@@ -71,82 +73,38 @@ pub(crate) fn set_concrete(x: &Tracer, value: Object) -> Outcome<()> {
 #[pyclass(frozen, module = "arbelos._core")]
 pub(crate) struct Region(arbelos_array::Region);
 
-#[pymethods]
-impl Region {
+methods!(Region {
     #[new]
-    fn new() -> Region {
-        Region(Default::default())
-    }
-
+    new() -> Region = Region(Default::default());
     #[staticmethod]
-    fn current() -> Outcome<Region> {
-        let current = arbelos_array::Region::current().map(Region);
-        current.map_or_else(|| raise(ErrorKind::Trace, "no function is being traced"), Ok)
-    }
-
-    fn __enter__(&self) -> Outcome<()> {
-        Ok(self.0.enter()?)
-    }
-
+    current() -> Region = match arbelos_array::Region::current() {
+        Some(current) => Region(current),
+        None => raise!(Trace, "no function is being traced"),
+    };
+    __enter__(&self) -> () = self.0.enter()?;
     #[pyo3(signature = (*_details))]
-    fn __exit__(&self, _details: &Object) {
-        self.0.leave();
-    }
-
-    fn owns(&self, x: &Tracer) -> bool {
-        self.0.owns(&x.array)
-    }
-
-    fn written(&self) -> Vec<Tracer> {
-        arrays(self.0.written())
-    }
-
-    fn input(&self, given: Given) -> Outcome<Tracer> {
-        Ok(Tracer::array(self.0.input(&slot(given))?))
-    }
-
-    fn close(&self, slots: Vec<Given>, results: Vec<Option<Operand>>) -> Outcome<Body> {
-        let results: Vec<_> = slots.into_iter().map(slot).zip(optional(results)).collect();
-        Ok(Body(self.0.close(&results)?))
-    }
-}
+    __exit__(&self, _details: &Object) -> () = self.0.leave();
+    owns(&self, x: &Tracer) -> bool = self.0.owns(&x.array);
+    written(&self) -> Vec<Tracer> = arrays(self.0.written());
+    input(&self, given: Given) -> Tracer = Tracer::array(self.0.input(&slot(given))?);
+    close(&self, slots: Vec<Given>, results: Optional) -> Body =
+        Body(self.0.close(&Vec::from_iter(slots.into_iter().map(slot).zip(optional(results))))?);
+});
 
 #[pyclass(frozen, module = "arbelos._core")]
 pub(crate) struct Body(pub arbelos_array::Body);
 
-type Many = Outcome<Vec<Tracer>>;
-
-#[pymethods]
-impl Body {
-    fn is_callable(&self) -> bool {
-        self.0.is_callable()
-    }
-
-    fn reads(&self, count: usize) -> Vec<bool> {
-        self.0.reads(count)
-    }
-
-    fn call(&self, args: Vec<Option<Operand>>) -> Many {
-        Ok(arrays(self.0.call(&optional(args))?))
-    }
-
-    fn branch(&self, other: &Body, condition: Operand) -> Many {
-        Ok(arrays(self.0.branch(&other.0, &condition.0)?))
-    }
-
-    fn repeat(&self, count: Operand, starts: Vec<Option<Operand>>) -> Many {
-        Ok(arrays(self.0.repeat(&count.0, &optional(starts))?))
-    }
-
-    fn repeat_while(
-        &self,
-        first: Operand,
-        limit: Option<i64>,
-        starts: Vec<Option<Operand>>,
-    ) -> Many {
-        Ok(arrays(self.0.repeat_while(&first.0, limit, &optional(starts))?))
-    }
-}
+methods!(Body {
+    is_callable(&self) -> bool = self.0.is_callable();
+    reads(&self, count: usize) -> Vec<bool> = self.0.reads(count);
+    call(&self, args: Optional) -> Vec<Tracer> = arrays(self.0.call(&optional(args))?);
+    branch(&self, other: &Body, condition: Operand) -> Vec<Tracer> =
+        arrays(self.0.branch(&other.0, &condition.0)?);
+    repeat(&self, count: Operand, starts: Optional) -> Vec<Tracer> =
+        arrays(self.0.repeat(&count.0, &optional(starts))?);
+    repeat_while(&self, first: Operand, limit: Option<i64>, starts: Optional) -> Vec<Tracer> =
+        arrays(self.0.repeat_while(&first.0, limit, &optional(starts))?);
+});
 
 /// Computes a large array now if it follows from constants, so that no call has to.
 #[pyfunction]
@@ -165,21 +123,6 @@ pub(crate) fn untraced<'py>(func: &Object<'py>) -> PyResult<Object<'py>> {
     arbelos_array::untraced(|| func.call0())
 }
 
-#[pyfunction]
-pub(crate) fn is_constant(x: &Tracer) -> Outcome<bool> {
-    Ok(x.array.is_constant()?)
-}
-
-#[pyfunction]
-pub(crate) fn trace_size() -> Outcome<u64> {
-    Ok(arbelos_array::trace_size()?)
-}
-
-#[pyfunction]
-pub(crate) fn mark() -> Outcome<usize> {
-    Ok(Failure::mark()?)
-}
-
 /// The kind of error or the step's description, and the site, of all that can fail since a mark.
 #[pyfunction]
 pub(crate) fn failures(mark: usize) -> Outcome<Vec<(String, u32)>> {
@@ -190,72 +133,24 @@ pub(crate) fn failures(mark: usize) -> Outcome<Vec<(String, u32)>> {
     Ok(Failure::since(mark)?.into_iter().map(describe).collect())
 }
 
-#[pyfunction]
-pub(crate) fn require(x: Operand, holds: Operand) -> Outcome<Tracer> {
-    Ok(Tracer::value(x.0.require(&holds.0)?))
-}
-
-#[pyfunction]
-pub(crate) fn distance(a: Operand, b: Operand) -> Outcome<Option<i64>> {
-    Ok(a.0.distance(&b.0)?)
-}
-
-#[pyfunction]
-pub(crate) fn storage_key(x: &Tracer) -> (usize, usize) {
-    x.array.key()
-}
-
-#[pyfunction]
-pub(crate) fn base(x: &Tracer) -> Outcome<Tracer> {
-    Ok(Tracer::array(x.array.base()?))
-}
-
-#[pyfunction]
-pub(crate) fn version(x: &Tracer) -> Outcome<((usize, usize), u64)> {
-    Ok(x.array.version()?)
-}
-
-#[pyfunction]
-pub(crate) fn is_buffer(x: &Tracer) -> Outcome<bool> {
-    Ok(x.array.is_buffer()?)
-}
-
-#[pyfunction]
-pub(crate) fn is_stale(x: &Tracer) -> Outcome<bool> {
-    Ok(x.array.is_stale()?)
-}
-
-#[pyfunction]
-pub(crate) fn restore(x: &Tracer, contents: Option<Operand>) -> Outcome<()> {
-    Ok(x.array.restore(contents.as_ref().map(|contents| &contents.0))?)
-}
-
-#[pyfunction]
-pub(crate) fn link(a: &Tracer, b: &Tracer) -> Outcome<()> {
-    Ok(a.array.link(&b.array)?)
-}
-
-#[pyfunction]
-pub(crate) fn partners(x: &Tracer) -> Many {
-    Ok(arrays(x.array.partners()?))
-}
-
-#[pyfunction]
-pub(crate) fn placement(x: &Tracer) -> Option<(i64, Vec<i64>)> {
-    x.array.placement()
-}
-
-#[pyfunction]
-pub(crate) fn placed(
-    x: &Tracer,
-    shape: Vec<usize>,
-    offset: i64,
-    strides: Vec<i64>,
-) -> Outcome<Tracer> {
-    Ok(Tracer::array(x.array.placed(&shape, (offset, &strides), None)?))
-}
-
-#[pyfunction]
-pub(crate) fn window(x: Operand, axis: usize, start: Operand, len: usize) -> Outcome<Tracer> {
-    Ok(Tracer::array(x.0.window(axis, &start.0, len)?))
+functions! {
+    is_constant(x: &Tracer) -> bool = x.array.is_constant()?;
+    trace_size() -> u64 = arbelos_array::trace_size()?;
+    mark() -> usize = Failure::mark()?;
+    require(x: Operand, holds: Operand) -> Tracer = Tracer::value(x.0.require(&holds.0)?);
+    distance(a: Operand, b: Operand) -> Option<i64> = a.0.distance(&b.0)?;
+    storage_key(x: &Tracer) -> (usize, usize) = x.array.key();
+    base(x: &Tracer) -> Tracer = Tracer::array(x.array.base()?);
+    version(x: &Tracer) -> ((usize, usize), u64) = x.array.version()?;
+    is_buffer(x: &Tracer) -> bool = x.array.is_buffer()?;
+    is_stale(x: &Tracer) -> bool = x.array.is_stale()?;
+    restore(x: &Tracer, contents: Option<Operand>) -> () =
+        x.array.restore(contents.as_ref().map(|contents| &contents.0))?;
+    link(a: &Tracer, b: &Tracer) -> () = a.array.link(&b.array)?;
+    partners(x: &Tracer) -> Vec<Tracer> = arrays(x.array.partners()?);
+    placement(x: &Tracer) -> Option<(i64, Vec<i64>)> = x.array.placement();
+    placed(x: &Tracer, shape: Vec<usize>, offset: i64, strides: Vec<i64>) -> Tracer =
+        Tracer::array(x.array.placed(&shape, (offset, &strides), None)?);
+    window(x: Operand, axis: usize, start: Operand, len: usize) -> Tracer =
+        Tracer::array(x.0.window(axis, &start.0, len)?);
 }

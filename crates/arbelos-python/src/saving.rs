@@ -3,19 +3,18 @@
 use std::path::PathBuf;
 
 use arbelos_array::{Saved, Subject, Traced};
-use arbelos_ir::ErrorKind;
 use arbelos_ir::archive::{self, Archive};
 use arbelos_native::KINDS;
 use arbelos_solve::nlp::SavedProblem;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
-use crate::Object;
 use crate::errors::{Outcome, raise};
 use crate::ndarray::{Copied, from_buffer};
 use crate::nlp::Problem;
 use crate::program::Program;
 use crate::tree::flatten;
+use crate::{Object, functions};
 
 /// The bytes of a file that holds a `Program` or a `Problem`.
 #[pyfunction]
@@ -25,9 +24,9 @@ pub(crate) fn encode(subject: &Object, interface: String, arrays: Vec<Copied>) -
         let saved = Saved { subject: program.get().traced.clone(), interface, arrays };
         return Ok(py.detach(|| saved.encode())?);
     }
-    let problem = subject.cast::<Problem>().map_err(PyErr::from)?.get();
+    let problem = subject.cast::<Problem>()?.get();
     if !problem.captured.is_empty() {
-        return raise(ErrorKind::File, "a Problem that reads a traced value cannot be saved");
+        raise!(File, "a Problem that reads a traced value cannot be saved");
     }
     let saved = Saved { subject: SavedProblem(problem.inner.clone()), interface, arrays };
     Ok(py.detach(|| saved.encode())?)
@@ -55,12 +54,8 @@ pub(crate) fn decode<'py>(
     Ok((subject, interface, arrays.collect::<Outcome<_>>()?))
 }
 
-#[pyfunction]
-pub(crate) fn read_file(py: Python, path: PathBuf) -> Outcome<Vec<u8>> {
-    Ok(py.detach(|| archive::read_file(&path))?)
-}
-
-#[pyfunction]
-pub(crate) fn write_file(py: Python, path: PathBuf, bytes: &[u8]) -> Outcome<()> {
-    Ok(py.detach(|| archive::write_file(&path, bytes))?)
+functions! {
+    read_file(py: Python, path: PathBuf) -> Vec<u8> = py.detach(|| archive::read_file(&path))?;
+    write_file(py: Python, path: PathBuf, bytes: &[u8]) -> () =
+        py.detach(|| archive::write_file(&path, bytes))?;
 }

@@ -38,6 +38,14 @@ pub(crate) fn watching<T>(run: impl FnOnce(Poll) -> Result<T>) -> Result<T> {
     run(&|| look(&next))
 }
 
+/// As [`watching`], while other threads of Python run.
+pub(crate) fn detached<T: Send>(
+    py: Python,
+    run: impl FnOnce(Poll) -> Result<T> + Send,
+) -> Result<T> {
+    py.detach(|| watching(run))
+}
+
 /// The same poll, for work that is handed none.
 pub(crate) fn hook() -> Result<()> {
     thread_local! {

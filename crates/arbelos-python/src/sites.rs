@@ -18,13 +18,8 @@ pub(crate) fn place_of(site: u32) -> Option<(String, u32, Raises, bool)> {
     Some((place.file.clone(), place.line, place.raises.clone(), Site(site).is_derivative()))
 }
 
-#[pyfunction]
-pub(crate) fn current_site() -> u32 {
-    Site::current().0
-}
-
-/// Gives this site to the nodes that follow, and returns the one before.
-#[pyfunction]
-pub(crate) fn enter_site(site: u32) -> u32 {
-    Site(site).enter().0
+crate::functions! {
+    current_site() -> u32 = Site::current().0;
+    /// Gives this site to the nodes that follow, and returns the one before.
+    enter_site(site: u32) -> u32 = Site(site).enter().0;
 }

@@ -12,7 +12,7 @@ use crate::Object;
 use crate::errors::Outcome;
 use crate::operand::concrete;
 use crate::program::Program;
-use crate::signals::watching;
+use crate::signals::detached;
 
 /// A name, a layout and a description. A layout is `None` for a leaf, a list, or a struct's name
 /// and members.
@@ -80,7 +80,7 @@ pub(crate) fn rounding_errors(
     let samples: Vec<Vec<_>> =
         samples.iter().map(|sample| sample.iter().map(|leaf| leaf.buffer()).collect()).collect();
     let measure = |poll: Poll| arbelos_source::c::rounding_errors(&program.traced, &samples, poll);
-    let errors = py.detach(|| watching(measure))?;
+    let errors = detached(py, measure)?;
     Ok(errors.iter().map(|error| (error.absolute, error.relative, error.sample)).collect())
 }
 

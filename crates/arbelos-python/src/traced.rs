@@ -6,7 +6,6 @@
 )]
 
 use arbelos_array::{Index, TracedArray, Ufunc, in_kept_order, strict_matmul};
-use arbelos_ir::ErrorKind;
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 use pyo3::pyclass::CompareOp;
@@ -14,7 +13,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use smallvec::SmallVec;
 
-use crate::errors::{Outcome, raise};
+use crate::errors::{Outcome, Returned, raise};
 use crate::ndarray::{Form, descriptor};
 use crate::operand::{Subscript, operand, operands};
 use crate::{Object, python};
@@ -93,11 +92,7 @@ fn is_repeat(sequence: &Object, count: &Object) -> bool {
 }
 
 /// `left op right`, where `None` stands for `@`.
-fn operate<'py>(
-    ufunc: Option<Ufunc>,
-    left: &Object<'py>,
-    right: &Object<'py>,
-) -> Outcome<Object<'py>> {
+fn operate<'py>(ufunc: Option<Ufunc>, left: &Object<'py>, right: &Object<'py>) -> Returned<'py> {
     let py = left.py();
     let repeats =
         ufunc == Some(Ufunc::Multiply) && (is_repeat(left, right) || is_repeat(right, left));
@@ -112,16 +107,27 @@ fn operate<'py>(
     Ok(Bound::new(py, Tracer::value(result))?.into_any())
 }
 
-macro_rules! methods {
-    ($($plain:ident $reflected:ident $ufunc:expr;)* => $($rest:tt)*) => {
+fn power<'py>(base: &Object<'py>, exponent: &Object<'py>, modulus: &Object) -> Returned<'py> {
+    if !modulus.is_none() {
+        raise!(Type, "pow() of an array takes no modulus");
+    }
+    operate(Some(Ufunc::Power), base, exponent)
+}
+
+macro_rules! operators {
+    ($($plain:ident $reflected:ident $ufunc:expr;)* => $($unary:ident $own:ident;)* => $($rest:tt)*) => {
         #[pymethods]
         impl Tracer {
-            $(fn $plain<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> Outcome<Object<'py>> {
+            $(fn $plain<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> Returned<'py> {
                 operate($ufunc, this, other)
             }
 
-            fn $reflected<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> Outcome<Object<'py>> {
+            fn $reflected<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> Returned<'py> {
                 operate($ufunc, other, this)
+            })*
+
+            $(fn $unary(&self) -> Outcome<Self> {
+                Ok(Self::value(in_kept_order(&[&self.array], |x| Ufunc::$own.operate(x))?))
             })*
 
             $($rest)*
@@ -129,7 +135,7 @@ macro_rules! methods {
     };
 }
 
-methods! {
+operators! {
     __add__ __radd__ Some(Ufunc::Add);
     __sub__ __rsub__ Some(Ufunc::Subtract);
     __mul__ __rmul__ Some(Ufunc::Multiply);
@@ -143,21 +149,20 @@ methods! {
     __rshift__ __rrshift__ Some(Ufunc::RightShift);
     __matmul__ __rmatmul__ None;
     =>
-    fn __pow__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, modulus: &Object) -> Outcome<Object<'py>> {
-        if !modulus.is_none() {
-            return raise(ErrorKind::Type, "pow() of an array takes no modulus");
-        }
-        operate(Some(Ufunc::Power), this, other)
+    __neg__ Negative;
+    __pos__ Positive;
+    __abs__ Absolute;
+    __invert__ Invert;
+    =>
+    fn __pow__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, modulus: &Object) -> Returned<'py> {
+        power(this, other, modulus)
     }
 
-    fn __rpow__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, modulus: &Object) -> Outcome<Object<'py>> {
-        if !modulus.is_none() {
-            return raise(ErrorKind::Type, "pow() of an array takes no modulus");
-        }
-        operate(Some(Ufunc::Power), other, this)
+    fn __rpow__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, modulus: &Object) -> Returned<'py> {
+        power(other, this, modulus)
     }
 
-    fn __richcmp__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, op: CompareOp) -> Outcome<Object<'py>> {
+    fn __richcmp__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, op: CompareOp) -> Returned<'py> {
         let ufunc = match op {
             CompareOp::Lt => Ufunc::Less,
             CompareOp::Le => Ufunc::LessEqual,
@@ -169,23 +174,7 @@ methods! {
         operate(Some(ufunc), this, other)
     }
 
-    fn __neg__(&self) -> Outcome<Self> {
-        Ok(Self::value(in_kept_order(&[&self.array], |x| Ufunc::Negative.operate(x))?))
-    }
-
-    fn __pos__(&self) -> Outcome<Self> {
-        Ok(Self::value(in_kept_order(&[&self.array], |x| Ufunc::Positive.operate(x))?))
-    }
-
-    fn __abs__(&self) -> Outcome<Self> {
-        Ok(Self::value(in_kept_order(&[&self.array], |x| Ufunc::Absolute.operate(x))?))
-    }
-
-    fn __invert__(&self) -> Outcome<Self> {
-        Ok(Self::value(in_kept_order(&[&self.array], |x| Ufunc::Invert.operate(x))?))
-    }
-
-    fn __getitem__<'py>(this: &Bound<'py, Self>, key: &Object<'py>) -> Outcome<Object<'py>> {
+    fn __getitem__<'py>(this: &Bound<'py, Self>, key: &Object<'py>) -> Returned<'py> {
         let (py, own, Subscript { indices, copies }) = (this.py(), this.get(), Subscript::new(key)?);
         if indices.first().map_or(Ok(false), Index::is_traced_mask)? {
             return Ok(python!(py, "arbelos._masks", "pick")?.call1((this, key))?);
@@ -198,7 +187,7 @@ methods! {
 
     fn __setitem__(this: &Bound<Self>, key: &Object, value: &Object) -> Outcome<()> {
         if this.get().is_scalar {
-            return raise(ErrorKind::Type, "a scalar does not support item assignment");
+            raise!(Type, "a scalar does not support item assignment");
         }
         let indices = Subscript::new(key)?.indices;
         if indices.first().map_or(Ok(false), Index::is_traced_mask)?
@@ -214,7 +203,7 @@ methods! {
     }
 
     fn __len__(&self) -> Outcome<usize> {
-        self.array.shape().first().map_or_else(|| raise(ErrorKind::Type, "len() of unsized object"), |&len| Ok(len))
+        self.array.shape().first().map_or_else(|| raise!(Type, "len() of unsized object"), |&len| Ok(len))
     }
 
     #[pyo3(signature = (ufunc, method, *inputs, **options))]
@@ -224,7 +213,7 @@ methods! {
         method: &str,
         inputs: &Bound<'py, PyTuple>,
         options: Option<&Bound<'py, PyDict>>,
-    ) -> Outcome<Object<'py>> {
+    ) -> Returned<'py> {
         let py = ufunc.py();
         if method != "at" && inputs.iter().any(|input| is_aloof(&input).unwrap_or(false)) {
             return Ok(py.NotImplemented().into_bound(py));

@@ -1,19 +1,22 @@
 //! Transforms and control flow over flat lists of arrays. Trees are left to Python.
 
+use arbelos_array::tensor::{Tensors, unwrap};
 use arbelos_array::{Spec, TracedArray};
 use arbelos_ir::{Buffer, Result};
 use pyo3::prelude::*;
 
-use crate::Object;
 use crate::errors::{Outcome, carry};
 use crate::ndarray::{from_buffer, from_pattern};
 use crate::operand::{DtypeLike, Leaf, Operand, arrays, operand};
 use crate::traced::Tracer;
-
-type Many = Outcome<Vec<Tracer>>;
+use crate::{Object, functions};
 
 pub(crate) fn values(arrays: Vec<TracedArray>) -> Vec<Tracer> {
     arrays.into_iter().map(Tracer::value).collect()
+}
+
+pub(crate) fn members(group: &impl Tensors) -> Outcome<Vec<Tracer>> {
+    Ok(values(unwrap(&group.members())?))
 }
 
 /// Calls a Python function from a list of arrays to a list of arrays.
@@ -26,27 +29,24 @@ pub(crate) fn one(body: &Object, args: Vec<TracedArray>) -> Result<TracedArray> 
     carry(|| operand(&body.call1((values(args),))?))
 }
 
-#[pyfunction]
-pub(crate) fn jvp(args: Vec<Operand>, tangents: Vec<Operand>, body: &Object) -> Many {
-    Ok(values(arbelos_array::jvp(&arrays(args), &arrays(tangents), |args| many(body, args))?))
-}
-
-/// `cotangents` is called once `body` has been traced, when the results' structure is known.
-#[pyfunction]
-pub(crate) fn vjp(args: Vec<Operand>, cotangents: &Object, body: &Object) -> Many {
-    let cotangents = || many(cotangents, vec![]);
-    Ok(values(arbelos_array::vjp(&arrays(args), cotangents, |args| many(body, args))?))
+functions! {
+    jvp(args: Vec<Operand>, tangents: Vec<Operand>, body: &Object) -> Vec<Tracer> =
+        values(arbelos_array::jvp(&arrays(args), &arrays(tangents), |x| many(body, x))?);
+    /// `cotangents` is called once `body` has been traced, when the results' structure is known.
+    vjp(args: Vec<Operand>, cotangents: &Object, body: &Object) -> Vec<Tracer> =
+        values(arbelos_array::vjp(&arrays(args), || many(cotangents, vec![]), |x| many(body, x))?);
+    jacobian(x: Operand, symmetric: bool, body: &Object) -> Tracer =
+        Tracer::value(arbelos_array::jacobian(&x.0, symmetric, |x| one(body, vec![x]))?);
+    vmap(batches: Vec<Operand>, body: &Object) -> Vec<Tracer> =
+        values(arbelos_array::vmap(&arrays(batches), |x| many(body, x))?);
+    scan(starts: Vec<Operand>, xs: Vec<Operand>, len: Option<usize>, body: &Object) -> Vec<Tracer> =
+        values(arbelos_array::scan(&arrays(starts), &arrays(xs), len, |x| many(body, x))?);
 }
 
 #[pyfunction]
 pub(crate) fn value_and_grad(args: Vec<Operand>, body: &Object) -> Outcome<(Tracer, Vec<Tracer>)> {
     let (value, gradient) = arbelos_array::value_and_grad(&arrays(args), |args| one(body, args))?;
     Ok((Tracer::value(value), values(gradient)))
-}
-
-#[pyfunction]
-pub(crate) fn jacobian(x: Operand, symmetric: bool, body: &Object) -> Outcome<Tracer> {
-    Ok(Tracer::value(arbelos_array::jacobian(&x.0, symmetric, |x| one(body, vec![x]))?))
 }
 
 /// A sparse Jacobian or Hessian: where each row starts, the entries' columns, and their values.
@@ -58,30 +58,19 @@ pub(crate) fn sparse_derivative<'py>(
 ) -> Outcome<([Object<'py>; 2], Tracer)> {
     let function = |x| one(body, vec![x]);
     let matrix = match is_hessian {
-        true => arbelos_array::sparse_hessian(&x.0, function)?.mirrored(),
-        false => arbelos_array::sparse_jacobian(&x.0, function)?,
+        true => arbelos_array::sparse_hessian(&x.0, None, function)?.mirrored(),
+        false => arbelos_array::sparse_jacobian(&x.0, None, function)?,
     };
     Ok((from_pattern(body.py(), &matrix.pattern), Tracer::array(matrix.values.into_array()?)))
 }
 
-#[pyfunction]
-pub(crate) fn vmap(batches: Vec<Operand>, body: &Object) -> Many {
-    Ok(values(arbelos_array::vmap(&arrays(batches), |args| many(body, args))?))
-}
-
-#[pyfunction]
-pub(crate) fn scan(
-    starts: Vec<Operand>,
-    xs: Vec<Operand>,
-    len: Option<usize>,
-    body: &Object,
-) -> Many {
-    Ok(values(arbelos_array::scan(&arrays(starts), &arrays(xs), len, |args| many(body, args))?))
-}
-
 /// `rule` takes the arguments and then their tangents, in one list.
 #[pyfunction]
-pub(crate) fn custom_jvp(args: Vec<Operand>, function: &Object, rule: &Object) -> Many {
+pub(crate) fn custom_jvp(
+    args: Vec<Operand>,
+    function: &Object,
+    rule: &Object,
+) -> Outcome<Vec<Tracer>> {
     let rule = |args, tangents| many(rule, [args, tangents].concat());
     Ok(values(arbelos_array::custom_jvp(&arrays(args), |args| many(function, args), rule)?))
 }
@@ -92,9 +81,9 @@ pub(crate) fn callback(
     args: Vec<Operand>,
     outputs: Vec<(Vec<usize>, DtypeLike)>,
     function: Py<PyAny>,
-) -> Many {
+) -> Outcome<Vec<Tracer>> {
     let args = arrays(args);
-    let inputs: Vec<Spec> = args.iter().map(TracedArray::spec).collect();
+    let inputs = arbelos_array::specs(&args);
     let outputs: Vec<Spec> =
         outputs.iter().map(|(shape, dtype)| Spec::new(shape, dtype.0)).collect();
     let call = move |py: Python, buffers: Vec<Buffer>| {

@@ -1,8 +1,10 @@
 //! Lists of tensors: as one vector, as the arguments of a model, and as what it is differentiated in.
 
 use arbelos_array::tensor::{Tensor, tensors, unwrap, wrap};
-use arbelos_array::{Dtype, Spec, Traced, TracedArray, jvp, vjp};
+use arbelos_array::{Dtype, Pattern, Sparse, Spec, Traced, TracedArray, jvp, sparse_jacobian, vjp};
 use arbelos_ir::Result;
+
+pub(crate) type Results = Result<Vec<Tensor>>;
 
 pub(crate) fn real(shape: &[usize]) -> Spec {
     Spec::new(shape, Dtype::F64)
@@ -44,6 +46,15 @@ pub(crate) fn split<const N: usize>(args: &[Tensor]) -> (&[Tensor; N], &[Tensor]
     args.split_first_chunk().expect("a function has its own arguments")
 }
 
+/// The Jacobian of `f` at `x`. A pattern that is `known` must hold every entry.
+pub(crate) fn sparse_jac(
+    x: &Tensor,
+    known: Option<&Pattern>,
+    f: impl FnOnce(&Tensor) -> Tensor,
+) -> Result<Sparse> {
+    sparse_jacobian(x.array()?, known, |x| f(&x.into()).into_array())
+}
+
 /// `body` as a function of the `chosen` arguments alone.
 fn in_chosen(
     args: &[Tensor],
@@ -74,7 +85,7 @@ pub(crate) fn back(
     chosen: &[bool],
     cotangent: &Tensor,
     body: impl FnOnce(&[Tensor]) -> Tensor,
-) -> Result<Vec<Tensor>> {
+) -> Results {
     let weights = || Ok(vec![cotangent.array()?.clone()]);
     Ok(tensors(&vjp(&unwrap(&picked(args, chosen))?, weights, in_chosen(args, chosen, body))?))
 }

@@ -4,7 +4,7 @@
 //! itself traced, so that it runs across lanes. Either way its derivative is a rule in array code,
 //! from what defines its solution. No iteration is differentiated.
 //!
-//! The solvers of other libraries are in `arbelos-native`, behind the traits [`nlp::Solver`] and
+//! The solvers of other libraries are in `arbelos-native`, behind the traits [`nlp::NlpSolver`] and
 //! [`ode::driver::Integrator`].
 //!
 //! ```

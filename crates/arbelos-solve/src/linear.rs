@@ -4,15 +4,14 @@ use std::sync::{Arc, Mutex};
 
 use arbelos_array::tensor::{Tensor, wrap};
 use arbelos_array::{
-    Pattern, SolverRule, Sparse, TracedArray, jacobian, linalg, solver, sparse_jacobian,
-    with_tangents, with_transpose,
+    Pattern, SolverRule, Sparse, Variation, jacobian, linalg, solver, with_tangents, with_transpose,
 };
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Poll, Result, entry, fail};
 use arbelos_sparse::{Goal, Ldlt, Lu, SparseSolver, largest, multiply, refine};
 use serde::{Deserialize, Serialize};
 
-use crate::algebra::joined;
+use crate::algebra::{joined, sparse_jac};
 use crate::program::{buffer, numbers};
 
 /// A system of up to this many unknowns is solved inside the kernel.
@@ -91,12 +90,10 @@ impl Systems {
             Kind::Trial => Ok(x),
             Kind::TrialOptimality => Ok(vec![f64::NAN; x.len()]),
             Kind::Regular => fail!(LinAlg, "Singular matrix"),
-            Kind::Optimality => {
-                fail!(
-                    Solver,
-                    "the solution has no derivative: its optimality conditions are singular"
-                )
-            }
+            Kind::Optimality => fail!(
+                Solver,
+                "the solution has no derivative: its optimality conditions are singular"
+            ),
         }
     }
 
@@ -125,12 +122,8 @@ impl SolverRule for Systems {
     }
 
     /// `A dx = db - dA x`.
-    fn tangents(
-        self: Arc<Self>,
-        args: &[Tensor],
-        x: &[Tensor],
-        tangents: &[Option<Tensor>],
-    ) -> Result<Vec<Tensor>> {
+    fn tangents(self: Arc<Self>, at: Variation) -> Result<Vec<Tensor>> {
+        let Variation { args, results: x, tangents } = at;
         let mut rhs = tangents[1].clone().unwrap_or_else(|| x[0].full_like(0.0));
         if let Some(moves) = &tangents[0] {
             rhs -= self.matrix(moves).times(&x[0]);
@@ -176,10 +169,11 @@ pub(crate) enum Linearised {
 impl Linearised {
     /// That of `f` at the vector `x`.
     pub fn new(x: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Linearised {
-        let f = |x: TracedArray| f(&x.into()).into_array();
-        let found = x.array().and_then(|x| match x.size() <= MAX_SMALL {
-            true => Ok(Linearised::Dense(jacobian(x, false, f).into())),
-            false => sparse_jacobian(x, f).map(|matrix| match is_dense(&matrix.pattern) {
+        let found = x.array().and_then(|at| match at.size() <= MAX_SMALL {
+            true => {
+                Ok(Linearised::Dense(jacobian(at, false, |x| f(&x.into()).into_array()).into()))
+            }
+            false => sparse_jac(x, None, f).map(|matrix| match is_dense(&matrix.pattern) {
                 true => Linearised::Dense(matrix.dense()),
                 false => Linearised::Sparse(matrix),
             }),

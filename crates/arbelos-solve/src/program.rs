@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use arbelos_array::tensor::{Tensor, Tensors, trace, wrap};
-use arbelos_array::{Spec, prepare};
+use arbelos_array::{Pattern, Sparse, Spec, prepare};
 use arbelos_cpu::{Backend, Executable, Workspace, for_each, interruptibly};
 use arbelos_ir::archive::shared;
 use arbelos_ir::sync::get_or_make;
@@ -47,9 +47,7 @@ impl Serialize for ModelFunction {
 }
 
 impl<'d> Deserialize<'d> for ModelFunction {
-    fn deserialize<D: serde::Deserializer<'d>>(
-        input: D,
-    ) -> std::result::Result<ModelFunction, D::Error> {
+    fn deserialize<D: serde::Deserializer<'d>>(input: D) -> std::result::Result<Self, D::Error> {
         let Stored { prepared, variables } = Stored::deserialize(input)?;
         let (function, executable) = (prepared.clone(), OnceLock::new());
         Ok(ModelFunction { function, variables, prepared: prepared.into(), executable })
@@ -67,6 +65,18 @@ impl ModelFunction {
             trace(&[variables, params].concat(), |all| body(wrap(Ok(all)), &all[count..]))?;
         let (function, (prepared, executable)) = (traced.on_buffers(count), Default::default());
         Ok(ModelFunction { function, variables: count, prepared, executable })
+    }
+
+    /// The program of a sparse matrix's entries, and its pattern.
+    pub fn of_matrix<const N: usize>(
+        variables: &[Spec; N],
+        params: &[Spec],
+        body: impl FnOnce([Tensor; N], &[Tensor]) -> Result<Sparse>,
+    ) -> Result<(ModelFunction, Arc<Pattern>)> {
+        let mut matrix = None;
+        let values = |own, params: &[Tensor]| Ok(matrix.insert(body(own, params)?).values.clone());
+        let program = ModelFunction::trace(variables, params, values)?;
+        Ok((program, matrix.expect("it was traced").pattern))
     }
 
     /// Whether it takes variables of these lengths, and has so many results.

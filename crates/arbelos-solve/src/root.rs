@@ -10,7 +10,7 @@ mod verdict;
 use std::sync::Arc;
 
 use arbelos_array::tensor::{Tensor, tensors, trace, wrap};
-use arbelos_array::{SolverRule, Traced, close, with_tangents};
+use arbelos_array::{SolverRule, Traced, Variation, close, with_tangents};
 use arbelos_ir::{Result, entry, fail};
 use serde::{Deserialize, Serialize};
 
@@ -73,13 +73,8 @@ entry!("root", Root as dyn SolverRule);
 
 impl SolverRule for Root {
     /// `f(x, p)` stays zero, so `∂f/∂x dx = -∂f/∂p dp`. The start has no effect.
-    fn tangents(
-        self: Arc<Self>,
-        args: &[Tensor],
-        results: &[Tensor],
-        tangents: &[Option<Tensor>],
-    ) -> Result<Vec<Tensor>> {
-        let (x, p, dp) = (&results[0], &args[1..], &tangents[1..]);
+    fn tangents(self: Arc<Self>, at: Variation) -> Result<Vec<Tensor>> {
+        let (x, p, dp) = (&at.results[0], &at.args[1..], &at.tangents[1..]);
         if dp.iter().all(Option::is_none) {
             return Ok(vec![Tensor::zeros(x.shape()?)]);
         }

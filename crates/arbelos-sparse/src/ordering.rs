@@ -33,12 +33,8 @@ pub(crate) fn minimum_degree(pattern: &Pattern) -> Result<Elimination> {
         let cost =
             amd::order(&mut order, &mut places, structure.as_ref(), Default::default(), stack)
                 .map_err(too_large)?;
-        Ok(Elimination {
-            order,
-            places,
-            entries: cost.n_div,
-            multiplications: cost.n_mult_subs_ldl,
-        })
+        let (entries, multiplications) = (cost.n_div, cost.n_mult_subs_ldl);
+        Ok(Elimination { order, places, entries, multiplications })
     })
 }
 

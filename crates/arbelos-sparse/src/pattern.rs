@@ -49,6 +49,23 @@ impl Pattern {
         Pattern { width, starts, columns }
     }
 
+    /// A pattern of the given shape, from `(row, column)` pairs in any order, which may be repeated.
+    pub fn of_unsorted(
+        shape: [usize; 2],
+        entries: impl IntoIterator<Item = (u32, u32)>,
+    ) -> Pattern {
+        let mut entries: Vec<_> = entries.into_iter().collect();
+        entries.sort_unstable();
+        entries.dedup();
+        Pattern::new(shape, entries.into_iter())
+    }
+
+    /// The pattern that has every entry.
+    pub fn full([height, width]: [usize; 2]) -> Pattern {
+        let row = |row: u32| (0..width as u32).map(move |column| (row, column));
+        Pattern::new([height, width], (0..height as u32).flat_map(row))
+    }
+
     /// The numbers of rows and of columns.
     #[inline]
     pub fn shape(&self) -> [usize; 2] {

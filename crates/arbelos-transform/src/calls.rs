@@ -6,6 +6,8 @@ use std::sync::Arc;
 use arbelos_ir::{Builder, Element, Function, Id, Node, Scope, Step, StepKind, Write};
 use rustc_hash::FxHashMap;
 
+use crate::rewrite::Copier;
+
 /// A batch has at least this many calls, with this much work in all.
 const MIN_CALLS: usize = 8;
 const MIN_WORK: f64 = 1000.0;
@@ -63,7 +65,7 @@ pub fn batch(original: &Arc<Function>) -> Arc<Function> {
     let (sites, mut levels) = (sites(&f), Vec::<u32>::with_capacity(f.node_count()));
     let (mut numbers, mut groups) = (FxHashMap::default(), BTreeMap::<_, Vec<Id>>::new());
     for id in f.ids() {
-        let level = f.operands(id).iter().map(|id| levels[id.index()]).max().unwrap_or(0);
+        let level = f.operands(id).iter().map(|id| levels[id]).max().unwrap_or(0);
         let body = if let Node::Step(index) = f.node(id) { callee(f.step(index)) } else { None };
         let body =
             body.filter(|body| sites[&Arc::as_ptr(body)] >= MIN_CALLS && is_worth_a_map(body));
@@ -84,24 +86,21 @@ pub fn batch(original: &Arc<Function>) -> Arc<Function> {
     }
 
     let b = Builder::new();
-    let mut values = b.params(f.params());
-    values.resize(f.node_count(), Id(0));
+    let mut copier = Copier::new(&b, &f, &b.params(f.params()));
     let mut order: Vec<Id> = f.ids().collect();
-    order.sort_by_key(|id| levels[id.index()]);
+    order.sort_by_key(|id| levels[id]);
     let mut is_batched = vec![false; f.node_count()];
     for id in order {
-        while let Some(group) =
-            groups.first_entry().filter(|group| group.key().0 <= levels[id.index()])
-        {
+        while let Some(group) = groups.first_entry().filter(|group| group.key().0 <= levels[id]) {
             let calls = group.remove();
-            calls.iter().for_each(|call| is_batched[call.index()] = true);
-            map_calls(&b, &f, &calls, &mut values);
+            calls.iter().for_each(|call| is_batched[call] = true);
+            map_calls(&b, &f, &calls, &mut copier.values);
         }
-        if !is_batched[id.index()] {
-            b.copy(&f, id, &mut values);
+        if !is_batched[id] {
+            copier.copy(id);
         }
     }
-    b.finish(&f.results().iter().map(|id| values[id.index()]).collect::<Vec<_>>())
+    b.finish(&copier.results())
 }
 
 /// Whether a function returns scalars, and does more than it takes to pass them.
@@ -116,25 +115,20 @@ fn map_calls(b: &Builder, f: &Function, calls: &[Id], values: &mut [Id]) {
     let Node::Step(index) = f.node(calls[0]) else { unreachable!("a call is a step") };
     let (step, count) = (f.step(index), calls.len());
     let types = step.result_types();
-    let of_type =
-        |element: Element| (0..types.len()).filter(|&k| types[k].element == element).count();
-    let offsets: Vec<usize> = {
-        let mut used = [0; 4];
-        let mut place = |element: Element| {
-            used[element as usize] += count;
-            used[element as usize] - count
-        };
-        types.iter().map(|ty| place(ty.element)).collect()
-    };
+    // The room that the results of each type take, and where each result's values start in that.
+    let (mut lens, mut offsets) = ([0; 4], Vec::new());
+    for ty in &types {
+        offsets.push(lens[ty.element as usize]);
+        lens[ty.element as usize] += count;
+    }
 
     let scope = Scope::new(b);
     let at = scope.val(scope.bind(b.index(count).id));
     let mut results =
-        Element::ALL.map(|element| scope.bind(b.zeros(element, count * of_type(element))));
+        Element::ALL.map(|element| scope.bind(b.zeros(element, lens[element as usize])));
     let mut packed: [Vec<Id>; 4] = Default::default();
     let mut place = |k: usize| {
-        let column: Vec<Id> =
-            calls.iter().map(|&call| values[f.operands(call)[k].index()]).collect();
+        let column: Vec<Id> = calls.iter().map(|&call| values[f.operands(call)[k]]).collect();
         if column.iter().all(|&id| id == column[0]) {
             return Err(column[0]);
         }
@@ -157,7 +151,7 @@ fn map_calls(b: &Builder, f: &Function, calls: &[Id], values: &mut [Id]) {
     for (instance, &call) in calls.iter().enumerate() {
         for (k, output) in f.outputs(call) {
             let position = b.index(offsets[k] + instance).id;
-            values[output.index()] = b.load(arrays[types[k].element as usize], position);
+            values[output] = b.load(arrays[types[k].element as usize], position);
         }
     }
 }

@@ -35,9 +35,8 @@ use arbelos_ir::{Function, Step, StepKind, simplify};
 
 pub use calls::batch;
 pub use derivative::{
-    DenseJacobian, LocalDerivatives, LocalHessian, Pattern, hessian_with_pattern, jacobian,
-    jacobian_with_pattern, pull_back, push_forward, sparse_hessian, sparse_jacobian,
-    without_markers,
+    DenseJacobian, LocalDerivatives, LocalHessian, Pattern, jacobian, pull_back, push_forward,
+    sparse_hessian, sparse_jacobian, without_markers,
 };
 pub use footprint::{Block, Footprint};
 pub use switches::{Held, Lifted, Motion, hold_switches, lift_switches};

@@ -2,35 +2,14 @@
 
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Function, Id, Node, Op, Step};
+use arbelos_ir::{Builder, Function, Id, Node, Op, Step, Val};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Whether any step of the program passes `test`.
-pub(crate) fn has_step(f: &Function, test: impl Fn(&Step) -> bool) -> bool {
-    let mut seen = FxHashSet::default();
-    let mut pending = vec![f];
+/// Whether any function of the program passes `test`.
+fn has_function(f: &Function, test: impl Fn(&Function) -> bool) -> bool {
+    let (mut seen, mut pending) = (FxHashSet::default(), vec![f]);
     while let Some(f) = pending.pop() {
-        for (step, _) in f.steps() {
-            if test(step) {
-                return true;
-            }
-            pending.extend(
-                step.bodies
-                    .iter()
-                    .filter(|body| seen.insert(Arc::as_ptr(body)))
-                    .map(|body| &**body),
-            );
-        }
-    }
-    false
-}
-
-/// Whether any operation of the program passes `test`.
-pub(crate) fn has_op(f: &Function, test: impl Fn(Op) -> bool) -> bool {
-    let mut seen = FxHashSet::default();
-    let mut pending = vec![f];
-    while let Some(f) = pending.pop() {
-        if f.ids().any(|id| matches!(f.node(id), Node::Op(op, _) if test(op))) {
+        if test(f) {
             return true;
         }
         let bodies = f.steps().flat_map(|(step, _)| &step.bodies);
@@ -39,75 +18,119 @@ pub(crate) fn has_op(f: &Function, test: impl Fn(Op) -> bool) -> bool {
     false
 }
 
+/// Whether any step of the program passes `test`.
+pub(crate) fn has_step(f: &Function, test: impl Fn(&Step) -> bool) -> bool {
+    has_function(f, |f| f.steps().any(|(step, _)| test(step)))
+}
+
+/// Whether any operation of the program passes `test`.
+pub(crate) fn has_op(f: &Function, test: impl Fn(Op) -> bool) -> bool {
+    has_function(f, |f| f.ids().any(|id| matches!(f.node(id), Node::Op(op, _) if test(op))))
+}
+
+/// A function on its way into a builder, node by node.
+pub(crate) struct Copier<'c> {
+    pub b: &'c Builder,
+    pub f: &'c Function,
+    /// What stands for each node so far.
+    pub values: Vec<Id>,
+}
+
+impl<'c> Copier<'c> {
+    pub fn new(b: &'c Builder, f: &'c Function, args: &[Id]) -> Self {
+        let mut values = args.to_vec();
+        values.resize(f.node_count(), Id(0));
+        Copier { b, f, values }
+    }
+
+    #[inline]
+    pub fn copy(&mut self, id: Id) {
+        self.b.copy(self.f, id, &mut self.values);
+    }
+
+    /// Adds `step` in place of the step `id`.
+    pub fn copy_as(&mut self, id: Id, step: &Step) {
+        self.f.site(id).enter();
+        self.set_outputs(id, &self.b.step(step.clone(), &self.operands(id)));
+    }
+
+    pub fn at(&self, id: Id) -> Val<'c> {
+        self.b.val(self.values[id])
+    }
+
+    pub fn operands(&self, id: Id) -> Vec<Id> {
+        self.f.operands(id).iter().map(|id| self.values[id]).collect()
+    }
+
+    pub fn set_outputs(&mut self, step: Id, outputs: &[Id]) {
+        self.f.outputs(step).for_each(|(k, output)| self.values[output] = outputs[k]);
+    }
+
+    pub fn results(&self) -> Vec<Id> {
+        self.f.results().iter().map(|id| self.values[id]).collect()
+    }
+}
+
+/// A function with the parameters and results of `f`, to which `visit` has added each node.
+pub(crate) fn nodes(f: &Function, mut visit: impl FnMut(&mut Copier, Id)) -> Arc<Function> {
+    let b = Builder::new();
+    let mut copier = Copier::new(&b, f, &b.params(f.params()));
+    f.ids().for_each(|id| visit(&mut copier, id));
+    b.finish(&copier.results())
+}
+
 /// Replaces each operation that passes `test` by its first operand.
 pub(crate) fn bypass(f: &Arc<Function>, test: impl Fn(Op) -> bool) -> Arc<Function> {
-    fn visit(f: &Arc<Function>, test: &dyn Fn(Op) -> bool, done: &mut Done) -> Arc<Function> {
-        if let Some(known) = done.get(&Arc::as_ptr(f)) {
-            return known.clone();
+    each_once(f, &mut Done::default(), &|f, inner| {
+        let steps: Vec<Step> = f.steps().map(|(step, _)| inner(step)).collect();
+        let is_bypassed = |id| matches!(f.node(id), Node::Op(op, _) if test(op));
+        if has_same_steps(f, &steps) && !f.ids().any(is_bypassed) {
+            return f.clone();
         }
-        let steps: Vec<Step> =
-            f.steps().map(|(step, _)| step.map_bodies(|body| visit(body, test, done))).collect();
-        let is_changed = f.ids().any(|id| matches!(f.node(id), Node::Op(op, _) if test(op)))
-            || f.steps().zip(&steps).any(|((old, _), new)| !has_same_bodies(old, new));
-        let mut new = f.clone();
-        if is_changed {
-            let b = Builder::new();
-            let mut values = b.params(f.params());
-            values.resize(f.node_count(), Id(0));
-            for id in f.ids() {
-                match f.node(id) {
-                    Node::Op(op, x) if test(op) => values[id.index()] = values[x[0].index()],
-                    Node::Step(index) => copy_as(&b, f, id, &steps[index as usize], &mut values),
-                    _ => b.copy(f, id, &mut values),
-                }
-            }
-            new = b.finish(&f.results().iter().map(|id| values[id.index()]).collect::<Vec<_>>());
-        }
-        done.insert(Arc::as_ptr(f), new.clone());
-        new
-    }
-    visit(f, &test, &mut Done::default())
+        nodes(f, |copier, id| match f.node(id) {
+            Node::Op(op, x) if test(op) => copier.values[id] = copier.values[x[0]],
+            Node::Step(index) => copier.copy_as(id, &steps[index as usize]),
+            _ => copier.copy(id),
+        })
+    })
 }
 
 pub(crate) fn has_same_bodies(first: &Step, second: &Step) -> bool {
     first.bodies.iter().zip(&second.bodies).all(|(a, b)| Arc::ptr_eq(a, b))
 }
 
-/// As [`Builder::copy`], with `step` in place of the step `id`.
-pub(crate) fn copy_as(b: &Builder, f: &Function, id: Id, step: &Step, values: &mut [Id]) {
-    let operands: Vec<Id> = f.operands(id).iter().map(|id| values[id.index()]).collect();
-    f.site(id).enter();
-    let outputs = b.step(step.clone(), &operands);
-    f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
+pub(crate) fn has_same_steps(f: &Function, steps: &[Step]) -> bool {
+    f.steps().zip(steps).all(|((old, _), new)| has_same_bodies(old, new))
 }
 
 /// The functions that have been rewritten, by the addresses of the originals.
-type Done = FxHashMap<*const Function, Arc<Function>>;
+pub(crate) type Done = FxHashMap<*const Function, Arc<Function>>;
 
 /// Gives a step with its bodies rewritten.
 pub(crate) type Inner<'i> = &'i mut dyn FnMut(&Step) -> Step;
 
-/// Rewrites every function that has steps. `rewrite` reaches the bodies through its second argument.
+/// Rewrites `f` unless that is `done`. `rewrite` reaches the bodies through its second argument.
+pub(crate) fn each_once(
+    f: &Arc<Function>,
+    done: &mut Done,
+    rewrite: &impl Fn(&Arc<Function>, Inner) -> Arc<Function>,
+) -> Arc<Function> {
+    if let Some(known) = done.get(&Arc::as_ptr(f)) {
+        return known.clone();
+    }
+    let new = rewrite(f, &mut |step| step.map_bodies(|body| each_once(body, done, rewrite)));
+    done.entry(Arc::as_ptr(f)).or_insert(new).clone()
+}
+
+/// As [`each_once`], for the functions that have steps.
 pub(crate) fn functions(
     f: &Arc<Function>,
     rewrite: &dyn Fn(&Function, Inner) -> Arc<Function>,
 ) -> Arc<Function> {
-    fn visit(
-        f: &Arc<Function>,
-        rewrite: &dyn Fn(&Function, Inner) -> Arc<Function>,
-        done: &mut Done,
-    ) -> Arc<Function> {
-        if f.steps().next().is_none() {
-            return f.clone();
-        }
-        if let Some(known) = done.get(&Arc::as_ptr(f)) {
-            return known.clone();
-        }
-        let new = rewrite(f, &mut |step| step.map_bodies(|body| visit(body, rewrite, done)));
-        done.insert(Arc::as_ptr(f), new.clone());
-        new
-    }
-    visit(f, rewrite, &mut Done::default())
+    each_once(f, &mut Done::default(), &|f, inner| match f.steps().next() {
+        Some(_) => rewrite(f, inner),
+        None => f.clone(),
+    })
 }
 
 /// Rewrites every step, innermost first.

@@ -21,7 +21,9 @@
 use arbelos_array::TracedArray;
 pub use arbelos_array::linalg::rotation;
 use arbelos_mesh::{self as inner, Shaped};
-pub use arbelos_mesh::{Csr, Method, Projection, SolveOptions, Statistics, Term};
+pub use arbelos_mesh::{
+    Csr, Projection, SolveMethod as Method, SolveOptions, StepStatistics as Statistics, Term,
+};
 
 use crate::{Array, Backend, Result, Scalar, Tensor};
 
@@ -205,9 +207,8 @@ impl Attribute for Tensor {
     }
 
     fn compute(&self) -> Result<Array> {
-        inner::Attribute::of(self.array()?)?
-            .compute(&|| Ok(()))
-            .map(|(spec, data)| Array { spec, data })
+        let (spec, data) = inner::Attribute::of(self.array()?)?.compute(&|| Ok(()))?;
+        Ok(Array { spec, data })
     }
 
     fn primitive(&self) -> Result<Option<Primitive>> {

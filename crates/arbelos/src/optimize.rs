@@ -28,16 +28,16 @@ pub use arbelos_native::{Ipopt, OptionValue, Quadratic};
 pub use arbelos_solve::Newton;
 use arbelos_solve::least_squares::LeastSquares;
 pub use arbelos_solve::least_squares::{Fit, Progress, Stop, Tolerances};
-use arbelos_solve::nlp::{self, Monitor, SavedProblem, TracedRequest};
+use arbelos_solve::nlp::{self, Monitor, SavedProblem, Settings, TracedRequest};
 pub use arbelos_solve::nlp::{
     BuildStatistics, Iterate, Solution, Sparsity, Statistics, Status, Timing,
 };
-pub use builder::Builder;
+pub use builder::ProblemBuilder;
 
 use crate::{Array, Tensor};
 
 mod sealed {
-    pub trait Solver: arbelos_solve::nlp::Solver + Clone + 'static {}
+    pub trait Solver: arbelos_solve::nlp::NlpSolver + Clone + 'static {}
     impl Solver for super::Ipopt {}
     impl Solver for super::Quadratic {}
 }
@@ -81,6 +81,7 @@ impl<const N: usize> Problem<N> {
         constraints: impl FnOnce(&Tensor, [Tensor; N]) -> Tensor,
     ) -> Result<Problem<N>> {
         let (inner, captured) = nlp::Problem::new(
+            &Settings::default(),
             start.len(),
             &args.each_ref().map(|arg| arg.spec.clone()),
             |all| objective(&wrap(Ok(&all)), wrap(Ok(&all[1..]))).into_array(),
@@ -91,8 +92,8 @@ impl<const N: usize> Problem<N> {
     }
 
     /// For a problem that maximises, has no objective, has several constraints or has settings.
-    pub fn builder<'f>(start: &[f64], args: [Array; N]) -> Builder<'f, N> {
-        Builder::new(start, args)
+    pub fn builder<'f>(start: &[f64], args: [Array; N]) -> ProblemBuilder<'f, N> {
+        ProblemBuilder::new(start, args)
     }
 
     /// The size of the problem, and the time that building it has taken.
@@ -107,10 +108,8 @@ impl<const N: usize> Problem<N> {
             fail!(Signature, "the constraints have {} elements, not {}", whole[0][0], values.len());
         }
         let next = |shape: &Vec<usize>| {
-            Array::new(
-                shape,
-                values.split_off(..shape.iter().product::<usize>()).unwrap_or_default(),
-            )
+            let len = shape.iter().product::<usize>();
+            Array::new(shape, values.split_off(..len).unwrap_or_default())
         };
         self.inner.blocks().map_or(&whole[..], |blocks| &blocks.shapes).iter().map(next).collect()
     }
@@ -241,6 +240,7 @@ pub fn minimize(
     let record = || {
         let start = start.array()?.clone();
         let (problem, params) = nlp::Problem::new(
+            &Settings::default(),
             start.size(),
             &[],
             |x| objective(&wrap(Ok(x))).into_array(),
@@ -248,7 +248,7 @@ pub fn minimize(
         )?;
         let (bounds, constraint_bounds) = (both(bounds)?, both(constraint_bounds)?);
         let request = TracedRequest { start, params, bounds, constraint_bounds, multipliers: None };
-        Ok(problem.record(Arc::new(solver.clone()), request, true)?.x)
+        problem.record(Arc::new(solver.clone()), request, true)?.x.into_array()
     };
     located(record()).into()
 }
@@ -280,7 +280,7 @@ pub fn least_squares(
         let (start, [lower, upper]) = (start.array()?, both(bounds)?);
         let (problem, params) =
             LeastSquares::new(start.size(), |x| residuals(&x.into()).into_array())?;
-        Ok(problem.record(tolerances, [start, &lower, &upper], &params, true)?.x)
+        problem.record(tolerances, [start, &lower, &upper], &params, true)?.x.into_array()
     };
     located(record()).into()
 }

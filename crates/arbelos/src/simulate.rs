@@ -31,9 +31,7 @@ pub enum Crossing {
 /// The equation `mass x' = rate(t, x)`. Its functions may close over other tensors.
 #[must_use]
 pub struct Ode<'f> {
-    rate: Field<'f>,
-    mass: Option<Tensor>,
-    events: Vec<Event<'f>>,
+    equation: Equation<'f>,
     settings: Settings,
 }
 
@@ -41,7 +39,10 @@ impl<'f> Ode<'f> {
     /// An equation for [`Method::Bdf`], with the tolerances 1e-6 and 1e-3.
     pub fn new(rate: impl FnOnce(&Tensor, &Tensor) -> Tensor + 'f) -> Self {
         let settings = Settings::new(Method::Bdf, vec![1e-6], 1e-3);
-        Ode { rate: Box::new(rate), mass: None, events: Vec::new(), settings }
+        Ode {
+            equation: Equation { rate: Box::new(rate), mass: None, events: Vec::new() },
+            settings,
+        }
     }
 
     /// With another method.
@@ -69,52 +70,42 @@ impl<'f> Ode<'f> {
     }
 
     /// With a mass matrix, or its diagonal. It may be singular.
-    pub fn mass(self, mass: impl Into<Tensor>) -> Self {
-        Ode { mass: Some(mass.into()), ..self }
+    pub fn mass(mut self, mass: impl Into<Tensor>) -> Self {
+        self.equation.mass = Some(Mass::Dense(mass.into()));
+        self
     }
 
     /// The state stays as it is once `condition(t, x)` has crossed zero.
     pub fn stop_when(
-        mut self,
+        self,
         crossing: Crossing,
         condition: impl FnOnce(&Tensor, &Tensor) -> Tensor + 'f,
     ) -> Self {
-        self.events.push(Event {
-            condition: Box::new(condition),
-            direction: crossing as i8,
-            reset: None,
-        });
-        self
+        self.with_event(crossing, Box::new(condition), None)
     }
 
     /// The state becomes `reset(t, x)` whenever `condition(t, x)` crosses zero.
     pub fn reset_when(
-        mut self,
+        self,
         crossing: Crossing,
         condition: impl FnOnce(&Tensor, &Tensor) -> Tensor + 'f,
         reset: impl FnOnce(&Tensor, &Tensor) -> Tensor + 'f,
     ) -> Self {
-        self.events.push(Event {
-            condition: Box::new(condition),
-            direction: crossing as i8,
-            reset: Some(Box::new(reset)),
-        });
-        self
+        self.with_event(crossing, Box::new(condition), Some(Box::new(reset)))
     }
 
-    fn equation(self) -> (Equation<'f>, Settings) {
-        let mass = self.mass.map(Mass::Dense);
-        (Equation { rate: self.rate, mass, events: self.events }, self.settings)
+    fn with_event(mut self, way: Crossing, condition: Field<'f>, reset: Option<Field<'f>>) -> Self {
+        self.equation.events.push(Event { condition, direction: way as i8, reset });
+        self
     }
 
     #[track_caller]
     fn record(self, [first, last]: [Tensor; 2], start: Tensor, times: Option<&Tensor>) -> Tensor {
-        Tensor::derive([&first, &last, &start, times.unwrap_or(&last)], |_| {
-            let (equation, settings) = self.equation();
-            ode::odeint::<Diffsol>(equation, &settings, [&first, &last], &start, times)?
-                .into_array()
-        })
-        .into()
+        let (Ode { equation, settings }, span) = (self, [&first, &last]);
+        let solve = || {
+            ode::odeint::<Diffsol>(equation, &settings, span, &start, times, None)?.0.into_array()
+        };
+        Tensor::derive([&first, &last, &start, times.unwrap_or(&last)], |_| solve()).into()
     }
 
     /// The state at the end of `span`.
@@ -134,9 +125,10 @@ impl<'f> Ode<'f> {
     ) -> (Tensor, Tensor) {
         let ([first, last], start): ([Tensor; 2], Tensor) = (span.map(Into::into), start.into());
         let both: [Tensor; 2] = wrap(Tensor::derive([&first, &last, &start], |_| {
-            let (equation, settings) = self.equation();
-            let solve = ode::odeint_with_event_times::<Diffsol>;
-            let (states, times) = solve(equation, &settings, [&first, &last], &start, None, count)?;
+            let Ode { equation, settings } = self;
+            let span = [&first, &last];
+            let (states, times) =
+                ode::odeint::<Diffsol>(equation, &settings, span, &start, None, Some(count))?;
             unwrap(&[states, times])
         }));
         both.into()

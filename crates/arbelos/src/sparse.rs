@@ -68,16 +68,15 @@ impl Tensors for SparseTensor {
 /// The Jacobian, with a row for each element of the result and a column for each of the argument.
 pub fn sparse_jac(f: impl Fn(&Tensor) -> Tensor) -> impl Fn(&Tensor) -> SparseTensor {
     move |x| {
-        SparseTensor::of(x.array().and_then(|x| sparse_jacobian(x, |x| f(&x.into()).into_array())))
+        let matrix = |x| sparse_jacobian(x, None, |x| f(&x.into()).into_array());
+        SparseTensor::of(x.array().and_then(matrix))
     }
 }
 
 /// The Hessian of a function that returns one number, with both its triangles.
 pub fn sparse_hess(f: impl Fn(&Tensor) -> Tensor) -> impl Fn(&Tensor) -> SparseTensor {
     move |x| {
-        SparseTensor::of(
-            x.array()
-                .and_then(|x| Ok(sparse_hessian(x, |x| f(&x.into()).into_array())?.mirrored())),
-        )
+        let lower = |x| sparse_hessian(x, None, |x| f(&x.into()).into_array());
+        SparseTensor::of(x.array().and_then(lower).map(|lower| lower.mirrored()))
     }
 }

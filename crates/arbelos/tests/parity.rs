@@ -37,7 +37,7 @@ counterparts! {
         vjp => arbelos::vjp,
         vmap => arbelos::vmap,
         while_loop => arbelos::while_loop,
-        Constraint => optimize::Builder,
+        Constraint => optimize::ProblemBuilder,
         implicit | root => optimize::root,
         least_squares => optimize::least_squares,
         minimize => optimize::minimize,

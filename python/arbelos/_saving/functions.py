@@ -94,10 +94,8 @@ def converted(what: str, value: Array, spec: tuple[list[int], Any, bool]) -> Arr
 
 def restored(program: _core.Program, interface: Interface | None, arrays: list[Array]) -> Loaded:
     interface, values = interface or _plain(program), Values(arrays)
-    name, arguments = (
-        str(interface["name"]),
-        {each["name"]: each for each in interface["arguments"]},
-    )
+    name = str(interface["name"])
+    arguments = {each["name"]: each for each in interface["arguments"]}
     results = structures.restore(interface["results"], values)
     # The new values of the arguments that it writes follow its results.
     written, count = interface.get("written", []), results.num_leaves
@@ -107,9 +105,8 @@ def restored(program: _core.Program, interface: Interface | None, arrays: list[A
     if len(outputs) != as_list.num_leaves or not all(0 <= k < len(specs) for k in written):
         raise ValueError("the results do not fit the program")
     trees = {key: each["tree"] for key, each in arguments.items() if "static" not in each}
-    if structures.restore({"kind": "list", "parts": [*trees.values()]}, values).num_leaves != len(
-        specs
-    ):
+    inputs = structures.restore({"kind": "list", "parts": [*trees.values()]}, values)
+    if inputs.num_leaves != len(specs):
         raise ValueError("the arguments do not fit the program")
     signature = _signature(interface["arguments"])
 

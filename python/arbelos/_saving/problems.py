@@ -50,14 +50,10 @@ class _Restored(Layout):
 
 
 def _layout(described: Interface, values: Values) -> Layout:
-    shapes, dtypes = (
-        tuple(map(tuple, described["shapes"])),
-        tuple(map(np.dtype, described["dtypes"])),
-    )
-    description, size = described["tree"], sum(map(math.prod, shapes))
-    return _Restored(
-        structures.restore(description, values), shapes, dtypes, size, description, values
-    )
+    shapes = tuple(map(tuple, described["shapes"]))
+    dtypes = tuple(map(np.dtype, described["dtypes"]))
+    structure, size = structures.restore(described["tree"], values), sum(map(math.prod, shapes))
+    return _Restored(structure, shapes, dtypes, size, described["tree"], values)
 
 
 def parts(problem: nlp.Problem) -> tuple[Any, Interface, list[Array]]:

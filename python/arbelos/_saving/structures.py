@@ -34,11 +34,8 @@ def describe(
         elif cls not in structs:
             node |= {"kind": "named tuple", "class": classes.name_of(cls), "fields": cls._fields}
         elif (fields := structs[cls]) is None:
-            node |= {
-                "kind": "node",
-                "class": classes.name_of(cls),
-                "static": values.describe(detail),
-            }
+            node |= {"kind": "node", "class": classes.name_of(cls)}
+            node["static"] = values.describe(detail)
         else:
             statics = dict(zip(fields[1], map(values.describe, detail or ()), strict=True))
             node |= {"kind": "struct", "class": classes.name_of(cls), "fields": fields[0]}
@@ -88,11 +85,8 @@ def restore(description: Structure, values: Values) -> _core.TreeDef:
 
 def _parts(description: dict[str, Any], value: Tree, values: Values, what: str) -> dict[str, Tree]:
     """A value's children, by where they are. A dict or a tuple may stand for a class."""
-    kind, count, fields = (
-        description["kind"],
-        len(description["parts"]),
-        description.get("fields", []),
-    )
+    kind, count = description["kind"], len(description["parts"])
+    fields = description.get("fields", [])
     name = description["class"][1].rpartition(".")[2] if "class" in description else kind
     if isinstance(value, dict) and kind in ("dict", "struct", "named tuple"):
         keys = sorted(values.restore(description["keys"])) if kind == "dict" else fields

@@ -104,9 +104,8 @@ def _object(name: classes.Name, fields: dict[str, Any]) -> Any:
     cls = classes.imported(name)
     if hasattr(cls, "__pydantic_fields__") and [*cls.__pydantic_fields__] == [*fields]:
         return cls.model_construct(**fields)
-    if not dataclasses.is_dataclass(cls) or [each.name for each in dataclasses.fields(cls)] != [
-        *fields
-    ]:
+    names = [each.name for each in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else None
+    if names != [*fields]:
         return classes.record(name[1], (), tuple(fields))(**fields)
     value = object.__new__(cls)  # type: ignore[arg-type]
     for key, each in fields.items():

@@ -210,9 +210,8 @@ class Problem:
         def traced() -> tuple[Model, list[Array]]:
             model = trace()
             native, captured = model.native.released()
-            return dataclasses.replace(
-                model, native=native, callbacks=recorded_callbacks()
-            ), captured
+            callbacks = recorded_callbacks()
+            return dataclasses.replace(model, native=native, callbacks=callbacks), captured
 
         if _core.is_tracing():
             model, captured = traced()

@@ -106,12 +106,8 @@ impl<'b> Tridiagonal<'b> {
         let mut like = |own: &[Val]| values.by_ref().take(own.len()).collect::<Vec<_>>();
         let (shift, diagonal, off) =
             (like(&[self.shift])[0], like(&self.diagonal), like(&self.off));
-        Tridiagonal {
-            shift,
-            diagonal,
-            off,
-            vectors: self.vectors.iter().map(|v| like(v)).collect(),
-        }
+        let vectors = self.vectors.iter().map(|v| like(v)).collect();
+        Tridiagonal { shift, diagonal, off, vectors }
     }
 
     /// Takes steps until the first row stands alone.

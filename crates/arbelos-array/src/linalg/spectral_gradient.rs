@@ -14,7 +14,7 @@ use super::matrix::{down, entrywise, inner, mirrored, positions};
 use super::spectral::{noise, reciprocal};
 use super::stack::dimensions;
 use crate::tensor::{Tensor, wrap};
-use crate::{SolverRule, TracedArray, with_tangents, with_transpose};
+use crate::{SolverRule, TracedArray, Variation, with_tangents, with_transpose};
 
 /// The rules of the two steps, whose first arguments are the matrix, `u`, `s` and `v`.
 #[derive(Serialize, Deserialize)]
@@ -60,13 +60,8 @@ impl SolverRule for SpectralRule {
         with_tangents("spectral_gradient", &[fixed, cotangents].concat(), gradient, self)
     }
 
-    fn tangents(
-        self: Arc<Self>,
-        args: &[Tensor],
-        _: &[Tensor],
-        tangents: &[Option<Tensor>],
-    ) -> Result<Vec<Tensor>> {
-        let ([a, u, s, v, g], [da, .., dg]) = (args, tangents) else {
+    fn tangents(self: Arc<Self>, at: Variation) -> Result<Vec<Tensor>> {
+        let ([a, u, s, v, g], [da, .., dg]) = (at.args, at.tangents) else {
             return Err(arbelos_ir::archive::invalid("a spectral gradient lacks arguments"));
         };
         let [da, dg] =

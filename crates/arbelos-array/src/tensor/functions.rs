@@ -1,8 +1,6 @@
 //! The functions of tensors: elementwise, shapes and reductions.
 
-use arbelos_ir::Result;
-
-use super::{Tensor, located, unwrap, wrap};
+use super::{Tensor, wrap};
 use crate::{Dtype, TracedArray, Ufunc};
 
 macro_rules! methods {
@@ -145,25 +143,13 @@ impl Tensor {
     /// Tensors of one shape, side by side along a new axis.
     #[track_caller]
     pub fn stack(parts: &[Tensor], axis: isize) -> Tensor {
-        Tensor::join(parts, axis, crate::stack)
+        Tensor::derive_all(parts, |parts| crate::stack(parts, axis))
     }
 
     /// Tensors one after another along an axis that they have.
     #[track_caller]
     pub fn concatenate(parts: &[Tensor], axis: isize) -> Tensor {
-        Tensor::join(parts, axis, crate::concatenate)
-    }
-
-    #[track_caller]
-    fn join(
-        parts: &[Tensor],
-        axis: isize,
-        join: fn(&[TracedArray], isize) -> Result<TracedArray>,
-    ) -> Tensor {
-        match unwrap(parts) {
-            Ok(parts) => Tensor(located(join(&parts, axis))),
-            Err(error) => Tensor(Err(error)),
-        }
+        Tensor::derive_all(parts, |parts| crate::concatenate(parts, axis))
     }
 
     /// The running sum along an axis.

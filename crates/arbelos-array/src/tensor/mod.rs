@@ -59,6 +59,18 @@ impl Tensor {
         located(operation(operands.map(|operand| operand.0.as_ref().expect("none is a mistake"))))
     }
 
+    /// As [`derive`](Self::derive), from any number of tensors to one.
+    #[track_caller]
+    pub(crate) fn derive_all(
+        operands: &[Tensor],
+        operation: impl FnOnce(&[TracedArray]) -> Result<TracedArray>,
+    ) -> Tensor {
+        match unwrap(operands) {
+            Ok(operands) => Tensor(located(operation(&operands))),
+            Err(mistake) => Tensor(Err(mistake)),
+        }
+    }
+
     /// As [`derive`](Self::derive), from one tensor to another.
     #[track_caller]
     pub fn then(&self, operation: impl FnOnce(&TracedArray) -> Result<TracedArray>) -> Tensor {

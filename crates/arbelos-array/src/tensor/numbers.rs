@@ -72,12 +72,8 @@ impl Array {
     /// An array of the given shape, from its elements in row-major order.
     pub fn new<T: Scalar>(shape: &[usize], elements: &[T]) -> Result<Array> {
         if Spec::new(shape, T::DTYPE).size() != elements.len() {
-            fail!(
-                Value,
-                "{} values do not fill the shape {}",
-                elements.len(),
-                display_shape(shape)
-            );
+            let (count, shape) = (elements.len(), display_shape(shape));
+            fail!(Value, "{count} values do not fill the shape {shape}");
         }
         Ok(Array::of(shape, elements))
     }

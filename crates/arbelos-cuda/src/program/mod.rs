@@ -64,11 +64,7 @@ impl DeviceProgram {
     pub fn run(&self, args: Vec<DeviceValue>, poll: Poll) -> Result<Vec<DeviceValue>> {
         let fits = |(arg, ty): (&DeviceValue, &Type)| match arg {
             DeviceValue::Scalar(_) => !ty.is_array(),
-            DeviceValue::Array(array) => {
-                ty.is_array()
-                    && array.element() == ty.element
-                    && ty.fixed_len().is_none_or(|len| len == array.len())
-            }
+            DeviceValue::Array(array) => ty.holds_array(array.element(), array.len()),
         };
         if args.len() != self.params.len() || !args.iter().zip(&self.params).all(fits) {
             fail!(Signature, "the arguments do not have the types of the function's parameters");
@@ -80,10 +76,7 @@ impl DeviceProgram {
     pub fn call(&self, args: Vec<DeviceBuffer>, poll: Poll) -> Result<Vec<DeviceBuffer>> {
         let array =
             |result| if let DeviceValue::Array(array) = result { Some(array) } else { None };
-        Ok(self
-            .run(args.into_iter().map(DeviceValue::Array).collect(), poll)?
-            .into_iter()
-            .filter_map(array)
-            .collect())
+        let results = self.run(args.into_iter().map(DeviceValue::Array).collect(), poll)?;
+        Ok(results.into_iter().filter_map(array).collect())
     }
 }

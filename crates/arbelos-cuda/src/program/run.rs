@@ -96,10 +96,9 @@ impl Run<'_> {
         let error =
             Fault::ALL[usize::from(status[0] as u8) - 1].error(f64::from_bits(offending_value));
         let (mut index, mut rest) = (extents.clone(), (status[0] >> 8) % MAX_INSTANCES);
-        index
-            .iter_mut()
-            .rev()
-            .for_each(|extent| (*extent, rest) = (rest % *extent, rest / *extent));
+        for extent in index.iter_mut().rev() {
+            (*extent, rest) = (rest % *extent, rest / *extent);
+        }
         Err(if index.is_empty() { error } else { error.in_instance(&index) })
     }
 }
@@ -174,12 +173,9 @@ impl Machine<Gpu> for Run<'_> {
         let scratch =
             (each > 0).then(|| Memory::new(threads.saturating_mul(each) as usize)).transpose()?;
         let cells = Arc::new(Memory::new(8 * kernel.printed.results.len())?);
-        let mut words = vec![
-            self.status.pointer,
-            self.launches.len() as u64,
-            count,
-            scratch.as_ref().map_or(0, |all| all.pointer),
-        ];
+        let scratch_pointer = scratch.as_ref().map_or(0, |all| all.pointer);
+        let mut words =
+            vec![self.status.pointer, self.launches.len() as u64, count, scratch_pointer];
         words.extend(extents.iter().flat_map(|&extent| [extent, 0]));
         let (mut scalars, mut arrays) = (scalars.iter(), action.operands.arrays.iter());
         let mut given = vec![None; launch.params.len()];

@@ -5,6 +5,7 @@
 
 use std::sync::OnceLock;
 
+use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Buffer, Element, Result};
 use arbelos_sparse::block::{BlockMatrix, BlockPattern, MAX_BLOCK};
 
@@ -79,10 +80,8 @@ impl DeviceMatrix {
                 widest = size[0].max(widest);
             }
         }
-        let (values, heads) = (
-            DeviceBuffer::zeros(Element::F64, count)?,
-            (Memory::upload(&heads)?, heads.len() as u64),
-        );
+        let values = DeviceBuffer::zeros(Element::F64, count)?;
+        let heads = (Memory::upload(&heads)?, heads.len() as u64);
         Ok(DeviceMatrix { values, blocks, len, heads, widest, layout: OnceLock::new() })
     }
 
@@ -116,18 +115,10 @@ impl DeviceMatrix {
 
     /// The layout for products, and the values in it.
     pub(super) fn arranged(&self) -> Result<(&Layout, Memory)> {
-        if self.layout.get().is_none() {
-            let _ = self.layout.set(Layout::of(&self.blocks)?);
-        }
-        let layout = self.layout.get().expect("it was just made");
-        let (runs, values) = (layout.counts[1], Memory::new(24 * layout.counts[1] as usize)?);
-        let words = [
-            layout.sources.pointer,
-            layout.shapes.pointer,
-            runs,
-            self.values.pointer(),
-            values.pointer,
-        ];
+        let layout = get_or_make(&self.layout, || Layout::of(&self.blocks))?;
+        let Layout { counts: [_, runs], ref sources, ref shapes, .. } = *layout;
+        let values = Memory::new(24 * runs as usize)?;
+        let words = [sources.pointer, shapes.pointer, runs, self.values.pointer(), values.pointer];
         // SAFETY: each run lies in a block, which `new` found within the values.
         unsafe { kernel("arrange")?.launch(runs, &words) }.map(|()| (layout, values))
     }
@@ -138,13 +129,9 @@ impl Layout {
         // Each with the strides of its rows and of its columns.
         let mut both: Vec<(Block, [u8; 2])> =
             blocks.iter().map(|&block| (block, [block.size[1], 1])).collect();
-        for &Block { start, size, slot } in
-            blocks.iter().filter(|block| block.start[0] != block.start[1])
-        {
-            both.push((
-                Block { start: [start[1], start[0]], size: [size[1], size[0]], slot },
-                [1, size[1]],
-            ));
+        for &Block { start: [row, column], size: [height, width], slot } in blocks {
+            let mirrored = Block { start: [column, row], size: [width, height], slot };
+            both.extend((row != column).then_some((mirrored, [1, width])));
         }
         both.sort_unstable_by_key(|each| (each.0.start[0], each.0.size[0], each.0.start[1]));
         let (mut rows, mut slices, mut line) = (Vec::<u32>::new(), vec![0u32], Vec::new());
@@ -156,11 +143,8 @@ impl Layout {
                 line.clear();
                 for &(Block { start, size, slot }, [down, across]) in same {
                     let run = |j: u8| {
-                        (
-                            start[1] + u32::from(j),
-                            slot + i * u32::from(down) + u32::from(j * across),
-                            4 * across + (size[1] - j).min(3),
-                        )
+                        let source = slot + i * u32::from(down) + u32::from(j * across);
+                        (start[1] + u32::from(j), source, 4 * across + (size[1] - j).min(3))
                     };
                     line.extend((0..size[1]).step_by(3).map(run));
                 }
@@ -173,10 +157,8 @@ impl Layout {
                     columns.resize(SLICE * *end as usize, 0);
                     sources.resize(columns.len(), 0);
                     shapes.resize(columns.len(), 0);
-                    for (&run, at) in part
-                        .iter()
-                        .zip((SLICE * *first as usize + rows.len() % SLICE..).step_by(SLICE))
-                    {
+                    let places = (SLICE * *first as usize + rows.len() % SLICE..).step_by(SLICE);
+                    for (&run, at) in part.iter().zip(places) {
                         (columns[at], sources[at], shapes[at]) = run;
                     }
                     rows.push(same[0].0.start[0] + i);

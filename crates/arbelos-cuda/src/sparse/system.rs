@@ -43,15 +43,8 @@ impl<'m> DeviceSystem<'m> {
         let (gradient, diagonal, blocks) = (zeros(len)?, zeros(len)?, zeros(len * line as usize)?);
         for matrix in &matrices {
             let ((heads, count), values) = (&matrix.heads, matrix.values().pointer());
-            let words = [
-                heads.pointer,
-                *count,
-                values,
-                gradient.pointer,
-                diagonal.pointer,
-                blocks.pointer,
-                line.into(),
-            ];
+            let sums = [gradient.pointer, diagonal.pointer, blocks.pointer, line.into()];
+            let words = [&[heads.pointer, *count, values][..], &sums].concat();
             // SAFETY: each head's rows are below `len`, and no wider than a line.
             unsafe { kernel("collect")?.launch(*count, &words) }?;
         }
@@ -79,37 +72,19 @@ impl<'m> DeviceSystem<'m> {
     pub fn pcg(&self, rhs: &[f64], is_free: &[bool]) -> Result<DevicePcg<'_>> {
         assert_eq!([rhs.len(), is_free.len()], [self.len; 2]);
         let (starts, count, line) = (self.starts.0.pointer, self.starts.1, self.starts.2);
-        let (is_free, inverses) = (
-            Memory::upload::<u8>(bytemuck::cast_slice(is_free))?,
-            zeros(self.len * line as usize)?,
-        );
+        let is_free = Memory::upload::<u8>(bytemuck::cast_slice(is_free))?;
+        let inverses = zeros(self.len * line as usize)?;
+        let words = [starts, count, self.blocks.pointer, line, is_free.pointer, inverses.pointer];
         // SAFETY: both sets of blocks have a line for each unknown.
-        unsafe {
-            kernel("invert")?.launch(
-                count,
-                &[starts, count, self.blocks.pointer, line, is_free.pointer, inverses.pointer],
-            )
-        }?;
+        unsafe { kernel("invert")?.launch(count, &words) }?;
         let matrices =
             self.matrices.iter().map(|matrix| matrix.arranged()).collect::<Result<_>>()?;
-        let vectors = [
-            zeros(self.len)?,
-            zeros(self.len)?,
-            zeros(self.len)?,
-            zeros(self.len)?,
-            zeros(self.len)?,
-        ];
+        let vector = || zeros(self.len);
+        let vectors = [vector()?, vector()?, vector()?, vector()?, vector()?];
         let kernels = [kernel("turn")?, kernel("multiply")?, kernel("advance")?];
-        let mut pcg = DevicePcg {
-            system: self,
-            matrices,
-            kernels,
-            rhs: Memory::upload(rhs)?,
-            is_free,
-            inverses,
-            vectors,
-            sums: [0.0; 6],
-        };
+        let (rhs, sums) = (Memory::upload(rhs)?, [0.0; 6]);
+        let mut pcg =
+            DevicePcg { system: self, matrices, kernels, rhs, is_free, inverses, vectors, sums };
         pcg.restart(&|| Ok(()))?;
         Ok(pcg)
     }
@@ -139,36 +114,13 @@ impl DevicePcg<'_> {
             (self.vectors.each_ref().map(|each| each.pointer), &self.system.starts);
         // SAFETY: every row and column is below the length, and the vectors have two entries more.
         unsafe {
-            for (layout, values) in &self.matrices {
-                let tables = [
-                    layout.rows.pointer,
-                    layout.counts[0],
-                    layout.slices.pointer,
-                    layout.columns.pointer,
-                ];
-                self.kernels[1].launch(
-                    layout.counts[0],
-                    &[&head[..], &tables, &[values.pointer, self.is_free.pointer, from, q]]
-                        .concat(),
-                )?;
+            for (Layout { counts: [len, _], rows, slices, columns, .. }, values) in &self.matrices {
+                let tables = [rows.pointer, *len, slices.pointer, columns.pointer, values.pointer];
+                let words = [&head[..], &tables, &[self.is_free.pointer, from, q]].concat();
+                self.kernels[1].launch(*len, &words)?;
             }
-            self.kernels[2].launch(
-                *count,
-                &[
-                    head[0],
-                    head[1],
-                    starts.pointer,
-                    *count,
-                    self.inverses.pointer,
-                    *line,
-                    p,
-                    q,
-                    x,
-                    r,
-                    z,
-                    rhs,
-                ],
-            )
+            let blocks = [starts.pointer, *count, self.inverses.pointer, *line];
+            self.kernels[2].launch(*count, &[&head[..], &blocks, &[p, q, x, r, z, rhs]].concat())
         }
     }
 

@@ -134,20 +134,15 @@ impl Code<'_> {
     fn function(self) -> Result<Function> {
         let unknown = |name: &str| invalid(format!("there is no operation '{name:.40}'"));
         let template = |(form, ty): &(Form, Type)| {
+            let op = |name: &str| Op::ALL.iter().find(|op| op.name() == name);
+            let fault = |name: &str| Fault::ALL.iter().find(|fault| fault.name() == name);
             Ok(match form {
                 Form::Param => Node::Param(0),
                 Form::Const => Node::Const(ty.element, 0),
-                Form::Op(name) => Node::Op(
-                    *Op::ALL.iter().find(|op| op.name() == name).ok_or_else(|| unknown(name))?,
-                    [Id(0); 3],
-                ),
-                Form::Check(name) => Node::Check(
-                    *Fault::ALL
-                        .iter()
-                        .find(|fault| fault.name() == name)
-                        .ok_or_else(|| unknown(name))?,
-                    [Id(0); 2],
-                ),
+                Form::Op(name) => Node::Op(*op(name).ok_or_else(|| unknown(name))?, [Id(0); 3]),
+                Form::Check(name) => {
+                    Node::Check(*fault(name).ok_or_else(|| unknown(name))?, [Id(0); 2])
+                }
                 Form::Table => Node::Table(0),
                 Form::Fill => Node::Fill([Id(0); 2]),
                 Form::Pack => Node::Pack(0),

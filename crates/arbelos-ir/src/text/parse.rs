@@ -84,18 +84,13 @@ impl<'t> Open<'t> {
     }
 
     fn operands(&self, words: &[&str]) -> Result<Vec<Id>> {
-        words
-            .iter()
-            .map(|word| known(self.values.get(word).copied(), "a defined value", word))
-            .collect()
+        let operand = |word: &&str| known(self.values.get(word).copied(), "a defined value", word);
+        words.iter().map(operand).collect()
     }
 
     fn exactly<const N: usize>(&self, words: &[&str]) -> Result<[Id; N]> {
-        known(
-            self.operands(words)?.try_into().ok(),
-            "the right number of operands",
-            &words.join(" "),
-        )
+        let operands = self.operands(words)?.try_into().ok();
+        known(operands, "the right number of operands", &words.join(" "))
     }
 
     fn node(&mut self, ty: Type, name: &str, words: &[&str]) -> Result<Node> {
@@ -109,14 +104,10 @@ impl<'t> Open<'t> {
                 Node::Check(*known(fault, "a fault", word)?, self.exactly(rest)?)
             }
             ("table", _) => {
-                let bits: Vec<u64> = words
-                    .iter()
-                    .map(|word| parse_scalar(ty.element, word))
-                    .collect::<Result<_>>()?;
-                Node::Table(append(
-                    &mut self.function.tables,
-                    Buffer::collect(ty.element, bits.into_iter()),
-                ))
+                let bits = words.iter().map(|word| parse_scalar(ty.element, word));
+                let bits: Vec<u64> = bits.collect::<Result<_>>()?;
+                let table = Buffer::collect(ty.element, bits.into_iter());
+                Node::Table(append(&mut self.function.tables, table))
             }
             ("fill", _) => Node::Fill(self.exactly(words)?),
             ("pack", _) => {
@@ -182,10 +173,8 @@ impl<'t> Parser<'t> {
                 let body = |name: &&str| {
                     known(self.functions.get(name).cloned(), "a defined function", name)
                 };
-                let step = Step {
-                    kind: self.kind(head)?,
-                    bodies: bodies.iter().map(body).collect::<Result<_>>()?,
-                };
+                let kind = self.kind(head)?;
+                let step = Step { kind, bodies: bodies.iter().map(body).collect::<Result<_>>()? };
                 let operands = open.operands(operands)?.into();
                 let index = append(&mut open.function.steps, (step, operands));
                 open.define(name, Node::Step(index), Type::BOOL)?;

@@ -73,8 +73,8 @@ impl Assembly {
                 continue;
             }
             for group in energy.formula.groups(run.state)?.iter() {
-                parts
-                    .extend(Fused::new(group, &targets)?.map(|fused| (number, Part::Fused(fused))));
+                let fused = Fused::new(group, &targets)?;
+                parts.extend(fused.map(|fused| (number, Part::Fused(fused))));
             }
         }
         Ok(instances)
@@ -215,22 +215,17 @@ impl Parts {
 
 /// The error for a matrix that is not finite, as [`Assembly::assemble`] gives it.
 fn diagnose(run: &Run, ready: &[(&str, Ready)], poll: Poll) -> Result<Result<()>> {
-    let mut first: Option<(NonFinite, &str, usize)> = None;
+    let mut culprits = Vec::new();
     for &(name, ref part) in ready {
         let found = match part {
             Ready::Fused(fused, kernel) => fused.culprit((run, kernel, name), poll)?,
             Ready::Ragged(tabulated) => tabulated.culprit(poll)?,
         };
-        first = first
-            .into_iter()
-            .chain(found.map(|(non_finite, instance)| (non_finite, name, instance)))
-            .min();
+        culprits.extend(found.map(|(non_finite, instance)| (non_finite, name, instance)));
     }
-    match first {
-        Some((NonFinite::Hessian, name, instance)) => {
-            Ok(Err(not_finite(name, (NonFinite::Hessian, instance))))
-        }
-        Some((non_finite, name, instance)) => Err(not_finite(name, (non_finite, instance))),
-        None => fail!(NonFinite, "the sum of the energies' derivatives overflows"),
-    }
+    let Some((non_finite, name, instance)) = culprits.into_iter().min() else {
+        fail!(NonFinite, "the sum of the energies' derivatives overflows");
+    };
+    let error = not_finite(name, (non_finite, instance));
+    if non_finite == NonFinite::Hessian { Ok(Err(error)) } else { Err(error) }
 }

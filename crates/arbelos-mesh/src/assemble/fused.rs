@@ -58,11 +58,8 @@ impl Fused {
                 let (start, mut own) =
                     (same[0].0 / target.size * target.size, vec![None; target.size]);
                 same.iter().for_each(|&(component, param)| own[component - start] = Some(param));
-                blocks.push(Block {
-                    read: number,
-                    first: target.first + start,
-                    stride: target.width,
-                });
+                let (first, stride) = (target.first + start, target.width);
+                blocks.push(Block { read: number, first, stride });
                 params.push(own);
             }
         }
@@ -72,17 +69,8 @@ impl Fused {
         let shape = &group.variant.shape;
         let element =
             shape.product(params.clone(), |params| Element::new(&shape.function, params))?;
-        let (group, slots, spans) = (group.clone(), Vec::new(), Vec::new());
-        Ok(Some(Fused {
-            group,
-            blocks,
-            params,
-            element,
-            may_repeat: false,
-            slots,
-            spans,
-            on_device: OnceLock::new(),
-        }))
+        let (group, (may_repeat, slots, spans, on_device)) = (group.clone(), Default::default());
+        Ok(Some(Fused { group, blocks, params, element, may_repeat, slots, spans, on_device }))
     }
 
     pub fn len(&self) -> usize {
@@ -258,28 +246,17 @@ impl Fused {
 
     /// The first instance with a result that is not finite.
     pub fn culprit(&self, on: (&Run, &TileEvaluator, &str), poll: Poll) -> Result<Option<Culprit>> {
-        let mut first: Option<Culprit> = None;
-        self.run(
-            on,
-            (&mut first, poll),
-            |_, _, _| true,
-            |first, tile, _, results| {
-                for (lane, &instance) in
-                    self.group.columns[0][tile * TILE..].iter().take(TILE).enumerate()
-                {
-                    let non_finite_ones = results
-                        .iter()
-                        .zip(self.element.meanings())
-                        .filter(|each| !each.0[lane].is_finite());
-                    let non_finite = non_finite_ones.map(|each| each.1).min();
-                    *first = first
-                        .iter()
-                        .copied()
-                        .chain(non_finite.map(|non_finite| (non_finite, instance as usize)))
-                        .min();
-                }
-            },
-        )?;
+        let mut first = None;
+        let take = |first: &mut Option<Culprit>, tile: usize, _: &[_], results: &[Tile<f64>]| {
+            let instances = self.group.columns[0][tile * TILE..].iter().take(TILE);
+            for (lane, &instance) in instances.enumerate() {
+                let all = results.iter().zip(self.element.meanings());
+                let non_finite_ones = all.filter(|each| !each.0[lane].is_finite());
+                *first =
+                    non_finite_ones.map(|each| (each.1, instance as usize)).chain(*first).min();
+            }
+        };
+        self.run(on, (&mut first, poll), |_, _, _| true, take)?;
         Ok(first)
     }
 }

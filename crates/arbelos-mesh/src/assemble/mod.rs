@@ -150,11 +150,9 @@ impl System {
     pub fn hessian(&mut self) -> Result<Csr> {
         self.download()?;
         let mut numbers = vec![0; self.unknowns.len()];
-        self.unknowns
-            .positions
-            .iter()
-            .zip(0..)
-            .for_each(|(&at, number)| numbers[at as usize] = number);
+        for (&at, number) in self.unknowns.positions.iter().zip(0..) {
+            numbers[at as usize] = number;
+        }
         to_csr(&self.matrices(), &numbers, numbers.len())
     }
 

@@ -10,15 +10,11 @@ pub(super) fn strips(matrix: &mut BlockMatrix, count: usize) -> Vec<Strip<'_>> {
     let (mut rest, mut strips) = (&mut matrix.values[..], Vec::new());
     for k in 1..=count {
         let after = pattern.rows.partition_point(|row| (row.slot as usize) < len * k / count);
-        let (first, end) =
-            (len - rest.len(), pattern.rows.get(after).map_or(len, |row| row.slot as usize));
-        let values = rest.split_off_mut(..end - first).filter(|values| !values.is_empty());
-        strips.extend(values.map(|values| Strip {
-            pattern,
-            first: first as u32,
-            values,
-            cleared: 0,
-        }));
+        let first = len - rest.len();
+        let end = pattern.rows.get(after).map_or(len, |row| row.slot as usize);
+        if let Some(values) = rest.split_off_mut(..end - first).filter(|_| end > first) {
+            strips.push(Strip { pattern, first: first as u32, values, cleared: 0 });
+        }
     }
     strips
 }
@@ -36,9 +32,8 @@ pub(super) struct Strip<'m> {
 impl Strip<'_> {
     /// Makes the values up to a slot ready for sums. Done just ahead of those, it leaves them in the cache.
     pub fn clear_through(&mut self, slot: u32) {
-        let end = (slot as usize + 1)
-            .saturating_sub(self.first as usize)
-            .clamp(self.cleared, self.values.len());
+        let end = (slot as usize + 1).saturating_sub(self.first as usize);
+        let end = end.clamp(self.cleared, self.values.len());
         self.values[self.cleared..end].fill(0.0);
         self.cleared = end;
     }

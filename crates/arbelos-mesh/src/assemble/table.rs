@@ -29,9 +29,8 @@ impl Columns {
             values.push(derivatives.value.id);
             for j in 0..variables.len() {
                 first.extend(derivatives.gradient(j).map(|entry| ([result, j], entry.id)));
-                second.extend(
-                    (0..=j).filter_map(|i| Some(([result, i, j], derivatives.hessian(i, j)?.id))),
-                );
+                let entry = |i| Some(([result, i, j], derivatives.hessian(i, j)?.id));
+                second.extend((0..=j).filter_map(entry));
             }
         }
         values.extend(first.iter().map(|entry| entry.1).chain(second.iter().map(|entry| entry.1)));

@@ -8,6 +8,7 @@ use arbelos_ir::{
     Buffer, Builder, Element, Extent, Function, Id, Poll, Result, Scope, StepKind, Type, Val, Write,
 };
 
+use super::groups::Read;
 use super::tiles::{from_word, to_word};
 use super::{Formula, Group, MirroredBuffer, Run, Source};
 
@@ -79,11 +80,8 @@ fn summation(element: Element, is_mean: bool) -> Arc<Function> {
         let place = member * width.within(&inner) + component.within(&inner);
         let sum = (sum + terms.within(&inner).load(place)).id;
         let sum = scope.val(inner.close(StepKind::For, &[sum])[0]);
-        totals.write(
-            Write::Put,
-            at[0],
-            if is_mean { sum / count.max(1).cast(element) } else { sum },
-        )
+        let total = if is_mean { sum / count.max(1).cast(element) } else { sum };
+        totals.write(Write::Put, at[0], total)
     });
     b.finish(&[totals])
 }
@@ -97,10 +95,8 @@ fn only_array(results: Vec<DeviceValue>) -> DeviceBuffer {
 
 impl Run<'_> {
     pub fn reads(&self, group: &Group) -> Reads {
-        let reads = group.variant.reads.iter();
-        reads
-            .map(|read| (self.state.width(read.source), read.column, read.params.clone()))
-            .collect()
+        let entry = |read: &Read| (self.state.width(read.source), read.column, read.params.clone());
+        group.variant.reads.iter().map(entry).collect()
     }
 
     pub fn compile_for_device(&self, function: &Arc<Function>) -> Result<DeviceProgram> {
@@ -115,15 +111,11 @@ impl Run<'_> {
         output: DeviceBuffer,
         poll: Poll,
     ) -> Result<DeviceBuffer> {
-        let mut args = vec![
-            DeviceValue::Scalar(group.len() as u64),
-            DeviceValue::Array(output),
-            DeviceValue::Array(table.clone()),
-        ];
+        let mut args = vec![DeviceValue::Scalar(group.len() as u64)];
+        args.extend([output, table.clone()].map(DeviceValue::Array));
         for read in &group.variant.reads {
-            args.push(DeviceValue::Array(
-                self.words(read.source).on_device()?.reinterpreted(Element::F64),
-            ));
+            let words = self.words(read.source).on_device()?;
+            args.push(DeviceValue::Array(words.reinterpreted(Element::F64)));
         }
         kernel.run(args, poll).map(only_array)
     }
@@ -140,17 +132,14 @@ impl Run<'_> {
             let shape = &group.variant.shape;
             let kernel = shape.product(self.reads(group), |reads| {
                 let f = &*shape.function;
-                self.compile_for_device(&over_group(
-                    (f, reads),
-                    Element::I64,
-                    |args, entry, all| {
-                        let results = all.builder.inline(f, &args).into_iter().zip(0..);
-                        results.fold(all, |all, (result, k)| {
-                            let bits = to_word(all.with(result)).bits();
-                            all.write(Write::Add, entry(0) * width as i64 + k as i64, bits)
-                        })
-                    },
-                ))
+                let map = over_group((f, reads), Element::I64, |args, entry, all| {
+                    let results = all.builder.inline(f, &args).into_iter().zip(0..);
+                    results.fold(all, |all, (result, k)| {
+                        let bits = to_word(all.with(result)).bits();
+                        all.write(Write::Add, entry(0) * width as i64 + k as i64, bits)
+                    })
+                });
+                self.compile_for_device(&map)
             })?;
             let size = [group.columns.len(), group.len()];
             let table =

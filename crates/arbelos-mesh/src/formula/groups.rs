@@ -38,6 +38,10 @@ pub(crate) struct Group {
 }
 
 impl Group {
+    fn new(variant: Arc<Variant>, columns: Vec<Vec<u32>>) -> Group {
+        Group { variant, columns, on_device: OnceLock::new() }
+    }
+
     pub fn len(&self) -> usize {
         self.columns[0].len()
     }
@@ -49,11 +53,7 @@ impl Group {
 
     /// The instances at these positions.
     pub fn select(&self, positions: &[u32]) -> Group {
-        Group {
-            variant: self.variant.clone(),
-            columns: select(&self.columns, positions),
-            on_device: OnceLock::new(),
-        }
+        Group::new(self.variant.clone(), select(&self.columns, positions))
     }
 }
 
@@ -85,20 +85,15 @@ impl Formula {
                 continue;
             }
             let Some(place) = reached.get(next).map(|&place| &self.places[place]) else {
-                groups.push(Group {
-                    variant: self.variant(state, reached, cache)?,
-                    columns,
-                    on_device: OnceLock::new(),
-                });
+                groups.push(Group::new(self.variant(state, reached, cache)?, columns));
                 continue;
             };
             for &(beyond, link, slot) in &place.joins {
                 let link = &state.links[link];
                 let (indices, arity) = (&link.rows.indices, link.arity.unwrap_or(0));
                 reached.push(beyond);
-                columns.push(
-                    columns[next].iter().map(|&k| indices[k as usize * arity + slot]).collect(),
-                );
+                let joined = |&k: &u32| indices[k as usize * arity + slot];
+                columns.push(columns[next].iter().map(joined).collect());
             }
             if place.members.is_empty() {
                 pending.push((reached, columns, next + 1));
@@ -106,10 +101,8 @@ impl Formula {
             }
             let mut starts = vec![0];
             for &member in &place.members {
-                starts.push(
-                    starts[starts.len() - 1]
-                        + state.sets[self.places[member].primitive].count as u32,
-                );
+                let count = state.sets[self.places[member].primitive].count as u32;
+                starts.push(starts[starts.len() - 1] + count);
             }
             let mut shares = vec![Vec::new(); place.members.len()];
             for (position, &instance) in (0..).zip(&columns[next]) {

@@ -67,7 +67,7 @@ pub(crate) struct Formula {
 /// The nodes as a function of the symbols that they read, and those symbols.
 fn extract(free: &Function, nodes: &[Id]) -> (Arc<Function>, Vec<Id>) {
     let (b, needed) = (Builder::new(), free.needed(nodes, |_| false));
-    let is_symbol = |id: &Id| needed[id.index()] && matches!(free.node(*id), Node::Param(_));
+    let is_symbol = |id: &Id| needed[id] && matches!(free.node(*id), Node::Param(_));
     let symbols: Vec<Id> = free.ids().filter(is_symbol).collect();
     let known = symbols.iter().map(|&id| (id, b.param(free.ty(id)))).collect();
     (b.finish(&b.splice(free, &known, nodes)), symbols)

@@ -37,7 +37,7 @@ fn tiled(f: &Function) -> Arc<Function> {
         let (mut values, mut results) = (vec![Id(0); f.node_count()], results.iter().peekable());
         let fetch = |values: &mut [Id], id: Id| {
             if let Node::Param(k) = f.node(id) {
-                values[id.index()] = from_word(inputs.load(at(k as usize)), f.ty(id).element).id;
+                values[id] = from_word(inputs.load(at(k as usize)), f.ty(id).element).id;
             }
         };
         for id in f.ids() {
@@ -45,8 +45,7 @@ fn tiled(f: &Function) -> Arc<Function> {
             scope.copy(f, id, &mut values);
             while let Some(&(_, row)) = results.next_if(|result| result.0 == id) {
                 fetch(&mut values, id);
-                outputs =
-                    outputs.write(Write::Put, at(row), to_word(scope.val(values[id.index()])));
+                outputs = outputs.write(Write::Put, at(row), to_word(scope.val(values[id])));
             }
         }
         outputs

@@ -1,6 +1,7 @@
 //! Data attributes, and the values of any attribute.
 
 use arbelos_array::{Dtype, Spec, TracedArray, display_shape};
+use arbelos_cuda::DeviceBuffer;
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Element, Id, Poll, Result, fail};
 
@@ -35,7 +36,7 @@ fn stored(name: &str, dtype: Dtype, values: Buffer) -> Result<Buffer<'static>> {
     Ok(Buffer::collect(to, numbers().map(|x| to.encode(x))))
 }
 
-/// MirroredBuffer as an array of this type.
+/// Stored words as an array of this type.
 fn narrowed(dtype: Dtype, words: Buffer<'static>) -> Buffer<'static> {
     match dtype.element() {
         Element::F64 | Element::I64 => words,
@@ -134,14 +135,14 @@ impl Attribute {
     }
 
     /// A copy of a data attribute's values that stays on the GPU, if the scene is there.
-    pub fn device_value(&self) -> Result<Option<(Spec, arbelos_cuda::DeviceBuffer)>> {
+    pub fn device_value(&self) -> Result<Option<(Spec, DeviceBuffer)>> {
         let (number, state) = (self.data()?, self.scene.state());
         state.check_data(number)?;
         let spec = self.whole_spec(&state);
         let array = match state.is_on_device {
             false => return Ok(None),
             true if spec.dtype == Dtype::Bool || spec.size() == 0 => {
-                arbelos_cuda::DeviceBuffer::upload(&self.value()?.1)?
+                DeviceBuffer::upload(&self.value()?.1)?
             }
             true => state.data[number].values.on_device()?.clone().into_unique()?,
         };
@@ -149,11 +150,7 @@ impl Attribute {
     }
 
     /// Gives a data attribute a copy of an array. One of another type is converted on the host.
-    pub fn assign_from_device(
-        &self,
-        shape: &[usize],
-        values: &arbelos_cuda::DeviceBuffer,
-    ) -> Result<()> {
+    pub fn assign_from_device(&self, shape: &[usize], values: &DeviceBuffer) -> Result<()> {
         match self.spec.dtype {
             Dtype::F64 | Dtype::I64 if values.element() == self.spec.dtype.element() => {
                 self.replace(shape, values.clone().into_unique()?.into())

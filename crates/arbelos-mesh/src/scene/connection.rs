@@ -67,13 +67,8 @@ impl Given<'_> {
         }
         let narrow = |numbers: &[i64]| numbers.iter().map(|&k| k as u32).collect::<Vec<u32>>();
         let bound = self.indices.iter().max().map_or(0, |&last| last as usize + 1);
-        let offsets = narrow(self.offsets.unwrap_or_default());
-        Ok(Arc::new(Rows {
-            indices: narrow(self.indices),
-            offsets,
-            bound,
-            on_device: Default::default(),
-        }))
+        let (indices, offsets) = (narrow(self.indices), narrow(self.offsets.unwrap_or_default()));
+        Ok(Arc::new(Rows { indices, offsets, bound, on_device: Default::default() }))
     }
 }
 

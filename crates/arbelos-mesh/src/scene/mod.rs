@@ -132,10 +132,8 @@ impl Scene {
         let Some(first) = parts.first() else {
             fail!(Value, "the union '{name}' needs at least one attribute");
         };
-        let (width, dtype) = (
-            check_width(first.shape())?,
-            Dtype::common(parts.iter().map(|part| (part.dtype(), false))),
-        );
+        let width = check_width(first.shape())?;
+        let dtype = Dtype::common(parts.iter().map(|part| (part.dtype(), false)));
         let (mut members, mut nodes) = (Vec::new(), Vec::new());
         for (k, part) in parts.iter().enumerate() {
             if part.shape() != first.shape() {

@@ -94,18 +94,14 @@ pub(super) fn refusal(name: &str, value: &OptionValue) -> Option<String> {
 }
 
 fn check_implemented(application: &IpoptApplication, options: &Options) -> Result<()> {
-    let refusal = (application
-        .unimplemented_linear_solver()
-        .map(|name| format!("it has no linear solver {name}")))
-    .or_else(|| application.unimplemented_option_refusal())
-    .or_else(|| application.unimplemented_option_value_refusal())
-    .or_else(|| application.unhonored_option_file_name())
-    .or_else(|| {
-        options
-            .iter()
-            .find(|option| option.0 == "output_file")
-            .map(|_| "it writes no output_file".into())
-    });
+    let has_file = options.iter().any(|option| option.0 == "output_file");
+    let solver = application.unimplemented_linear_solver();
+    let refusal = solver
+        .map(|name| format!("it has no linear solver {name}"))
+        .or_else(|| application.unimplemented_option_refusal())
+        .or_else(|| application.unimplemented_option_value_refusal())
+        .or_else(|| application.unhonored_option_file_name())
+        .or_else(|| has_file.then(|| "it writes no output_file".into()));
     if let Some(refusal) = refusal {
         fail!(Value, "the embedded solver refuses its options, which libipopt may take: {refusal}");
     }
@@ -162,11 +158,8 @@ pub(super) fn solve(
 
 fn run(link: Link, attempt: &Attempt, options: Options) -> Result<Solution> {
     let [lam_g, lam_x, _] = multipliers(attempt);
-    let model = Rc::new(RefCell::new(Model {
-        link,
-        attempt: attempt.clone(),
-        found: [attempt.start.clone(), lam_g, lam_x],
-    }));
+    let found = [attempt.start.clone(), lam_g, lam_x];
+    let model = Rc::new(RefCell::new(Model { link, attempt: attempt.clone(), found }));
     let mut prepared = prepared();
     configure(&mut prepared, options, model.clone())?;
     let status = Status::from_code(prepared.application.optimize_tnlp(model.clone()).as_int());
@@ -183,6 +176,23 @@ struct Model {
     found: [Vec<f64>; 3],
 }
 
+impl Model {
+    /// The structure or the entries of a matrix. Only the entries need the `variables`.
+    fn matrix(
+        &mut self,
+        own: Quantity,
+        variables: Option<&[&[f64]]>,
+        ask: SparsityRequest,
+    ) -> bool {
+        match ask {
+            SparsityRequest::Structure { irow, jcol } => self.link.structure(own, irow, jcol),
+            SparsityRequest::Values { values } => {
+                variables.is_some_and(|all| self.link.evaluate(own, all, values))
+            }
+        }
+    }
+}
+
 impl Host for RefCell<Model> {
     fn analysis(&self, n: usize, entries: Vec<[u32; 2]>) -> Result<Arc<Analysis>> {
         let found = self.borrow_mut().link.with(|evaluator| evaluator.analysis(n, entries));
@@ -190,11 +200,8 @@ impl Host for RefCell<Model> {
     }
 
     fn poll(&self) -> Result<()> {
-        self.borrow_mut()
-            .link
-            .holds(|evaluator| evaluator.poll())
-            .then_some(())
-            .ok_or_else(interrupted)
+        let goes_on = self.borrow_mut().link.holds(|evaluator| evaluator.poll());
+        if goes_on { Ok(()) } else { Err(interrupted()) }
     }
 
     fn abort(&self, error: Error) {
@@ -220,10 +227,9 @@ impl TNLP for Model {
 
     fn get_bounds_info(&mut self, bounds: BoundsInfo) -> bool {
         let wanted = [bounds.x_l, bounds.x_u, bounds.g_l, bounds.g_u];
-        wanted
-            .into_iter()
-            .zip(&self.attempt.bounds)
-            .for_each(|(to, from)| to.copy_from_slice(from));
+        for (to, from) in wanted.into_iter().zip(&self.attempt.bounds) {
+            to.copy_from_slice(from);
+        }
         true
     }
 
@@ -255,14 +261,7 @@ impl TNLP for Model {
     }
 
     fn eval_jac_g(&mut self, x: Option<&[f64]>, _: bool, request: SparsityRequest) -> bool {
-        match request {
-            SparsityRequest::Structure { irow, jcol } => {
-                self.link.structure(Quantity::Jacobian, irow, jcol)
-            }
-            SparsityRequest::Values { values } => {
-                x.is_some_and(|x| self.link.evaluate(Quantity::Jacobian, &[x], values))
-            }
-        }
+        self.matrix(Quantity::Jacobian, x.as_ref().map(std::slice::from_ref), request)
     }
 
     fn eval_h(
@@ -274,18 +273,8 @@ impl TNLP for Model {
         _: bool,
         request: SparsityRequest,
     ) -> bool {
-        match request {
-            SparsityRequest::Structure { irow, jcol } => {
-                self.link.structure(Quantity::Hessian, irow, jcol)
-            }
-            SparsityRequest::Values { values } => x.is_some_and(|x| {
-                self.link.evaluate(
-                    Quantity::Hessian,
-                    &[x, &[factor], lambda.unwrap_or_default()],
-                    values,
-                )
-            }),
-        }
+        let variables = [x.unwrap_or_default(), &[factor], lambda.unwrap_or_default()];
+        self.matrix(Quantity::Hessian, x.and(Some(&variables[..])), request)
     }
 
     fn intermediate_callback(&mut self, stats: IterStats, _: &IpoptData, _: &IpoptCq) -> bool {
@@ -299,9 +288,7 @@ impl TNLP for Model {
         let [x, lam_g, lam_x] = &mut self.found;
         x.iter_mut().zip(end.x).for_each(|(to, from)| *to = *from);
         lam_g.iter_mut().zip(end.lambda).for_each(|(to, from)| *to = *from);
-        lam_x
-            .iter_mut()
-            .zip(end.z_u.iter().zip(end.z_l))
-            .for_each(|(to, (up, down))| *to = up - down);
+        let prices = end.z_u.iter().zip(end.z_l).map(|(up, down)| up - down);
+        lam_x.iter_mut().zip(prices).for_each(|(to, from)| *to = from);
     }
 }

@@ -203,33 +203,20 @@ impl Library {
                 fail!(Solver, "libipopt refused the problem");
             }
             let is_refused = |(name, value): &&(String, OptionValue)| {
+                let name = text(name);
+                let name = name.as_ptr();
                 0 == match value {
-                    OptionValue::Text(value) => {
-                        (self.set_text)(problem, text(name).as_ptr(), text(value).as_ptr())
-                    }
-                    OptionValue::Number(value) => {
-                        (self.set_number)(problem, text(name).as_ptr(), *value)
-                    }
-                    OptionValue::Integer(value) => {
-                        (self.set_integer)(problem, text(name).as_ptr(), *value)
-                    }
+                    OptionValue::Text(own) => (self.set_text)(problem, name, text(own).as_ptr()),
+                    OptionValue::Number(own) => (self.set_number)(problem, name, *own),
+                    OptionValue::Integer(own) => (self.set_integer)(problem, name, *own),
                 }
             };
             (self.set_progress)(problem, progress);
             let status = options.iter().find(is_refused).map_or(Ok(()), Err).map(|()| {
                 let [x, lam_g, lower, upper] =
                     [&mut x, &mut lam_g, &mut lower, &mut upper].map(|all| all.as_mut_ptr());
-                let unused = std::ptr::null_mut();
-                (self.solve)(
-                    problem,
-                    x,
-                    unused,
-                    unused,
-                    lam_g,
-                    lower,
-                    upper,
-                    (&raw mut link).cast(),
-                )
+                let (unused, user) = (std::ptr::null_mut(), (&raw mut link).cast());
+                (self.solve)(problem, x, unused, unused, lam_g, lower, upper, user)
             });
             (self.free)(problem);
             status
@@ -326,12 +313,8 @@ unsafe extern "C" fn hessian(
         if values.is_null() {
             return structure(user, Quantity::Hessian, [rows, columns], len);
         }
-        evaluate(
-            user,
-            Quantity::Hessian,
-            [(x, n), (&raw const factor, 1), (lambda, m)],
-            (values, len),
-        )
+        let variables = [(x, n), (&raw const factor, 1), (lambda, m)];
+        evaluate(user, Quantity::Hessian, variables, (values, len))
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arbelos_ir::archive::{self, Entry, Kind};
 use arbelos_ir::{Poll, Result, fail};
 use arbelos_solve::nlp::{
-    Attempt, Evaluator, Monitor, Problem, Request, Solution, Solver, Status, Tolerances,
+    Attempt, Evaluator, Monitor, NlpSolver, Problem, Request, Solution, Status, Tolerances,
     solve_checked,
 };
 use library::Library;
@@ -26,6 +26,16 @@ pub enum OptionValue {
     Integer(i32),
     /// One of an option's choices, or the name of a file.
     Text(String),
+}
+
+impl OptionValue {
+    fn number(&self) -> Option<f64> {
+        match *self {
+            OptionValue::Number(number) => Some(number),
+            OptionValue::Integer(number) => Some(number.into()),
+            OptionValue::Text(_) => None,
+        }
+    }
 }
 
 impl From<f64> for OptionValue {
@@ -92,20 +102,13 @@ fn unknown<T>(name: &str, registry: &RegisteredOptions) -> Result<T> {
 
 /// The value in the type that the option has.
 fn checked(option: &RegisteredOption, value: OptionValue) -> Result<OptionValue> {
-    let number = match value {
-        OptionValue::Number(number) => number,
-        OptionValue::Integer(number) => number.into(),
-        OptionValue::Text(_) => f64::NAN,
-    };
+    let number = value.number().unwrap_or(f64::NAN);
     let expected = match (option.option_type, &value) {
         (OptionType::OT_String, OptionValue::Text(text))
             if option.is_valid_string(text) && !text.contains('\0') =>
         {
-            return Ok(option
-                .canonical_string(text)
-                .filter(|&own| own != "*")
-                .unwrap_or(text)
-                .into());
+            let canonical = option.canonical_string(text).filter(|&own| own != "*");
+            return Ok(canonical.unwrap_or(text).into());
         }
         (OptionType::OT_String, _) => {
             let choices: Vec<&str> =
@@ -122,20 +125,15 @@ fn checked(option: &RegisteredOption, value: OptionValue) -> Result<OptionValue>
         }
         (kind, _) => {
             let limit = |has: bool, words: [&str; 2], is_strict: bool, at: f64| {
-                if has {
-                    format!(", {} {at}", words[usize::from(is_strict)])
-                } else {
-                    String::new()
-                }
+                let words = words[usize::from(is_strict)];
+                if has { format!(", {words} {at}") } else { String::new() }
             };
             let lower =
                 limit(option.has_lower, ["at least", "above"], option.lower_strict, option.lower);
             let upper =
                 limit(option.has_upper, ["at most", "below"], option.upper_strict, option.upper);
-            format!(
-                "a {}number{lower}{upper}",
-                if kind == OptionType::OT_Integer { "whole " } else { "" }
-            )
+            let whole = if kind == OptionType::OT_Integer { "whole " } else { "" };
+            format!("a {whole}number{lower}{upper}")
         }
     };
     let shown =
@@ -182,11 +180,7 @@ impl Ipopt {
 
     /// The value that the user gave to a numeric option.
     fn number(&self, name: &str) -> Option<f64> {
-        match self.options.iter().find(|(given, _)| given == name)?.1 {
-            OptionValue::Number(number) => Some(number),
-            OptionValue::Integer(number) => Some(number.into()),
-            OptionValue::Text(_) => None,
-        }
+        self.options.iter().find(|(given, _)| given == name)?.1.number()
     }
 
     /// What a solve that ends with this status must have met.
@@ -281,15 +275,12 @@ fn check_saved(options: &Options) -> Result<()> {
     let is_free =
         |option: &RegisteredOption| option.valid_strings.iter().any(|choice| choice.value == "*");
     let registry = embedded::registry();
-    match options
-        .iter()
-        .find(|(name, _)| registry.get_option(name).is_some_and(|option| is_free(&option)))
-    {
-        Some((name, _)) => {
-            fail!(File, "a saved solver cannot have the option {name}, which names a file")
+    for (name, _) in options {
+        if registry.get_option(name).is_some_and(|option| is_free(&option)) {
+            fail!(File, "a saved solver cannot have the option {name}, which names a file");
         }
-        None => Ok(()),
     }
+    Ok(())
 }
 
 impl Entry for Ipopt {
@@ -305,22 +296,20 @@ impl Ipopt {
         load: |bytes| {
             let (is_library, options): (bool, Options) = archive::record(bytes)?;
             check_saved(&options)?;
-            let plain = if is_library { Ipopt::library()? } else { Ipopt::embedded() };
-            // A file may have an option that was ignored when it was saved.
-            let solver =
-                options.into_iter().try_fold(plain, |solver, (name, value)| {
-                    match solver.refusal(&name, &value) {
-                        Some(_) => Ok(solver),
-                        None => solver.option(&name, value),
-                    }
-                })?;
-            let solver: Arc<dyn Solver> = Arc::new(solver);
+            let mut solver = if is_library { Ipopt::library()? } else { Ipopt::embedded() };
+            for (name, value) in options {
+                // A file may have an option that was ignored when it was saved.
+                if solver.refusal(&name, &value).is_none() {
+                    solver = solver.option(&name, value)?;
+                }
+            }
+            let solver: Arc<dyn NlpSolver> = Arc::new(solver);
             Ok(Box::new(solver))
         },
     };
 }
 
-impl Solver for Ipopt {
+impl NlpSolver for Ipopt {
     fn describe(&self) -> String {
         format!("{} {:?}", if self.library.is_some() { "libipopt" } else { "ipopt" }, self.options)
     }

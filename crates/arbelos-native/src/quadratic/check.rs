@@ -101,9 +101,8 @@ impl Scaled<'_> {
         {
             errors.push(1.0);
         }
-        Some(largest(&errors))
-            .filter(|error| error.is_finite() && largest(unknowns).is_finite())
-            .unwrap_or(f64::INFINITY)
+        let error = largest(&errors);
+        if error.is_finite() && largest(unknowns).is_finite() { error } else { f64::INFINITY }
     }
 
     /// Whether some constraints, weighted by the largest of these multipliers, add up to one that

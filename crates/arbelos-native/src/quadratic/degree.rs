@@ -10,8 +10,7 @@ const OTHER: u8 = 3;
 
 /// An upper bound on the degree of the results. All elements of an array share one bound.
 pub(super) fn degree(traced: &Traced) -> u8 {
-    let (f, x) = (traced.function(), &traced.inputs()[0]);
-    let count = if x.is_unrolled() { x.size() } else { 1 };
+    let (f, count) = (traced.function(), traced.inputs()[0].value_count());
     let params = (0..f.params().len()).map(|k| u8::from(k < count)).collect();
     Degrees::default().of(f, params).into_iter().max().unwrap_or(0)
 }
@@ -29,8 +28,8 @@ impl Degrees {
         let (mut all, mut outputs) = (Vec::<u8>::with_capacity(f.node_count()), Vec::new());
         for id in f.ids() {
             let operands = f.operands(id);
-            let at = |k: usize| all[operands[k].index()];
-            let most = operands.iter().map(|id| all[id.index()]).max().unwrap_or(0);
+            let at = |k: usize| all[operands[k]];
+            let most = operands.iter().map(|id| all[id]).max().unwrap_or(0);
             let is_two = |id: Id| f.node(id) == Node::Const(Element::F64, 2f64.to_bits());
             let degree = match f.node(id) {
                 Node::Param(k) => key.1[k as usize],
@@ -54,7 +53,7 @@ impl Degrees {
             };
             all.push(degree.min(OTHER));
         }
-        let results: Vec<u8> = f.results().iter().map(|id| all[id.index()]).collect();
+        let results: Vec<u8> = f.results().iter().map(|id| all[id]).collect();
         self.0.insert(key, results.clone());
         results
     }

@@ -44,13 +44,8 @@ pub(super) enum End {
 impl Run<'_> {
     fn sides(&self) -> Vec<Side> {
         let (program, [lower, upper]) = (self.program, &self.program.bounds);
-        let both = |item: usize| {
-            [(-1.0, -lower[item]), (1.0, upper[item])].map(|(sign, limit)| Side {
-                item,
-                sign,
-                limit,
-            })
-        };
+        let side = |item, sign: f64, bound: f64| Side { item, sign, limit: sign * bound };
+        let both = |k: usize| [side(k, -1.0, lower[k]), side(k, 1.0, upper[k])];
         let all = (0..lower.len()).filter(|&k| !program.is_equality(k)).flat_map(both);
         all.filter(|side| side.limit.is_finite()).collect()
     }
@@ -170,11 +165,9 @@ impl Run<'_> {
             }
 
             let value = |k: usize| if k < n { x[k] } else { balance.sums[k] };
-            let excess: Vec<f64> = sides
-                .iter()
-                .zip(&state.slacks)
-                .map(|(side, slack)| side.sign * value(side.item) - side.limit + slack)
-                .collect();
+            let beyond =
+                |(side, slack): (&Side, _)| side.sign * value(side.item) - side.limit + slack;
+            let excess: Vec<f64> = sides.iter().zip(&state.slacks).map(beyond).collect();
             let lack = |k: usize| match k < n {
                 true => -balance.sums[k],
                 false if program.is_equality(k) => program.bounds[0][k] - balance.sums[k],
@@ -208,11 +201,8 @@ impl Run<'_> {
                 let moved = |k: usize| {
                     if k < n { unknowns[k] } else { (unknowns[k] - pushes[k]) / springs[k] }
                 };
-                let slacks: Vec<f64> = sides
-                    .iter()
-                    .zip(&excess)
-                    .map(|(side, excess)| -excess - side.sign * moved(side.item))
-                    .collect();
+                let slack = |k: usize| -excess[k] - sides[k].sign * moved(sides[k].item);
+                let slacks: Vec<f64> = (0..count).map(slack).collect();
                 let duals = (0..count)
                     .map(|k| (wanted[k] - state.duals[k] * slacks[k]) / state.slacks[k])
                     .collect();

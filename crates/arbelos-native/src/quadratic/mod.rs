@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Poll, Result, entry, fail};
-use arbelos_solve::nlp::{Evaluator, Monitor, Problem, Request, Solution, Solver, Status};
+use arbelos_solve::nlp::{Evaluator, Monitor, NlpSolver, Problem, Request, Solution, Status};
 use arbelos_sparse::{QuasiDefinite, SparseSolver};
 use model::Model;
 use scaled::Matrices;
@@ -46,13 +46,8 @@ pub struct Quadratic {
 
 impl Default for Quadratic {
     fn default() -> Self {
-        Quadratic {
-            max_iterations: 1000,
-            tolerance: 1e-10,
-            is_verbose: false,
-            is_proven: false,
-            idle: Idle::default(),
-        }
+        let (is_verbose, is_proven, idle) = Default::default();
+        Quadratic { max_iterations: 1000, tolerance: 1e-10, is_verbose, is_proven, idle }
     }
 }
 
@@ -98,19 +93,14 @@ impl Prepared {
             _ => QuasiDefinite::analyse(&matrices.pattern)?,
         };
         let (rows, curvature) = (model.rows.clone(), model.curvature.clone());
-        Ok(Prepared {
-            problem,
-            rows,
-            curvature,
-            matrices,
-            factors: Factors { ldl, added: Vec::new() },
-        })
+        let factors = Factors { ldl, added: Vec::new() };
+        Ok(Prepared { problem, rows, curvature, matrices, factors })
     }
 }
 
-entry!("clarabel", Quadratic as dyn Solver);
+entry!("clarabel", Quadratic as dyn NlpSolver);
 
-impl Solver for Quadratic {
+impl NlpSolver for Quadratic {
     fn describe(&self) -> String {
         format!("quadratic {} {:e}", self.max_iterations, self.tolerance)
     }

@@ -109,9 +109,9 @@ impl Matrices {
             pairs.for_each(|(scale, most)| *scale /= most.sqrt());
         }
         scales.iter_mut().for_each(|scale| *scale = power_of_two(*scale));
-        entries
-            .iter_mut()
-            .for_each(|(i, j, value)| *value = *value * scales[*i as usize] * scales[*j as usize]);
+        for (i, j, value) in &mut entries {
+            *value = *value * scales[*i as usize] * scales[*j as usize];
+        }
 
         let lower = Pattern::new([scales.len(); 2], entries.iter().map(|entry| (entry.0, entry.1)));
         let (pattern, sources) = lower.mirrored();
@@ -138,10 +138,8 @@ impl Matrices {
     /// For `x` and then `y`, gives `P x + Aᵀ y` and then `A x`.
     pub fn multiply(&self, unknowns: &[f64]) -> Vec<f64> {
         let line = |(columns, values): (&[u32], &[f64])| {
-            columns
-                .iter()
-                .zip(values)
-                .fold(0.0, |sum, (&k, value)| sum + value * unknowns[k as usize])
+            let terms = columns.iter().zip(values).map(|(&k, value)| value * unknowns[k as usize]);
+            terms.fold(0.0, |sum, term| sum + term)
         };
         self.lines().map(line).collect()
     }
@@ -225,10 +223,8 @@ impl<'s> Scaled<'s> {
             .or_else(|| geometric_mean(slope.iter().map(|q| q.abs())));
         // It is rounded, so that a small change of the data leaves the factors as they are.
         let stiffness = (4.0 * (stiffness.unwrap_or(1.0).log2() / 4.0).round()).exp2();
-        let forced = bounds[0]
-            .iter()
-            .zip(&bounds[1])
-            .fold(0f64, |most, (low, high)| most.max(*low).max(-high));
+        let both = bounds[0].iter().zip(&bounds[1]);
+        let forced = both.fold(0f64, |most, (low, high)| most.max(*low).max(-high));
         let pulled = (largest(&slope) / stiffness).min(reach.unwrap_or(f64::INFINITY));
         let length = Some(forced.max(pulled)).filter(|&length| length > 0.0).unwrap_or(1.0);
         Some(Scaled { matrices, slope, bounds, length, stiffness, owners })
@@ -246,9 +242,8 @@ impl<'s> Scaled<'s> {
             let sizes =
                 self.bounds.iter().map(|bound| bound[k].abs()).filter(|size| size.is_normal());
             wishes.extend(sizes.reduce(f64::min).map(|size| (k, 0, size.log2())));
-            wishes.extend(
-                self.slope.get(k).filter(|q| q.is_normal()).map(|q| (k, 1, q.abs().log2())),
-            );
+            let slope = self.slope.get(k).filter(|q| q.is_normal());
+            wishes.extend(slope.map(|q| (k, 1, q.abs().log2())));
         }
         let way = |k: usize, kind: usize| if kind == 0 && k < n { -1.0 } else { 1.0 };
         let mut shifts = vec![0.0; matrices.items()];
@@ -267,11 +262,8 @@ impl<'s> Scaled<'s> {
                 let own =
                     matrices.pattern.row(k).iter().zip(&logarithms[matrices.pattern.starts()[k]..]);
                 for (&other, size) in own.filter(|entry| entry.1.is_finite()) {
-                    sum -= if other as usize == k {
-                        0.5 * size
-                    } else {
-                        size + shifts[other as usize]
-                    };
+                    let other = other as usize;
+                    sum -= if other == k { 0.5 * size } else { size + shifts[other] };
                     weight += 1.0;
                 }
                 shifts[k] = if weight > 0.0 { sum / weight } else { 0.0 };
@@ -282,11 +274,9 @@ impl<'s> Scaled<'s> {
             *value *= factors[i as usize] * factors[j as usize];
         }
         matrices.scales.iter_mut().zip(&factors).for_each(|(scale, factor)| *scale *= factor);
-        matrices
-            .curvature
-            .iter_mut()
-            .zip(&factors)
-            .for_each(|(entry, factor)| *entry *= factor * factor);
+        for (entry, factor) in matrices.curvature.iter_mut().zip(&factors) {
+            *entry *= factor * factor;
+        }
         matrices
     }
 

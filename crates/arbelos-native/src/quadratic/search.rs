@@ -108,11 +108,8 @@ impl Quadratic {
                 // The averaged units tell that from equations that are tiny only in the user's.
                 let is_blurred =
                     is_averaged && program.error_above(point, |_| FLOOR) <= 100.0 * EXACT;
-                let error = program.error(point).min(if is_blurred {
-                    self.tolerance
-                } else {
-                    f64::INFINITY
-                });
+                let most = if is_blurred { self.tolerance } else { f64::INFINITY };
+                let error = program.error(point).min(most);
                 if error < least {
                     (best, least) = (Some(program.unscaled(point)), error);
                 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arbelos_array::{Dtype, Spec, TracedArray, trace};
 use arbelos_ir::Result;
-use arbelos_solve::nlp::{Problem, TracedRequest, TracedSolution};
+use arbelos_solve::nlp::{Problem, Settings, TracedRequest, TracedSolution};
 
 use super::Quadratic;
 use super::degree::degree;
@@ -24,12 +24,8 @@ impl Quadratic {
         let f = trace(&x, |mut x| Ok(vec![objective(x.remove(0))?]))?;
         let g = trace(&x, |mut x| Ok(vec![constraints(x.remove(0))?]))?;
         let solver = Quadratic { is_proven: degree(&f) <= 2 && degree(&g) <= 1, ..self.clone() };
-        let (problem, params) = Problem::new(
-            start.size(),
-            &[],
-            |x| Ok(f.call(&x)?.remove(0)),
-            |x| Ok(g.call(&x)?.remove(0)),
-        )?;
+        let [f, g] = [f, g].map(|own| move |x: Vec<TracedArray>| Ok(own.call(&x)?.remove(0)));
+        let (problem, params) = Problem::new(&Settings::default(), start.size(), &[], f, g)?;
         let ((constraint_bounds, lam), zero) = (bounds()?, TracedArray::float(0.0)?);
         let request = TracedRequest {
             start: start.clone(),

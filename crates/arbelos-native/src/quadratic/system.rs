@@ -67,12 +67,8 @@ impl Run<'_> {
         self.diagonal = diagonal;
         if added != self.factors.added {
             (self.poll)()?;
-            let before = std::mem::take(&mut self.factors.added);
-            self.factors.ldl.factor_shifted(
-                &matrices.values,
-                matrices.variables,
-                [&added, &before],
-            )?;
+            let (before, ldl) = (std::mem::take(&mut self.factors.added), &mut self.factors.ldl);
+            ldl.factor_shifted(&matrices.values, matrices.variables, [&added, &before])?;
             self.factors.added = added;
         }
         Ok(())

@@ -1,6 +1,5 @@
 //! One container.
 
-use arbelos_ir::ErrorKind;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyList, PyString, PyTuple, PyType};
@@ -45,10 +44,7 @@ impl Node {
             return Ok(Node::Leaf);
         }
         if depth > MAX_DEPTH {
-            return raise(
-                ErrorKind::Value,
-                format!("a tree nests more than {MAX_DEPTH} deep, or contains itself"),
-            );
+            raise!(Value, "a tree nests more than {MAX_DEPTH} deep, or contains itself");
         }
         Ok(if let Ok(items) = value.cast_exact::<PyTuple>() {
             children.extend(items);
@@ -60,10 +56,7 @@ impl Node {
             let keys = dict.keys();
             let own_order = keys.to_tuple().unbind();
             if keys.sort().is_err() {
-                return raise(
-                    ErrorKind::Type,
-                    format!("the keys of a dict in a tree must be sortable, unlike {keys}"),
-                );
+                raise!(Type, "the keys of a dict in a tree must be sortable, unlike {keys}");
             }
             for key in &keys {
                 children.push(value.get_item(key)?);
@@ -72,7 +65,7 @@ impl Node {
         } else if value.is_none() {
             Node::None
         } else if let Some(registration) = registry(py).get_item(value.get_type())? {
-            Node::open_registered(value, registration.cast_into().map_err(PyErr::from)?, children)?
+            Node::open_registered(value, registration.cast_into()?, children)?
         } else if let Ok(items) = value.cast::<PyTuple>()
             && value.hasattr(pyo3::intern!(py, "_fields"))?
         {
@@ -131,16 +124,16 @@ impl Node {
         let py = class.py();
         let detail = detail.unwrap_or_else(|| py.None().into_bound(py));
         Ok(if let Some(registration) = registry(py).get_item(&class)? {
-            let registration = registration.cast_into::<Registration>().map_err(PyErr::from)?;
+            let registration = registration.cast_into::<Registration>()?;
             let (has_fixed, extras) = match &registration.get().method {
                 Method::Fields { statics, .. } => (!statics.is_empty(), extras),
                 Method::Functions { .. } => (true, None),
             };
             Node::Registered(registration.unbind(), has_fixed.then(|| detail.unbind()), extras)
         } else if class.is(py.get_type::<PyDict>()) {
-            let own = detail.cast_into::<PyTuple>().map_err(PyErr::from)?;
+            let own = detail.cast_into::<PyTuple>()?;
             if own.len() != arity {
-                return raise(ErrorKind::Value, "a dict needs a key for each value");
+                raise!(Value, "a dict needs a key for each value");
             }
             let sorted = own.to_list();
             sorted.sort()?;
@@ -203,11 +196,9 @@ impl Node {
             Node::Dict(sorted, own) => {
                 let dict = PyDict::new(py);
                 own.bind(py).iter().try_for_each(|key| dict.set_item(key, py.None()))?;
-                sorted
-                    .bind(py)
-                    .iter()
-                    .zip(children)
-                    .try_for_each(|(key, child)| dict.set_item(key, child))?;
+                for (key, child) in sorted.bind(py).iter().zip(children) {
+                    dict.set_item(key, child)?;
+                }
                 Ok(dict.into_any())
             }
             Node::Registered(registration, fixed, extras) => match &registration.get().method {
@@ -215,10 +206,8 @@ impl Node {
                     from_iter.bind(py).call1((fixed, PyTuple::new(py, children)?))
                 }
                 Method::Fields { data, statics, .. } => {
-                    let fixed = fixed
-                        .iter()
-                        .filter_map(|fixed| fixed.bind(py).cast::<PyTuple>().ok())
-                        .flatten();
+                    let fixed = fixed.as_ref().and_then(|all| all.bind(py).cast::<PyTuple>().ok());
+                    let fixed = fixed.into_iter().flatten();
                     let fields =
                         data.iter().zip(children.by_ref()).chain(statics.iter().zip(fixed));
                     let value = assemble(registration.get().class.bind(py), fields)?;

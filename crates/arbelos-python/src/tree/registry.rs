@@ -1,6 +1,5 @@
 //! The classes that are containers.
 
-use arbelos_ir::ErrorKind;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyType};
@@ -35,7 +34,7 @@ pub(super) fn registry(py: Python<'_>) -> &Bound<'_, PyDict> {
 fn register(class: Bound<PyType>, method: Method) -> Outcome<()> {
     let registry = registry(class.py());
     if registry.contains(&class)? {
-        return raise(ErrorKind::Value, format!("{class} is already registered as a tree node"));
+        raise!(Value, "{class} is already registered as a tree node");
     }
     Ok(registry.set_item(&class, Registration { class: class.clone().unbind(), method })?)
 }

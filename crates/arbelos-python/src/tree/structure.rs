@@ -1,6 +1,5 @@
 //! A whole tree.
 
-use arbelos_ir::ErrorKind;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
@@ -8,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Children, Node};
 use crate::Object;
-use crate::errors::{Outcome, raise};
+use crate::errors::{Outcome, Returned, raise};
 use crate::key::Key;
 
 /// A node's class unless it is a leaf, its number of children, its keys or its static part, and
@@ -62,8 +61,8 @@ impl TreeDef {
     pub fn build<'py>(
         &self,
         py: Python<'py>,
-        mut next: impl FnMut() -> Outcome<Object<'py>>,
-    ) -> Outcome<Object<'py>> {
+        mut next: impl FnMut() -> Returned<'py>,
+    ) -> Returned<'py> {
         if let [(Node::Leaf, _)] = self.nodes[..] {
             return next();
         }
@@ -78,7 +77,7 @@ impl TreeDef {
         Ok(stack.remove(0))
     }
 
-    fn key<'py>(py: Python<'py>, nodes: &[(Node, usize)]) -> Outcome<Object<'py>> {
+    fn key<'py>(py: Python<'py>, nodes: &[(Node, usize)]) -> Returned<'py> {
         let mut key = Key::default();
         nodes.iter().try_for_each(|(node, arity)| node.identify(py, *arity, false, &mut key))?;
         Ok(key.finish(py)?)
@@ -88,13 +87,10 @@ impl TreeDef {
 #[pymethods]
 impl TreeDef {
     /// The tree with this structure and these leaves.
-    fn unflatten<'py>(&self, leaves: &Object<'py>) -> Outcome<Object<'py>> {
+    fn unflatten<'py>(&self, leaves: &Object<'py>) -> Returned<'py> {
         let (py, mut all) = (leaves.py(), leaves.try_iter()?.collect::<PyResult<Vec<_>>>()?);
         if all.len() != self.num_leaves {
-            return raise(
-                ErrorKind::Value,
-                format!("the tree has {} leaves, not {}", self.num_leaves, all.len()),
-            );
+            raise!(Value, "the tree has {} leaves, not {}", self.num_leaves, all.len());
         }
         all.reverse();
         self.build(py, || Ok(all.pop().expect("the leaves were counted")))
@@ -113,10 +109,7 @@ impl TreeDef {
             let found = (Node::open(&value, &mut children, 0)?, children.len());
             if TreeDef::key(py, &[found])?.ne(TreeDef::key(py, std::slice::from_ref(expected))?)? {
                 let (own, other) = (self.__repr__(py)?, flatten(tree, None)?.1.__repr__(py)?);
-                return raise(
-                    ErrorKind::Signature,
-                    format!("trees must have the same structure, unlike {own} and {other}"),
-                );
+                raise!(Signature, "trees must have the same structure, unlike {own} and {other}");
             }
             pending.extend(children);
         }
@@ -154,20 +147,16 @@ impl TreeDef {
         let (mut nodes, mut open) = (Vec::new(), Some(0usize));
         for (class, arity, detail, extras) in described {
             open = open.and_then(|open| open.checked_sub(arity)).map(|open| open + 1);
-            nodes.push((
-                class.map_or(Ok(Node::Leaf), |class| Node::of(class, arity, detail, extras))?,
-                arity,
-            ));
+            let node = class.map_or(Ok(Node::Leaf), |class| Node::of(class, arity, detail, extras));
+            nodes.push((node?, arity));
         }
         if open != Some(1)
             || nodes.iter().any(|(node, arity)| matches!(node, Node::Leaf) && *arity > 0)
         {
-            return raise(ErrorKind::Value, "the nodes are not those of one tree");
+            raise!(Value, "the nodes are not those of one tree");
         }
-        Ok(TreeDef {
-            num_leaves: nodes.iter().filter(|each| matches!(each.0, Node::Leaf)).count(),
-            nodes,
-        })
+        let num_leaves = nodes.iter().filter(|each| matches!(each.0, Node::Leaf)).count();
+        Ok(TreeDef { nodes, num_leaves })
     }
 
     fn __reduce__<'py>(
@@ -199,12 +188,9 @@ impl TreeDef {
                     format!("{}({})", class.getattr(py, "__name__")?, parts.join(", "))
                 }
                 Node::Dict(keys, _) => {
-                    let entries = keys
-                        .bind(py)
-                        .iter()
-                        .zip(parts)
-                        .map(|(key, part)| format!("{key:?}: {part}"));
-                    format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
+                    let entry = |(key, part)| format!("{key:?}: {part}");
+                    let entries: Vec<_> = keys.bind(py).iter().zip(parts).map(entry).collect();
+                    format!("{{{}}}", entries.join(", "))
                 }
                 Node::Registered(registration, fixed, _) => {
                     parts.extend(fixed.iter().map(|fixed| format!("static={:?}", fixed.bind(py))));

@@ -8,14 +8,14 @@ mod trust_region;
 
 use std::sync::Arc;
 
-use arbelos_array::tensor::{jac, trace};
-use arbelos_array::{Pattern, Traced, TracedArray, close, sparse_jacobian, specs};
+use arbelos_array::tensor::{Tensor, jac, trace};
+use arbelos_array::{Pattern, Sparse, Traced, TracedArray, close, specs};
 use arbelos_ir::{Result, entry, fail};
 use serde::{Deserialize, Serialize};
 pub(crate) use step::Fitting;
 pub use step::TracedFit;
 
-use crate::algebra::{call, flat, real};
+use crate::algebra::{call, flat, real, sparse_jac};
 use crate::program::ModelFunction;
 
 /// With up to this many variables, the Jacobian is taken to be dense.
@@ -137,20 +137,17 @@ impl LeastSquares {
             fail!(Value, "a fit needs variables and residuals, but has {variables} and {m}");
         }
         let (mut closed, captured) = close(&[&open.with_switches_lifted()?])?;
-        let (function, params, mut pattern) = (closed.remove(0), specs(&captured), None);
+        let (function, params) = (closed.remove(0), specs(&captured));
         let residuals = ModelFunction::trace(&x, &params, |[x], p| Ok(call(&function, &[&x], p)))?;
-        let jacobian = ModelFunction::trace(&x, &params, |[x], p| {
-            if variables <= FEW_VARIABLES {
-                return Ok(jac(|x| call(&function, &[x], p))(&x));
+        let (jacobian, pattern) = ModelFunction::of_matrix(&x, &params, |[x], p| {
+            let f = |x: &Tensor| call(&function, &[x], p);
+            match variables <= FEW_VARIABLES {
+                true => {
+                    Ok(Sparse { pattern: Pattern::full([m, variables]).into(), values: jac(f)(&x) })
+                }
+                false => sparse_jac(&x, None, f),
             }
-            let matrix =
-                sparse_jacobian(x.array()?, |x| call(&function, &[&x.into()], p).into_array())?;
-            pattern = Some(matrix.pattern);
-            Ok(matrix.values)
         })?;
-        let all =
-            (0..m as u32).flat_map(|row| (0..variables as u32).map(move |column| (row, column)));
-        let pattern = pattern.unwrap_or_else(|| Arc::new(Pattern::new([m, variables], all)));
         Ok((Arc::new(LeastSquares { function, residuals, jacobian, pattern }), captured))
     }
 

@@ -55,21 +55,16 @@ impl<'m> Model<'m> {
         poll: Poll,
     ) -> Result<()> {
         let [m, n] = self.pattern.shape();
-        let free = self
-            .pattern
-            .entries()
-            .zip(jacobian)
-            .map(|(at, &x)| (at, if is_held[at.1 as usize] { 0.0 } else { x }));
+        let free = self.pattern.entries().zip(jacobian);
+        let free = free.map(|(at, &x)| (at, if is_held[at.1 as usize] { 0.0 } else { x }));
         match &mut self.form {
             Form::Sparse { entries, residuals, .. } => {
                 (*entries, *residuals) = (free.map(|entry| entry.1).collect(), found.to_vec())
             }
             Form::Dense { values, right, along } => {
                 let (len, reason) = (m.max(n) * n, Cell::new(None));
-                let blank = || {
-                    bytemuck::try_zeroed_vec::<f64>(len)
-                        .map_err(|()| Buffer::out_of_memory(Element::F64, len))
-                };
+                let no_memory = || Buffer::out_of_memory(Element::F64, len);
+                let blank = || bytemuck::try_zeroed_vec::<f64>(len).map_err(|()| no_memory());
                 let (mut matrix, mut left) = (blank()?, blank()?);
                 free.for_each(|((row, column), x)| matrix[row as usize * n + column as usize] = x);
                 (*values, *right, *along) = (vec![0.0; n], vec![0.0; n * n], vec![0.0; n]);
@@ -79,12 +74,11 @@ impl<'m> Model<'m> {
                         DenseError::Stopped
                     })
                 };
-                arbelos_dense::svd(&matrix, values, Some([&mut left, right]), &watch).map_err(
-                    |failure| match failure {
-                        DenseError::Memory => Buffer::out_of_memory(Element::F64, len),
-                        _ => reason.take().unwrap_or(Fault::Unconverged.into()),
-                    },
-                )?;
+                let outcome = arbelos_dense::svd(&matrix, values, Some([&mut left, right]), &watch);
+                outcome.map_err(|failure| match failure {
+                    DenseError::Memory => no_memory(),
+                    _ => reason.take().unwrap_or(Fault::Unconverged.into()),
+                })?;
                 for (row, residual) in left.chunks(n).zip(found) {
                     along.iter_mut().zip(row).for_each(|(sum, left)| *sum += left * residual);
                 }
@@ -98,13 +92,8 @@ impl<'m> Model<'m> {
         let [m, n] = self.pattern.shape();
         Ok(match &mut self.form {
             Form::Dense { values, right, along } => {
-                let inverse = |s: f64| {
-                    if s > f64::EPSILON * values[0] || damping > 0.0 {
-                        1.0 / (s * s + damping)
-                    } else {
-                        0.0
-                    }
-                };
+                let is_kept = |s: f64| s > f64::EPSILON * values[0] || damping > 0.0;
+                let inverse = |s: f64| if is_kept(s) { 1.0 / (s * s + damping) } else { 0.0 };
                 let parts: Vec<f64> =
                     values.iter().zip(along).map(|(&s, r)| -s * *r * inverse(s)).collect();
                 let curvature =
@@ -118,12 +107,8 @@ impl<'m> Model<'m> {
                 let weights = lightened(self.pattern, entries, 1e2)
                     .filter(|all| all.iter().all(|&weight| weight > 1e-13));
                 let light = |row: u32| weights.as_ref().map_or(1.0, |all| all[row as usize]);
-                let weighed = || {
-                    self.pattern
-                        .entries()
-                        .zip(&*entries)
-                        .map(|((row, column), entry)| (column, entry * light(row)))
-                };
+                let weigh = |((row, column), entry): (_, &f64)| (column, entry * light(row));
+                let weighed = || self.pattern.entries().zip(&*entries).map(weigh);
                 let size = weighed().fold(f64::MIN_POSITIVE, |most, entry| most.max(entry.1.abs()));
                 // The least damping is each column's own, or it would hold back the small ones.
                 let mut squares = vec![f64::EPSILON.powi(2); n];

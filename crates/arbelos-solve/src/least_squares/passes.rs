@@ -21,6 +21,14 @@ const MAX_DIRECT_EVALUATIONS: usize = 100;
 /// The relative moves that are tried from a point where a slope is zero or infinite.
 const NUDGES: [f64; 4] = [1e-3, -1e-3, 0.3, -0.3];
 
+/// What the model gives, unless it fails. Only an interruption is an error.
+fn attempted<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
+        outcome => Ok(outcome.ok()),
+    }
+}
+
 /// What one variable can do for the residuals that it moves. Each is in the residuals' units.
 #[derive(Clone, Copy, Default)]
 struct Column {
@@ -50,16 +58,12 @@ impl LeastSquares {
         if let Some(k) = start.iter().position(|x| !x.is_finite()) {
             fail!(Value, "element {k} of the start is {}", start[k]);
         }
-        if ![tolerances.ftol, tolerances.xtol, tolerances.gtol]
-            .iter()
-            .all(|tolerance| *tolerance >= 0.0)
-        {
+        if !(tolerances.ftol >= 0.0 && tolerances.xtol >= 0.0 && tolerances.gtol >= 0.0) {
             fail!(Value, "ftol, xtol and gtol must not be negative");
         }
         let start = (0..n).map(|k| start[k].clamp(lower[k], upper[k])).collect();
-        contained(|| {
-            Passes { model: self, tolerances, bounds: [lower, upper], params, poll }.run(start)
-        })
+        let passes = Passes { model: self, tolerances, bounds: [lower, upper], params, poll };
+        contained(|| passes.run(start))
     }
 }
 
@@ -80,11 +84,8 @@ impl Passes<'_> {
         let pass = |start| Pass { start, scaling: Scaling::Sizes, weights: None, spent: 0 };
         let mut slopes = self.model.jacobian.bind(self.params)?;
         let is_heavy = self.tolerances.max_evaluations > 10 * MAX_DIRECT_EVALUATIONS
-            && match slopes.call(&[&start], self.poll) {
-                Ok(slopes) => lightened(&self.model.pattern, slopes, 1.0).is_some(),
-                Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
-                Err(_) => false,
-            };
+            && attempted(slopes.call(&[&start], self.poll))?
+                .is_some_and(|slopes| lightened(&self.model.pattern, slopes, 1.0).is_some());
         drop(slopes);
         if !is_heavy {
             return self.iterate(pass(start));
@@ -124,14 +125,10 @@ impl Passes<'_> {
                 break;
             }
         }
+        let is_exact = largest(&fit.residuals) == 0.0;
         fit.stop = match fit.stop {
-            _ if largest(&fit.residuals) == 0.0 => {
-                if fit.stop.is_success() {
-                    fit.stop
-                } else {
-                    Stop::Cost
-                }
-            }
+            stop if is_exact && stop.is_success() => stop,
+            _ if is_exact => Stop::Cost,
             Stop::Stalled | Stop::Step | Stop::Cost if self.is_on_slope(&fit) => Stop::Stalled,
             Stop::Stalled => Stop::Step,
             stop => stop,
@@ -285,11 +282,7 @@ impl Passes<'_> {
             };
             let start: Vec<f64> = fit.x.iter().enumerate().map(moved).collect();
             fit.evaluations += 1;
-            let found = match residuals.call(&[&start], self.poll) {
-                Ok(found) => found,
-                Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
-                Err(_) => continue,
-            };
+            let Some(found) = attempted(residuals.call(&[&start], self.poll))? else { continue };
             // Beside an infinite slope the cost may rise in one variable and fall in another.
             let is_promising = match fit.stop {
                 Stop::NotFinite => is_finite(found) && start != fit.x,

@@ -3,28 +3,21 @@
 use std::sync::Arc;
 
 use arbelos_array::tensor::{Tensor, tensors, trace, wrap};
-use arbelos_array::{Dtype, SolverRule, Spec, TracedArray, carry, solver, with_tangents};
+use arbelos_array::{SolverRule, TracedArray, Variation, carry, solver, with_tangents};
 use arbelos_ir::archive::shared;
-use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
+use arbelos_ir::{Buffer, Poll, Result, entry, fail};
 use serde::{Deserialize, Serialize};
 
 use super::{LeastSquares, Tolerances};
-use crate::algebra::{call, flat, real};
-use crate::nlp::Optimality;
-use crate::program::{buffer, numbers};
-
-/// A [`Fit`] whose arrays are traced.
-#[expect(missing_docs, reason = "the fields are those of a fit")]
-pub struct TracedFit {
-    pub x: TracedArray,
-    pub residuals: TracedArray,
-    pub cost: TracedArray,
-    pub success: TracedArray,
-    pub status: TracedArray,
-    pub iterations: TracedArray,
-}
+use crate::algebra::{call, flat};
+use crate::nlp::{Optimality, end_buffers, end_specs};
+use crate::program::numbers;
 
 carry! {
+    /// A [`Fit`](super::Fit) whose arrays are traced.
+    #[expect(missing_docs, reason = "the fields are those of a fit")]
+    pub struct TracedFit { x, residuals, cost, success, status, iterations }
+
     /// The results of the step. `lam_x` are the multipliers of the bounds.
     struct End { x, lam_x, success, status, iterations }
 }
@@ -55,22 +48,12 @@ impl SolverRule for Fitting {
         let is_held = |k: usize| fit.x[k] == lower[k] || fit.x[k] == upper[k];
         let lam_x =
             (0..start.len()).map(|k| if is_held(k) { -fit.gradient[k] } else { 0.0 }).collect();
-        let scalar = |element, bits: u64| Buffer::collect(element, [bits].into_iter());
-        Ok(vec![
-            buffer(fit.x),
-            buffer(lam_x),
-            scalar(Element::Bool, fit.stop.is_success().into()),
-            scalar(Element::I64, fit.stop as i64 as u64),
-            scalar(Element::I64, fit.history.len() as u64 - 1),
-        ])
+        let (stop, iterations) = (fit.stop, fit.history.len() - 1);
+        Ok(end_buffers([fit.x, lam_x], stop.is_success(), stop as i32, iterations))
     }
 
-    fn tangents(
-        self: Arc<Self>,
-        args: &[Tensor],
-        results: &[Tensor],
-        tangents: &[Option<Tensor>],
-    ) -> Result<Vec<Tensor>> {
+    fn tangents(self: Arc<Self>, at: Variation) -> Result<Vec<Tensor>> {
+        let Variation { args, results, tangents } = at;
         let (f, End { x, lam_x, success, status, .. }) = (&self.model.function, wrap(Ok(results)));
         let optimality = Optimality {
             objective: trace(f.inputs(), |args| Ok(cost(&f.apply(args))))?,
@@ -95,27 +78,18 @@ impl LeastSquares {
         params: &[TracedArray],
         must_succeed: bool,
     ) -> Result<TracedFit> {
-        let (n, rule) = (
-            self.pattern.shape()[1],
-            Arc::new(Fitting { model: self.clone(), tolerances, must_succeed }),
-        );
-        let [truth, whole] = [Dtype::Bool, Dtype::I64].map(|dtype| Spec::new(&[], dtype));
-        let outputs = [real(&[n]), real(&[n]), truth, whole.clone(), whole];
+        let rule = Arc::new(Fitting { model: self.clone(), tolerances, must_succeed });
+        let n = self.pattern.shape()[1];
+        let outputs = end_specs([n, n]);
         let body = |args: &[Tensor]| {
             solver(format!("least_squares {tolerances:?}"), args, &outputs, rule.clone())
         };
         let vectors = [start, lower, upper].map(|array| flat(&array.into()).broadcast_to(&[n]));
         let params = tensors(params);
         let args = [&vectors[..], &params].concat();
-        let end: End = wrap(with_tangents("least_squares", &args, body, rule.clone()));
-        let residuals = call(&self.function, &[&end.x], &params);
-        Ok(TracedFit {
-            x: end.x.into_array()?,
-            cost: cost(&residuals).into_array()?,
-            residuals: residuals.into_array()?,
-            success: end.success.into_array()?,
-            status: end.status.into_array()?,
-            iterations: end.iterations.into_array()?,
-        })
+        let found = with_tangents("least_squares", &args, body, rule.clone())?;
+        let End { x, success, status, iterations, .. } = wrap(Ok(found));
+        let residuals = call(&self.function, &[&x], &params);
+        Ok(TracedFit { x, cost: cost(&residuals), residuals, success, status, iterations })
     }
 }

@@ -155,9 +155,9 @@ impl Passes<'_> {
                     !is_felt[k] || wish(k).abs() <= least
                 });
                 let moves: Vec<f64> = (0..n).map(|k| trial[k] - x[k]).collect();
-                (0..n).for_each(|k| {
-                    step[k] = if moves[k] == 0.0 { 0.0 } else { moves[k] / units[k] }
-                });
+                for k in 0..n {
+                    step[k] = if moves[k] == 0.0 { 0.0 } else { moves[k] / units[k] };
+                }
                 multiply(pattern, &slopes, &step, &mut change);
                 let expected = -dot(&gradient, &step) - 0.5 * dot(&change, &change);
                 fit.evaluations += 1;

@@ -145,12 +145,8 @@ impl Attempts<'_, '_, '_> {
     fn better_start(&mut self, end: &Solution) -> Result<Option<Vec<f64>>> {
         let request = self.evaluator.request;
         let is_stuck = end.iterations == 0 || end.x == request.start;
-        if is_stuck
-            && matches!(
-                end.status,
-                Status::NOT_FINITE | Status::NO_STEP | Status::RESTORATION_FAILED
-            )
-        {
+        use Status::{NO_STEP, NOT_FINITE, RESTORATION_FAILED};
+        if is_stuck && matches!(end.status, NOT_FINITE | NO_STEP | RESTORATION_FAILED) {
             return self.nearby(|evaluator, x| evaluator.is_finite_at(x));
         }
         if !end.status.is_success() || end.x != request.start {
@@ -162,11 +158,8 @@ impl Attempts<'_, '_, '_> {
             return Ok(None);
         };
         self.nearby(|evaluator, x| {
-            let is_met = |g: Vec<f64>| {
-                (0..g.len()).all(|k| violation(g[k], request.constraint_bounds, k) == 0.0)
-            };
             Ok(evaluator.objective(x)?.is_some_and(|f| f < here - 1e-13 * here.abs())
-                && evaluator.value(Quantity::Constraints, &[x])?.is_some_and(is_met))
+                && evaluator.is_feasible(x)?)
         })
     }
 
@@ -179,12 +172,9 @@ impl Attempts<'_, '_, '_> {
         if (0..start.len()).all(|k| (end.x[k] - start[k]).abs() <= 100.0 * sizes[k]) {
             return Ok(false);
         }
-        let is_met = |g: Vec<f64>| {
-            (0..g.len()).all(|k| violation(g[k], request.constraint_bounds, k) == 0.0)
-        };
         let values = evaluator.objective(&start)?.zip(evaluator.objective(&end.x)?);
         Ok(values.is_some_and(|(first, last)| last - first > 10.0 * first.abs())
-            && evaluator.value(Quantity::Constraints, &[&start])?.is_some_and(is_met))
+            && evaluator.is_feasible(&start)?)
     }
 
     /// Tries again after a failure that the units may have caused.

@@ -5,15 +5,14 @@ use std::time::Instant;
 
 use arbelos_array::tensor::{Tensor, grad, jvp};
 use arbelos_array::{
-    Pattern, Saved, Spec, Traced, TracedArray, close, hessian_with_pattern, jacobian_with_pattern,
-    specs, trace,
+    Pattern, Saved, Spec, Traced, TracedArray, close, sparse_hessian, specs, trace,
 };
 use arbelos_ir::archive::{Archive, Cache, Kind, encode};
 use arbelos_ir::sync::{get_or_make, lock};
 use arbelos_ir::{Result, fail};
 
 use super::{Optimality, Problem, SavedProblem, Sparsity};
-use crate::algebra::{call, flat, real};
+use crate::algebra::{call, flat, real, sparse_jac};
 use crate::program::ModelFunction;
 
 /// The choices that are made when a problem is built.
@@ -83,16 +82,6 @@ impl Problem {
     /// Traces two functions of a vector of `variables` and of `args`. What they capture comes back,
     /// and follows `args` among the parameters.
     pub fn new(
-        variables: usize,
-        args: &[Spec],
-        objective: impl FnOnce(Vec<TracedArray>) -> Result<TracedArray>,
-        constraints: impl FnOnce(Vec<TracedArray>) -> Result<TracedArray>,
-    ) -> Result<(Arc<Problem>, Vec<TracedArray>)> {
-        Problem::with_settings(&Settings::default(), variables, args, objective, constraints)
-    }
-
-    /// As [`Problem::new`], with other settings.
-    pub fn with_settings(
         settings: &Settings,
         variables: usize,
         args: &[Spec],
@@ -165,24 +154,19 @@ impl Problem {
         let (Optimality { objective: f, constraints: g }, started) = (model, Instant::now());
         let shape @ [_, n] = [g.outputs()[0].size(), f.inputs()[0].size()];
         let (x, given) = ([real(&[n])], settings.jacobian.pattern(shape, false)?);
-        let mut jacobian = None;
-        let programs = [
-            ModelFunction::trace(&x, params, |[x], p| Ok(call(f, &[&x], p)))?,
-            ModelFunction::trace(&x, params, |[x], p| Ok(grad(|x| call(f, &[x], p))(&x)))?,
-            ModelFunction::trace(&x, params, |[x], p| Ok(call(g, &[&x], p)))?,
-            ModelFunction::trace(&x, params, |[x], p| {
-                let g = |x: TracedArray| call(g, &[&x.into()], p).into_array();
-                let matrix = jacobian_with_pattern(x.array()?, given.as_ref(), g)?;
-                jacobian = Some(matrix.pattern);
-                Ok(matrix.values)
-            })?,
-        ];
+        let objective = ModelFunction::trace(&x, params, |[x], p| Ok(call(f, &[&x], p)))?;
+        let gradient =
+            ModelFunction::trace(&x, params, |[x], p| Ok(grad(|x| call(f, &[x], p))(&x)))?;
+        let constraints = ModelFunction::trace(&x, params, |[x], p| Ok(call(g, &[&x], p)))?;
+        let (slopes, jacobian) = ModelFunction::of_matrix(&x, params, |[x], p| {
+            sparse_jac(&x, given.as_ref(), |x| call(g, &[x], p))
+        })?;
         let products = model.products(shape, settings)?;
         let derive_seconds = started.elapsed().as_secs_f64();
         Ok(Arc::new(Problem {
             optimality: model.clone(),
-            programs,
-            jacobian: jacobian.expect("it was traced"),
+            programs: [objective, gradient, constraints, slopes],
+            jacobian,
             hessian: OnceLock::new(),
             given_hessian: settings.hessian.pattern([n, n], true)?,
             products,
@@ -199,20 +183,18 @@ impl Problem {
     }
 
     fn derive_hessian(&self) -> Result<(ModelFunction, Arc<Pattern>)> {
-        let ([m, n], mut pattern, started) = (self.jacobian.shape(), None, Instant::now());
+        let ([m, n], started) = (self.jacobian.shape(), Instant::now());
         let Optimality { objective, constraints } = &self.optimality;
         let variables = [real(&[n]), real(&[]), real(&[m])];
-        let program = ModelFunction::trace(&variables, self.params(), |[x, factor, lam], p| {
-            let matrix = hessian_with_pattern(x.array()?, self.given_hessian.as_ref(), |x| {
+        let found = ModelFunction::of_matrix(&variables, self.params(), |[x, factor, lam], p| {
+            sparse_hessian(x.array()?, self.given_hessian.as_ref(), |x| {
                 let x = Tensor::from(x);
                 let weighted = (lam * call(constraints, &[&x], p)).sum();
                 (factor * call(objective, &[&x], p) + weighted).into_array()
-            })?;
-            pattern = Some(matrix.pattern);
-            Ok(matrix.values)
+            })
         })?;
         lock(&self.statistics).derive_seconds += started.elapsed().as_secs_f64();
-        Ok((program, pattern.expect("it was traced")))
+        Ok(found)
     }
 
     /// The size of the problem, and the time that building it has taken.

@@ -387,9 +387,8 @@ impl Assessment {
             let trial = evaluator.clamped((0..x.len()).map(moved));
             let expected = slopes[k] * (x[k] - trial[k]);
             let is_no_worse = |g: Vec<f64>| {
-                (0..g.len()).all(|i| {
-                    violation(g[i], bounds, i) <= violation(self.constraints[i], bounds, i)
-                })
+                let mut both = g.into_iter().zip(&self.constraints).enumerate();
+                both.all(|(i, (new, &old))| violation(new, bounds, i) <= violation(old, bounds, i))
             };
             if let Some((here, there)) = here.zip(evaluator.objective(&trial)?)
                 && expected > least

@@ -202,6 +202,13 @@ impl<'e, 'm> Evaluator<'e, 'm> {
         Ok(self.value(Quantity::Objective, &[x])?.map(|value| value[0]))
     }
 
+    /// Whether `x` meets the constraints exactly.
+    pub(super) fn is_feasible(&mut self, x: &[f64]) -> Result<bool> {
+        let bounds = self.request.constraint_bounds;
+        let is_met = |g: Vec<f64>| (0..g.len()).all(|k| violation(g[k], bounds, k) == 0.0);
+        Ok(self.value(Quantity::Constraints, &[x])?.is_some_and(is_met))
+    }
+
     /// Whether all that the solver will ask for is finite at `x`.
     pub(super) fn is_finite_at(&mut self, x: &[f64]) -> Result<bool> {
         use Quantity::*;
@@ -234,13 +241,10 @@ impl<'e, 'm> Evaluator<'e, 'm> {
         let outcome = contained(|| {
             let found = program.call(variables, self.poll)?;
             values[..found.len()].copy_from_slice(found);
-            Ok((!is_finite(found))
-                .then(|| found.iter().position(|value| !value.is_finite()))
-                .flatten())
+            Ok(if is_finite(found) { None } else { found.iter().position(|x| !x.is_finite()) })
         });
-        let timing = &mut self.timings[quantity as usize];
-        (timing.calls, timing.seconds) =
-            (timing.calls + 1, timing.seconds + started.elapsed().as_secs_f64());
+        self.timings[quantity as usize].calls += 1;
+        self.timings[quantity as usize].seconds += started.elapsed().as_secs_f64();
         match outcome {
             Ok(None) => return true,
             Ok(Some(_)) if matches!(self.eval_failure, Some(EvalFailure::Error(..))) => {}
@@ -338,10 +342,8 @@ impl<'e, 'm> Evaluator<'e, 'm> {
                 add_transposed(self.jacobian, &at_solution(Quantity::Jacobian)?, lam_g, &mut slope);
                 fixed.for_each(|k| lam_x[k] = -slope[k]);
             }
-            Ok::<_, Error>((
-                at_solution(Quantity::Objective)?[0],
-                at_solution(Quantity::Constraints)?,
-            ))
+            let objective = at_solution(Quantity::Objective)?[0];
+            Ok::<_, Error>((objective, at_solution(Quantity::Constraints)?))
         })();
         match values {
             Ok(values) => (solution.objective, solution.constraints) = values,

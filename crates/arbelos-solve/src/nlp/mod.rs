@@ -1,6 +1,6 @@
 //! Nonlinear programs: minimise `f(x)` with `x` and `g(x)` within bounds.
 //!
-//! A [`Problem`] is five programs (`building`). A [`Solver`] calls them through an [`Evaluator`], and
+//! A [`Problem`] is five programs (`building`). An [`NlpSolver`] calls them through an [`Evaluator`], and
 //! runs until its point passes a test of our own (`attempts`, `check`). `step` makes a solve part of
 //! a program, with the derivative that the optimality conditions give it.
 
@@ -27,7 +27,7 @@ pub(crate) use optimality::Optimality;
 pub use outcome::{Iterate, Solution, Statistics, Status, Timing};
 use serde::{Deserialize, Serialize};
 pub use sparsity::Sparsity;
-pub(crate) use step::Minimisation;
+pub(crate) use step::{Minimisation, end_buffers, end_specs};
 pub use step::{TracedRequest, TracedSolution};
 
 use crate::algebra::real;
@@ -67,7 +67,7 @@ pub struct Request<'r> {
 pub type Monitor<'m> = &'m mut dyn FnMut(&Iterate) -> Result<bool>;
 
 /// An algorithm with its options.
-pub trait Solver: Entry + Send + Sync {
+pub trait NlpSolver: Entry + Send + Sync {
     /// One word for the algorithm, then its options.
     fn describe(&self) -> String;
 
@@ -276,7 +276,7 @@ impl Problem {
     /// model from which the solver does not recover. Any other end is told by the solution's status.
     pub fn solve(
         self: &Arc<Self>,
-        solver: &dyn Solver,
+        solver: &dyn NlpSolver,
         request: &Request,
         monitor: Option<Monitor>,
         poll: Poll,
@@ -284,9 +284,8 @@ impl Problem {
         let [m, n] = self.jacobian.shape();
         let mut vectors = vec![("the start", request.start, n)];
         vectors.extend(request.bounds.map(|bound| ("each bound of the variables", bound, n)));
-        vectors.extend(
-            request.constraint_bounds.map(|bound| ("each bound of the constraints", bound, m)),
-        );
+        let limits = request.constraint_bounds;
+        vectors.extend(limits.map(|bound| ("each bound of the constraints", bound, m)));
         if let Some([lam_g, lam_x]) = request.multipliers {
             vectors.extend([("lam_g", lam_g, m), ("lam_x", lam_x, n)]);
         }
@@ -310,7 +309,7 @@ impl Problem {
     /// Gives the objective and the multipliers the signs that they have for the user.
     fn solve_negated(
         self: &Arc<Self>,
-        solver: &dyn Solver,
+        solver: &dyn NlpSolver,
         request: &Request,
         monitor: Option<Monitor>,
         poll: Poll,

@@ -57,7 +57,7 @@ impl Side {
 
 /// The sparse Hessian of `f`, with both its triangles.
 fn hessian(x: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Result<Sparse> {
-    Ok(sparse_hessian(x.array()?, |x| f(&x.into()).into_array())?.mirrored())
+    Ok(sparse_hessian(x.array()?, None, |x| f(&x.into()).into_array())?.mirrored())
 }
 
 /// In each method, `data` are the bounds of `x`, those of the constraints, and then the parameters.

@@ -33,10 +33,7 @@ impl Sparsity {
             Sparsity::Dense if m.saturating_mul(n) > Pattern::MAX_ENTRIES => {
                 fail!(Limit, "a dense {what} of {m} by {n} is too large.\nLet it be sparse.")
             }
-            Sparsity::Dense => {
-                let all = (0..m as u32).flat_map(|i| (0..n as u32).map(move |j| (i, j)));
-                Ok(Some(Pattern::new([m, n], all)))
-            }
+            Sparsity::Dense => Ok(Some(Pattern::full([m, n]))),
             Sparsity::Entries(given) => {
                 if let Some(entry) = given.iter().find(|&&(i, j)| i >= m || j >= n) {
                     fail!(
@@ -46,10 +43,7 @@ impl Sparsity {
                 }
                 let mirrored = given.iter().filter(|_| is_hessian).map(|&(i, j)| (j, i));
                 let all = given.iter().copied().chain(mirrored);
-                let mut all: Vec<_> = all.map(|(i, j)| (i as u32, j as u32)).collect();
-                all.sort_unstable();
-                all.dedup();
-                Ok(Some(Pattern::new([m, n], all.into_iter())))
+                Ok(Some(Pattern::of_unsorted([m, n], all.map(|(i, j)| (i as u32, j as u32)))))
             }
         }
     }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use arbelos_array::tensor::{Tensor, tensors, wrap};
-use arbelos_array::{Dtype, SolverRule, Spec, TracedArray, carry, solver, with_tangents};
+use arbelos_array::{
+    Dtype, SolverRule, Spec, TracedArray, Variation, carry, solver, with_tangents,
+};
 use arbelos_ir::archive::shared;
 use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
 use serde::{Deserialize, Serialize};
 
-use super::{Optimality, Problem, Request, Solver};
+use super::{NlpSolver, Optimality, Problem, Request};
 use crate::algebra::{call, flat, real};
 use crate::program::{buffer, numbers};
 
@@ -26,22 +28,32 @@ pub struct TracedRequest {
     pub multipliers: Option<[TracedArray; 2]>,
 }
 
-/// A [`Solution`](super::Solution) whose arrays are traced.
-#[expect(missing_docs, reason = "the fields are those of a solution")]
-pub struct TracedSolution {
-    pub x: TracedArray,
-    pub objective: TracedArray,
-    pub constraints: TracedArray,
-    pub lam_g: TracedArray,
-    pub lam_x: TracedArray,
-    pub success: TracedArray,
-    pub status: TracedArray,
-    pub iterations: TracedArray,
-}
-
 carry! {
+    /// A [`Solution`](super::Solution) whose arrays are traced.
+    #[expect(missing_docs, reason = "the fields are those of a solution")]
+    pub struct TracedSolution { x, objective, constraints, lam_g, lam_x, success, status, iterations }
+
     /// The results of the step.
     struct End { x, lam_g, lam_x, success, status, iterations }
+}
+
+/// What a step that minimises returns: vectors of these lengths, its success, status and iterations.
+pub(crate) fn end_specs<const N: usize>(lens: [usize; N]) -> Vec<Spec> {
+    let scalars = [Dtype::Bool, Dtype::I64, Dtype::I64].map(|dtype| Spec::new(&[], dtype));
+    lens.into_iter().map(|len| real(&[len])).chain(scalars).collect()
+}
+
+/// The values of [`end_specs`].
+pub(crate) fn end_buffers<const N: usize>(
+    vectors: [Vec<f64>; N],
+    success: bool,
+    status: i32,
+    iterations: usize,
+) -> Vec<Buffer<'static>> {
+    let bits = [success.into(), i64::from(status) as u64, iterations as u64];
+    let scalars = [Element::Bool, Element::I64, Element::I64].into_iter().zip(bits);
+    let scalars = scalars.map(|(element, bits)| Buffer::collect(element, [bits].into_iter()));
+    vectors.into_iter().map(buffer).chain(scalars).collect()
 }
 
 /// Its arguments are the four bounds, the parameters, the start, and any multipliers.
@@ -50,7 +62,7 @@ pub(crate) struct Minimisation {
     #[serde(with = "shared")]
     problem: Arc<Problem>,
     #[serde(with = "shared")]
-    method: Arc<dyn Solver>,
+    method: Arc<dyn NlpSolver>,
     must_succeed: bool,
 }
 
@@ -73,23 +85,12 @@ impl SolverRule for Minimisation {
         if self.must_succeed && !end.status.is_success() {
             fail!(Solver, "the solve failed after {} iterations: {}", end.iterations, end.message);
         }
-        let scalar = |element, bits: u64| Buffer::collect(element, [bits].into_iter());
-        Ok(vec![
-            buffer(end.x),
-            buffer(end.lam_g),
-            buffer(end.lam_x),
-            scalar(Element::Bool, end.status.is_success().into()),
-            scalar(Element::I64, i64::from(end.status.code()) as u64),
-            scalar(Element::I64, end.iterations as u64),
-        ])
+        let (vectors, status) = ([end.x, end.lam_g, end.lam_x], end.status);
+        Ok(end_buffers(vectors, status.is_success(), status.code(), end.iterations))
     }
 
-    fn tangents(
-        self: Arc<Self>,
-        args: &[Tensor],
-        results: &[Tensor],
-        tangents: &[Option<Tensor>],
-    ) -> Result<Vec<Tensor>> {
+    fn tangents(self: Arc<Self>, at: Variation) -> Result<Vec<Tensor>> {
+        let Variation { args, results, tangents } = at;
         let (count, End { x, lam_g, lam_x, success, status, .. }) =
             (self.problem.params().len(), wrap(Ok(results)));
         let lam_x = Optimality::require_success(&lam_x, &success, &status);
@@ -97,11 +98,8 @@ impl SolverRule for Minimisation {
         let (own, is_reversed) = (&self.problem.optimality, self.method.reverses_objective());
         let minimised = if is_reversed { own.reversed()? } else { own.clone() };
         let signed = |lam: Tensor| if is_reversed != self.problem.maximize { -lam } else { lam };
-        let [dx, dlam_g, dlam_x] = minimised.tangents(
-            [&x, &signed(lam_g), &signed(lam_x)],
-            &args[..4 + count],
-            &tangents[..4 + count],
-        )?;
+        let (solution, data) = ([&x, &signed(lam_g), &signed(lam_x)], ..4 + count);
+        let [dx, dlam_g, dlam_x] = minimised.tangents(solution, &args[data], &tangents[data])?;
         Ok(vec![dx, signed(dlam_g), signed(dlam_x)])
     }
 }
@@ -110,7 +108,7 @@ impl Problem {
     /// Records a solve. If it `must_succeed`, any other end is an error of the run.
     pub fn record(
         self: &Arc<Self>,
-        method: Arc<dyn Solver>,
+        method: Arc<dyn NlpSolver>,
         request: TracedRequest,
         must_succeed: bool,
     ) -> Result<TracedSolution> {
@@ -131,21 +129,14 @@ impl Problem {
             vectors.map(vector).chain(params.iter().cloned().map(Ok)).chain(starts.map(vector));
         let args: Vec<Tensor> = args.collect::<Result<_>>()?;
 
-        let [truth, whole] = [Dtype::Bool, Dtype::I64].map(|dtype| Spec::new(&[], dtype));
-        let outputs = [real(&[n]), real(&[m]), real(&[n]), truth, whole.clone(), whole];
+        let outputs = end_specs([n, m, n]);
         let rule = Arc::new(Minimisation { problem: self.clone(), method, must_succeed });
         let body = |args: &[Tensor]| solver(rule.method.describe(), args, &outputs, rule.clone());
-        let end: End = wrap(with_tangents("minimize", &args, body, rule.clone()));
-        let objective = call(&self.optimality.objective, &[&end.x], &params);
-        Ok(TracedSolution {
-            objective: if self.maximize { -objective } else { objective }.into_array()?,
-            constraints: call(&self.optimality.constraints, &[&end.x], &params).into_array()?,
-            x: end.x.into_array()?,
-            lam_g: end.lam_g.into_array()?,
-            lam_x: end.lam_x.into_array()?,
-            success: end.success.into_array()?,
-            status: end.status.into_array()?,
-            iterations: end.iterations.into_array()?,
-        })
+        let found = with_tangents("minimize", &args, body, rule.clone())?;
+        let End { x, lam_g, lam_x, success, status, iterations } = wrap(Ok(found));
+        let objective = call(&self.optimality.objective, &[&x], &params);
+        let objective = if self.maximize { -objective } else { objective };
+        let constraints = call(&self.optimality.constraints, &[&x], &params);
+        Ok(TracedSolution { x, objective, constraints, lam_g, lam_x, success, status, iterations })
     }
 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use arbelos_array::tensor::{Tensor, unwrap, vjp, wrap};
 use arbelos_array::{Dtype, SolverRule, solver, specs};
 use arbelos_ir::archive::shared;
+use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Buffer, Poll, Result, entry};
 use arbelos_sparse::largest;
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ use super::native::{self, POLL_WORK, held};
 use super::sensitivities::Passage;
 use super::switches::{Crossing, MODES, NEXT, NUDGE};
 use super::system::{System, Trigger, algebraic, constraints};
-use crate::algebra::{back, call, joined, parted, picked, placed, real};
+use crate::algebra::{Results, back, call, joined, parted, picked, placed, real};
 use crate::linear::{Kind, Linearised};
 use crate::panics::contained;
 use crate::program::{ModelFunction, buffer, numbers};
@@ -59,9 +60,8 @@ impl Backward {
         let f = |t: &Tensor, x: &Tensor, params: &[Tensor]| call(&system.rate, &[t, x], params);
         let rate = |[t, lam, x]: [&Tensor; 3], params: &[Tensor]| -vjp(|x| f(t, x, params))(x, lam);
         let integrand = |[t, lam, x]: [&Tensor; 3], params: &[Tensor]| {
-            Tensor::from(
-                back(params, chosen, lam, |params| f(t, x, params)).map(|all| -joined(&all)),
-            )
+            let gradient = back(params, chosen, lam, |params| f(t, x, params));
+            Tensor::from(gradient.map(|all| -joined(&all)))
         };
         let variables = [real(&[]), real(&[n]), real(&[n]), real(&[n])];
         let jump =
@@ -87,19 +87,9 @@ impl Backward {
                 ])
             })?;
         let mass = system.mass.as_ref().map(|mass| Arc::new(mass.0.transposed().0));
-        Ok(Backward {
-            dynamics: Dynamics::new(
-                &system.settings,
-                [n, count],
-                &system.params,
-                [&rate, &integrand],
-                mass,
-            )?,
-            jump,
-            crossing: (system.switches.as_ref())
-                .map(|switches| crossing(system, &switches.crossing, chosen))
-                .transpose()?,
-        })
+        let dynamics = Dynamics::new(system, [n, count], [&rate, &integrand], mass)?;
+        let crossing = system.switches.as_ref().map(|own| crossing(system, &own.crossing, chosen));
+        Ok(Backward { dynamics, jump, crossing: crossing.transpose()? })
     }
 
     /// `λ` at the initial time, and the integrals.
@@ -147,9 +137,9 @@ impl Backward {
             for k in (trajectory.outputs..std::mem::replace(&mut later, trajectory.outputs)).rev() {
                 // The absolute tolerance suits weights of size one.
                 let unit: Vec<f64> = weights[k * n..][..n].iter().map(|x| x / size).collect();
-                kicks.extend(
-                    (largest(&unit) > 0.0).then(|| (times[k], &states[k * n..][..n], unit)),
-                );
+                if largest(&unit) > 0.0 {
+                    kicks.push((times[k], &states[k * n..][..n], unit));
+                }
             }
             let own = held(params, trajectory.modes.clone());
             let (mut jump, mut bound) = (self.jump.bind(&own)?, None);
@@ -163,14 +153,8 @@ impl Backward {
                     continue;
                 }
                 if bound.is_none() {
-                    let free = trajectory.modes.as_ref().map(|_| params);
-                    bound = Some(self.dynamics.bind(
-                        &own,
-                        free,
-                        mass.clone(),
-                        Some(trajectory),
-                        poll,
-                    )?);
+                    let (free, mass) = (trajectory.modes.as_ref().map(|_| params), mass.clone());
+                    bound = Some(self.dynamics.bind(&own, free, mass, Some(trajectory), poll)?);
                 }
                 let (run, span) = (bound.as_ref().expect("it was just made"), gap.abs());
                 run.clock.set([*t, gap.signum()]);
@@ -203,28 +187,16 @@ entry!("ode_adjoint", Adjoint as dyn SolverRule, |own| own.chosen.len() == own.s
 
 impl SolverRule for Adjoint {
     fn run(&self, all: Vec<Buffer>, poll: Poll) -> Result<Vec<Buffer<'static>>> {
-        if self.backward.get().is_none() {
-            let _ = self.backward.set(Backward::new(&self.system, &self.chosen)?);
-        }
-        let (backward, last) = (self.backward.get().expect("it was just made"), all.len() - 1);
-        let found = contained(|| {
-            backward.run(
-                &self.system,
-                [&numbers(&all[0]), &numbers(&all[last])],
-                &all[1..last],
-                poll,
-            )
-        })?;
+        let backward = get_or_make(&self.backward, || Backward::new(&self.system, &self.chosen))?;
+        let last = all.len() - 1;
+        let (times, params, weights) = (numbers(&all[0]), &all[1..last], numbers(&all[last]));
+        let found = contained(|| backward.run(&self.system, [&times, &weights], params, poll))?;
         Ok(found.map(buffer).into())
     }
 }
 
 /// The gradient in each `chosen` parameter. `all` are the times, the parameters and the weights.
-pub(super) fn gradient(
-    system: &Arc<System>,
-    all: &[Tensor],
-    chosen: &[bool],
-) -> Result<Vec<Tensor>> {
+pub(super) fn gradient(system: &Arc<System>, all: &[Tensor], chosen: &[bool]) -> Results {
     let params = &all[1..all.len() - 1];
     let mut drives = system.reads(&system.rate);
     for f in system.switches.iter().flat_map(|own| [&own.crossing.reset, &own.crossing.condition]) {

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use arbelos_array::tensor::{Tensor, unwrap, vmap, wrap};
 use arbelos_array::{
-    Dtype, SolverRule, Spec, solver, specs, sum_of_products, with_tangents, with_transpose,
+    Dtype, SolverRule, Spec, Variation, solver, specs, sum_of_products, with_tangents,
+    with_transpose,
 };
 use arbelos_ir::archive::{invalid, shared};
 use arbelos_ir::{Buffer, Element, Poll, Result, entry, fail};
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::system::System;
 use super::{Method, adjoint, explicit, native};
-use crate::algebra::{along, back, joined, picked, placed, real, split};
+use crate::algebra::{Results, along, back, joined, picked, placed, real, split};
 use crate::panics::contained;
 use crate::program::{buffer, numbers};
 
@@ -62,13 +63,8 @@ impl SolverRule for Flow {
         Ok(vec![buffer(states), Buffer::collect(Element::I64, [running as u64].into_iter())])
     }
 
-    fn tangents(
-        self: Arc<Self>,
-        args: &[Tensor],
-        results: &[Tensor],
-        tangents: &[Option<Tensor>],
-    ) -> Result<Vec<Tensor>> {
-        let system = &self.system;
+    fn tangents(self: Arc<Self>, at: Variation) -> Results {
+        let (system, Variation { args, results, tangents }) = (&self.system, at);
         let mut chosen: Vec<bool> = tangents.iter().map(Option::is_some).collect();
         chosen[0] = false;
         let given: Vec<Tensor> = tangents[1..].iter().flatten().cloned().collect();
@@ -100,46 +96,34 @@ entry!("ode_derivative", Linear as dyn SolverRule, |own| {
 
 impl Linear {
     fn new(system: &Shared, from: Option<&[bool]>, to: Option<&[bool]>) -> Arc<Linear> {
-        Arc::new(Linear {
-            system: system.clone(),
-            from: from.map(Vec::from),
-            to: to.map(Vec::from),
-        })
+        let [from, to] = [from, to].map(|chosen| chosen.map(Vec::from));
+        Arc::new(Linear { system: system.clone(), from, to })
     }
 }
 
 impl SolverRule for Linear {
     /// Those of a gradient.
-    fn tangents(
-        self: Arc<Self>,
-        all: &[Tensor],
-        results: &[Tensor],
-        tangents: &[Option<Tensor>],
-    ) -> Result<Vec<Tensor>> {
+    fn tangents(self: Arc<Self>, at: Variation) -> Results {
+        let Variation { args: all, results, tangents } = at;
         let (own, wanted) =
             (&self.system, self.to.as_deref().ok_or_else(|| invalid("a gradient is in nothing"))?);
         let args = &all[..all.len() - 1];
         let varied: Vec<bool> = tangents[..args.len()].iter().map(Option::is_some).collect();
         let moves: Vec<Tensor> = tangents[..args.len()].iter().flatten().cloned().collect();
         let mut parts = Vec::new();
-        parts.extend(
-            (!moves.is_empty())
-                .then(|| curvature(own, all, [&varied, wanted], &moves))
-                .transpose()?,
-        );
-        parts.extend(
-            tangents[args.len()]
-                .as_ref()
-                .map(|moved| pull_back(own, args, wanted, moved))
-                .transpose()?,
-        );
+        if !moves.is_empty() {
+            parts.push(curvature(own, all, [&varied, wanted], &moves)?);
+        }
+        if let Some(moved) = &tangents[args.len()] {
+            parts.push(pull_back(own, args, wanted, moved)?);
+        }
         let total = |k: usize| {
             Tensor::stack(&Vec::from_iter(parts.iter().map(|part| part[k].clone())), 0).sum_along(0)
         };
         Ok((0..results.len()).map(total).collect())
     }
 
-    fn transpose(self: Arc<Self>, args: &[Tensor], given: &[Tensor]) -> Result<Vec<Tensor>> {
+    fn transpose(self: Arc<Self>, args: &[Tensor], given: &[Tensor]) -> Results {
         match (&self.from, &self.to) {
             (Some(from), None) => pull_back(&self.system, args, from, &given[0]),
             (None, Some(to)) => Ok(vec![push_forward(&self.system, args, to, given)]),
@@ -158,11 +142,8 @@ fn in_params(
 ) -> Result<Tensor> {
     let tangent = joined(tangents);
     let (n, times, count) = (system.len, args[0].size()?, tangent.size()?);
-    if system
-        .mass
-        .as_ref()
-        .is_some_and(|mass| picked(&system.reads(&mass.1), &chosen[1..]).contains(&true))
-    {
+    let varies = |f| picked(&system.reads(f), &chosen[1..]).contains(&true);
+    if system.mass.as_ref().is_some_and(|mass| varies(&mass.1)) {
         fail!(
             Trace,
             "odeint has no derivative in its mass matrix.\nDivide the right-hand side by the masses that vary."
@@ -207,12 +188,7 @@ fn push_forward(system: &Shared, args: &[Tensor], chosen: &[bool], tangents: &[T
 }
 
 /// The gradient of the weighted states in the `chosen` parameters.
-fn pull_back(
-    system: &Shared,
-    args: &[Tensor],
-    chosen: &[bool],
-    weights: &Tensor,
-) -> Result<Vec<Tensor>> {
+fn pull_back(system: &Shared, args: &[Tensor], chosen: &[bool], weights: &Tensor) -> Results {
     if !system.triggers.is_empty() {
         fail!(
             Trace,
@@ -234,15 +210,11 @@ fn curvature(
     all: &[Tensor],
     [from, to]: [&[bool]; 2],
     moves: &[Tensor],
-) -> Result<Vec<Tensor>> {
+) -> Results {
     let body = |all: &[Tensor], moves: &[Tensor]| {
         let (args, weights) = (&all[..all.len() - 1], &all[all.len() - 1]);
         back(args, to, weights, |args| along(args, &placed(moves, from), |args| flow(system, args)))
     };
-    with_transpose(
-        "odeint_curvature",
-        [all, moves],
-        body,
-        Linear::new(system, Some(from), Some(to)),
-    )
+    let transpose = Linear::new(system, Some(from), Some(to));
+    with_transpose("odeint_curvature", [all, moves], body, transpose)
 }

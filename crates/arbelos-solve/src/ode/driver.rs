@@ -27,6 +27,7 @@ pub trait Stepper {
 }
 
 /// A stretch of integration without events or switches.
+#[derive(Default)]
 pub struct Segment<'l> {
     /// The state at its start.
     pub state: &'l [f64],
@@ -46,14 +47,6 @@ pub struct Segment<'l> {
 
 impl<'l> Segment<'l> {
     pub(super) fn new(state: &'l [f64], slope: &'l [f64], span: f64) -> Segment<'l> {
-        Segment {
-            state,
-            slope,
-            span,
-            first_step: f64::INFINITY,
-            steps_taken: 0,
-            is_dense: false,
-            outputs: None,
-        }
+        Segment { state, slope, span, first_step: f64::INFINITY, ..Segment::default() }
     }
 }

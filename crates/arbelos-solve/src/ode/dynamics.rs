@@ -5,15 +5,15 @@
 use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Mutex};
 
+use arbelos_array::Pattern;
 use arbelos_array::tensor::Tensor;
-use arbelos_array::{Pattern, Spec, sparse_jacobian};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Error, ErrorKind, Poll, Result};
-use arbelos_sparse::{Lu, SparseSolver, is_finite};
+use arbelos_sparse::{Lu, is_finite};
 
 use super::trajectory::Trajectory;
-use super::{Method, Settings};
-use crate::algebra::real;
+use super::{Method, Settings, System};
+use crate::algebra::{real, sparse_jac};
 use crate::linear::is_dense;
 use crate::program::{Bound, ModelFunction};
 
@@ -45,60 +45,39 @@ pub struct Dynamics {
 
 impl Dynamics {
     pub(super) fn new(
-        settings: &Settings,
+        system: &System,
         [driver, integrals]: [usize; 2],
-        params: &[Spec],
         [rate, integrand]: [Formula; 2],
         mass: Option<Arc<Pattern>>,
     ) -> Result<Dynamics> {
-        let n = settings.atol.len();
+        let (n, System { settings, params, .. }) = (system.len, system);
         let variables = [real(&[]), real(&[n]), real(&[driver])];
         let program = |f: Formula| {
             ModelFunction::trace(&variables, params, |own, params| Ok(f(own.each_ref(), params)))
         };
         let matrices = || {
-            let mut pattern = None;
-            let jacobian = ModelFunction::trace(&variables, params, |[t, x, driver], params| {
-                let matrix = sparse_jacobian(x.array()?, |x| {
-                    rate([&t, &x.into(), &driver], params).into_array()
+            let (jacobian, pattern) =
+                ModelFunction::of_matrix(&variables, params, |[t, x, driver], params| {
+                    sparse_jac(&x, None, |x| rate([&t, x, &driver], params))
                 })?;
-                pattern = Some(matrix.pattern);
-                Ok(matrix.values)
-            })?;
-            let flipped = |pattern: &Option<Arc<Pattern>>| -> Vec<(u32, u32)> {
-                pattern
-                    .iter()
-                    .flat_map(|all| all.entries())
-                    .map(|(row, column)| (column, row))
-                    .collect()
-            };
-            let entries = [flipped(&pattern), flipped(&mass)];
-            let mut all = entries.concat();
-            all.extend((0..n as u32).map(|k| (k, k)));
-            all.sort_unstable();
-            all.dedup();
-            let columns =
-                Some(Pattern::new([n, n], all.iter().copied())).filter(|all| !is_dense(all));
-            let slot = |entry: (u32, u32)| match columns {
-                Some(_) => all.partition_point(|&other| other < entry),
-                None => entry.0 as usize * n + entry.1 as usize,
+            let flipped =
+                |all: &Pattern| all.entries().map(|(row, column)| (column, row)).collect();
+            let entries: [Vec<_>; 2] = [flipped(&pattern), mass.as_deref().map_or(vec![], flipped)];
+            let diagonal = (0..n as u32).map(|k| (k, k));
+            let all =
+                Pattern::of_unsorted([n, n], entries.iter().flatten().copied().chain(diagonal));
+            let columns = Some(all).filter(|all| !is_dense(all));
+            let slot = |(column, row): (u32, u32)| match (&columns, column as usize) {
+                (Some(all), k) => all.starts()[k] + all.row(k).partition_point(|&own| own < row),
+                (None, k) => k * n + row as usize,
             };
             let slots = entries.map(|entries| entries.into_iter().map(slot).collect());
-            Ok::<_, Error>(Matrices {
-                jacobian,
-                columns,
-                slots,
-                mass: mass.clone(),
-                idle: Mutex::default(),
-            })
+            Ok::<_, Error>(Matrices { jacobian, columns, slots, mass, idle: Mutex::default() })
         };
         Ok(Dynamics {
             settings: settings.clone(),
             rate: program(rate)?,
-            integrand: (integrals > 0)
-                .then(|| program(integrand))
-                .transpose()?
-                .map(|f| (f, integrals)),
+            integrand: if integrals > 0 { Some((program(integrand)?, integrals)) } else { None },
             matrices: (settings.method != Method::Tsit45).then(matrices).transpose()?,
         })
     }
@@ -191,13 +170,6 @@ impl Run<'_> {
         }
     }
 
-    /// Factorises Newton's matrix, if that is sparse.
-    pub fn factor(&self, entries: &[f64]) {
-        self.attempt(|| {
-            self.factors.borrow_mut().iter_mut().try_for_each(|own| own.factor(entries).map(drop))
-        });
-    }
-
     pub(super) fn time(&self, elapsed: f64) -> f64 {
         let [origin, sign] = self.clock.get();
         origin + sign * elapsed
@@ -248,11 +220,8 @@ impl Run<'_> {
         let is_last =
             self.trajectory.is_some_and(|trajectory| sign * (t - trajectory.origin) >= 0.0);
         let is_finite = has_run && (is_last || is_finite(values));
-        self.finite_calls.set(if is_finite {
-            self.finite_calls.get().saturating_add(1)
-        } else {
-            0
-        });
+        let calls = self.finite_calls.get().saturating_add(1);
+        self.finite_calls.set(if is_finite { calls } else { 0 });
         let failed = if is_finite { 0.0 } else { failed };
         let or_failed =
             |value: f64| if has_run && value.is_finite() { sign * value } else { failed };

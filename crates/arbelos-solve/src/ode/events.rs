@@ -239,21 +239,15 @@ impl Watch<'_> {
         };
         if (0..self.marks.len()).any(is_surprise) {
             self.zeno_count += 1;
-            let is_hopeless =
-                self.zeno_count > MAX_ZENO_COUNT || run.time(high / 16.0) == run.time(0.0);
-            return if is_hopeless {
-                Err(run.failure(0.0, CROWDED))
-            } else {
-                Ok(Finding::Unresolved(high / 16.0))
-            };
+            if self.zeno_count > MAX_ZENO_COUNT || run.time(high / 16.0) == run.time(0.0) {
+                return Err(run.failure(0.0, CROWDED));
+            }
+            return Ok(Finding::Unresolved(high / 16.0));
         }
         while high - low > 2.0 * f64::EPSILON * high + f64::MIN_POSITIVE {
             let middle = 0.5 * (low + high);
-            *(if self.measure(run, middle, stepper.state(middle))? {
-                &mut high
-            } else {
-                &mut low
-            }) = middle;
+            let has_crossed = self.measure(run, middle, stepper.state(middle))?;
+            (low, high) = if has_crossed { (low, middle) } else { (middle, high) };
         }
         self.measure(run, low, stepper.state(low))?;
         let before = self.conditions.result(0).to_vec();

@@ -155,34 +155,9 @@ fn checked(outputs: &Tensor, [start, end]: [&Tensor; 2]) -> Tensor {
 }
 
 /// Integrates from `start` over `span`. Returns the last state, or the states at the times
-/// `outputs` along a new first axis.
+/// `outputs` along a new first axis. With a count of `event_times`, that many first times of each
+/// event follow, as a row that ends in NaNs if the event happened less often.
 pub fn odeint<I: Integrator>(
-    equation: Equation,
-    settings: &Settings,
-    span: [&Tensor; 2],
-    start: &Tensor,
-    outputs: Option<&Tensor>,
-) -> Result<Tensor> {
-    Ok(solve::<I>(equation, settings, span, start, outputs, None)?.0)
-}
-
-/// As [`odeint`], and also the first `count` times of each event, as a row that ends in NaNs if the
-/// event happened less often.
-pub fn odeint_with_event_times<I: Integrator>(
-    equation: Equation,
-    settings: &Settings,
-    span: [&Tensor; 2],
-    start: &Tensor,
-    outputs: Option<&Tensor>,
-    count: usize,
-) -> Result<(Tensor, Tensor)> {
-    if start.size()? == 0 || count.saturating_mul(equation.events.len()) > MAX_EVENT_TIMES {
-        fail!(Value, "event_times needs a state, and gives at most {MAX_EVENT_TIMES} times in all");
-    }
-    solve::<I>(equation, settings, span, start, outputs, Some(count))
-}
-
-fn solve<I: Integrator>(
     equation: Equation,
     settings: &Settings,
     span: [&Tensor; 2],
@@ -190,6 +165,13 @@ fn solve<I: Integrator>(
     outputs: Option<&Tensor>,
     event_times: Option<usize>,
 ) -> Result<(Tensor, Tensor)> {
+    let is_refused = |count: usize| {
+        matches!(start.size(), Ok(0))
+            || count.saturating_mul(equation.events.len()) > MAX_EVENT_TIMES
+    };
+    if event_times.is_some_and(is_refused) {
+        fail!(Value, "event_times needs a state, and gives at most {MAX_EVENT_TIMES} times in all");
+    }
     settings.check()?;
     let rows = outputs.map(Tensor::shape).transpose()?;
     if span[0].size()? != 1 || span[1].size()? != 1 || rows.is_some_and(|rows| rows.len() != 1) {

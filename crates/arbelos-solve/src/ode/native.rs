@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use arbelos_array::tensor::Tensor;
+use arbelos_ir::sync::get_or_make;
 use arbelos_ir::{Buffer, Element, Error, ErrorKind, Poll, Result};
 
 use super::driver::Segment;
@@ -32,29 +33,18 @@ impl Forward {
     fn new(system: &System) -> Result<Forward> {
         let rate = |[t, x, _]: [&Tensor; 3], params: &[Tensor]| call(&system.rate, &[t, x], params);
         let mass = system.mass.as_ref().map(|mass| mass.0.clone());
+        let (own, switches) = ([real(&[]), real(&[system.len])], system.switches.as_ref());
         Ok(Forward {
-            dynamics: Dynamics::new(
-                &system.settings,
-                [0, 0],
-                &system.params,
-                [&rate, &rate],
-                mass,
-            )?,
+            dynamics: Dynamics::new(system, [0, 0], [&rate, &rate], mass)?,
             start: ModelFunction::trace(&[], &system.params, |_, params| {
                 let mass = system.mass(params).map_or(Tensor::zeros(&[0]), |mass| mass.values);
                 Ok([system.start.apply(params), mass])
             })?,
-            slope: ModelFunction::trace(
-                &[real(&[]), real(&[system.len])],
-                &system.params,
-                |[t, x], params| Ok(system.starting(&system.slope(&t, &x, params))),
-            )?,
+            slope: ModelFunction::trace(&own, &system.params, |[t, x], params| {
+                Ok(system.starting(&system.slope(&t, &x, params)))
+            })?,
             events: (!system.triggers.is_empty()).then(|| Events::new(system)).transpose()?,
-            switching: system
-                .switches
-                .as_ref()
-                .map(|own| Switching::new(system, own))
-                .transpose()?,
+            switching: switches.map(|own| Switching::new(system, own)).transpose()?,
         })
     }
 }
@@ -76,10 +66,7 @@ pub(super) fn run(
     mut record: Option<&mut Vec<Trajectory>>,
     poll: Poll,
 ) -> Result<(Vec<f64>, usize)> {
-    if system.forward.get().is_none() {
-        let _ = system.forward.set(Forward::new(system)?);
-    }
-    let (forward, n) = (system.forward.get().expect("it was just made"), system.len);
+    let (forward, n) = (get_or_make(&system.forward, || Forward::new(system))?, system.len);
     let (mut t, end) = (numbers(&params[0])[0], times[times.len() - 1]);
     let mut start = forward.start.bind(params)?;
     let mut x = start.call(&[], poll).map(<[f64]>::to_vec).map_err(|error| match error.kind() {
@@ -89,11 +76,8 @@ pub(super) fn run(
         }
         _ => error,
     })?;
-    let mut watch = forward
-        .events
-        .as_ref()
-        .map(|events| events.watch(system, params, end, poll))
-        .transpose()?;
+    let mut watch =
+        forward.events.as_ref().map(|own| own.watch(system, params, end, poll)).transpose()?;
     let mut modes =
         forward.switching.as_ref().map(|own| own.bind(params, [t, end], poll)).transpose()?;
     modes.iter_mut().try_for_each(|modes| modes.decide(t, &x))?;

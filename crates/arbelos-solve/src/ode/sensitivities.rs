@@ -41,10 +41,9 @@ impl System {
             Some(all) => (t.clone(), with_modes(params, Tensor::full(&[all.count()], f64::NAN))),
             None => (t.clone(), params.to_vec()),
         };
-        let onward = if own.stops {
-            Tensor::zeros(&[self.len])
-        } else {
-            self.slope(&later, &after, &onward)
+        let onward = match own.stops {
+            true => Tensor::zeros(&[self.len]),
+            false => self.slope(&later, &after, &onward),
         };
         let mut in_time = vec![Some(number(1.0)), Some(self.slope(t, x, params))];
         in_time.resize(args.len(), None);
@@ -122,27 +121,22 @@ impl System {
                 ..*own
             })
         };
-        let switches = |own: &Switches| {
-            Ok::<_, arbelos_ir::Error>(Switches {
+        let switches = |own: &Switches| -> Result<Switches> {
+            Ok(Switches {
                 observe: own.observe.clone(),
                 origins: own.origins.clone(),
                 crossing: trigger(&own.crossing, true)?,
                 lower_len: n,
             })
         };
-        let blocks = |(pattern, values): &(Arc<Pattern>, Traced)| {
-            let block = |k: usize| {
-                pattern
-                    .entries()
-                    .map(move |(row, column)| (row + (k * n) as u32, column + (k * n) as u32))
-            };
+        let blocks = |(pattern, values): &(Arc<Pattern>, Traced)| -> Result<_> {
+            let block =
+                |at: u32| pattern.entries().map(move |(row, column)| (row + at, column + at));
+            let entries = (0..len as u32).step_by(n).flat_map(block);
             let values = trace(&params, |params| {
                 Ok(joined(&vec![call(values, &[], &params[..self.params.len()]); 1 + count]))
             })?;
-            Ok::<_, arbelos_ir::Error>((
-                Arc::new(Pattern::new([len, len], (0..=count).flat_map(block))),
-                values,
-            ))
+            Ok((Arc::new(Pattern::new([len, len], entries)), values))
         };
         Ok(Arc::new(System {
             len,

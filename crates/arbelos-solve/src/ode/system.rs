@@ -239,8 +239,7 @@ impl System {
         let needed = f.needed(f.results(), |_| false);
         let mut rest = &needed[..f.params().len()];
         let is_read = |spec: &Spec| {
-            let count = if spec.is_unrolled() { spec.size() } else { 1 };
-            rest.split_off(rest.len() - count..).is_some_and(|own| own.contains(&true))
+            rest.split_off(rest.len() - spec.value_count()..).is_some_and(|own| own.contains(&true))
         };
         let mut reads: Vec<bool> = self.params.iter().rev().map(is_read).collect();
         reads.reverse();

@@ -55,11 +55,8 @@ impl Trajectory {
             / (self.ends[step + 1] - self.ends[step]).max(f64::MIN_POSITIVE);
         state.clear();
         state.resize(self.len, 0.0);
-        for (k, known) in self.states[step * (NODES.len() - 1) * self.len..]
-            .chunks(self.len)
-            .take(NODES.len())
-            .enumerate()
-        {
+        let rows = self.states[step * (NODES.len() - 1) * self.len..].chunks(self.len);
+        for (k, known) in rows.take(NODES.len()).enumerate() {
             let others = NODES.iter().enumerate().filter(|other| other.0 != k);
             let (above, below) = others.fold((1.0, 1.0), |(above, below), (_, node)| {
                 (above * (fraction - node), below * (NODES[k] - node))

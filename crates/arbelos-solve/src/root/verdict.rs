@@ -162,11 +162,8 @@ pub(super) fn is_underflow(
         let middle = &inside + &width;
         let size = is_flat.select(back(&middle), 0.0).max_abs();
         let is_zero = size.equal(0.0);
-        Bisection {
-            inside: is_zero.select(middle, inside),
-            width,
-            edge: is_zero.select(edge, size),
-        }
+        let (inside, edge) = (is_zero.select(middle, inside), is_zero.select(edge, size));
+        Bisection { inside, width, edge }
     };
     let has_tiny_edge = || {
         let all = Bisection { inside: number(0.0), width: number(1.0), edge: number(1.0) };

@@ -39,21 +39,17 @@ fn pulled(nodes: &mut Vec<GraphTerm>, terms: Vec<Term>) -> Vec<Signed> {
             continue;
         }
         let mut group: Vec<Term> = left.iter().filter_map(|&k| terms[k].take()).collect();
-        group.iter_mut().for_each(|(_, factors)| {
-            _ = factors.remove(factors.partition_point(|&other| other < factor))
-        });
+        for (_, factors) in &mut group {
+            factors.remove(factors.partition_point(|&other| other < factor));
+        }
         let rest = pulled(nodes, group);
         let rest = add(nodes, TermKind::Sum, rest);
-        found.push(
-            add(nodes, TermKind::Product, vec![factor, rest.magnitude()]).times_sign_of(rest),
-        );
+        let product = add(nodes, TermKind::Product, vec![factor, rest.magnitude()]);
+        found.push(product.times_sign_of(rest));
     }
-    found.extend(
-        terms
-            .into_iter()
-            .flatten()
-            .map(|(sign, factors)| add(nodes, TermKind::Product, factors).times_sign_of(sign)),
-    );
+    for (sign, factors) in terms.into_iter().flatten() {
+        found.push(add(nodes, TermKind::Product, factors).times_sign_of(sign));
+    }
     found
 }
 

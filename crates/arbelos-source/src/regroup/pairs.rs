@@ -46,10 +46,9 @@ pub(super) fn share(nodes: &mut Vec<GraphTerm>, kind: TermKind) {
         let common: Vec<Signed> =
             node.operands.iter().copied().filter(|x| uses[x.node()] > 1).collect();
         for (k, &a) in common.iter().enumerate() {
-            common[k + 1..]
-                .iter()
-                .take(WINDOW)
-                .for_each(|&b| holders.entry(pair(a, b)).or_default().push(id));
+            for &b in common[k + 1..].iter().take(WINDOW) {
+                holders.entry(pair(a, b)).or_default().push(id);
+            }
         }
     }
     holders.retain(|_, all| all.len() > 1);
@@ -78,11 +77,9 @@ pub(super) fn share(nodes: &mut Vec<GraphTerm>, kind: TermKind) {
             let operands = &mut nodes[id].operands;
             while let Some(sign) = take(operands, best) {
                 let new = shared.times_sign_of(sign);
-                operands
-                    .iter()
-                    .rev()
-                    .take(WINDOW)
-                    .for_each(|&other| fresh.entry(pair(other, new)).or_default().push(id));
+                for &other in operands.iter().rev().take(WINDOW) {
+                    fresh.entry(pair(other, new)).or_default().push(id);
+                }
                 operands.insert(operands.partition_point(|&other| other < new), new);
             }
         }

@@ -26,9 +26,8 @@ impl Graph {
             let operands = || node.operands.iter().map(|x| x.node());
             is_barred.push(has(inline, id) || operands().any(|x| is_barred[x]));
             operands().filter(|_| has(named, id)).for_each(|x| is_named[x] = !is_barred[x]);
-            depths.push(
-                operands().map(|x| if is_named[x] { 1 } else { depths[x] + 1 }).max().unwrap_or(0),
-            );
+            let depth = |x: usize| if is_named[x] { 1 } else { depths[x] + 1 };
+            depths.push(operands().map(depth).max().unwrap_or(0));
             is_named[id] = !is_barred[id]
                 && !node.operands.is_empty()
                 && (counts[id] > 1 || depths[id] > MAX_DEPTH);
@@ -52,13 +51,9 @@ impl Graph {
             }
             // What takes most names to compute goes first, while fewest are held.
             reads[statement].sort_by_key(|&id| (heights[id], id));
-            heights[statement] = reads[statement]
-                .iter()
-                .rev()
-                .enumerate()
-                .map(|(held, &id)| held + heights[id])
-                .max()
-                .unwrap_or(1);
+            let needs =
+                reads[statement].iter().rev().enumerate().map(|(held, &id)| held + heights[id]);
+            heights[statement] = needs.max().unwrap_or(1);
             reads[statement].iter().for_each(|&id| users[id].push(statement));
         }
         let mut missing: Vec<usize> = reads.iter().map(Vec::len).collect();
@@ -74,11 +69,8 @@ impl Graph {
                 continue;
             }
             is_done[statement] = true;
-            order.push(
-                statement
-                    .checked_sub(nodes.len())
-                    .map_or(Statement::Temporary(statement), Statement::Result),
-            );
+            let result = statement.checked_sub(nodes.len());
+            order.push(result.map_or(Statement::Temporary(statement), Statement::Result));
             reads[statement].iter().for_each(|&id| unread[id] -= 1);
             users[statement].iter().for_each(|&user| missing[user] -= 1);
             // A statement that can run now, and is the last to read some name, costs no room.

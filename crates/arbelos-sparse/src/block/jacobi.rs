@@ -60,10 +60,9 @@ impl Jacobi {
             for row in &pattern.rows {
                 let size = usize::from(row.height);
                 let block = &mut self.blocks[self.offsets[row.start as usize]..][..size * size];
-                block
-                    .iter_mut()
-                    .zip(&values[row.slot as usize + size..])
-                    .for_each(|(sum, x)| *sum += x);
+                for (sum, x) in block.iter_mut().zip(&values[row.slot as usize + size..]) {
+                    *sum += x;
+                }
             }
         }
         self.diagonal.clear();

@@ -172,13 +172,8 @@ impl BlockMatrix {
                 len += usize::from(height * sizes[column as usize]);
             }
             let is_even = widths[first..].iter().all(|&width| width == height);
-            rows.push(BlockRow {
-                start,
-                height,
-                is_even,
-                blocks: first as u32..columns.len() as u32,
-                slot,
-            });
+            let blocks = first as u32..columns.len() as u32;
+            rows.push(BlockRow { start, height, is_even, blocks, slot });
         }
         check_size(len)?;
         drop(partners);

@@ -95,10 +95,8 @@ impl<'s> Operator<'s> {
         let ends: Vec<usize> = blocks.step_by(SPAN).chain([len]).collect();
         let work_before = |position: usize| {
             let values = |BlockMatrix { pattern, values }: &&BlockMatrix| {
-                pattern
-                    .rows
-                    .get(pattern.row_at(position))
-                    .map_or(values.len(), |row| row.slot as usize)
+                let row = pattern.rows.get(pattern.row_at(position));
+                row.map_or(values.len(), |row| row.slot as usize)
             };
             4 * position + matrices.iter().map(values).sum::<usize>()
         };
@@ -175,12 +173,10 @@ impl<'s> Operator<'s> {
                         (true, 3) => add_row(matrix, (row, 3), |_| 3, (x, y, first)),
                         (true, 2) => add_row(matrix, (row, 2), |_| 2, (x, y, first)),
                         (true, 1) => add_row(matrix, (row, 1), |_| 1, (x, y, first)),
-                        (_, height) => add_row(
-                            matrix,
-                            (row, height.into()),
-                            |k| pattern.widths[k].into(),
-                            (x, y, first),
-                        ),
+                        (_, height) => {
+                            let width = |k: usize| pattern.widths[k].into();
+                            add_row(matrix, (row, height.into()), width, (x, y, first))
+                        }
                     }
                 }
             }

@@ -68,18 +68,16 @@ impl Banded {
             if pivot != 0 {
                 x.swap(k, k + pivot);
             }
-            x[k + 1..]
-                .iter_mut()
-                .zip(&column[above + 1..])
-                .for_each(|(x, multiplier)| *x -= multiplier * top);
+            for (x, multiplier) in x[k + 1..].iter_mut().zip(&column[above + 1..]) {
+                *x -= multiplier * top;
+            }
         }
         for (k, column) in columns().rev() {
             let (found, reach) = (x[k] * column[above], self.reach.min(k));
             x[k] = found;
-            x[k - reach..k]
-                .iter_mut()
-                .zip(&column[above - reach..])
-                .for_each(|(x, entry)| *x -= entry * found);
+            for (x, entry) in x[k - reach..k].iter_mut().zip(&column[above - reach..]) {
+                *x -= entry * found;
+            }
         }
     }
 }

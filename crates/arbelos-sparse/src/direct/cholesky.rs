@@ -55,17 +55,10 @@ impl Analysis {
     fn factor(&self, values: &[f64], signs: Option<&[i8]>, own: &mut Factors) -> Option<Form> {
         let matrix = SparseColMatRef::new(self.structure.as_ref(), values);
         let (entries, stack) = (&mut own.entries[..], MemStack::new(&mut own.scratch));
+        let (plan, side, par) = (&self.symbolic, Side::Lower, Par::Seq);
         if signs.is_none() {
             let (fix, params) = Default::default();
-            let found = self.symbolic.factorize_numeric_llt(
-                entries,
-                matrix,
-                Side::Lower,
-                fix,
-                Par::Seq,
-                stack,
-                params,
-            );
+            let found = plan.factorize_numeric_llt(entries, matrix, side, fix, par, stack, params);
             return found.ok().map(|_| Form::Llt);
         }
         let fix = LdltRegularization {
@@ -73,15 +66,8 @@ impl Analysis {
             dynamic_regularization_delta: 1e-6,
             dynamic_regularization_epsilon: 1e-20,
         };
-        let found = self.symbolic.factorize_numeric_ldlt(
-            entries,
-            matrix,
-            Side::Lower,
-            fix,
-            Par::Seq,
-            stack,
-            Default::default(),
-        );
+        let params = Default::default();
+        let found = plan.factorize_numeric_ldlt(entries, matrix, side, fix, par, stack, params);
         found.ok().map(|_| Form::Ldlt)
     }
 }
@@ -146,19 +132,14 @@ impl SparseSolver for Cholesky {
         };
         let (len, stack, symbolic) = (x.len(), MemStack::new(scratch), &self.analysis.symbolic);
         let x = MatMut::from_column_major_slice_mut(x, len, 1);
+        let (conj, par) = (Conj::No, Par::Seq);
         match form {
-            Form::Llt => LltRef::new(symbolic, &entries[..]).solve_in_place_with_conj(
-                Conj::No,
-                x,
-                Par::Seq,
-                stack,
-            ),
-            Form::Ldlt => LdltRef::new(symbolic, &entries[..]).solve_in_place_with_conj(
-                Conj::No,
-                x,
-                Par::Seq,
-                stack,
-            ),
+            Form::Llt => {
+                LltRef::new(symbolic, &entries[..]).solve_in_place_with_conj(conj, x, par, stack)
+            }
+            Form::Ldlt => {
+                LdltRef::new(symbolic, &entries[..]).solve_in_place_with_conj(conj, x, par, stack)
+            }
         }
         Ok(())
     }

@@ -38,12 +38,8 @@ pub(super) fn check_room(
     if memory::has_room(bytes(reaches.into_iter().map(f64::from).sum())) {
         return Ok(());
     }
-    let mut lower: Vec<(u32, u32)> = lower.collect();
-    let lower = interrupt::abandonable(true, move || {
-        lower.sort_unstable();
-        lower.dedup();
-        Ok(Pattern::new([n, n], lower.into_iter()))
-    })?;
+    let lower: Vec<(u32, u32)> = lower.collect();
+    let lower = interrupt::abandonable(true, move || Ok(Pattern::of_unsorted([n, n], lower)))?;
     check_bytes(n, BYTES_PER_ENTRY * minimum_degree(&lower)?.entries)
 }
 

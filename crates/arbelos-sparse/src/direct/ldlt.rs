@@ -59,11 +59,8 @@ impl Ldlt {
         let mut solver = match self.solver.take() {
             Some(solver) => solver,
             None => {
-                let column = |k: usize| {
-                    row_idx[col_ptr[k]..col_ptr[k + 1]]
-                        .iter()
-                        .map(move |&row| (row as u32, k as u32))
-                };
+                let rows = |k: usize| &row_idx[col_ptr[k]..col_ptr[k + 1]];
+                let column = |k: usize| rows(k).iter().map(move |&row| (row as u32, k as u32));
                 check_room(*n, (0..*n).flat_map(column))?;
                 Box::new(feral::Solver::new().with_parallel(false))
             }

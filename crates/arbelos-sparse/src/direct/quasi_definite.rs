@@ -163,11 +163,8 @@ impl Scalar {
         let (starts, below) = (self.columns.starts(), self.columns.columns());
         work.fill(0.0);
         // A row changes only with its own diagonal, or with a row below it in the elimination tree.
-        let mut is_stale: Vec<bool> = self
-            .order
-            .iter()
-            .map(|&k| before.get(k as usize) != Some(&added[k as usize]))
-            .collect();
+        let has_changed = |&k: &u32| before.get(k as usize) != Some(&added[k as usize]);
+        let mut is_stale: Vec<bool> = self.order.iter().map(has_changed).collect();
         for (row, &given) in self.order.iter().enumerate() {
             if !is_stale[row] {
                 continue;

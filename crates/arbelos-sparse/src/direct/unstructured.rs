@@ -45,13 +45,9 @@ impl Analysis {
             old.map_or_else(fresh, |old| Ok((old.numeric, old.scratch)))?;
         let (matrix, stack) =
             (SparseColMatRef::new(structure.as_ref(), values), MemStack::new(&mut scratch));
-        let is_regular = match symbolic.factorize_numeric_lu(
-            &mut numeric,
-            matrix,
-            Par::Seq,
-            stack,
-            Default::default(),
-        ) {
+        let (par, params) = (Par::Seq, Default::default());
+        let found = symbolic.factorize_numeric_lu(&mut numeric, matrix, par, stack, params);
+        let is_regular = match found {
             Err(LuError::Generic(error)) => return Err(too_large(error)),
             outcome => outcome.is_ok(),
         };

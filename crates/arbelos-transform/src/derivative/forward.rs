@@ -9,9 +9,12 @@ use rustc_hash::FxHashMap;
 use super::kinks::{At, Gaps, Kinks, Limits, Mode, Slope};
 use super::rules::{self, Rule};
 use super::term::{self, Presence, Term, encode};
+use crate::rewrite::Copier;
 
 /// The tangents of one value, sorted by direction.
 pub(super) type Tangents = Vec<(u32, Term)>;
+/// Some values, and the tangents of each.
+pub(super) type Duals = (Vec<Id>, Vec<Tangents>);
 /// The directions in which a value may have a tangent, sorted.
 type Pattern = Vec<(u32, Presence)>;
 
@@ -51,10 +54,8 @@ fn pattern(b: &Builder, tangents: &[(u32, Term)]) -> Pattern {
 
 fn either(first: &Pattern, second: &Pattern) -> Pattern {
     let at = |pattern: &Pattern, direction| find(pattern, direction).unwrap_or(Presence::Never);
-    directions([&first[..], second])
-        .into_iter()
-        .map(|d| (d, at(first, d).either(at(second, d))))
-        .collect()
+    let all = directions([&first[..], second]);
+    all.into_iter().map(|d| (d, at(first, d).either(at(second, d)))).collect()
 }
 
 /// Lists each value followed by its tangents.
@@ -62,21 +63,15 @@ fn interleave(b: &Builder, values: &[Id], tangents: &[Tangents], patterns: &[Pat
     let mut list = Vec::new();
     for ((&value, tangents), pattern) in values.iter().zip(tangents).zip(patterns) {
         list.push(value);
-        list.extend(
-            pattern.iter().map(|&(direction, presence)| {
-                encode(b, find(tangents, direction), value, presence)
-            }),
-        );
+        for &(direction, presence) in pattern {
+            list.push(encode(b, find(tangents, direction), value, presence));
+        }
     }
     list
 }
 
 /// Undoes [`interleave`]. `next` gives the list's next entry, which has the type of value `k`.
-fn deal(
-    b: &Builder,
-    patterns: &[Pattern],
-    mut next: impl FnMut(usize) -> Id,
-) -> (Vec<Id>, Vec<Tangents>) {
+fn deal(b: &Builder, patterns: &[Pattern], mut next: impl FnMut(usize) -> Id) -> Duals {
     let one = |(k, pattern): (usize, &Pattern)| {
         let value = next(k);
         let term = |&(direction, presence)| Some((direction, Term::decode(b, next(k), presence)?));
@@ -103,9 +98,8 @@ impl Forward {
         f: &Function,
         args: &[Id],
         seeds: &[Tangents],
-    ) -> Result<(Vec<Id>, Vec<Tangents>)> {
-        let mut values = args.to_vec();
-        values.resize(f.node_count(), Id(0));
+    ) -> Result<Duals> {
+        let mut copier = Copier::new(b, f, args);
         // The tangents of node `k` are `terms[ends[k]..ends[k + 1]]`.
         let (mut terms, mut ends) = (Tangents::new(), vec![0u32]);
         let (mut fresh, mut scaled, mut outputs) = (Tangents::new(), Tangents::new(), Vec::new());
@@ -113,54 +107,42 @@ impl Forward {
         let mut gaps = Vec::new();
         for id in f.ids() {
             arbelos_ir::interrupt::check_at(id.index())?;
-            let of = |id: Id| &terms[ends[id.index()] as usize..ends[id.index() + 1] as usize];
-            let at = |values: &[Id], id: Id| values[id.index()];
+            let of = |id: Id| &terms[ends[id] as usize..ends[id.index() + 1] as usize];
             let is_varied = f.operands(id).iter().any(|&operand| !of(operand).is_empty());
             match f.node(id) {
                 Node::Param(k) => fresh.extend(&seeds[k as usize]),
                 Node::Output(_, k) => fresh.extend(outputs.get(k as usize).into_iter().flatten()),
-                Node::Step(index)
-                    if is_varied
-                        || self
-                            .limits
-                            .as_mut()
-                            .is_some_and(|limits| limits.enter(f.step(index))) =>
-                {
-                    let operands: Vec<Id> =
-                        f.operands(id).iter().map(|&id| at(&values, id)).collect();
+                Node::Step(index) if is_varied || self.enters(f.step(index)) => {
                     let tangents: Vec<Tangents> =
                         f.operands(id).iter().map(|&id| of(id).to_vec()).collect();
                     let results;
                     f.site(id).enter();
-                    (results, outputs) = self.step(b, f.step(index), &operands, &tangents)?;
-                    f.outputs(id).for_each(|(k, output)| values[output.index()] = results[k]);
+                    (results, outputs) =
+                        self.step(b, f.step(index), &copier.operands(id), &tangents)?;
+                    copier.set_outputs(id, &results);
                 }
                 Node::Op(op, _) if self.limits.as_ref().is_some_and(|limits| limits.takes(op)) => {
-                    let at = At { b, f, id, values: &values, gaps: &gaps, of };
+                    let at = At { copier: &copier, id, gaps: &gaps, of };
                     let limits = self.limits.as_mut().expect("it takes this marker");
-                    values[id.index()] = limits.marker(at, &mut fresh);
+                    copier.values[id] = limits.marker(at, &mut fresh);
                 }
                 _ if !is_varied || !f.ty(id).element.is_float() => {
                     outputs.clear();
-                    b.copy(f, id, &mut values);
+                    copier.copy(id);
                 }
                 Node::Op(..) => {
-                    b.copy(f, id, &mut values);
-                    through_op(b, f, id, &values, &kinks, of, [&mut fresh, &mut scaled]);
+                    copier.copy(id);
+                    through_op(&copier, id, &kinks, of, [&mut fresh, &mut scaled]);
                     if let Some(limits) = &mut self.limits {
-                        let at = At { b, f, id, values: &values, gaps: &gaps, of };
-                        values[id.index()] = limits.operation(at, &mut fresh);
+                        let at = At { copier: &copier, id, gaps: &gaps, of };
+                        copier.values[id] = limits.operation(at, &mut fresh);
                     }
                 }
                 _ => {
-                    b.copy(f, id, &mut values);
-                    let operands: Vec<Id> =
-                        f.operands(id).iter().map(|&id| at(&values, id)).collect();
+                    copier.copy(id);
                     for direction in directions(f.operands(id).iter().map(|&id| of(id))) {
                         let tangent = |k: usize| find(of(f.operands(id)[k]), direction);
-                        fresh.extend(
-                            movement(b, f, id, &operands, tangent).map(|term| (direction, term)),
-                        );
+                        fresh.extend(movement(&copier, id, tangent).map(|term| (direction, term)));
                     }
                 }
             }
@@ -170,13 +152,13 @@ impl Forward {
             terms.append(&mut fresh);
             ends.push(terms.len() as u32);
         }
-        let result = |id: &Id| {
-            (
-                values[id.index()],
-                terms[ends[id.index()] as usize..ends[id.index() + 1] as usize].to_vec(),
-            )
-        };
-        Ok(f.results().iter().map(result).unzip())
+        let of = |id: &Id| terms[ends[id] as usize..ends[id.index() + 1] as usize].to_vec();
+        Ok((copier.results(), f.results().iter().map(of).collect()))
+    }
+
+    /// Whether there are limits to take in a step whose operands have no tangents.
+    fn enters(&mut self, step: &Step) -> bool {
+        self.limits.as_mut().is_some_and(|limits| limits.enter(step))
     }
 
     pub fn step(
@@ -185,7 +167,7 @@ impl Forward {
         step: &Step,
         operands: &[Id],
         tangents: &[Tangents],
-    ) -> Result<(Vec<Id>, Vec<Tangents>)> {
+    ) -> Result<Duals> {
         if let StepKind::External(external) = &step.kind {
             if let Some(spread) =
                 self.limits.as_ref().and_then(|limits| limits.spread(b, step, operands))
@@ -230,10 +212,7 @@ impl Forward {
             let result = |k: usize| {
                 let patterns = drafts.iter().map(|(b, _, tangents)| pattern(b, &tangents[k]));
                 let start = step.is_loop().then(|| operands[step.axes() + k].clone());
-                patterns
-                    .chain(start)
-                    .reduce(|first, second| either(&first, &second))
-                    .unwrap_or_default()
+                patterns.chain(start).reduce(|own, other| either(&own, &other)).unwrap_or_default()
             };
             let results: Vec<Pattern> = (0..drafts[0].1.len()).map(result).collect();
             // What an iteration adds to the carries' tangents, the next iteration must be able to take in.
@@ -256,38 +235,23 @@ impl Forward {
         external: &dyn External,
         operands: &[Id],
         tangents: &[Tangents],
-    ) -> Result<(Vec<Id>, Vec<Tangents>)> {
+    ) -> Result<Duals> {
         let chosen: Vec<bool> = tangents.iter().map(|tangents| !tangents.is_empty()).collect();
         let is_float = |id: Id| b.ty(id).element.is_float();
         match Rule::new(external.derivative(&step.bodies, &chosen)?)? {
             Rule::Body => self.sweep(b, &step.bodies[0], operands, tangents),
             Rule::Tangent(rule) => {
-                let floats = (0..operands.len()).filter(|&k| is_float(operands[k]));
-                let zeros = floats.clone().map(|k| term::plain(b, None, operands[k]));
-                let args: Vec<Id> = operands.iter().copied().chain(zeros).collect();
-                let seeds: Vec<_> = operands
-                    .iter()
-                    .map(|_| vec![])
-                    .chain(floats.map(|k| tangents[k].clone()))
-                    .collect();
-                let mut found =
-                    rules::within(|| self.sweep(b, &rule, &args, &seeds))?.1.into_iter();
-                let results = b.step(step.clone(), operands);
-                let tangents = results
-                    .iter()
-                    .map(|&id| is_float(id).then(|| found.next()).flatten().unwrap_or_default());
-                Ok((results.clone(), tangents.collect()))
+                let (args, seeds) = rules::arguments(b, operands, tangents.iter().cloned());
+                let found = rules::within(|| self.sweep(b, &rule, &args, &seeds))?.1;
+                Ok(rules::results(b, step, operands, found))
             }
             Rule::Transpose(linear, _) => {
                 let results = b.step(step.clone(), operands);
                 let mut found = vec![Tangents::new(); results.len()];
                 for direction in directions(tangents.iter().map(Vec::as_slice)) {
-                    let arg = |k: usize| {
-                        if linear.contains(&k) {
-                            term::plain(b, find(&tangents[k], direction), operands[k])
-                        } else {
-                            operands[k]
-                        }
+                    let arg = |k: usize| match linear.contains(&k) {
+                        true => term::plain(b, find(&tangents[k], direction), operands[k]),
+                        false => operands[k],
                     };
                     let outputs =
                         b.step(step.clone(), &(0..operands.len()).map(arg).collect::<Vec<_>>());
@@ -303,22 +267,19 @@ impl Forward {
     }
 }
 
-/// Adds to `total` the tangents of operation `id` of `f`, whose nodes have been copied to `values`.
+/// Adds to `total` the tangents of operation `id`, which has been copied.
 #[inline]
 pub(super) fn through_op<'t>(
-    b: &Builder,
-    f: &Function,
+    &Copier { b, f, ref values }: &Copier,
     id: Id,
-    values: &[Id],
     kinks: &Kinks,
     of: impl Fn(Id) -> &'t [(u32, Term)],
     [total, spare]: [&mut Tangents; 2],
 ) {
     let Node::Op(op, x) = f.node(id) else { return };
     f.site(id).derivative().enter();
-    let (y, of) = (values[id.index()], |k: usize| of(x[k]));
-    let (operands, element): ([Val; 3], _) =
-        (x.map(|id| b.val(values[id.index()])), f.ty(id).element);
+    let (y, of) = (values[id], |k: usize| of(x[k]));
+    let (operands, element): ([Val; 3], _) = (x.map(|id| b.val(values[id])), f.ty(id).element);
     for k in (0..op.arity()).filter(|&k| !of(k).is_empty()) {
         let Some(mut slope) = Slope::new(op, operands, b.val(y), k, kinks.marker(id)) else {
             continue;
@@ -351,25 +312,21 @@ pub(super) fn merge(
 }
 
 /// The tangent, along one direction, of a node that only moves values.
-fn movement(
-    b: &Builder,
-    f: &Function,
-    id: Id,
-    operands: &[Id],
-    tangent: impl Fn(usize) -> Option<Term>,
-) -> Option<Term> {
-    let encoded = |k: usize| encode(b, tangent(k), operands[k], Presence::Sometimes);
+fn movement(copier: &Copier, id: Id, tangent: impl Fn(usize) -> Option<Term>) -> Option<Term> {
+    let Copier { b, f, .. } = *copier;
+    let operand = |k: usize| copier.values[f.operands(id)[k]];
+    let encoded = |k: usize| encode(b, tangent(k), operand(k), Presence::Sometimes);
     let array = match f.node(id) {
         Node::Check(..) => return tangent(0),
         Node::Load(_) => {
-            return Term::decode(b, b.load(encoded(0), operands[1]), Presence::Sometimes);
+            return Term::decode(b, b.load(encoded(0), operand(1)), Presence::Sometimes);
         }
-        Node::Fill(_) => b.fill(operands[0], encoded(1)),
+        Node::Fill(_) => b.fill(operand(0), encoded(1)),
         Node::Pack(_) => {
-            b.pack(f.ty(id).element, &(0..operands.len()).map(encoded).collect::<Vec<_>>())
+            b.pack(f.ty(id).element, &(0..f.operands(id).len()).map(encoded).collect::<Vec<_>>())
         }
         Node::Write(mode, _) if mode != Write::Set && tangent(2).is_none() => encoded(0),
-        Node::Write(mode, _) => b.write(mode, encoded(0), operands[1], encoded(2)),
+        Node::Write(mode, _) => b.write(mode, encoded(0), operand(1), encoded(2)),
         node => unreachable!("{node:?} does not move a float"),
     };
     Some(Term::new(array))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arbelos_ir::{Builder, Element, Function, Id, Node, Op, Result, Scope, StepKind, Type, Write};
 
-use super::forward::{Forward, Tangents};
+use super::forward::{Forward, Tangents, find};
 use super::kinks;
 use super::reverse::{Primal, Reverse};
 use super::term::{self, ABSENT, Term};
@@ -61,12 +61,8 @@ pub fn jacobian(
                 })
             }
             _ => line.iter().enumerate().fold(matrix, |matrix, (k, &entry)| {
-                scope.write(
-                    Write::Put,
-                    matrix,
-                    (offset + k as i64).id,
-                    scope.val(entry).cast(element).id,
-                )
+                let (at, entry) = (offset + k as i64, scope.val(entry).cast(element));
+                scope.write(Write::Put, matrix, at.id, entry.id)
             }),
         };
         return Ok(oriented(scope.close(StepKind::Map(1), &[matrix])[0]));
@@ -78,16 +74,13 @@ pub fn jacobian(
         // One map reads all the lines, so that it can be fused with the map that makes them.
         let [along, across] =
             if is_forward { [columns, 1] } else { [1, columns] }.map(|stride| stride as i64);
-        return Ok(DenseJacobian::Rows(b.map(
-            &[b.index(len).id],
-            b.zeros(element, rows * columns),
-            |scope, index, matrix| {
-                lines.iter().enumerate().fold(matrix, |matrix, (k, line)| {
-                    let entry = b.val(line[0]).within(scope).load(index[0]).cast(element);
-                    matrix.write(Write::Put, index[0] * along + k as i64 * across, entry)
-                })
-            },
-        )));
+        let (extent, blank) = (b.index(len).id, b.zeros(element, rows * columns));
+        return Ok(DenseJacobian::Rows(b.map(&[extent], blank, |scope, index, matrix| {
+            lines.iter().enumerate().fold(matrix, |matrix, (k, line)| {
+                let entry = b.val(line[0]).within(scope).load(index[0]).cast(element);
+                matrix.write(Write::Put, index[0] * along + k as i64 * across, entry)
+            })
+        })));
     }
     let entry = |position: usize| {
         let (row, column) = (position / columns, position % columns);
@@ -124,46 +117,23 @@ impl Problem<'_> {
         };
         if self.is_forward {
             let seed = |k: usize| -> Tangents {
-                let along =
-                    |(d, &direction)| Some((d as u32, unit(self.f.params()[k], k, direction)?));
-                directions
-                    .iter()
-                    .enumerate()
-                    .filter(|_| k < self.inputs)
-                    .filter_map(along)
-                    .collect()
+                let along = |(d, &direction)| Some((d, unit(self.f.params()[k], k, direction)?));
+                (0..).zip(directions).filter_map(along).collect()
             };
-            let (results, tangents) = Forward::default().sweep(
-                b,
-                self.f,
-                args,
-                &(0..args.len()).map(seed).collect::<Vec<_>>(),
-            )?;
-            let entry = |d: u32, (tangents, &result): (&Tangents, &Id)| {
-                term::plain(
-                    b,
-                    tangents
-                        .binary_search_by_key(&d, |entry| entry.0)
-                        .ok()
-                        .map(|at| tangents[at].1),
-                    result,
-                )
+            let mut seeds: Vec<Tangents> = (0..self.inputs).map(seed).collect();
+            seeds.resize(args.len(), vec![]);
+            let (results, tangents) = Forward::default().sweep(b, self.f, args, &seeds)?;
+            let column = |d: u32| {
+                let entries = tangents.iter().zip(&results);
+                entries.map(|(own, &result)| term::plain(b, find(own, d), result)).collect()
             };
-            return Ok((0..directions.len() as u32)
-                .map(|d| tangents.iter().zip(&results).map(|each| entry(d, each)).collect())
-                .collect());
+            return Ok((0..directions.len() as u32).map(column).collect());
         }
         let chosen: Vec<bool> = (0..args.len()).map(|k| k < self.inputs).collect();
-        let (primal, mut reverse) =
-            (Primal::record(b, self.f, args, &chosen, &Default::default()), Reverse::default());
+        let (primal, mut reverse) = (Primal::record(b, self.f, args, &chosen), Reverse::default());
         let row = |&direction: &Id| {
-            let seeds: Vec<_> = self
-                .f
-                .result_types()
-                .into_iter()
-                .enumerate()
-                .map(|(k, ty)| unit(ty, k, direction))
-                .collect();
+            let types = self.f.result_types().into_iter().enumerate();
+            let seeds: Vec<_> = types.map(|(k, ty)| unit(ty, k, direction)).collect();
             let terms = reverse.sweep(&primal, &seeds, &[])?;
             Ok((0..self.inputs).map(|k| term::plain(b, terms[k], args[k])).collect())
         };
@@ -186,27 +156,18 @@ impl Estimate {
         // Directions share the 64 bits of a word evenly; an array has them all.
         let bits = seeds.len().clamp(1, 64);
         let mut reach = vec![0u64; f.node_count()];
-        seeds
-            .iter()
-            .enumerate()
-            .for_each(|(k, id)| reach[id.index()] |= 1 << (k * bits / seeds.len()));
+        for (k, id) in seeds.iter().enumerate() {
+            reach[id] |= 1 << (k * bits / seeds.len());
+        }
         let active = f.depends_on(|k| k < inputs);
-        if is_forward {
-            f.ids().for_each(|id| {
-                f.operands(id)
-                    .iter()
-                    .for_each(|operand| reach[id.index()] |= reach[operand.index()])
-            });
-        } else {
-            f.ids().rev().for_each(|id| {
-                f.operands(id)
-                    .iter()
-                    .for_each(|operand| reach[operand.index()] |= reach[id.index()])
-            });
+        let edges = f.ids().flat_map(|user| f.operands(user).iter().map(move |&used| (user, used)));
+        match is_forward {
+            true => edges.for_each(|(user, used)| reach[user] |= reach[used]),
+            false => edges.rev().for_each(|(user, used)| reach[used] |= reach[user]),
         }
         let mut estimate = Estimate { work: 0.0, nodes: 0.0 };
-        for id in f.ids().filter(|id| active[id.index()]) {
-            let count = f64::from(reach[id.index()].count_ones()) * directions as f64 / bits as f64;
+        for id in f.ids().filter(|id| active[id]) {
+            let count = f64::from(reach[id].count_ones()) * directions as f64 / bits as f64;
             let (work, nodes) = match f.node(id) {
                 // In reverse a step is also recorded or recomputed.
                 Node::Step(index) => {

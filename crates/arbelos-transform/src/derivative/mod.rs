@@ -16,10 +16,7 @@ use arbelos_ir::{Builder, Function, Id, Result};
 
 pub use jacobian::{DenseJacobian, jacobian};
 pub use kinks::without_markers;
-pub use sparse::{
-    LocalDerivatives, LocalHessian, Pattern, hessian_with_pattern, jacobian_with_pattern,
-    sparse_hessian, sparse_jacobian,
-};
+pub use sparse::{LocalDerivatives, LocalHessian, Pattern, sparse_hessian, sparse_jacobian};
 use term::Term;
 
 /// Adds `f(args)` to `b`, with its derivative along `tangents`, where `None` is zero. Returns the
@@ -51,7 +48,7 @@ pub fn pull_back(
     cotangents: &[Option<Id>],
 ) -> Result<(Vec<Id>, Vec<Id>)> {
     let f = reads::gathered(&kinks::differentiable(f, |k| chosen[k]));
-    let primal = reverse::Primal::record(b, &f, args, chosen, &Default::default());
+    let primal = reverse::Primal::record(b, &f, args, chosen);
     let seeds: Vec<_> = cotangents.iter().map(|seed| seed.map(|id| Term::given(b, id))).collect();
     let terms = reverse::Reverse::default().sweep(&primal, &seeds, &[])?;
     let gradient =

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arbelos_ir::{Builder, Function, Id, Node, Op, Scope, Step, StepKind, Type, Write};
 
-use crate::rewrite::bypass;
+use crate::rewrite::{self, Copier, bypass};
 
 /// What happens at each read.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,7 +70,7 @@ pub(super) fn gathered(f: &Arc<Function>) -> Arc<Function> {
             Node::Step(index) => &f.operands(id)[f.step(index).carries()],
             _ => &[],
         };
-        written.iter().for_each(|array| is_written[array.index()] = true);
+        written.iter().for_each(|array| is_written[array] = true);
     }
     // A map's loads from one such array, with the type of a copy of what they read.
     let part = |id: Id| {
@@ -78,7 +78,7 @@ pub(super) fn gathered(f: &Arc<Function>) -> Arc<Function> {
         let (map, operands) = (f.step(index), f.operands(id));
         let StepKind::Map(axes) = map.kind else { return None };
         let of_operand = |k: usize| {
-            let ty = Some(f.ty(operands[k])).filter(|_| is_written[operands[k].index()])?;
+            let ty = Some(f.ty(operands[k])).filter(|_| is_written[operands[k]])?;
             let tracked: Vec<bool> = (0..operands.len()).map(|other| other == k).collect();
             let loads = map_loads(f, &map.bodies[0], &operands[..axes], &tracked);
             let extent = |&axis: &usize| usize::try_from(f.count(operands[axis])?).ok();
@@ -101,26 +101,17 @@ pub(super) fn gathered(f: &Arc<Function>) -> Arc<Function> {
     if !f.ids().any(|id| part(id).is_some()) {
         return f.clone();
     }
-    let b = Builder::new();
-    let mut values = b.params(f.params());
-    values.resize(f.node_count(), Id(0));
-    for id in f.ids() {
-        let Some((map, loads, ty)) = part(id) else {
-            b.copy(f, id, &mut values);
-            continue;
-        };
+    let gathered = rewrite::nodes(f, |copier, id| {
+        let Some((map, loads, ty)) = part(id) else { return copier.copy(id) };
         f.site(id).enter();
-        let operands: Vec<Id> = f.operands(id).iter().map(|id| values[id.index()]).collect();
+        let (b, operands) = (copier.b, copier.operands(id));
         let mut copy = Log { pass: Pass::Write, cursor: b.int(0), log: b.zero(ty) };
-        copy.map(&b, map, &operands, &loads);
-        let outputs =
-            Log { pass: Pass::Gather, cursor: b.int(0), ..copy }.map(&b, map, &operands, &loads);
-        f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
-    }
+        copy.map(b, map, &operands, &loads);
+        let mut gather = Log { pass: Pass::Gather, cursor: b.int(0), ..copy };
+        copier.set_outputs(id, &gather.map(b, map, &operands, &loads));
+    });
     // The maps still name the arrays among their operands, until those are pruned.
-    arbelos_ir::simplify(
-        &b.finish(&f.results().iter().map(|id| values[id.index()]).collect::<Vec<_>>()),
-    )
+    arbelos_ir::simplify(&gathered)
 }
 
 /// Closes a counted loop that will not be reversed with its logs, so it needs only their values.
@@ -142,7 +133,7 @@ fn versions(f: &Function, tracked: &[bool]) -> Vec<bool> {
             Node::Output(step, _) => f.operands(step),
             _ => &[],
         };
-        marks.push(sources.iter().any(|&source| marks[source.index()] && f.ty(source) == f.ty(id)));
+        marks.push(sources.iter().any(|&source| marks[source] && f.ty(source) == f.ty(id)));
     }
     marks
 }
@@ -152,7 +143,7 @@ fn versions(f: &Function, tracked: &[bool]) -> Vec<bool> {
 fn reads(f: &Function, tracked: &[bool], is_inner: bool) -> Reads {
     let marks = versions(f, tracked);
     let of = |id: Id| match f.node(id) {
-        Node::Load([array, _]) if is_inner && marks[array.index()] => {
+        Node::Load([array, _]) if is_inner && marks[array] => {
             Some(Reads { count: 1, is_bounded: true })
         }
         Node::Step(_) => Some(in_step(f, id, &marks)?.1),
@@ -168,7 +159,7 @@ fn reads(f: &Function, tracked: &[bool], is_inner: bool) -> Reads {
 fn in_step(f: &Function, id: Id, marks: &[bool]) -> Option<(Vec<bool>, Reads)> {
     let Node::Step(index) = f.node(id) else { return None };
     let (step, operands) = (f.step(index), f.operands(id));
-    let tracked: Vec<bool> = operands.iter().map(|operand| marks[operand.index()]).collect();
+    let tracked: Vec<bool> = operands.iter().map(|operand| marks[operand]).collect();
     if !tracked.contains(&true) || matches!(step.kind, StepKind::External(_)) {
         return None;
     }
@@ -179,10 +170,8 @@ fn in_step(f: &Function, id: Id, marks: &[bool]) -> Option<(Vec<bool>, Reads)> {
         let loads = map_loads(f, &step.bodies[0], &operands[..axes], &tracked);
         let counts =
             loads.iter().map(|load| load.axes.iter().map(|&axis| &operands[axis]).fold(1, times));
-        return Some((
-            tracked,
-            Reads { count: counts.reduce(usize::saturating_add)?, is_bounded: is_known },
-        ));
+        let count = counts.reduce(usize::saturating_add)?;
+        return Some((tracked, Reads { count, is_bounded: is_known }));
     }
     let bodies: Vec<Reads> = step.bodies.iter().map(|body| reads(body, &tracked, true)).collect();
     let most = bodies.iter().map(|reads| reads.count).max().filter(|&most| most > 0)?;
@@ -204,14 +193,11 @@ fn map_loads(f: &Function, body: &Function, extents: &[Id], tracked: &[bool]) ->
         (0..extents.len()).map(|axis| body.depends_on(|k| k == axis)).collect();
     // Along an axis that may be empty, the load may never happen.
     let counts = |axis: usize, id: Id| {
-        varies[axis][id.index()] || f.count(extents[axis]).is_none_or(|extent| extent < 1)
+        varies[axis][id] || f.count(extents[axis]).is_none_or(|extent| extent < 1)
     };
     let is_tracked = |id: &Id| matches!(body.node(*id), Node::Load([array, _]) if tracked.get(array.index()) == Some(&true));
-    let load = |id: Id| MapLoad {
-        id,
-        axes: (0..extents.len()).filter(|&axis| counts(axis, id)).collect(),
-    };
-    body.ids().filter(is_tracked).map(load).collect()
+    let axes = |id: Id| (0..extents.len()).filter(|&axis| counts(axis, id)).collect();
+    body.ids().filter(is_tracked).map(|id| MapLoad { id, axes: axes(id) }).collect()
 }
 
 /// A log and its cursor, as nodes of the function that is being built.
@@ -232,12 +218,10 @@ impl Log {
         tracked: &[bool],
         is_inner: bool,
     ) -> Vec<Id> {
-        let (marks, mut values) = (versions(f, tracked), args.to_vec());
-        values.resize(f.node_count(), Id(0));
+        let (marks, mut copier) = (versions(f, tracked), Copier::new(b, f, args));
         for id in f.ids() {
             if let (Node::Step(index), Some((tracked, _))) = (f.node(id), in_step(f, id, &marks)) {
-                let operands: Vec<Id> =
-                    f.operands(id).iter().map(|id| values[id.index()]).collect();
+                let operands = copier.operands(id);
                 let outputs = match f.step(index) {
                     map @ Step { kind: StepKind::Map(axes), bodies } => {
                         let loads = map_loads(f, &bodies[0], &f.operands(id)[..*axes], &tracked);
@@ -245,15 +229,15 @@ impl Log {
                     }
                     step => self.step(b, step, &operands, &tracked),
                 };
-                f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
+                copier.set_outputs(id, &outputs);
                 continue;
             }
-            b.copy(f, id, &mut values);
-            if matches!(f.node(id), Node::Load([array, _]) if is_inner && marks[array.index()]) {
-                values[id.index()] = self.read(b, values[id.index()]);
+            copier.copy(id);
+            if matches!(f.node(id), Node::Load([array, _]) if is_inner && marks[array]) {
+                copier.values[id] = self.read(b, copier.values[id]);
             }
         }
-        f.results().iter().map(|id| values[id.index()]).collect()
+        copier.results()
     }
 
     fn read(&mut self, b: &Builder, value: Id) -> Id {
@@ -273,10 +257,8 @@ impl Log {
         let (body, mut starts) = (&map.bodies[0], Vec::new());
         for load in loads {
             starts.push(self.cursor);
-            let size = load
-                .axes
-                .iter()
-                .fold(b.index(1), |size, &axis| size * b.val(operands[axis]).max(0));
+            let extents = load.axes.iter().map(|&axis| b.val(operands[axis]).max(0));
+            let size = extents.fold(b.index(1), |size, extent| size * extent);
             self.cursor = (b.val(self.cursor) + size).id;
         }
         let position = |scope: &Scope, k: usize, args: &[Id]| {
@@ -287,20 +269,20 @@ impl Log {
         };
         if matches!(self.pass, Pass::Read | Pass::Gather) {
             let scope = Scope::new(b);
-            let mut values = scope.bind_all(&operands[..map.carries().end]);
-            values.extend(scope.import_all(&operands[map.carries().end..]));
-            values.resize(body.node_count(), Id(0));
+            let mut args = scope.bind_all(&operands[..map.carries().end]);
+            args.extend(scope.import_all(&operands[map.carries().end..]));
+            let mut copier = Copier::new(&scope, body, &args);
             for id in body.ids() {
-                scope.copy(body, id, &mut values);
+                copier.copy(id);
                 if let Ok(k) = loads.binary_search_by_key(&id, |load| load.id) {
-                    let copy = scope.load(scope.import(self.log), position(&scope, k, &values));
-                    values[id.index()] = match self.pass {
-                        Pass::Read => recorded(&scope, copy, values[id.index()]),
+                    let copy = scope.load(scope.import(self.log), position(&scope, k, &args));
+                    copier.values[id] = match self.pass {
+                        Pass::Read => recorded(&scope, copy, copier.values[id]),
                         _ => copy,
                     };
                 }
             }
-            let results: Vec<Id> = body.results().iter().map(|id| values[id.index()]).collect();
+            let results = copier.results();
             return scope.close(map.kind.clone(), &results);
         }
         for (k, load) in loads.iter().enumerate().filter(|_| self.pass == Pass::Write) {

@@ -9,32 +9,35 @@ use rustc_hash::FxHashMap;
 use super::kinks::{Kinks, Mode, Slope};
 use super::reverse_loops::Tape;
 use super::rules::{self, Rule};
-use super::term::{self, ABSENT, Presence, Term, accumulate, encode};
+use super::term::{ABSENT, Presence, Term, accumulate, encode};
+use crate::rewrite::Copier;
 
 /// A function's own computation, added to a builder with what its reversal needs.
 pub(super) struct Primal<'p> {
-    b: &'p Builder,
-    f: &'p Function,
-    values: Vec<Id>,
+    copier: Copier<'p>,
     /// The nodes that may vary with the chosen parameters.
     active: Vec<bool>,
     tapes: FxHashMap<Id, Tape>,
 }
 
 impl<'p> Primal<'p> {
-    /// Adds `f(args)` to `b`, taking the nodes in `known` as given.
-    pub fn record(
+    /// Adds `f(args)` to `b`.
+    pub fn record(b: &'p Builder, f: &'p Function, args: &[Id], chosen: &[bool]) -> Self {
+        Primal::record_given(b, f, args, chosen, &FxHashMap::default())
+    }
+
+    /// The same, taking the nodes in `known` as given.
+    pub fn record_given(
         b: &'p Builder,
         f: &'p Function,
         args: &[Id],
         chosen: &[bool],
         known: &FxHashMap<Id, Id>,
     ) -> Self {
-        let mut values = args.to_vec();
-        values.resize(f.node_count(), Id(0));
+        let mut copier = Copier::new(b, f, args);
         let (mut active, mut tapes) = (Vec::with_capacity(f.node_count()), FxHashMap::default());
         for id in f.ids() {
-            let is_varied = f.operands(id).iter().any(|operand| active[operand.index()]);
+            let is_varied = f.operands(id).iter().any(|operand| active[operand]);
             active.push(match f.node(id) {
                 Node::Param(k) => chosen[k as usize] && f.ty(id).element.is_float(),
                 Node::Step(_) => is_varied,
@@ -42,25 +45,23 @@ impl<'p> Primal<'p> {
                 _ => is_varied && f.ty(id).element.is_float(),
             });
             match (f.node(id), known.get(&id)) {
-                (_, Some(&value)) => values[id.index()] = value,
+                (_, Some(&value)) => copier.values[id] = value,
                 (Node::Step(index), _)
                     if is_varied
                         && matches!(f.step(index).kind, StepKind::For | StepKind::While) =>
                 {
-                    let operands: Vec<Id> =
-                        f.operands(id).iter().map(|id| values[id.index()]).collect();
-                    let (outputs, tape) = Tape::record(b, f.step(index), &operands);
-                    f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
+                    let (outputs, tape) = Tape::record(b, f.step(index), &copier.operands(id));
+                    copier.set_outputs(id, &outputs);
                     tapes.insert(id, tape);
                 }
-                _ => b.copy(f, id, &mut values),
+                _ => copier.copy(id),
             }
         }
-        Primal { b, f, values, active, tapes }
+        Primal { copier, active, tapes }
     }
 
     pub fn results(&self) -> Vec<Id> {
-        self.f.results().iter().map(|id| self.values[id.index()]).collect()
+        self.copier.results()
     }
 }
 
@@ -100,13 +101,13 @@ impl Reverse {
         seeds: &[Option<Term>],
         totals: &[Option<Term>],
     ) -> Result<Vec<Option<Term>>> {
-        let Primal { b, f, values, active, .. } = primal;
-        let at = |id: Id| values[id.index()];
+        let Primal { copier: Copier { b, f, values }, active, .. } = primal;
+        let at = |id: Id| values[id];
         let kinks = Kinks::of(f);
         let mut terms = totals.to_vec();
         terms.resize(f.node_count(), None);
         let add = |terms: &mut [Option<Term>], id: Id, term: Option<Term>| {
-            accumulate(b, &mut terms[id.index()], term.filter(|_| active[id.index()]));
+            accumulate(b, &mut terms[id], term.filter(|_| active[id]));
         };
         let element = |array: Term, index: Id| {
             Term::decode(b, b.load(array.value, index), Presence::Sometimes)
@@ -115,21 +116,20 @@ impl Reverse {
         for id in f.ids().skip(f.params().len()).rev() {
             arbelos_ir::interrupt::check_at(id.index())?;
             f.site(id).derivative().enter();
-            match (f.node(id), terms[id.index()]) {
+            match (f.node(id), terms[id]) {
                 (Node::Step(index), _)
-                    if f.outputs(id).any(|(_, output)| terms[output.index()].is_some()) =>
+                    if f.outputs(id).any(|(_, output)| terms[output].is_some()) =>
                 {
                     let (step, operands) = (f.step(index), f.operands(id));
                     let mut seeds = vec![None; step.result_types().len()];
-                    f.outputs(id).for_each(|(k, output)| seeds[k] = terms[output.index()]);
+                    f.outputs(id).for_each(|(k, output)| seeds[k] = terms[output]);
                     let total = |(k, id): (usize, &Id)| {
-                        terms[id.index()]
-                            .take_if(|_| f.ty(*id).is_array() && !step.carries().contains(&k))
+                        terms[id].take_if(|_| f.ty(*id).is_array() && !step.carries().contains(&k))
                     };
                     let site = Site {
                         b,
                         operands: operands.iter().map(|&id| at(id)).collect(),
-                        active: operands.iter().map(|id| active[id.index()]).collect(),
+                        active: operands.iter().map(|id| active[id]).collect(),
                         seeds,
                         totals: operands.iter().enumerate().map(total).collect(),
                     };
@@ -150,7 +150,7 @@ impl Reverse {
                 (Node::Op(op, operands), Some(term)) => {
                     let x: [Val; 3] = operands.map(|operand| b.val(at(operand)));
                     for (k, &operand) in
-                        f.operands(id).iter().enumerate().filter(|(_, id)| active[id.index()])
+                        f.operands(id).iter().enumerate().filter(|&(_, id)| active[id])
                     {
                         let slope = Slope::new(op, x, b.val(at(id)), k, kinks.marker(id));
                         let element = f.ty(operand).element;
@@ -161,20 +161,15 @@ impl Reverse {
                 }
                 (Node::Check(_, [value, _]), term) => add(&mut terms, value, term),
                 (Node::Load([array, index]), term @ Some(_)) => {
-                    let total = encode(b, terms[array.index()], at(array), Presence::Sometimes);
+                    let total = encode(b, terms[array], at(array), Presence::Sometimes);
                     let term = encode(b, term, at(id), Presence::Sometimes);
-                    terms[array.index()] =
-                        Some(Term::new(b.write(Write::Add, total, at(index), term)));
+                    terms[array] = Some(Term::new(b.write(Write::Add, total, at(index), term)));
                 }
                 (Node::Write(mode, [array, index, value]), Some(mut term)) => {
                     add(&mut terms, value, element(term, at(index)));
                     if mode == Write::Set {
-                        term.value = b.write(
-                            mode,
-                            term.value,
-                            at(index),
-                            b.number(f.ty(id).element, ABSENT),
-                        );
+                        let absent = b.number(f.ty(id).element, ABSENT);
+                        term.value = b.write(mode, term.value, at(index), absent);
                     }
                     add(&mut terms, array, Some(term));
                 }
@@ -186,11 +181,8 @@ impl Reverse {
                 (Node::Fill([len, value]), Some(term)) => {
                     let start = b.fill(b.int(1), b.number(f.ty(id).element, ABSENT));
                     let sum = b.map(&[at(len)], start, |scope, index, sum| {
-                        sum.write(
-                            Write::Add,
-                            scope.index(0),
-                            b.val(term.value).within(scope).load(index[0]),
-                        )
+                        let at = scope.index(0);
+                        sum.write(Write::Add, at, b.val(term.value).within(scope).load(index[0]))
                     });
                     add(&mut terms, value, element(Term::new(sum), b.int(0)));
                 }
@@ -237,11 +229,7 @@ impl Reverse {
             let given: Vec<Option<Term>> =
                 types.zip(given).map(receive).map(Option::flatten).collect();
             let (seeds, totals) = given.split_at(body.results().len());
-            let terms = self.sweep(
-                &Primal::record(&b, body, &args, active, &Default::default()),
-                seeds,
-                totals,
-            )?;
+            let terms = self.sweep(&Primal::record(&b, body, &args, active), seeds, totals)?;
             drafts.push((b, args, terms));
         }
         let presence = |k: usize| {
@@ -252,12 +240,9 @@ impl Reverse {
             let present = (0..args.len()).filter(|&k| results[k] != Presence::Never);
             b.finish(&present.map(|k| encode(b, terms[k], args[k], results[k])).collect::<Vec<_>>())
         };
-        let bodies = drafts.iter().map(finish).collect();
-        Ok(Adjoint {
-            step: Step { kind: step.kind.clone(), bodies },
-            results,
-            _original: step.clone(),
-        })
+        let reversed =
+            Step { kind: step.kind.clone(), bodies: drafts.iter().map(finish).collect() };
+        Ok(Adjoint { step: reversed, results, _original: step.clone() })
     }
 
     fn external(
@@ -272,31 +257,18 @@ impl Reverse {
         let mut found = totals.clone();
         match Rule::new(external.reverse_derivative(&step.bodies, active)?)? {
             Rule::Body => {
-                return self.sweep(
-                    &Primal::record(b, &step.bodies[0], operands, active, &Default::default()),
-                    seeds,
-                    totals,
-                );
+                let primal = Primal::record(b, &step.bodies[0], operands, active);
+                return self.sweep(&primal, seeds, totals);
             }
             Rule::Tangent(rule) => {
-                let floats: Vec<usize> =
-                    (0..operands.len()).filter(|&k| b.ty(operands[k]).element.is_float()).collect();
-                let zeros = floats.iter().map(|&k| term::plain(b, None, operands[k]));
-                let args: Vec<Id> = operands.iter().copied().chain(zeros).collect();
-                let chosen: Vec<bool> = operands
-                    .iter()
-                    .map(|_| false)
-                    .chain(floats.iter().map(|&k| active[k]))
-                    .collect();
-                let totals: Vec<_> = operands
-                    .iter()
-                    .map(|_| None)
-                    .chain(floats.iter().map(|&k| totals[k]))
-                    .collect();
+                let given = active.iter().copied().zip(totals.iter().copied());
+                let (args, given) = rules::arguments(b, operands, given);
+                let (chosen, totals): (Vec<bool>, Vec<_>) = given.into_iter().unzip();
                 let seeds: Vec<_> = float_results.map(|k| seeds[k]).collect();
-                let primal = Primal::record(b, &rule, &args, &chosen, &Default::default());
+                let primal = Primal::record(b, &rule, &args, &chosen);
                 let terms = rules::within(|| self.sweep(&primal, &seeds, &totals))?;
-                floats.iter().zip(&terms[operands.len()..]).for_each(|(&k, &term)| found[k] = term);
+                let floats = (0..operands.len()).filter(|&k| b.ty(operands[k]).element.is_float());
+                floats.zip(&terms[operands.len()..]).for_each(|(k, &term)| found[k] = term);
             }
             Rule::Transpose(linear, transpose) => {
                 let seeds = float_results

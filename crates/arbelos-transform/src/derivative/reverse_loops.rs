@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 use super::reads;
 use super::reverse::{Primal, Reverse, Site};
 use super::term::{ABSENT, Presence, Term, encode};
+use crate::rewrite::{self, Copier};
 
 /// What a loop recorded.
 pub(super) struct Tape {
@@ -34,10 +35,9 @@ impl Tape {
     pub fn record(b: &Builder, step: &Step, operands: &[Id]) -> (Vec<Id>, Tape) {
         let counted =
             matches!(step.kind, StepKind::While).then(|| count_iterations(b, step, operands));
-        let step = if counted.is_some() {
-            Step::new(StepKind::For, with_index(&step.bodies[0]))
-        } else {
-            step.clone()
+        let step = match counted {
+            Some(_) => Step::new(StepKind::For, with_index(&step.bodies[0])),
+            None => step.clone(),
         };
         let operands: Vec<Id> = counted.iter().chain(operands).copied().collect();
         let (step, operands, count) = reads::logged(b, step, operands);
@@ -46,39 +46,33 @@ impl Tape {
 
         let is_carried = body.depends_on(|k| carries.contains(&k) && body.params()[k].is_array());
         let is_cut = |id: &Id| match body.node(*id) {
-            Node::Load([array, _]) => is_carried[array.index()],
+            Node::Load([array, _]) => is_carried[array],
             _ => carries.contains(&id.index()),
         };
         let cuts: Vec<Id> = body.ids().filter(is_cut).collect();
         let blank = |&cut: &Id| {
-            let width =
-                if body.ty(cut).is_array() { b.length(operands[cut.index()]) } else { b.int(1) };
-            b.fill(
-                (b.val(operands[0]).max(0) * b.val(width)).id,
-                b.constant(body.ty(cut).element, 0),
-            )
+            let width = if body.ty(cut).is_array() { b.length(operands[cut]) } else { b.int(1) };
+            let len = b.val(operands[0]).max(0) * b.val(width);
+            b.fill(len.id, b.constant(body.ty(cut).element, 0))
         };
 
         let scope = Scope::new(b);
         let mut args = scope.bind_all(&operands[..carries.end]);
         let blanks = scope.bind_all(&cuts.iter().map(blank).collect::<Vec<_>>());
         args.extend(scope.import_all(&operands[carries.end..]));
-        let iteration = args[0];
-        let mut values = args;
-        values.resize(body.node_count(), Id(0));
+        let (iteration, mut copier) = (args[0], Copier::new(&scope, body, &args));
         let mut filled = blanks.clone();
         // An array is recorded before the iteration changes it, so that the change can be in place.
         for (k, cut) in cuts.iter().enumerate().filter(|(_, cut)| body.ty(**cut).is_array()) {
-            let (array, len) = (values[cut.index()], scope.length(values[cut.index()]));
+            let (array, len) = (args[cut], scope.length(args[cut]));
             let offset = (scope.val(iteration) * scope.val(len)).id;
             filled[k] = scope.transfer(Write::Put, [blanks[k], offset], [array, scope.int(0)], len);
         }
-        body.ids().for_each(|id| scope.copy(body, id, &mut values));
+        body.ids().for_each(|id| copier.copy(id));
         for (k, cut) in cuts.iter().enumerate().filter(|(_, cut)| !body.ty(**cut).is_array()) {
-            filled[k] = scope.write(Write::Put, blanks[k], iteration, values[cut.index()]);
+            filled[k] = scope.write(Write::Put, blanks[k], iteration, copier.values[cut]);
         }
-        let results: Vec<Id> =
-            body.results().iter().map(|id| values[id.index()]).chain(filled).collect();
+        let results = [copier.results(), filled].concat();
         let mut outputs = reads::close(b, scope, &results);
         let records = cuts.into_iter().zip(outputs.split_off(carries.len())).collect();
         outputs.truncate(carries.len() - count);
@@ -92,7 +86,7 @@ impl Tape {
             if !self.step.bodies[0].ty(cut).is_array() {
                 return (cut, scope.load(record, iteration));
             }
-            let blank = scope.fill_like(scope.import(operands[cut.index()]), 0.0);
+            let blank = scope.fill_like(scope.import(operands[cut]), 0.0);
             let len = scope.length(blank);
             let offset = (scope.val(iteration) * scope.val(len)).id;
             (cut, scope.transfer(Write::Put, [blank, scope.int(0)], [record, offset], len))
@@ -106,10 +100,8 @@ fn count_iterations(b: &Builder, step: &Step, operands: &[Id]) -> Id {
     let scope = Scope::new(b);
     let carries = scope.bind_all(&operands[step.carries()]);
     let iterations = scope.val(scope.bind(b.int(0)));
-    let mut results = scope.inline(
-        &step.bodies[0],
-        &[carries, scope.import_all(&operands[step.carries().end..])].concat(),
-    );
+    let args = [carries, scope.import_all(&operands[step.carries().end..])].concat();
+    let mut results = scope.inline(&step.bodies[0], &args);
     results.push((iterations + 1).id);
     scope.close(StepKind::While, &results)[step.carries().len()]
 }
@@ -145,10 +137,8 @@ impl Totals {
             }
         }
         let shared = |k: usize, element| b.fill(b.index(counts[k]).id, b.number(element, ABSENT));
-        Totals {
-            starts: [vec![shared(0, Element::F64), shared(1, Element::F32)], arrays].concat(),
-            places,
-        }
+        let starts = [vec![shared(0, Element::F64), shared(1, Element::F32)], arrays].concat();
+        Totals { starts, places }
     }
 
     /// Reverses one iteration, adding the invariants' cotangents to `carried`. Returns all cotangents.
@@ -228,8 +218,8 @@ impl Reverse {
             }
             let mut args = scope.import_all(operands);
             args[0] = (scope.val(args[0]) - 1 - done).id;
-            let primal =
-                Primal::record(&scope, body, &args, &active, &tape.read(&scope, operands, args[0]));
+            let known = tape.read(&scope, operands, args[0]);
+            let primal = Primal::record_given(&scope, body, &args, &active, &known);
             let terms = totals.iteration(self, &scope, &primal, &incoming, &mut carried)?;
 
             // What an iteration hands to the carries' cotangents, the next iteration must be able to take in.
@@ -266,13 +256,10 @@ impl Reverse {
         args.extend(scope.import_all(&operands[map.axes()..]));
         let incoming: Vec<_> =
             seeds.iter().map(|seed| seed.map(|seed| Term::new(scope.import(seed.value)))).collect();
-        let primal = Primal::record(&scope, &body, &args, &active, &Default::default());
+        let primal = Primal::record(&scope, &body, &args, &active);
         let terms = totals.iteration(self, &scope, &primal, &incoming, &mut carried)?;
-        if terms[carries.clone()]
-            .iter()
-            .zip(&incoming)
-            .any(|(out, seed)| out.map(|t| t.value) != seed.map(|t| t.value))
-        {
+        let value = |term: &Option<Term>| term.map(|term| term.value);
+        if !terms[carries.clone()].iter().map(value).eq(incoming.iter().map(value)) {
             fail!(
                 Trace,
                 "a map that overwrites its output from inside another step has no reverse derivative"
@@ -304,19 +291,13 @@ fn with_puts(map: &Step) -> Arc<Function> {
         return body.clone();
     }
     sets.sort_unstable();
-    let b = Builder::new();
-    let mut values = b.params(body.params());
-    values.resize(body.node_count(), Id(0));
-    for id in body.ids() {
-        match (body.node(id), sets.binary_search(&id)) {
-            (Node::Write(_, operands), Ok(_)) => {
-                let [array, index, value] = operands.map(|id| values[id.index()]);
-                values[id.index()] = b.write(Write::Put, array, index, value);
-            }
-            _ => b.copy(body, id, &mut values),
+    rewrite::nodes(body, |copier, id| match (body.node(id), sets.binary_search(&id)) {
+        (Node::Write(_, operands), Ok(_)) => {
+            let [array, index, value] = operands.map(|id| copier.at(id));
+            copier.values[id] = array.write(Write::Put, index, value).id;
         }
-    }
-    b.finish(&body.results().iter().map(|id| values[id.index()]).collect::<Vec<_>>())
+        _ => copier.copy(id),
+    })
 }
 
 /// The cotangent of the start of carry `k`: that of the output, less the elements overwritten.

@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arbelos_ir::{Derivative, Function, Result};
+use arbelos_ir::{Builder, Derivative, Function, Id, Result, Step};
+
+use super::term;
 
 thread_local! {
     /// Whether a sweep is going through a tangent rule, in which only the tangents vary.
@@ -27,6 +29,30 @@ impl Rule {
             Derivative::Transpose(linear, transpose) => Rule::Transpose(linear, transpose),
         })
     }
+}
+
+/// The arguments of a step's tangent rule, which are its operands and then a zero for each float.
+/// The way in which each operand `varies` goes to that zero.
+pub(super) fn arguments<T: Clone + Default>(
+    b: &Builder,
+    operands: &[Id],
+    varies: impl IntoIterator<Item = T>,
+) -> (Vec<Id>, Vec<T>) {
+    let floats = operands.iter().zip(varies).filter(|(id, _)| b.ty(**id).element.is_float());
+    let zeros = floats.map(|(&id, own)| (term::plain(b, None, id), own));
+    operands.iter().map(|&id| (id, T::default())).chain(zeros).unzip()
+}
+
+/// Adds a step to `b`. Returns its results, each with what its rule has `found` if it is a float.
+pub(super) fn results<T: Default>(
+    b: &Builder,
+    step: &Step,
+    operands: &[Id],
+    found: Vec<T>,
+) -> (Vec<Id>, Vec<T>) {
+    let mut found = found.into_iter().peekable();
+    let own = |id: Id| (id, found.next_if(|_| b.ty(id).element.is_float()).unwrap_or_default());
+    b.step(step.clone(), operands).into_iter().map(own).unzip()
 }
 
 /// Runs a sweep through a tangent rule.

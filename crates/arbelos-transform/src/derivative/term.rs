@@ -82,10 +82,7 @@ impl Term {
 
     /// The value of a scalar that is constant and always present.
     pub fn constant(self, b: &Builder) -> Option<f64> {
-        let (Node::Const(element, bits), None) = (b.node(self.value), self.mask) else {
-            return None;
-        };
-        Some(element.decode(bits))
+        b.node(self.value).number().filter(|_| self.mask.is_none())
     }
 
     /// The scalar as an `f64`.
@@ -105,11 +102,7 @@ impl Term {
         let (value, clean) = match partial.factor {
             Factor::One => (b.val(self.value).cast(element).id, self.clean),
             Factor::Times(factor) => {
-                let constant = if let Node::Const(element, bits) = b.node(factor) {
-                    element.decode(bits)
-                } else {
-                    f64::NAN
-                };
+                let constant = b.node(factor).number().unwrap_or(f64::NAN);
                 if constant == 0.0 {
                     return None;
                 }
@@ -127,21 +120,14 @@ impl Term {
     #[inline]
     pub fn plus(self, b: &Builder, other: Term) -> Term {
         if b.ty(self.value).is_array() {
-            let (start, len) = (b.int(0), b.length(self.value));
-            return Term::new(b.transfer(
-                Write::Add,
-                [self.value, start],
-                [other.value, start],
-                len,
-            ));
+            let ([to, from], len) =
+                ([self, other].map(|x| [x.value, b.int(0)]), b.length(self.value));
+            return Term::new(b.transfer(Write::Add, to, from, len));
         }
         let sum = |x: Id, y: Id| b.op(Op::Add, &[x, y]);
         if self.mask == other.mask {
-            return Term {
-                value: sum(self.value, other.value),
-                mask: self.mask,
-                clean: self.clean && other.clean,
-            };
+            let clean = self.clean && other.clean;
+            return Term { value: sum(self.value, other.value), clean, ..self };
         }
         let (Some(first), Some(second)) = (self.mask, other.mask) else {
             return Term::new(sum(self.zeroed(b), other.zeroed(b)));
@@ -163,11 +149,8 @@ impl Term {
                 }
             }
         }
-        Term {
-            value: sum(self.zeroed(b), other.zeroed(b)),
-            mask: Some(b.op(Op::Or, &[first, second])),
-            clean: true,
-        }
+        let value = sum(self.zeroed(b), other.zeroed(b));
+        Term { value, mask: Some(b.op(Op::Or, &[first, second])), clean: true }
     }
 
     /// The scalar, with zero where it is absent.
@@ -181,10 +164,9 @@ impl Term {
 
 /// The ways to read a mask as a wider mask and a condition.
 fn narrowings(b: &Builder, mask: Id) -> impl Iterator<Item = (Option<Id>, Id)> {
-    let parts = if let Node::Op(Op::And, [x, y, _]) = b.node(mask) {
-        Some([(Some(x), y), (Some(y), x)])
-    } else {
-        None
+    let parts = match b.node(mask) {
+        Node::Op(Op::And, [x, y, _]) => Some([(Some(x), y), (Some(y), x)]),
+        _ => None,
     };
     parts.into_iter().flatten().chain([(None, mask)])
 }
@@ -209,7 +191,7 @@ pub(super) fn is_still_outside(f: &Function, mask: Id, value: Id) -> bool {
     }
     fn is_still(f: &Function, mask: Id, value: Id, depth: u32) -> bool {
         let inner = |id: Id| depth > 0 && is_still(f, mask, id, depth - 1);
-        let is_finite = |id: Id| matches!(f.node(id), Node::Const(element, bits) if element.decode(bits).is_finite());
+        let is_finite = |id: Id| f.node(id).number().is_some_and(f64::is_finite);
         covers(f, mask, value, MAX_DEPTH)
             || match f.node(value) {
                 Node::Const(..) => true,

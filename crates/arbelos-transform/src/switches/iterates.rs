@@ -41,7 +41,7 @@ impl Reads {
 fn reads(f: &Function, mut found: Vec<Reads>) -> Vec<Reads> {
     let mut outputs = Vec::new();
     for id in f.ids().skip(found.len()) {
-        let x: Vec<Reads> = f.operands(id).iter().map(|id| found[id.index()]).collect();
+        let x: Vec<Reads> = f.operands(id).iter().map(|id| found[id]).collect();
         let mixed = Reads { other: x.iter().fold(0, |all, x| all | x.all()), ..Reads::default() };
         found.push(match f.node(id) {
             Node::Step(index) => {
@@ -70,7 +70,7 @@ fn reads(f: &Function, mut found: Vec<Reads>) -> Vec<Reads> {
             _ => mixed,
         });
     }
-    f.results().iter().map(|id| found[id.index()]).collect()
+    f.results().iter().map(|id| found[id]).collect()
 }
 
 /// How a carry is computed from its own last value.

@@ -67,7 +67,7 @@ fn movable(f: &Function, fixed: &[bool], runs: bool) -> Vec<bool> {
             Node::Step(index) => runs && !f.step(index).is_opaque(),
             _ => runs && (!ty.is_array() || ty.fixed_len().is_some()),
         };
-        marks.push(is_safe && f.operands(id).iter().all(|id| marks[id.index()]));
+        marks.push(is_safe && f.operands(id).iter().all(|id| marks[id]));
     }
     marks
 }
@@ -86,7 +86,7 @@ impl Lifter {
     /// `f` with the switches lifted out of the steps that have to stay.
     fn steps(&mut self, f: &Arc<Function>, fixed: &[bool], runs: bool) -> Arc<Function> {
         let (is_movable, mut lifted) = (movable(f, fixed, runs), FxHashMap::default());
-        for id in f.ids().filter(|id| !is_movable[id.index()]) {
+        for id in f.ids().filter(|id| !is_movable[id]) {
             let Node::Step(index) = f.node(id) else { continue };
             let (step, operands) = (f.step(index), f.operands(id));
             let is_sure = match step.kind {
@@ -95,32 +95,22 @@ impl Lifter {
                 _ => operands[..step.axes()].iter().all(|&extent| f.count(extent) > Some(0)),
             };
             let first = if step.is_loop() { step.carries().end } else { 0 };
-            let fixed: Vec<bool> = (0..operands.len())
-                .map(|k| k >= first && is_movable[operands[k].index()])
-                .collect();
-            let parts: Vec<_> = step
-                .bodies
-                .iter()
-                .map(|body| self.function(body, &fixed, runs && is_sure))
-                .collect();
+            let is_fixed = |k: usize| k >= first && is_movable[operands[k]];
+            let fixed: Vec<bool> = (0..operands.len()).map(is_fixed).collect();
+            let part = |body| self.function(body, &fixed, runs && is_sure);
+            let parts: Vec<_> = step.bodies.iter().map(part).collect();
             lifted.extend(parts.iter().any(Option::is_some).then_some((id, parts)));
         }
         if lifted.is_empty() {
             return f.clone();
         }
-        let b = Builder::new();
-        let mut values = b.params(f.params());
-        values.resize(f.node_count(), Id(0));
-        for id in f.ids() {
+        rewrite::nodes(f, |copier, id| {
             let (Node::Step(index), Some(parts)) = (f.node(id), lifted.get(&id)) else {
-                b.copy(f, id, &mut values);
-                continue;
+                return copier.copy(id);
             };
-            let operands: Vec<Id> = f.operands(id).iter().map(|id| values[id.index()]).collect();
-            let outputs = with_parts(&b, f.step(index), parts, &operands);
-            f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
-        }
-        b.finish(&f.results().iter().map(|id| values[id.index()]).collect::<Vec<_>>())
+            copier
+                .set_outputs(id, &with_parts(copier.b, f.step(index), parts, &copier.operands(id)));
+        })
     }
 }
 
@@ -148,7 +138,7 @@ fn split(f: &Function, fixed: &[bool], runs: bool) -> Option<Lifted> {
     let (mut is_switched, mut is_read) = (Vec::<bool>::new(), vec![false; f.node_count()]);
     for id in f.ids() {
         let is_one = match f.node(id) {
-            _ if !is_movable[id.index()] || !moves[id.index()] => false,
+            _ if !is_movable[id] || !moves[id] => false,
             Node::Op(op, [first, ..]) => {
                 is_switch(op) && f.ty(first).element.is_float() && !is_exact_test(f, id)
             }
@@ -158,16 +148,15 @@ fn split(f: &Function, fixed: &[bool], runs: bool) -> Option<Lifted> {
             },
             _ => false,
         };
-        let follows = f.operands(id).iter().any(|id| is_switched[id.index()]);
-        is_switched.push(is_movable[id.index()] && (is_one || follows));
-        if !is_movable[id.index()] {
-            f.operands(id).iter().for_each(|id| is_read[id.index()] = true);
+        let follows = f.operands(id).iter().any(|id| is_switched[id]);
+        is_switched.push(is_movable[id] && (is_one || follows));
+        if !is_movable[id] {
+            f.operands(id).iter().for_each(|id| is_read[id] = true);
         }
     }
-    f.results().iter().for_each(|id| is_read[id.index()] = true);
-    let is_moved = |id: &Id| {
-        is_switched[id.index()] && is_read[id.index()] && !matches!(f.node(*id), Node::Step(_))
-    };
+    f.results().iter().for_each(|id| is_read[id] = true);
+    let is_moved =
+        |id: &Id| is_switched[id] && is_read[id] && !matches!(f.node(*id), Node::Step(_));
     let moved: Vec<Id> = f.ids().filter(is_moved).collect();
     if moved.is_empty() {
         return None;

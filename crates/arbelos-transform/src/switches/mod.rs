@@ -29,7 +29,7 @@ use rustc_hash::FxHashMap;
 pub use summary::Motion;
 use summary::{Role, Summariser, Summary};
 
-use crate::rewrite::has_step;
+use crate::rewrite::{Copier, has_step};
 
 /// A function with its switches held.
 pub struct Held {
@@ -160,6 +160,14 @@ impl Slots {
     }
 }
 
+/// Where a step is added, with its operands and the slots of its switches.
+#[derive(Clone, Copy)]
+struct Site<'s> {
+    b: &'s Builder,
+    operands: &'s [Id],
+    slots: &'s Slots,
+}
+
 #[derive(Default)]
 struct Holder {
     done: FxHashMap<*const Summary, Arc<Function>>,
@@ -174,22 +182,21 @@ impl Holder {
         args: &[Id],
         slots: &mut Slots,
     ) -> Vec<Id> {
-        let mut values = args.to_vec();
-        values.resize(f.node_count(), Id(0));
+        let mut copier = Copier::new(b, f, args);
         for id in f.ids() {
             let Some(role) = summary.roles.get(&id) else {
-                b.copy(f, id, &mut values);
+                copier.copy(id);
                 continue;
             };
             // Copying first also gives what follows the node's place in the source.
             if !matches!(role, Role::Step { .. }) {
-                b.copy(f, id, &mut values);
+                copier.copy(id);
             }
-            let operands: Vec<Id> = f.operands(id).iter().map(|id| values[id.index()]).collect();
+            let operands = copier.operands(id);
             match (role, f.node(id)) {
                 (Role::Check, Node::Check(fault, _)) => {
                     let holds = b.val(operands[1]) | b.val(slots.is_astray);
-                    values[id.index()] = b.check(fault, operands[0], holds.id);
+                    copier.values[id] = b.check(fault, operands[0], holds.id);
                 }
                 (Role::Switch(uses), Node::Op(op, _)) => {
                     let mut modes = [None; 2];
@@ -198,64 +205,49 @@ impl Holder {
                         let held = b.val(slots.mode(b, each.slot));
                         if each.is_first {
                             let is_timed = summary.origins[each.slot] == 0;
-                            let at = |id: Id| b.val(values[id.index()]);
+                            let at = |id: Id| copier.at(id);
                             slots.report(b, each.slot, each.level.observe(at, held, is_timed));
                         }
                         *mode = Some(if each.is_mirrored { -held } else { held });
                     }
                     let x: Vec<_> = operands.iter().map(|&id| b.val(id)).collect();
-                    values[id.index()] = piece::held(op, &x, b.val(values[id.index()]), modes).id;
+                    copier.values[id] = piece::held(op, &x, copier.at(id), modes).id;
                 }
                 (Role::Step { first, count, bodies, room }, Node::Step(index)) => {
                     let own = slots.part(b, *first, *count);
-                    let step = f.step(index);
+                    let (step, at) = (f.step(index), Site { b, operands: &operands, slots: &own });
                     f.site(id).enter();
                     let mut outputs = match (&step.kind, &bodies[0]) {
-                        (StepKind::External(_), Some(body)) => {
-                            self.custom(b, (step, body), &operands, &own)
-                        }
-                        (_, Some(body)) if step.is_loop() => {
-                            self.repeat(b, (step, body), *room, &operands, &own)
-                        }
-                        _ => self.step(b, step, bodies, &operands, &own),
+                        (StepKind::External(_), Some(body)) => self.custom(step, body, at),
+                        (_, Some(body)) if step.is_loop() => self.repeat(step, body, *room, at),
+                        _ => self.step(step, bodies, at),
                     };
                     slots.take(*first, &own, &mut outputs);
-                    f.outputs(id).for_each(|(k, output)| values[output.index()] = outputs[k]);
+                    copier.set_outputs(id, &outputs);
                 }
                 _ => unreachable!("a role is that of its node"),
             }
         }
-        f.results().iter().map(|id| values[id.index()]).collect()
+        copier.results()
     }
 
     /// Calls a body with its switches held. What is found follows its results.
-    fn call(
-        &mut self,
-        b: &Builder,
-        (f, summary): (&Arc<Function>, &Rc<Summary>),
-        args: &[Id],
-        slots: &Slots,
-    ) -> Vec<Id> {
-        let held = self.done.get(&Rc::as_ptr(summary)).cloned().unwrap_or_else(|| {
+    fn call(&mut self, f: &Function, summary: &Summary, at: Site) -> Vec<Id> {
+        let (Site { b, operands, slots }, key) = (at, std::ptr::from_ref(summary));
+        let held = self.done.get(&key).cloned().unwrap_or_else(|| {
             let inner = Builder::new();
             let (args, mut slots) = (inner.params(f.params()), slots.params(b, &inner));
             let results = self.inline(&inner, f, summary, &args, &mut slots);
             inner.finish(&[results, slots.outputs()].concat())
         });
-        self.done.insert(Rc::as_ptr(summary), held.clone());
-        b.step(Step::new(StepKind::Call, held), &slots.after(args))
+        self.done.insert(key, held.clone());
+        b.step(Step::new(StepKind::Call, held), &slots.after(operands))
     }
 
     /// As [`step`](Self::step), for a function that keeps the derivative that the user gave it.
-    fn custom(
-        &mut self,
-        b: &Builder,
-        (step, summary): (&Step, &Rc<Summary>),
-        operands: &[Id],
-        slots: &Slots,
-    ) -> Vec<Id> {
-        let mut results = self.call(b, (&step.bodies[0], summary), operands, slots);
-        for (held, free) in results.iter_mut().zip(b.step(step.clone(), operands)) {
+    fn custom(&mut self, step: &Step, summary: &Summary, at: Site) -> Vec<Id> {
+        let (b, mut results) = (at.b, self.call(&step.bodies[0], summary, at));
+        for (held, free) in results.iter_mut().zip(b.step(step.clone(), at.operands)) {
             *held = match b.ty(free) {
                 ty if !ty.element.is_float() => continue,
                 ty if !ty.is_array() => b.val(*held).detach().apply2(Op::Held, b.val(free)).id,
@@ -269,14 +261,8 @@ impl Holder {
     }
 
     /// As [`step`](Self::step), for a loop. One whose length is not known fails beyond its `room`.
-    fn repeat(
-        &mut self,
-        b: &Builder,
-        (step, summary): (&Step, &Rc<Summary>),
-        room: Option<usize>,
-        operands: &[Id],
-        slots: &Slots,
-    ) -> Vec<Id> {
+    fn repeat(&mut self, step: &Step, summary: &Summary, room: Option<usize>, at: Site) -> Vec<Id> {
+        let Site { b, operands, slots } = at;
         let (scope, own) = (Scope::new(b), step.carries().end);
         let mut args = scope.bind_all(&operands[..own]);
         let found = scope.bind_all(&slots.found);
@@ -300,7 +286,8 @@ impl Holder {
         }
         let so_far = is_astray.unwrap_or_else(|| scope.import(slots.is_astray));
         let inner = Slots { modes, found, is_astray: so_far, ..*slots };
-        let mut results = self.call(&scope, (&step.bodies[0], summary), &args, &inner);
+        let at = Site { b: &scope, operands: &args, slots: &inner };
+        let mut results = self.call(&step.bodies[0], summary, at);
         results.pop_if(|_| is_astray.is_none());
         let count = results.len();
         results.extend(counter.map(|counter| (counter + 1).id));
@@ -310,15 +297,8 @@ impl Holder {
     }
 
     /// The results of a call or a branch, and then what is found in it.
-    fn step(
-        &mut self,
-        b: &Builder,
-        step: &Step,
-        summaries: &[Option<Rc<Summary>>],
-        operands: &[Id],
-        slots: &Slots,
-    ) -> Vec<Id> {
-        let mut first = 0;
+    fn step(&mut self, step: &Step, summaries: &[Option<Rc<Summary>>], at: Site) -> Vec<Id> {
+        let (Site { b, operands, slots }, mut first) = (at, 0);
         let body = |(f, summary): (&Arc<Function>, &Option<Rc<Summary>>)| {
             let inner = Builder::new();
             let (args, mut slots) = (inner.params(f.params()), slots.params(b, &inner));
@@ -326,7 +306,8 @@ impl Holder {
                 return inner.finish(&[inner.inline(f, &args), slots.outputs()].concat());
             };
             let own = slots.part(&inner, first, summary.origins.len());
-            let mut results = self.call(&inner, (f, summary), &args, &own);
+            let mut results =
+                self.call(f, summary, Site { b: &inner, operands: &args, slots: &own });
             slots.take(first, &own, &mut results);
             first += summary.origins.len();
             inner.finish(&[results, slots.outputs()].concat())

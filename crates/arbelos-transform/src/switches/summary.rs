@@ -73,17 +73,13 @@ pub(super) struct Summariser {
     operations: u32,
 }
 
-fn constant(f: &Function, id: Id) -> Option<f64> {
-    if let Node::Const(element, bits) = f.node(id) { Some(element.decode(bits)) } else { None }
-}
-
 /// Whether a node tests for single values of a float, as `==` and `isfinite` do. A continuous
 /// quantity spends no time at those.
 pub(super) fn is_exact_test(f: &Function, id: Id) -> bool {
     match f.node(id) {
         Node::Op(Op::Eq | Op::Ne, [a, ..]) => f.ty(a).element.is_float(),
         Node::Op(Op::Lt | Op::Le, [a, b, _]) => {
-            [a, b].iter().any(|&id| constant(f, id).is_some_and(f64::is_infinite))
+            [a, b].iter().any(|&id| f.node(id).number().is_some_and(f64::is_infinite))
         }
         _ => false,
     }
@@ -92,15 +88,15 @@ pub(super) fn is_exact_test(f: &Function, id: Id) -> bool {
 /// Marks the nodes that the results need, other than for checks.
 fn relevant(f: &Function) -> Vec<bool> {
     let mut marks = vec![false; f.node_count()];
-    f.results().iter().for_each(|id| marks[id.index()] = true);
+    f.results().iter().for_each(|id| marks[id] = true);
     for id in f.ids().rev() {
         let operands = match f.node(id) {
-            _ if !marks[id.index()] => continue,
+            _ if !marks[id] => continue,
             Node::Check(..) => &f.operands(id)[..1],
             Node::Op(Op::Lt | Op::Le, _) if is_exact_test(f, id) => continue,
             _ => f.operands(id),
         };
-        operands.iter().for_each(|id| marks[id.index()] = true);
+        operands.iter().for_each(|id| marks[id] = true);
     }
     marks
 }
@@ -115,8 +111,8 @@ pub(super) fn is_switch(op: Op) -> bool {
 fn levels(f: &Function, op: Op, [a, b, _]: [Id; 3]) -> [Option<(Level, bool)>; 2] {
     let sign = |x: Id| Some((Level::Sign(x, None), false));
     let first = match op {
-        Op::Lt | Op::Le if constant(f, b) == Some(0.0) => sign(a),
-        Op::Lt | Op::Le if constant(f, a) == Some(0.0) => Some((Level::Sign(b, None), true)),
+        Op::Lt | Op::Le if f.node(b).number() == Some(0.0) => sign(a),
+        Op::Lt | Op::Le if f.node(a).number() == Some(0.0) => Some((Level::Sign(b, None), true)),
         Op::Lt | Op::Le => Some((Level::Sign(a.min(b), Some(a.max(b))), b < a)),
         Op::Abs | Op::Atan2 | Op::CopySign => sign(a),
         Op::Floor | Op::Ceil | Op::Trunc | Op::Rint => Some((Level::Whole(op, a), false)),
@@ -137,30 +133,28 @@ impl Summariser {
         let (mut motions, is_relevant) = (params.to_vec(), relevant(f));
         let (mut summary, mut slots) = (Summary::default(), FxHashMap::<Level, usize>::default());
         for id in f.ids().skip(params.len()) {
-            let operands = f.operands(id).iter().map(|id| motions[id.index()]);
+            let operands = f.operands(id).iter().map(|id| motions[id]);
             let (node, motion) = (f.node(id), operands.clone().max().unwrap_or(Motion::Fixed));
             let role = match node {
                 Node::Check(fault, _) if fault != Fault::Index => Some(Role::Check),
                 Node::Step(index) => {
-                    let seen =
-                        |motion| if is_relevant[id.index()] { motion } else { Motion::Fixed };
+                    let seen = |motion| if is_relevant[id] { motion } else { Motion::Fixed };
                     let motions = operands.map(seen).collect();
                     self.step(f, f.step(index), f.operands(id), motions, &mut summary)
                 }
-                _ if motion == Motion::Fixed || !is_relevant[id.index()] => None,
+                _ if motion == Motion::Fixed || !is_relevant[id] => None,
                 Node::Op(op, operands) if !is_exact_test(f, id) => {
                     let uses = levels(f, op, operands).map(|level| {
                         let (level, is_mirrored) = level?;
-                        let motion = level.operands().map(|id| motions[id.index()]).max();
+                        let motion = level.operands().map(|id| motions[id]).max();
                         let motion = motion.filter(|&motion| motion != Motion::Fixed)?;
                         let slot = *slots.entry(level).or_insert(summary.origins.len());
                         let is_first = slot == summary.origins.len();
                         if is_first {
                             self.operations += 1;
                             summary.steering += usize::from(motion == Motion::Steering);
-                            summary
-                                .origins
-                                .push(self.operations * u32::from(motion > Motion::Time));
+                            let origin = self.operations * u32::from(motion > Motion::Time);
+                            summary.origins.push(origin);
                         }
                         Some(Use { slot, level, is_mirrored, is_first })
                     });

@@ -133,10 +133,10 @@ fn a_dense_jacobian_has_every_entry() {
 
 #[test]
 fn a_sparse_jacobian_has_the_entries_of_its_pattern() {
-    check("sparse_jacobian", |f| sparse_jacobian(f).map(with_pattern));
+    check("sparse_jacobian", |f| sparse_jacobian(f, None).map(with_pattern));
 }
 
 #[test]
 fn a_sparse_hessian_has_the_entries_of_its_lower_triangle() {
-    check("sparse_hessian", |f| sparse_hessian(f).map(with_pattern));
+    check("sparse_hessian", |f| sparse_hessian(f, None).map(with_pattern));
 }

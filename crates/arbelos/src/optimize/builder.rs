@@ -29,7 +29,7 @@ type Formula<'f, const N: usize> = Box<dyn FnOnce(&Tensor, [Tensor; N]) -> Tenso
 /// # Ok::<(), arbelos::Error>(())
 /// ```
 #[must_use]
-pub struct Builder<'f, const N: usize> {
+pub struct ProblemBuilder<'f, const N: usize> {
     start: Vec<f64>,
     args: [Array; N],
     objective: Option<Formula<'f, N>>,
@@ -37,10 +37,10 @@ pub struct Builder<'f, const N: usize> {
     settings: Settings,
 }
 
-impl<'f, const N: usize> Builder<'f, N> {
+impl<'f, const N: usize> ProblemBuilder<'f, N> {
     pub(super) fn new(start: &[f64], args: [Array; N]) -> Self {
         let (constraints, settings) = Default::default();
-        Builder { start: start.to_vec(), args, objective: None, constraints, settings }
+        ProblemBuilder { start: start.to_vec(), args, objective: None, constraints, settings }
     }
 
     /// With an objective to minimise, in place of any other.
@@ -83,7 +83,7 @@ impl<'f, const N: usize> Builder<'f, N> {
 
     /// Traces the functions and derives them.
     pub fn build(self) -> Result<Problem<N>> {
-        let Builder { start, args, objective, constraints, settings } = self;
+        let ProblemBuilder { start, args, objective, constraints, settings } = self;
         let apply = |f: Formula<N>, all: &[TracedArray]| {
             f(&wrap(Ok(all)), wrap(Ok(&all[1..]))).into_array()
         };
@@ -94,11 +94,11 @@ impl<'f, const N: usize> Builder<'f, N> {
                 let values = apply(formula, &all)?;
                 for (bound, kept) in bounds.iter().zip(&mut blocks.bounds) {
                     let (bound, len) = (spread(bound, values.size()), values.size());
-                    if bound.len() != len {
+                    let given = bound.len();
+                    if given != len {
                         fail!(
                             Signature,
-                            "constraint {k} has {len} elements, but a bound of {}",
-                            bound.len()
+                            "constraint {k} has {len} elements, but a bound of {given}"
                         );
                     }
                     kept.extend(bound);
@@ -108,7 +108,7 @@ impl<'f, const N: usize> Builder<'f, N> {
             }
             concatenate(&parts, 0)
         };
-        let (inner, captured) = nlp::Problem::with_settings(
+        let (inner, captured) = nlp::Problem::new(
             &settings,
             start.len(),
             &args.each_ref().map(|arg| arg.spec.clone()),

@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::probes::{self, BEND, PROBES, SLOPE};
 use super::slope::rounding;
-use crate::derivative::forward::{Forward, Tangents, find, merge};
+use crate::derivative::forward::{Duals, Forward, Tangents, find, merge};
 use crate::derivative::term::{self, Term};
-use crate::rewrite::{has_op, has_step};
+use crate::rewrite::{Copier, has_op, has_step};
 
 /// The direction in which the gaps open. A value is `residue / gap + value + rate × gap`.
 const RATE: u32 = 0;
@@ -50,11 +50,9 @@ impl Gaps {
             _ if tangents.first().is_none_or(|entry| entry.0 > RESIDUE) => Gaps::None,
             Node::Op(op @ (Op::Opening | Op::RootOpening), [_, level, _]) => Gaps::One(op, level),
             Node::Op(Op::Limit | Op::CuspLimit, [_, from, _]) | Node::Check(_, [from, _]) => {
-                known[from.index()]
+                known[from]
             }
-            Node::Op(..) => {
-                f.operands(id).iter().fold(Gaps::None, |all, id| all.join(known[id.index()]))
-            }
+            Node::Op(..) => f.operands(id).iter().fold(Gaps::None, |all, id| all.join(known[id])),
             _ => Gaps::Many,
         }
     }
@@ -62,10 +60,8 @@ impl Gaps {
 
 /// A node that a sweep has come to, with what it knows of those before.
 pub(in crate::derivative) struct At<'a, Of> {
-    pub b: &'a Builder,
-    pub f: &'a Function,
+    pub copier: &'a Copier<'a>,
     pub id: Id,
-    pub values: &'a [Id],
     pub gaps: &'a [Gaps],
     /// The tangents of a node.
     pub of: Of,
@@ -163,8 +159,7 @@ impl Limits {
 
     /// Whether a limit that involves these two nodes is to be taken from the probes.
     fn needs_probes(&mut self, gaps: &[Gaps], [first, second]: [Id; 2]) -> bool {
-        let is_coupled =
-            !self.is_spectral && gaps[first.index()].join(gaps[second.index()]) == Gaps::Many;
+        let is_coupled = !self.is_spectral && gaps[first].join(gaps[second]) == Gaps::Many;
         self.is_coupled |= is_coupled;
         is_coupled && self.is_probing
     }
@@ -172,11 +167,12 @@ impl Limits {
     /// The value that replaces a marker. Its tangents are added to `total`.
     pub fn marker<'t>(
         &mut self,
-        At { b, f, id, values, gaps, of }: At<impl Fn(Id) -> &'t [(u32, Term)]>,
+        At { copier, id, gaps, of }: At<impl Fn(Id) -> &'t [(u32, Term)]>,
         total: &mut Tangents,
     ) -> Id {
+        let Copier { b, f, .. } = *copier;
         let Node::Op(op, operands) = f.node(id) else { unreachable!("a marker is an operation") };
-        let x = operands.map(|operand| b.val(values[operand.index()]));
+        let x = operands.map(|operand| copier.at(operand));
         let along =
             |k: usize, direction| b.val(term::plain(b, find(of(operands[k]), direction), x[k].id));
         let probes = 0..if self.is_probing { PROBES } else { 0 };
@@ -244,34 +240,32 @@ impl Limits {
     /// one factor's residue times the other's rate is finite.
     pub fn operation<'t>(
         &mut self,
-        At { b, f, id, values, gaps, of }: At<impl Fn(Id) -> &'t [(u32, Term)]>,
+        At { copier, id, gaps, of }: At<impl Fn(Id) -> &'t [(u32, Term)]>,
         total: &mut Tangents,
     ) -> Id {
         if self.has_roots {
-            probes::bend(b, f, id, values, &of, total);
+            probes::bend(copier, id, &of, total);
         }
-        let value = values[id.index()];
+        let (b, f, value) = (copier.b, copier.f, copier.values[id]);
         let Node::Op(Op::Mul | Op::Fma, [first, second, _]) = f.node(id) else { return value };
-        let part =
-            |[pole, zero]: [Id; 2]| {
-                let times = |residue: u32, rate: u32| {
-                    let (residue, rate) = (find(of(pole), residue)?, find(of(zero), rate)?);
-                    residue.times(b, rate.with_value(as_factor(b.val(rate.value)).id))
-                };
-                let usual = times(RESIDUE, RATE)?;
-                if !self.needs_probes(gaps, [pole, zero]) {
-                    return Some(usual);
-                }
-                // The terms of other products may yet cancel a real kink in this one, so it has no value.
-                let tests = [0, 1].map(|probe| times(POLE + probe, PROBED_RATE + probe));
-                let is_real = probes::differ(tests.map(|test| b.val(term::plain(b, test, value))));
-                let found = times(PROBED_RESIDUE, PROBED_RATE)?;
-                let (part, residue) = (b.val(found.value), b.val(find(of(pole), RESIDUE)?.value));
-                let doubt = Term::masked(b, residue.id, is_real.id);
-                Some(found.with_value(
-                    part.apply2(Op::Stationary, b.val(term::plain(b, doubt, value))).id,
-                ))
+        let part = |[pole, zero]: [Id; 2]| {
+            let times = |residue: u32, rate: u32| {
+                let (residue, rate) = (find(of(pole), residue)?, find(of(zero), rate)?);
+                residue.times(b, rate.with_value(as_factor(b.val(rate.value)).id))
             };
+            let usual = times(RESIDUE, RATE)?;
+            if !self.needs_probes(gaps, [pole, zero]) {
+                return Some(usual);
+            }
+            // The terms of other products may yet cancel a real kink in this one, so it has no value.
+            let tests = [0, 1].map(|probe| times(POLE + probe, PROBED_RATE + probe));
+            let is_real = probes::differ(tests.map(|test| b.val(term::plain(b, test, value))));
+            let found = times(PROBED_RESIDUE, PROBED_RATE)?;
+            let (part, residue) = (b.val(found.value), b.val(find(of(pole), RESIDUE)?.value));
+            let doubt = Term::masked(b, residue.id, is_real.id);
+            let part = part.apply2(Op::Stationary, b.val(term::plain(b, doubt, value)));
+            Some(found.with_value(part.id))
+        };
         let parts = [[first, second], [second, first]].into_iter().filter_map(part);
         parts.fold(Term::new(value), |sum, part| sum.plus(b, part)).value
     }
@@ -293,12 +287,7 @@ impl Limits {
     }
 
     /// The results of a decomposition, with its values moving apart at the rates 1, 2, 3...
-    pub fn spread(
-        &self,
-        b: &Builder,
-        step: &Step,
-        operands: &[Id],
-    ) -> Option<(Vec<Id>, Vec<Tangents>)> {
+    pub fn spread(&self, b: &Builder, step: &Step, operands: &[Id]) -> Option<Duals> {
         let StepKind::External(external) = &step.kind else { return None };
         let spectrum = external.spectrum().filter(|_| self.is_spectral)?;
         let results = b.step(step.clone(), operands);
@@ -317,12 +306,7 @@ impl Limits {
     }
 
     /// The results of a step that has no derivative. Only a limit that needs one is then a NaN.
-    pub fn unknown(
-        b: &Builder,
-        step: &Step,
-        operands: &[Id],
-        directions: &[u32],
-    ) -> (Vec<Id>, Vec<Tangents>) {
+    pub fn unknown(b: &Builder, step: &Step, operands: &[Id], directions: &[u32]) -> Duals {
         let results = b.step(step.clone(), operands);
         let rates = |&result: &Id| match b.ty(result).element.is_float() {
             true => {

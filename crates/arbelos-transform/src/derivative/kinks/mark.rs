@@ -3,14 +3,14 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Element, Function, Id, Node, Op, Step, StepKind, Val, Write};
+use arbelos_ir::{Element, Function, Id, Node, Op, Step, StepKind, Val, Write};
 use rustc_hash::FxHashMap;
 
 use super::signs::as_corners;
 use super::slope::{Kink, Shape};
 use super::touch::with_side;
 use super::uses::{divisors, magnified, squared_roots};
-use crate::rewrite::{copy_as, has_op, has_same_bodies};
+use crate::rewrite::{self, has_op, has_same_bodies};
 
 /// An exponential counts as one for this many operations, as in `1 + a * exp(x)`.
 const EXPONENTIAL_REACH: u8 = 5;
@@ -100,10 +100,6 @@ fn is_exponential(op: Op) -> bool {
     matches!(op, Op::Exp | Op::Exp2 | Op::Expm1 | Op::Sinh | Op::Cosh | Op::Pow)
 }
 
-fn constant(f: &Function, id: Id) -> Option<f64> {
-    if let Node::Const(element, bits) = f.node(id) { Some(element.decode(bits)) } else { None }
-}
-
 impl Marker {
     fn function(&mut self, f: &Arc<Function>, params: Vec<Facts>) -> Marked {
         let key = (Arc::as_ptr(f), params.clone(), self.is_repeated);
@@ -112,7 +108,7 @@ impl Marker {
         }
         let (mut facts, mut outputs, mut steps) = (params, Vec::new(), FxHashMap::default());
         for id in f.ids().skip(f.params().len()) {
-            let of = |id: &Id| facts[id.index()];
+            let of = |id: &Id| facts[id];
             let mut found = match f.node(id) {
                 Node::Const(element, bits) => {
                     let sign = match element.decode(bits) {
@@ -146,17 +142,17 @@ impl Marker {
             found.varies &= f.ty(id).element.is_float();
             facts.push(found);
             if let (Node::Op(op, x), true) = (f.node(id), found.varies) {
-                facts[id.index()].sources = self.sources(f, id, op, x, &facts);
+                facts[id].sources = self.sources(f, id, op, x, &facts);
             }
         }
-        let results = f.results().iter().map(|id| facts[id.index()]).collect();
+        let results = f.results().iter().map(|id| facts[id]).collect();
         let marked = Rc::new((self.rebuild(f, &facts, &steps), results));
         self.done.entry(key).or_insert(marked).clone()
     }
 
     /// The sources of operation `id`, which varies. Those that it magnifies are noted.
     fn sources(&mut self, f: &Function, id: Id, op: Op, x: [Id; 3], facts: &[Facts]) -> u64 {
-        let of = |k: usize| facts[x[k].index()].sources;
+        let of = |k: usize| facts[x[k]].sources;
         match op {
             Op::Log | Op::Log2 | Op::Log10 => self.magnified |= of(0),
             Op::Div => self.magnified |= of(1),
@@ -190,10 +186,9 @@ impl Marker {
         loop {
             let marked: Vec<Marked> =
                 step.bodies.iter().map(|body| self.function(body, operands.clone())).collect();
-            let others = if step.is_loop() {
-                &operands[step.carries()]
-            } else {
-                &marked[marked.len() - 1].1
+            let others = match step.is_loop() {
+                true => &operands[step.carries()],
+                false => &marked[marked.len() - 1].1,
             };
             let results: Vec<Facts> =
                 marked[0].1.iter().zip(others).map(|(own, other)| own.join(*other)).collect();
@@ -213,30 +208,26 @@ impl Marker {
         facts: &[Facts],
         steps: &FxHashMap<Id, Step>,
     ) -> Arc<Function> {
-        let edit = |id: Id| facts[id.index()].varies.then(|| Edit::of(f, id, facts)).flatten();
+        let edit = |id: Id| facts[id].varies.then(|| Edit::of(f, id, facts)).flatten();
         if steps.is_empty() && !f.ids().any(|id| edit(id).is_some()) {
             return f.clone();
         }
         let (squared, magnified) = (squared_roots(f), magnified(f));
         let is_divisor = divisors(f);
-        let b = Builder::new();
-        let mut values = b.params(f.params());
-        values.resize(f.node_count(), Id(0));
-        for id in f.ids() {
+        rewrite::nodes(f, |copier, id| {
             if let Some(step) = steps.get(&id) {
-                copy_as(&b, f, id, step, &mut values);
-                continue;
+                return copier.copy_as(id, step);
             }
-            b.copy(f, id, &mut values);
-            let (Some(edit), Node::Op(op, operands)) = (edit(id), f.node(id)) else { continue };
-            let at = |id: Id| b.val(values[id.index()]);
+            copier.copy(id);
+            let (Some(edit), Node::Op(op, operands)) = (edit(id), f.node(id)) else { return };
+            let (b, at) = (copier.b, |id: Id| copier.at(id));
             let mut x = operands.map(at);
             let apply = |x: [Val; 3]| b.val(b.op(op, &x.map(|x| x.id)[..op.arity()]));
             let marked = match edit {
                 Edit::Norm(squares) => {
                     let x = [at(id).detach(), at(squares), at(squares)];
                     let norm = x[0].apply2(Op::Norm, x[1]);
-                    if is_divisor[id.index()] { norm } else { with_gap(Op::Norm, x, norm, Op::Gap) }
+                    if is_divisor[id] { norm } else { with_gap(Op::Norm, x, norm, Op::Gap) }
                 }
                 Edit::Kink(unclamped) => {
                     if unclamped != operands[0] {
@@ -245,35 +236,32 @@ impl Marker {
                     match squared.contains(&id) {
                         // Without a gap an infinite slope stays so, and passes for no number.
                         false if self.is_repeated && has_cusp(op) => apply(x),
-                        _ if is_divisor[id.index()] && matches!(op, Op::Sqrt | Op::Hypot) => {
-                            apply(x)
-                        }
+                        _ if is_divisor[id] && matches!(op, Op::Sqrt | Op::Hypot) => apply(x),
                         true if self.is_first => with_gap(op, x, apply(x), Op::Cusp),
                         _ => {
                             let marked = with_gap(op, x, apply(x), Op::Gap);
-                            let varies = |id: Id| facts[id.index()].varies;
-                            with_side(marked, f, id, &values, &varies).unwrap_or(marked)
+                            let varies = |id: Id| facts[id].varies;
+                            with_side(marked, copier, id, &varies).unwrap_or(marked)
                         }
                     }
                 }
                 Edit::Idle(free) => with_slope_of(at(id), at(free)),
                 Edit::Saturate(k) => {
                     let bit = self.bits.get(&(Arc::as_ptr(f), id)).unwrap_or(&0);
-                    x[k] = saturated(op, x, k, magnified[id.index()] || self.magnified & bit != 0);
+                    x[k] = saturated(op, x, k, magnified[id] || self.magnified & bit != 0);
                     apply(x)
                 }
             };
-            values[id.index()] = marked.id;
-        }
-        b.finish(&f.results().iter().map(|id| values[id.index()]).collect::<Vec<_>>())
+            copier.values[id] = marked.id;
+        })
     }
 }
 
 fn of_operation(f: &Function, op: Op, x: [Id; 3], facts: &[Facts]) -> Facts {
-    let [a, b, c] = x.map(|id| facts[id.index()].sign);
+    let [a, b, c] = x.map(|id| facts[id].sign);
     let sum = |a: Sign, b: Sign| if a.max(b) == Sign::Any { Sign::Any } else { a.min(b) };
     let product = if x[0] == x[1] { a.min(Sign::Squares) } else { a.max(b) };
-    let is_one = |k: usize| constant(f, x[k]) == Some(1.0);
+    let is_one = |k: usize| f.node(x[k]).number() == Some(1.0);
     let is_of = |k: usize, inner: Op| matches!(f.node(x[k]), Node::Op(op, _) if op == inner);
     let sign = match op {
         Op::Add => sum(a, b),
@@ -305,12 +293,12 @@ fn of_operation(f: &Function, op: Op, x: [Id; 3], facts: &[Facts]) -> Facts {
     };
     let reach = match op {
         // A small power overflows no sooner than a product does.
-        Op::Pow if constant(f, x[1]).is_some_and(|power| power < 8.0) => facts[x[0].index()].reach,
+        Op::Pow if f.node(x[1]).number().is_some_and(|power| power < 8.0) => facts[x[0]].reach,
         _ if is_exponential(op) => EXPONENTIAL_REACH + 1,
-        _ => passed.iter().map(|id| facts[id.index()].reach).max().unwrap_or(0),
+        _ => passed.iter().map(|id| facts[id].reach).max().unwrap_or(0),
     };
     let is_flat = matches!(op, Op::Detach | Op::Sealed);
-    let varies = !is_flat && x[..op.arity()].iter().any(|id| facts[id.index()].varies);
+    let varies = !is_flat && x[..op.arity()].iter().any(|id| facts[id].varies);
     Facts { varies, sign, reach: if varies { reach.saturating_sub(1) } else { 0 }, sources: 0 }
 }
 
@@ -329,14 +317,12 @@ enum Edit {
 impl Edit {
     fn of(f: &Function, id: Id, facts: &[Facts]) -> Option<Edit> {
         let Node::Op(op, x) = f.node(id) else { return None };
-        let sign = facts[x[0].index()].sign;
-        let overflows = |k: usize| {
-            facts[x[k].index()].reach > 0 && !matches!(f.node(x[k]), Node::Op(Op::Saturated, _))
-        };
-        let exponent = || constant(f, x[1]);
-        let is_floor = |k: usize| {
-            constant(f, x[k]) == Some(0.0) && facts[x[3 - k].index()].sign == Sign::Squares
-        };
+        let sign = facts[x[0]].sign;
+        let overflows =
+            |k: usize| facts[x[k]].reach > 0 && !matches!(f.node(x[k]), Node::Op(Op::Saturated, _));
+        let exponent = || f.node(x[1]).number();
+        let is_floor =
+            |k: usize| f.node(x[k]).number() == Some(0.0) && facts[x[3 - k]].sign == Sign::Squares;
         Some(match op {
             Op::Select => Edit::Norm(guarded_root(f, x)?),
             Op::Sqrt | Op::Abs if sign == Sign::Positive => return None,
@@ -345,7 +331,7 @@ impl Edit {
             Op::Larger if is_floor(2) => Edit::Idle(x[1]),
             Op::Sqrt if sign == Sign::Squares => Edit::Norm(unclamped(f, op, x[0])),
             Op::Pow if sign == Sign::Squares && exponent() == Some(0.5) => Edit::Norm(x[0]),
-            Op::Hypot if sign.min(facts[x[1].index()].sign) == Sign::Positive => return None,
+            Op::Hypot if sign.min(facts[x[1]].sign) == Sign::Positive => return None,
             _ if has_gap(op) => Edit::Kink(unclamped(f, op, x[0])),
             Op::Div if overflows(1) => Edit::Saturate(1),
             Op::Pow if overflows(0) && exponent().is_none_or(|power| power < 0.0) => {
@@ -363,7 +349,7 @@ impl Edit {
 
 /// The `s` of a select that gives `sqrt(s)`, but zero at zero. That is how a norm is traced.
 fn guarded_root(f: &Function, [condition, yes, no]: [Id; 3]) -> Option<Id> {
-    let is_zero = |id: Id| constant(f, id) == Some(0.0);
+    let is_zero = |id: Id| f.node(id).number() == Some(0.0);
     let Node::Op(relation, [a, b, _]) = f.node(condition) else { return None };
     let (zero, root) = match relation {
         Op::Eq => (yes, no),
@@ -384,7 +370,7 @@ fn unclamped(f: &Function, op: Op, mut id: Id) -> Id {
     };
     while let Node::Op(clamp @ (Op::Larger | Op::Smaller), [_, a, b]) = f.node(id) {
         let is_edge =
-            |id: Id| constant(f, id) == Some(if clamp == Op::Larger { low } else { high });
+            |id: Id| f.node(id).number() == Some(if clamp == Op::Larger { low } else { high });
         match [a, b].map(is_edge) {
             [false, true] => id = a,
             [true, false] => id = b,

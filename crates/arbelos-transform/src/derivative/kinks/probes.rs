@@ -8,6 +8,7 @@ use arbelos_ir::{Builder, Element, Factor, Function, Id, Node, Op, Partial, Type
 
 use crate::derivative::forward::{Forward, Tangents, find, merge};
 use crate::derivative::term::{self, Term, accumulate};
+use crate::rewrite::Copier;
 
 pub(super) const PROBES: u32 = 2;
 /// For each probe, the direction of the first derivative along it...
@@ -68,10 +69,8 @@ pub(super) fn differ<'b>([first, second]: [Val<'b>; 2]) -> Val<'b> {
 
 /// Adds to the second derivatives in `total` the curvature of operation `id` itself.
 pub(super) fn bend<'t>(
-    b: &Builder,
-    f: &Function,
+    &Copier { b, f, ref values }: &Copier,
     id: Id,
-    values: &[Id],
     of: impl Fn(Id) -> &'t [(u32, Term)],
     total: &mut Tangents,
 ) {
@@ -80,7 +79,7 @@ pub(super) fn bend<'t>(
     if is_linear || (op.is_marker() && op != Op::Norm) {
         return;
     }
-    let (x, element) = (operands.map(|id| b.val(values[id.index()])), f.ty(id).element);
+    let (x, element) = (operands.map(|id| b.val(values[id])), f.ty(id).element);
     for probe in
         (0..PROBES).filter(|probe| find(total, SLOPE + probe).is_some()).collect::<Vec<_>>()
     {

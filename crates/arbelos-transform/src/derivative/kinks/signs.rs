@@ -2,53 +2,38 @@
 
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Function, Id, Node, Op, Step, StepKind, Val};
-use rustc_hash::FxHashMap;
+use arbelos_ir::{Function, Id, Node, Op, Step, StepKind, Val};
 
-use crate::rewrite::{copy_as, has_same_bodies};
+use crate::rewrite::{self, Done, has_same_steps};
 
 /// A factor of a product is searched to this depth.
 const MAX_DEPTH: u8 = 4;
 
 /// `f` with each product of `sign(x)` and an odd function of `x` as that function of `abs(x)`.
 pub(super) fn as_corners(f: &Arc<Function>) -> Arc<Function> {
-    visit(f, &mut FxHashMap::default())
-}
-
-fn visit(f: &Arc<Function>, done: &mut FxHashMap<*const Function, Arc<Function>>) -> Arc<Function> {
-    if let Some(known) = done.get(&Arc::as_ptr(f)) {
-        return known.clone();
-    }
-    let inner = |(step, _): (&Step, _)| match step.kind {
-        StepKind::External(_) => step.clone(),
-        _ => step.map_bodies(|body| visit(body, done)),
-    };
-    let steps: Vec<Step> = f.steps().map(inner).collect();
-    let mut is_changed = f.steps().zip(&steps).any(|((old, _), new)| !has_same_bodies(old, new));
-    let mut new = f.clone();
-    if is_changed || f.ids().any(|id| level(&|id| f.node(id), id).is_some()) {
-        let b = Builder::new();
-        let mut values = b.params(f.params());
-        values.resize(f.node_count(), Id(0));
-        for id in f.ids() {
+    rewrite::each_once(f, &mut Done::default(), &|f, inner| {
+        let own = |(step, _): (&Step, _)| match step.kind {
+            StepKind::External(_) => step.clone(),
+            _ => inner(step),
+        };
+        let steps: Vec<Step> = f.steps().map(own).collect();
+        let mut is_changed = !has_same_steps(f, &steps);
+        if !is_changed && f.ids().all(|id| level(&|id| f.node(id), id).is_none()) {
+            return f.clone();
+        }
+        let new = rewrite::nodes(f, |copier, id| {
             match f.node(id) {
-                Node::Step(index) => copy_as(&b, f, id, &steps[index as usize], &mut values),
-                _ => {
-                    b.copy(f, id, &mut values);
-                }
+                Node::Step(index) => copier.copy_as(id, &steps[index as usize]),
+                _ => copier.copy(id),
             }
-            let Node::Op(Op::Mul, [first, second, _]) = f.node(id) else { continue };
-            let [first, second] = [first, second].map(|id| b.val(values[id.index()]));
+            let Node::Op(Op::Mul, [first, second, _]) = f.node(id) else { return };
+            let (first, second) = (copier.at(first), copier.at(second));
             if let Some(found) = product(first, second).or_else(|| product(second, first)) {
-                (values[id.index()], is_changed) = (found.id, true);
+                (copier.values[id], is_changed) = (found.id, true);
             }
-        }
-        if is_changed {
-            new = b.finish(&f.results().iter().map(|id| values[id.index()]).collect::<Vec<_>>());
-        }
-    }
-    done.insert(Arc::as_ptr(f), new.clone());
-    new
+        });
+        if is_changed { new } else { f.clone() }
+    })
 }
 
 /// The float of which node `id` is the sign.

@@ -124,10 +124,7 @@ impl<'b> Slope<'b> {
     pub fn new(op: Op, x: [Val<'b>; 3], y: Val<'b>, k: usize, marker: Option<Op>) -> Option<Self> {
         let mut partial = op.partial(&x, y, k)?;
         let is_huge = || matches!(y.builder.node(x[k].id), Node::Op(Op::Saturated, _));
-        let is_falling = || match y.builder.node(x[1].id) {
-            Node::Const(element, bits) => element.decode(bits) < 0.0,
-            _ => false,
-        };
+        let is_falling = || y.builder.node(x[1].id).number().is_some_and(|power| power < 0.0);
         let form = match (op, k, marker) {
             (Op::Stationary, 1, _) => Form::Stationary,
             (Op::Div, 1, _) if is_huge() => Form::Quotient(-y),

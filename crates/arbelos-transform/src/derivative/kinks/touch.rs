@@ -10,6 +10,7 @@ use arbelos_ir::{Builder, Element, Function, Id, Node, Op, Type, Val};
 use super::slope::rounding;
 use crate::derivative::forward::{Forward, Tangents, find};
 use crate::derivative::term::{self, Term};
+use crate::rewrite::Copier;
 
 /// A level is followed back through this many operations...
 const MAX_OPERATIONS: usize = 48;
@@ -116,17 +117,16 @@ impl Formula {
 }
 
 /// `marked`, which stands for the corner `id`, with the derivatives of one side where its level only
-/// touches zero. The nodes of `f` have been copied to `values`. A first derivative is the same
-/// either way, so the side is found only once limits are taken.
+/// touches zero. A first derivative is the same either way, so the side is found only once limits
+/// are taken.
 pub(super) fn with_side<'b>(
     marked: Val<'b>,
-    f: &Function,
+    &Copier { f, ref values, .. }: &Copier,
     id: Id,
-    values: &[Id],
     varies: &dyn Fn(Id) -> bool,
 ) -> Option<Val<'b>> {
     let (b, Node::Op(op, x)) = (marked.builder, f.node(id)) else { return None };
-    let at = |id: Id| b.val(values[id.index()]);
+    let at = |id: Id| b.val(values[id]);
     let sides = match op {
         Op::Abs => &x[..1],
         Op::Larger | Op::Smaller => &x[1..],
@@ -136,7 +136,7 @@ pub(super) fn with_side<'b>(
     sides.iter().try_for_each(|&side| formula.add(f, side, varies, 0))?;
     formula.is_curved.then_some(())?;
     let gradient = formula.gradient(f, sides)?;
-    let is_steady = |&slope: &Id| matches!(gradient.node(slope), Node::Const(element, bits) if element.decode(bits) != 0.0);
+    let is_steady = |&slope: &Id| gradient.node(slope).number().is_some_and(|slope| slope != 0.0);
     if gradient.results().iter().any(is_steady) {
         return None;
     }
@@ -144,7 +144,7 @@ pub(super) fn with_side<'b>(
         formula.variables.iter().chain(&formula.fixed).map(|&id| at(id).id).collect();
     let (slopes, hessian) = formula.slopes(b, &gradient, &args)?;
     let trace = hessian.iter().enumerate().map(|(k, row)| row[k]).reduce(|sum, own| sum + own)?;
-    if matches!(b.node(trace.id), Node::Const(element, bits) if element.decode(bits) == 0.0) {
+    if b.node(trace.id).number() == Some(0.0) {
         return None;
     }
 

@@ -12,14 +12,14 @@ const ROOT_REACH: u8 = 8;
 /// Nothing finite comes of them where they are zero, so they need no limits.
 pub(super) fn divisors(f: &Function) -> Vec<bool> {
     let mut marks = vec![true; f.node_count()];
-    f.results().iter().for_each(|id| marks[id.index()] = false);
+    f.results().iter().for_each(|id| marks[id] = false);
     for id in f.ids().rev() {
         let others = match f.node(id) {
             Node::Op(Op::Div, _) => &f.operands(id)[..1],
-            Node::Op(Op::Mul | Op::Neg, _) if marks[id.index()] => &[],
+            Node::Op(Op::Mul | Op::Neg, _) if marks[id] => &[],
             _ => f.operands(id),
         };
-        others.iter().for_each(|id| marks[id.index()] = false);
+        others.iter().for_each(|id| marks[id] = false);
     }
     marks
 }
@@ -28,7 +28,7 @@ pub(super) fn divisors(f: &Function) -> Vec<bool> {
 pub(super) fn magnified(f: &Function) -> Vec<bool> {
     let mut marks = vec![false; f.node_count()];
     for id in f.ids().rev() {
-        let (Node::Op(op, x), is_marked) = (f.node(id), marks[id.index()]) else { continue };
+        let (Node::Op(op, x), is_marked) = (f.node(id), marks[id]) else { continue };
         let passed = match op {
             Op::Log | Op::Log2 | Op::Log10 => &x[..1],
             Op::Div => &x[usize::from(!is_marked)..2],
@@ -38,7 +38,7 @@ pub(super) fn magnified(f: &Function) -> Vec<bool> {
             Op::Pow if is_marked => &x[..1],
             _ => &[],
         };
-        passed.iter().for_each(|id| marks[id.index()] = true);
+        passed.iter().for_each(|id| marks[id] = true);
     }
     marks
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use arbelos_ir::{Builder, Element, Function, Id, Result, Type, Write, fail};
 
-use super::Pattern;
 use super::weights::index_at;
+use super::{Pattern, SparseMatrix};
 use crate::derivative::{DenseJacobian, jacobian};
 
 /// The most entries in the dense columns, or in the dense rows.
@@ -104,11 +104,7 @@ fn pick(
     }))
 }
 
-pub(super) fn derive(
-    f: &Function,
-    full: &Pattern,
-    is_lower: bool,
-) -> Result<(Pattern, Arc<Function>)> {
+pub(super) fn derive(f: &Function, full: &Pattern, is_lower: bool) -> Result<SparseMatrix> {
     let part = |keep: &dyn Fn(&(u32, u32)) -> bool| {
         Pattern::new(full.shape(), full.entries().filter(keep))
     };

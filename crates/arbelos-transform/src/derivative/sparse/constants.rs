@@ -23,7 +23,7 @@ impl Constants {
         let f = b.function();
         let is_open = |step: &Step| step.is_opaque() || matches!(step.kind, StepKind::While);
         for next in (self.is_fixed.len() as u32..=id.0).map(Id) {
-            let is_fixed = f.operands(next).iter().all(|operand| self.is_fixed[operand.index()])
+            let is_fixed = f.operands(next).iter().all(|operand| self.is_fixed[operand])
                 && match f.node(next) {
                     Node::Param(_) => false,
                     Node::Step(index) => {
@@ -34,7 +34,7 @@ impl Constants {
                 };
             self.is_fixed.push(is_fixed);
         }
-        self.is_fixed[id.index()]
+        self.is_fixed[id]
     }
 
     /// The value of a node, if it is fixed and does not fail.
@@ -47,11 +47,8 @@ impl Constants {
             let alone = Builder::new();
             let f = alone.finish(&alone.splice(&b.function(), &Default::default(), &[id]));
             let outcome = interpret(&f, vec![], &interrupt::check);
-            self.interruption = outcome
-                .as_ref()
-                .err()
-                .filter(|error| error.kind() == ErrorKind::Interrupted)
-                .cloned();
+            let is_interruption = |error: &Error| error.kind() == ErrorKind::Interrupted;
+            self.interruption = outcome.as_ref().err().cloned().filter(is_interruption);
             outcome.ok()?.pop()
         };
         self.values.entry(id).or_insert_with(evaluate).clone()
@@ -76,7 +73,7 @@ impl<'f> Instances<'f> {
                 Node::Param(k) => is_known(k as usize),
                 Node::Const(..) | Node::Table(_) => true,
                 Node::Op(..) | Node::Check(..) | Node::Load(_) => {
-                    f.operands(id).iter().all(|operand| is_fixed[operand.index()])
+                    f.operands(id).iter().all(|operand| is_fixed[operand])
                 }
                 _ => false,
             });
@@ -93,7 +90,7 @@ impl<'f> Instances<'f> {
     ) -> Option<Self> {
         let (needed, bits) = (f.needed(wanted, |_| false), vec![0; f.node_count()]);
         let mut this = Instances { f, program: Vec::new(), bits, arrays: FxHashMap::default() };
-        for id in f.ids().skip(axes).filter(|id| needed[id.index()]) {
+        for id in f.ids().skip(axes).filter(|id| needed[id]) {
             let value = match f.node(id) {
                 Node::Param(k) => param(k as usize)?,
                 Node::Const(_, bits) => Value::Scalar(bits),
@@ -104,7 +101,7 @@ impl<'f> Instances<'f> {
                 }
             };
             match value {
-                Value::Scalar(bits) => this.bits[id.index()] = bits,
+                Value::Scalar(bits) => this.bits[id] = bits,
                 Value::Array(buffer) => drop(this.arrays.insert(id, buffer)),
             }
         }
@@ -117,8 +114,8 @@ impl<'f> Instances<'f> {
             (self.bits[axis], instance) = ((instance % extent) as u64, instance / extent);
         }
         for &id in &self.program {
-            let bits = |id: Id| self.bits[id.index()];
-            self.bits[id.index()] = match self.f.node(id) {
+            let bits = |id: Id| self.bits[id];
+            self.bits[id] = match self.f.node(id) {
                 Node::Op(op, x) => op.evaluate(self.f.ty(x[op.arity() - 1]).element, x.map(bits)),
                 Node::Check(_, [value, holds]) => (bits(holds) != 0).then(|| bits(value))?,
                 Node::Load([array, index]) => self.arrays[&array].get(bits(index) as usize)?,

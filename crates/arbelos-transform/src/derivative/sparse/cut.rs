@@ -15,7 +15,7 @@ enum Kind {
 fn classify(f: &Function, variables: usize) -> Vec<Kind> {
     let mut kinds = vec![Kind::Linear; variables];
     for id in f.ids().skip(variables) {
-        let operands: Vec<Kind> = f.operands(id).iter().map(|id| kinds[id.index()]).collect();
+        let operands: Vec<Kind> = f.operands(id).iter().map(|id| kinds[id]).collect();
         let is_constant = |k: usize| operands[k] == Kind::Constant;
         let is_linear = match f.node(id) {
             Node::Op(Op::Add | Op::Sub | Op::Neg | Op::Select, _) => true,
@@ -73,12 +73,12 @@ impl Network {
 /// tetrahedron. If that is no smaller than the variables, it is the variables.
 pub(super) fn inner_space(f: &Function, variables: usize) -> Vec<Id> {
     let kinds = classify(f, variables);
-    let is_linear = |id: &Id| kinds[id.index()] == Kind::Linear;
+    let is_linear = |id: &Id| kinds[id] == Kind::Linear;
     // The flow runs against the data. A node is an edge with room for one, from `user` to `maker`.
     let (user, maker) = (|id: Id| 2 * id.index(), |id: Id| 2 * id.index() + 1);
     let (start, end) = (2 * f.node_count(), 2 * f.node_count() + 1);
     let mut network = Network { heads: vec![], room: vec![], edges: vec![vec![]; end + 1] };
-    for id in f.ids().filter(|id| kinds[id.index()] != Kind::Constant) {
+    for id in f.ids().filter(|id| kinds[id] != Kind::Constant) {
         let from = if is_linear(&id) { maker(id) } else { start };
         for &operand in f.operands(id).iter().filter(|id| is_linear(id)) {
             network.connect(from, user(operand), u32::MAX);
@@ -106,6 +106,6 @@ pub(super) fn inner_space(f: &Function, variables: usize) -> Vec<Id> {
     let is_cut = |&id: &Id| found[user(id)].is_some() && found[maker(id)].is_none();
     let cut: Vec<Id> = f.ids().filter(is_cut).collect();
     let needed = f.needed(&cut, |id| !is_linear(&id));
-    let read: Vec<Id> = f.ids().take(variables).filter(|id| needed[id.index()]).collect();
+    let read: Vec<Id> = f.ids().take(variables).filter(|id| needed[id]).collect();
     if cut.len() < read.len() { cut } else { read }
 }

@@ -72,6 +72,8 @@ enum AbstractValue {
     Array(Rc<Cells>),
 }
 
+type Values = Vec<AbstractValue>;
+
 impl AbstractValue {
     const NOTHING: AbstractValue = AbstractValue::Scalar(Cell::unknown(None));
 
@@ -109,6 +111,7 @@ impl AbstractValue {
     }
 }
 
+#[derive(Default)]
 struct Dependence {
     inputs: u32,
     large: Vec<Rc<[u32]>>,
@@ -131,18 +134,9 @@ pub(super) fn pattern(f: &Function) -> Result<Pattern> {
     };
     let is_smooth = Op::ALL.iter().map(is_smooth).collect();
     let inputs = columns as u32;
-    let mut this = Dependence {
-        inputs,
-        large: vec![],
-        is_settling: false,
-        is_smooth,
-        work: 0,
-        checks: 0,
-        allowance: Allowance::default(),
-    };
+    let mut this = Dependence { inputs, is_smooth, ..Dependence::default() };
 
-    let mut args: Vec<AbstractValue> =
-        f.params().iter().map(|&ty| AbstractValue::unknown(ty, None)).collect();
+    let mut args: Values = f.params().iter().map(|&ty| AbstractValue::unknown(ty, None)).collect();
     args[0] = AbstractValue::of((0..inputs).map(|k| Cell::unknown(Some([k].into()))).collect());
     let result = this.run(f, args)?.remove(0);
     let sets: Vec<Set> =
@@ -311,12 +305,12 @@ impl Dependence {
         Cell::unknown(set)
     }
 
-    fn run(&mut self, f: &Function, mut values: Vec<AbstractValue>) -> Result<Vec<AbstractValue>> {
+    fn run(&mut self, f: &Function, mut values: Values) -> Result<Values> {
         self.work += f.node_count();
         self.check(0)?;
         values.resize(f.node_count(), AbstractValue::NOTHING);
         for id in f.ids().skip(f.params().len()) {
-            let cell = |id: Id| values[id.index()].cell();
+            let cell = |id: Id| values[id].cell();
             let value = match f.node(id) {
                 Node::Param(_) | Node::Output(..) => continue,
                 Node::Const(_, bits) => AbstractValue::Scalar(Cell::known(Some(bits))),
@@ -324,7 +318,7 @@ impl Dependence {
                     let operands = [0, 1, 2].map(|k| cell(x[k.min(op.arity() - 1)]));
                     AbstractValue::Scalar(self.op(op, f.ty(x[op.arity() - 1]).element, operands))
                 }
-                Node::Check(_, [value, _]) => values[value.index()].clone(),
+                Node::Check(_, [value, _]) => values[value].clone(),
                 Node::Table(index) => AbstractValue::Table(f.table(index).clone()),
                 Node::Fill([_, value]) => match f.ty(id).fixed_len() {
                     Some(len) => {
@@ -338,7 +332,7 @@ impl Dependence {
                 }
                 Node::Length(_) => AbstractValue::NOTHING,
                 Node::Load([array, index]) => {
-                    AbstractValue::Scalar(self.load(&values[array.index()], cell(index)))
+                    AbstractValue::Scalar(self.load(&values[array], cell(index)))
                 }
                 Node::Write(mode, [_, index, value]) => {
                     let (index, new) = (cell(index).bits, cell(value).clone());
@@ -348,18 +342,18 @@ impl Dependence {
                 Node::Step(index) => {
                     let mut results = self.step(f.step(index), take(f, id, &mut values))?;
                     for (k, output) in f.outputs(id) {
-                        std::mem::swap(&mut values[output.index()], &mut results[k]);
+                        std::mem::swap(&mut values[output], &mut results[k]);
                     }
                     continue;
                 }
             };
             release(f, id, &mut values);
-            values[id.index()] = value;
+            values[id] = value;
         }
-        Ok(f.results().iter().map(|id| values[id.index()].clone()).collect())
+        Ok(f.results().iter().map(|id| values[id].clone()).collect())
     }
 
-    fn step(&mut self, step: &Step, operands: Vec<AbstractValue>) -> Result<Vec<AbstractValue>> {
+    fn step(&mut self, step: &Step, operands: Values) -> Result<Values> {
         match (&step.kind, operands.first()) {
             (StepKind::Call, _) => self.run(&step.bodies[0], operands),
             (StepKind::Branch, Some(AbstractValue::Scalar(Cell { bits: Some(holds), .. }))) => {
@@ -390,12 +384,7 @@ impl Dependence {
         }
     }
 
-    fn rule(
-        &mut self,
-        step: &Step,
-        rule: &Function,
-        operands: Vec<AbstractValue>,
-    ) -> Result<Vec<AbstractValue>> {
+    fn rule(&mut self, step: &Step, rule: &Function, operands: Values) -> Result<Values> {
         let types = &rule.params()[..operands.len()];
         let tangents = operands.into_iter().zip(types).filter(|(_, ty)| ty.element.is_float());
         let args = types.iter().map(|&ty| AbstractValue::unknown(ty, None));
@@ -410,11 +399,7 @@ impl Dependence {
         Ok(step.result_types().into_iter().map(&mut result).collect())
     }
 
-    fn repeat(
-        &mut self,
-        step: &Step,
-        mut operands: Vec<AbstractValue>,
-    ) -> Result<Vec<AbstractValue>> {
+    fn repeat(&mut self, step: &Step, mut operands: Values) -> Result<Values> {
         let (body, invariants) = (&step.bodies[0], operands.split_off(step.carries().end));
         let mut carries = operands.split_off(step.axes());
         let extents: Option<Vec<u64>> = operands.iter().map(|extent| extent.cell().bits).collect();
@@ -450,7 +435,7 @@ impl Dependence {
     }
 
     /// Widens each of `values` to cover the one beside it. Tells whether any grew.
-    fn join(&mut self, values: &mut [AbstractValue], others: Vec<AbstractValue>) -> bool {
+    fn join(&mut self, values: &mut [AbstractValue], others: Values) -> bool {
         let mut has_grown = false;
         for (value, other) in values.iter_mut().zip(others) {
             let is_scalar = matches!(value, AbstractValue::Scalar(_));
@@ -486,12 +471,12 @@ impl Dependence {
 
 /// Drops the operands that `id` is the last to read, so that arrays are written in place.
 fn release(f: &Function, id: Id, values: &mut [AbstractValue]) {
-    let dead = f.operands(id).iter().filter(|operand| f.last_uses()[operand.index()] == id.0);
-    dead.for_each(|operand| values[operand.index()] = AbstractValue::NOTHING);
+    let dead = f.operands(id).iter().filter(|&operand| f.last_uses()[operand] == id.0);
+    dead.for_each(|operand| values[operand] = AbstractValue::NOTHING);
 }
 
-fn take(f: &Function, id: Id, values: &mut [AbstractValue]) -> Vec<AbstractValue> {
-    let operands = f.operands(id).iter().map(|operand| values[operand.index()].clone()).collect();
+fn take(f: &Function, id: Id, values: &mut [AbstractValue]) -> Values {
+    let operands = f.operands(id).iter().map(|operand| values[operand].clone()).collect();
     release(f, id, values);
     operands
 }

@@ -73,13 +73,8 @@ impl Graph {
         let Graph { inputs, vertices, edges } = self;
         let limit = (MAX_PATHS_PER_EDGE * edges.len() + results.len() + FEW_PATHS)
             .min(Pattern::MAX_ENTRIES);
-        let mut paths = Paths {
-            inputs,
-            is_lower,
-            heads: vec![NONE; vertices as usize],
-            all: Vec::new(),
-            ended: Vec::new(),
-        };
+        let (heads, all, ended) = (vec![NONE; vertices as usize], Vec::new(), Vec::new());
+        let mut paths = Paths { inputs, is_lower, heads, all, ended };
         for (&vertex, row) in results.iter().zip(0..).filter(|(vertex, _)| **vertex != NONE) {
             paths.add(vertex, row, Entry::ONE.into());
         }

@@ -46,7 +46,7 @@ impl LocalJacobian {
         b.map(extents, array, |scope, indices, array| {
             let needed = self.local.needed(wanted, |_| false);
             let params = self.local.ids().skip(extents.len()).zip(rest);
-            let params = params.filter(|(param, _)| needed[param.index()]);
+            let params = params.filter(|(param, _)| needed[param]);
             let known = (self.local.ids().zip(indices.iter().map(|index| index.id)))
                 .chain(params.map(|(param, &operand)| (param, scope.import(operand))));
             let values = scope.splice(&self.local, &known.collect(), wanted);
@@ -133,7 +133,7 @@ fn accesses(step: &Step, varies: &[bool]) -> Option<(Vec<Input>, Vec<Output>)> {
     }
     let (mut outputs, write_only) = (Vec::new(), body.write_only());
     for (carry, &result) in body.results().iter().enumerate() {
-        (write_only[result.index()] || matches!(step.kind, StepKind::Map(_))).then_some(())?;
+        (write_only[result] || matches!(step.kind, StepKind::Map(_))).then_some(())?;
         let (mut array, first) = (result, outputs.len());
         if body.ty(result).element.is_float() {
             while let Node::Write(mode, [before, index, value]) = body.node(array) {
@@ -215,7 +215,7 @@ fn fixed_factors(f: &Function, is_fixed: &[bool], products: &[Id]) -> Vec<Id> {
         let Some(&id) = pending.get(k) else { break };
         match f.node(id) {
             Node::Const(..) => {}
-            _ if is_fixed[id.index()] => factors.push(id),
+            _ if is_fixed[id] => factors.push(id),
             Node::Op(Op::Mul | Op::And | Op::Neg | Op::ToF64, _) => pending.extend(f.operands(id)),
             Node::Op(Op::Limit | Op::CuspLimit, [usual, ..]) => pending.push(usual),
             Node::Op(Op::Add, [a, b, _]) if a == b => pending.push(a),
@@ -260,10 +260,10 @@ impl Sweep<'_> {
         let is_known = |k: usize| k < extents.len() || constants.is_fixed(b, operands[k]);
         let is_fixed = Instances::fixed(&function, is_known);
         let mut wanted = [&reads[..], &writes].concat();
-        wanted.iter().all(|index| is_fixed[index.index()]).then_some(())?;
+        wanted.iter().all(|index| is_fixed[index]).then_some(())?;
         let mut entries = Vec::new();
         for partial in partials.iter_mut().flatten() {
-            if !is_fixed[partial.nodes[1].index()] {
+            if !is_fixed[partial.nodes[1]] {
                 partial.number = Some(entries.len());
                 entries.push(partial.nodes);
             }
@@ -281,9 +281,8 @@ impl Sweep<'_> {
             let ty = b.ty(start);
             let len = ty.fixed_len()?;
             let blank = || Rc::new(vec![NONE; len]);
-            targets.push(
-                ty.element.is_float().then(|| Rc::make_mut(result.get_or_insert_with(blank))),
-            );
+            let is_float = ty.element.is_float();
+            targets.push(is_float.then(|| Rc::make_mut(result.get_or_insert_with(blank))));
         }
         let source = |input: &Input| invariants[input.operand - step.carries().end].as_deref();
         let sources: Vec<&Vec<Vertex>> = inputs.iter().map(source).collect::<Option<_>>()?;
@@ -291,17 +290,15 @@ impl Sweep<'_> {
         for instance in 0..count {
             let bits = instances.at(&extents, instance)?;
             for ((output, index), partials) in outputs.iter().zip(&writes).zip(&partials) {
-                let target =
-                    targets[output.carry].as_mut()?.get_mut(bits[index.index()] as usize)?;
+                let target = targets[output.carry].as_mut()?.get_mut(bits[index] as usize)?;
                 if output.mode != Write::Add {
                     *target = NONE;
                 }
                 for partial in partials {
                     let read = bits[reads[partial.input].index()] as usize;
                     let from = *sources[partial.input].get(read)?;
-                    let value = f64::from_bits(bits[partial.nodes[1].index()]);
-                    let vanishes =
-                        |&id: &Id| function.ty(id).element.decode(bits[id.index()]) == 0.0;
+                    let value = f64::from_bits(bits[partial.nodes[1]]);
+                    let vanishes = |&id: &Id| function.ty(id).element.decode(bits[id]) == 0.0;
                     let entry = match partial.number {
                         _ if from == NONE || partial.guards.iter().any(vanishes) => continue,
                         None if value == 0.0 => continue,

@@ -99,8 +99,7 @@ impl LocalHessian {
     /// Adds the derivatives at `args` to `b`.
     pub fn at<'b>(&self, b: &'b Builder, args: &[Id]) -> LocalDerivatives<'b> {
         let results = b.inline(&self.parts, args);
-        let is_zero =
-            |id| matches!(b.node(id), Node::Const(_, bits) if f64::from_bits(bits) == 0.0);
+        let is_zero = |id| b.node(id).number() == Some(0.0);
         let mut rest = results[1..].iter().map(|&id| (!is_zero(id)).then(|| b.val(id)));
         let mut rows = |count: usize, len: usize| -> Vec<Vec<Derived>> {
             (0..count).map(|_| rest.by_ref().take(len).collect()).collect()

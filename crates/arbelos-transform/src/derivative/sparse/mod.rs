@@ -31,30 +31,18 @@ pub use local::{LocalDerivatives, LocalHessian};
 use super::{kinks, pull_back};
 use crate::{batch, optimise, rewrite};
 
-/// The Jacobian of `f`'s result in its first parameter, both float arrays of fixed length. Returns
-/// the pattern, and a function of the same parameters that gives its entries as an `f64` array.
-pub fn sparse_jacobian(f: &Arc<Function>) -> Result<(Pattern, Arc<Function>)> {
-    jacobian_with_pattern(f, None)
-}
+/// A pattern, and a function of the original's parameters that gives its entries as an `f64` array.
+type SparseMatrix = (Pattern, Arc<Function>);
 
-/// As [`sparse_jacobian`]. If the caller knows the pattern, `f` is not analysed.
-pub fn jacobian_with_pattern(
-    f: &Arc<Function>,
-    known: Option<&Pattern>,
-) -> Result<(Pattern, Arc<Function>)> {
+/// The Jacobian of `f`'s result in its first parameter, both float arrays of fixed length. If the
+/// pattern is `known`, `f` is not analysed.
+pub fn sparse_jacobian(f: &Arc<Function>, known: Option<&Pattern>) -> Result<SparseMatrix> {
     derive(&optimise(&exposed(f)), known, false)
 }
 
-/// As [`sparse_jacobian`], for the lower triangle of the Hessian of a result of one element.
-pub fn sparse_hessian(f: &Arc<Function>) -> Result<(Pattern, Arc<Function>)> {
-    hessian_with_pattern(f, None)
-}
-
-/// As [`sparse_hessian`]. A pattern that the caller knows has both triangles.
-pub fn hessian_with_pattern(
-    f: &Arc<Function>,
-    known: Option<&Pattern>,
-) -> Result<(Pattern, Arc<Function>)> {
+/// As [`sparse_jacobian`], for the lower triangle of the Hessian of a result of one element. A
+/// pattern that is `known` has both triangles.
+pub fn sparse_hessian(f: &Arc<Function>, known: Option<&Pattern>) -> Result<SparseMatrix> {
     let b = Builder::new();
     let args = b.params(f.params());
     let chosen: Vec<bool> = (0..args.len()).map(|k| k == 0).collect();
@@ -81,11 +69,7 @@ fn exposed(f: &Arc<Function>) -> Arc<Function> {
     }))
 }
 
-fn derive(
-    f: &Arc<Function>,
-    known: Option<&Pattern>,
-    is_lower: bool,
-) -> Result<(Pattern, Arc<Function>)> {
+fn derive(f: &Arc<Function>, known: Option<&Pattern>, is_lower: bool) -> Result<SparseMatrix> {
     if let Some(pattern) = known {
         return colouring::derive(f, pattern, is_lower);
     }

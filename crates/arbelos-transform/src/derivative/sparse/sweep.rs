@@ -4,7 +4,6 @@
 //! many directions becomes a vertex itself, so a long sum costs its length and not the square.
 
 use std::rc::Rc;
-use std::sync::Arc;
 
 use arbelos_ir::{Builder, Function, Id, Node, Result, Step, StepKind, Write, interrupt};
 
@@ -12,11 +11,12 @@ use super::constants::Constants;
 use super::graph::{Graph, NONE, Vertex};
 use super::kernel::Vertices;
 use super::weights::Weights;
-use super::{Pattern, shape};
+use super::{SparseMatrix, shape};
 use crate::derivative::forward::{Forward, Tangents, directions, merge, through_op};
 use crate::derivative::kinks::Kinks;
 use crate::derivative::rules::{self, Rule};
-use crate::derivative::term::{self, Term};
+use crate::derivative::term::Term;
+use crate::rewrite::Copier;
 
 /// The most directions of one scalar. With fewer results than this, going backwards is cheaper.
 const MAX_DIRECTIONS: usize = 64;
@@ -56,7 +56,7 @@ pub(super) struct Sweep<'b> {
     max_directions: usize,
 }
 
-pub(super) fn derive(f: &Function, is_lower: bool) -> Result<Option<(Pattern, Arc<Function>)>> {
+pub(super) fn derive(f: &Function, is_lower: bool) -> Result<Option<SparseMatrix>> {
     let (b, [rows, columns]) = (&Builder::new(), shape(f));
     let mut sweep = Sweep {
         b,
@@ -68,7 +68,7 @@ pub(super) fn derive(f: &Function, is_lower: bool) -> Result<Option<(Pattern, Ar
     };
     let mut changes = vec![Change::None; f.params().len()];
     changes[0] = Change::Array(Rc::new((0..columns as Vertex).collect()));
-    let swept = sweep.function(f, b.params(f.params()), changes)?;
+    let swept = sweep.function(f, &b.params(f.params()), changes)?;
     sweep.constants.interruption.take().map_or(Ok(()), Err)?;
     let Some((_, mut changes)) = swept else { return Ok(None) };
     let results = match changes.remove(0) {
@@ -111,94 +111,92 @@ impl Sweep<'_> {
         (position < len as u64).then_some((position as usize, len))
     }
 
-    fn function(&mut self, f: &Function, mut values: Vec<Id>, mut changes: Vec<Change>) -> Swept {
-        values.resize(f.node_count(), Id(0));
+    fn function(&mut self, f: &Function, args: &[Id], mut changes: Vec<Change>) -> Swept {
+        let mut copier = Copier::new(self.b, f, args);
         changes.resize(f.node_count(), Change::None);
         let kinks = Kinks::of(f);
         for id in f.ids().skip(f.params().len()) {
             interrupt::check_at(id.index())?;
             let operands = f.operands(id);
-            let varies = operands.iter().any(|operand| changes[operand.index()].is_some());
-            let is_last = |operand: &&Id| f.last_uses()[operand.index()] == id.0;
+            let varies = operands.iter().any(|operand| changes[operand].is_some());
+            let is_last = |&operand: &&Id| f.last_uses()[operand] == id.0;
             if let (Node::Step(index), true) = (f.node(id), varies) {
                 interrupt::check()?;
                 let step = f.step(index);
                 if step.is_loop() && step.result_types().iter().all(|ty| ty.is_array()) {
-                    operands.iter().for_each(|id| _ = self.vertex(&mut changes[id.index()]));
+                    operands.iter().for_each(|id| _ = self.vertex(&mut changes[id]));
                 }
-                let args: Vec<Id> = operands.iter().map(|id| values[id.index()]).collect();
-                let given = operands.iter().map(|id| changes[id.index()].clone()).collect();
-                operands.iter().filter(is_last).for_each(|id| changes[id.index()] = Change::None);
-                let Some((results, mut found)) = self.step(step, args, given)? else {
+                let given = operands.iter().map(|id| changes[id].clone()).collect();
+                operands.iter().filter(is_last).for_each(|id| changes[id] = Change::None);
+                let Some((results, mut found)) = self.step(step, copier.operands(id), given)?
+                else {
                     return Ok(None);
                 };
                 for (k, output) in f.outputs(id) {
-                    values[output.index()] = results[k];
-                    changes[output.index()] = std::mem::take(&mut found[k]);
+                    copier.values[output] = results[k];
+                    changes[output] = std::mem::take(&mut found[k]);
                 }
                 continue;
             }
-            self.b.copy(f, id, &mut values);
+            copier.copy(id);
             if varies && f.ty(id).element.is_float() {
-                let Some(change) = self.node(f, id, &values, &kinks, &mut changes) else {
+                let Some(change) = self.node(&copier, id, &kinks, &mut changes) else {
                     return Ok(None);
                 };
-                changes[id.index()] = change;
+                changes[id] = change;
             }
-            operands.iter().filter(is_last).for_each(|id| changes[id.index()] = Change::None);
+            operands.iter().filter(is_last).for_each(|id| changes[id] = Change::None);
         }
-        let result = |id: &Id| (values[id.index()], changes[id.index()].clone());
+        let result = |id: &Id| (copier.values[id], changes[id].clone());
         Ok(Some(f.results().iter().map(result).unzip()))
     }
 
     fn node(
         &mut self,
-        f: &Function,
+        copier: &Copier,
         id: Id,
-        values: &[Id],
         kinks: &Kinks,
         changes: &mut [Change],
     ) -> Option<Change> {
-        let (b, at) = (self.b, |id: Id| values[id.index()]);
+        let (b, f, at) = (self.b, copier.f, |id: Id| copier.values[id]);
         Some(match f.node(id) {
             Node::Op(..) => {
-                let lists = f.operands(id).iter().map(|id| changes[id.index()].tangents());
+                let lists = f.operands(id).iter().map(|id| changes[id].tangents());
                 let is_too_wide = |count: usize| count > self.max_directions;
                 if is_too_wide(lists.clone().map(<[_]>::len).sum())
                     && is_too_wide(directions(lists).len())
                 {
-                    f.operands(id).iter().for_each(|id| _ = self.vertex(&mut changes[id.index()]));
+                    f.operands(id).iter().for_each(|id| _ = self.vertex(&mut changes[id]));
                 }
-                let (of, mut total) = (|id: Id| changes[id.index()].tangents(), vec![]);
-                through_op(b, f, id, values, kinks, of, [&mut total, &mut vec![]]);
+                let (of, mut total) = (|id: Id| changes[id].tangents(), vec![]);
+                through_op(copier, id, kinks, of, [&mut total, &mut vec![]]);
                 Change::of(total)
             }
-            Node::Check(_, [value, _]) => changes[value.index()].clone(),
+            Node::Check(_, [value, _]) => changes[value].clone(),
             Node::Load([array, index]) => {
-                let Change::Array(vertices) = &changes[array.index()] else { return None };
+                let Change::Array(vertices) = &changes[array] else { return None };
                 let (position, _) = self.position(at(index), at(array))?;
                 Change::of(self.unit(vertices[position], at(id)))
             }
             Node::Fill([_, value]) => {
-                let vertex = self.vertex(&mut changes[value.index()]);
+                let vertex = self.vertex(&mut changes[value]);
                 Change::Array(Rc::new(vec![vertex; f.ty(id).fixed_len()?]))
             }
             Node::Pack(_) => {
-                let vertex = |scalar: &Id| self.vertex(&mut changes[scalar.index()]);
+                let vertex = |scalar: &Id| self.vertex(&mut changes[scalar]);
                 Change::Array(Rc::new(f.operands(id).iter().map(vertex).collect()))
             }
             Node::Write(mode, [array, index, value]) => {
                 let (position, len) = self.position(at(index), at(array))?;
-                let old = &mut changes[array.index()];
-                let is_last = f.last_uses()[array.index()] == id.0;
+                let old = &mut changes[array];
+                let is_last = f.last_uses()[array] == id.0;
                 let mut vertices = match if is_last { std::mem::take(old) } else { old.clone() } {
                     Change::Array(vertices) => vertices,
                     _ => Rc::new(vec![NONE; len]),
                 };
                 let target = &mut Rc::make_mut(&mut vertices)[position];
                 let kept = if mode == Write::Add { *target } else { NONE };
-                let (mut total, new) =
-                    (self.unit(kept, at(value)), changes[value.index()].tangents());
+                let (mut total, new) = (self.unit(kept, at(value)), changes[value].tangents());
                 merge(b, &mut total, new.iter().copied(), &mut vec![]);
                 *target = self.vertex(&mut Change::of(total));
                 Change::Array(vertices)
@@ -214,7 +212,7 @@ impl Sweep<'_> {
             || types.iter().any(|ty| ty.is_array() && ty.element.is_float());
         match &step.kind {
             _ if !has_arrays => self.scalar_step(step, &operands, &changes),
-            StepKind::Call => self.function(&step.bodies[0], operands, changes),
+            StepKind::Call => self.function(&step.bodies[0], &operands, changes),
             StepKind::Map(_) | StepKind::For if types.iter().all(|ty| ty.is_array()) => {
                 let vertices = |mut change: Change| match change {
                     Change::None => None,
@@ -230,7 +228,7 @@ impl Sweep<'_> {
             StepKind::External(external) => {
                 let chosen: Vec<bool> = changes.iter().map(Change::is_some).collect();
                 match Rule::new(external.derivative(&step.bodies, &chosen)?)? {
-                    Rule::Body => self.function(&step.bodies[0], operands, changes),
+                    Rule::Body => self.function(&step.bodies[0], &operands, changes),
                     Rule::Tangent(rule) => {
                         rules::within(|| self.rule(step, &rule, &operands, changes))
                     }
@@ -257,19 +255,8 @@ impl Sweep<'_> {
     }
 
     fn rule(&mut self, step: &Step, rule: &Function, operands: &[Id], given: Vec<Change>) -> Swept {
-        let b = self.b;
-        let is_float = |id: Id| b.ty(id).element.is_float();
-        let (mut args, mut changes) = (operands.to_vec(), vec![Change::None; operands.len()]);
-        for (&operand, change) in operands.iter().zip(given).filter(|(id, _)| is_float(**id)) {
-            args.push(term::plain(b, None, operand));
-            changes.push(change);
-        }
-        Ok(self.function(rule, args, changes)?.map(|(_, found)| {
-            let (results, mut found) = (b.step(step.clone(), operands), found.into_iter());
-            let change =
-                |&id: &Id| is_float(id).then(|| found.next()).flatten().unwrap_or_default();
-            let changes = results.iter().map(change).collect();
-            (results, changes)
-        }))
+        let (args, changes) = rules::arguments(self.b, operands, given);
+        let swept = self.function(rule, &args, changes)?;
+        Ok(swept.map(|(_, found)| rules::results(self.b, step, operands, found)))
     }
 }
