@@ -36,9 +36,8 @@ def _axes_of_arguments(in_axes: Tree, count: int, places: list[int | str]) -> li
     positions = [place for place in places if isinstance(place, int)]
     if len(in_axes) not in (count, len(positions)):
         raise ValueError(f"in_axes has {len(in_axes)} entries, but there are {count} arguments")
-    given: dict[int | str, Tree] = dict(
-        zip(range(count) if len(in_axes) == count else positions, in_axes, strict=True)
-    )
+    covered = range(count) if len(in_axes) == count else positions
+    given: dict[int | str, Tree] = dict(zip(covered, in_axes, strict=True))
     return [given.get(place, 0) for place in places]
 
 
@@ -46,9 +45,8 @@ def axis_per_argument_leaf(
     in_axes: Tree, count: int, traced: dict[int | str, Tree]
 ) -> list[int | None]:
     """The axis of each leaf of the `traced` arguments, in a call with `count` positional ones."""
-    return _axis_per_leaf(
-        "in_axes", _axes_of_arguments(in_axes, count, [*traced]), [*traced.values()]
-    )
+    axes = _axes_of_arguments(in_axes, count, [*traced])
+    return _axis_per_leaf("in_axes", axes, [*traced.values()])
 
 
 def vmap(
@@ -84,9 +82,8 @@ def vmap(
             for row in rows:
                 _core.label(row, label)
             given = copied(dict(enumerate(leaves))) | dict(zip(moved, rows, strict=True))
-            args, kwargs = merge(
-                dict(zip(traced, structure.unflatten(given.values()), strict=True))
-            )
+            trees = structure.unflatten(given.values())
+            args, kwargs = merge(dict(zip(traced, trees, strict=True)))
             outputs, result_structure = leaves_of(invoke(func, *args, **kwargs), "the result")
             result = result_structure.unflatten(outputs)
             placed = _axis_per_leaf("out_axes", out_axes, result)

@@ -105,9 +105,8 @@ def _widened(value: Tree) -> Tree:
 
 def _check_integers(made: Snapshot, examples: list[Any]) -> None:
     """A real number whose example is written as `0` would be cut to an integer in C."""
-    for name, example, is_real in zip(
-        made.names, examples, made.program.are_read_as_reals(), strict=False
-    ):
+    are_reals = made.program.are_read_as_reals()
+    for name, example, is_real in zip(made.names, examples, are_reals, strict=False):
         if is_real and type(example) is int:
             raise CodegenError(
                 f"the example for `{name}` is the integer {example}, but it is only used as a real"
@@ -170,9 +169,8 @@ def codegen(
     parameters = Parameters.of(func, static_argnums, static_argnames)
     given, merge = parameters.partition(tuple(args), dict(kwargs or {}))
     labels = {k: k if isinstance(k, str) else parameters.name(k) for k in given}
-    arguments = _described(
-        {labels[k]: value for k, value in given.items()}, input_descriptions, "input_descriptions"
-    )
+    by_label = {labels[k]: value for k, value in given.items()}
+    arguments = _described(by_label, input_descriptions, "input_descriptions")
     names = return_names or getattr(func, "return_names", None)
     results: list[Member] = []
     counts: dict[str, int] = {}

@@ -146,9 +146,8 @@ def _branch(pred: Array, if_true: Func, if_false: Func, args: tuple[Tree, ...]) 
             )
         return tuple(leaves)
 
-    results = branching.branch(
-        _condition("cond", pred), lambda: arm(if_true), lambda: arm(if_false)
-    )
+    holds = _condition("cond", pred)
+    results = branching.branch(holds, lambda: arm(if_true), lambda: arm(if_false))
     return forms[0][0].unflatten(results)
 
 

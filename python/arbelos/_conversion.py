@@ -115,18 +115,17 @@ def constant(what: str, value: Array) -> Any:
 
 def to_numpy(x: TracedArray, dtype: Dtype = None, copy: bool | None = None) -> Array:
     """What `np.asarray` makes of a traced array: an object array of traced scalars."""
-    if dtype is not None and np.dtype(dtype) != object:
-        known = _core.known(x)
-        if known is None:
-            raise needs_value(
-                "a traced value is stored in, or converted to, a plain NumPy array.",
-                x,
-                "Make the array inside the compiled function, or with like=, as in np.zeros(3,"
-                " like=x).",
-            )
-        array = known.astype(dtype)
-    elif (known := _core.known(x)) is not None:
-        array = known
+    known = _core.known(x)
+    is_typed = dtype is not None and np.dtype(dtype) != object
+    if known is not None:
+        array = known.astype(dtype) if is_typed else known
+    elif is_typed:
+        raise needs_value(
+            "a traced value is stored in, or converted to, a plain NumPy array.",
+            x,
+            "Make the array inside the compiled function, or with like=, as in np.zeros(3,"
+            " like=x).",
+        )
     else:
         if x.size > MAX_OBJECTS:
             raise LimitError(f"NumPy would take {x.size} traced values apart one by one.")

@@ -36,11 +36,8 @@ def _value(x: TracedArray, what: str, advice: str) -> Any:
 
 
 def _number(x: TracedArray) -> Any:
-    return _value(
-        x,
-        "a Python number is needed here, but this value is traced.",
-        "Use NumPy's functions on it, or call the code that needs it through ab.callback.",
-    )
+    advice = "Use NumPy's functions on it, or call the code that needs it through ab.callback."
+    return _value(x, "a Python number is needed here, but this value is traced.", advice)
 
 
 def _packed(args: tuple[Any, ...]) -> Any:
@@ -105,13 +102,9 @@ class _Methods:
         return complex(_number(self))
 
     def __index__(self: Array) -> int:
-        return operator.index(
-            _value(
-                self,
-                "a Python integer is needed here, but this value is traced.",
-                "The length of an array or a list cannot depend on traced values.",
-            )
-        )
+        what = "a Python integer is needed here, but this value is traced."
+        advice = "The length of an array or a list cannot depend on traced values."
+        return operator.index(_value(self, what, advice))
 
     def item(self: Array, *args: Any) -> Any:
         if not args and self.size != 1:

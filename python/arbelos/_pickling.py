@@ -22,10 +22,9 @@ _progress = _Progress()
 
 def _is_found(module: str, name: str, value: object) -> bool:
     found: Any = sys.modules.get(module)
-    return (
-        functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), found)
-        is value
-    )
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found is value
 
 
 def _holds(value: object, function: Function, depth: int = 3) -> bool:
@@ -49,19 +48,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.owners: list[object] = []
 
     def persistent_id(self, value: Any) -> int | None:
-        if isinstance(value, type | ModuleType | FunctionType | Function) or not _holds(
-            getattr(value, "__dict__", None), self.function
-        ):
+        is_code = isinstance(value, type | ModuleType | FunctionType | Function)
+        if is_code or not _holds(getattr(value, "__dict__", None), self.function):
             return None
         self.owners.append(value)
         return len(self.owners) - 1
 
     def reducer_override(self, value: Any) -> Any:
-        if (
-            isinstance(value, type)
-            and _is_found("__main__", value.__qualname__, value)
-            and value.__module__ == "__main__"
-        ):
+        is_main = isinstance(value, type) and value.__module__ == "__main__"
+        if is_main and _is_found("__main__", value.__qualname__, value):
             self.has_named = True
             return NotImplemented
         return super().reducer_override(value)

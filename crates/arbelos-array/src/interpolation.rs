@@ -172,11 +172,8 @@ impl Interpolant {
     fn fit(grid: &[&[f64]], data: Tensor, degree: usize) -> Result<Interpolant> {
         let shape: Vec<usize> = grid.iter().map(|points| points.len()).collect();
         if shape.iter().min().is_none_or(|&len| len <= degree) {
-            fail!(
-                Value,
-                "a spline of degree {degree} needs at least {} points on each axis",
-                degree + 1
-            );
+            let least = degree + 1;
+            fail!(Value, "a spline of degree {degree} needs at least {least} points on each axis");
         } else if data.shape()? != shape {
             let [data, grid] = [data.shape()?, &shape].map(display_shape);
             fail!(Value, "data of shape {data} does not fit a grid of shape {grid}");

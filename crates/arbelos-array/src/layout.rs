@@ -21,16 +21,11 @@ pub fn display_shape(shape: &[usize]) -> String {
 pub fn broadcast_shapes<'s>(shapes: impl Iterator<Item = &'s [usize]> + Clone) -> Result<Shape> {
     let mut common: Shape = smallvec![1; shapes.clone().map(<[usize]>::len).max().unwrap_or(0)];
     for shape in shapes.clone() {
-        for (total, &len) in
-            common.iter_mut().rev().zip(shape.iter().rev()).filter(|(_, len)| **len != 1)
-        {
+        let axes = common.iter_mut().rev().zip(shape.iter().rev());
+        for (total, &len) in axes.filter(|(_, len)| **len != 1) {
             if *total != 1 && *total != len {
-                let shapes: Vec<String> = shapes.map(display_shape).collect();
-                fail!(
-                    Value,
-                    "operands could not be broadcast together with shapes {}",
-                    shapes.join(" ")
-                );
+                let shapes = shapes.map(display_shape).collect::<Vec<_>>().join(" ");
+                fail!(Value, "operands could not be broadcast together with shapes {shapes}");
             }
             *total = len;
         }

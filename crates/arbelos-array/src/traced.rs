@@ -24,14 +24,14 @@ pub struct Traced {
 }
 
 impl Serialize for Traced {
-    fn serialize<S: serde::Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         carry(self.check_closed(), serde::ser::Error::custom)?;
         Traced::serialize(self, out)
     }
 }
 
 impl<'d> Deserialize<'d> for Traced {
-    fn deserialize<D: serde::Deserializer<'d>>(input: D) -> std::result::Result<Traced, D::Error> {
+    fn deserialize<D: serde::Deserializer<'d>>(input: D) -> Result<Traced, D::Error> {
         let adapted = SavedFunction::deserialize(input)?.adapted();
         let (function, [inputs, outputs]) = carry(adapted, serde::de::Error::custom)?;
         Ok(Traced { function, inputs, outputs, captures: Vec::new() })

@@ -45,7 +45,7 @@ macro_rules! library {
         }
 
         impl $name {
-            fn open(path: &std::ffi::OsStr) -> std::result::Result<$name, libloading::Error> {
+            fn open(path: &std::ffi::OsStr) -> Result<$name, libloading::Error> {
                 // SAFETY: these are the signatures in NVIDIA's headers, and the library stays loaded.
                 unsafe {
                     let library = libloading::Library::new(path)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::Site;
 
 /// The result of anything in Arbelos that can fail.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, in the classes that a caller may want to tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

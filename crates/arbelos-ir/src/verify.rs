@@ -55,11 +55,11 @@ pub(crate) fn verify_locally(f: &Function) -> Result<()> {
 
 const MISFIT: &str = "the types of the operands and the result do not fit";
 
-fn rule(holds: bool, text: &'static str) -> std::result::Result<(), &'static str> {
+fn rule(holds: bool, text: &'static str) -> Result<(), &'static str> {
     if holds { Ok(()) } else { Err(text) }
 }
 
-fn check(f: &Function, id: Id) -> std::result::Result<(), &'static str> {
+fn check(f: &Function, id: Id) -> Result<(), &'static str> {
     let ty = f.ty(id);
     let types: SmallVec<[Type; 4]> = f.operands(id).iter().map(|&operand| f.ty(operand)).collect();
     let (types, scalar) = (&types[..], Type::scalar(ty.element));
@@ -111,7 +111,7 @@ fn check(f: &Function, id: Id) -> std::result::Result<(), &'static str> {
     rule(typed, MISFIT)
 }
 
-fn check_step(step: &Step, operands: &[Type]) -> std::result::Result<(), &'static str> {
+fn check_step(step: &Step, operands: &[Type]) -> Result<(), &'static str> {
     if let StepKind::External(external) = &step.kind {
         let params = external.signature().map(|(params, _)| params);
         let params = params.or_else(|| Some(step.bodies.first()?.params().to_vec()));

@@ -106,12 +106,11 @@ impl Minimizer {
                 && !(shape.starts_with(&mask.shape)
                     && mask.values.len() == mask.shape.iter().product::<usize>())
             {
+                let (shape, given) = (display_shape(&shape), display_shape(&mask.shape));
+                let name = &state.data[data].name;
                 fail!(
                     Signature,
-                    "the target '{}' has the shape {}, so its mask cannot have the shape {}",
-                    state.data[data].name,
-                    display_shape(&shape),
-                    display_shape(&mask.shape)
+                    "the target '{name}' has the shape {shape}, so its mask cannot have the shape {given}"
                 );
             }
         }

@@ -252,7 +252,7 @@ impl<M: Storage> LinearSolver<M> for Factors<'_, '_, M> {
         });
     }
 
-    fn solve_in_place(&self, x: &mut M::V) -> std::result::Result<(), LaError> {
+    fn solve_in_place(&self, x: &mut M::V) -> Result<(), LaError> {
         let (run, x) = (self.run.expect("a method is never cloned"), M::numbers_mut(x));
         match &mut *run.factors.borrow_mut() {
             Some(sparse) => sparse.solve(x).map_err(|error| LaError::Other(error.to_string())),
@@ -261,7 +261,7 @@ impl<M: Storage> LinearSolver<M> for Factors<'_, '_, M> {
         }
     }
 
-    fn solve_transpose_in_place(&self, _: &mut M::V) -> std::result::Result<(), LaError> {
+    fn solve_transpose_in_place(&self, _: &mut M::V) -> Result<(), LaError> {
         unreachable!("diffsol takes no derivatives for us")
     }
 }
@@ -391,7 +391,7 @@ impl<'p, 'e: 'p, 'r: 'e, M: Storage, S: OdeSolverMethod<'p, Equations<'e, 'r, M>
     }
 }
 
-type Made<T> = std::result::Result<T, DiffsolError>;
+type Made<T> = Result<T, DiffsolError>;
 
 fn problem<'e, 'r, M: Storage>(
     run: &'e Run<'r>,

@@ -12,7 +12,9 @@ use pyo3::types::PyTuple;
 
 use crate::errors::{Outcome, Returned};
 use crate::ndarray::{descriptor, from_buffer};
-use crate::{Object, dlpack};
+use crate::{Object, dlpack, methods};
+
+const NO_OPERATORS: &str = "an array on the GPU has no operators. Use np.asarray or from_dlpack.";
 
 /// Fails unless there are a GPU and NVRTC, which is looked for in these folders first.
 #[pyfunction]
@@ -45,80 +47,61 @@ impl DeviceArray {
     }
 }
 
-#[pymethods]
-impl DeviceArray {
+methods!(DeviceArray {
     #[new]
-    fn new(value: &Object) -> Outcome<DeviceArray> {
-        if let Some(view) = DeviceArray::view(value)? {
-            return Ok(view);
+    new(value: &Object) -> DeviceArray = match DeviceArray::view(value)? {
+        Some(view) => view,
+        None => {
+            let numbers = crate::operand::concrete(std::slice::from_ref(value))?.remove(0);
+            DeviceArray { spec: numbers.spec(), array: DeviceBuffer::upload(&numbers.buffer())? }
         }
-        let numbers = crate::operand::concrete(std::slice::from_ref(value))?.remove(0);
-        Ok(DeviceArray { spec: numbers.spec(), array: DeviceBuffer::upload(&numbers.buffer())? })
-    }
-
+    };
     /// The length of each axis.
     #[getter]
-    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, &self.spec.shape)
-    }
-
+    shape<'py>(&self, py: Python<'py>) -> Bound<'py, PyTuple> = PyTuple::new(py, &self.spec.shape)?;
     /// The type of the elements.
     #[getter]
-    fn dtype<'py>(&self, py: Python<'py>) -> Bound<'py, PyArrayDescr> {
-        descriptor(py, self.spec.dtype)
-    }
+    dtype<'py>(&self, py: Python<'py>) -> Bound<'py, PyArrayDescr> =
+        descriptor(py, self.spec.dtype);
+
+    __float__(&self, py: Python) -> f64 = self.download(py)?.extract()?;
+    __int__<'py>(&self, py: Python<'py>) -> Object<'py> =
+        self.download(py)?.call_method0("__int__")?;
+    __bool__(&self, py: Python) -> bool = self.download(py)?.is_truthy()?;
+    __len__(&self) -> usize =
+        *self.spec.shape.first().ok_or_else(|| PyTypeError::new_err("len() of unsized object"))?;
+    /// Python would compare identities.
+    __richcmp__(&self, _other: &Object, _op: CompareOp) -> bool =
+        Err(PyTypeError::new_err(NO_OPERATORS))?;
+    __reduce__<'py>(&self, py: Python<'py>) -> (Object<'py>, (Object<'py>,)) =
+        (py.get_type::<DeviceArray>().into_any(), (self.download(py)?,));
+    __repr__(&self) -> String =
+        format!("<{} of shape {} on the GPU>", self.spec.dtype, display_shape(&self.spec.shape));
 
     #[pyo3(signature = (dtype = None, copy = None))]
-    fn __array__<'py>(
+    __array__<'py>(
         &self,
         py: Python<'py>,
         dtype: Option<Object<'py>>,
         copy: Option<bool>,
-    ) -> Returned<'py> {
+    ) -> Object<'py> = {
         if copy == Some(false) {
             return Err(PyValueError::new_err("an array leaves the GPU only as a copy").into());
         }
         let array = self.download(py)?;
-        Ok(dtype.map_or(Ok(array.clone()), |dtype| array.call_method1("astype", (dtype,)))?)
-    }
+        dtype.map_or(Ok(array.clone()), |dtype| array.call_method1("astype", (dtype,)))?
+    };
 
-    fn __float__(&self, py: Python) -> Outcome<f64> {
-        Ok(self.download(py)?.extract()?)
-    }
-
-    fn __int__<'py>(&self, py: Python<'py>) -> Returned<'py> {
-        Ok(self.download(py)?.call_method0("__int__")?)
-    }
-
-    fn __len__(&self) -> PyResult<usize> {
-        let len = self.spec.shape.first().copied();
-        len.ok_or_else(|| PyTypeError::new_err("len() of unsized object"))
-    }
-
-    /// Python would compare identities.
-    fn __richcmp__(&self, _other: &Object, _op: CompareOp) -> PyResult<bool> {
-        Err(PyTypeError::new_err(
-            "an array on the GPU has no operators. Use np.asarray or from_dlpack.",
-        ))
-    }
-
-    fn __reduce__<'py>(&self, py: Python<'py>) -> Outcome<(Object<'py>, (Object<'py>,))> {
-        Ok((py.get_type::<DeviceArray>().into_any(), (self.download(py)?,)))
-    }
-
-    fn __bool__(&self, py: Python) -> Outcome<bool> {
-        Ok(self.download(py)?.is_truthy()?)
-    }
-
+    __dlpack_device__(&self) -> (i32, i32) = dlpack::DEVICE;
     #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
-    fn __dlpack__<'py>(
+    __dlpack__<'py>(
         &self,
         py: Python<'py>,
         stream: Option<Object>,
         max_version: Option<Object>,
         dl_device: Option<(i32, i32)>,
         copy: Option<bool>,
-    ) -> Returned<'py> {
+    ) -> Object<'py> = {
         let _ = (stream, max_version);
         if dl_device.is_some_and(|device| device != dlpack::DEVICE) {
             let message = "this array is on the first GPU. Use np.asarray for a copy on the host.";
@@ -126,17 +109,9 @@ impl DeviceArray {
         }
         let array = self.array.clone();
         let array = if copy == Some(true) { array.into_unique()? } else { array };
-        dlpack::export(py, &self.spec, &array)
-    }
-
-    fn __dlpack_device__(&self) -> (i32, i32) {
-        dlpack::DEVICE
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<{} of shape {} on the GPU>", self.spec.dtype, display_shape(&self.spec.shape))
-    }
-}
+        dlpack::export(py, &self.spec, &array)?
+    };
+});
 
 /// The leaves of a call that are on the GPU, each with its position among all leaves.
 pub(crate) type Resident = Vec<(usize, DeviceBuffer)>;

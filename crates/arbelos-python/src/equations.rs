@@ -103,10 +103,8 @@ impl Integrator {
                 if !is_inside || !is_sorted || entries.len() != values.0.size() {
                     raise!(Signature, "for {n} states, mass must have the shape ({n}, {n})");
                 }
-                Some(Mass::Sparse(Sparse {
-                    pattern: Arc::new(Pattern::new([n, n], entries.into_iter())),
-                    values: values.0.into(),
-                }))
+                let pattern = Arc::new(Pattern::new([n, n], entries.into_iter()));
+                Some(Mass::Sparse(Sparse { pattern, values: values.0.into() }))
             }
         };
         let events = events.into_iter().map(|(condition, direction, reset)| Event {

@@ -19,7 +19,8 @@ functions! {
     qr(a: Operand, complete: bool) -> [Tracer; 2] = several(linalg::qr(&a.0, complete)?);
     eigh(a: Operand) -> [Tracer; 2] = several(linalg::eigh(&a.0)?);
     eigvalsh(a: Operand) -> Tracer = Tracer::value(linalg::eigvalsh(&a.0)?);
-    svd(a: Operand, full_matrices: bool) -> [Tracer; 3] = several(linalg::svd(&a.0, full_matrices)?);
+    svd(a: Operand, full_matrices: bool) -> [Tracer; 3] =
+        several(linalg::svd(&a.0, full_matrices)?);
     svdvals(a: Operand) -> Tracer = Tracer::value(linalg::svdvals(&a.0)?);
     pinv(a: Operand, rcond: f64) -> Tracer = Tracer::value(linalg::pinv(&a.0, rcond)?);
     lstsq(a: Operand, b: Operand, rcond: f64) -> [Tracer; 3] =

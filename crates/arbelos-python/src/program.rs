@@ -173,7 +173,7 @@ impl Program {
         (function.to_string(), function.op_count())
     }
 
-    fn __traverse__(&self, visit: PyVisit) -> std::result::Result<(), PyTraverseError> {
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         visit.call(&self.results)
     }
 }

@@ -40,14 +40,14 @@ struct Stored {
 }
 
 impl Serialize for ModelFunction {
-    fn serialize<S: serde::Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let prepared = self.prepared.get_or_init(|| prepare(&self.function)).clone();
         Stored { prepared, variables: self.variables }.serialize(out)
     }
 }
 
 impl<'d> Deserialize<'d> for ModelFunction {
-    fn deserialize<D: serde::Deserializer<'d>>(input: D) -> std::result::Result<Self, D::Error> {
+    fn deserialize<D: serde::Deserializer<'d>>(input: D) -> Result<Self, D::Error> {
         let Stored { prepared, variables } = Stored::deserialize(input)?;
         let (function, executable) = (prepared.clone(), OnceLock::new());
         Ok(ModelFunction { function, variables, prepared: prepared.into(), executable })

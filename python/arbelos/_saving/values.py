@@ -104,10 +104,10 @@ def _object(name: classes.Name, fields: dict[str, Any]) -> Any:
     cls = classes.imported(name)
     if hasattr(cls, "__pydantic_fields__") and [*cls.__pydantic_fields__] == [*fields]:
         return cls.model_construct(**fields)
-    names = [each.name for each in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else None
-    if names != [*fields]:
+    is_dataclass = dataclasses.is_dataclass(cls)
+    if not is_dataclass or [each.name for each in dataclasses.fields(cls)] != [*fields]:
         return classes.record(name[1], (), tuple(fields))(**fields)
-    value = object.__new__(cls)  # type: ignore[arg-type]
+    value = object.__new__(cls)
     for key, each in fields.items():
         object.__setattr__(value, key, each)
     return value

@@ -5,7 +5,7 @@ use arbelos_ir::{Result, fail};
 use super::matrix::{down, entrywise};
 use super::routine::{Routine, Rule};
 use super::spectral::thin_svd;
-use super::stack::{dimensions, each};
+use super::stack::{Triple, dimensions, each};
 use crate::layout::display_shape;
 use crate::tensor::{Tensor, cond};
 use crate::{Dtype, TracedArray};
@@ -22,11 +22,7 @@ pub fn pinv(a: &TracedArray, rcond: f64) -> Result<TracedArray> {
 
 /// The shortest `x` that minimises the norm of `a @ x - b`, with the rank and the singular values of
 /// `a`. As in LAPACK, an `rcond` that is not between 0 and 1 stands for the unit roundoff.
-pub fn lstsq(
-    a: &TracedArray,
-    b: &TracedArray,
-    rcond: f64,
-) -> Result<(TracedArray, TracedArray, TracedArray)> {
+pub fn lstsq(a: &TracedArray, b: &TracedArray, rcond: f64) -> Result<Triple> {
     let [m, n] = dimensions(a)?;
     if b.ndim() == 0 || b.shape()[b.ndim().saturating_sub(2)] != m {
         let (a, b) = (display_shape(a.shape()), display_shape(b.shape()));

@@ -18,11 +18,10 @@ pub fn rotation(f: &Tensor) -> Tensor {
             let (cos, sin) = (angle.cos(), angle.sin());
             Tensor::stack(&[cos.clone(), -&sin, sin, cos], 0).reshape(&[2, 2]).into_array()
         }
-        shape => fail!(
-            Value,
-            "rotation takes a 2×2 or 3×3 matrix, not the shape {}",
-            display_shape(shape)
-        ),
+        shape => {
+            let shape = display_shape(shape);
+            fail!(Value, "rotation takes a 2×2 or 3×3 matrix, not the shape {shape}")
+        }
     })
 }
 

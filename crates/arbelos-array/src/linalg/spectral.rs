@@ -4,7 +4,7 @@ use arbelos_ir::{Result, Val};
 
 use super::matrix::{down, entrywise, eye, inner, mirrored, positions, with_undefined_columns};
 use super::routine::{Routine, Rule, is_small};
-use super::stack::{dimensions, each, order};
+use super::stack::{Triple, dimensions, each, order};
 use crate::TracedArray;
 use crate::tensor::Tensor;
 
@@ -35,10 +35,7 @@ fn eigenpairs(a: &Tensor, n: usize, values_alone: bool) -> [Tensor; 2] {
 }
 
 /// `u`, the descending singular values and `vh`. With `full_matrices`, `u` and `vh` are square.
-pub fn svd(
-    a: &TracedArray,
-    full_matrices: bool,
-) -> Result<(TracedArray, TracedArray, TracedArray)> {
+pub fn svd(a: &TracedArray, full_matrices: bool) -> Result<Triple> {
     let [m, n] = dimensions(a)?;
     let kept = if full_matrices { m.max(n) } else { m.min(n) };
     let factors = each([a], |[a]| {

@@ -47,6 +47,7 @@ pub(super) fn each<const IN: usize, const OUT: usize>(
     Ok(std::array::from_fn(|k| results[k].clone()))
 }
 
+pub(super) type Triple = (TracedArray, TracedArray, TracedArray);
 type Single<'f> = &'f dyn Fn(&[TracedArray]) -> Result<Vec<TracedArray>>;
 
 /// One `vmap` for each leading axis. A matrix that is repeated along an axis is closed over, so that

@@ -272,13 +272,13 @@ fn load_table((element, bytes): (Element, &Bytes)) -> Result<Buffer<'static>> {
 }
 
 impl Serialize for Buffer<'_> {
-    fn serialize<S: Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         carry(save_table(self), serde::ser::Error::custom)?.serialize(out)
     }
 }
 
 impl<'d> Deserialize<'d> for Buffer<'static> {
-    fn deserialize<D: Deserializer<'d>>(input: D) -> std::result::Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'d>>(input: D) -> Result<Self, D::Error> {
         shared::deserialize(input)
     }
 }

@@ -79,7 +79,7 @@ pub fn ensure(holds: bool, rule: &str) -> Result<()> {
 }
 
 /// Carries an error through `serde`, as which it has the type that `custom` makes.
-pub fn carry<T, E>(outcome: Result<T>, custom: fn(String) -> E) -> std::result::Result<T, E> {
+pub fn carry<T, E>(outcome: Result<T>, custom: fn(String) -> E) -> Result<T, E> {
     outcome.map_err(|error| {
         let text = error.to_string();
         SESSION.with_borrow_mut(|session| session.error = Some(error));
@@ -146,14 +146,12 @@ pub mod shared {
     pub fn serialize<T: Entry + ?Sized, S: Serializer>(
         entry: &Arc<T>,
         out: S,
-    ) -> std::result::Result<S::Ok, S::Error> {
+    ) -> Result<S::Ok, S::Error> {
         carry(entry.save(), serde::ser::Error::custom)?.serialize(out)
     }
 
     /// From the entry's number.
-    pub fn deserialize<'d, T: Any + Clone, D: Deserializer<'d>>(
-        input: D,
-    ) -> std::result::Result<T, D::Error> {
+    pub fn deserialize<'d, T: Any + Clone, D: Deserializer<'d>>(input: D) -> Result<T, D::Error> {
         carry(get(u32::deserialize(input)?), serde::de::Error::custom)
     }
 }

@@ -30,6 +30,9 @@ struct Block {
     stride: usize,
 }
 
+/// A run, the kernel that was made for it, and the energy's name.
+type Call<'c, 's> = (&'c Run<'s>, &'c TileEvaluator, &'c str);
+
 pub(super) struct Fused {
     group: Group,
     blocks: Vec<Block>,
@@ -112,9 +115,8 @@ impl Fused {
         let mut slots: Vec<Tile<u32>> = zeros(self.len().div_ceil(TILE) * scatter_runs)?;
         slots.fill([NOWHERE; TILE]);
         for position in 0..self.len() {
-            for (tile, start) in
-                slots[position / TILE * scatter_runs..].iter_mut().zip(self.flat_blocks(position))
-            {
+            let tiles = &mut slots[position / TILE * scatter_runs..];
+            for (tile, start) in tiles.iter_mut().zip(self.flat_blocks(position)) {
                 tile[position % TILE] = unknowns.positions[start];
             }
         }
@@ -153,7 +155,7 @@ impl Fused {
     /// Hands `take` the number, the slots and the results of each tile that is wanted.
     fn run<T>(
         &self,
-        (run, kernel, name): (&Run, &TileEvaluator, &str),
+        (run, kernel, name): Call,
         (state, poll): (&mut T, Poll),
         is_wanted: impl Fn(&T, [u32; 2], &[Tile<u32>]) -> bool,
         mut take: impl FnMut(&mut T, usize, &[Tile<u32>], &[Tile<f64>]),
@@ -185,12 +187,7 @@ impl Fused {
     }
 
     /// Adds what falls in a strip, and says whether those instances' energies are finite.
-    pub fn add(
-        &self,
-        on: (&Run, &TileEvaluator, &str),
-        strip: &mut Strip,
-        poll: Poll,
-    ) -> Result<bool> {
+    pub fn add(&self, on: Call, strip: &mut Strip, poll: Poll) -> Result<bool> {
         let mut is_finite = true;
         let is_wanted = |strip: &Strip, span, rows: &[Tile<u32>]| {
             strip.meets(span) && rows.as_flattened().iter().any(|&slot| strip.owns(slot))
@@ -245,7 +242,7 @@ impl Fused {
     }
 
     /// The first instance with a result that is not finite.
-    pub fn culprit(&self, on: (&Run, &TileEvaluator, &str), poll: Poll) -> Result<Option<Culprit>> {
+    pub fn culprit(&self, on: Call, poll: Poll) -> Result<Option<Culprit>> {
         let mut first = None;
         let take = |first: &mut Option<Culprit>, tile: usize, _: &[_], results: &[Tile<f64>]| {
             let instances = self.group.columns[0][tile * TILE..].iter().take(TILE);

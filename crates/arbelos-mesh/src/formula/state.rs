@@ -144,13 +144,11 @@ impl State {
     /// Fails if data was assigned before its primitive's count last changed.
     pub fn check_data(&self, data: usize) -> Result<()> {
         let Data { name, primitive, epoch, .. } = &self.data[data];
-        let set = &self.sets[*primitive];
-        if *epoch != set.epoch && set.count > 0 {
+        let Set { name: set, count, epoch: current, .. } = &self.sets[*primitive];
+        if epoch != current && *count > 0 {
             fail!(
                 Signature,
-                "the count of {} has changed, to {}. Assign its attribute '{name}' again.",
-                set.name,
-                set.count
+                "the count of {set} has changed, to {count}. Assign its attribute '{name}' again."
             );
         }
         Ok(())
@@ -159,24 +157,19 @@ impl State {
     /// Fails if a connection no longer fits the counts at its ends.
     pub fn check_link(&self, link: usize) -> Result<()> {
         let Link { from, to, rows, epoch, .. } = &self.links[link];
-        let (from, to) = (&self.sets[*from], &self.sets[*to]);
-        if from.count > 0 && *epoch != from.epoch {
+        let Set { name: from, count, epoch: current, .. } = &self.sets[*from];
+        let Set { name: to, count: reach, .. } = &self.sets[*to];
+        if *count > 0 && epoch != current {
             fail!(
                 Signature,
-                "the count of {} has changed, to {}. Update its connection to {} again.",
-                from.name,
-                from.count,
-                to.name
+                "the count of {from} has changed, to {count}. Update its connection to {to} again."
             );
         }
-        if from.count > 0 && rows.bound > to.count {
+        if *count > 0 && rows.bound > *reach {
+            let index = rows.bound - 1;
             fail!(
                 Index,
-                "the connection from {} has the index {}, but {} now has {} instances. Update it.",
-                from.name,
-                rows.bound - 1,
-                to.name,
-                to.count
+                "the connection from {from} has the index {index}, but {to} now has {reach} instances. Update it."
             );
         }
         Ok(())

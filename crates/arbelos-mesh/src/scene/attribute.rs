@@ -58,12 +58,10 @@ impl Primitive {
         self.scene.change(|state| {
             let set = &state.sets[self.number];
             if state.whole_spec(self.number, &Spec::new(shape, dtype)).shape != spec.shape {
+                let (owner, count, shape) = (&set.name, set.count, display_shape(&spec.shape));
                 fail!(
                     Signature,
-                    "{} has {} instances, but the attribute '{name}' has the shape {}",
-                    set.name,
-                    set.count,
-                    display_shape(&spec.shape)
+                    "{owner} has {count} instances, but the attribute '{name}' has the shape {shape}"
                 );
             }
             let meanings = (0..width).map(|k| Meaning::Read(Source::Data(state.data.len()), k));
@@ -164,12 +162,8 @@ impl Attribute {
         self.scene.change(|state| {
             let (expected, name) = (self.whole_spec(state), &state.data[number].name);
             if expected.shape[..] != *shape && !(expected.size() == 0 && shape.contains(&0)) {
-                fail!(
-                    Signature,
-                    "the attribute '{name}' has the shape {}, not {}",
-                    display_shape(&expected.shape),
-                    display_shape(shape)
-                );
+                let [own, given] = [&expected.shape[..], shape].map(display_shape);
+                fail!(Signature, "the attribute '{name}' has the shape {own}, not {given}");
             }
             let data = &mut state.data[number];
             (data.values, data.epoch) = (values, state.sets[self.primitive].epoch);

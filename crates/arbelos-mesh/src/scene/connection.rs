@@ -58,11 +58,10 @@ impl Given<'_> {
                 Some(offsets) => offsets.partition_point(|&start| start <= at as i64) - 1,
                 None => at / arity.unwrap_or(1),
             };
+            let (index, to) = (self.indices[at], &to.name);
             fail!(
                 Index,
-                "the index {} in row {row} is out of range: {} has {count} instances",
-                self.indices[at],
-                to.name
+                "the index {index} in row {row} is out of range: {to} has {count} instances"
             );
         }
         let narrow = |numbers: &[i64]| numbers.iter().map(|&k| k as u32).collect::<Vec<u32>>();
@@ -138,12 +137,10 @@ impl Connection {
         let link = state.links[self.number].clone();
         let ends = [link.from, link.to].map(|end| state.sets[end].clone());
         if let Some(other) = primitive.filter(|&found| found != WHOLE && found != link.to) {
+            let [from, to, other] = [link.from, link.to, other].map(|set| &state.sets[set].name);
             fail!(
                 Signature,
-                "this connection leads from {} to {}, but the attribute belongs to {}",
-                ends[0].name,
-                ends[1].name,
-                state.sets[other].name
+                "this connection leads from {from} to {to}, but the attribute belongs to {other}"
             );
         }
         Ok((nodes, link, ends))
@@ -153,11 +150,8 @@ impl Connection {
     pub fn join(&self, array: &TracedArray) -> Result<TracedArray> {
         let (nodes, link, [from, to]) = self.reach(array)?;
         let Some(arity) = link.arity else {
-            fail!(
-                Signature,
-                "the arity of this connection from {} varies. Use sum or mean.",
-                from.name
-            );
+            let from = from.name;
+            fail!(Signature, "the arity of this connection from {from} varies. Use sum or mean.");
         };
         let shape = [&[arity], array.shape()].concat();
         check_width(&shape)?;

@@ -137,11 +137,10 @@ impl Scene {
         let (mut members, mut nodes) = (Vec::new(), Vec::new());
         for (k, part) in parts.iter().enumerate() {
             if part.shape() != first.shape() {
+                let [a, b] = [first, part].map(|each| display_shape(each.shape()));
                 fail!(
                     Signature,
-                    "the parts of the union '{name}' have the shapes {} and {} for each instance",
-                    display_shape(first.shape()),
-                    display_shape(part.shape())
+                    "the parts of the union '{name}' have the shapes {a} and {b} for each instance"
                 );
             }
             match self.locate(&part.astype(dtype)?)? {

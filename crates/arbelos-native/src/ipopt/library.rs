@@ -108,7 +108,7 @@ impl Drop for Outer {
 }
 
 impl Library {
-    fn open(name: &OsString) -> std::result::Result<Library, libloading::Error> {
+    fn open(name: &OsString) -> Result<Library, libloading::Error> {
         // SAFETY: the user vouches for the library, whose functions have these types in every
         // version. It is never unloaded.
         unsafe {

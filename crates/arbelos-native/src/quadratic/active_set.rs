@@ -124,10 +124,9 @@ impl Run<'_> {
             }
             let (mut unknowns, mut diagonal) = (from.to_vec(), vec![0.0; from.len()]);
             for (k, side) in active.iter().enumerate() {
-                match (k < n, side) {
+                match (k < n, side.map(usize::from)) {
                     (true, Some(side)) => {
-                        (unknowns[k], diagonal[k]) =
-                            (program.bounds[usize::from(*side)][k], LEFT_OUT)
+                        (unknowns[k], diagonal[k]) = (program.bounds[side][k], LEFT_OUT)
                     }
                     (false, None) => (unknowns[k], diagonal[k]) = (0.0, -LEFT_OUT),
                     _ => {}

@@ -116,12 +116,11 @@ impl NlpSolver for Quadratic {
             fail!(Value, "the tolerance must be between 0 and 1, not {}", self.tolerance);
         }
         let mut evaluator = Evaluator::new(problem, request, true, None, poll)?;
-        let (jacobian, hessian) = (problem.jacobian_pattern(), problem.hessian_pattern()?);
-        let [m, n] = jacobian.shape();
+        let [m, n] = evaluator.jacobian.shape();
         let failure = |status, iterations| {
             Solution::new([request.start.to_vec(), vec![0.0; m], vec![0.0; n]], status, iterations)
         };
-        let Some(model) = Model::new(&mut evaluator, jacobian, hessian) else {
+        let Some(model) = Model::new(&mut evaluator) else {
             let mut end = failure(Status::NOT_FINITE, 0);
             end.message += " at zero, so it is not quadratic or its data are not finite";
             return evaluator.finish(end);

@@ -25,11 +25,8 @@ pub(super) struct Model<'m> {
 
 impl<'m> Model<'m> {
     /// The functions' model about zero, unless they cannot be evaluated there.
-    pub fn new(
-        evaluator: &mut Evaluator,
-        jacobian: &'m Pattern,
-        hessian: &'m Pattern,
-    ) -> Option<Self> {
+    pub fn new(evaluator: &mut Evaluator<'m, '_>) -> Option<Self> {
+        let (jacobian, hessian) = (evaluator.jacobian, evaluator.hessian?);
         let [m, n] = jacobian.shape();
         let [origin, lam, mut slope, mut offsets, mut rows, mut curvature] =
             [n, m, n, m, jacobian.columns().len(), hessian.columns().len()]

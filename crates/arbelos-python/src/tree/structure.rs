@@ -150,19 +150,16 @@ impl TreeDef {
             let node = class.map_or(Ok(Node::Leaf), |class| Node::of(class, arity, detail, extras));
             nodes.push((node?, arity));
         }
-        if open != Some(1)
-            || nodes.iter().any(|(node, arity)| matches!(node, Node::Leaf) && *arity > 0)
-        {
+        let is_misfit = |(node, arity): &(Node, usize)| matches!(node, Node::Leaf) && *arity > 0;
+        if open != Some(1) || nodes.iter().any(is_misfit) {
             raise!(Value, "the nodes are not those of one tree");
         }
         let num_leaves = nodes.iter().filter(|each| matches!(each.0, Node::Leaf)).count();
         Ok(TreeDef { nodes, num_leaves })
     }
 
-    fn __reduce__<'py>(
-        this: &Bound<'py, Self>,
-    ) -> PyResult<(Object<'py>, (Vec<Description<'py>>,))> {
-        Ok((this.getattr("_of")?, (this.get()._nodes(this.py()),)))
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        (this.getattr("_of")?, (this.get()._nodes(this.py()),)).into_pyobject(this.py())
     }
 
     fn __eq__(&self, other: &Self, py: Python) -> Outcome<bool> {

@@ -1,8 +1,8 @@
 //! Nonlinear programs: minimise `f(x)` with `x` and `g(x)` within bounds.
 //!
-//! A [`Problem`] is five programs (`building`). An [`NlpSolver`] calls them through an [`Evaluator`], and
-//! runs until its point passes a test of our own (`attempts`, `check`). `step` makes a solve part of
-//! a program, with the derivative that the optimality conditions give it.
+//! A [`Problem`] is five programs (`building`). An [`NlpSolver`] calls them through an
+//! [`Evaluator`], and runs until its point passes a test of our own (`attempts`, `check`). `step`
+//! makes a solve part of a program, with the derivative that the optimality conditions give it.
 
 mod attempts;
 mod building;
@@ -155,13 +155,13 @@ mod once {
     pub fn serialize<T: Serialize, S: serde::Serializer>(
         cell: &OnceLock<T>,
         out: S,
-    ) -> std::result::Result<S::Ok, S::Error> {
+    ) -> Result<S::Ok, S::Error> {
         cell.get().serialize(out)
     }
 
     pub fn deserialize<'d, T: Deserialize<'d>, D: serde::Deserializer<'d>>(
         input: D,
-    ) -> std::result::Result<OnceLock<T>, D::Error> {
+    ) -> Result<OnceLock<T>, D::Error> {
         Ok(Option::<T>::deserialize(input)?.map_or_else(OnceLock::new, OnceLock::from))
     }
 }
@@ -177,10 +177,7 @@ impl Subject for SavedProblem {
 }
 
 /// With its Hessian, so that no solve has to derive that.
-fn complete<S: serde::Serializer>(
-    problem: &Arc<Problem>,
-    out: S,
-) -> std::result::Result<S::Ok, S::Error> {
+fn complete<S: serde::Serializer>(problem: &Arc<Problem>, out: S) -> Result<S::Ok, S::Error> {
     // One that has none can still be solved by the methods that need none.
     let _ = problem.hessian();
     shared::serialize(problem, out)

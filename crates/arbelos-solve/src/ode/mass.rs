@@ -79,15 +79,11 @@ fn dependencies(rows: &[Row]) -> Vec<(usize, Row)> {
 impl Mass {
     /// The entries that may be other than zero.
     fn entries(self, n: usize) -> Result<Sparse> {
+        let fits =
+            |shape: &[usize]| shape == [n, n] || shape == [n] || (shape.is_empty() && n == 1);
         let dense = match self {
-            Mass::Sparse(matrix) if matrix.pattern.shape() == [n, n] => {
-                return Ok(matrix.map(flat));
-            }
-            Mass::Dense(dense)
-                if dense.shape()? == [n, n] || (dense.shape()?.len() < 2 && dense.size()? == n) =>
-            {
-                dense
-            }
+            Mass::Sparse(matrix) if matrix.pattern.shape() == [n, n] => return Ok(matrix.map(flat)),
+            Mass::Dense(dense) if fits(dense.shape()?) => dense,
             _ => fail!(Signature, "for {n} states, mass must have the shape ({n},) or ({n}, {n})"),
         };
         let (values, size) = (flat(&dense), n as u64);
@@ -124,9 +120,8 @@ impl Mass {
             fail!(Value, "the mass matrix is not finite");
         }
         let mut rows = vec![Row::new(); n];
-        for ((row, column), value) in
-            given.pattern.entries().zip(values).filter(|entry| entry.1 != 0.0)
-        {
+        let entries = given.pattern.entries().zip(values);
+        for ((row, column), value) in entries.filter(|entry| entry.1 != 0.0) {
             rows[row as usize].insert(column, value);
         }
         let found = dependencies(&rows);

@@ -98,9 +98,9 @@ pub(super) fn cholesky(mut a: Lines<'_>) -> Lines<'_> {
     let is_definite = a[n - 1][n - 1].gt(0.0);
     for (i, row) in a.iter_mut().enumerate() {
         let zero = row[0].like(0.0);
-        row[..=i]
-            .iter_mut()
-            .for_each(|entry| *entry = entry.require(is_definite, Fault::Indefinite));
+        for entry in &mut row[..=i] {
+            *entry = entry.require(is_definite, Fault::Indefinite);
+        }
         row[i + 1..].fill(zero);
     }
     a

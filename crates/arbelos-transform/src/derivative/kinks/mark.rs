@@ -258,46 +258,37 @@ impl Marker {
 }
 
 fn of_operation(f: &Function, op: Op, x: [Id; 3], facts: &[Facts]) -> Facts {
+    use Op::*;
     let [a, b, c] = x.map(|id| facts[id].sign);
     let sum = |a: Sign, b: Sign| if a.max(b) == Sign::Any { Sign::Any } else { a.min(b) };
     let product = if x[0] == x[1] { a.min(Sign::Squares) } else { a.max(b) };
     let is_one = |k: usize| f.node(x[k]).number() == Some(1.0);
     let is_of = |k: usize, inner: Op| matches!(f.node(x[k]), Node::Op(op, _) if op == inner);
     let sign = match op {
-        Op::Add => sum(a, b),
-        Op::Sub if is_one(0) && is_of(1, Op::Cos) || is_of(0, Op::Cosh) && is_one(1) => {
-            Sign::Squares
-        }
-        Op::Mul => product,
-        Op::Fma => sum(product, c),
-        Op::Div if b == Sign::Positive => a,
-        Op::Sqrt | Op::Pow if a == Sign::Positive => a,
-        Op::Exp | Op::Exp2 | Op::Cosh => Sign::Positive,
-        Op::Larger if b.min(c) == Sign::Positive => Sign::Positive,
-        Op::Select | Op::Larger | Op::Smaller => b.max(c),
-        Op::ToF32 | Op::ToF64 | Op::Abs => a,
+        Add => sum(a, b),
+        Sub if is_one(0) && is_of(1, Cos) || is_of(0, Cosh) && is_one(1) => Sign::Squares,
+        Mul => product,
+        Fma => sum(product, c),
+        Div if b == Sign::Positive => a,
+        Sqrt | Pow if a == Sign::Positive => a,
+        Exp | Exp2 | Cosh => Sign::Positive,
+        Larger if b.min(c) == Sign::Positive => Sign::Positive,
+        Select | Larger | Smaller => b.max(c),
+        ToF32 | ToF64 | Abs => a,
         _ => Sign::Any,
     };
     let passed = match op {
-        Op::Add | Op::Sub | Op::Mul | Op::Fma | Op::Select | Op::Hypot => &x[..op.arity()],
-        Op::Saturated
-        | Op::Neg
-        | Op::Abs
-        | Op::Div
-        | Op::Sqrt
-        | Op::ToF32
-        | Op::ToF64
-        | Op::Log
-        | Op::Log1p => &x[..1],
+        Add | Sub | Mul | Fma | Select | Hypot => &x[..op.arity()],
+        Saturated | Neg | Abs | Div | Sqrt | ToF32 | ToF64 | Log | Log1p => &x[..1],
         _ => &[],
     };
     let reach = match op {
         // A small power overflows no sooner than a product does.
-        Op::Pow if f.node(x[1]).number().is_some_and(|power| power < 8.0) => facts[x[0]].reach,
+        Pow if f.node(x[1]).number().is_some_and(|power| power < 8.0) => facts[x[0]].reach,
         _ if is_exponential(op) => EXPONENTIAL_REACH + 1,
         _ => passed.iter().map(|id| facts[id].reach).max().unwrap_or(0),
     };
-    let is_flat = matches!(op, Op::Detach | Op::Sealed);
+    let is_flat = matches!(op, Detach | Sealed);
     let varies = !is_flat && x[..op.arity()].iter().any(|id| facts[id].varies);
     Facts { varies, sign, reach: if varies { reach.saturating_sub(1) } else { 0 }, sources: 0 }
 }
@@ -316,32 +307,27 @@ enum Edit {
 
 impl Edit {
     fn of(f: &Function, id: Id, facts: &[Facts]) -> Option<Edit> {
+        use Op::*;
         let Node::Op(op, x) = f.node(id) else { return None };
         let sign = facts[x[0]].sign;
         let overflows =
-            |k: usize| facts[x[k]].reach > 0 && !matches!(f.node(x[k]), Node::Op(Op::Saturated, _));
+            |k: usize| facts[x[k]].reach > 0 && !matches!(f.node(x[k]), Node::Op(Saturated, _));
         let exponent = || f.node(x[1]).number();
         let is_floor =
             |k: usize| f.node(x[k]).number() == Some(0.0) && facts[x[3 - k]].sign == Sign::Squares;
         Some(match op {
-            Op::Select => Edit::Norm(guarded_root(f, x)?),
-            Op::Sqrt | Op::Abs if sign == Sign::Positive => return None,
-            Op::Abs if sign == Sign::Squares => Edit::Idle(x[0]),
-            Op::Larger if is_floor(1) => Edit::Idle(x[2]),
-            Op::Larger if is_floor(2) => Edit::Idle(x[1]),
-            Op::Sqrt if sign == Sign::Squares => Edit::Norm(unclamped(f, op, x[0])),
-            Op::Pow if sign == Sign::Squares && exponent() == Some(0.5) => Edit::Norm(x[0]),
-            Op::Hypot if sign.min(facts[x[1]].sign) == Sign::Positive => return None,
+            Select => Edit::Norm(guarded_root(f, x)?),
+            Sqrt | Abs if sign == Sign::Positive => return None,
+            Abs if sign == Sign::Squares => Edit::Idle(x[0]),
+            Larger if is_floor(1) => Edit::Idle(x[2]),
+            Larger if is_floor(2) => Edit::Idle(x[1]),
+            Sqrt if sign == Sign::Squares => Edit::Norm(unclamped(f, op, x[0])),
+            Pow if sign == Sign::Squares && exponent() == Some(0.5) => Edit::Norm(x[0]),
+            Hypot if sign.min(facts[x[1]].sign) == Sign::Positive => return None,
             _ if has_gap(op) => Edit::Kink(unclamped(f, op, x[0])),
-            Op::Div if overflows(1) => Edit::Saturate(1),
-            Op::Pow if overflows(0) && exponent().is_none_or(|power| power < 0.0) => {
-                Edit::Saturate(0)
-            }
-            Op::Exp | Op::Exp2 | Op::Expm1 | Op::Tanh | Op::Atan | Op::Erf | Op::Erfc
-                if overflows(0) =>
-            {
-                Edit::Saturate(0)
-            }
+            Div if overflows(1) => Edit::Saturate(1),
+            Pow if overflows(0) && exponent().is_none_or(|power| power < 0.0) => Edit::Saturate(0),
+            Exp | Exp2 | Expm1 | Tanh | Atan | Erf | Erfc if overflows(0) => Edit::Saturate(0),
             _ => return None,
         })
     }
