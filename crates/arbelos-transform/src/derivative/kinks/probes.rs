@@ -4,7 +4,7 @@
 //! that. A *probe* is a move of the inputs in no pattern that a model is likely to share. The sweep
 //! follows two. If the function is smooth they give the same limits, and if not the kink is real.
 
-use arbelos_ir::{Builder, Element, Factor, Function, Id, Node, Op, Partial, Type, Val, Write};
+use arbelos_ir::{Builder, Element, Factor, Id, Node, Op, Partial, Type, Val, Write};
 
 use crate::derivative::forward::{Forward, Tangents, find, merge};
 use crate::derivative::term::{self, Term, accumulate};
