@@ -21,16 +21,11 @@ pub fn display_shape(shape: &[usize]) -> String {
 pub fn broadcast_shapes<'s>(shapes: impl Iterator<Item = &'s [usize]> + Clone) -> Result<Shape> {
     let mut common: Shape = smallvec![1; shapes.clone().map(<[usize]>::len).max().unwrap_or(0)];
     for shape in shapes.clone() {
-        for (total, &len) in
-            common.iter_mut().rev().zip(shape.iter().rev()).filter(|(_, len)| **len != 1)
-        {
+        let axes = common.iter_mut().rev().zip(shape.iter().rev());
+        for (total, &len) in axes.filter(|(_, len)| **len != 1) {
             if *total != 1 && *total != len {
-                let shapes: Vec<String> = shapes.map(display_shape).collect();
-                fail!(
-                    Value,
-                    "operands could not be broadcast together with shapes {}",
-                    shapes.join(" ")
-                );
+                let shapes = shapes.map(display_shape).collect::<Vec<_>>().join(" ");
+                fail!(Value, "operands could not be broadcast together with shapes {shapes}");
             }
             *total = len;
         }
@@ -83,11 +78,8 @@ impl Layout {
 
     /// The layout of the axes from `axis` on, at the start of those before.
     pub fn tail(&self, axis: usize) -> Layout {
-        Layout {
-            shape: self.shape[axis..].into(),
-            strides: self.strides[axis..].into(),
-            offset: self.offset,
-        }
+        let (shape, strides) = (self.shape[axis..].into(), self.strides[axis..].into());
+        Layout { shape, strides, offset: self.offset }
     }
 
     /// Each element's position, in row-major order.
@@ -109,11 +101,8 @@ impl Layout {
 
     /// The position of the element at traced indices, one for each leading axis.
     pub fn position<'b>(&self, b: &'b Builder, indices: &[Val<'b>]) -> Val<'b> {
-        let sum = indices
-            .iter()
-            .zip(&self.strides)
-            .fold(b.index(0), |sum, (&index, &stride)| sum + index * stride);
-        sum + self.offset
+        let terms = indices.iter().zip(&self.strides).map(|(&index, &stride)| index * stride);
+        terms.fold(b.index(0), |sum, term| sum + term) + self.offset
     }
 
     pub fn broadcast_to(&self, shape: &[usize]) -> Option<Layout> {
@@ -123,11 +112,8 @@ impl Layout {
             Some(own) if self.shape[own] != 1 => None,
             _ => Some(0),
         };
-        Some(Layout {
-            shape: shape.into(),
-            strides: (0..shape.len()).map(stride).collect::<Option<_>>()?,
-            offset: self.offset,
-        })
+        let strides = (0..shape.len()).map(stride).collect::<Option<_>>()?;
+        Some(Layout { shape: shape.into(), strides, offset: self.offset })
     }
 
     /// The same elements in another shape of the same size, if strides can describe that.

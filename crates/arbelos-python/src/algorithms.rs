@@ -4,13 +4,11 @@ use arbelos_array::tensor::{Tensor, tensors};
 use arbelos_array::{Interpolant, Sample, linalg};
 use pyo3::prelude::*;
 
-use crate::Object;
 use crate::errors::Outcome;
 use crate::ndarray::{Vector, vector};
 use crate::operand::{Operand, arrays};
 use crate::traced::Tracer;
-
-type Made = Outcome<Tracer>;
+use crate::{Object, functions};
 
 /// The axes, whether they stay, and any mask.
 type Elements = (Vec<isize>, bool, Option<Operand>);
@@ -19,7 +17,7 @@ fn tensor(operand: Operand) -> Tensor {
     operand.0.into()
 }
 
-fn made(result: impl Into<Tensor>) -> Made {
+fn made(result: impl Into<Tensor>) -> Outcome<Tracer> {
     Ok(Tracer::value(result.into().into_array()?))
 }
 
@@ -27,24 +25,24 @@ fn sample((axes, keepdims, mask): Elements) -> Sample {
     Sample { axes, keepdims, mask: mask.map(tensor) }
 }
 
-#[pyfunction]
-pub(crate) fn einsum(subscripts: &str, operands: Vec<Operand>) -> Made {
-    made(Tensor::einsum(subscripts, &tensors(&arrays(operands))))
-}
-
-#[pyfunction]
-pub(crate) fn mean(x: Operand, over: Elements) -> Made {
-    made(sample(over).mean(&tensor(x)))
-}
-
-#[pyfunction]
-pub(crate) fn var(x: Operand, over: Elements, ddof: Operand) -> Made {
-    made(sample(over).var(&tensor(x), &tensor(ddof)))
-}
-
-#[pyfunction]
-pub(crate) fn deviation(x: Operand, over: Elements, ddof: Operand) -> Made {
-    made(sample(over).std(&tensor(x), &tensor(ddof)))
+functions! {
+    einsum(subscripts: &str, operands: Vec<Operand>) -> Tracer =
+        made(Tensor::einsum(subscripts, &tensors(&arrays(operands))))?;
+    mean(x: Operand, over: Elements) -> Tracer = made(sample(over).mean(&tensor(x)))?;
+    var(x: Operand, over: Elements, ddof: Operand) -> Tracer =
+        made(sample(over).var(&tensor(x), &tensor(ddof)))?;
+    deviation(x: Operand, over: Elements, ddof: Operand) -> Tracer =
+        made(sample(over).std(&tensor(x), &tensor(ddof)))?;
+    order_statistics(x: Operand, ranks: Vec<usize>, axis: isize) -> Tracer =
+        made(x.0.order_statistics(&ranks, axis)?)?;
+    is_in(x: Operand, table: Operand) -> Tracer = made(x.0.is_in(&table.0)?)?;
+    fourier(real: Operand, imag: Operand, radices: Vec<usize>) -> [Tracer; 2] =
+        arbelos_array::fourier([&real.0, &imag.0], &radices)?.map(Tracer::value);
+    search_sorted(table: Operand, values: Operand, is_right: bool) -> Tracer =
+        made(tensor(table).search_sorted(&tensor(values), is_right))?;
+    interp(x: Operand, xp: Operand, fp: Operand, beyond: [Option<Operand>; 2]) -> Tracer =
+        made(tensor(x).interp_within(&tensor(xp), &tensor(fp), beyond.map(|end| end.map(tensor))))?;
+    rotation(f: Operand) -> Tracer = made(linalg::rotation(&tensor(f)))?;
 }
 
 /// The elements, and the positions that they came from.
@@ -52,31 +50,6 @@ pub(crate) fn deviation(x: Operand, over: Elements, ddof: Operand) -> Made {
 pub(crate) fn partition(x: Operand, rank: usize, axis: isize) -> Outcome<(Tracer, Tracer)> {
     let (values, order) = x.0.partition(rank, axis)?;
     Ok((Tracer::value(values), Tracer::value(order)))
-}
-
-#[pyfunction]
-pub(crate) fn order_statistics(x: Operand, ranks: Vec<usize>, axis: isize) -> Made {
-    made(x.0.order_statistics(&ranks, axis)?)
-}
-
-#[pyfunction]
-pub(crate) fn is_in(x: Operand, table: Operand) -> Made {
-    made(x.0.is_in(&table.0)?)
-}
-
-#[pyfunction]
-pub(crate) fn fourier(real: Operand, imag: Operand, radices: Vec<usize>) -> Outcome<[Tracer; 2]> {
-    Ok(arbelos_array::fourier([&real.0, &imag.0], &radices)?.map(Tracer::value))
-}
-
-#[pyfunction]
-pub(crate) fn search_sorted(table: Operand, values: Operand, is_right: bool) -> Made {
-    made(tensor(table).search_sorted(&tensor(values), is_right))
-}
-
-#[pyfunction]
-pub(crate) fn interp(x: Operand, xp: Operand, fp: Operand, beyond: [Option<Operand>; 2]) -> Made {
-    made(tensor(x).interp_within(&tensor(xp), &tensor(fp), beyond.map(|end| end.map(tensor))))
 }
 
 /// The knots of each axis, and the coefficients.
@@ -94,12 +67,7 @@ pub(crate) fn fit_spline(
 }
 
 #[pyfunction]
-pub(crate) fn spline_at(knots: Vec<Vector>, coefficients: Operand, at: Vec<Operand>) -> Made {
+pub(crate) fn spline_at(knots: Vec<Vector>, table: Operand, at: Vec<Operand>) -> Outcome<Tracer> {
     let knots = knots.into_iter().map(|own| own.0).collect();
-    made(Interpolant { knots, coefficients: tensor(coefficients) }.at(&tensors(&arrays(at))))
-}
-
-#[pyfunction]
-pub(crate) fn rotation(f: Operand) -> Made {
-    made(linalg::rotation(&tensor(f)))
+    made(Interpolant { knots, coefficients: tensor(table) }.at(&tensors(&arrays(at))))
 }

@@ -30,6 +30,9 @@ struct Block {
     stride: usize,
 }
 
+/// A run, the kernel that was made for it, and the energy's name.
+type Call<'c, 's> = (&'c Run<'s>, &'c TileEvaluator, &'c str);
+
 pub(super) struct Fused {
     group: Group,
     blocks: Vec<Block>,
@@ -58,11 +61,8 @@ impl Fused {
                 let (start, mut own) =
                     (same[0].0 / target.size * target.size, vec![None; target.size]);
                 same.iter().for_each(|&(component, param)| own[component - start] = Some(param));
-                blocks.push(Block {
-                    read: number,
-                    first: target.first + start,
-                    stride: target.width,
-                });
+                let (first, stride) = (target.first + start, target.width);
+                blocks.push(Block { read: number, first, stride });
                 params.push(own);
             }
         }
@@ -72,17 +72,8 @@ impl Fused {
         let shape = &group.variant.shape;
         let element =
             shape.product(params.clone(), |params| Element::new(&shape.function, params))?;
-        let (group, slots, spans) = (group.clone(), Vec::new(), Vec::new());
-        Ok(Some(Fused {
-            group,
-            blocks,
-            params,
-            element,
-            may_repeat: false,
-            slots,
-            spans,
-            on_device: OnceLock::new(),
-        }))
+        let (group, (may_repeat, slots, spans, on_device)) = (group.clone(), Default::default());
+        Ok(Some(Fused { group, blocks, params, element, may_repeat, slots, spans, on_device }))
     }
 
     pub fn len(&self) -> usize {
@@ -124,9 +115,8 @@ impl Fused {
         let mut slots: Vec<Tile<u32>> = zeros(self.len().div_ceil(TILE) * scatter_runs)?;
         slots.fill([NOWHERE; TILE]);
         for position in 0..self.len() {
-            for (tile, start) in
-                slots[position / TILE * scatter_runs..].iter_mut().zip(self.flat_blocks(position))
-            {
+            let tiles = &mut slots[position / TILE * scatter_runs..];
+            for (tile, start) in tiles.iter_mut().zip(self.flat_blocks(position)) {
                 tile[position % TILE] = unknowns.positions[start];
             }
         }
@@ -165,7 +155,7 @@ impl Fused {
     /// Hands `take` the number, the slots and the results of each tile that is wanted.
     fn run<T>(
         &self,
-        (run, kernel, name): (&Run, &TileEvaluator, &str),
+        (run, kernel, name): Call,
         (state, poll): (&mut T, Poll),
         is_wanted: impl Fn(&T, [u32; 2], &[Tile<u32>]) -> bool,
         mut take: impl FnMut(&mut T, usize, &[Tile<u32>], &[Tile<f64>]),
@@ -197,12 +187,7 @@ impl Fused {
     }
 
     /// Adds what falls in a strip, and says whether those instances' energies are finite.
-    pub fn add(
-        &self,
-        on: (&Run, &TileEvaluator, &str),
-        strip: &mut Strip,
-        poll: Poll,
-    ) -> Result<bool> {
+    pub fn add(&self, on: Call, strip: &mut Strip, poll: Poll) -> Result<bool> {
         let mut is_finite = true;
         let is_wanted = |strip: &Strip, span, rows: &[Tile<u32>]| {
             strip.meets(span) && rows.as_flattened().iter().any(|&slot| strip.owns(slot))
@@ -257,29 +242,18 @@ impl Fused {
     }
 
     /// The first instance with a result that is not finite.
-    pub fn culprit(&self, on: (&Run, &TileEvaluator, &str), poll: Poll) -> Result<Option<Culprit>> {
-        let mut first: Option<Culprit> = None;
-        self.run(
-            on,
-            (&mut first, poll),
-            |_, _, _| true,
-            |first, tile, _, results| {
-                for (lane, &instance) in
-                    self.group.columns[0][tile * TILE..].iter().take(TILE).enumerate()
-                {
-                    let non_finite_ones = results
-                        .iter()
-                        .zip(self.element.meanings())
-                        .filter(|each| !each.0[lane].is_finite());
-                    let non_finite = non_finite_ones.map(|each| each.1).min();
-                    *first = first
-                        .iter()
-                        .copied()
-                        .chain(non_finite.map(|non_finite| (non_finite, instance as usize)))
-                        .min();
-                }
-            },
-        )?;
+    pub fn culprit(&self, on: Call, poll: Poll) -> Result<Option<Culprit>> {
+        let mut first = None;
+        let take = |first: &mut Option<Culprit>, tile: usize, _: &[_], results: &[Tile<f64>]| {
+            let instances = self.group.columns[0][tile * TILE..].iter().take(TILE);
+            for (lane, &instance) in instances.enumerate() {
+                let all = results.iter().zip(self.element.meanings());
+                let non_finite_ones = all.filter(|each| !each.0[lane].is_finite());
+                *first =
+                    non_finite_ones.map(|each| (each.1, instance as usize)).chain(*first).min();
+            }
+        };
+        self.run(on, (&mut first, poll), |_, _, _| true, take)?;
         Ok(first)
     }
 }

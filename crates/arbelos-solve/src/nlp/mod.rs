@@ -1,8 +1,8 @@
 //! Nonlinear programs: minimise `f(x)` with `x` and `g(x)` within bounds.
 //!
-//! A [`Problem`] is five programs (`building`). A [`Solver`] calls them through an [`Evaluator`], and
-//! runs until its point passes a test of our own (`attempts`, `check`). `step` makes a solve part of
-//! a program, with the derivative that the optimality conditions give it.
+//! A [`Problem`] is five programs (`building`). An [`NlpSolver`] calls them through an
+//! [`Evaluator`], and runs until its point passes a test of our own (`attempts`, `check`). `step`
+//! makes a solve part of a program, with the derivative that the optimality conditions give it.
 
 mod attempts;
 mod building;
@@ -27,7 +27,7 @@ pub(crate) use optimality::Optimality;
 pub use outcome::{Iterate, Solution, Statistics, Status, Timing};
 use serde::{Deserialize, Serialize};
 pub use sparsity::Sparsity;
-pub(crate) use step::Minimisation;
+pub(crate) use step::{Minimisation, end_buffers, end_specs};
 pub use step::{TracedRequest, TracedSolution};
 
 use crate::algebra::real;
@@ -67,7 +67,7 @@ pub struct Request<'r> {
 pub type Monitor<'m> = &'m mut dyn FnMut(&Iterate) -> Result<bool>;
 
 /// An algorithm with its options.
-pub trait Solver: Entry + Send + Sync {
+pub trait NlpSolver: Entry + Send + Sync {
     /// One word for the algorithm, then its options.
     fn describe(&self) -> String;
 
@@ -155,13 +155,13 @@ mod once {
     pub fn serialize<T: Serialize, S: serde::Serializer>(
         cell: &OnceLock<T>,
         out: S,
-    ) -> std::result::Result<S::Ok, S::Error> {
+    ) -> Result<S::Ok, S::Error> {
         cell.get().serialize(out)
     }
 
     pub fn deserialize<'d, T: Deserialize<'d>, D: serde::Deserializer<'d>>(
         input: D,
-    ) -> std::result::Result<OnceLock<T>, D::Error> {
+    ) -> Result<OnceLock<T>, D::Error> {
         Ok(Option::<T>::deserialize(input)?.map_or_else(OnceLock::new, OnceLock::from))
     }
 }
@@ -177,10 +177,7 @@ impl Subject for SavedProblem {
 }
 
 /// With its Hessian, so that no solve has to derive that.
-fn complete<S: serde::Serializer>(
-    problem: &Arc<Problem>,
-    out: S,
-) -> std::result::Result<S::Ok, S::Error> {
+fn complete<S: serde::Serializer>(problem: &Arc<Problem>, out: S) -> Result<S::Ok, S::Error> {
     // One that has none can still be solved by the methods that need none.
     let _ = problem.hessian();
     shared::serialize(problem, out)
@@ -276,7 +273,7 @@ impl Problem {
     /// model from which the solver does not recover. Any other end is told by the solution's status.
     pub fn solve(
         self: &Arc<Self>,
-        solver: &dyn Solver,
+        solver: &dyn NlpSolver,
         request: &Request,
         monitor: Option<Monitor>,
         poll: Poll,
@@ -284,9 +281,8 @@ impl Problem {
         let [m, n] = self.jacobian.shape();
         let mut vectors = vec![("the start", request.start, n)];
         vectors.extend(request.bounds.map(|bound| ("each bound of the variables", bound, n)));
-        vectors.extend(
-            request.constraint_bounds.map(|bound| ("each bound of the constraints", bound, m)),
-        );
+        let limits = request.constraint_bounds;
+        vectors.extend(limits.map(|bound| ("each bound of the constraints", bound, m)));
         if let Some([lam_g, lam_x]) = request.multipliers {
             vectors.extend([("lam_g", lam_g, m), ("lam_x", lam_x, n)]);
         }
@@ -310,7 +306,7 @@ impl Problem {
     /// Gives the objective and the multipliers the signs that they have for the user.
     fn solve_negated(
         self: &Arc<Self>,
-        solver: &dyn Solver,
+        solver: &dyn NlpSolver,
         request: &Request,
         monitor: Option<Monitor>,
         poll: Poll,
