@@ -206,8 +206,20 @@ impl Machine<Processor> for Run<'_> {
         };
         let scalars = &mut store.scalars[results.scalars.clone()];
         scalars.fill(0);
-        code.compute((words, &inputs), (scalars, &mut outputs), self.poll)
-            .map_err(|error| error.at(routine.site))
+        let operands = (&words[..], &inputs[..]);
+        match code.part_len() {
+            None => code.compute(operands, (scalars, &mut outputs), 0, self.poll),
+            Some(len) => {
+                let parts = outputs[0].chunks_mut(len).enumerate();
+                threads::for_each_on(
+                    self.executable.threads,
+                    parts,
+                    self.poll,
+                    |(k, part), poll| code.compute(operands, (&mut [], &mut [part]), k, poll),
+                )
+            }
+        }
+        .map_err(|error| error.at(routine.site))
     }
 
     fn instances(

@@ -75,9 +75,18 @@ pub fn for_each<T: Send>(
     poll: Poll,
     job: impl Fn(T, Poll) -> Result<()> + Sync,
 ) -> Result<()> {
+    for_each_on(backend.threads, items, poll, job)
+}
+
+pub(crate) fn for_each_on<T: Send>(
+    threads: usize,
+    items: impl IntoIterator<Item = T>,
+    poll: Poll,
+    job: impl Fn(T, Poll) -> Result<()> + Sync,
+) -> Result<()> {
     let items: Vec<_> = items.into_iter().map(|item| Mutex::new(Some(item))).collect();
     let take = |k: u64| items[k as usize].lock().ok()?.take();
-    share(backend.threads, items.len() as u64, poll, &|pieces, poll| {
+    share(threads, items.len() as u64, poll, &|pieces, poll| {
         pieces.flatten().filter_map(take).try_for_each(|item| job(item, poll))
     })
 }

@@ -55,34 +55,36 @@ pub(crate) fn add_product<T: RealField + Copy>(
     Ok(())
 }
 
-/// Adds to `total` the product of `a`, which is `m` by `k`, and `b`, which is `k` by `n`.
-pub fn product_f64(
-    [a, b]: [MatrixView<f64>; 2],
+fn add_rows<T: RealField + Copy>(
+    [a, b]: [MatrixView<T>; 2],
     [m, k, n]: [usize; 3],
+    first: usize,
+    total: &mut [T],
+    poll: Poll,
+) -> Result {
+    let rows = total.len() / n;
+    let total = MatMut::from_row_major_slice_mut(total, rows, n);
+    add_product(total, T::one_impl(), a.view(m, k).subrows(first, rows), b.view(k, n), poll)
+}
+
+/// Adds to `total` its rows of the product of an `m` by `k` and a `k` by `n` matrix, from `first` on.
+pub fn product_f64(
+    factors: [MatrixView<f64>; 2],
+    sizes: [usize; 3],
+    first: usize,
     total: &mut [f64],
     poll: Poll,
 ) -> Result {
-    add_product(
-        MatMut::from_row_major_slice_mut(total, m, n),
-        1.0,
-        a.view(m, k),
-        b.view(k, n),
-        poll,
-    )
+    add_rows(factors, sizes, first, total, poll)
 }
 
 /// As [`product_f64`], in single precision.
 pub fn product_f32(
-    [a, b]: [MatrixView<f32>; 2],
-    [m, k, n]: [usize; 3],
+    factors: [MatrixView<f32>; 2],
+    sizes: [usize; 3],
+    first: usize,
     total: &mut [f32],
     poll: Poll,
 ) -> Result {
-    add_product(
-        MatMut::from_row_major_slice_mut(total, m, n),
-        1.0,
-        a.view(m, k),
-        b.view(k, n),
-        poll,
-    )
+    add_rows(factors, sizes, first, total, poll)
 }

@@ -54,7 +54,7 @@ pub use interpreter::{Poll, interpret};
 pub use observer::{Observation, Origin, Tally, observe};
 pub use op::{Factor, Op, Partial};
 pub use scope::Scope;
-pub use simplify::simplify;
+pub use simplify::{Goal, simplify, simplify_for};
 pub use site::{Place, Site};
 pub use step::{Derivative, External, InPlace, Step, StepKind};
 pub use text::parse;

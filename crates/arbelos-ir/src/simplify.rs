@@ -13,9 +13,25 @@ use crate::{Builder, Function, Id, Node, Scope, Step, StepKind};
 const INLINE_ALL: u64 = 200_000;
 /// A callee up to this size is inlined in any program.
 const INLINE_ALWAYS: u64 = 64;
+/// A call stays only if its callee has this many nodes for each value that is passed.
+const MIN_NODES_PER_VALUE: u64 = 3;
+
+/// What a program is optimised for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    /// Machine code that is made at once.
+    Speed,
+    /// Source code that is stored, in which repeated calls stay calls.
+    Size,
+}
 
 /// A function with the same signature and the same results, to the bit.
 pub fn simplify(f: &Arc<Function>) -> Arc<Function> {
+    simplify_for(f, Goal::Speed)
+}
+
+/// As [`simplify`], for a goal.
+pub fn simplify_for(f: &Arc<Function>, goal: Goal) -> Arc<Function> {
     if f.steps.is_empty() {
         return f.clone();
     }
@@ -28,7 +44,7 @@ pub fn simplify(f: &Arc<Function>) -> Arc<Function> {
             pending.extend((*sites == 1).then_some(body));
         }
     }
-    let inline_all = f.cost().size <= INLINE_ALL;
+    let inline_all = goal == Goal::Speed && f.cost().size <= INLINE_ALL;
     prune(&Simplifier { inline_all, call_sites, done: FxHashMap::default() }.function(f))
 }
 
@@ -58,8 +74,9 @@ impl Simplifier {
 
     fn step(&mut self, b: &Builder, step: &Step, operands: &[Id]) -> Vec<Id> {
         let wanted = |body: &Arc<Function>| {
+            let passed = (body.params().len() + body.results.len()) as u64;
             self.inline_all
-                || body.cost().size <= INLINE_ALWAYS
+                || body.cost().size <= INLINE_ALWAYS.max(MIN_NODES_PER_VALUE * passed)
                 || self.call_sites[&Arc::as_ptr(body)] == 1
         };
         match step.kind {

@@ -100,13 +100,20 @@ pub enum Derivative {
 /// The code of a step that runs on any thread, and writes its results into the caller's memory.
 pub trait InPlace {
     /// Each side has the bits of its scalars and the bytes of its arrays, both in order. The results
-    /// start as zeros. Their arrays have fixed lengths, and are aligned.
+    /// start as zeros. Their arrays have fixed lengths, and are aligned. A result that has
+    /// [parts](Self::part_len) is given one at a time, with its number.
     fn compute(
         &self,
         operands: (&[u64], &[&[u8]]),
         results: (&mut [u64], &mut [&mut [u8]]),
+        part: usize,
         poll: Poll,
     ) -> Result<()>;
+
+    /// If the only result is an array that threads can share out, the bytes of each part but the last.
+    fn part_len(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// A kind of step that this crate does not know. Its child programs are the step's bodies.

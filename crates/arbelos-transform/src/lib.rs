@@ -34,7 +34,7 @@ mod vectorise;
 
 use std::sync::Arc;
 
-use arbelos_ir::{Function, Step, StepKind, simplify};
+use arbelos_ir::{Function, Goal, Step, StepKind, simplify_for};
 
 pub use calls::batch;
 pub use derivative::{
@@ -48,9 +48,13 @@ pub use vectorise::vectorise;
 
 /// Inlines, fuses and simplifies, keeping every derivative rule.
 pub fn optimise(f: &Arc<Function>) -> Arc<Function> {
-    let f = simplify(f);
+    optimise_for(f, Goal::Speed)
+}
+
+fn optimise_for(f: &Arc<Function>, goal: Goal) -> Arc<Function> {
+    let f = simplify_for(f, goal);
     if rewrite::has_step(&f, |step| matches!(step.kind, StepKind::Map(_))) {
-        simplify(&fuse::fuse(&f))
+        simplify_for(&fuse::fuse(&f), goal)
     } else {
         f
     }
@@ -59,6 +63,11 @@ pub fn optimise(f: &Arc<Function>) -> Arc<Function> {
 /// The program that every back end runs. Its sums have their final order, so back ends agree to
 /// the bit without knowing of each other. It can no longer be differentiated.
 pub fn prepare(f: &Arc<Function>) -> Arc<Function> {
+    prepare_for(f, Goal::Speed)
+}
+
+/// As [`prepare`], for a goal.
+pub fn prepare_for(f: &Arc<Function>, goal: Goal) -> Arc<Function> {
     let code = |step: &Step| match &step.kind {
         StepKind::External(external) if step.is_opaque() => external.kernel_form(),
         StepKind::External(_) => Some(step.bodies[0].clone()),
@@ -71,10 +80,10 @@ pub fn prepare(f: &Arc<Function>) -> Arc<Function> {
             None => b.step(step, operands),
         });
     }
-    f = optimise(&f);
+    f = optimise_for(&f, goal);
     if rewrite::has_step(&f, |step| matches!(step.kind, StepKind::Map(_))) {
         if let Some(dissolved) = patches::dissolve(&f) {
-            f = optimise(&dissolved);
+            f = optimise_for(&dissolved, goal);
         }
         f = rewrite::steps(&f, |b, step, operands| {
             let (step, operands) = nests::flatten(b, step, operands);

@@ -22,12 +22,13 @@ fn is_narrow(spec: &Spec) -> bool {
 }
 
 /// Runs a routine on the scalars and the arrays of its step. An array that is passed as scalars is
-/// those words, except that `f32` has to be packed.
+/// those words, except that `f32` has to be packed. Of a product, the rows from `first_row` on.
 pub(super) fn run(
     routine: Routine,
     [inputs, outputs]: [&[Spec]; 2],
     (mut words, arrays): (&[u64], &[&[u8]]),
     (scalars, results): (&mut [u64], &mut [&mut [u8]]),
+    first_row: usize,
     poll: Poll,
 ) -> Result<()> {
     let (mut args, mut arrays) = (SmallVec::<[Cow<[u8]>; 4]>::new(), arrays.iter());
@@ -64,7 +65,7 @@ pub(super) fn run(
             DenseError::Stopped
         })
     };
-    let outcome = compute(routine, inputs, &args, &mut targets, &watch);
+    let outcome = compute(routine, inputs, &args, &mut targets, first_row, &watch);
     drop(targets);
     // Only a product has an `f32` result, and it has no other.
     if is_narrow(&outputs[0]) {
@@ -85,6 +86,7 @@ fn compute(
     inputs: &[Spec],
     args: &[Cow<[u8]>],
     targets: &mut [&mut [u8]],
+    first_row: usize,
     poll: dense::Poll,
 ) -> dense::Result {
     let (m, n) = (inputs[0].shape[0], inputs[0].shape[1]);
@@ -125,7 +127,7 @@ fn compute(
         }
         (Routine::Product(flipped), [total]) => {
             let [rows, terms] = if flipped[0] { [n, m] } else { [m, n] };
-            let sizes = [rows, terms, inputs[1].size() / terms];
+            let sizes = ([rows, terms, inputs[1].size() / terms], first_row);
             match inputs[0].dtype.element() {
                 Element::F32 => multiply(dense::product_f32, args, flipped, sizes, total, poll),
                 _ => multiply(dense::product_f64, args, flipped, sizes, total, poll),
@@ -136,14 +138,14 @@ fn compute(
 }
 
 fn multiply<T: Pod>(
-    product: impl Fn([MatrixView<T>; 2], [usize; 3], &mut [T], dense::Poll) -> dense::Result,
+    product: impl Fn([MatrixView<T>; 2], [usize; 3], usize, &mut [T], dense::Poll) -> dense::Result,
     args: &[Cow<[u8]>],
     flipped: [bool; 2],
-    sizes: [usize; 3],
+    (sizes, first_row): ([usize; 3], usize),
     total: &mut [u8],
     poll: dense::Poll,
 ) -> dense::Result {
     let data = [0, 1].map(|k| elements::<T>(&args[k]));
     let factors = [0, 1].map(|k| MatrixView { data: &data[k], transposed: flipped[k] });
-    product(factors, sizes, cast_slice_mut(total), poll)
+    product(factors, sizes, first_row, cast_slice_mut(total), poll)
 }

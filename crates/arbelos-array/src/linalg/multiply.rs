@@ -22,6 +22,10 @@ const MAX_TILED_LEN: usize = 128 * 128;
 const MAX_STREAMED_SIDE: usize = 16;
 /// `faer` has twice our lanes for `float32`, which tells from this many entries on.
 const MAX_NARROW_LEN: usize = 32 * 32;
+/// Each part of a product packs the second factor again, and needs about so many rows to repay that.
+const PART_ROWS: usize = 320;
+const MIN_PART_TERMS: usize = 1 << 22;
+const _: () = assert!(PART_ROWS > MAX_UNROLLED, "a result with parts is an array");
 
 /// Broadcasts the factors together, multiplies them, and sums over the last `summed` axes. In a
 /// product of small arrays, a term with a constant zero factor is left out.
@@ -154,6 +158,13 @@ pub(super) fn as_tiles(flipped: [bool; 2], inputs: &[Spec]) -> Option<Arc<Functi
         })
     });
     Some(traced.ok()?.function().clone())
+}
+
+/// The rows in each of the parts that threads share, for a second factor of `len` entries. They
+/// depend on the shapes alone, and so do the bits.
+pub(super) fn part_rows(rows: usize, len: usize) -> Option<usize> {
+    let parts = (rows.div_ceil(PART_ROWS)).min(rows.saturating_mul(len) / MIN_PART_TERMS);
+    (parts > 1).then(|| rows.div_ceil(parts).next_multiple_of(8))
 }
 
 pub(super) fn tangent(

@@ -357,6 +357,11 @@ impl Instance {
         before(args.start)..before(args.end)
     }
 
+    fn part_rows(&self) -> Option<usize> {
+        let (Routine::Product(_), [total]) = (self.routine, &self.outputs[..]) else { return None };
+        multiply::part_rows(total.shape[0], self.inputs[1].size())
+    }
+
     fn is_opaque(&self) -> bool {
         self.form == Form::Dense
     }
@@ -430,9 +435,16 @@ impl InPlace for Instance {
         &self,
         operands: (&[u64], &[&[u8]]),
         results: (&mut [u64], &mut [&mut [u8]]),
+        part: usize,
         poll: Poll,
     ) -> Result<()> {
-        dense::run(self.routine, [&self.inputs, &self.outputs], operands, results, poll)
+        let first_row = part * self.part_rows().unwrap_or(0);
+        dense::run(self.routine, [&self.inputs, &self.outputs], operands, results, first_row, poll)
+    }
+
+    fn part_len(&self) -> Option<usize> {
+        let total = &self.outputs[0];
+        Some(self.part_rows()? * total.shape[1] * total.dtype.element().size())
     }
 }
 
@@ -472,7 +484,12 @@ impl External for Instance {
         let mut arrays = types.iter().filter_map(zeros).collect::<Result<Vec<_>>>()?;
         let mut scalars = vec![0; types.len() - arrays.len()];
         let mut targets = arrays.iter_mut().map(Buffer::bytes_mut).collect::<Result<Vec<_>>>()?;
-        self.compute((&words, &args), (&mut scalars, &mut targets), poll)?;
+        match self.part_len() {
+            None => self.compute((&words, &args), (&mut scalars, &mut targets), 0, poll)?,
+            Some(len) => targets[0].chunks_mut(len).enumerate().try_for_each(|(k, part)| {
+                self.compute((&words, &args), (&mut [], &mut [part]), k, poll)
+            })?,
+        }
         let (mut scalars, mut arrays) =
             (scalars.into_iter().map(Value::Scalar), arrays.into_iter().map(Value::Array));
         let next = |ty: &Type| if ty.is_array() { arrays.next() } else { scalars.next() };

@@ -129,6 +129,7 @@ impl InPlace for SortStep {
         &self,
         (_, args): (&[u64], &[&[u8]]),
         (_, results): (&mut [u64], &mut [&mut [u8]]),
+        _: usize,
         poll: Poll,
     ) -> Result<()> {
         match self.dtype.element() {
@@ -162,7 +163,7 @@ impl External for SortStep {
         let args: Vec<&[u8]> = operands.iter().map(|operand| operand.buffer().bytes()).collect();
         let output = self.output();
         let mut result = Buffer::filled(output.dtype.element(), output.size(), 0)?;
-        self.compute((&[], &args), (&mut [], &mut [result.bytes_mut()?]), poll)?;
+        self.compute((&[], &args), (&mut [], &mut [result.bytes_mut()?]), 0, poll)?;
         Ok(vec![Value::Array(result)])
     }
 

@@ -34,7 +34,7 @@ const MAX_INLINED_CALLS: usize = 32;
 
 /// The program that the CPU runs, in plain steps alone. Its elementary functions are the CPU's too.
 pub fn prepare(f: &Arc<Function>) -> Result<Arc<Function>> {
-    portable::plain(f, true).map(|f| portable::expand(&f)).map_err(|step| {
+    portable::plain(f, true, arbelos_ir::Goal::Speed).map(|f| portable::expand(&f)).map_err(|step| {
         Error::new(ErrorKind::Device, format!("the step `{step}` has no GPU form.\nRun it with device=\"cpu\". The manual lists the steps that have one."))
     })
 }

@@ -92,6 +92,7 @@ impl Export<'_> {
         if !self.options.is_double {
             knots::check(&function)?;
         }
+        let function = arbelos_transform::vectorise(&function, arbelos_ir::Goal::Size);
 
         let mut printer = Printer::new(name, self.options);
         let init = printer.initialiser(&inputs, self.examples, has_state)?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Function, Id, Node, Op, Step, StepKind, fail};
+use arbelos_ir::{Builder, Function, Goal, Id, Node, Op, Step, StepKind, fail};
 use rustc_hash::FxHashMap;
 
 struct Rewriter {
@@ -13,10 +13,14 @@ struct Rewriter {
 
 /// The program that the CPU runs, with its sums in the same order, in plain steps alone. Otherwise,
 /// the description of a step that is not plain.
-pub(super) fn plain(f: &Arc<Function>, is_double: bool) -> Result<Arc<Function>, String> {
+pub(super) fn plain(
+    f: &Arc<Function>,
+    is_double: bool,
+    goal: Goal,
+) -> Result<Arc<Function>, String> {
     let mut rewriter = Rewriter { is_double, expands: false, done: FxHashMap::default() };
     let f = arbelos_transform::without_markers(f);
-    let prepared = arbelos_transform::prepare(&rewriter.function(&f));
+    let prepared = arbelos_transform::prepare_for(&rewriter.function(&f), goal);
     let (mut pending, mut seen) = (vec![&prepared], rustc_hash::FxHashSet::default());
     while let Some(f) = pending.pop() {
         for (step, _) in f.steps() {
@@ -31,7 +35,7 @@ pub(super) fn plain(f: &Arc<Function>, is_double: bool) -> Result<Arc<Function>,
 
 /// As [`plain`], for an export.
 pub(super) fn prepare(f: &Arc<Function>, is_double: bool) -> arbelos_ir::Result<Arc<Function>> {
-    plain(f, is_double).or_else(|step| {
+    plain(f, is_double, Goal::Size).or_else(|step| {
         fail!(
             Codegen,
             "the step `{step}` cannot be exported as C. The manual lists those that can."
