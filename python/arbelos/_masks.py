@@ -45,6 +45,11 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
     def size(self) -> Array:
         return math.prod(self.shape)
 
+    @property
+    def _extent(self) -> Array:
+        """A traced value that decides the length, for a refusal to blame."""
+        return self._mask
+
     real = property(lambda self: Picked(self._values.real, self._mask))
     imag = property(lambda self: Picked(self._values.imag, self._mask))
 

@@ -4,7 +4,7 @@ use arbelos_ir::{Fault, Node, Result, Val, Write, fail};
 use smallvec::SmallVec;
 
 use crate::layout::{broadcast_shapes, size};
-use crate::recorder::record;
+use crate::recorder::{Context, record};
 use crate::storage::{Ids, Source};
 use crate::{Dtype, MAX_UNROLLED, TracedArray};
 
@@ -21,7 +21,7 @@ pub fn elementwise(
         input.layout.broadcast_to(&shape).expect("the shape is their broadcast")
     };
     record(|cx| {
-        if size(&shape) > MAX_UNROLLED {
+        if size(&shape) > MAX_UNROLLED || cx.any_is_mapped(inputs.iter().copied())? {
             let sources: Vec<Source> = inputs
                 .iter()
                 .map(|input| cx.source(&input.view(layout(input))))
@@ -31,6 +31,7 @@ pub fn elementwise(
                     &sources.iter().map(|source| source.read(scope, indices)).collect::<Few<_>>(),
                 )
             })?;
+            cx.recorder.mapped.borrow_mut().insert(buffer);
             return Ok(cx.array_of_buffer(&shape, dtype, buffer));
         }
         let columns: Few<Ids> = inputs
@@ -121,30 +122,70 @@ impl TracedArray {
 
     /// Overwrites this view's elements.
     pub fn assign(&self, value: &TracedArray) -> Result<()> {
-        // Reading from the storage that a map writes would copy all of it.
-        let value = if value.shares_storage(self) { &value.copy()? } else { value };
-        let value = self.conform(value, self.shape())?;
+        // Python ends `x[key] += y` by assigning the view to itself.
+        let is_alike = value.shares_storage(self) && value.layout == self.layout;
+        if is_alike && record(|cx| Ok(cx.shift(self)? == cx.shift(value)?))? {
+            return record(|cx| cx.prepare_write(self));
+        }
+        let value = self.conform(&self.apart(value)?, self.shape())?;
         record(|cx| {
+            let is_mapped = cx.is_mapped(self)?;
             cx.prepare_write(self)?;
-            if self.size() <= MAX_UNROLLED {
+            if !is_mapped {
                 return cx.set_elements(self, self.layout.positions().zip(cx.scalars(&value)?));
             }
-            let storage = cx.storage(self)?;
-            if cx.is_whole(self, storage) {
+            if cx.is_whole(self, cx.storage(self)?) {
                 cx.set_storage(self, cx.buffer(&value)?);
                 return Ok(());
             }
-            let (source, shift) =
-                (cx.source(&value)?, cx.val(cx.shift(self)?.unwrap_or(cx.int(0))));
-            let storage = cx.map(&cx.extents(self.shape()), storage, |scope, indices, array| {
-                array.write(
-                    Write::Set,
-                    self.layout.position(scope, indices) + shift.within(scope),
-                    source.read(scope, indices),
-                )
-            });
-            cx.set_storage(self, storage);
-            Ok(())
+            self.write_by_map(cx, Write::Set, &value)
         })
+    }
+
+    /// `self += value`, or else `-=`, with no temporary array. Returns false, and does nothing, unless
+    /// this is a part of a large array whose type the result has.
+    pub fn add_in_place(&self, value: &TracedArray, is_subtracted: bool) -> Result<bool> {
+        let dtype = Dtype::common([self, value].map(|array| (array.dtype, array.weak)));
+        let is_part =
+            |cx: &Context| Ok(cx.is_mapped(self)? && !cx.is_whole(self, cx.storage(self)?));
+        if dtype != self.dtype
+            || !(dtype.is_float() || dtype == Dtype::I64)
+            || value.layout.broadcast_to(self.shape()).is_none()
+            || !record(is_part)?
+        {
+            return Ok(false);
+        }
+        let term = match is_subtracted {
+            true => elementwise(&[value], dtype, |x| -convert(x[0], value, dtype))?,
+            false => self.apart(value)?,
+        };
+        let term = self.conform(&term, self.shape())?;
+        record(|cx| {
+            cx.prepare_write(self)?;
+            self.write_by_map(cx, Write::Add, &term)
+        })?;
+        Ok(true)
+    }
+
+    /// `value` in another storage than this array's, all of which a map would copy to read and write it.
+    fn apart(&self, value: &TracedArray) -> Result<TracedArray> {
+        match value.shares_storage(self) {
+            true if record(|cx| cx.is_mapped(value))? => {
+                record(|cx| Ok(cx.array_of_buffer(value.shape(), value.dtype, cx.buffer(value)?)))
+            }
+            true => value.copy(),
+            false => Ok(value.clone()),
+        }
+    }
+
+    fn write_by_map(&self, cx: &Context, mode: Write, value: &TracedArray) -> Result<()> {
+        let (source, shift) = (cx.source(value)?, cx.val(cx.shift(self)?.unwrap_or(cx.int(0))));
+        let storage =
+            cx.map(&cx.extents(self.shape()), cx.storage(self)?, |scope, indices, array| {
+                let position = self.layout.position(scope, indices) + shift.within(scope);
+                array.write(mode, position, source.read(scope, indices))
+            });
+        cx.set_storage(self, storage);
+        Ok(())
     }
 }

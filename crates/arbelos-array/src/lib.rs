@@ -37,6 +37,7 @@ mod memory_order;
 mod moments;
 mod omitted;
 mod product;
+mod ranges;
 mod recorder;
 mod reduce;
 mod region;

@@ -36,7 +36,7 @@ pub(crate) fn contract(
     }
     let is_small = len <= MAX_UNROLLED
         && size(&shape) <= MAX_UNROLLED_TERMS
-        && factors.iter().all(|factor| factor.size() <= MAX_UNROLLED);
+        && !record(|cx| cx.any_is_mapped(factors))?;
     // Long sums of `float32` would lose more digits than NumPy's pairwise ones.
     let wide = match dtype {
         Dtype::F32 if is_small => dtype,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arbelos_ir::sync::lock;
 use arbelos_ir::{
-    Builder, Fault, Function, Id, Node, Op, Result, Scope, Step, StepKind, Type, fail,
+    Builder, Fault, Function, Id, Node, Op, Result, Scope, Step, StepKind, Type, Write, fail,
 };
 
 use crate::control::{branch, write_row};
@@ -293,6 +293,32 @@ impl Body {
             let stack =
                 |(rows, slot): (Id, &Slot)| cx.array_of_buffer(&shape(slot), slot.spec.dtype, rows);
             Ok(Body::arrays(cx, carried, outputs).into_iter().chain(stacks.map(stack)).collect())
+        })
+    }
+
+    /// Records a map whose body goes from its indices to a position in the storage of `target`, and
+    /// the value to write there. Each extent is a traced count, with a limit that it never exceeds.
+    pub fn sweep(
+        &self,
+        extents: &[(TracedArray, usize)],
+        mode: Write,
+        target: &TracedArray,
+    ) -> Result<()> {
+        record(|cx| {
+            cx.prepare_write(target)?;
+            let extent = |(count, limit): &(TracedArray, usize)| {
+                Ok(cx.val(cx.scalars(count)?[0]).min(*limit as i64).id)
+            };
+            let extents: Vec<Id> = extents.iter().map(extent).collect::<Result<_>>()?;
+            let captured = self.captured(cx)?;
+            let storage = cx.map(&extents, cx.storage(target)?, |scope, indices, array| {
+                let indices = indices.iter().map(|index| index.id);
+                let args: Vec<Id> = indices.chain(scope.import_all(&captured)).collect();
+                let results = scope.inline(&self.function, &args);
+                array.write(mode, scope.val(results[0]), scope.val(results[1]))
+            });
+            cx.set_storage(target, storage);
+            Ok(())
         })
     }
 

@@ -7,13 +7,15 @@ use smallvec::SmallVec;
 
 use crate::aliasing::stale;
 use crate::layout::{Layout, display_shape, size};
-use crate::recorder::Context;
-use crate::{Dtype, Spec, TracedArray};
+use crate::recorder::{Context, record};
+use crate::{Dtype, MAX_UNROLLED, Spec, TracedArray};
 
 pub(crate) type Ids = SmallVec<[Id; 4]>;
 
 /// The most elements in one array.
 const MAX_LEN: usize = u32::MAX as usize;
+/// A part of a large array at a traced index is computed with by maps from this many elements on.
+const MIN_MAPPED: usize = 32;
 
 #[derive(Clone)]
 pub(crate) enum Storage {
@@ -70,6 +72,14 @@ pub(crate) fn check_len(shape: &[usize]) -> Result<usize> {
     Ok(size(shape))
 }
 
+impl TracedArray {
+    /// A vector of zeros that is one IR array however short, for a map to write.
+    pub fn blank(len: usize, dtype: Dtype) -> Result<TracedArray> {
+        let len = check_len(&[len])?;
+        record(|cx| Ok(cx.array_of_buffer(&[len], dtype, cx.zeros(dtype.element(), len))))
+    }
+}
+
 impl Context<'_> {
     fn store(&self, storage: Storage, shape: &[usize], dtype: Dtype) -> TracedArray {
         let owner = self.owner(storage.nodes().iter().copied()).unwrap_or_else(|clash| {
@@ -124,6 +134,32 @@ impl Context<'_> {
         let mut all = Vec::new();
         arrays.iter().try_for_each(|array| self.values(array).map(|values| all.extend(values)))?;
         Ok(all)
+    }
+
+    /// Whether operations on an array are better as maps than element by element. A small part of a
+    /// large array at a traced index has no constants to fold, and nor has what maps make of it.
+    pub fn is_mapped(&self, array: &TracedArray) -> Result<bool> {
+        if !(MIN_MAPPED..=MAX_UNROLLED).contains(&array.size()) {
+            return Ok(array.size() > MAX_UNROLLED);
+        }
+        self.inspect(array, |cx, slot| {
+            let Storage::Buffer(buffer, assigned) = &cx.recorder.storages.borrow()[slot] else {
+                return false;
+            };
+            match cx.ty(*buffer).fixed_len() {
+                Some(len) if len <= MAX_UNROLLED => {
+                    assigned.is_empty() && cx.recorder.mapped.borrow().contains(buffer)
+                }
+                _ => array.shift.is_some(),
+            }
+        })
+    }
+
+    pub fn any_is_mapped<'a>(
+        &self,
+        arrays: impl IntoIterator<Item = &'a TracedArray>,
+    ) -> Result<bool> {
+        arrays.into_iter().try_fold(false, |found, array| Ok(found || self.is_mapped(array)?))
     }
 
     /// What a traced index adds to an array's positions.

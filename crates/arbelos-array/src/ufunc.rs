@@ -247,7 +247,7 @@ impl Ufunc {
             operands.iter().map(widen).collect::<Result<_>>()?;
         let result = self.apply(&widened.iter().collect::<SmallVec<[&TracedArray; 2]>>())?;
         let divides = matches!(self, Ufunc::Divide | Ufunc::FloorDivide | Ufunc::Remainder);
-        if result.dtype != Dtype::I64 && !divides {
+        if result.dtype != Dtype::I64 && !divides || self.is_exact(&widened)? {
             return Ok(result.with_weak(true));
         }
         let operands: Vec<&TracedArray> = widened.iter().chain([&result]).collect();

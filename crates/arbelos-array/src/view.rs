@@ -3,8 +3,9 @@
 use arbelos_ir::{Result, fail};
 
 use crate::layout::{self, Layout, Shape, display_shape};
-use crate::storage::check_len;
-use crate::{Index, TracedArray};
+use crate::recorder::record;
+use crate::storage::{Ids, check_len};
+use crate::{Dtype, Index, TracedArray};
 
 impl TracedArray {
     pub(crate) fn view(&self, layout: Layout) -> TracedArray {
@@ -121,6 +122,33 @@ impl TracedArray {
         layout.shape.push(len);
         layout.strides.push(layout.strides[axis]);
         Ok(TracedArray { read_only: true, ..self.view(layout) })
+    }
+
+    /// This view as its whole storage, the position there of its first element, and its strides.
+    pub fn strided(&self) -> Result<(TracedArray, TracedArray, Vec<i64>)> {
+        let first = record(|cx| {
+            let first = cx.val(cx.shift(self)?.unwrap_or(cx.int(0))) + self.layout.offset;
+            Ok(cx.array_of_scalars(&[], Dtype::I64, Ids::from_elem(first.id, 1)))
+        })?;
+        let base = TracedArray { read_only: self.read_only, ..self.base()? };
+        Ok((base, first, self.layout.strides.to_vec()))
+    }
+
+    /// The reverse of [`strided`](Self::strided), for a whole storage.
+    pub fn restrided(
+        &self,
+        shape: &[usize],
+        first: &TracedArray,
+        strides: &[i64],
+    ) -> Result<TracedArray> {
+        if let Some(offset) = first.known()?.and_then(|known| known.get(0)) {
+            return self.placed(shape, (offset as i64, strides), None);
+        }
+        // A layout has no negative position.
+        let back = |(&len, &stride): (&usize, &i64)| (1 - len.max(1) as i64) * stride.min(0);
+        let offset: i64 = shape.iter().zip(strides).map(back).sum();
+        let shift = crate::elementwise(&[first], Dtype::I64, |x| x[0] - offset)?;
+        self.placed(shape, (offset, strides), Some(&shift))
     }
 
     /// A view of `len` positions along an axis, which the caller knows to be there.

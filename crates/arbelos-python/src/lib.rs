@@ -98,9 +98,10 @@ mod _core {
     use crate::quadratic::qpsol;
     #[pymodule_export]
     use crate::region::{
-        Body, Region, base, concrete, distance, failures, folded, is_buffer, is_constant, is_stale,
-        link, mark, partners, placed, placement, require, restore, set_concrete, storage_key,
-        trace_size, untraced, version, window,
+        Body, Region, add_in_place, base, blank, concrete, distance, failures, folded, is_buffer,
+        is_constant, is_stale, link, mark, partners, placed, placement, promise_range, range_of,
+        require, restore, restrided, set_concrete, storage_key, strided, trace_size, untraced,
+        version, window,
     };
     #[pymodule_export]
     use crate::saving::{decode, encode, read_file, write_file};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arbelos_array::{Failure, MAX_UNROLLED, Slot, Spec, TracedArray};
 use arbelos_cpu::{Backend, Executable, Values};
-use arbelos_ir::{Buffer, Error, ErrorKind, Function, Result, Value, interpret};
+use arbelos_ir::{Buffer, Error, ErrorKind, Function, Result, Value, Write, interpret};
 use pyo3::prelude::*;
 
 use crate::Object;
@@ -138,6 +138,17 @@ impl Body {
         Ok(arrays(self.0.repeat(&count.0, &optional(starts))?))
     }
 
+    /// `mode` is "set", "add", or "put" for a target that holds only constants.
+    fn sweep(&self, extents: Vec<(Operand, usize)>, mode: &str, target: &Tracer) -> Outcome<()> {
+        let mode = match mode {
+            "add" => Write::Add,
+            "put" => Write::Put,
+            _ => Write::Set,
+        };
+        let extents: Vec<_> = extents.into_iter().map(|(count, limit)| (count.0, limit)).collect();
+        Ok(self.0.sweep(&extents, mode, &target.array)?)
+    }
+
     fn repeat_while(
         &self,
         first: Operand,
@@ -198,6 +209,42 @@ pub(crate) fn require(x: Operand, holds: Operand) -> Outcome<Tracer> {
 #[pyfunction]
 pub(crate) fn distance(a: Operand, b: Operand) -> Outcome<Option<i64>> {
     Ok(a.0.distance(&b.0)?)
+}
+
+#[pyfunction]
+pub(crate) fn range_of(x: Operand) -> Outcome<(i64, i64)> {
+    Ok(x.0.range()?)
+}
+
+#[pyfunction]
+pub(crate) fn promise_range(x: Operand, low: i64, high: i64) -> Outcome<()> {
+    Ok(x.0.promise_range(low, high)?)
+}
+
+#[pyfunction]
+pub(crate) fn blank(len: usize, dtype: DtypeLike) -> Outcome<Tracer> {
+    Ok(Tracer::array(TracedArray::blank(len, dtype.0)?))
+}
+
+#[pyfunction]
+pub(crate) fn strided(x: &Tracer) -> Outcome<(Tracer, Tracer, Vec<i64>)> {
+    let (base, first, strides) = x.array.strided()?;
+    Ok((Tracer::array(base), Tracer::value(first), strides))
+}
+
+#[pyfunction]
+pub(crate) fn restrided(
+    base: &Tracer,
+    shape: Vec<usize>,
+    first: Operand,
+    strides: Vec<i64>,
+) -> Outcome<Tracer> {
+    Ok(Tracer::array(base.array.restrided(&shape, &first.0, &strides)?))
+}
+
+#[pyfunction]
+pub(crate) fn add_in_place(x: &Tracer, value: Operand, is_subtracted: bool) -> Outcome<bool> {
+    Ok(x.array.add_in_place(&value.0, is_subtracted)?)
 }
 
 #[pyfunction]

@@ -48,7 +48,7 @@ def asks_for_complex(value: Any) -> bool:
         return value in DTYPES
     if isinstance(value, type):
         return value in (complex, np.complex128, np.complex64)
-    return has_complex(value._values if isinstance(value, Picked) else value)
+    return value.dtype.kind == "c" if isinstance(value, Picked) else has_complex(value)
 
 
 def dispatch(func: Func, args: Any, kwargs: dict[str, Any]) -> Any:

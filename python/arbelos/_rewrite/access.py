@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core
+from .. import _core, _slices
 from .._complex.pair import Complex
 from .._concrete import needed
 from .._conversion import refuse_labelled
 from .._core import TracedArray, folded
 from .._masks import Picked, as_mask, at_picked
-from .._refusals import needs_value, refusal
+from .._refusals import refusal
 from .._struct import is_struct
 from .._types import Func
 from ..error import TraceError
@@ -31,12 +31,16 @@ from . import (
     natives,
     objects,
     operators,
+    slices,
     text,
 )
 from .journal import CONTAINERS, Field, base_of
 from .outside import Slot, Unread
 from .state import Assumed, current
 from .values import UNBOUND, Choice, Placeholder, Remote, Text
+
+# An array of this many elements is large enough that a loop which stores into it is not unrolled.
+MIN_LARGE = 1000
 
 _BUILT_IN = frozenset({float, int, bool, str, tuple, list, dict, set, type(None), range, slice})
 
@@ -345,55 +349,6 @@ def _without_masks(key: Any) -> Any:
     )
 
 
-def _as_mask(x: TracedArray, key: Any) -> tuple[Any, ...] | None:
-    """A subscript that starts with a slice of a traced length, with a mask in place of that."""
-    first, *rest = key if isinstance(key, tuple) and key else (key,)
-    if not isinstance(first, slice) or first.step is not None or not x.ndim:
-        return None
-    start, stop = bounds = conversions.plain((first.start, first.stop))
-    is_plain = all(
-        type(each) is int or type(each) is slice and each == slice(None) for each in rest
-    )
-    if not is_plain or not all(each is None or conversions.is_whole(each) for each in bounds):
-        return None
-    if start is not None and stop is not None and _core.distance(stop, start) is not None:
-        return None
-    count, positions = len(x), _core.arange(len(x))
-    start, stop = 0 if start is None else start, count if stop is None else stop
-    low, high = (np.where(each < 0, each + count, each) for each in (start, stop))
-    return (positions >= low) & (positions < high), *rest
-
-
-def _window(x: TracedArray, key: Any) -> tuple[TracedArray, Any]:
-    """Takes the slices with traced bounds out of a subscript, where their lengths are known."""
-    entries = [*map(conversions.plain, key)] if isinstance(key, tuple) else [conversions.plain(key)]
-    axis, used = 0, sum(each is not None and each is not ... for each in entries)
-    for k, each in enumerate(entries):
-        if isinstance(each, slice) and not (
-            operators.is_known(each.start) and operators.is_known(each.stop)
-        ):
-            start, stop = each.start, each.stop
-            count = None if start is None or stop is None else _core.distance(stop, start)
-            what = "the length of this slice depends on traced values."
-            traced = stop if operators.is_known(start) else start
-            if count is None or not 0 <= count <= x.shape[axis] or each.step not in (None, 1):
-                raise needs_value(what, traced, "Use a slice of a fixed length, or a mask.")
-            fits = (start >= 0) & (stop <= x.shape[axis])
-            if not failures.assume(
-                fits, IndexError("a slice at a traced position is out of bounds")
-            ):
-                raise needs_value(
-                    what, traced, "It may reach beyond the array. Use x[i + np.arange(n)]."
-                )
-            # A window that does not fit has failed its check, but may be read before that is made.
-            x, entries[k] = (
-                _core.window(x, axis, np.clip(start, 0, x.shape[axis] - count), count),
-                slice(None),
-            )
-        axis += x.ndim - used if each is ... else each is not None
-    return x, tuple(entries)
-
-
 def _of_mapping(mapping: Any, key: Any) -> Any:
     if is_searched(key) and not hasattr(mapping, "__missing__"):
         keys = [*lists.settled(mapping, is_ordered=False)]
@@ -416,6 +371,8 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
     if type(key) is int and (cls is tuple or cls is list and id(obj) not in current().unsettled):
         return obj[key]
     if cls is TracedArray:
+        if type(key) is not int and (found := _slices.gather(obj, key)) is not None:
+            return found
         if isinstance(key, Picked) or type(key) is tuple and key and isinstance(key[0], Picked):
             return at_picked(obj, key)
         if type(key) is tuple and key and (type(key[0]) is slice or key[0] is ...):
@@ -429,10 +386,8 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
                 return _forestalled(obj, key, lambda: folded(obj[key]))
             return folded(obj[key])
         except TraceError:
-            if found := _as_mask(obj, key):
-                return Picked(obj[(slice(None), *found[1:])], found[0])
-            view, key = _window(obj, key)
-        return view[key]
+            pass
+        return slices.item(obj, key)
     if cls is Unread:
         if type(obj.real) is dict and type(key) in (str, int):
             if (value := read(current().outside.slot(obj.real, "entry", key), is_lazy)) is UNBOUND:
@@ -461,9 +416,12 @@ def set_item(value: Any, obj: Any, key: Any) -> None:
     if type(obj) is TracedArray and value is not UNBOUND:
         value = value if type(value) in operators.NUMBERS else conversions.plain(value)
         current().stores += 1
+        current().large_stores += _core.base(obj).size >= MIN_LARGE
         if obj.dtype.kind in "iu" and type(value) is TracedArray and value._is_scalar:
             message = "cannot convert float NaN or infinity to integer"
             value = failures.required(value, np.isfinite(value), ValueError(message))
+        if type(key) is not int and _slices.scatter(obj, key, value):
+            return
         if isinstance(key, Picked) or type(key) is tuple and key and isinstance(key[0], Picked):
             key = as_mask(obj, key)
         key = _without_masks(key) if current().lessons.assumed else key
@@ -474,9 +432,8 @@ def set_item(value: Any, obj: Any, key: Any) -> None:
                 obj[key] = value
             return
         except TraceError:
-            found = _as_mask(obj, key) if isinstance(value, Picked) or not np.ndim(value) else None
-            obj, key = (obj, found) if found else _window(obj, key)
-        obj[key] = value
+            pass
+        slices.set_item(obj, key, value)
     elif isinstance(obj, TracedArray | Picked) and value is UNBOUND:
         raise ValueError("cannot delete array elements")
     elif isinstance(obj, Choice) or isinstance(key, Choice):
@@ -493,7 +450,7 @@ def set_item(value: Any, obj: Any, key: Any) -> None:
         isinstance(obj, Placeholder | Picked | tuple | str)
         or objects.package_of(type(obj)) == "arbelos"
     ):
-        obj[key] = value
+        obj[key] = conversions.plain(value) if isinstance(obj, Picked) else value
     elif objects.package_of(type(obj)) in objects.NUMERIC:
         what = f"what is stored in a {type(obj).__name__}"
         natives.will_change(obj)[conversions.real(key, what)] = conversions.real(value, what)

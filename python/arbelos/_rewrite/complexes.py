@@ -24,6 +24,7 @@ from .._complex.pair import (
 )
 from .._core import TracedArray
 from .._masks import Picked
+from .._slices.pairs import paired
 from .._numpy.table import FUNCTIONS
 from .._refusals import refusal
 from .._types import Array, Func
@@ -57,13 +58,7 @@ def set_attribute(value: Any, z: Complex, name: str) -> None:
 
 
 def item(z: Complex, key: Any) -> Any:
-    return _paired(access.item(z.real, key), access.item(z.imag, key))
-
-
-def _paired(real: Any, imag: Any) -> Any:
-    if isinstance(real, Picked):
-        return Picked(Complex(real._values, imag._values), real._mask)
-    return pair(real, imag)
+    return paired(access.item(z.real, key), access.item(z.imag, key))
 
 
 def set_item(value: Any, z: Complex, key: Any) -> None:
@@ -302,7 +297,7 @@ def as_array(items: Any) -> Any:
         return getattr(functions.as_complex(conversions.plain(item)), name)
 
     real, imag = (lists.as_array([part(name, x) for x in items]) for name in ("real", "imag"))
-    return _paired(real, imag)
+    return paired(real, imag)
 
 
 def _replaced(value: Any, old: Any, new: Any) -> Any:

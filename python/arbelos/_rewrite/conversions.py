@@ -150,7 +150,7 @@ def thawed(value: Any, copies: list[tuple[TracedArray, Array]], read: Func = _co
     if isinstance(value, Text) and read is needed:
         return value.render([np.asarray(inner(leaf)) for leaf in value.leaves])
     if isinstance(value, Picked | Text):
-        raise Unknown(value._mask if isinstance(value, Picked) else value.leaves[0])
+        raise Unknown(value._extent if isinstance(value, Picked) else value.leaves[0])
     if isinstance(value, tuple | list):
         return _like(value, [inner(part) for part in value])
     if cls is dict:

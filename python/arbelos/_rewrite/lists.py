@@ -256,7 +256,7 @@ def length(value: Any) -> Array:
     if isinstance(value, Text):
         return len(branches.narrowed(value))
     if isinstance(value, Picked):
-        return _core.with_weak(np.sum(value._mask), True)
+        return value.shape[0]
     if method := operators.special(value, "__len__"):
         return method()
     if isinstance(value, TracedArray) and value._is_scalar:

@@ -14,17 +14,22 @@ from .._complex.pair import Complex
 from .._core import TracedArray
 from .._masks import row
 from .._refusals import blame, needs_value, refusal
+from .._slices import Sliced
+from .._slices.bounds import span, within
 from .._types import Array, Func
 from ..error import TraceError
 from . import access, assumptions, calls, lists, operators, stacks
 from .branches import branch, switch
 from .flow import BREAK, CONTINUE, RETURN, Flow
 from .repetition import Loop
+from .slices import MAX_SMALL
 from .state import Trace, current
 from .values import Choice, Maybe
 
 # A loop of known length is unrolled up to this many operations, or this many inside another loop.
 MAX_UNROLLED, MAX_UNROLLED_INSIDE = 100_000, 10_000
+# One that stores into a large array has little to fold, and is unrolled up to this many.
+MAX_UNROLLED_STORING = 2_000
 # The length of a `while` cannot be foreseen, so it becomes a loop once it has taken this many.
 MAX_UNROLLED_WHILE = 20_000
 # Tracing an iteration takes as long as this many operations, whatever it holds.
@@ -73,6 +78,9 @@ def sequence_of(value: Any) -> Sequence | None:
         return Sequence(iter(value), len(value), _along(value.start, value.step))
     if isinstance(value, TracedArray) and value.ndim:
         return Sequence(iter(value), len(value), lambda position: row(value, position))
+    if isinstance(value, Sliced) and value._axes[0].room > MAX_SMALL:
+        count = value._axes[0].length
+        return Sequence(None if value._axes[0].is_traced else map(value.__getitem__, range(count)), count, value.__getitem__)
     if type(value) is list and (stack := stacks.stack_in(value)) is not None:
         return Sequence(None, stack.count, stack.at, (value,))
     if isinstance(value, Complex) and value.ndim:
@@ -95,13 +103,20 @@ def _range(*args: Any) -> Any:
     step = operator.index(step)
     if step == 0:
         raise ValueError("range() arg 3 must not be zero")
-    span = _core.distance(_wide(stop), _wide(start))
-    if span is not None:
-        count, at = len(range(0, span, step)), _along(start, step)
+    if (distance := _core.distance(_wide(stop), _wide(start))) is not None:
+        count, at = len(range(0, distance, step)), _along(start, step)
         return Sequence(map(at, range(count)), count, at)
     reach = _wide(stop) - _wide(start) if step > 0 else _wide(start) - _wide(stop)
     count = reach if abs(step) == 1 else (reach + (abs(step) - 1)) // abs(step)
-    return Sequence(None, np.maximum(count, 0), _along(start, step))
+    along, first, last = _along(start, step), _core.range_of(start), _core.range_of(stop)
+    ends = (first[0], max(last[1] - 1, first[0])) if step > 0 else (min(last[0] + 1, first[1]), first[1])
+
+    def element(position: Array) -> Array:
+        # A traced position is a loop's own, and so there is an element at it.
+        is_traced = isinstance(position, TracedArray)
+        return within(along(position), *ends) if is_traced else along(position)
+
+    return Sequence(None, np.maximum(count, 0), element)
 
 
 def _structured(func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence | None:
@@ -179,6 +194,7 @@ def _roll(flow: Flow, items: Sequence, done: int, body: Func, exits: int) -> Non
 
     def iteration(index: TracedArray) -> tuple[Array, list[Array]]:
         flow.exit.cell_contents = 0
+        within(index, 0, 2**62 if count is None else max(span(count)[1] - 1, 0))
         body(items.at(position(index)))
         goes_on = _after_iteration(flow, exits) == 0
         return goes_on if count is None or not stops else goes_on & (_wide(index) + 1 < count), []
@@ -221,7 +237,7 @@ def _unroll(
     """Runs the iterations one by one, until it is clear that the rest should be a loop."""
     budget = MAX_UNROLLED_INSIDE if trace.within("loop") else MAX_UNROLLED
     start, trial, guarded, how = _size(trace), 2, 0, 0
-    marks = trace.effects, trace.stores
+    marks, large_stores = (trace.effects, trace.stores), trace.large_stores
     for done, item in enumerate(source, 1):
         if guarded and (
             guarded > MAX_GUARDED and not items or marks != (trace.effects, trace.stores)
@@ -248,6 +264,8 @@ def _unroll(
             guarded, marks = guarded + 1, (trace.effects, trace.stores)
         elif how:
             return
+        if done == 1 and trace.large_stores > large_stores and items and not items.lists:
+            budget, trial = MAX_UNROLLED_STORING, 1
         if not items or done < trial:
             continue
         size, is_endless = _size(trace) - start, items.count is None

@@ -12,6 +12,7 @@ import numpy as np
 from .. import _core
 from .._complex.pair import SCALARS, Complex, pair
 from .._masks import Picked
+from .._slices import Sliced, SlicedPair
 from .._struct import is_struct
 from .journal import CONTAINERS, Field, Items, base_of, fields_of, fill, items_of
 from .state import current
@@ -144,8 +145,10 @@ class Kind:
             return Stack(self.setting[0], parts[1:], parts[0], self.setting[1])
         if self.cls is Complex:
             return pair(*parts)
-        if self.cls is Picked:
-            return Picked(*parts)
+        if self.cls in (Picked, SlicedPair):
+            return self.cls(*parts)
+        if self.cls is Sliced:
+            return Sliced._of_layout(self.setting, parts)
         if isinstance(self.setting, _core.TreeDef):
             return self.setting.unflatten(parts)
         made = blank(self.cls, self.setting)
@@ -182,6 +185,11 @@ def opened(value: Any) -> tuple[Kind, list[Any]] | None:
         return Kind(cls, setting=(value.element, value.is_plain)), [value.count, *value.stacks]
     if cls is Picked:
         return Kind(cls, setting=type(value._values)), [value._values, value._mask]
+    if cls is Sliced:
+        form, parts = value._layout()
+        return Kind(cls, setting=form), parts
+    if cls is SlicedPair:
+        return Kind(cls, setting=value.real._layout()[0]), [value.real, value.imag]
     if cls is Complex or cls in SCALARS:
         return Kind(Complex, setting=getattr(value, "shape", ())), [value.real, value.imag]
     if isinstance(value, CONTAINERS):

@@ -222,9 +222,14 @@ def with_traced(func: Func, a: Any, b: Any) -> Any:
 def _binary(name: str, is_in_place: bool = False) -> Func:
     func = getattr(operator, f"__{'i' * is_in_place}{name}__")
 
+    adds = is_in_place and name in ("add", "sub")
+
     def hook(a: Any, b: Any) -> Any:
         if type(a) in NUMBERS and type(b) in NUMBERS:
             try:
+                if adds and type(a) is TracedArray and a.size > 1:
+                    if _core.add_in_place(a, b, name == "sub"):
+                        return a
                 return folded(func(a, b))
             except OverflowError:
                 if is_known(a) and is_known(b) or not all(map(is_python_number, (a, b))):

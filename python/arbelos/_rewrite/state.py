@@ -85,6 +85,9 @@ class Lessons:
     promoted: set[Hashable] = dataclasses.field(default_factory=set)
     # These must be known, and so are constants.
     pinned: set[Hashable] = dataclasses.field(default_factory=set)
+    # These integer arguments give the lengths of slices. For each list of the arguments' shapes, one
+    # is a constant while it has its first value.
+    sizes: dict[Hashable, dict[Hashable, Any]] = dataclasses.field(default_factory=dict)
     # These arrays overlap others, and are read as views of their bases.
     views: set[Hashable] = dataclasses.field(default_factory=set)
     # These lists are read as well as appended to.
@@ -132,7 +135,7 @@ class Trace:
         self.condition = Cell(CellType(0))
         self.assumptions, self.probe = 0, Probe()
         self.effects = 0
-        self.stores = 0
+        self.stores = self.large_stores = 0
         self.has_unexplained = self.may_outgrow = False
         # Whether the program calls a library or a callback, which may raise anything.
         self.calls_python = False

@@ -170,11 +170,17 @@ class Arguments:
             assumptions.give(self.trace, tracer, numbers(value))
         return form.formed(tracer)
 
+    def is_size(self, value: Any, ref: Ref) -> bool:
+        firsts = self.trace.lessons.sizes.get(ref.path)
+        if firsts is None or not isinstance(value, int | np.integer):
+            return False
+        return bool(firsts.setdefault((*(x.shape for x in self.inputs),), value) == value)
+
     def leaf(self, value: Any, ref: Ref, name: str, tracer: TracedArray) -> Any:
         outside, purpose = self.outside, self.trace.purpose
         self.names.append(ref.name)
         if tracer._is_scalar and not purpose.is_snapshot and not isinstance(value, TracedArray):
-            if ref.path in self.trace.lessons.pinned:
+            if ref.path in self.trace.lessons.pinned or self.is_size(value, ref):
                 outside.guard(ref, "equal" if type(value) in (bool, int, float) else "bytes", value)
                 return value
             name = f"{name}#{len(outside.pinnable)}"
