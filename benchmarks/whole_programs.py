@@ -1,4 +1,4 @@
-"""The programs of numpy_programs.py on one thread, beside Numba's serial code.
+"""The programs of tests/numpy_programs.py on one thread, beside Numba's serial code.
 
 Names on the command line choose programs.
 """
@@ -8,9 +8,11 @@ import os
 import sys
 import time
 import warnings
+from pathlib import Path
 from typing import Any
 
 os.environ |= {"ARBELOS_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import arbelos as ab
 import numpy as np

@@ -4,6 +4,7 @@ use arbelos_ir::{Fault, Node, Result, Val, Write, fail};
 use smallvec::SmallVec;
 
 use crate::layout::{broadcast_shapes, size};
+use crate::ranges::Ranges;
 use crate::recorder::{Context, record};
 use crate::storage::{Ids, Source};
 use crate::{Dtype, MAX_UNROLLED, TracedArray};
@@ -27,11 +28,9 @@ pub fn elementwise(
                 .map(|input| cx.source(&input.view(layout(input))))
                 .collect::<Result<_>>()?;
             let buffer = cx.tabulate(&shape, dtype, |scope, indices| {
-                formula(
-                    &sources.iter().map(|source| source.read(scope, indices)).collect::<Few<_>>(),
-                )
+                let x: Few<_> = sources.iter().map(|source| source.read(scope, indices)).collect();
+                Ranges::default().apply(inputs, &x, |x| formula(x))
             })?;
-            cx.recorder.mapped.borrow_mut().insert(buffer);
             return Ok(cx.array_of_buffer(&shape, dtype, buffer));
         }
         let columns: Few<Ids> = inputs
@@ -39,7 +38,8 @@ pub fn elementwise(
             .map(|input| cx.elements(input, layout(input).positions()))
             .collect::<Result<_>>()?;
         let element = |k: usize| {
-            formula(&columns.iter().map(|column| cx.val(column[k])).collect::<Few<_>>()).id
+            let x: Few<_> = columns.iter().map(|column| cx.val(column[k])).collect();
+            cx.recorder.ranges.apply(inputs, &x, |x| formula(x)).id
         };
         let elements: Ids = (0..size(&shape)).map(element).collect();
         // A failure that is certain is reported now, while the user's line is known.
@@ -180,11 +180,14 @@ impl TracedArray {
 
     fn write_by_map(&self, cx: &Context, mode: Write, value: &TracedArray) -> Result<()> {
         let (source, shift) = (cx.source(value)?, cx.val(cx.shift(self)?.unwrap_or(cx.int(0))));
-        let storage =
-            cx.map(&cx.extents(self.shape()), cx.storage(self)?, |scope, indices, array| {
+        let storage = cx.map(
+            &cx.extents(self.shape()),
+            cx.writable(cx.storage(self)?),
+            |scope, indices, array| {
                 let position = self.layout.position(scope, indices) + shift.within(scope);
                 array.write(mode, position, source.read(scope, indices))
-            });
+            },
+        );
         cx.set_storage(self, storage);
         Ok(())
     }

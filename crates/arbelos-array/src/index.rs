@@ -117,13 +117,9 @@ impl TracedArray {
             let offset = |bits| Ok((position(bits as i64, axis, len)? * stride) as u64);
             return integers(index.shape(), known.iter().map(offset).collect::<Result<_>>()?);
         }
-        let ((low, high), len) = (index.range()?, len as i64);
         elementwise(&[index], Dtype::I64, |x| {
-            let position = if low < 0 { x[0].lt(0).select(x[0] + len, x[0]) } else { x[0] };
-            let ends =
-                [(low < -len).then(|| position.ge(0)), (high >= len).then(|| position.lt(len))];
-            let is_inside = ends.into_iter().flatten().reduce(|a, b| a & b);
-            is_inside.map_or(position, |holds| position.require(holds, Fault::Index)) * stride
+            let position = x[0].lt(0).select(x[0] + len as i64, x[0]);
+            position.require(position.ge(0) & position.lt(len as i64), Fault::Index) * stride
         })
     }
 

@@ -3,7 +3,7 @@
 use arbelos_ir::{Id, Result, Val, Write, fail};
 
 use crate::layout::{Layout, broadcast_shapes, display_shape, size};
-use crate::recorder::record;
+use crate::recorder::{Context, record};
 use crate::storage::{Ids, Source, check_len};
 use crate::{Dtype, MAX_UNROLLED, TracedArray, omitted};
 
@@ -17,6 +17,17 @@ pub(crate) enum Zeros {
     Structural,
     /// A number, whose product with an infinity or a NaN is NaN.
     Numbers,
+}
+
+/// Whether any of these small arrays has a constant zero, whose terms a map could not leave out.
+fn has_zeros(cx: &Context, factors: &[TracedArray]) -> Result<bool> {
+    for factor in factors {
+        if !cx.is_mapped(factor)? && cx.scalars(factor)?.iter().any(|&id| omitted::is_zero(cx, id))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Broadcasts the factors together, multiplies them, and sums over the last `summed` axes.
@@ -36,7 +47,8 @@ pub(crate) fn contract(
     }
     let is_small = len <= MAX_UNROLLED
         && size(&shape) <= MAX_UNROLLED_TERMS
-        && !record(|cx| cx.any_is_mapped(factors))?;
+        && factors.iter().all(|factor| factor.size() <= MAX_UNROLLED)
+        && record(|cx| Ok(!cx.any_is_mapped(factors)? || has_zeros(cx, factors)?))?;
     // Long sums of `float32` would lose more digits than NumPy's pairwise ones.
     let wide = match dtype {
         Dtype::F32 if is_small => dtype,

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Builder, Id, Node, Result, Site, fail};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::concrete::Concrete;
 use crate::domain::Domains;
 use crate::inspection::Progress;
-use crate::ranges::Range;
+use crate::ranges::Ranges;
 use crate::storage::{Ids, Storage};
 use crate::{Spec, TracedArray};
 
@@ -62,10 +62,7 @@ pub(crate) struct Recorder {
     pub versions: RefCell<FxHashMap<usize, u64>>,
     pub progress: RefCell<Progress>,
     pub concrete: RefCell<Concrete>,
-    /// The range of each integer for which one was promised or has been worked out.
-    pub ranges: RefCell<FxHashMap<Id, Range>>,
-    /// The small arrays that were made by maps because their operands were.
-    pub mapped: RefCell<FxHashSet<Id>>,
+    pub ranges: Ranges,
     /// The nodes that there was last found to be memory for.
     afforded: Cell<usize>,
 }

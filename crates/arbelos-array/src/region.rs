@@ -210,6 +210,10 @@ impl Body {
         Ok(values.collect::<Result<Vec<_>>>()?.concat())
     }
 
+    fn starts(cx: &Context, slots: &[Slot], args: &[Option<TracedArray>]) -> Result<Vec<Id>> {
+        Ok(Body::operands(cx, slots, args)?.into_iter().map(|start| cx.writable(start)).collect())
+    }
+
     fn arrays(cx: &Context, slots: &[Slot], values: Vec<Id>) -> Vec<TracedArray> {
         let mut values = values.into_iter();
         let array = |Slot { spec, is_buffer }: &Slot| match is_buffer {
@@ -277,7 +281,7 @@ impl Body {
             let blank =
                 |slot: &Slot| Ok(cx.zeros(slot.spec.dtype.element(), check_len(&shape(slot))?));
             let blanks: Vec<Id> = stacked.iter().map(blank).collect::<Result<_>>()?;
-            let starts = Body::operands(cx, carried, starts)?;
+            let starts = Body::starts(cx, carried, starts)?;
 
             let scope = Scope::new(cx);
             let mut args = scope.bind_all(&[&[extent], &starts[..]].concat());
@@ -311,12 +315,13 @@ impl Body {
             };
             let extents: Vec<Id> = extents.iter().map(extent).collect::<Result<_>>()?;
             let captured = self.captured(cx)?;
-            let storage = cx.map(&extents, cx.storage(target)?, |scope, indices, array| {
-                let indices = indices.iter().map(|index| index.id);
-                let args: Vec<Id> = indices.chain(scope.import_all(&captured)).collect();
-                let results = scope.inline(&self.function, &args);
-                array.write(mode, scope.val(results[0]), scope.val(results[1]))
-            });
+            let storage =
+                cx.map(&extents, cx.writable(cx.storage(target)?), |scope, indices, array| {
+                    let indices = indices.iter().map(|index| index.id);
+                    let args: Vec<Id> = indices.chain(scope.import_all(&captured)).collect();
+                    let results = scope.inline(&self.function, &args);
+                    array.write(mode, scope.val(results[0]), scope.val(results[1]))
+                });
             cx.set_storage(target, storage);
             Ok(())
         })
@@ -332,7 +337,7 @@ impl Body {
     ) -> Result<Vec<TracedArray>> {
         record(|cx| {
             let carried = &self.outputs[..starts.len()];
-            let (first, starts) = (cx.scalars(first)?[0], Body::operands(cx, carried, starts)?);
+            let (first, starts) = (cx.scalars(first)?[0], Body::starts(cx, carried, starts)?);
             let scope = Scope::new(cx);
             let mut args =
                 scope.bind_all(&[&[first, cx.int(0)], &starts[..]].concat()).split_off(1);

@@ -1,8 +1,9 @@
 //! The elements behind an array and all its views.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use arbelos_ir::{Id, Node, Result, Scope, Val, Write, fail};
+use arbelos_ir::{Id, Node, Result, Scope, StepKind, Val, Write, fail};
 use smallvec::SmallVec;
 
 use crate::aliasing::stale;
@@ -14,7 +15,7 @@ pub(crate) type Ids = SmallVec<[Id; 4]>;
 
 /// The most elements in one array.
 const MAX_LEN: usize = u32::MAX as usize;
-/// A part of a large array at a traced index is computed with by maps from this many elements on.
+/// An array with nothing to fold is computed with by maps from this many elements on.
 const MIN_MAPPED: usize = 32;
 
 #[derive(Clone)]
@@ -136,23 +137,40 @@ impl Context<'_> {
         Ok(all)
     }
 
-    /// Whether operations on an array are better as maps than element by element. A small part of a
-    /// large array at a traced index has no constants to fold, and nor has what maps make of it.
+    /// Whether operations on an array are better as maps than element by element. A small one has no
+    /// constants to fold if a map has made it, or if it is a part of a large array that a traced
+    /// index picks or an inner trace reads.
     pub fn is_mapped(&self, array: &TracedArray) -> Result<bool> {
         if !(MIN_MAPPED..=MAX_UNROLLED).contains(&array.size()) {
             return Ok(array.size() > MAX_UNROLLED);
         }
+        let is_outer = !Arc::ptr_eq(&array.trace, self.trace);
         self.inspect(array, |cx, slot| {
             let Storage::Buffer(buffer, assigned) = &cx.recorder.storages.borrow()[slot] else {
                 return false;
             };
-            match cx.ty(*buffer).fixed_len() {
-                Some(len) if len <= MAX_UNROLLED => {
-                    assigned.is_empty() && cx.recorder.mapped.borrow().contains(buffer)
+            let f = cx.function();
+            match (f.ty(*buffer).fixed_len() > Some(MAX_UNROLLED), f.node(*buffer)) {
+                (true, node) => {
+                    array.shift.is_some() || is_outer && !matches!(node, Node::Table(_))
                 }
-                _ => array.shift.is_some(),
+                (false, Node::Output(step, _)) if assigned.is_empty() => {
+                    let Node::Step(step) = f.node(step) else { return false };
+                    matches!(f.step(step).kind, StepKind::Map(_))
+                }
+                _ => false,
             }
         })
+    }
+
+    /// An array that is about to be written. Filling it is cheaper than copying a constant.
+    pub fn writable(&self, array: Id) -> Id {
+        let Node::Table(table) = self.node(array) else { return array };
+        let table = self.function().table(table).clone();
+        match table.get(0).filter(|&first| table.iter().all(|bits| bits == first)) {
+            Some(bits) => self.fill(self.length(array), self.constant(table.element(), bits)),
+            None => array,
+        }
     }
 
     pub fn any_is_mapped<'a>(
@@ -211,7 +229,8 @@ impl Context<'_> {
                 Storage::Scalars(scalars) => cx.pack(array.dtype.element(), scalars),
                 Storage::Buffer(buffer, assigned) => {
                     for (position, value) in std::mem::take(assigned) {
-                        *buffer = cx.write(Write::Set, *buffer, cx.index(position).id, value);
+                        let (array, position) = (cx.writable(*buffer), cx.index(position).id);
+                        *buffer = cx.write(Write::Set, array, position, value);
                     }
                     *buffer
                 }
@@ -281,7 +300,7 @@ impl Context<'_> {
             let write = |storage, (position, value)| {
                 self.write(Write::Set, storage, (self.val(shift) + position as i64).id, value)
             };
-            self.set_storage(array, elements.fold(self.storage(array)?, write));
+            self.set_storage(array, elements.fold(self.writable(self.storage(array)?), write));
             return Ok(());
         }
         let elements: SmallVec<[(usize, Id); 4]> = elements.collect();

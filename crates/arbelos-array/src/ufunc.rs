@@ -247,7 +247,12 @@ impl Ufunc {
             operands.iter().map(widen).collect::<Result<_>>()?;
         let result = self.apply(&widened.iter().collect::<SmallVec<[&TracedArray; 2]>>())?;
         let divides = matches!(self, Ufunc::Divide | Ufunc::FloorDivide | Ufunc::Remainder);
-        if result.dtype != Dtype::I64 && !divides || self.is_exact(&widened)? {
+        if result.dtype != Dtype::I64 && !divides {
+            return Ok(result.with_weak(true));
+        }
+        let range = self.unbounded_range(&widened)?;
+        let fitted = |end: i128| end.clamp(i64::MIN.into(), i64::MAX.into());
+        if range.is_some_and(|(low, high)| (fitted(low), fitted(high)) == (low, high)) {
             return Ok(result.with_weak(true));
         }
         let operands: Vec<&TracedArray> = widened.iter().chain([&result]).collect();
@@ -265,6 +270,9 @@ impl Ufunc {
             };
             result.require(result.with(fits), Fault::WideInteger)
         })?;
+        if let (Some((low, high)), Ufunc::Add | Ufunc::Subtract) = (range, self) {
+            checked.promise_range(fitted(low) as i64, fitted(high) as i64)?;
+        }
         Ok(checked.with_weak(true))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arbelos_ir::{Builder, Function, Id, Node, Op, Scope, Step, StepKind, Write};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::affine::{Affine, counters, index_forms};
 use crate::rewrite;
@@ -54,6 +54,9 @@ struct Map {
     work: f64,
     /// Something needs its outputs in memory.
     pinned: bool,
+    /// The first later node that writes a large array which it reads, itself or through formulas.
+    /// Delaying a small read of a large array past a write to it would force a copy of it all.
+    deadline: Option<Id>,
     fused: bool,
     sites: Vec<Site>,
     /// For a map that stays: the sites of the formulas fused into it, consumers first.
@@ -104,12 +107,13 @@ impl Fusion<'_> {
 
     fn summarise(&mut self, steps: &FxHashMap<Id, Step>) {
         let f = self.f;
-        let written = f.ids().flat_map(|id| match f.node(id) {
+        let written = |id: Id| match f.node(id) {
             Node::Write(..) => &f.operands(id)[..1],
             Node::Step(index) => &f.operands(id)[f.step(index).carries()],
             _ => &[],
-        });
-        let written: FxHashSet<Id> = written.copied().collect();
+        };
+        let writes = f.ids().flat_map(|id| written(id).iter().map(move |&array| (array, id)));
+        let writers: FxHashMap<Id, Id> = writes.collect();
         for id in f.ids() {
             let is_load =
                 matches!(f.node(id), Node::Load([array, _]) if self.producer(array).is_some());
@@ -117,14 +121,14 @@ impl Fusion<'_> {
                 steps.get(&id).filter(|step| is_load || matches!(step.kind, StepKind::Map(_)));
             let extent = |&id: &Id| f.count(id).filter(|&extent| extent > 0);
             match step.and_then(|step| f.operands(id)[..step.axes()].iter().map(extent).collect()) {
-                Some(extents) => self.add_map(id, &steps[&id], extents, &written),
+                Some(extents) => self.add_map(id, &steps[&id], extents, &writers),
                 None => f.operands(id).iter().for_each(|&operand| self.pin(operand)),
             }
         }
         f.results().iter().for_each(|&result| self.pin(result));
     }
 
-    fn add_map(&mut self, id: Id, step: &Step, extents: Vec<i64>, written: &FxHashSet<Id>) {
+    fn add_map(&mut self, id: Id, step: &Step, extents: Vec<i64>, writers: &FxHashMap<Id, Id>) {
         let operands = self.f.operands(id);
         let formula = self.formula(step, operands, &extents).filter(|_| step.is_loop());
         let is_formula = formula.is_some();
@@ -155,12 +159,17 @@ impl Fusion<'_> {
         if !is_formula {
             operands[step.carries()].iter().for_each(|&start| self.pin(start));
         }
-        // Delaying a small read of a large array past a write to it would force a copy of it all.
         let is_large = |id: Id| {
             self.f.ty(id).fixed_len().is_none_or(|len| len as f64 > 2.0 * instances(&extents))
         };
-        let pinned =
-            operands[step.carries().end..].iter().any(|id| written.contains(id) && is_large(*id));
+        let large = operands[step.carries().end..].iter().filter(|&&array| is_large(array));
+        let producers = reads.iter().map(|read: &Read| &self.maps[read.producer]);
+        // One that is much smaller is better stored itself.
+        let inherited = producers
+            .filter(|map| !map.pinned && 2.0 * instances(&map.extents) > instances(&extents))
+            .filter_map(|map| map.deadline);
+        let own = large.filter_map(|array| writers.get(array).copied());
+        let deadline = own.chain(inherited).filter(|&writer| writer > id).min();
         self.by_step.insert(id, self.maps.len());
         let (sites, members) = (Vec::new(), Vec::new());
         self.maps.push(Map {
@@ -170,7 +179,8 @@ impl Fusion<'_> {
             is_formula,
             reads,
             work,
-            pinned,
+            pinned: false,
+            deadline,
             fused: false,
             sites,
             members,
@@ -237,7 +247,12 @@ impl Fusion<'_> {
                     <= MAX_COPIED_NODES;
             let is_cheap =
                 map.work <= CHEAP && total <= MAX_REPEATS * most.max(instances(&map.extents));
-            let fused = map.is_formula && !map.pinned && (once || is_cheap);
+            let is_in_time =
+                |site: &Site| map.deadline.is_none_or(|at| self.maps[site.root].id < at);
+            let fused = map.is_formula
+                && !map.pinned
+                && (once || is_cheap)
+                && map.sites.iter().all(is_in_time);
             let map = &mut self.maps[current];
             map.fused = fused;
             if !fused {

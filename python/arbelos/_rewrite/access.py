@@ -39,8 +39,8 @@ from .outside import Slot, Unread
 from .state import Assumed, current
 from .values import UNBOUND, Choice, Placeholder, Remote, Text
 
-# An array of this many elements is large enough that a loop which stores into it is not unrolled.
-MIN_LARGE = 1000
+# The elements from which an array counts as large, and a slice as long, for the unrolling of loops.
+MIN_LARGE, MIN_LONG = 1000, 32
 
 _BUILT_IN = frozenset({float, int, bool, str, tuple, list, dict, set, type(None), range, slice})
 
@@ -384,10 +384,14 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
         try:
             if type(key) is not int and handlers.is_observed(IndexError):
                 return _forestalled(obj, key, lambda: folded(obj[key]))
-            return folded(obj[key])
+            found = folded(obj[key])
         except TraceError:
-            pass
-        return slices.item(obj, key)
+            found = None
+        if found is None:
+            found = slices.item(obj, key)
+        if type(found) is TracedArray and found.size >= MIN_LONG:
+            current().bulk_uses += _core.base(obj).size >= MIN_LARGE
+        return found
     if cls is Unread:
         if type(obj.real) is dict and type(key) in (str, int):
             if (value := read(current().outside.slot(obj.real, "entry", key), is_lazy)) is UNBOUND:
@@ -416,8 +420,9 @@ def set_item(value: Any, obj: Any, key: Any) -> None:
     if type(obj) is TracedArray and value is not UNBOUND:
         value = value if type(value) in operators.NUMBERS else conversions.plain(value)
         current().stores += 1
-        current().large_stores += _core.base(obj).size >= MIN_LARGE
-        if obj.dtype.kind in "iu" and type(value) is TracedArray and value._is_scalar:
+        current().bulk_uses += _core.base(obj).size >= MIN_LARGE
+        is_real = type(value) is TracedArray and value._is_scalar and value.dtype.kind == "f"
+        if is_real and obj.dtype.kind in "iu":
             message = "cannot convert float NaN or infinity to integer"
             value = failures.required(value, np.isfinite(value), ValueError(message))
         if type(key) is not int and _slices.scatter(obj, key, value):

@@ -28,8 +28,8 @@ from .values import Choice, Maybe
 
 # A loop of known length is unrolled up to this many operations, or this many inside another loop.
 MAX_UNROLLED, MAX_UNROLLED_INSIDE = 100_000, 10_000
-# One that stores into a large array has little to fold, and is unrolled up to this many.
-MAX_UNROLLED_STORING = 2_000
+# One that stores into a large array, or reads long slices of one, has little to fold.
+MAX_UNROLLED_BULK = 2_000
 # The length of a `while` cannot be foreseen, so it becomes a loop once it has taken this many.
 MAX_UNROLLED_WHILE = 20_000
 # Tracing an iteration takes as long as this many operations, whatever it holds.
@@ -237,7 +237,7 @@ def _unroll(
     """Runs the iterations one by one, until it is clear that the rest should be a loop."""
     budget = MAX_UNROLLED_INSIDE if trace.within("loop") else MAX_UNROLLED
     start, trial, guarded, how = _size(trace), 2, 0, 0
-    marks, large_stores = (trace.effects, trace.stores), trace.large_stores
+    marks, bulk_uses = (trace.effects, trace.stores), trace.bulk_uses
     for done, item in enumerate(source, 1):
         if guarded and (
             guarded > MAX_GUARDED and not items or marks != (trace.effects, trace.stores)
@@ -264,8 +264,9 @@ def _unroll(
             guarded, marks = guarded + 1, (trace.effects, trace.stores)
         elif how:
             return
-        if done == 1 and trace.large_stores > large_stores and items and not items.lists:
-            budget, trial = MAX_UNROLLED_STORING, 1
+        is_bulk = trace.bulk_uses > bulk_uses and items and not items.lists
+        if is_bulk and budget > MAX_UNROLLED_BULK:
+            budget, trial = MAX_UNROLLED_BULK, done
         if not items or done < trial:
             continue
         size, is_endless = _size(trace) - start, items.count is None

@@ -64,6 +64,14 @@ def _fromiter(items: Any, dtype: Any, count: int = -1) -> Array:
     return calls.callee(np.array)(comprehensions.listed(items), dtype)
 
 
+@replaces(np.ndarray)
+def _ndarray(shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -> Array:
+    """Without a buffer this is `np.empty`, whose elements are not whatever the memory has held."""
+    if args or kwargs.keys() - {"order"}:
+        return natives.numeric(np.ndarray)(shape, dtype, *args, **kwargs)
+    return calls.callee(np.empty)(shape, dtype, kwargs.get("order") or "C")
+
+
 replaces(np.vectorize)(np.vectorize)
 
 

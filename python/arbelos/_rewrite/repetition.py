@@ -62,6 +62,10 @@ class Growing:
         return (*self.start.values[: len(self.start.values) - len(self.tail.get())], GAP)
 
 
+def _may_be_negative(value: Any) -> bool:
+    return value is not ABSENT and (number_of(value) is None or _core.range_of(value)[0] < 0)
+
+
 class Loop:
     """`cells` are the variables that the body assigns. `seeds` are known to change.
 
@@ -80,6 +84,9 @@ class Loop:
         self.growing: dict[Hashable, Growing] = {}
         self.written: dict[Hashable, tuple[TracedArray, Number]] = {}
         self.stale: dict[Hashable, TracedArray] = {}
+        # The carried integers that may be negative. The body is traced as if the others never are,
+        # which spares it checks, and that then holds by induction if they do not end so.
+        self.signed: set[Hashable] = set()
         self.aliases = Aliases()
         self.frame = self.trace.frame("loop")
         self.joiner = Joiner(self.trace, [self.frame])
@@ -119,6 +126,10 @@ class Loop:
         self.aliases.apply(self.trace, holders)
         return holders
 
+    def integers(self) -> set[Hashable]:
+        forms = ((key, each.template) for key, each in self.carried.items())
+        return {k for k, x in forms if isinstance(x, Number) and x.is_scalar and x.dtype == int}
+
     def attempt(self) -> bool:
         """Traces the body once. Returns whether it has changed nothing but what it was given."""
         trace = self.trace
@@ -126,6 +137,9 @@ class Loop:
         with frame.region, trace.running(frame, self.cells):
             index = _core.with_weak(frame.region.input(INTEGER), True)
             self.holders = self.enter(iter([*map(frame.region.input, self.layout())]), set())
+            self.signed |= {k for k in self.integers() if _may_be_negative(self.carried[k].start)}
+            for key in (natural := self.integers() - self.signed):
+                _core.promise_range(self.carried[key].location.get(), 0, 2**63 - 1)
             versions = [_core.version(x) if isinstance(x, TracedArray) else 0 for x in self.holders]
             stores = trace.stores
             for each in self.growing.values():
@@ -148,6 +162,9 @@ class Loop:
         before = [each.template for each in self.carried.values()], len(self.growing)
         is_settled = self.learn_arrays(frame)
         self.learn_locations(frame)
+        with frame.region:
+            self.signed |= {k for k in self.integers() if _may_be_negative(self.carried[k].end)}
+        is_settled &= not natural & self.signed
         if before != ([each.template for each in self.carried.values()], len(self.growing)):
             self.aliases, is_settled = Aliases(), False
         is_linked = self.aliases.add(self.joiner.aliases(self.starts().holders, None))

@@ -135,7 +135,9 @@ class Trace:
         self.condition = Cell(CellType(0))
         self.assumptions, self.probe = 0, Probe()
         self.effects = 0
-        self.stores = self.large_stores = 0
+        self.stores = 0
+        # The stores into large arrays, and the reads of long slices of them.
+        self.bulk_uses = 0
         self.has_unexplained = self.may_outgrow = False
         # Whether the program calls a library or a callback, which may raise anything.
         self.calls_python = False
