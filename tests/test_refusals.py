@@ -17,7 +17,7 @@ COUNT = itertools.count()
 @pytest.mark.parametrize(
     ("func", "line", "words"),
     [
-        (lambda x: x[: x.argmax() : 2], "x[: x.argmax() : 2]", "`x`"),
+        (lambda x: x[:: x.argmax()], "x[:: x.argmax()]", "`x`"),
         (lambda x: np.zeros(x.argmax(), like=x), "np.zeros(x.argmax()", "`x`"),
         (lambda x: np.tile(x[x > 0], 2), "x[x > 0]", "np.where"),
         (lambda x: x * time.time(), "time.time()", "another result at each call"),

@@ -44,6 +44,8 @@ x[:j] = np.where(y[:j] > 0, y[:j], np.clip(x[:j], -0.3, 0.3)); y[i:] = np.zeros_
 t = x[i:]; t[t > 0] = 0; r = y[:j][y[:j] < 5].sum()
 r = x[p[i:j]] @ y[i:j] + A[1, p[:j]].sum() + A[:, p[:i]].sum(1) + A[p[:i]].sum(0)
 x[p[:j]] += y[:j]; y[p[i:]] = y[i:]; A[:, p[:i] // 2] = A[:, :i]
+t = x[:j] * 2; v = t[1:]; t += y[:j]; t *= t[::-1]; y[:j] = t; v -= 1; r = t.sum() + v.sum()
+r = (x[i:j, None] * A[p[i:j]]).sum(0) + (2 * x[i:j]) @ A[p[i:j]]; A[i:] *= A[i]; A[:j] -= A[1]
 r = x[:j][i] + x[i:][-1] + x[i:][:2] @ y[:2] + A[i:][1:, :j][0, 0] + A[:j].T[1, i]
 y[:2] = x[i:][:2]; y[2:4] += x[i:][:2]; x[i:][:2] = y[:2]; r = x[i:][:1] + y
 p[:j] = x[:j] * 3; p[i:] += p[i:] // 2; r = p.astype(np.float32)[:j] @ x[:j] + p[:j].sum()
@@ -125,6 +127,7 @@ def test_mistakes_raise_what_numpy_raises():
 
     calls = [(x, np.array(ends)) for ends in ([2, 2], [2, 3], [0, 0], [3, 0])]
     assert_means(stored, *calls)
+    assert_means(lambda x, ends: (x[: ends[0]] + (x[: ends[0]] + x[: ends[1]])).sum(), *calls)
     assert_means(lambda x, ends: x[: ends[0]] @ x[: ends[1]], *calls)
     assert_means(lambda x, ends: x[: ends[0]][ends[1]], *calls)
     assert_means(lambda x, ends: x[: ends[1]].max(), *calls)
@@ -144,6 +147,25 @@ def test_a_row_of_a_sparse_matrix_makes_no_array_as_long_as_all_the_rows():
     args = np.arange(0, 5001, 5), np.arange(5000) % 300, np.arange(5000.0), np.ones(300)
     assert_as_numpy(product, *args)
     assert set(re.findall(r"\[(\d+)\] = fill", str(ab.compile(product).lower(*args)))) == {"1", "1000"}
+
+
+def test_stores_that_read_their_target_serve_runs_of_every_length():
+    def spreading(y, rows, values, starts):
+        y = y.copy()
+        for k in range(len(starts) - 1):
+            own = slice(starts[k], starts[k + 1])
+            y[rows[own]] += values[own] * y[0]
+            y[own] -= 0.5 * y[own][::-1]
+            y[own] *= 0.9
+        return y
+
+    rng, n = np.random.default_rng(0), 20_000
+    y, values, rows = *rng.random((2, n)), rng.integers(0, n, n)
+    starts = np.cumsum([0, 0, 1, 127, 128, 129, 4096, 4097, 9000, 3, 2, 1])
+    assert_as_numpy(spreading, y, rows, values, starts)
+    assert_differentiable(
+        lambda y, values: spreading(y, rows, values, starts + (y[0] > 9)), y, values
+    )
 
 
 def test_a_size_is_a_constant_until_it_changes():

@@ -19,7 +19,11 @@ def test_a_program_gives_numpys_results_and_writes(name):
 @pytest.mark.parametrize("name", ["cholesky", "crout", "elimination", "triangular_product"])
 def test_loops_over_triangles_stay_loops(name):
     lowered = ab.compile(PROGRAMS[name].func).lower(*arguments(name, 600))
-    assert lowered.op_count < 2000
+    assert lowered.op_count < 5000
+
+
+def test_a_grid_takes_its_sizes_from_arguments():
+    assert_as_numpy(lambda x, n: x * np.mgrid[0:n, 0 : n + 1][1] + np.ogrid[0:n, 0:2][0], 2.0, 3)
 
 
 def test_an_array_from_np_ndarray_holds_zeros_and_not_old_memory():

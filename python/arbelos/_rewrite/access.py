@@ -408,6 +408,8 @@ def item(obj: Any, key: Any, is_lazy: bool = False) -> Any:
         return lists.item(obj, key)
     if obj is np.r_ or obj is np.c_:
         return natives.joined(obj, key)
+    if obj is np.mgrid or obj is np.ogrid:
+        key = conversions.real(key, "the bounds of a grid")
     if isinstance(obj, Text):
         return item(branches.narrowed(obj), key)
     if isinstance(obj, Placeholder | Picked | Complex | type):

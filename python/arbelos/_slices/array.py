@@ -7,6 +7,8 @@ as after a write to an array that the formula reads.
 """
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -27,6 +29,10 @@ from .sweeps import Axis, Indices
 
 # A formula of more operations than this is stored, so that uses of uses do not multiply its size.
 MAX_FORMULA = 48
+# One of up to this many is computed again for each element that it is broadcast to.
+MAX_REPEATED = 3
+# A buffer of up to this many elements takes little time to clear, whatever part of it is used.
+MAX_ROOM = 4096
 
 UNIT = Axis(1, 1)
 
@@ -51,6 +57,11 @@ class Formula:
     def reads_of(self, base: TracedArray) -> list[Read]:
         return [each for each in self.reads if _core.shares_storage(each.base, base)]
 
+    def rearranged(self, own: slice) -> "Formula":
+        """This formula in an array with more axes, of which these are its own."""
+        reads = (*(each._replace(view=None) for each in self.reads),)
+        return Formula(lambda at: self.element(at[own]), reads, self.size)
+
 
 class Sliced(Picked):
     """A view of the storage `base`. What it cannot do itself, it does as a mask on its first axis."""
@@ -61,10 +72,11 @@ class Sliced(Picked):
         first: Integer,
         strides: Sequence[int],
         axes: Sequence[Axis],
-        formula: Formula | None = None,
     ) -> None:
         self._base, self._first, self._strides, self._axes = base, first, (*strides,), (*axes,)
-        self._origin = formula
+        # The formulas of a computed array, the fastest first, and the version that they give.
+        self._origins: Sequence[Formula] = ()
+        self._version = None
 
     ndim = property(lambda self: len(self._axes))
     dtype = property(lambda self: self._base.dtype)
@@ -123,16 +135,20 @@ class Sliced(Picked):
         """An element from the storage, by the indices of an array that this one broadcasts to."""
         return sweeps.load(self._base, self._position(indices))
 
-    def _formula(self) -> Formula:
-        own, origin = Read(self._base, _core.version(self._base), self), self._origin
-        # In a loop that began later, the formula would be computed again at each iteration.
-        is_near = origin is not None and _core.Region.current().owns(self._base)
-        if origin and is_near and all(_core.version(x.base) == x.version for x in origin.reads):
-            return origin
-        return Formula(self._load, (own,), 1)
+    def _is_computed(self) -> bool:
+        # In a loop that began later, a formula would be computed again at each iteration.
+        is_near = bool(self._origins) and _core.Region.current().owns(self._base)
+        return is_near and _core.version(self._base) == self._version
+
+    def _formulas(self) -> list[Formula]:
+        """The formulas that give the elements now, the fastest first."""
+        origins = self._origins if self._is_computed() else ()
+        valid = [x for x in origins if all(_core.version(y.base) == y.version for y in x.reads)]
+        own = Read(self._base, _core.version(self._base), self)
+        return valid or [Formula(self._load, (own,), 1)]
 
     def _copied(self) -> "Sliced":
-        return computed(self._axes, self._formula())
+        return computed(self._axes, self._formulas()[0])
 
     def _settled(self) -> Array:
         """This array as an ordinary one, if no length is traced."""
@@ -237,7 +253,11 @@ class Sliced(Picked):
             return super().__array_ufunc__(ufunc, method, *inputs, out=(out,), **options)
         if not np.can_cast(result.dtype, out.dtype, "same_kind"):
             raise TypeError(f"Cannot cast output from {result.dtype} to {out.dtype}")
+        is_computed = isinstance(out, Sliced) and out._is_computed()
         assign(view_of(out), result)
+        if is_computed and isinstance(result, Sliced) and result.dtype == out.dtype:
+            if _are_same(result._axes, out._axes):
+                out._origins, out._version = result._origins, _core.version(out._base)
         return out
 
 
@@ -296,8 +316,13 @@ def matched(operands: Sequence[Any], exact: int = 0) -> tuple[list[Axis], list[A
                 operands[k] = operands[k]._with_length(operands[k].ndim + back, length, k >= exact)
             continue
         length, *others = [axis.length for axis in own.values()] or [1]
-        for other in (other for other in others if not bounds.is_equal(other, length)):
-            length = bounds.agreed(length, length, other, exact < len(operands))
+        for other in (other for other in others if not _core.is_same(other, length)):
+            # Of two that are equal, one may hold a check that must stay.
+            length = (
+                np.minimum(length, other)
+                if bounds.is_equal(length, other)
+                else bounds.agreed(length, length, other, exact < len(operands))
+            )
         axes.append(Axis(length, min((axis.room for axis in own.values()), default=1)))
     return axes, operands
 
@@ -308,12 +333,25 @@ def is_repeated(x: Sliced, axes: Sequence[Axis]) -> bool:
     return x.ndim < len(axes) or any(own.is_unit and not axis.is_unit for own, axis in pairs)
 
 
-def _spread(x: Any, axes: Sequence[Axis]) -> Formula:
-    """The formula of an operand. One that is broadcast is copied, which costs little beside its uses,
-    and leaves them free to write to its storage."""
+def _are_same(a: Sequence[Axis], b: Sequence[Axis]) -> bool:
+    pairs = zip(a, b, strict=False)
+    return len(a) == len(b) and all(_core.is_same(x.length, y.length) for x, y in pairs)
+
+
+def spread(x: Any, axes: Sequence[Axis]) -> list[Formula]:
+    """The formulas of an operand. The last of one that is broadcast reads a copy, which costs little
+    beside its uses, and leaves them free to write to its storage."""
     if not isinstance(x, Sliced):
-        return Formula(lambda _: x)
-    return Formula(x._copied()._load, size=1) if is_repeated(x, axes) else x._formula()
+        return [Formula(lambda _: x)]
+    if not is_repeated(x, axes):
+        return x._formulas()
+    own, copied = x._formulas()[0], Formula(x._copied()._load, size=1)
+
+    def element(at: Indices) -> Array:
+        return own.element([0 if axis.is_unit else k for k, axis in zip(at, x._axes, strict=True)])
+
+    direct = Formula(element, own.reads, own.size).rearranged(slice(len(axes) - x.ndim, None))
+    return [direct, copied] if own.size <= MAX_REPEATED else [copied]
 
 
 def contiguous(base: TracedArray, axes: Sequence[Axis]) -> Sliced:
@@ -321,18 +359,17 @@ def contiguous(base: TracedArray, axes: Sequence[Axis]) -> Sliced:
     return Sliced(base, 0, strides, axes)
 
 
-def computed(axes: Sequence[Axis], formula: Formula) -> Sliced:
-    """A new array."""
+def computed(axes: Sequence[Axis], *formulas: Formula) -> Sliced:
+    """A new array, whose elements each of these formulas gives."""
     made, room = contiguous(_core.blank(0, bool), axes), math.prod(axis.room for axis in axes)
     try:
         made._base = sweeps.sweep(
-            axes, lambda at: (made._position(at), formula.element(at)), "put", room
+            axes, lambda at: (made._position(at), formulas[0].element(at)), "put", room
         )
     except LimitError:
         made._refuse()
-    if formula.size <= MAX_FORMULA:
-        own = Read(made._base, _core.version(made._base), made)
-        made._origin = dataclasses.replace(formula, reads=(*formula.reads, own))
+    made._origins = [each for each in formulas if each.size <= MAX_FORMULA]
+    made._version = _core.version(made._base)
     return made
 
 
@@ -341,13 +378,16 @@ def mapped(func: Func, *operands: Any, is_exact: bool = False) -> Array:
     axes, found = matched(operands, is_exact * len(operands))
     if not any(axis.is_traced for axis in axes):
         return func(*(x._settled() if isinstance(x, Sliced) else x for x in found))
-    parts = [_spread(x, axes) for x in found]
-    formula = Formula(
-        lambda at: _core.as_traced(func(*(part.element(at) for part in parts)))[()],
-        tuple(read for part in parts for read in part.reads),
-        1 + sum(part.size for part in parts),
-    )
-    return computed(axes, formula)
+    options = [spread(x, axes) for x in found]
+
+    def formula(parts: list[Formula]) -> Formula:
+        return Formula(
+            lambda at: _core.as_traced(func(*(part.element(at) for part in parts)))[()],
+            tuple(read for part in parts for read in part.reads),
+            1 + sum(part.size for part in parts),
+        )
+
+    return computed(axes, *(formula([each[k] for each in options]) for k in (0, -1)))
 
 
 def _is_same_view(a: Sliced | None, b: Sliced) -> bool:
@@ -355,7 +395,7 @@ def _is_same_view(a: Sliced | None, b: Sliced) -> bool:
     return a is not None and a._strides == b._strides and bounds.is_equal(a._first, b._first)
 
 
-def _conformed(target: Sliced, value: Any) -> tuple[list[Axis], Sliced, Any]:
+def conformed(target: Sliced, value: Any) -> tuple[list[Axis], Sliced, Any]:
     """The axes of a store, its target and its value, once their lengths have been checked."""
     value = lifted(value)
     for back in range(-np.ndim(value), 0):
@@ -370,106 +410,71 @@ def _conformed(target: Sliced, value: Any) -> tuple[list[Axis], Sliced, Any]:
     return axes, target, value
 
 
-def _apart(x: Any, axes: Sequence[Axis], base: TracedArray) -> Formula:
-    """A formula of an operand that does not read this storage."""
-    formula = _spread(x, axes)
-    if not formula.reads_of(base):
-        return formula
-    return Formula((x._copied() if _core.shares_storage(x._base, base) else x)._load)
+def store_apart(axes: list[Axis], base: TracedArray, store: Func, *operands: list[Formula]) -> None:
+    """`store(axes, *formulas)`, with a formula for each operand that does not read `base`."""
+    chosen = [next((x for x in each if not x.reads_of(base)), each[0]) for each in operands]
+
+    def buffered(axes: list[Axis]) -> None:
+        store(axes, *(Formula(computed(axes, x)._load) if x.reads_of(base) else x for x in chosen))
+
+    traced = [k for k, axis in enumerate(axes) if axis.is_traced]
+    if not any(x.reads_of(base) for x in chosen) or len(traced) != 1:
+        return buffered(axes)
+    # A buffer is cleared whole, so a short run of a long axis takes one of a few smaller ones.
+    (length, room), k = axes[traced[0]], traced[0]
+    if room <= MAX_ROOM:
+        return buffered(axes)
+    limits = [0, *(limit for limit in (2**7, 2**12, 2**17, 2**22) if 4 * limit < room), room]
+    for low, high in itertools.pairwise(limits):
+        once = Axis(((length > low) & (length <= high)).astype(int), 1)
+        smaller = [*axes[:k], Axis(length, high), *axes[k + 1 :]]
+        sweeps.in_order([once], lambda _, axes=smaller: buffered(axes), base)  # type: ignore[misc]
+
+
+def _write(target: Sliced, mode: str, axes: list[Axis], value: Formula) -> None:
+    sweeps.sweep(axes, lambda at: (target._position(at), value.element(at)), mode, target._base)
 
 
 def assign(target: Sliced, value: Any) -> None:
     """`target[...] = value`."""
-    axes, target, value = _conformed(target, value)
+    axes, target, value = conformed(target, value)
     base = target._base
     if not any(axis.is_traced for axis in axes):
         target._settled()[...] = value._settled() if isinstance(value, Sliced) else value
         return
     # Python ends `x[key] += y` by assigning the view to itself.
     is_view = isinstance(value, Sliced) and _core.shares_storage(value._base, base)
-    if is_view and _is_same_view(value, target) and not is_repeated(value, axes):
-        if all(a.length is b.length for a, b in zip(axes, target._axes, strict=True)):
-            return
-    formula = _spread(value, axes)
-    if (reads := formula.reads_of(base)) and all(_is_same_view(x.view, target) for x in reads):
+    if is_view and _is_same_view(value, target) and _are_same(value._axes, target._axes):
+        return
+    formulas = spread(value, axes)
+    reads, is_large = formulas[-1].reads_of(base), math.prod(x.room for x in axes) > MAX_ROOM
+    if is_large and reads and all(_is_same_view(each.view, target) for each in reads):
 
-        def store(at: Indices) -> None:
-            _core.window(base, 0, target._position(at), 1)[0] = formula.element(at)
+        def step(at: Indices) -> None:
+            _core.window(base, 0, target._position(at), 1)[0] = formulas[-1].element(at)
 
-        return sweeps.in_order(axes, store, base)
-    apart = _apart(value, axes, base) if reads else formula
-    sweeps.sweep(axes, lambda at: (target._position(at), apart.element(at)), "set", base)
+        return sweeps.in_order(axes, step, base)
+    store_apart(axes, base, functools.partial(_write, target, "set"), formulas)
 
 
 def _added(target: Sliced, ufunc: np.ufunc, terms: Sequence[Any]) -> bool:
-    """`+=` or `-=` as a map that adds, if the result has the target's type and that can be added."""
+    """`+=` or `-=` on a view as a map that adds, if the result has the view's type and can be added."""
     dtype = target.dtype
     if ufunc not in (np.add, np.subtract) or dtype.kind != "f" and dtype != int:
         return False
     value = lifted(terms[0])
     example = _core.blank(1, value.dtype)[0] if isinstance(value, Sliced) else value
-    if (_core.blank(1, dtype)[0] + example).dtype != dtype or np.ndim(value) > target.ndim:
+    is_fit = (_core.blank(1, dtype)[0] + example).dtype == dtype and np.ndim(value) <= target.ndim
+    if not is_fit or target._is_computed():
         return False
-    axes, target, value = _conformed(target, value)
-    formula = _apart(value, axes, target._base)
+    axes, target, value = conformed(target, value)
 
-    def instance(at: Indices) -> tuple[Integer, Array]:
-        term = _core.astype(formula.element(at), dtype)
-        return target._position(at), term if ufunc is np.add else -term
+    def store(axes: list[Axis], value: Formula) -> None:
+        def term(at: Indices) -> Array:
+            element = _core.astype(value.element(at), dtype)
+            return element if ufunc is np.add else -element
 
-    sweeps.sweep(axes, instance, "add", target._base)
-    return True
+        _write(target, "add", axes, Formula(term))
 
-
-def _picking(x: TracedArray, key: Any) -> tuple[TracedArray, int, Sliced] | None:
-    """For a subscript with one vector of indices: the view that the rest gives, the axis of that
-    which the vector picks from, and the vector."""
-    entries = key if isinstance(key, tuple) else (key,)
-    picks = [k for k, each in enumerate(entries) if not isinstance(each, slice)]
-    others = [k for k in picks if not bounds.is_index(entries[k])]
-    if len(others) != 1 or not isinstance(indices := entries[k := others[0]], Sliced):
-        return None
-    # NumPy moves the axes of picks that are not adjacent to the front.
-    is_apart = picks[-1] - picks[0] >= len(picks)
-    axis = sum(isinstance(each, slice) for each in entries[:k])
-    if indices.ndim != 1 or indices.dtype.kind not in "iu" or axis and is_apart:
-        return None
-    return x[(*entries[:k], slice(None), *entries[k + 1 :])], axis, indices
-
-
-def _picked_axes(view: TracedArray, axis: int, indices: Sliced) -> list[Axis]:
-    return [indices._axes[0] if k == axis else Axis(n, n) for k, n in enumerate(view.shape)]
-
-
-def gather(x: TracedArray, key: Any) -> Sliced | None:
-    """`x[key]`, if one entry is a vector of indices of traced length, and the rest are basic."""
-    if not (found := _picking(x, key)):
-        return None
-    view, axis, indices = found
-    formula, base = indices._formula(), _core.base(view)
-    reads = [Read(base, _core.version(base), None), *(x._replace(view=None) for x in formula.reads)]
-
-    def element(at: Indices) -> Array:
-        return view[(*at[:axis], formula.element(at[axis : axis + 1]), *at[axis + 1 :])]
-
-    return computed(_picked_axes(*found), Formula(element, (*reads,), formula.size + 1))
-
-
-def scatter(x: TracedArray, key: Any, value: Any) -> bool:
-    """`x[key] = value` likewise. Returns whether the subscript is of that kind."""
-    if not (found := _picking(x, key)):
-        return False
-    view, axis, indices = found
-    base, own = _core.strided(view)[0], _picked_axes(*found)
-    axes, _, value = _conformed(contiguous(base, own), value)
-    if not axes[axis].is_traced:
-        # The value has given the indices their length.
-        indices = indices._with_length(0, axes[axis].length, False)
-    positions, values = _apart(indices, indices._axes, base), _apart(value, axes, base)
-
-    def store(at: Indices) -> None:
-        position = positions.element(at[axis : axis + 1])
-        view[(*at[:axis], position, *at[axis + 1 :])] = values.element(at)
-
-    sweeps.in_order(axes, store, base)
+    store_apart(axes, target._base, store, spread(value, axes))
     return True

@@ -24,6 +24,7 @@ from .array import (
     lifted,
     mapped,
     matched,
+    spread,
     view_of,
 )
 from .sweeps import Axis, Indices
@@ -54,7 +55,7 @@ def _summed(factors: Sequence[Sliced], summed: Sequence[int], keepdims: bool = F
     """A sum of products, as `float64` or `int64`. The factors have equal numbers of axes."""
     axes, factors = matched(factors, len(factors))
     wide = float if any(x.dtype.kind == "f" for x in factors) else int
-    elements = [x._load if is_repeated(x, axes) else x._formula().element for x in factors]
+    elements = [spread(x, axes)[0].element for x in factors]
     kept, order = _kept(axes, summed), [*range(len(axes))]
     total = contiguous(_core.blank(math.prod(axis.room for axis in kept), wide), kept)
     # The instances follow the memory of the largest factor, which changes no sum along one axis.
@@ -116,7 +117,7 @@ def _extreme(name: str) -> Func:
         worst = _core.astype(ends[not is_largest], float if a.dtype.kind == "f" else int)
         error = ValueError(f"zero-size array to reduction operation {name} which has no identity")
         is_filled = math.prod(a._axes[k].length for k in reduced) > 0
-        start, formula = [required(worst, is_filled, error), _core.astype(0, int)], a._formula()
+        start, formula = [required(worst, is_filled, error), _core.astype(0, int)], a._formulas()[0]
 
         def element(outer: Indices) -> Array:
             def step(inner: Indices, state: list[Array]) -> list[Array]:
