@@ -66,7 +66,9 @@ def for_numba(name: str) -> Func:
     """`np.ndarray` is spelt `np.empty` for it."""
     func = globals().get(name, PROGRAMS[name].func)
     names = tuple("empty" if each == "ndarray" else each for each in func.__code__.co_names)
-    return type(func)(func.__code__.replace(co_names=names), func.__globals__, name, func.__defaults__)
+    return type(func)(
+        func.__code__.replace(co_names=names), func.__globals__, name, func.__defaults__
+    )
 
 
 def timed(func: Func, args: Any) -> tuple[float, list[Any]]:

@@ -53,8 +53,12 @@ def rod(steps, u, v):
 @program(200, 34, lambda rng, n: (30, rng.random((n, n)), rng.random((n, n))))
 def plate(steps, u, v):
     for _ in range(steps):
-        v[1:-1, 1:-1] = 0.2 * (u[1:-1, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] + u[2:, 1:-1] + u[:-2, 1:-1])
-        u[1:-1, 1:-1] = 0.2 * (v[1:-1, 1:-1] + v[1:-1, :-2] + v[1:-1, 2:] + v[2:, 1:-1] + v[:-2, 1:-1])
+        v[1:-1, 1:-1] = 0.2 * (
+            u[1:-1, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] + u[2:, 1:-1] + u[:-2, 1:-1]
+        )
+        u[1:-1, 1:-1] = 0.2 * (
+            v[1:-1, 1:-1] + v[1:-1, :-2] + v[1:-1, 2:] + v[2:, 1:-1] + v[:-2, 1:-1]
+        )
 
 
 @program(40, 11, lambda rng, n: (20, rng.random((n, n, n))))
@@ -95,9 +99,9 @@ def implicit_heat(steps, n, u):
         q[1 : n - 1, 0] = u[1 : n - 1, 0]
         for j in range(1, n - 1):
             p[1 : n - 1, j] = r / (1 + 2 * r - r * p[1 : n - 1, j - 1])
-            q[1 : n - 1, j] = (
-                0.5 * (u[0 : n - 2, j] + u[2:n, j]) + r * q[1 : n - 1, j - 1]
-            ) / (1 + 2 * r - r * p[1 : n - 1, j - 1])
+            q[1 : n - 1, j] = (0.5 * (u[0 : n - 2, j] + u[2:n, j]) + r * q[1 : n - 1, j - 1]) / (
+                1 + 2 * r - r * p[1 : n - 1, j - 1]
+            )
         for j in range(n - 2, 0, -1):
             u[1 : n - 1, j] = p[1 : n - 1, j] * u[1 : n - 1, j + 1] + q[1 : n - 1, j]
 
@@ -395,7 +399,10 @@ def ring_histogram(data, radius, rings):
 
 @program(100_000, 400, lambda rng, n: (*rng.random((4, n)),))
 def great_circle(lat1, lon1, lat2, lon2):
-    h = np.sin((lat2 - lat1) / 2) ** 2 + np.cos(lat1) * np.cos(lat2) * np.sin((lon2 - lon1) / 2) ** 2
+    h = (
+        np.sin((lat2 - lat1) / 2) ** 2
+        + np.cos(lat1) * np.cos(lat2) * np.sin((lon2 - lon1) / 2) ** 2
+    )
     return 2 * np.arctan2(np.sqrt(h), np.sqrt(1 - h))
 
 

@@ -146,7 +146,10 @@ def test_a_row_of_a_sparse_matrix_makes_no_array_as_long_as_all_the_rows():
 
     args = np.arange(0, 5001, 5), np.arange(5000) % 300, np.arange(5000.0), np.ones(300)
     assert_as_numpy(product, *args)
-    assert set(re.findall(r"\[(\d+)\] = fill", str(ab.compile(product).lower(*args)))) == {"1", "1000"}
+    assert set(re.findall(r"\[(\d+)\] = fill", str(ab.compile(product).lower(*args)))) == {
+        "1",
+        "1000",
+    }
 
 
 def test_stores_that_read_their_target_serve_runs_of_every_length():
@@ -166,6 +169,17 @@ def test_stores_that_read_their_target_serve_runs_of_every_length():
     assert_differentiable(
         lambda y, values: spreading(y, rows, values, starts + (y[0] > 9)), y, values
     )
+
+
+def test_a_for_statement_runs_over_a_slice():
+    def weighted(x, ends):
+        total = 0.0
+        for k, each in enumerate(x[ends[0] : ends[1]]):
+            total += k * each
+        return total
+
+    for n in (6, 300):
+        assert_means(weighted, *((np.arange(n) * 0.5, ends) for ends in ENDS))
 
 
 def test_a_size_is_a_constant_until_it_changes():

@@ -119,10 +119,10 @@ impl Read<'_> {
 /// Rewrites the maps that make or read patched arrays, if there are any. Fusion should follow.
 pub(crate) fn dissolve(f: &Arc<Function>) -> Option<Arc<Function>> {
     let changed = std::cell::Cell::new(false);
-    let new = rewrite::functions(f, &|f, inner| {
+    let new = rewrite::functions(f, &|own, inner| {
         let mut pass =
             Pass { b: &Builder::new(), patched: FxHashMap::default(), changed: &changed };
-        pass.function(f, inner)
+        pass.function(own, inner, std::ptr::eq(own, &**f))
     });
     changed.get().then_some(new)
 }
@@ -169,7 +169,13 @@ fn uses(f: &Function) -> Vec<u32> {
 }
 
 impl Pass<'_> {
-    fn function(&mut self, f: &Function, inner: rewrite::Inner) -> Arc<Function> {
+    /// The arguments of a function that `is_outermost` are its caller's, and cannot be written in place.
+    fn function(
+        &mut self,
+        f: &Function,
+        inner: rewrite::Inner,
+        is_outermost: bool,
+    ) -> Arc<Function> {
         let (b, uses, write_only) = (self.b, uses(f), f.write_only());
         let mut values = b.params(f.params());
         values.resize(f.node_count(), Id(0));
@@ -187,7 +193,16 @@ impl Pass<'_> {
                 let Some(array) = patched.remove(&k).filter(|_| !write_only[output.index()]) else {
                     continue;
                 };
-                let made = self.remake(outputs[k], &array).unwrap_or(outputs[k]);
+                // One patch on an array that is otherwise dead is best written in place.
+                let start = f.operands(id)[step.axes() + k];
+                let is_in_place = array.patches.len() == 1
+                    && array.uniform.is_none()
+                    && matches!(f.node(start), Node::Param(_) | Node::Output(..) | Node::Write(..))
+                    && !(is_outermost && matches!(f.node(start), Node::Param(_)))
+                    && f.last_uses()[start.index()] == id.0
+                    && f.operands(id).iter().filter(|&&operand| operand == start).count() == 1;
+                let remade = (!is_in_place).then(|| self.remake(outputs[k], &array));
+                let made = remade.flatten().unwrap_or(outputs[k]);
                 // Each load would add the patches up again.
                 let limit =
                     if array.patches.iter().any(|patch| patch.adds) { 1 } else { u32::MAX - 1 };

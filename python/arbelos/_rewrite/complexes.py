@@ -24,9 +24,9 @@ from .._complex.pair import (
 )
 from .._core import TracedArray
 from .._masks import Picked
-from .._slices.pairs import paired
 from .._numpy.table import FUNCTIONS
 from .._refusals import refusal
+from .._slices.pairs import paired
 from .._types import Array, Func
 from . import access, branches, conversions, lists, objects
 from .state import current

@@ -80,7 +80,11 @@ def sequence_of(value: Any) -> Sequence | None:
         return Sequence(iter(value), len(value), lambda position: row(value, position))
     if isinstance(value, Sliced) and value._axes[0].room > MAX_SMALL:
         count = value._axes[0].length
-        return Sequence(None if value._axes[0].is_traced else map(value.__getitem__, range(count)), count, value.__getitem__)
+        return Sequence(
+            None if value._axes[0].is_traced else map(value.__getitem__, range(count)),
+            count,
+            value.__getitem__,
+        )
     if type(value) is list and (stack := stacks.stack_in(value)) is not None:
         return Sequence(None, stack.count, stack.at, (value,))
     if isinstance(value, Complex) and value.ndim:
@@ -109,7 +113,11 @@ def _range(*args: Any) -> Any:
     reach = _wide(stop) - _wide(start) if step > 0 else _wide(start) - _wide(stop)
     count = reach if abs(step) == 1 else (reach + (abs(step) - 1)) // abs(step)
     along, first, last = _along(start, step), _core.range_of(start), _core.range_of(stop)
-    ends = (first[0], max(last[1] - 1, first[0])) if step > 0 else (min(last[0] + 1, first[1]), first[1])
+    ends = (
+        (first[0], max(last[1] - 1, first[0]))
+        if step > 0
+        else (min(last[0] + 1, first[1]), first[1])
+    )
 
     def element(position: Array) -> Array:
         # A traced position is a loop's own, and so there is an element at it.

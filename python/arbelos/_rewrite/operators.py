@@ -227,9 +227,9 @@ def _binary(name: str, is_in_place: bool = False) -> Func:
     def hook(a: Any, b: Any) -> Any:
         if type(a) in NUMBERS and type(b) in NUMBERS:
             try:
-                if adds and type(a) is TracedArray and a.size > 1:
-                    if _core.add_in_place(a, b, name == "sub"):
-                        return a
+                may_add = adds and type(a) is TracedArray and a.size > 1
+                if may_add and _core.add_in_place(a, b, name == "sub"):
+                    return a
                 return folded(func(a, b))
             except OverflowError:
                 if is_known(a) and is_known(b) or not all(map(is_python_number, (a, b))):

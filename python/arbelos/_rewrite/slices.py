@@ -20,6 +20,10 @@ def _is_traced(entry: Any) -> bool:
     return any(isinstance(end, TracedArray) and not _core.is_constant(end) for end in ends)
 
 
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, TracedArray | np.ndarray) and entry.dtype == bool
+
+
 def _prefer_known(key: slice) -> None:
     """Begins the trace again with the integer arguments that a slice depends on as constants."""
     trace = current()
@@ -54,8 +58,7 @@ def _narrowed(x: Any, key: Any) -> tuple[Any, tuple[Any, ...]]:
     """The view that the slices with traced bounds give, and the subscript without their bounds."""
     entries = [*map(conversions.plain, key if isinstance(key, tuple) else (key,))]
     widths = [
-        each.ndim if getattr(each, "dtype", None) == bool else each is not None and each is not ...
-        for each in entries
+        each.ndim if _is_mask(each) else each is not None and each is not ... for each in entries
     ]
     axis, spare, varying = 0, x.ndim - sum(widths), [slice(None)] * x.ndim
     for k, each in enumerate(entries):

@@ -85,8 +85,8 @@ class Lessons:
     promoted: set[Hashable] = dataclasses.field(default_factory=set)
     # These must be known, and so are constants.
     pinned: set[Hashable] = dataclasses.field(default_factory=set)
-    # These integer arguments give the lengths of slices. For each list of the arguments' shapes, one
-    # is a constant while it has its first value.
+    # These integer arguments give the lengths of slices. For each list of the arguments' shapes,
+    # one is a constant while it has its first value.
     sizes: dict[Hashable, dict[Hashable, Any]] = dataclasses.field(default_factory=dict)
     # These arrays overlap others, and are read as views of their bases.
     views: set[Hashable] = dataclasses.field(default_factory=set)

@@ -2,8 +2,8 @@
 
 An elementwise result is recorded at once, into a buffer with room for its longest value. It also
 keeps its *formula*, from which the next operation computes each element where it needs it. Nothing
-then reads the buffer, and so the program never makes it. The buffer serves where the formula cannot,
-as after a write to an array that the formula reads.
+then reads the buffer, and so the program never makes it. The buffer serves where the formula
+cannot, as after a write to an array that the formula reads.
 """
 
 import dataclasses
@@ -64,7 +64,7 @@ class Formula:
 
 
 class Sliced(Picked):
-    """A view of the storage `base`. What it cannot do itself, it does as a mask on its first axis."""
+    """A view of the storage `base`. For all else it acts as a mask on its first axis."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Sliced(Picked):
         self._base, self._first, self._strides, self._axes = base, first, (*strides,), (*axes,)
         # The formulas of a computed array, the fastest first, and the version that they give.
         self._origins: Sequence[Formula] = ()
-        self._version = None
+        self._version: Any = None
 
     ndim = property(lambda self: len(self._axes))
     dtype = property(lambda self: self._base.dtype)
@@ -86,20 +86,22 @@ class Sliced(Picked):
 
     @property
     def shape(self) -> tuple[Array, ...]:
-        return (*(_core.with_weak(x.length, True) if x.is_traced else x.length for x in self._axes),)
+        return (
+            *(_core.with_weak(x.length, True) if x.is_traced else x.length for x in self._axes),
+        )
 
     @property
     def _extent(self) -> Array:
         return sum(axis.length for axis in self._axes)
 
     @property
-    def _values(self) -> Array:  # type: ignore[override]
+    def _values(self) -> Array:
         if any(axis.is_traced for axis in self._axes[1:]):
             self._refuse()
         return self._copied()._base.reshape([axis.room for axis in self._axes])
 
     @property
-    def _mask(self) -> Array:  # type: ignore[override]
+    def _mask(self) -> Array:
         return _core.arange(self._axes[0].room) < self._axes[0].length
 
     def _packed(self) -> Array:
@@ -147,6 +149,11 @@ class Sliced(Picked):
         own = Read(self._base, _core.version(self._base), self)
         return valid or [Formula(self._load, (own,), 1)]
 
+    def _take_formulas(self, stored: "Sliced") -> None:
+        """Notes that this array has just been given the elements of another."""
+        if stored.dtype == self.dtype and _are_same(stored._axes, self._axes):
+            self._origins, self._version = stored._origins, _core.version(self._base)
+
     def _copied(self) -> "Sliced":
         return computed(self._axes, self._formulas()[0])
 
@@ -158,7 +165,7 @@ class Sliced(Picked):
         return _core.restrided(self._base, shape, self._first if all(shape) else 0, self._strides)
 
     def _permuted(self, order: Sequence[int]) -> "Sliced":
-        strides, axes = ([each[k] for k in order] for each in (self._strides, self._axes))
+        strides, axes = [self._strides[k] for k in order], [self._axes[k] for k in order]
         return Sliced(self._base, self._first, strides, axes)
 
     def _with_length(self, axis: int, length: int, may_broadcast: bool) -> "Sliced":
@@ -255,9 +262,8 @@ class Sliced(Picked):
             raise TypeError(f"Cannot cast output from {result.dtype} to {out.dtype}")
         is_computed = isinstance(out, Sliced) and out._is_computed()
         assign(view_of(out), result)
-        if is_computed and isinstance(result, Sliced) and result.dtype == out.dtype:
-            if _are_same(result._axes, out._axes):
-                out._origins, out._version = result._origins, _core.version(out._base)
+        if is_computed and isinstance(out, Sliced) and isinstance(result, Sliced):
+            out._take_formulas(result)
         return out
 
 
@@ -339,8 +345,8 @@ def _are_same(a: Sequence[Axis], b: Sequence[Axis]) -> bool:
 
 
 def spread(x: Any, axes: Sequence[Axis]) -> list[Formula]:
-    """The formulas of an operand. The last of one that is broadcast reads a copy, which costs little
-    beside its uses, and leaves them free to write to its storage."""
+    """The formulas of an operand. The last of one that is broadcast reads a copy, which costs
+    little beside its uses, and leaves them free to write to its storage."""
     if not isinstance(x, Sliced):
         return [Formula(lambda _: x)]
     if not is_repeated(x, axes):
@@ -458,9 +464,9 @@ def assign(target: Sliced, value: Any) -> None:
 
 
 def _added(target: Sliced, ufunc: np.ufunc, terms: Sequence[Any]) -> bool:
-    """`+=` or `-=` on a view as a map that adds, if the result has the view's type and can be added."""
+    """`+=` or `-=` on a view as a map that adds. Returns whether their types allow that."""
     dtype = target.dtype
-    if ufunc not in (np.add, np.subtract) or dtype.kind != "f" and dtype != int:
+    if ufunc not in (np.add, np.subtract) or dtype.kind != "f" and dtype != np.int64:
         return False
     value = lifted(terms[0])
     example = _core.blank(1, value.dtype)[0] if isinstance(value, Sliced) else value

@@ -73,8 +73,8 @@ def _clamped(bound: Any, length: Integer, first: int) -> Integer:
     low, high = span(bound := integer(bound))
     if low >= 0 or high < 0:
         return _smaller(bound, length + first) if low >= 0 else _larger(bound + length, first)
-    either = np.where(bound < 0, _larger(bound + length, first), _smaller(bound, length + first))
-    return within(either[()], first, span(length)[1] + first)
+    behind, ahead = _larger(bound + length, first), _smaller(bound, length + first)
+    return within(_core.select(bound < 0, behind, ahead)[()], first, span(length)[1] + first)
 
 
 def run(key: slice, length: Integer) -> tuple[Integer, int, Integer]:

@@ -39,7 +39,7 @@ def _form(*names: str) -> Callable[[Func], Func]:
 
 
 def _axes_of(x: Sliced, axis: Axes) -> tuple[int, ...]:
-    return normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)  # type: ignore[arg-type]
+    return normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
 
 
 def _finished(x: Sliced, reduced: Sequence[int], keepdims: bool = False) -> Array:
@@ -88,7 +88,9 @@ def mean(a: Sliced, axis: Axes = None, dtype: None = None, keepdims: bool = Fals
     if dtype is not None:
         return NotImplemented
     a, axes = a if a.dtype.kind == "f" else view_of(a.astype(float)), _axes_of(a, axis)
-    return _typed(_summed([a], axes, keepdims) / math.prod(a._axes[k].length for k in axes), a.dtype)
+    return _typed(
+        _summed([a], axes, keepdims) / math.prod(a._axes[k].length for k in axes), a.dtype
+    )
 
 
 @_form("count_nonzero")

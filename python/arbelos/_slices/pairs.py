@@ -11,7 +11,7 @@ from .array import Sliced
 
 
 class SlicedPair(Picked):
-    """Views of the two parts. It computes as the elements under a mask, and stores through those."""
+    """Views of the two parts. It computes as the elements under a mask do."""
 
     def __init__(self, real: Sliced, imag: Sliced) -> None:
         self._parts = real, imag
