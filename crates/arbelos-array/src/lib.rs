@@ -38,6 +38,7 @@ mod memory_order;
 mod moments;
 mod omitted;
 mod product;
+mod ranges;
 mod recorder;
 mod reduce;
 mod region;

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::concrete::Concrete;
 use crate::domain::Domains;
 use crate::inspection::Progress;
+use crate::ranges::Ranges;
 use crate::storage::{Ids, Storage};
 use crate::{Spec, TracedArray};
 
@@ -61,6 +62,7 @@ pub(crate) struct Recorder {
     pub versions: RefCell<FxHashMap<usize, u64>>,
     pub progress: RefCell<Progress>,
     pub concrete: RefCell<Concrete>,
+    pub ranges: Ranges,
     /// The nodes that there was last found to be memory for.
     afforded: Cell<usize>,
 }
@@ -251,6 +253,7 @@ impl Context<'_> {
             }
             _ => *self.recorder.captured.borrow_mut().entry(key).or_insert_with(|| {
                 let param = self.param(outer.ty(id));
+                self.inherit_range(param, outer, id);
                 self.recorder.captures.borrow_mut().push((outer.trace.clone(), id, param));
                 param
             }),

@@ -1,19 +1,22 @@
 //! The elements behind an array and all its views.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use arbelos_ir::{Id, Node, Result, Scope, Val, Write, fail};
+use arbelos_ir::{Id, Node, Result, Scope, StepKind, Val, Write, fail};
 use smallvec::SmallVec;
 
 use crate::aliasing::stale;
 use crate::layout::{Layout, display_shape, size};
-use crate::recorder::Context;
-use crate::{Dtype, Spec, TracedArray};
+use crate::recorder::{Context, record};
+use crate::{Dtype, MAX_UNROLLED, Spec, TracedArray};
 
 pub(crate) type Ids = SmallVec<[Id; 4]>;
 
 /// The most elements in one array.
 const MAX_LEN: usize = u32::MAX as usize;
+/// An array with nothing to fold is computed with by maps from this many elements on.
+const MIN_MAPPED: usize = 32;
 
 #[derive(Clone)]
 pub(crate) enum Storage {
@@ -68,6 +71,14 @@ pub(crate) fn check_len(shape: &[usize]) -> Result<usize> {
         fail!(Limit, "an array of shape {} has more than {MAX_LEN} elements", display_shape(shape));
     }
     Ok(size(shape))
+}
+
+impl TracedArray {
+    /// A vector of zeros that is one IR array however short, for a map to write.
+    pub fn blank(len: usize, dtype: Dtype) -> Result<TracedArray> {
+        let len = check_len(&[len])?;
+        record(|cx| Ok(cx.array_of_buffer(&[len], dtype, cx.zeros(dtype.element(), len))))
+    }
 }
 
 impl Context<'_> {
@@ -126,6 +137,49 @@ impl Context<'_> {
         Ok(all)
     }
 
+    /// Whether operations on an array are better as maps than element by element. A small one has no
+    /// constants to fold if a map has made it, or if it is a part of a large array that a traced
+    /// index picks or an inner trace reads.
+    pub fn is_mapped(&self, array: &TracedArray) -> Result<bool> {
+        if !(MIN_MAPPED..=MAX_UNROLLED).contains(&array.size()) {
+            return Ok(array.size() > MAX_UNROLLED);
+        }
+        let is_outer = !Arc::ptr_eq(&array.trace, self.trace);
+        self.inspect(array, |cx, slot| {
+            let Storage::Buffer(buffer, assigned) = &cx.recorder.storages.borrow()[slot] else {
+                return false;
+            };
+            let f = cx.function();
+            match (f.ty(*buffer).fixed_len() > Some(MAX_UNROLLED), f.node(*buffer)) {
+                (true, node) => {
+                    array.shift.is_some() || is_outer && !matches!(node, Node::Table(_))
+                }
+                (false, Node::Output(step, _)) if assigned.is_empty() => {
+                    let Node::Step(step) = f.node(step) else { return false };
+                    matches!(f.step(step).kind, StepKind::Map(_))
+                }
+                _ => false,
+            }
+        })
+    }
+
+    /// An array that is about to be written. Filling it is cheaper than copying a constant.
+    pub fn writable(&self, array: Id) -> Id {
+        let Node::Table(table) = self.node(array) else { return array };
+        let table = self.function().table(table).clone();
+        match table.get(0).filter(|&first| table.iter().all(|bits| bits == first)) {
+            Some(bits) => self.fill(self.length(array), self.constant(table.element(), bits)),
+            None => array,
+        }
+    }
+
+    pub fn any_is_mapped<'a>(
+        &self,
+        arrays: impl IntoIterator<Item = &'a TracedArray>,
+    ) -> Result<bool> {
+        arrays.into_iter().try_fold(false, |found, array| Ok(found || self.is_mapped(array)?))
+    }
+
     /// What a traced index adds to an array's positions.
     pub fn shift(&self, array: &TracedArray) -> Result<Option<Id>> {
         let fetch = |(trace, id): &(_, Id)| Ok(self.fetch(trace, |_| Ok([*id]))?[0]);
@@ -175,7 +229,8 @@ impl Context<'_> {
                 Storage::Scalars(scalars) => cx.pack(array.dtype.element(), scalars),
                 Storage::Buffer(buffer, assigned) => {
                     for (position, value) in std::mem::take(assigned) {
-                        *buffer = cx.write(Write::Set, *buffer, cx.index(position).id, value);
+                        let (array, position) = (cx.writable(*buffer), cx.index(position).id);
+                        *buffer = cx.write(Write::Set, array, position, value);
                     }
                     *buffer
                 }
@@ -245,7 +300,7 @@ impl Context<'_> {
             let write = |storage, (position, value)| {
                 self.write(Write::Set, storage, (self.val(shift) + position as i64).id, value)
             };
-            self.set_storage(array, elements.fold(self.storage(array)?, write));
+            self.set_storage(array, elements.fold(self.writable(self.storage(array)?), write));
             return Ok(());
         }
         let elements: SmallVec<[(usize, Id); 4]> = elements.collect();

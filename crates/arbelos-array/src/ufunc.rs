@@ -270,6 +270,11 @@ impl Ufunc {
         if result.dtype != Dtype::I64 && !divides {
             return Ok(result.with_weak(true));
         }
+        let range = self.unbounded_range(&widened)?;
+        let fitted = |end: i128| end.clamp(i64::MIN.into(), i64::MAX.into());
+        if range.is_some_and(|(low, high)| (fitted(low), fitted(high)) == (low, high)) {
+            return Ok(result.with_weak(true));
+        }
         let operands: Vec<&TracedArray> = widened.iter().chain([&result]).collect();
         let checked = elementwise(&operands, result.dtype, |x| {
             let (result, real) = (x[x.len() - 1], |k: usize| x[k].cast(Element::F64));
@@ -285,6 +290,9 @@ impl Ufunc {
             };
             result.require(result.with(fits), Fault::WideInteger)
         })?;
+        if let (Some((low, high)), Ufunc::Add | Ufunc::Subtract) = (range, self) {
+            checked.promise_range(fitted(low) as i64, fitted(high) as i64)?;
+        }
         Ok(checked.with_weak(true))
     }
 }

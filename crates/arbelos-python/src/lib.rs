@@ -114,9 +114,10 @@ mod _core {
         program::{Program, backends, threads},
         quadratic::qpsol,
         region::{
-            Body, Region, base, concrete, distance, failures, folded, is_buffer, is_constant,
-            is_stale, link, mark, partners, placed, placement, require, restore, set_concrete,
-            storage_key, trace_size, untraced, version, window,
+            Body, Region, add_in_place, base, blank, concrete, distance, failures, folded,
+            is_buffer, is_constant, is_stale, link, mark, partners, placed, placement,
+            promise_range, range_of, require, restore, restrided, set_concrete, storage_key,
+            strided, trace_size, untraced, version, window,
         },
         saving::{decode, encode, read_file, write_file},
         sites::{current_site, enter_site, place_of, site_of},

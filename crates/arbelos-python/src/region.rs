@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arbelos_array::{Failure, MAX_UNROLLED, Slot, Spec, TracedArray};
 use arbelos_cpu::{Backend, Executable, Values};
-use arbelos_ir::{Buffer, Error, Function, Result, Value, interpret};
+use arbelos_ir::{Buffer, Error, Function, Result, Value, Write, interpret};
 use pyo3::prelude::*;
 
 use crate::errors::{Outcome, raise};
@@ -104,7 +104,20 @@ methods!(Body {
         arrays(self.0.repeat(&count.0, &optional(starts))?);
     repeat_while(&self, first: Operand, limit: Option<i64>, starts: Optional) -> Vec<Tracer> =
         arrays(self.0.repeat_while(&first.0, limit, &optional(starts))?);
+    sweep(&self, extents: Vec<(Operand, usize)>, mode: &str, target: &Tracer) -> () = {
+        let extents: Vec<_> = extents.into_iter().map(|(count, limit)| (count.0, limit)).collect();
+        self.0.sweep(&extents, write_mode(mode), &target.array)?
+    };
 });
+
+/// "set", "add", or "put" for a target that holds only constants.
+fn write_mode(name: &str) -> Write {
+    match name {
+        "add" => Write::Add,
+        "put" => Write::Put,
+        _ => Write::Set,
+    }
+}
 
 /// Computes a large array now if it follows from constants, so that no call has to.
 #[pyfunction]
@@ -139,6 +152,17 @@ functions! {
     mark() -> usize = Failure::mark()?;
     require(x: Operand, holds: Operand) -> Tracer = Tracer::value(x.0.require(&holds.0)?);
     distance(a: Operand, b: Operand) -> Option<i64> = a.0.distance(&b.0)?;
+    range_of(x: Operand) -> (i64, i64) = x.0.range()?;
+    promise_range(x: Operand, low: i64, high: i64) -> () = x.0.promise_range(low, high)?;
+    blank(len: usize, dtype: DtypeLike) -> Tracer = Tracer::array(TracedArray::blank(len, dtype.0)?);
+    strided(x: &Tracer) -> (Tracer, Tracer, Vec<i64>) = {
+        let (base, first, strides) = x.array.strided()?;
+        (Tracer::array(base), Tracer::value(first), strides)
+    };
+    restrided(base: &Tracer, shape: Vec<usize>, first: Operand, strides: Vec<i64>) -> Tracer =
+        Tracer::array(base.array.restrided(&shape, &first.0, &strides)?);
+    add_in_place(x: &Tracer, value: Operand, is_subtracted: bool) -> bool =
+        x.array.add_in_place(&value.0, is_subtracted)?;
     storage_key(x: &Tracer) -> (usize, usize) = x.array.key();
     base(x: &Tracer) -> Tracer = Tracer::array(x.array.base()?);
     version(x: &Tracer) -> ((usize, usize), u64) = x.array.version()?;
