@@ -1,5 +1,6 @@
-"""Large arrays: a stencil, an elementwise chain and a gradient."""
+"""Large arrays on all cores: a stencil, an elementwise chain, gradients and a product."""
 
+from functools import partial
 from typing import Any
 
 import arbelos as ab
@@ -46,6 +47,20 @@ def rosenbrock(x: Any) -> Any:
     return (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
 
 
+def perceptron(weights: Any, x: Any, xp: Any = np) -> Any:
+    return xp.mean(xp.tanh(xp.tanh(x @ weights[0]) @ weights[1]) ** 2)
+
+
+def networks() -> None:
+    rng, gradient = np.random.default_rng(0), ab.grad(perceptron)
+    for samples, width in (256, 32), (2048, 64):
+        args = rng.normal(size=(2, width, width)) / width, rng.normal(size=(samples, width))
+        in_jax = peers.jitted(jax.grad(partial(perceptron, xp=jnp)), *args)
+        times = race({"Arbelos": partial(gradient, *args), "JAX": in_jax})
+        work = f"Gradient of two `tanh` layers of width {width}, on {samples:,} samples"
+        report_speed(work, times, ["JAX"], 1.2)
+
+
 def against_loops(work: str, func: Any, in_jax: Any, loop: Any, x: Any) -> None:
     ours, serial, parallel = ab.compile(func), numba.njit(loop), numba.njit(parallel=True)(loop)
     others = {
@@ -65,6 +80,9 @@ def main() -> None:
     )
     times = race({"Arbelos": lambda: gradient(x), "JAX": peers.jitted(jax.grad(rosenbrock), x)})
     report_speed("Gradient of Rosenbrock's function, a million values", times, ["JAX"], 1)
+    networks()
+    times = race({"Arbelos": partial(ab.compile(np.matmul), u, u), "NumPy": lambda: u @ u})
+    report_speed("Product of two 1000×1000 matrices", times, ["NumPy"], 0.8)
 
 
 if __name__ == "__main__":

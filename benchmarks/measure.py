@@ -86,9 +86,9 @@ def report_growth(
     )
 
 
-def report_count(work: str, counts: Mapping[str, int]) -> None:
-    """The target is a count no higher than any peer's."""
+def report_count(work: str, counts: Mapping[str, int], limit: float = 1) -> None:
+    """The target is a count no higher than `limit` times any peer's."""
     ours, others = counts["Arbelos"], {k: n for k, n in counts.items() if k != "Arbelos"}
     ratio = ours / min(others.values())
     peers = ", ".join(f"{name} {count:,}" for name, count in others.items())
-    _row(work, f"{ours:,}", peers, f"{ratio:.3g}× as many", "1× at most", ratio <= 1)
+    _row(work, f"{ours:,}", peers, f"{ratio:.3g}× as many", f"{limit:g}× at most", ratio <= limit)

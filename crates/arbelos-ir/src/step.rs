@@ -98,7 +98,7 @@ pub enum Derivative {
 }
 
 /// The code of a step that runs on any thread, and writes its results into the caller's memory.
-pub trait InPlace {
+pub trait InPlace: Sync {
     /// Each side has the bits of its scalars and the bytes of its arrays, both in order. The results
     /// start as zeros. Their arrays have fixed lengths, and are aligned. A result that has
     /// [parts](Self::part_len) is given one at a time, with its number.
