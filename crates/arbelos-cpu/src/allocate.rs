@@ -356,6 +356,7 @@ impl Allocator {
     ) {
         const SHORT: usize = 300;
         const MAX_HELD: u32 = 5;
+        const MAX_PINNED_NUMBERS: usize = 3;
         self.flush(mover);
         let is_control =
             |inst: &Inst| matches!(inst, Inst::Loop(_) | Inst::Repeat(_) | Inst::Call(_));
@@ -364,10 +365,11 @@ impl Allocator {
             return;
         };
         let variables = &code.loops[entry as usize];
-        variables.counter.into_iter().for_each(|offset| self.pin(Bank::Numbers, offset, mover));
+        let numbers = variables.numbers.iter().take(MAX_PINNED_NUMBERS);
+        numbers.for_each(|&offset| self.pin(Bank::Numbers, offset, mover));
         // Each carry also takes a register for its next value.
-        if 3 * variables.carries.len() as u32 <= self.files[0].usable.count_ones() {
-            variables.carries.iter().for_each(|&offset| self.pin(Bank::Lanes, offset, mover));
+        if 3 * variables.lanes.len() as u32 <= self.files[0].usable.count_ones() {
+            variables.lanes.iter().for_each(|&offset| self.pin(Bank::Lanes, offset, mover));
         }
         for inst in &following[..end] {
             code.operands(inst, |value| {

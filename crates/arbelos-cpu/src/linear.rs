@@ -64,6 +64,13 @@ pub(crate) struct Pending {
     pub values: i32,
 }
 
+/// What is asked of two numbers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Relation {
+    Less,
+    Equal,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Inst {
     /// Lanes holding `first + step × lane`.
@@ -108,9 +115,15 @@ pub(crate) enum Inst {
     First(V),
     /// `a + b × factor`, where a missing `a` is zero.
     Linear(Option<V>, V, i32),
-    Product(V, V),
-    /// The third number if the first is less than the second, and otherwise the fourth.
-    Choose([V; 4]),
+    /// The product, the quotient or a bitwise operation of two numbers.
+    Combine(Op, V, V),
+    /// A sum, a shift or a bitwise operation with a constant. A shift is by less than 64.
+    With(Op, V, i32),
+    /// The third number if the first is less than the second, or is equal to it, and else the fourth.
+    Choose(Relation, [V; 4]),
+    /// The word at access number `.0`, in a routine of one lane.
+    LoadWord(u32),
+    StoreWord(u32, V),
     SetWord(i32, V),
     /// Adds to a number in the frame.
     Advance(i32, i32),
@@ -139,7 +152,7 @@ impl Inst {
     pub fn is_number(&self) -> bool {
         use Inst::*;
         matches!(self, Number(_) | Word(_) | Position | Frame | First(_))
-            || matches!(self, Linear(..) | Product(..) | Choose(_))
+            || matches!(self, Linear(..) | Combine(..) | With(..) | Choose(..) | LoadWord(_))
     }
 
     /// Whether the instruction only defines a value, and so can go if nothing uses it.
@@ -222,12 +235,12 @@ impl Callout {
     }
 }
 
-/// The places in the frame that a loop changes, and that nothing but its own `Word`, `Advance`,
-/// `Slot` and `Set` touch while it runs. They may live in registers for that time.
-#[derive(Default)]
+/// The places in the frame that a loop changes, and that nothing but its own `Word`, `SetWord`,
+/// `Advance`, `Slot` and `Set` touch while it runs. They may live in registers for that time.
+#[derive(Clone, Default)]
 pub(crate) struct Variables {
-    pub counter: Option<i32>,
-    pub carries: Vec<i32>,
+    pub numbers: Vec<i32>,
+    pub lanes: Vec<i32>,
 }
 
 /// Instructions that are called, and return.
@@ -286,30 +299,35 @@ impl Code {
         use Inst::*;
         match *inst {
             Op(op, _, operands) => operands[..op.arity()].iter().copied().for_each(visit),
-            Load(access) | Store(access, _) | OpLoad(_, _, access) => {
+            Load(access)
+            | Store(access, _)
+            | OpLoad(_, _, access)
+            | LoadWord(access)
+            | StoreWord(access, _) => {
                 let access = &self.accesses[access as usize];
                 let offsets = if let Spacing::Scattered(offsets) = access.spacing {
                     Some(offsets)
                 } else {
                     None
                 };
-                let value = if let Store(_, value) | OpLoad(_, value, _) = *inst {
-                    Some(value)
-                } else {
-                    None
-                };
+                let value =
+                    if let Store(_, value) | StoreWord(_, value) | OpLoad(_, value, _) = *inst {
+                        Some(value)
+                    } else {
+                        None
+                    };
                 [access.base, access.mask, offsets, value].into_iter().flatten().for_each(visit);
             }
             Copy(v) | Spread(v) | Set(_, v) | First(v) | Linear(None, v, _) | SetWord(_, v) => {
                 visit(v)
             }
-            If(v) | While(v) | Fail(v, ..) => visit(v),
+            If(v) | While(v) | Fail(v, ..) | With(_, v, _) => visit(v),
             Extreme { yes: a, no: b, .. }
             | Linear(Some(a), b, _)
-            | Product(a, b)
+            | Combine(_, a, b)
             | Within(a, b, _)
             | WhileBelow(a, b) => [a, b].into_iter().for_each(visit),
-            Choose(operands) => operands.into_iter().for_each(visit),
+            Choose(_, operands) => operands.into_iter().for_each(visit),
             Const { .. } | Slot(_) | Commit | Number(_) | Word(_) | Frame | Advance(..) => {}
             Position | Stride(_) | EndIf | Loop(_) | Repeat(_) | Call(_) => {}
         }

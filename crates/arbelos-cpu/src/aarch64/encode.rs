@@ -80,8 +80,14 @@ pub const ADD: u32 = 0x8B00_0000;
 pub const SUB: u32 = 0xCB00_0000;
 pub const MUL: u32 = 0x9B00_7C00;
 pub const SDIV: u32 = 0x9AC0_0C00;
-/// The first operand if the last comparison found less, and otherwise the second.
+pub const AND: u32 = 0x8A00_0000;
+pub const ORR: u32 = 0xAA00_0000;
+pub const EOR: u32 = 0xCA00_0000;
+pub const LSL: u32 = 0x9AC0_2000;
+pub const LSR: u32 = 0x9AC0_2400;
+/// The first operand if the last comparison found less, or equality, and otherwise the second.
 pub const SELECT_LESS: u32 = 0x9A80_B000;
+pub const SELECT_EQUAL: u32 = 0x9A80_0000;
 /// Shifts right by 63.
 pub const SIGN: u32 = 0xD37F_FC00;
 

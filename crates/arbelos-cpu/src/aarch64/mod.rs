@@ -8,12 +8,12 @@ mod access;
 mod arithmetic;
 mod encode;
 
-use arbelos_ir::Fault;
+use arbelos_ir::{Fault, Op};
 
 use self::encode::*;
 use crate::allocate::{Allocator, Bank, Mover, SpillSlot};
 use crate::emitted::{Emitted, Pool};
-use crate::linear::{Callout, Code, Inst, Routine, Status, V, frame};
+use crate::linear::{Access, Callout, Code, Inst, Relation, Routine, Status, V, frame};
 
 /// The bytes that a branch can pass.
 pub(crate) const MAX_LEN: usize = 1 << 27;
@@ -164,6 +164,19 @@ pub(crate) fn emit(code: &Code, callout: usize) -> Emitted {
     Emitted { bytes, entry, pool, spill_len: -registers.floor as usize }
 }
 
+fn on_numbers(op: Op) -> u32 {
+    match op {
+        Op::Add => ADD,
+        Op::Mul => MUL,
+        Op::Div => SDIV,
+        Op::And => AND,
+        Op::Or => ORR,
+        Op::Xor => EOR,
+        Op::Shl => LSL,
+        _ => LSR,
+    }
+}
+
 impl Emitter<'_> {
     fn routine(&mut self, routine @ Routine { lanes, insts }: &Routine) {
         self.registers = Allocator::new(self.code, routine, USABLE, self.registers.floor);
@@ -189,6 +202,11 @@ impl Emitter<'_> {
     fn result(&mut self) -> u8 {
         self.registers.release();
         self.registers.define(&mut self.out)
+    }
+
+    fn word(&mut self, access: u32) -> Address {
+        let Access { base, offset, .. } = self.code.accesses[access as usize];
+        (base.map_or(FRAME, |base| self.register(base)), offset)
     }
 
     fn call_out(&mut self, request: Callout) {
@@ -258,16 +276,32 @@ impl Emitter<'_> {
                 asm.op(MUL, A, A, base);
                 asm.op(ADD, to, start, A);
             }
-            Inst::Product(a, b) => self.binary(MUL, a, b),
-            Inst::Choose(operands) => {
-                let [low, high, yes, no] = operands.map(|operand| self.register(operand));
-                let to = self.result();
-                self.out.asm.compare(low, high);
-                self.out.asm.op(SELECT_LESS, to, yes, no);
+            Inst::Combine(op, a, b) => self.binary(on_numbers(op), a, b),
+            Inst::With(op, number, constant) => {
+                let (from, to, asm) = (self.register(number), self.result(), &mut self.out.asm);
+                asm.number(A, constant.into());
+                asm.op(on_numbers(op), to, from, A);
+            }
+            Inst::Choose(relation, operands) => {
+                let [first, second, yes, no] = operands.map(|operand| self.register(operand));
+                let (to, is_less) = (self.result(), relation == Relation::Less);
+                self.out.asm.compare(first, second);
+                self.out.asm.op(if is_less { SELECT_LESS } else { SELECT_EQUAL }, to, yes, no);
+            }
+            Inst::LoadWord(access) => {
+                let (from, to) = (self.word(access), self.result());
+                self.out.asm.load_word(to, from);
+            }
+            Inst::StoreWord(access, number) => {
+                let (to, from) = (self.word(access), self.register(number));
+                self.out.asm.store_word(to, from);
             }
             Inst::SetWord(offset, number) => {
                 let from = self.register(number);
-                self.out.asm.store_word((FRAME, offset), from);
+                match self.registers.pinned(offset) {
+                    Some(to) => self.out.asm.copy(to, from),
+                    None => self.out.asm.store_word((FRAME, offset), from),
+                }
             }
             Inst::Advance(offset, step) => match self.registers.pinned(offset) {
                 Some(counter) => self.out.asm.add_number(counter, counter, step),

@@ -4,7 +4,7 @@ use std::mem::{replace, take};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arbelos_ir::{Element, Function, Node, Op, Step, StepKind};
+use arbelos_ir::{Element, Function, Id, Node, Op, Step, StepKind, Type};
 
 use super::memory::Region;
 use super::{Integer, Lowered, Lowerer, Lowering, NotLowerable};
@@ -24,6 +24,8 @@ pub(super) struct Callee {
 /// Where a carry or a branch's result is kept while control flows.
 enum Variable {
     Scalar(i32),
+    /// An integer in a kernel of one lane, which is at home in a general register.
+    Number(i32),
     Array(Rc<Region>),
 }
 
@@ -46,6 +48,10 @@ impl Lowerer {
     fn read(&mut self, variable: &Variable) -> Lowered {
         match variable {
             Variable::Scalar(slot) => Lowered::Lanes(self.push(Inst::Slot(*slot))),
+            Variable::Number(slot) => {
+                let number = self.push(Inst::Word(*slot));
+                self.integer(Integer::number(number))
+            }
             Variable::Array(region) => Lowered::array(region),
         }
     }
@@ -77,6 +83,14 @@ impl Lowerer {
             match *variable {
                 Variable::Array(ref region) => {
                     moves.push((value.place().0.clone(), region.clone()))
+                }
+                Variable::Number(slot) => {
+                    let integer = self.form(&value).ok_or(NotLowerable)?;
+                    let mut number = self.number(integer);
+                    if let Inst::Word(_) = self.insts[number.0 as usize] {
+                        number = self.push(Inst::With(Op::Add, number, 0));
+                    }
+                    sets.push(Inst::SetWord(slot, number));
                 }
                 Variable::Scalar(slot) => {
                     let mut value = self.lanes(&value);
@@ -191,7 +205,7 @@ impl Lowerer {
         })?;
         let result = |variable: &Variable| match *variable {
             Variable::Scalar(slot) => self.read_out(slot),
-            Variable::Array(ref region) => Lowered::array(region),
+            _ => self.read(variable),
         };
         Ok(variables.iter().map(result).collect())
     }
@@ -208,13 +222,23 @@ impl Lowerer {
         let body = &step.bodies[0];
         let invariants = operands.split_off(step.carries().end);
         let starts = operands.split_off(step.axes());
-        let carries = starts
-            .into_iter()
-            .map(|start| self.declare(start, Self::variable))
-            .collect::<Lowering<Vec<_>>>()?;
-        let slot =
-            |carry: &Variable| if let Variable::Scalar(slot) = carry { Some(*slot) } else { None };
-        let (outer, slots) = (self.mask, carries.iter().filter_map(slot).collect::<Vec<_>>());
+        let (outer, mut slots, mut carries) = (self.mask, Variables::default(), Vec::new());
+        for (start, &next) in starts.into_iter().zip(body.results()) {
+            let carry = match self.width == 1 && is_number(body, next) {
+                true => {
+                    let carry = [Variable::Number(self.variable()?)];
+                    self.assign(&carry, vec![start], false)?;
+                    carry
+                }
+                false => [self.declare(start, Self::variable)?],
+            };
+            match carry {
+                [Variable::Number(slot)] => slots.numbers.push(slot),
+                [Variable::Scalar(slot)] => slots.lanes.push(slot),
+                _ => {}
+            }
+            carries.extend(carry);
+        }
         let mut iteration = |this: &mut Self, indices: &[Lowered]| {
             let mut args = indices.to_vec();
             args.extend(carries.iter().map(|carry| this.read(carry)));
@@ -224,7 +248,7 @@ impl Lowerer {
             this.assign(&carries, results, this.mask != outer)
         };
         if matches!(step.kind, StepKind::While) {
-            self.begin_loop(None, &slots);
+            self.begin_loop(slots);
             let condition = self.read(&carries[0]);
             let condition = self.lanes(&condition);
             let mask = self.narrowed(condition, true);
@@ -237,9 +261,9 @@ impl Lowerer {
         Ok(carries.iter().map(|carry| self.read(carry)).collect())
     }
 
-    pub(super) fn begin_loop(&mut self, counter: Option<i32>, carries: &[i32]) {
+    pub(super) fn begin_loop(&mut self, variables: Variables) {
         self.push(Inst::Loop(self.code.loops.len() as u32));
-        self.code.loops.push(Variables { counter, carries: carries.into() });
+        self.code.loops.push(variables);
     }
 
     /// The most that an extent can be, if that is known.
@@ -252,7 +276,7 @@ impl Lowerer {
         &mut self,
         extents: &[Lowered],
         indices: &mut Vec<Lowered>,
-        carries: &[i32],
+        carries: &Variables,
         work: f64,
         iteration: &mut dyn FnMut(&mut Self, &[Lowered]) -> Lowering<()>,
     ) -> Lowering<()> {
@@ -269,13 +293,13 @@ impl Lowerer {
         })
     }
 
-    /// A loop in steps of `stride`, whose body does about `work` and sets the scalars in the slots
+    /// A loop in steps of `stride`, whose body does about `work` and sets the scalar
     /// `carries`. The counter is the same in all lanes.
     pub(super) fn counted(
         &mut self,
         count: &Lowered,
         stride: usize,
-        carries: &[i32],
+        carries: &Variables,
         work: f64,
         body: Body,
     ) -> Lowering<()> {
@@ -287,7 +311,8 @@ impl Lowerer {
         };
         let (slot, zero) = (self.variable()?, self.literal(0));
         self.push(Inst::SetWord(slot, zero));
-        self.begin_loop(Some(slot), carries);
+        let numbers = [&[slot], &carries.numbers[..]].concat();
+        self.begin_loop(Variables { numbers, lanes: carries.lanes.clone() });
         self.block(self.mask, |this| {
             let counter = Integer::counter(this.push(Inst::Word(slot)), known);
             let mask = match uniform {
@@ -314,6 +339,13 @@ impl Lowerer {
         ]);
         Ok(())
     }
+}
+
+/// Whether node `id` is an integer that no float chooses.
+fn is_number(f: &Function, id: Id) -> bool {
+    let is_integer = |id: Id| f.ty(id) == Type::INDEX;
+    let chooser = |condition| f.operands(condition).first().copied().is_some_and(is_integer);
+    is_integer(id) && !matches!(f.node(id), Node::Op(Op::Select, [first, ..]) if !chooser(first))
 }
 
 fn fuel(work: f64) -> i32 {

@@ -211,7 +211,7 @@ pub(crate) fn map_kernel<const N: usize>(
         }
     }
     let end = this.push(Inst::Word(frame::END));
-    this.begin_loop(None, &[]);
+    this.begin_loop(Default::default());
     let position = this.push(Inst::Position);
     this.push(Inst::WhileBelow(position, end));
     indices[lane_axis] =

@@ -3,7 +3,7 @@
 use arbelos_ir::{Element, Op};
 
 use super::{Lowered, Lowerer};
-use crate::linear::{Inst, V};
+use crate::linear::{Inst, Relation, V};
 
 /// `base × scale + offset + stride × lane`, wrapping, where `base` is a number.
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +63,7 @@ impl Integer {
 const NUMBER: V = V(u32::MAX);
 const SPREAD: Option<V> = Some(V(u32::MAX - 1));
 const FRAME: V = V(u32::MAX - 2);
+const OFFSET: Option<V> = Some(V(u32::MAX - 3));
 
 impl Lowerer {
     pub(super) fn integer(&mut self, integer: Integer) -> Lowered {
@@ -96,7 +97,7 @@ impl Lowerer {
             Ok(factor) => self.once((start, base, scale), Inst::Linear(start, base, factor)),
             Err(_) => {
                 let factor = self.literal(scale);
-                let product = self.push(Inst::Product(base, factor));
+                let product = self.push(Inst::Combine(Op::Mul, base, factor));
                 self.linear(start, (product, 1))
             }
         }
@@ -105,8 +106,17 @@ impl Lowerer {
     /// The first lane's value as a number.
     pub(super) fn number(&mut self, integer: Integer) -> V {
         let Some(base) = integer.base else { return self.literal(integer.offset) };
-        let start = (integer.offset != 0).then(|| self.literal(integer.offset));
-        self.linear(start, base)
+        let scaled = self.linear(None, base);
+        match i32::try_from(integer.offset) {
+            Ok(0) => scaled,
+            Ok(near) => {
+                self.once((OFFSET, scaled, integer.offset), Inst::With(Op::Add, scaled, near))
+            }
+            Err(_) => {
+                let start = self.literal(integer.offset);
+                self.linear(Some(start), (scaled, 1))
+            }
+        }
     }
 
     pub(super) fn spread(&mut self, integer: Integer) -> V {
@@ -132,15 +142,17 @@ impl Lowerer {
             }
         };
         let result = match op {
-            Op::Lt | Op::Le => {
+            Op::Lt | Op::Le | Op::Eq | Op::Ne => {
                 let (&Lowered::Integer(a), &Lowered::Integer(b)) = (operands[0], operands[1])
                 else {
                     return None;
                 };
-                return self.comparison(if op == Op::Lt { [a, b] } else { [b, a] }, op == Op::Lt);
+                return self.comparison(op, [a, b]);
             }
             Op::Select => {
-                let &Lowered::Below(_, compared, holds) = operands[0] else { return None };
+                let &Lowered::Compared(_, compared, relation, holds) = operands[0] else {
+                    return None;
+                };
                 let (&Lowered::Integer(a), &Lowered::Integer(b)) = (operands[1], operands[2])
                 else {
                     return None;
@@ -150,12 +162,17 @@ impl Lowerer {
                     [compared, chosen].map(|pair| pair.map(|k| self.integers[k as usize]));
                 match chosen {
                     _ if yes.stride != 0 || no.stride != 0 => return None,
+                    _ if relation == Relation::Equal => self.pick(relation, [low, high, yes, no]),
                     _ if chosen == compared => self.smaller(low, high),
                     [a, b] if [b, a] == compared => self.larger(low, high),
                     _ => self.choose([low, high, yes, no]),
                 }
             }
             Op::Neg => known(0)?.times(-1),
+            Op::Div => self.quotient(known(0)?, known(1)?)?,
+            Op::And | Op::Or | Op::Xor | Op::Shl | Op::Shr => {
+                self.bitwise(op, known(0)?, known(1)?)?
+            }
             Op::Add => self.sum(known(0)?, known(1)?),
             Op::Sub => self.sum(known(0)?, known(1)?.times(-1)),
             Op::Mul => match (known(0)?, known(1)?) {
@@ -163,7 +180,7 @@ impl Lowerer {
                 (a, b) if a.as_constant().is_some() => b.times(a.offset),
                 (a @ Integer { stride: 0, .. }, b @ Integer { stride: 0, .. }) => {
                     let (a, b) = (self.number(a), self.number(b));
-                    Integer::number(self.push(Inst::Product(a, b)))
+                    Integer::number(self.push(Inst::Combine(Op::Mul, a, b)))
                 }
                 _ => return None,
             },
@@ -172,32 +189,80 @@ impl Lowerer {
         Some(self.integer(result))
     }
 
-    /// Whether the first of two integers is below the second, or unless `holds` the opposite.
-    fn comparison(&mut self, compared: [u32; 2], holds: bool) -> Option<Lowered> {
+    /// An operation on two numbers, whose result lies in `range`.
+    fn combined(&mut self, op: Op, a: Integer, b: Integer, range: Option<(i64, i64)>) -> Integer {
+        let near = b.as_constant().and_then(|constant| i32::try_from(constant).ok());
+        let inst = match (self.number(a), near.filter(|_| !matches!(op, Op::Mul | Op::Div))) {
+            (a, Some(constant)) => Inst::With(op, a, constant),
+            (a, None) => Inst::Combine(op, a, self.number(b)),
+        };
+        Integer { range, ..Integer::number(self.push(inst)) }
+    }
+
+    fn bitwise(&mut self, op: Op, a: Integer, b: Integer) -> Option<Integer> {
+        (a.stride == 0 && b.stride == 0).then_some(())?;
+        let most = |x: Integer| x.range.filter(|range| range.0 >= 0).map(|range| range.1);
+        if let Op::Shl | Op::Shr = op {
+            let count = b.as_constant().filter(|count| (0..64).contains(count))?;
+            let range = most(a).filter(|_| op == Op::Shr).map(|most| (0, most >> count));
+            return Some(self.combined(op, a, b, range));
+        }
+        let mask = [a, b].into_iter().filter_map(most).min().filter(|_| op == Op::And);
+        let (a, b) = if a.base.is_none() { (b, a) } else { (a, b) };
+        Some(self.combined(op, a, b, mask.map(|most| (0, most))))
+    }
+
+    fn quotient(&mut self, a: Integer, b: Integer) -> Option<Integer> {
+        (a.stride == 0 && b.stride == 0).then_some(())?;
+        let Some(((low @ 0.., high @ ..0x8000_0000), divisor @ 1..0x8000_0000)) =
+            a.range.zip(b.as_constant())
+        else {
+            return Some(self.combined(Op::Div, a, b, None));
+        };
+        // The reciprocal, rounded up to this many bits, is exact for every dividend below 2³¹.
+        let bits = 31 + i64::from((divisor as u64).next_power_of_two().ilog2());
+        let scaled = self.combined(Op::Mul, a, Integer::constant((1 << bits) / divisor + 1), None);
+        Some(self.combined(
+            Op::Shr,
+            scaled,
+            Integer::constant(bits),
+            Some((low / divisor, high / divisor)),
+        ))
+    }
+
+    /// A comparison that the ranges decide, or of integers that are the same in all lanes.
+    fn comparison(&mut self, op: Op, [a, b]: [u32; 2]) -> Option<Lowered> {
+        let (compared, holds) =
+            (if op == Op::Le { [b, a] } else { [a, b] }, matches!(op, Op::Lt | Op::Eq));
         let [low, high] = compared.map(|k| self.integers[k as usize]);
-        if let Some(is_below) = low.is_below(high) {
+        let relation = if matches!(op, Op::Eq | Op::Ne) { Relation::Equal } else { Relation::Less };
+        if let Some(is_below) = low.is_below(high).filter(|_| relation == Relation::Less) {
             return Some(Lowered::Lanes(
                 self.constant(u64::from(is_below == holds).wrapping_neg()),
             ));
         }
         (low.stride == 0 && high.stride == 0).then(|| {
-            let (a, b) = (self.spread(low), self.spread(high));
-            let lanes = match holds {
-                true => self.binary(Op::Lt, Element::I64, a, b),
-                false => self.binary(Op::Le, Element::I64, b, a),
-            };
-            Lowered::Below(lanes, compared, holds)
+            let [a, b] = [a, b].map(|k| self.spread(self.integers[k as usize]));
+            Lowered::Compared(self.binary(op, Element::I64, a, b), compared, relation, holds)
         })
+    }
+
+    fn pick(&mut self, relation: Relation, all @ [_, _, yes, no]: [Integer; 4]) -> Integer {
+        let numbers = all.map(|integer| self.number(integer));
+        let range = (yes.bounds().0.min(no.bounds().0), yes.bounds().1.max(no.bounds().1));
+        Integer {
+            range: Some(range),
+            ..Integer::number(self.push(Inst::Choose(relation, numbers)))
+        }
     }
 
     /// `yes` if `low` is less than `high`, and otherwise `no`. Each is the same in all lanes.
     pub(super) fn choose(&mut self, all @ [low, high, yes, no]: [Integer; 4]) -> Integer {
-        if let Some(is_below) = low.is_below(high) {
-            return if is_below { yes } else { no };
+        match low.is_below(high) {
+            Some(true) => yes,
+            Some(false) => no,
+            None => self.pick(Relation::Less, all),
         }
-        let numbers = all.map(|integer| self.number(integer));
-        let range = (yes.bounds().0.min(no.bounds().0), yes.bounds().1.max(no.bounds().1));
-        Integer { range: Some(range), ..Integer::number(self.push(Inst::Choose(numbers))) }
     }
 
     pub(super) fn smaller(&mut self, a: Integer, b: Integer) -> Integer {

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Integer, Lowered, Lowerer, Lowering, NotLowerable};
 use crate::lanes::{self, LaneAxis};
-use crate::linear::{Access, Inst, Pending, Spacing, V};
+use crate::linear::{Access, Inst, Pending, Spacing, V, Variables};
 
 /// A kernel whose frame would pass this many bytes is run step by step.
 const MAX_FRAME: usize = 1 << 28;
@@ -198,7 +198,7 @@ impl Lowerer {
         }
         let (width, len) = (lanes::width(len.bounds().1, self.spare_lanes()), self.integer(len));
         let Some(width) = width else {
-            return self.counted(&len, 1, &[], 1.0, &mut |this, index| {
+            return self.counted(&len, 1, &Variables::default(), 1.0, &mut |this, index| {
                 visit(this, &index, args.each_ref());
                 Ok(())
             });
@@ -320,6 +320,11 @@ impl Lowerer {
         self.code.accesses.len() as u32 - 1
     }
 
+    fn word(&mut self, region: &Region, index: &Lowered) -> u32 {
+        let access = self.access(region, index);
+        self.entry(access)
+    }
+
     /// Whether all lanes use the same position, so that it is in range if any lane's is.
     fn is_uniform(&self, index: &Lowered) -> bool {
         matches!(index, Lowered::Integer(position) if self.integers[*position as usize].stride == 0)
@@ -348,6 +353,11 @@ impl Lowerer {
 
     pub(super) fn load(&mut self, place: &Place, index: &Lowered) -> Lowered {
         let all_in_range = self.check_bounds(&place.0, index);
+        if self.width == 1 && place.0.element == Element::I64 {
+            let entry = self.word(&place.0, index);
+            let number = self.push(Inst::LoadWord(entry));
+            return self.integer(Integer::number(number));
+        }
         Lowered::Lanes(self.fetch(&place.0, index, all_in_range))
     }
 
@@ -360,6 +370,16 @@ impl Lowerer {
     ) -> Lowering<()> {
         let (region, element) = (&*place.0, place.0.element);
         let all_in_range = self.check_bounds(region, index);
+        if let (1, &Lowered::Integer(known)) = (self.width, value) {
+            let (entry, mut value) = (self.word(region, index), self.integers[known as usize]);
+            if mode == Write::Add {
+                let old = Integer::number(self.push(Inst::LoadWord(entry)));
+                value = self.sum(old, value);
+            }
+            let number = self.number(value);
+            self.push(Inst::StoreWord(entry, number));
+            return Ok(());
+        }
         let mut value = self.lanes(value);
         if let Memory::Ordered(pointer) = region.memory {
             let (offsets, values) = (

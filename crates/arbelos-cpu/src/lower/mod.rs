@@ -18,7 +18,7 @@ use integer::Integer;
 use memory::{Frame, Place};
 
 use crate::lanes::LaneAxis;
-use crate::linear::{Code, Inst, Routine, V};
+use crate::linear::{Code, Inst, Relation, Routine, V};
 
 /// The function cannot be one kernel, so its steps must be run one by one.
 pub(crate) struct NotLowerable;
@@ -32,9 +32,9 @@ enum Lowered {
     Lanes(V),
     /// An integer whose form is known, by its position in `Lowerer::integers`.
     Integer(u32),
-    /// A condition, which is whether the first of two such integers is below the second, or if
-    /// `.2` is false the opposite. Both are the same in all lanes.
-    Below(V, [u32; 2], bool),
+    /// A condition, which is whether a relation holds between two such integers, or if `.3` is false
+    /// the opposite. Both are the same in all lanes.
+    Compared(V, [u32; 2], Relation, bool),
     /// An array may be written in place when this is the only reference to its place.
     Array(Rc<Place>),
 }
@@ -186,7 +186,7 @@ impl Lowerer {
     #[inline]
     fn lanes(&mut self, value: &Lowered) -> V {
         match value {
-            Lowered::Lanes(value) | Lowered::Below(value, ..) => *value,
+            Lowered::Lanes(value) | Lowered::Compared(value, ..) => *value,
             Lowered::Integer(index) => self.spread(self.integers[*index as usize]),
             _ => unreachable!("the verifier admits scalars alone"),
         }
@@ -233,7 +233,15 @@ impl Lowerer {
         Ok(match f.node(id) {
             Node::Op(op, operands) => {
                 let last = f.ty(operands[op.arity() - 1]).element;
-                self.op(op, last, operands.map(|operand| &run.values[operand.index()]))
+                let x = operands.map(|operand| &run.values[operand.index()]);
+                let result = self.op(op, last, x);
+                if let (&Lowered::Integer(rest), &Lowered::Integer(whole)) = (&result, x[0])
+                    && self.integers[whole as usize].bounds().0 >= 0
+                    && let Some(divisor) = remainder_divisor(f, id)
+                {
+                    self.integers[rest as usize].range = Some((0, divisor - 1));
+                }
+                result
             }
             Node::Const(Element::I64, bits) => self.integer(Integer::constant(bits as i64)),
             Node::Const(Element::Bool, bits) => Lowered::Lanes(self.constant(bits.wrapping_neg())),
@@ -369,6 +377,15 @@ fn checked_len(f: &Function, id: Id) -> Option<i64> {
         let Node::Op(Op::Lt, [b, len, _]) = f.node(high) else { return None };
         f.count(len).filter(|&len| len > 0 && [a, b] == [index; 2] && f.count(zero) == Some(0))
     })
+}
+
+/// The positive constant by which node `id` divides its first operand, if it gives the remainder.
+fn remainder_divisor(f: &Function, id: Id) -> Option<i64> {
+    let Node::Op(Op::Sub, [whole, multiple, _]) = f.node(id) else { return None };
+    let Node::Op(Op::Mul, [a, b, _]) = f.node(multiple) else { return None };
+    let (divisor, quotient) = if f.count(a).is_some() { (a, b) } else { (b, a) };
+    let is_own = matches!(f.node(quotient), Node::Op(Op::Div, x) if x[..2] == [whole, divisor]);
+    f.count(divisor).filter(|&divisor| is_own && divisor > 0)
 }
 
 /// The fills that one map alone takes, and replaces whole.

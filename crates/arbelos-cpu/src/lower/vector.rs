@@ -7,7 +7,7 @@ use arbelos_ir::{Element, Op, Step, Type};
 use super::memory::{Memory, Region};
 use super::{Integer, Lowered, Lowerer, Lowering, NotLowerable};
 use crate::lanes::LaneAxis;
-use crate::linear::{Inst, V};
+use crate::linear::{Inst, V, Variables};
 
 /// An integer on its way to a routine, with its word of the frame unless it is a constant.
 type Number = (Integer, Option<i32>);
@@ -89,15 +89,21 @@ impl Lowerer {
             // It is computed here, and not in each iteration.
             let last = last.filter(|_| overlaps).map(|last| Integer::number(this.number(last)));
             let (others, args) = values.split_at(others.len());
-            this.nest(others, &mut Vec::new(), &[], row_work, &mut |this, indices| {
-                this.counted(&end, width, &[], work, &mut |this, counter| {
-                    let first = this.form(&counter).expect("a counter has a form");
-                    let first = last.map_or(first, |last| this.smaller(first, last));
-                    let mut all = [indices, args].concat();
-                    all.insert(axis, this.integer(Integer { stride: 1, range, ..first }));
-                    instance(this, all)
-                })
-            })
+            this.nest(
+                others,
+                &mut Vec::new(),
+                &Variables::default(),
+                row_work,
+                &mut |this, indices| {
+                    this.counted(&end, width, &Variables::default(), work, &mut |this, counter| {
+                        let first = this.form(&counter).expect("a counter has a form");
+                        let first = last.map_or(first, |last| this.smaller(first, last));
+                        let mut all = [indices, args].concat();
+                        all.insert(axis, this.integer(Integer { stride: 1, range, ..first }));
+                        instance(this, all)
+                    })
+                },
+            )
         })?;
         self.push(Inst::Call(routine));
 
@@ -106,15 +112,21 @@ impl Lowerer {
             return Ok(());
         }
         let rest = self.integer(Integer { range: Some((0, lanes.offset - 1)), ..rest });
-        self.nest(&others, &mut Vec::new(), &[], work * width as f64, &mut |this, indices| {
-            this.counted(&rest, 1, &[], work, &mut |this, counter| {
-                let counter = this.form(&counter).expect("a counter has a form");
-                let index = Integer { range, ..this.sum(covered, counter) };
-                let mut all = [indices, args].concat();
-                all.insert(axis, this.integer(index));
-                instance(this, all)
-            })
-        })
+        self.nest(
+            &others,
+            &mut Vec::new(),
+            &Variables::default(),
+            work * width as f64,
+            &mut |this, indices| {
+                this.counted(&rest, 1, &Variables::default(), work, &mut |this, counter| {
+                    let counter = this.form(&counter).expect("a counter has a form");
+                    let index = Integer { range, ..this.sum(covered, counter) };
+                    let mut all = [indices, args].concat();
+                    all.insert(axis, this.integer(index));
+                    instance(this, all)
+                })
+            },
+        )
     }
 
     fn pass_word(&mut self, number: V) -> Lowering<i32> {

@@ -28,15 +28,7 @@ impl Emitter<'_> {
             Op::Div => self.lane_by_lane(&x[..2], |asm, [a, b]| {
                 asm.load(8, RAX, a);
                 asm.load(8, RCX, b);
-                asm.lea(RDX, at(RCX, 1));
-                asm.compare_number(RDX, 2);
-                // The instruction traps on 0 and may on -1. For both, the product is the answer.
-                let usual = asm.jump(Some(Condition::NotBelow));
-                asm.multiply(RAX, RCX);
-                let done = asm.jump(None);
-                asm.land(usual);
-                asm.divide(RCX);
-                asm.land(done);
+                asm.divide();
                 asm.store(8, a, RAX);
             }),
             Op::And => self.commutative(ANDPD, x),

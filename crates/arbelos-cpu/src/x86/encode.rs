@@ -337,10 +337,32 @@ impl Assembler {
         self.general(&[0x0F, 0xAF], true, to, from);
     }
 
-    /// Divides `rax` with its sign, and overwrites `rdx`.
-    pub fn divide(&mut self, divisor: u8) {
+    /// Divides `rax` by `rcx` with their signs, and overwrites `rdx`. Division by zero gives zero.
+    pub fn divide(&mut self) {
+        self.lea(RDX, at(RCX, 1));
+        self.compare_number(RDX, 2);
+        // The instruction traps on 0 and may on -1. For both, the product is the answer.
+        let usual = self.jump(Some(Condition::NotBelow));
+        self.multiply(RAX, RCX);
+        let done = self.jump(None);
+        self.land(usual);
         self.bytes.extend([0x48, 0x99]);
-        self.general(&[0xF7], true, 7, divisor);
+        self.general(&[0xF7], true, 7, RCX);
+        self.land(done);
+    }
+
+    pub fn or(&mut self, to: u8, from: u8) {
+        self.general(&[0x0B], true, to, from);
+    }
+
+    pub fn xor(&mut self, to: u8, from: u8) {
+        self.general(&[0x33], true, to, from);
+    }
+
+    /// Shifts left, or else right with zeros.
+    pub fn shift(&mut self, to: u8, is_left: bool, count: u8) {
+        self.general(&[0xC1], true, 5 - u8::from(is_left), to);
+        self.bytes.push(count);
     }
 
     pub fn scale(&mut self, to: u8, from: u8, factor: i32) {
@@ -368,6 +390,14 @@ impl Assembler {
 
     pub fn add_number(&mut self, to: impl Into<Operand>, value: i32) {
         self.immediate(0, to.into(), value);
+    }
+
+    pub fn or_number(&mut self, to: u8, value: i32) {
+        self.immediate(1, to.into(), value);
+    }
+
+    pub fn xor_number(&mut self, to: u8, value: i32) {
+        self.immediate(6, to.into(), value);
     }
 
     pub fn and_number(&mut self, to: u8, value: i32) {

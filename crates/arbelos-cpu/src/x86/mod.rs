@@ -7,6 +7,7 @@ mod arithmetic;
 mod encode;
 #[cfg(test)]
 mod encode_tests;
+mod numbers;
 
 use self::encode::*;
 use crate::allocate::{Allocator, Bank, Mover, SpillSlot};
@@ -302,60 +303,6 @@ impl Emitter<'_> {
             }
             Inst::Commit => self.commit(),
 
-            Inst::Number(value) => {
-                let to = self.result();
-                self.out.asm.number(to, value);
-            }
-            Inst::Frame | Inst::Position => {
-                let to = self.result();
-                self.out.asm.load(
-                    8,
-                    to,
-                    if matches!(inst, Inst::Frame) { FRAME } else { POSITION },
-                );
-            }
-            Inst::Stride(step) => self.out.asm.add_number(POSITION, step),
-            Inst::First(value) => {
-                let (from, to) = (self.register(value), self.result());
-                self.out.asm.vector(MOVQ_STORE, 16, from, 0, to);
-            }
-            Inst::Linear(start, base, factor) => {
-                let (start, base, to) =
-                    (start.map(|start| self.register(start)), self.register(base), self.result());
-                match (start, factor) {
-                    (None, _) => self.out.asm.scale(to, base, factor),
-                    (Some(start), 1 | 2 | 4 | 8) => {
-                        self.out.asm.lea(to, indexed(start, base, factor.ilog2() as u8, 0))
-                    }
-                    (Some(start), _) => {
-                        self.out.asm.scale(RAX, base, factor);
-                        self.out.asm.lea(to, indexed(start, RAX, 0, 0));
-                    }
-                }
-            }
-            Inst::Product(a, b) => {
-                let (a, b, to) = (self.register(a), self.register(b), self.result());
-                self.out.asm.load(8, RAX, a);
-                self.out.asm.multiply(RAX, b);
-                self.out.asm.load(8, to, RAX);
-            }
-            Inst::Choose(operands) => {
-                let [low, high, yes, no] = operands.map(|operand| self.register(operand));
-                self.out.asm.load(8, RAX, no);
-                self.out.asm.compare(low, high);
-                self.out.asm.move_if(Condition::Less, RAX, yes);
-                let to = self.result();
-                self.out.asm.load(8, to, RAX);
-            }
-            Inst::SetWord(offset, number) => {
-                let from = self.register(number);
-                self.out.asm.store(8, at(FRAME, offset), from);
-            }
-            Inst::Advance(offset, step) => {
-                let counter = self.registers.pinned(offset).map_or(at(FRAME, offset), Into::into);
-                self.out.asm.add_number(counter, step)
-            }
-
             Inst::If(condition) => {
                 let skip = self.jump_on(condition, Condition::Zero);
                 self.skips.push(skip);
@@ -395,6 +342,7 @@ impl Emitter<'_> {
                 self.registers.flush(&mut self.out);
                 self.out.asm.call(self.routines[routine as usize]);
             }
+            _ => self.on_numbers(inst),
         }
     }
 

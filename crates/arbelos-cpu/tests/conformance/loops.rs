@@ -81,3 +81,24 @@ fn instances_that_no_kernel_can_hold_add_to_their_own_elements() {
         }
     }
 }
+
+#[test]
+fn integers_in_a_loop_divide_and_change_places() {
+    for divisor in [-7, -1, 0, 1, 2, 3, 250, 641, (1 << 31) - 1, 1 << 31] {
+        let b = Builder::new();
+        let (start, scope) = (b.param(Type::INDEX), Scope::new(&b));
+        let k = scope.val(scope.bind(b.int(100)));
+        let [p, q, sum] = [start, b.int(1), b.int(0)].map(|start| scope.val(scope.bind(start)));
+        // These reach the largest dividend for which a product stands in for the division.
+        let dividends = [k, scope.index((1 << 31) - 1) - k, p, p & 0x7FFF_FFFF];
+        let mixed = dividends.into_iter().fold(sum, |sum, x| {
+            let rest = x - x / divisor * divisor;
+            (sum * 31 + x / divisor) ^ rest.lt(0).select(rest + divisor, rest)
+        });
+        let next = (mixed & 1).eq(0).select(p >> 3, (p << 5) | k);
+        let f = b.finish(&scope.close(StepKind::For, &[q.id, (next + mixed).id, mixed.id]));
+        for start in [i64::MIN, -5, 12345] {
+            conform(&f, &[Value::Scalar(start as u64)], &format!("{start} by {divisor}")).unwrap();
+        }
+    }
+}
