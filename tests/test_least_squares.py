@@ -222,3 +222,44 @@ def test_heavy_residuals_act_as_constraints(n, weight):
     assert_allclose([a, b], [(y[::2] + y[1::2]) / 2] * 2, rtol=1e-7)
     a, b = fitted(lambda a, b: a * a - b)
     assert_allclose([a * a - b, a - y[::2] + 2 * a * (b - y[1::2])], 0, atol=1e-6)
+
+
+def test_a_fit_leaves_the_saddle_that_a_symmetric_start_leads_to():
+    t = np.linspace(0, 5, 40)
+
+    def decays(p):
+        return p[0] * np.exp(-p[1] * t) + p[2] * np.exp(-p[3] * t)
+
+    fit = least_squares(lambda p: decays(p) - decays([1, 1, 2, 5]), np.ones(4))
+    assert fit.success
+    assert_allclose(sorted(fit.x), [1, 1, 2, 5])
+
+
+def test_a_fit_leaves_a_peak_at_which_its_jacobian_has_full_rank():
+    fit = least_squares(lambda x: np.stack([x, x**2 - 1]), 0.0)
+    assert fit.success
+    assert_allclose(fit.x**2, 0.5, rtol=1e-6)
+
+
+def test_a_fit_crosses_a_plateau_where_its_model_underflows():
+    t = np.linspace(500, 600, 30)
+
+    def bump(p):
+        return p[0] * np.exp(-(((t - p[1]) / p[2]) ** 2))
+
+    fit = least_squares(lambda p: bump(p) - bump([3, 540, 15]), np.ones(3))
+    assert not fit.success or fit.cost < 1e-20
+    fit = least_squares(lambda p: p[1] + np.exp(-p[0] * t) - np.exp(-0.004 * t), np.full(2, 5.0))
+    assert fit.success
+    assert_allclose(fit.x, [0.004, 0], atol=1e-9)
+
+
+def test_a_plateau_is_a_minimum_only_if_the_cost_rises_around_it():
+    assert least_squares(lambda x: np.maximum(x - 5, 0) + 1, 1.0).success
+    assert least_squares(lambda x: np.exp(-1e3 - np.sin(x)) - 1, 1.0).status == -2
+
+
+def test_a_robust_fit_ends_at_a_minimum_that_has_no_curvature():
+    fit = least_squares(lambda p: p - np.arange(1.0, 4), 1e3, loss="arctan")
+    assert fit.success and fit.nfev < 500
+    assert_allclose(fit.x, 2, atol=2e-3)

@@ -175,3 +175,96 @@ def test_the_callback_sees_the_model_unscaled(size, factor, method):
     assert_allclose([now.fun for now in seen], [cost(now.x) for now in seen], rtol=1e-12)
     assert_allclose([now.inf_pr for now in seen], [abs(circle(now.x)) for now in seen], atol=1e-9)
     assert_allclose(end.lam_g, size * (8**0.5 - 1) / 1e4, rtol=1e-6)
+
+
+def wells(x):
+    return np.sum((x[::2] - 1) ** 2 + (x[1::2] ** 2 - 1) ** 2)
+
+
+CIRCLE, BOX = {"constr": lambda x: x @ x - 1}, {"bounds": (-2, 2)}
+
+# fmt: off
+STATIONARY = {
+    "the top of a circle": (lambda x: x[1], [0, 2], -1, CIRCLE),
+    "the top of a large sphere": (lambda x: x[0], [2] + [0] * 49, -1, CIRCLE),
+    "a saddle": (lambda x: x[0] ** 2 - x[1] ** 2, [1, 0], -4, BOX),
+    "a tiny saddle": (lambda x: 1e-9 * (x[0] ** 2 - x[1] ** 2), [1, 0], -4e-9, BOX),
+    "a skew saddle": (lambda x: x @ x + 3 * x[0] * x[1], [1, 1], -4, BOX),
+    "many saddles": (lambda x: wells(x) + 1, [0] * 200, 1, {}),
+    "an inflection": (lambda x: x[0] ** 3, [1], -8, BOX),
+    "many inflections": (lambda x: np.sum(x**3), [1] * 20, -160, BOX),
+    "an inflection on a line": (
+        lambda x: x[0] ** 3, [1, 1], -8, {"constr": lambda x: x[0] - x[1], **BOX}),
+    "a flat saddle": (lambda x: x[0] ** 2 - x[1] ** 4, [1, 0], -16, BOX),
+}
+DEGENERATE = {
+    "a flat bowl": (lambda x: np.sum(x**8), [1, -2], 0, {}),
+    "a level valley": (lambda x: x[0] ** 2 - 2 * x[0] * x[1] + x[1] ** 2, [1, -1], 0, {}),
+    "a curved valley": (lambda x: (x @ x - 1) ** 2, [0.3, 0.2], 0, {}),
+    "a flat curved valley": (lambda x: (x @ x - 1) ** 4, [0.6, 0.5], 0, {}),
+    "a level circle": (lambda x: -x @ x, [1, 2], -1, CIRCLE),
+    "a shallow dip before a cliff": (lambda x: x[0] ** 3 - 3e-4 * x[0], [1], -2e-6, {}),
+    "a saddle that a constraint cuts": (
+        lambda x: x[0] ** 2 - x[1] ** 2, [1, 1], 0, {"constr": lambda x: x[0] - 2 * x[1]}),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", STATIONARY)
+def test_a_solve_goes_on_from_a_stationary_point_that_is_no_minimum(name, method):
+    objective, start, least, more = STATIONARY[name]
+    end = ab.minimize(objective, np.array(start, float), method=method, **more)
+    assert end.success, end.message
+    assert_allclose(end.fun, least, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", DEGENERATE)
+def test_a_degenerate_minimum_is_a_success(name, method):
+    objective, start, least, more = DEGENERATE[name]
+    end = ab.minimize(objective, np.array(start, float), method=method, **more)
+    assert end.success, end.message
+    assert_allclose(end.fun, least, atol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["ipopt", "BFGS", "SLSQP", "L-BFGS-B"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_no_method_succeeds_at_a_saddle(name):
+    assert not ab.minimize(lambda x: x[0] ** 2 - x[1] ** 2, np.array([1.0, 0]), method=name).success
+    end = ab.minimize(wells, np.zeros(4), method=name)
+    assert end.success and end.fun < 1e-10
+
+
+@pytest.mark.parametrize(
+    ("constr", "least"),
+    [
+        (lambda x: x @ x - 1, 1),
+        (lambda x: x[0] * x[1] - 1, 2),
+        (lambda x: x[0] * x[1] + 1, 2),
+        (lambda x: np.stack([x[0] * x[1] - 1, x[0] - 4 * x[1]]), 4.25),
+    ],
+)
+def test_a_start_at_which_the_violation_has_no_slope_is_left(constr, least, method):
+    assert ab.minimize(None, np.zeros(2), constr=constr, method=method).success
+    end = ab.minimize(lambda x: x @ x, np.zeros(2), constr=constr, method=method)
+    assert end.success
+    assert_allclose(end.fun, least, rtol=1e-6)
+
+
+def test_more_equations_than_variables_are_solved_if_they_agree(method):
+    def rows(x, total):
+        return np.stack([x[0] - 1, x[1] ** 3 - 8, x.sum() - total])
+
+    problem = ab.Problem(lambda x, _: x @ x, np.ones(2), (3.0,), rows)
+    end = problem.solve(method=method)
+    assert end.success
+    assert_allclose(end.x, [1, 2], rtol=1e-8)
+    assert not problem.solve(args=(3.001,), method=method).success
+
+
+@pytest.mark.parametrize("gap", [1e-7, 1e-3])
+def test_a_constraint_that_is_missed_by_more_than_its_tolerance_is_not_met(gap, method):
+    options = {"constr_viol_tol": gap / 2}
+    end = ab.minimize(
+        None, 3.0, constr=lambda x: (x - 1) ** 2 + gap, method=method, options=options
+    )
+    assert not end.success

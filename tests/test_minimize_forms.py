@@ -139,6 +139,25 @@ def test_a_wrong_pattern_is_refused(more, words):
         box(**more).solve()
 
 
+@pytest.mark.parametrize("n", [2, 100])
+@pytest.mark.parametrize("small", [1e-9, 1e-20])
+def test_a_pattern_that_lacks_a_small_entry_is_refused(n, small):
+    def rows(x):
+        return x[:-1] - 2 + small * x[-1] * (np.arange(n - 1) == n - 2)
+
+    with pytest.raises(ValueError, match=f"Jacobian lacks an entry in row {n - 2}"):
+        ab.minimize(None, np.zeros(n), constr=rows, sparsity={"jacobian": np.eye(n - 1, n)})
+
+
+def test_a_pattern_may_leave_out_terms_that_cancel():
+    def rows(x):
+        return x[0] - 2 + (np.sin(x[1]) ** 2 + np.cos(x[1]) ** 2)
+
+    for start in np.linspace(0.1, 3, 5):
+        end = ab.minimize(None, np.full(2, start), constr=rows, sparsity={"jacobian": np.eye(1, 2)})
+        assert_allclose(end.x[0], 1)
+
+
 def test_a_wrong_constraint_is_refused():
     with pytest.raises(ValueError, match="upper of constraint 1"):
         ab.Problem(np.sum, np.ones(3), constr=[np.sum, ab.Constraint(np.sin, upper=[1, 2])])

@@ -151,3 +151,35 @@ def test_a_warm_start_takes_one_iteration_and_earlier_calls_change_nothing():
 def test_an_option_that_cannot_be_honoured_is_refused(options):
     with pytest.raises((ValueError, ab.ShapeDtypeError), match=next(iter(options))):
         ab.qpsol(distance, lambda x: x, np.zeros(2), **options)
+
+
+def valleys(x, slope):
+    return np.sum((x[::2] - x[1::2]) ** 2 + x[::2] - (1 + slope) * x[1::2])
+
+
+@pytest.mark.parametrize("slope", [3e-6, 1e-6, 1e-8, 1e-10])
+@pytest.mark.parametrize("ends", [[1e7], [1e7, 1e5, 3e6]])
+def test_a_gentle_valley_is_followed_to_its_end_or_is_unbounded(slope, ends):
+    upper, start = np.repeat(ends, 2), np.zeros(2 * len(ends))
+    x, _ = ab.qpsol(valleys, lambda x, _: x, start, 0, upper, args=(slope,))
+    assert_allclose(x, upper - np.tile([0.5, 0], len(ends)), atol=1e-4, rtol=0)
+    upper[-2:] = np.inf
+    with pytest.raises(ab.SolverError, match="unbounded"):
+        ab.qpsol(valleys, lambda x, _: x, start, 0, upper, args=(slope,))
+
+
+@pytest.mark.parametrize("slope", [1e-6, 1e-9])
+def test_a_gentle_valley_runs_along_one_constraint_and_ends_at_another(slope):
+    x, _ = ab.qpsol(
+        lambda x: (x[0] - x[1]) ** 2 + x[0] - (1 + slope) * x[2],
+        lambda x: np.stack([x[1] - x[2], x.sum()]),
+        np.zeros(3),
+        0,
+        np.array([0, 3e6 - 0.5]),
+    )
+    assert_allclose(x, [1e6 - 0.5, 1e6, 1e6], atol=1e-4, rtol=0)
+
+
+def test_a_level_valley_is_bounded():
+    x, _ = ab.qpsol(valleys, lambda x, _: x, np.full(2, 1e4), 0, args=(0.0,))
+    assert_allclose(x[1] - x[0], 0.5)

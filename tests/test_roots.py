@@ -52,10 +52,14 @@ def test_where_there_is_no_root_the_residual_is_reported(func, n):
         (lambda x: x - 1e9 + np.where(x > 1e9, 1, -1), 0.0),
         (lambda x: 1 / (x - 1), 1 + 2e-16),
         (lambda x: np.exp(-(x**2)), 1e-3),
+        (lambda x: (x + 1) / (x + 2) - 1, 0.0),
+        (lambda x: (x + 1) / (x + 2) - 1, 7.3),
+        (lambda x: np.tanh(x) - 1, 0.0),
+        (lambda x: 1 / (1 + np.exp(-x)) - 1, 0.0),
         (lambda x: np.array([[0.1, 0.3], [0.3, 0.9]]) @ x - [1, 2], np.zeros(2)),
     ],
 )
-def test_a_dip_a_jump_a_pole_an_underflow_and_parallel_lines_are_no_roots(func, start):
+def test_a_dip_a_jump_a_pole_an_asymptote_and_parallel_lines_are_no_roots(func, start):
     with pytest.raises(ab.SolverError, match="no root"):
         ab.root(func, start)
 
@@ -99,6 +103,11 @@ def test_a_root_is_found_from_a_singular_start(pair, copies):
         return np.concatenate(pair(x[:copies], x[copies:]))
 
     assert_allclose(func(ab.root(func, np.zeros(2 * copies))), 0, atol=1e-13)
+
+
+def test_a_function_that_reaches_zero_and_stays_there_has_a_root():
+    assert 0 <= ab.root(lambda x: np.maximum(np.sqrt(x) - 1, 0), 4.0) <= 1
+    assert ab.root(lambda x: np.maximum(x - 1, 0), 4.0) == 1
 
 
 def test_minpacks_starts_lead_to_roots_or_to_errors():

@@ -22,6 +22,7 @@
 //! ```
 
 mod algebra;
+mod curvature;
 pub mod least_squares;
 mod linear;
 pub mod nlp;

@@ -279,7 +279,7 @@ impl TNLP for Model {
 
     fn intermediate_callback(&mut self, stats: IterStats, _: &IpoptData, _: &IpoptCq) -> bool {
         let is_restoring = !matches!(stats.mode, AlgorithmMode::RegularMode);
-        let measures = [stats.inf_du, stats.mu];
+        let measures = [stats.inf_du, stats.mu, stats.regularization_size];
         let iteration = stats.iter as usize;
         self.link.holds(|evaluator| evaluator.iterate(iteration, is_restoring, measures))
     }

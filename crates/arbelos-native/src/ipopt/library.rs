@@ -326,7 +326,7 @@ unsafe extern "C" fn progress(
     dual: f64,
     barrier: f64,
     _: f64,
-    _: f64,
+    shift: f64,
     _: f64,
     _: f64,
     _: i32,
@@ -334,5 +334,6 @@ unsafe extern "C" fn progress(
 ) -> i32 {
     // SAFETY: as in `objective`.
     let link = unsafe { &mut *user.cast::<Link>() };
-    link.holds(|evaluator| evaluator.iterate(iteration as usize, mode != 0, [dual, barrier])).into()
+    let measures = [dual, barrier, shift];
+    link.holds(|evaluator| evaluator.iterate(iteration as usize, mode != 0, measures)).into()
 }

@@ -93,7 +93,7 @@ impl Scaled<'_> {
     }
 
     /// The point with its variables within their bounds, and no multiplier of the wrong sign.
-    fn completed(&self, active: &Active, mut unknowns: Vec<f64>, balance: &Balance) -> Point {
+    pub fn completed(&self, active: &Active, mut unknowns: Vec<f64>, balance: &Balance) -> Point {
         let n = self.slope.len();
         let signed = |k: usize, lam: f64| match active[k] {
             _ if self.is_equality(k) => lam,

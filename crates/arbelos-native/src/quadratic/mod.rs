@@ -2,7 +2,7 @@
 //!
 //! A solve reads the coefficients off the functions (`model`) and levels them (`scaled`). `search`
 //! tries an active-set method, an interior-point method, and then Clarabel (`embedding`). Whichever
-//! finds a point, that is a solution only if it passes `check`.
+//! finds a point, that is a solution only if it passes `check` and no `valley` leads on from it.
 
 mod active_set;
 mod check;
@@ -14,6 +14,7 @@ mod scaled;
 mod search;
 mod step;
 mod system;
+mod valley;
 
 use std::sync::{Arc, Mutex, Weak};
 

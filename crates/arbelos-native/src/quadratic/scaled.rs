@@ -35,6 +35,8 @@ pub(super) struct Matrices {
     pub values: Vec<f64>,
     /// The diagonal of `P`.
     pub curvature: Vec<f64>,
+    /// Whether that outweighs the rest of each row, which shows that every direction has curvature.
+    pub is_dominant: bool,
     rows: Vec<Row>,
     /// The unit of each variable, and then the factor of each constraint. All are powers of two.
     scales: Vec<f64>,
@@ -66,6 +68,12 @@ impl Matrices {
                 entries.push((row, row, 0.0));
             }
         }
+        let mut margins = vec![0.0; n];
+        for &(i, j, value) in &entries {
+            margins[i as usize] += if i == j { 0.999 * value } else { -value.abs() };
+            margins[j as usize] -= if i == j { 0.0 } else { value.abs() };
+        }
+        let is_dominant = margins.iter().all(|&margin| margin > 0.0);
         let is_diagonal = |entry: &&(u32, u32, f64)| entry.0 == entry.1;
         let mean = geometric_mean(entries.iter().filter(is_diagonal).map(|entry| entry.2));
         let cost = power_of_two(1.0 / mean.unwrap_or(1.0));
@@ -117,7 +125,7 @@ impl Matrices {
         let (pattern, sources) = lower.mirrored();
         let values = sources.iter().map(|&k| entries[k as usize].2).collect();
         let curvature = entries.iter().filter(is_diagonal).take(n).map(|entry| entry.2).collect();
-        Matrices { variables: n, pattern, values, curvature, rows, scales, cost }
+        Matrices { variables: n, pattern, values, curvature, is_dominant, rows, scales, cost }
     }
 
     pub fn items(&self) -> usize {

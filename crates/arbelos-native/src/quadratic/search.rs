@@ -8,7 +8,8 @@ use super::check::FLOOR;
 use super::interior::{End, FINISHING_ROUNDS};
 use super::model::Model;
 use super::scaled::{Point, Scaled};
-use super::system::{FINE_SHIFT, Run, SHIFT};
+use super::system::{FINE_SHIFT, Factors, Run, SHIFT};
+use super::valley::Descent;
 use super::{Prepared, Quadratic};
 
 /// The rounds of the active-set method from the user's guess.
@@ -77,18 +78,51 @@ impl Quadratic {
         let Some(levelled) = Scaled::new(matrices, model, request) else {
             return Ok((Status::INFEASIBLE, None, 0));
         };
+        let (status, found, iterations) =
+            self.attempts(&levelled, factors, model, request, poll)?;
+        let (Some([x, lam_g, lam_x]), false) = (&found, matrices.is_dominant) else {
+            return Ok((status, found, iterations));
+        };
+        let mut run = Run {
+            program: &levelled,
+            factors,
+            shift: SHIFT,
+            diagonal: Vec::new(),
+            iterations,
+            max_iterations: self.max_iterations as usize,
+            is_verbose: self.is_verbose,
+            poll,
+        };
+        Ok(match run.descend(levelled.point_of(x, Some([lam_g, lam_x])), self.tolerance)? {
+            Descent::None => (status, found, iterations),
+            Descent::Solution(end) => {
+                (Status::SOLVED, Some(levelled.unscaled(&end)), run.iterations)
+            }
+            Descent::Failure(status) => (status, None, run.iterations),
+        })
+    }
+
+    /// As [`search`](Self::search), up to the first point that passes the check.
+    fn attempts(
+        &self,
+        levelled: &Scaled,
+        factors: &mut Factors,
+        model: &Model,
+        request: &Request,
+        poll: Poll,
+    ) -> Result<(Status, Option<Found>, usize)> {
         let (max_iterations, mut iterations) = (self.max_iterations as usize, 0);
         let (mut best, mut least, mut verdict) = (None, f64::INFINITY, Status::NO_STEP);
         for (position, Attempt { is_averaged, shift, boosts, reach }) in
             ATTEMPTS.into_iter().enumerate()
         {
-            if shift == FINE_SHIFT && reach.is_none() && !matrices.is_curved() {
+            if shift == FINE_SHIFT && reach.is_none() && !levelled.matrices.is_curved() {
                 continue;
             }
             let averaged = is_averaged.then(|| levelled.averaged());
             let other =
                 averaged.as_ref().and_then(|matrices| Scaled::new(matrices, model, request));
-            let (program, is_verbose) = (other.as_ref().unwrap_or(&levelled), self.is_verbose);
+            let (program, is_verbose) = (other.as_ref().unwrap_or(levelled), self.is_verbose);
             let diagonal = Vec::new();
             let mut run = Run {
                 program,

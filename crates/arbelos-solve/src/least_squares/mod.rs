@@ -3,6 +3,7 @@
 mod heavy;
 mod model;
 mod passes;
+mod probes;
 mod step;
 mod trust_region;
 
@@ -55,7 +56,7 @@ pub enum Stop {
     Cost = 2,
     /// `xtol` is met.
     Step = 3,
-    /// No step lowers the cost, though its slope is steep. SciPy has no number for this.
+    /// No step lowers the cost, though the point is no minimum or lies on a plateau. SciPy has no number for this.
     Stalled = -2,
 }
 
@@ -69,7 +70,7 @@ impl Stop {
     pub fn message(self) -> &'static str {
         match self {
             Stop::Stalled => {
-                "the fit has stalled far from a minimum: the residuals are too rough here. Set bounds, or start elsewhere"
+                "the fit has stalled far from a minimum: the residuals are too rough or too flat here. Set bounds, or start elsewhere"
             }
             Stop::NotFinite => "the residuals or their Jacobian are not finite",
             Stop::Exhausted => "the maximum number of function evaluations was reached",

@@ -2,13 +2,14 @@
 //!
 //! One pass can stop early: its radius may shrink to nothing on a slope, its scaling may hide a
 //! variable, a heavy residual may hide the light ones, and it cannot leave a point where a variable
-//! has no slope. Each of those gets a pass of its own, which is kept if it lowers the cost.
+//! has no slope, or a saddle. Each of those gets a pass of its own, which is kept if it lowers the cost.
 
 use arbelos_ir::{Buffer, ErrorKind, Poll, Result, fail};
 use arbelos_sparse::{is_finite, largest};
 
 use super::heavy::lightened;
 use super::model::dot;
+use super::probes::Plateau;
 use super::trust_region::{Pass, Scaling};
 use super::{Fit, LeastSquares, Progress, Stop, Tolerances};
 use crate::nlp::check_bounds;
@@ -22,7 +23,7 @@ const MAX_DIRECT_EVALUATIONS: usize = 100;
 const NUDGES: [f64; 4] = [1e-3, -1e-3, 0.3, -0.3];
 
 /// What the model gives, unless it fails. Only an interruption is an error.
-fn attempted<T>(outcome: Result<T>) -> Result<Option<T>> {
+pub(super) fn attempted<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
         outcome => Ok(outcome.ok()),
@@ -110,7 +111,7 @@ impl Passes<'_> {
     }
 
     fn run(&self, start: Vec<f64>) -> Result<Fit> {
-        let mut fit = self.first(start)?;
+        let (mut fit, mut is_refuted) = (self.first(start)?, false);
         loop {
             let is_as_asked = fit.stop == Stop::Gradient && self.tolerances.gtol > 0.0;
             if fit.stop == Stop::Exhausted || largest(&fit.residuals) == 0.0 {
@@ -121,7 +122,25 @@ impl Passes<'_> {
                 && !is_as_asked
                 && (self.rescale(&mut fit)? || self.reweigh(&mut fit)?))
                 || self.nudge(&mut fit)?;
-            if !has_gained {
+            if has_gained {
+                continue;
+            } else if !is_finite || matches!(fit.stop, Stop::Exhausted | Stop::NotFinite) {
+                break;
+            }
+            let lower = match self.across_plateau(&fit)? {
+                Plateau::Exit(point) => Some(point),
+                Plateau::Lowest => self.beside_saddle(&fit)?,
+                Plateau::Endless => {
+                    is_refuted = true;
+                    None
+                }
+            };
+            let Some(start) = lower else { break };
+            let spent = fit.evaluations + 1;
+            let next =
+                self.iterate(Pass { start, scaling: Scaling::Sizes, weights: None, spent })?;
+            // A gain that the user's tolerances call none is no reason to fail.
+            if !self.adopt(&mut fit, next) {
                 break;
             }
         }
@@ -129,6 +148,7 @@ impl Passes<'_> {
         fit.stop = match fit.stop {
             stop if is_exact && stop.is_success() => stop,
             _ if is_exact => Stop::Cost,
+            _ if is_refuted => Stop::Stalled,
             Stop::Stalled | Stop::Step | Stop::Cost if self.is_on_slope(&fit) => Stop::Stalled,
             Stop::Stalled => Stop::Step,
             stop => stop,

@@ -5,13 +5,15 @@ use arbelos_ir::{Error, ErrorKind, Result};
 use arbelos_sparse::{add_transposed, is_finite, largest, multiply};
 
 use super::model::{Model, dot, norm};
-use super::passes::Passes;
+use super::passes::{Passes, attempted};
 use super::{Fit, Progress, Stop, Tolerances};
 
 /// A change in the cost below this fraction of it may be rounding error.
 const NOISE: f64 = 1e-13;
 /// A step is computed again this often, without the variables that it pushes against their bounds.
 const MAX_HOLDING_ROUNDS: usize = 4;
+/// After this many full steps in a row that hardly shrink, the next is stretched.
+const MAX_CREEPING_STEPS: usize = 8;
 
 /// The units in which the trust region is a ball. Neither depends on the user's units.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +57,7 @@ impl Passes<'_> {
         let mut model = Model::new(pattern, problem.is_dense());
         let (mut units, mut radius, mut length) = (vec![0.0; n], 1.0, 0.0);
         let (mut stop, mut change, mut last_step) = (None, vec![0.0; m], 0.0);
-        let mut first_size = None;
+        let (mut first_size, mut creeping) = (None, 0);
         loop {
             let x = &mut fit.x;
             fit.jacobian = jacobian.call(&[x], poll)?.to_vec();
@@ -203,8 +205,34 @@ impl Passes<'_> {
                     radius = 0.25 * wished.min(radius);
                 }
                 if fall > 0.0 || is_polish {
+                    let is_creeping = is_full && (0.9..1.1).contains(&(wished / length));
+                    creeping = if is_creeping { creeping + 1 } else { 0 };
                     (length, last_step) = (norm(&step), norm(&moves));
                     (*x, fit.residuals) = (trial, residuals.result(0).to_vec());
+                    // The residuals' own curvature can cancel that of the linear model, as it does
+                    // under a loss that saturates. Steps then fall far short of the minimum.
+                    if creeping > MAX_CREEPING_STEPS && stop.is_none() {
+                        let (from, mut stretch) = (x.clone(), 1f64);
+                        while stretch * length <= radius && fit.evaluations < max_evaluations {
+                            let far = |k: usize| from[k] + stretch * moves[k];
+                            let far: Vec<f64> =
+                                (0..n).map(|k| far(k).clamp(lower[k], upper[k])).collect();
+                            fit.evaluations += 1;
+                            let Some(new) = attempted(residuals.call(&[&far], poll))? else {
+                                break;
+                            };
+                            let pairs = weighed(&fit.residuals).into_iter().zip(weighed(new));
+                            let fall: f64 = pairs.map(|(old, new)| (old - new) * (old + new)).sum();
+                            if fall.is_nan() || fall < -NOISE * cost {
+                                break;
+                            } else if fall > 0.0 {
+                                (*x, fit.residuals) = (far, new.to_vec());
+                                last_step = (1.0 + stretch) * norm(&moves);
+                            }
+                            stretch *= 2.0;
+                        }
+                        creeping = 0;
+                    }
                     break;
                 }
                 match (stop, eval_failure.take_if(|_| stop.is_some())) {

@@ -5,10 +5,16 @@
 
 use arbelos_ir::Result;
 
-use super::check::{Assessment, Tolerances, scattered, sizes, violation};
+use super::check::{Assessment, Tolerances, sizes, violation};
+use super::saddle::better_point;
 use super::{Evaluator, Quantity, Solution, Status};
+use crate::curvature::scattered;
 
 const MAX_RESCALINGS: usize = 4;
+/// A solve leaves at most this many points that are stationary and no minimum.
+const MAX_ESCAPES: usize = 10;
+/// The relative width of the range that stands for an equality, where there are too many of those.
+const LEEWAY: f64 = 1e-10;
 /// Ipopt takes a bound from here on as none.
 const INFINITE: f64 = 1e19;
 /// The weight that the lightest unconverged variable is given, as Ipopt's own scaling would.
@@ -68,6 +74,11 @@ pub struct Attempt {
 /// Runs a solver once.
 pub type Run<'r> = &'r mut dyn FnMut(&mut Evaluator, &Attempt) -> Result<Solution>;
 
+/// The tolerances that a status stands for.
+type Asked<'a> = &'a dyn Fn(Status) -> Tolerances;
+/// How a solve has ended, and for a success the model at that point, if it is finite.
+type Assessed = (Solution, Option<Assessment>);
+
 struct Attempts<'a, 'e, 'm> {
     evaluator: &'a mut Evaluator<'e, 'm>,
     run: Run<'a>,
@@ -109,6 +120,15 @@ impl Attempts<'_, '_, '_> {
         }
         self.evaluator.begin(units.cloned(), self.iterations);
         let mut end = (self.run)(self.evaluator, &attempt)?;
+        // Ipopt only counts the equalities, and some may follow from the others.
+        if end.status == Status::OVERDETERMINED {
+            let [.., lower, upper] = &mut attempt.bounds;
+            for (low, high) in lower.iter_mut().zip(upper).filter(|(low, high)| **low == **high) {
+                let leeway = LEEWAY * low.abs().max(1.0);
+                (*low, *high) = (*low - leeway, *high + leeway);
+            }
+            end = (self.run)(self.evaluator, &attempt)?;
+        }
         self.iterations += end.iterations;
         if let Some(Units { objective, variables, constraints }) = units {
             let price = |lam: f64, unit: f64| lam / unit * objective;
@@ -119,12 +139,13 @@ impl Attempts<'_, '_, '_> {
         Ok(end)
     }
 
-    /// The first of a few points near the start that `is_better` takes.
+    /// The first of a few points near `start` that `is_better` takes.
     fn nearby(
         &mut self,
+        start: &[f64],
         mut is_better: impl FnMut(&mut Evaluator, &[f64]) -> Result<bool>,
     ) -> Result<Option<Vec<f64>>> {
-        let start = self.evaluator.clamped(self.evaluator.request.start.iter().copied());
+        let start = self.evaluator.clamped(start.iter().copied());
         let sizes = sizes(self.evaluator.request, &start);
         for trial in 0..8 {
             let sign = if trial % 2 == 0 { 1e-2 } else { -1e-2 };
@@ -147,7 +168,7 @@ impl Attempts<'_, '_, '_> {
         let is_stuck = end.iterations == 0 || end.x == request.start;
         use Status::{NO_STEP, NOT_FINITE, RESTORATION_FAILED};
         if is_stuck && matches!(end.status, NOT_FINITE | NO_STEP | RESTORATION_FAILED) {
-            return self.nearby(|evaluator, x| evaluator.is_finite_at(x));
+            return self.nearby(request.start, |evaluator, x| evaluator.is_finite_at(x));
         }
         if !end.status.is_success() || end.x != request.start {
             return Ok(None);
@@ -157,10 +178,36 @@ impl Attempts<'_, '_, '_> {
         let (true, Some(here)) = (is_flat, self.evaluator.objective(&end.x)?) else {
             return Ok(None);
         };
-        self.nearby(|evaluator, x| {
+        self.nearby(request.start, |evaluator, x| {
             Ok(evaluator.objective(x)?.is_some_and(|f| f < here - 1e-13 * here.abs())
                 && evaluator.is_feasible(x)?)
         })
+    }
+
+    /// A point beside one where the search for a feasible point has ended, if that may be no more than
+    /// a peak or a saddle of the violation. Either the violation is less there, or it has no slope.
+    fn less_infeasible(&mut self, end: &Solution) -> Result<Option<Vec<f64>>> {
+        let (bounds, pattern) = (self.evaluator.request.constraint_bounds, self.evaluator.jacobian);
+        let violations = |evaluator: &mut Evaluator, x: &[f64]| -> Result<Option<Vec<f64>>> {
+            let g = evaluator.value(Quantity::Constraints, &[x])?;
+            Ok(g.map(|g| (0..g.len()).map(|k| violation(g[k], bounds, k)).collect()))
+        };
+        let (Some(here), Some(jacobian)) = (
+            violations(self.evaluator, &end.x)?,
+            self.evaluator.value(Quantity::Jacobian, &[&end.x])?,
+        ) else {
+            return Ok(None);
+        };
+        let most = (1.0 - 1e-10) * here.iter().sum::<f64>();
+        let found = self.nearby(&end.x, |evaluator, x| {
+            Ok(violations(evaluator, x)?.is_some_and(|there| there.iter().sum::<f64>() < most))
+        })?;
+        let mut is_flat: Vec<bool> = here.iter().map(|&amount| amount > 0.0).collect();
+        pattern.entries().zip(jacobian).for_each(|((i, _), x)| is_flat[i as usize] &= x == 0.0);
+        match found {
+            None if is_flat.contains(&true) => self.nearby(&end.x, |own, x| own.is_finite_at(x)),
+            found => Ok(found),
+        }
     }
 
     /// Whether a solve from a feasible start has ended far from it, at a far worse point. The test
@@ -216,9 +263,9 @@ impl Attempts<'_, '_, '_> {
     }
 
     /// Improves a solution until it passes the strict test, or else gives it the lenient one.
-    fn refine(&mut self, mut end: Solution, asked: Tolerances) -> Result<Solution> {
+    fn refine(&mut self, mut end: Solution, asked: Tolerances) -> Result<Assessed> {
         let Some(mut assessment) = Assessment::new(self.evaluator, &end, true)? else {
-            return checked(self.evaluator, end, asked);
+            return Ok((checked(self.evaluator, end, asked)?, None));
         };
         let mut shortfall = assessment.shortfall(self.evaluator, &end, asked);
         for _ in 0..MAX_RESCALINGS {
@@ -230,7 +277,7 @@ impl Attempts<'_, '_, '_> {
             let units = Units::of(&assessment, shortfall.weight);
             let next = self.run(&end.x, multipliers, Some(&units))?;
             if next.status == Status::STOPPED {
-                return Ok(next);
+                return Ok((next, None));
             }
             let Some(new) = Assessment::new(self.evaluator, &next, true)? else { break };
             let left = new.shortfall(self.evaluator, &next, asked);
@@ -240,7 +287,7 @@ impl Attempts<'_, '_, '_> {
                 if matches!(next.status, Status::UNBOUNDED | Status::INFEASIBLE)
                     && self.is_refuted(&end, asked)?
                 {
-                    return Ok(next);
+                    return Ok((next, None));
                 }
                 break;
             }
@@ -249,7 +296,59 @@ impl Attempts<'_, '_, '_> {
             }
             (end, assessment, shortfall) = (next.ending(end.status), new, left);
         }
-        if shortfall.ratio <= 1.0 { Ok(end) } else { checked(self.evaluator, end, asked) }
+        let end = if shortfall.ratio <= 1.0 { end } else { checked(self.evaluator, end, asked)? };
+        let assessment = end.status.is_success().then_some(assessment);
+        Ok((end, assessment))
+    }
+
+    /// Takes a run from `start` on to a point that meets the first-order conditions, or to a failure.
+    fn finish(&mut self, end: Solution, start: &[f64], asked: Asked) -> Result<Assessed> {
+        let end = self.rescue(end, start, asked(Status::SOLVED))?;
+        let status = end.status;
+        if status.is_success() { self.refine(end, asked(status)) } else { Ok((end, None)) }
+    }
+
+    /// Solves again from `start`, which is better than `end`. Gives nothing if that leads no lower.
+    fn escape(&mut self, end: &Solution, start: &[f64], asked: Asked) -> Result<Option<Assessed>> {
+        let from = Solution { x: start.to_vec(), ..end.clone() };
+        // In these units the barrier is too weak to push the point back.
+        let units = Assessment::new(self.evaluator, &from, false)?;
+        let units = units.map(|there| Units::of(&there, there.variation));
+        let levels = self.evaluator.objective(&end.x)?.zip(self.evaluator.objective(start)?);
+        let Some((high, low)) = levels else { return Ok(None) };
+        let mut failure = None;
+        for multipliers in [None, Some([&end.lam_g[..], &end.lam_x])] {
+            let next = self.run(start, multipliers, units.as_ref())?;
+            let next = self.finish(next, start, asked)?;
+            let (status, level) = (next.0.status, self.evaluator.objective(&next.0.x)?);
+            let is_lower = status.is_success() && level.is_some_and(|f| f < 0.5 * (high + low));
+            if is_lower || matches!(status, Status::STOPPED | Status::UNBOUNDED) {
+                return Ok(Some(next));
+            }
+            // The problem is known to be feasible, whatever this run says.
+            if !status.is_success() && status != Status::INFEASIBLE {
+                failure.get_or_insert(next);
+            }
+        }
+        Ok(failure)
+    }
+
+    /// Goes on from a maximum, a saddle or an inflection, or else takes back its success.
+    fn descend(&mut self, (mut end, mut assessment): Assessed, asked: Asked) -> Result<Solution> {
+        let mut escapes = 0..MAX_ESCAPES;
+        while let Some(at) = assessment.take().filter(|_| !asked(end.status).keeps_barrier)
+            && let Some(start) = better_point(self.evaluator, &end, &at)?
+        {
+            if escapes.next().is_some()
+                && let Some(next) = self.escape(&end, &start, asked)?
+            {
+                (end, assessment) = next;
+            } else {
+                end = end.ending(Status::INACCURATE);
+                end.message += ": it is a saddle or a maximum. Start elsewhere";
+            }
+        }
+        Ok(end)
     }
 }
 
@@ -294,11 +393,17 @@ pub fn solve_checked(
     if let Some(start) = &moved {
         end = attempts.run(start, None, None)?;
     }
-    end = attempts.rescue(end, moved.as_deref().unwrap_or(request.start), asked(Status::SOLVED))?;
-    if end.status.is_success() {
-        let asked = asked(end.status);
-        end = attempts.refine(end, asked)?;
+    let mut found = attempts.finish(end, moved.as_deref().unwrap_or(request.start), &asked)?;
+    if matches!(found.0.status, Status::INFEASIBLE | Status::RESTORATION_FAILED | Status::NO_STEP)
+        && let Some(start) = attempts.less_infeasible(&found.0)?
+    {
+        let next = attempts.run(&start, None, None)?;
+        let next = attempts.finish(next, &start, &asked)?;
+        if next.0.status.is_success() || next.0.status == Status::STOPPED {
+            found = next;
+        }
     }
+    let mut end = attempts.descend(found, &asked)?;
     (end.lam_g, end.lam_x) = (signed(&end.lam_g), signed(&end.lam_x));
     end.iterations = attempts.iterations;
     Ok(end)

@@ -8,6 +8,7 @@ use arbelos_ir::Result;
 use arbelos_sparse::{add_transposed, largest};
 
 use super::{Evaluator, Quantity, Request, Solution};
+use crate::curvature::scattered;
 
 /// What the user asked of a solution.
 #[derive(Clone, Copy, Debug)]
@@ -20,18 +21,12 @@ pub struct Tolerances {
     pub keeps_barrier: bool,
 }
 
-/// A number from 0.5 to 1 with a sign, in no pattern that a model is likely to share.
-pub(super) fn scattered(k: usize) -> f64 {
-    let fraction = ((k + 1) as f64 * 0.618_033_988_749_895 * (k + 2) as f64).fract() - 0.5;
-    fraction + 0.5f64.copysign(fraction)
-}
-
 pub(super) fn violation(value: f64, [lower, upper]: [&[f64]; 2], k: usize) -> f64 {
     (lower[k] - value).max(value - upper[k]).max(0.0)
 }
 
 /// How far a value is short of the bound that its multiplier points to.
-fn gap(value: f64, multiplier: f64, [lower, upper]: [&[f64]; 2], k: usize) -> f64 {
+pub(super) fn gap(value: f64, multiplier: f64, [lower, upper]: [&[f64]; 2], k: usize) -> f64 {
     match lower[k] == upper[k] {
         true => 0.0,
         false => if multiplier < 0.0 { value - lower[k] } else { upper[k] - value }.max(0.0),
@@ -97,11 +92,11 @@ pub(super) struct Assessment {
     pub reaches: Vec<f64>,
     /// The largest weight that a variable has from the objective's slope and from curvature.
     pub variation: f64,
-    weights: Vec<f64>,
-    curvatures: Vec<f64>,
-    constraints: Vec<f64>,
-    gradient: Vec<f64>,
-    jacobian: Vec<f64>,
+    pub weights: Vec<f64>,
+    pub curvatures: Vec<f64>,
+    pub constraints: Vec<f64>,
+    pub gradient: Vec<f64>,
+    pub jacobian: Vec<f64>,
 }
 
 /// How far a point is from meeting the tolerances.

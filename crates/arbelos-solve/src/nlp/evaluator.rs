@@ -14,8 +14,8 @@ use super::{Iterate, Monitor, Problem, Quantity, Request, Solution, Statistics, 
 use crate::panics::contained;
 use crate::program::{Bound, ModelFunction};
 
-/// A solve factorises the matrices of its main phase and of its restoration phase.
-const KEPT_ANALYSES: usize = 2;
+/// A solve factorises the matrices of its main phase, of its restoration phase, and of `saddle`.
+const KEPT_ANALYSES: usize = 3;
 /// A matrix of up to this order is analysed in a moment.
 const MAX_QUICK_ORDER: usize = 50_000;
 
@@ -47,6 +47,8 @@ pub struct Evaluator<'e, 'm> {
     poll: Poll<'e>,
     /// The highest iteration of the current attempt that has been noted.
     pub iterations: usize,
+    /// Whether the latest iteration found the exact Hessian to be positive definite along the constraints.
+    pub(super) is_convex: bool,
     /// The latest error, or without one the latest value that was not finite.
     eval_failure: Option<EvalFailure>,
     /// An error that ends the solve whatever the solver could do.
@@ -91,6 +93,7 @@ impl<'e, 'm> Evaluator<'e, 'm> {
             monitor,
             poll,
             iterations: 0,
+            is_convex: false,
             eval_failure: None,
             interruption: None,
         })
@@ -102,7 +105,7 @@ impl<'e, 'm> Evaluator<'e, 'm> {
     }
 
     pub(super) fn begin(&mut self, units: Option<Units>, earlier: usize) {
-        (self.units, self.earlier, self.iterations) = (units, earlier, 0);
+        (self.units, self.earlier, self.iterations, self.is_convex) = (units, earlier, 0, false);
     }
 
     /// The units of the current attempt, unless they are the user's.
@@ -268,9 +271,11 @@ impl<'e, 'm> Evaluator<'e, 'm> {
         self.interruption.get_or_insert(error);
     }
 
-    /// Notes an iteration of Ipopt's, with its dual infeasibility and its barrier. Returns whether
-    /// to go on.
-    pub fn iterate(&mut self, iteration: usize, is_restoring: bool, measures: [f64; 2]) -> bool {
+    /// Notes an iteration of Ipopt's, with its dual infeasibility, its barrier, and what it added to
+    /// the Hessian's diagonal. Returns whether to go on.
+    pub fn iterate(&mut self, iteration: usize, is_restoring: bool, measures: [f64; 3]) -> bool {
+        let [dual_infeasibility, barrier, shift] = measures;
+        self.is_convex = self.hessian.is_some() && iteration > 0 && !is_restoring && shift == 0.0;
         self.iterations = self.iterations.max(iteration);
         let is_repeat = iteration == 0 && (self.earlier > 0 || self.units.is_some());
         let (true, Some(monitor)) = (self.poll() && !is_repeat, &mut self.monitor) else {
@@ -287,7 +292,7 @@ impl<'e, 'm> Evaluator<'e, 'm> {
             let each = (0..g.len()).map(|k| violation(g[k], self.request.constraint_bounds, k));
             each.fold(0.0, f64::max)
         });
-        let ([dual_infeasibility, barrier], iteration) = (measures, self.earlier + iteration);
+        let iteration = self.earlier + iteration;
         let iterate =
             Iterate { iteration, x, objective, primal_infeasibility, dual_infeasibility, barrier };
         contained(|| monitor(&iterate)).unwrap_or_else(|error| {

@@ -1,8 +1,8 @@
 //! Nonlinear programs: minimise `f(x)` with `x` and `g(x)` within bounds.
 //!
 //! A [`Problem`] is five programs (`building`). An [`NlpSolver`] calls them through an
-//! [`Evaluator`], and runs until its point passes a test of our own (`attempts`, `check`). `step`
-//! makes a solve part of a program, with the derivative that the optimality conditions give it.
+//! [`Evaluator`], and runs until its point passes a test of our own (`attempts`, `check`, `saddle`).
+//! `step` makes a solve part of a program, with the derivative that the optimality conditions give it.
 
 mod attempts;
 mod building;
@@ -10,6 +10,7 @@ mod check;
 mod evaluator;
 mod optimality;
 mod outcome;
+mod saddle;
 mod sparsity;
 mod step;
 

@@ -10,7 +10,7 @@ use arbelos_array::{TracedArray, carry};
 use arbelos_ir::Fault;
 
 use super::search::{Strategy, search};
-use super::verdict::{Point, is_underflow};
+use super::verdict::{Point, is_asymptote};
 use super::{Newton, Residual};
 use crate::algebra::number;
 
@@ -89,7 +89,7 @@ impl Newton {
             let end = self.attempt(f, &old, [&from, &first], &first_size);
             let is_lost = match self.tolerance > 0.0 {
                 true => false.into(),
-                false => is_underflow(f, [&from, &first], [&end.x, &end.residual]),
+                false => is_asymptote(f, [&from, &first], [&end.x, &end.residual]),
             };
             let size = is_lost.select(&first_size, end.residual.max_abs());
             Progress {

@@ -36,6 +36,12 @@ const MIN_JUMP_NOISES: f64 = 16.0;
 const UNDERFLOW: Threshold = Threshold(1e-280, 1e-35);
 /// The share of the way back to the start at which such a residual is still zero.
 const BESIDE: f64 = 1e-5;
+/// Or else it is below this share of the first there, since rounding makes its zeros ragged.
+const RAGGED_SHARE: Threshold = Threshold(1e-11, 1e-6);
+/// A residual that has cancelled stays at one rounding error for this share of the way back.
+const TREAD: f64 = 1e-3;
+/// It is still zero this many times the way from the start further on.
+const BEYOND: f64 = 16.0;
 
 fn is_negligible(size: &Tensor, first_size: &Tensor) -> Tensor {
     size.less_equal(NEGLIGIBLE) & size.less_equal(first_size * NEGLIGIBLE_SHARE)
@@ -148,26 +154,38 @@ carry! {
     struct Bisection { inside, width, edge }
 }
 
-/// Whether a residual is zero at `x` only because it has underflowed on the way from `start`, as
-/// that of `exp(x) = 0` does. It is then zero beside `x` too, and tiny at the edge of its zeros.
-pub(super) fn is_underflow(
+/// Whether a residual only tends to zero on the way from `start`, and is zero at `x` by rounding.
+///
+/// One that has underflowed, as that of `exp(x) = 0` does, is zero beside `x` too, and tiny at the edge
+/// of its zeros. One whose terms have cancelled, as in `tanh(x) - 1 = 0`, rises from that edge in a
+/// flat step, and stays zero far beyond `x`.
+pub(super) fn is_asymptote(
     f: Residual,
     [start, first]: [&Tensor; 2],
     [x, residual]: [&Tensor; 2],
 ) -> Tensor {
     let back = |share: &Tensor| f(&(x + share * (start - x)));
-    let is_flat = residual.equal(0.0) & back(&number(BESIDE)).equal(0.0) & first.not_equal(0.0);
+    let beside = back(&number(BESIDE)).abs();
+    let is_flat =
+        residual.equal(0.0) & beside.less_equal(first.abs() * RAGGED_SHARE) & first.not_equal(0.0);
+    let size_at = |share: &Tensor| is_flat.select(back(share), 0.0).max_abs();
     let halve = |Bisection { inside, width, edge }| {
         let width = 0.5 * width;
         let middle = &inside + &width;
-        let size = is_flat.select(back(&middle), 0.0).max_abs();
+        let size = size_at(&middle);
         let is_zero = size.equal(0.0);
         let (inside, edge) = (is_zero.select(middle, inside), is_zero.select(edge, size));
         Bisection { inside, width, edge }
     };
-    let has_tiny_edge = || {
+    let is_rounded = || {
         let all = Bisection { inside: number(0.0), width: number(1.0), edge: number(1.0) };
-        while_loop(all, None, |left| left.width.greater(f64::EPSILON), halve).edge.less(UNDERFLOW)
+        let Bisection { inside, edge, .. } =
+            while_loop(all, None, |left| left.width.greater(f64::EPSILON), halve);
+        let is_step = size_at(&(inside + TREAD).at_most(1.0)).less_equal(4.0 * &edge)
+            & edge.less_equal(TREAD * first.max_abs());
+        let stays_zero = || size_at(&number(-BEYOND)).equal(0.0);
+        (edge.less(UNDERFLOW) & (&is_flat & beside.equal(0.0)).any())
+            | cond(&is_step, stays_zero, || false.into())
     };
-    cond(&is_flat.any(), has_tiny_edge, || false.into())
+    cond(&is_flat.any(), is_rounded, || false.into())
 }
