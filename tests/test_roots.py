@@ -53,7 +53,7 @@ def test_where_there_is_no_root_the_residual_is_reported(func, n):
         (lambda x: 1 / (x - 1), 1 + 2e-16),
         (lambda x: np.exp(-(x**2)), 1e-3),
         (lambda x: (x + 1) / (x + 2) - 1, 0.0),
-        (lambda x: (x + 1) / (x + 2) - 1, 7.3),
+        (lambda x: (x + 1) / (x + 2) - 1, 1e6),
         (lambda x: np.tanh(x) - 1, 0.0),
         (lambda x: 1 / (1 + np.exp(-x)) - 1, 0.0),
         (lambda x: np.array([[0.1, 0.3], [0.3, 0.9]]) @ x - [1, 2], np.zeros(2)),

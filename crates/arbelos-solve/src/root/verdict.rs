@@ -36,7 +36,7 @@ const MIN_JUMP_NOISES: f64 = 16.0;
 const UNDERFLOW: Threshold = Threshold(1e-280, 1e-35);
 /// The share of the way back to the start at which such a residual is still zero.
 const BESIDE: f64 = 1e-5;
-/// Or else it is below this share of the first there, since rounding makes its zeros ragged.
+/// Rounding makes its zeros ragged, so it may also be this share of the first, or a few roundings of one.
 const RAGGED_SHARE: Threshold = Threshold(1e-11, 1e-6);
 /// A residual that has cancelled stays at one rounding error for this share of the way back.
 const TREAD: f64 = 1e-3;
@@ -166,8 +166,8 @@ pub(super) fn is_asymptote(
 ) -> Tensor {
     let back = |share: &Tensor| f(&(x + share * (start - x)));
     let beside = back(&number(BESIDE)).abs();
-    let is_flat =
-        residual.equal(0.0) & beside.less_equal(first.abs() * RAGGED_SHARE) & first.not_equal(0.0);
+    let ragged = first.abs() * RAGGED_SHARE + ROUNDINGS * Tensor::epsilon();
+    let is_flat = residual.equal(0.0) & beside.less_equal(ragged) & first.not_equal(0.0);
     let size_at = |share: &Tensor| is_flat.select(back(share), 0.0).max_abs();
     let halve = |Bisection { inside, width, edge }| {
         let width = 0.5 * width;
