@@ -49,7 +49,9 @@ def compare(work: str, func: Any, symbolic: Any, z: Any, size_target: float = 0.
         theirs = built(source, '#include "f.h"\n' + driver, z, size)
     times = race({"Arbelos": ours[0], "CasADi's C": theirs[0]})
     report_speed(f"Exported {work}", {k: t / REPEATS for k, t in times.items()}, ["CasADi's C"], 1)
-    report_count("The same, bytes of code", {"Arbelos": ours[1], "CasADi's C": theirs[1]}, size_target)
+    report_count(
+        "The same, bytes of code", {"Arbelos": ours[1], "CasADi's C": theirs[1]}, size_target
+    )
 
 
 def kalman(z: Any) -> Any:

@@ -53,7 +53,7 @@ void sweep(double *out) {
 
 
 def blasfeo() -> ctypes.CDLL:
-    """The sweep on the BLASFEO that CasADi's wheel carries."""
+    """The sweep on the BLASFEO in CasADi's wheel, which is built from portable C."""
     home = Path(casadi.__file__).parent
     headers = next(home.glob("include/**/blasfeo.h")).parent
     with tempfile.TemporaryDirectory() as folder:

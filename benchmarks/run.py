@@ -8,7 +8,7 @@ from pathlib import Path
 
 SCRIPTS: tuple[str, ...] = "calls", "jacobian", "first_call", "arrays", "linear_algebra", "exports"
 SCRIPTS += "ordinary", "formulas", "simulation", "programming", "cops", "roots", "quadratic"
-SCRIPTS += "meshes", "travel", "whole_programs"
+SCRIPTS += "meshes", "travel", "sizes", "loops", "functions", "whole_programs"
 PEERS: tuple[str, ...] = "numpy", "jax", "casadi", "archimedes", "numba", "diffrax", "sympy"
 PEERS += "wrenfold", "clarabel", "osqp"
 

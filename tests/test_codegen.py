@@ -272,3 +272,21 @@ def test_no_struct_takes_the_name_of_a_standard_type(tmp_path):
     text = "".join(f"#include <{name}.h>\n" for name in headers.split())
     text += f'typedef float float32_t;\n#include "{source}"\nint main(void) {{ return 0; }}\n'
     assert output(tmp_path, text, "-D_DEFAULT_SOURCE") == ""
+
+
+def test_dense_products_are_loops_and_repeated_calls_stay_calls(tmp_path):
+    @ab.compile
+    def rates(x):
+        for _ in range(30):
+            x = np.arctan(np.roll(x, 1) * x + 0.5)
+        return x
+
+    def model(a, x):
+        return a @ (a + 1) @ a.T, rates(x + rates(x + rates(x)))
+
+    args = RNG.normal(size=(12, 12)), V
+    exported = Exported(model, args, tmp_path)
+    assert exported.text.count("atan(") == 30 * len(V)
+    assert exported.text.count(" * ") < 12**3 / 4
+    for found, wanted in zip(exported(*args), model(*args), strict=True):
+        assert_allclose(found, wanted)
