@@ -48,6 +48,10 @@ struct Reduction<'m> {
 /// One value for each parameter of the map's body, and then where each axis starts. An axis that
 /// is still to be looped over has its extent in place of an index.
 type Args = Vec<Id>;
+/// Gives the totals with more terms added to them.
+type Addition<'a> = &'a dyn Fn(&Builder, Vec<Id>, &Args) -> Vec<Id>;
+/// The same, at one index of a loop.
+type Iteration<'a> = &'a dyn Fn(&Builder, Val, Vec<Id>, &Args) -> Vec<Id>;
 
 /// Adds `map` to `b` in that form, if it is a reduction.
 pub(crate) fn accumulate(
@@ -133,7 +137,7 @@ fn repeat(
     (count, bound): (Val, i64),
     carries: Vec<Id>,
     args: &Args,
-    body: &dyn Fn(&Builder, Val, Vec<Id>, &Args) -> Vec<Id>,
+    body: Iteration,
 ) -> Vec<Id> {
     match b.count(count.id) {
         _ if bound <= 0 => carries,
@@ -239,7 +243,7 @@ impl Reduction<'_> {
         axes: &[usize],
         totals: Vec<Id>,
         args: &Args,
-        inner: &dyn Fn(&Builder, Vec<Id>, &Args) -> Vec<Id>,
+        inner: Addition,
     ) -> Vec<Id> {
         let Some((&axis, rest)) = axes.split_first() else { return inner(b, totals, args) };
         let each = |b: &Builder, index: Val, totals: Vec<Id>, args: &Args| {

@@ -96,7 +96,8 @@ fn integers_in_a_loop_divide_and_change_places() {
             (sum * 31 + x / divisor) ^ rest.lt(0).select(rest + divisor, rest)
         });
         let next = (mixed & 1).eq(0).select(p >> 3, (p << 5) | k);
-        let f = b.finish(&scope.close(StepKind::For, &[q.id, (next + mixed).id, mixed.id]));
+        let results = [q.id, (next + mixed).id, mixed.id];
+        let f = b.finish(&scope.close(StepKind::For, &results));
         for start in [i64::MIN, -5, 12345] {
             conform(&f, &[Value::Scalar(start as u64)], &format!("{start} by {divisor}")).unwrap();
         }
