@@ -8,7 +8,27 @@ from oracle import SIZES, difference
 
 GRID, TABLE = np.array([0.0, 1.0, 2.0]), np.array([0.0, 1.0, 4.0])
 
+
+def sigmoid(x):
+    small = np.exp(-abs(x))
+    return np.where(x >= 0, 1 / (1 + small), small / (1 + small))
+
+
 KINKS = [
+    (sigmoid, 0, 0.25),
+    (lambda x: np.where(x >= 0, 1, np.exp(-abs(x))) / (1 + np.exp(-abs(x))), 0, 0.25),
+    (lambda x: np.where(x > 0, 1.0, -1) * np.tanh(abs(x)), 0, 1),
+    (lambda x: sigmoid(2 * x - 2), 1, 0.5),
+    (lambda x: np.where(x > 1, abs(x - 1), -abs(2 * (1 - x)) / 2), 1, 1),
+    (lambda x: np.where(x < 0, np.minimum(x, 0), np.maximum(0, x)), 0, 1),
+    (lambda x: np.sign(x) * np.log1p(abs(x)), 0, 1),
+    (lambda x: -3 * np.sign(x) * np.minimum(abs(x), 1), 0, -3),
+    (lambda x: np.sign(x) * np.maximum(abs(x) - 1, 0), 0, 0),
+    (lambda x: np.sign(x) * (1 + abs(x)), 0, 0),
+    (lambda x: np.copysign(np.tanh(abs(x)), x), 0, 1),
+    (lambda x: np.copysign(-2 * abs(x - 1), 1 - x), 1, -2),
+    (lambda x: np.copysign(np.sin(x), x), 0, 1),
+    (lambda x: x + np.clip(x, 0, 0), 0, 1),
     (np.abs, 0, 0),
     (lambda x: np.maximum(x, 0), 0, 0.5),
     (lambda x: np.maximum(0, x), 0, 0.5),
@@ -67,8 +87,21 @@ def test_quadratic_drag_has_a_zero_jacobian_at_rest(n):
 
 
 @pytest.mark.parametrize("n", [*SIZES, 5000])
-def test_one_of_the_tied_elements_takes_the_gradient_of_a_maximum(n):
-    assert sorted(ab.grad(lambda x: x.max())(np.ones(n))) == [0] * (n - 1) + [1]
+def test_tied_elements_share_the_gradient_of_a_maximum(n):
+    assert_allclose(ab.grad(lambda x: x.max())(np.ones(n)), 1 / n)
+    rows = np.resize([[0.0, 3, 1, 3], [2, 1, 0, -1]], (2 * n, 4))
+    wanted = np.resize([[0, 0.5, 0, 0.5], [1, 0, 0, 0]], rows.shape)
+    assert_array_equal(ab.grad(lambda x: -(-x).min(axis=1).sum())(rows), wanted)
+
+
+def test_smooth_functions_of_the_extremes_of_a_pair():
+    assert_array_equal(ab.grad(lambda x: np.max(x) + np.min(x))(np.ones(2)), 1)
+    assert_allclose(ab.hess(lambda x: np.ptp(x) ** 2)(np.ones(2)), [[2, -2], [-2, 2]])
+
+
+def test_an_odd_function_has_the_mean_of_its_curvatures_at_zero():
+    for func in sigmoid, lambda x: np.sign(x) * np.log1p(abs(x)):
+        assert ab.grad(ab.grad(func))(0.0) == 0
 
 
 def test_the_gradient_of_a_singular_determinant_is_its_cofactors():

@@ -1,6 +1,6 @@
 //! Reductions and running reductions along axes.
 
-use arbelos_ir::{Result, Scope, StepKind, Val, Write, fail};
+use arbelos_ir::{Op, Result, Scope, StepKind, Val, Write, fail};
 
 use crate::elementwise::elementwise;
 use crate::layout::{self, Layout, Shape, size};
@@ -92,7 +92,10 @@ impl TracedArray {
                 "zero-size array to reduction operation {} which has no identity",
                 ufunc.name()
             ),
-            (len, _) => array.with_shape(&[kept, &[len]].concat())?.reduce_last(ufunc)?,
+            (len, _) => {
+                let rows = array.with_shape(&[kept, &[len]].concat())?;
+                rows.with_ties_shared(ufunc, rows.reduce_last(ufunc)?)?
+            }
         };
         let len = |axis: usize| if axes.contains(&axis) { 1 } else { self.shape()[axis] };
         if keepdims {
@@ -100,6 +103,35 @@ impl TracedArray {
         } else {
             Ok(result)
         }
+    }
+
+    /// The `result` of reducing the last axis. If it is an extreme, tied elements share its slope.
+    fn with_ties_shared(&self, ufunc: Ufunc, result: TracedArray) -> Result<TracedArray> {
+        let (last, dtype) = (self.ndim() - 1, self.dtype);
+        let len = self.shape()[last];
+        let is_extreme = ufunc.is_reorderable() && ufunc.identity().is_none();
+        if !is_extreme || !dtype.is_float() || len == 1 || self.is_constant()? {
+            return Ok(result);
+        }
+        if len == 2 {
+            // The tie of a pair is a corner, which has its limits.
+            let [first, second] =
+                [0, 1].map(|k| self.narrow(last, k, 1).with_shape(result.shape()));
+            let operands = [&result, &first?, &second?];
+            return elementwise(&operands, dtype, |x| ufunc.sharing_ties(x[0], &x[1..]));
+        }
+        let extreme = result.with_shape(&[result.shape(), &[1]].concat())?;
+        let total = |is_count: bool| {
+            let terms = elementwise(&[self, &extreme], dtype, |x| {
+                let is_tied = x[0].eq(x[1]) | (x[0].ne(x[0]) & x[1].ne(x[1]));
+                is_tied.select(if is_count { x[0].like(1.0) } else { x[0] }, 0.0)
+            })?;
+            contract(&[terms], 1, Zeros::Structural)
+        };
+        // Only a derivative computes the mean of the tied elements.
+        elementwise(&[&result, &total(false)?, &total(true)?], dtype, |x| {
+            x[0].detach().apply2(Op::Held, x[1] / x[2])
+        })
     }
 
     fn reduce_last(&self, ufunc: Ufunc) -> Result<TracedArray> {

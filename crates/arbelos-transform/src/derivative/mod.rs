@@ -15,6 +15,7 @@ use std::sync::Arc;
 use arbelos_ir::{Builder, Function, Id, Result};
 
 pub use jacobian::{DenseJacobian, jacobian};
+pub(crate) use kinks::as_corners;
 pub use kinks::without_markers;
 pub use sparse::{LocalDerivatives, LocalHessian, Pattern, sparse_hessian, sparse_jacobian};
 use term::Term;

@@ -9,6 +9,7 @@
 //! - [`Limits`] finds the rates, by one forward sweep that opens all closed gaps at once.
 //! - [`probes`] tell how fast they open, where a limit involves more than one.
 //! - [`touch`] finds the side of a corner that is not crossed, and [`signs`] those written with a sign.
+//! - [`sides`] gives a corner the side that a condition or a sign has chosen.
 //!
 //! Most weights are zero at the kink, so a first derivative has no use for the limits. They are
 //! taken when it is differentiated again, and otherwise dropped before it runs.
@@ -16,6 +17,7 @@
 mod limits;
 mod mark;
 mod probes;
+mod sides;
 mod signs;
 mod slope;
 mod touch;
@@ -26,6 +28,7 @@ use std::sync::Arc;
 use arbelos_ir::{Function, Op, Step, StepKind};
 pub(super) use limits::{At, Gaps, Limits};
 pub(super) use mark::mark;
+pub(crate) use signs::as_corners;
 pub(super) use slope::{Kinks, Mode, Slope};
 
 use crate::optimise;

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use arbelos_ir::{Function, Id, Node, Op, Step, StepKind, Val};
+use rustc_hash::FxHashSet;
 
+use super::sides::{self, Level};
 use crate::rewrite::{self, Done, has_same_steps};
 
 /// A factor of a product is searched to this depth.
 const MAX_DEPTH: u8 = 4;
 
-/// `f` with each product of `sign(x)` and an odd function of `x` as that function of `abs(x)`.
-pub(super) fn as_corners(f: &Arc<Function>) -> Arc<Function> {
+/// `f` with each product of `sign(x)` and an odd function of `x` as that function of `abs(x)`, and
+/// with the corners whose [`sides`] are chosen on those.
+pub(crate) fn as_corners(f: &Arc<Function>) -> Arc<Function> {
     rewrite::each_once(f, &mut Done::default(), &|f, inner| {
         let own = |(step, _): (&Step, _)| match step.kind {
             StepKind::External(_) => step.clone(),
@@ -18,7 +21,18 @@ pub(super) fn as_corners(f: &Arc<Function>) -> Arc<Function> {
         };
         let steps: Vec<Step> = f.steps().map(own).collect();
         let mut is_changed = !has_same_steps(f, &steps);
-        if !is_changed && f.ids().all(|id| level(&|id| f.node(id), id).is_none()) {
+        let node = |id: Id| f.node(id);
+        let corners: FxHashSet<Level> =
+            f.ids().filter_map(|id| Some(Level::of_corner(&node, id)?.0)).collect();
+        let is_sided = |id: Id| match node(id) {
+            Node::Op(Op::Select, _) if !corners.is_empty() && f.ty(id).element.is_float() => {
+                Level::of_choice(&node, id).is_some_and(|own| corners.contains(&own.0))
+            }
+            Node::Op(Op::Larger, [_, inner, _]) => matches!(node(inner), Node::Op(Op::Smaller, _)),
+            Node::Op(Op::Smaller, [_, inner, _]) => matches!(node(inner), Node::Op(Op::Larger, _)),
+            own => matches!(own, Node::Op(Op::CopySign, _)),
+        };
+        if !is_changed && f.ids().all(|id| level(&node, id).is_none() && !is_sided(id)) {
             return f.clone();
         }
         let new = rewrite::nodes(f, |copier, id| {
@@ -26,9 +40,28 @@ pub(super) fn as_corners(f: &Arc<Function>) -> Arc<Function> {
                 Node::Step(index) => copier.copy_as(id, &steps[index as usize]),
                 _ => copier.copy(id),
             }
-            let Node::Op(Op::Mul, [first, second, _]) = f.node(id) else { return };
-            let (first, second) = (copier.at(first), copier.at(second));
-            if let Some(found) = product(first, second).or_else(|| product(second, first)) {
+            let Node::Op(op, x) = f.node(id) else { return };
+            let value = copier.at(id);
+            let beside = |select: Id, other| {
+                let is_choice = is_sided(select) && level(&node, select).is_none();
+                is_choice.then(|| sides::beside(copier.at(select), other)).flatten()
+            };
+            let found = match op {
+                Op::Mul => {
+                    let [first, second] = [x[0], x[1]].map(|id| copier.at(id));
+                    (product(first, second).or_else(|| product(second, first)))
+                        .or_else(|| sided(value, first, second))
+                        .or_else(|| sided(value, second, first))
+                        .or_else(|| Some(first * beside(x[0], second)?))
+                        .or_else(|| Some(beside(x[1], first)? * second))
+                }
+                Op::Div => beside(x[0], copier.at(x[1])).map(|by| copier.at(x[0]) / by),
+                _ if !is_sided(id) => None,
+                Op::Select => sides::select(value),
+                Op::CopySign => sides::copied_sign(value),
+                _ => sides::clip(value),
+            };
+            if let Some(found) = found {
                 (copier.values[id], is_changed) = (found.id, true);
             }
         });
@@ -52,6 +85,12 @@ fn level(node: &impl Fn(Id) -> Node, id: Id) -> Option<Id> {
 fn product<'b>(signed: Val<'b>, odd: Val<'b>) -> Option<Val<'b>> {
     let (x, rest) = split(signed, MAX_DEPTH)?;
     Some(rest * times_sign(odd, x, MAX_DEPTH)?)
+}
+
+/// The product `value` of these two, if the second has a corner where the sign in the first changes.
+fn sided<'b>(value: Val<'b>, signed: Val<'b>, size: Val<'b>) -> Option<Val<'b>> {
+    let (x, rest) = split(signed, MAX_DEPTH)?;
+    sides::signed(value, x, rest * size)
 }
 
 /// `x` and `rest`, if `value` is `sign(x) * rest`.
