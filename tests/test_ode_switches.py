@@ -324,6 +324,8 @@ def test_smooth_functions_that_compare_inside_add_no_switch():
         return str(ab.integrator(lambda t, x: func(x), "tsit45").lower(1.0, (0, 1))).count("while")
 
     smooth = [scipy.special.expit, lambda x: np.logaddexp(x, 0), lambda x: x * np.isfinite(x)]
+    smooth += [lambda x: np.tanh(x / 1e-4), lambda x: np.arctan(3 * x)]
+    smooth += [lambda x: x / np.sqrt(1 + x * x)]
     smooth += [np.sinc, scipy.special.gamma, lambda x: np.linalg.det(np.eye(2) + x)]
     assert {loops(func) for func in smooth} == {loops(np.sin)} != {loops(np.abs)}
 
@@ -352,3 +354,134 @@ def test_many_switches_that_mask_each_other_keep_their_pulses(method):
 
     found = ab.odeint(firing, (0, 10), np.zeros(41), method)
     assert_allclose(found[0], np.sum(np.floor(10 * speeds + 0.5) / speeds), rtol=1e-3)
+
+
+# Each is above a half on an interval of the length beside it.
+BUMPS = {
+    "Lorentzian": (lambda d: 1 / (1 + d**2), 2),
+    "Gaussian": (lambda d: np.exp(-(d**2)), 2 * np.sqrt(np.log(2))),
+    "tanh window": (lambda d: (np.tanh(20 * (d + 1)) - np.tanh(20 * (d - 1))) / 2, 2),
+    "sech": (lambda d: 1 / np.cosh(d), 2 * np.arccosh(2)),
+    "power": (lambda d: (1 + d * d) ** -2.5, 2 * np.sqrt(2**0.4 - 1)),
+    "cone": (lambda d: 1 - np.hypot(d, 0.3), 0.8),
+    "array": (lambda d: np.exp(-((d + np.zeros(300)) ** 2)).mean(), 2 * np.sqrt(np.log(2))),
+}
+
+
+@pytest.mark.parametrize("method", BOTH)
+@pytest.mark.parametrize("name", BUMPS)
+def test_a_bump_behind_a_comparison_is_not_stepped_over(name, method):
+    bump, length = BUMPS[name]
+
+    def func(t, x, middle):
+        return np.stack([1.0, bump(t - middle) > 0.5, bump(x[0] - 1000 + middle) > 0.5])
+
+    solve = ab.integrator(func, method, **TIGHT)
+    for middle in np.linspace(7, 990, 23):
+        assert_allclose(solve(np.zeros(3), (0, 1000), middle)[1:], length, rtol=1e-6)
+
+
+def slope_in_first_of(n, rate, span, x0, p, method, **tolerances):
+    """With many parameters, the gradient is an adjoint run."""
+
+    def end(ps):
+        return ab.odeint(lambda t, x: rate(t, x, ps.sum()), span, x0, method, **tolerances)
+
+    return ab.grad(end)(np.eye(n)[0] * p)[0]
+
+
+SIGNS = {
+    "tanh": lambda v: np.tanh(v / 1e-4),
+    "thin tanh": lambda v: np.tanh(1e8 * v),
+    "erf": lambda v: scipy.special.erf(1e5 * v),
+    "arctan": lambda v: np.arctan(1e6 * v) * 2 / np.pi,
+    "logistic": lambda v: 2 / (1 + np.exp(-v / 1e-5)) - 1,
+    "expit": lambda v: 2 * scipy.special.expit(1e5 * v) - 1,
+    "root": lambda v: v / np.sqrt(v * v + 1e-12),
+    "abs": lambda v: v / (abs(v) + 1e-9),
+    "guarded abs": lambda v: v / (abs(v) + 1e-30),
+    "norm": lambda v: v / np.linalg.norm(np.stack([v, 0 * v])),
+    "root of a square": lambda v: v / np.sqrt(v * v),
+}
+
+
+@pytest.mark.parametrize("n", [1, 30])
+@pytest.mark.parametrize("method", BOTH)
+@pytest.mark.parametrize("name", SIGNS)
+def test_friction_has_its_jump_term_however_the_sign_is_written(name, method, n):
+    # The end is at (p - 1) p / (p + 1).
+    rate = lambda t, x, p: p - SIGNS[name](x)  # noqa: E731
+    found = slope_in_first_of(n, rate, (0, 1), -1.0, 3.0, method, rtol=1e-6, atol=1e-6)
+    assert_allclose(found, 0.875, rtol=1e-3)
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_a_layer_near_the_rounding_of_the_time_gives_its_slope_or_an_error(method):
+    def slope(n):
+        rate = lambda t, x, p: p - x / (abs(x) + 1e-14)  # noqa: E731
+        return slope_in_first_of(n, rate, (0, 1), -1.0, 3.0, method, rtol=1e-6, atol=1e-6)
+
+    assert_allclose(slope(1), 0.875, rtol=1e-3)
+    with pytest.raises(ab.SolverError, match=r"t = 0\.2.*too thin"):
+        slope(30)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_body_sticks_in_a_layer(method):
+    def end(push):
+        return ab.odeint(lambda t, v: push - np.tanh(v / 1e-3), (0, 3), -1.0, method, **TIGHT)
+
+    for push in 0.0, 0.3:
+        wanted = np.array([np.arctanh(push), 1 / (1 - push**2)]) * 1e-3
+        assert_allclose(ab.value_and_grad(end)(push), wanted, atol=1e-7)
+
+
+# Each jumps where `d` is zero. Beside it is what it gains from -0.7 to 1.3.
+JUMPS = {
+    "ramp": (lambda d: np.maximum(d, 0) ** 2 > 0, 1),
+    "cube": (lambda d: d**3 > 0, 1),
+    "cube root": (lambda d: np.cbrt(d) > 0, 1),
+    "root": (lambda d: np.sqrt(d) > 0, 1),
+    "quotient": (lambda d: d / abs(d), 2),
+    "sine": (lambda d: np.sin(d) / abs(d), np.sin(1.3) / 1.3 + np.sin(0.7) / 0.7),
+    "pole": (lambda d: np.arctan(1 / d), np.arctan(1 / 1.3) + np.arctan(1 / 0.7)),
+    "tangent": (lambda d: np.arctan(np.tan(d + np.pi / 2)), 2 - np.pi),
+    "mask": (lambda d: np.nan_to_num(1 + np.sqrt(d)), 1 + np.sqrt(1.3)),
+}
+
+
+@pytest.mark.parametrize("n", [1, 30])
+@pytest.mark.parametrize("method", BOTH)
+@pytest.mark.parametrize("name", JUMPS)
+def test_a_jump_has_its_term_whatever_the_shape_of_its_level(name, method, n):
+    func, rise = JUMPS[name]
+    rate = lambda t, x, p: 1.0 * func(t - p)  # noqa: E731
+    found = slope_in_first_of(n, rate, (0, 2), 0.0, 0.7, method, rtol=1e-7, atol=1e-7)
+    assert_allclose(found, -rise, rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_a_state_at_rest_on_a_smooth_kink_has_its_sensitivity(method):
+    for law in lambda x: np.sign(x) * np.tanh(abs(x)), lambda x: np.copysign(np.log1p(abs(x)), x):
+        solve = ab.integrator(lambda t, x, law=law: -law(x), method, **TIGHT)
+        assert_allclose(ab.grad(solve)(0.0, (0, 1)), np.exp(-1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", BOTH)
+@pytest.mark.parametrize("name", ["ramp", "cube", "cube root", "root"])
+def test_a_level_that_is_flat_or_steep_at_zero_gives_second_derivatives(name, method):
+    def end(p):
+        func = lambda t, x: 1 + 2.0 * JUMPS[name][0](x - p * p)  # noqa: E731
+        return ab.odeint(func, (0, 2), 0.0, method, **TIGHT)
+
+    assert_allclose(ab.grad(ab.grad(end))(0.7), -4, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_the_layers_of_a_large_array_are_resolved(method):
+    def total(p):
+        x0 = -np.resize([1.0, 0.5], 300)
+        func = lambda t, x: p - np.tanh(x / 1e-5)  # noqa: E731
+        return ab.odeint(func, (0, 1), x0, method, rtol=1e-6, atol=1e-6).mean()
+
+    assert_allclose(ab.grad(total)(3.0), 1 - 0.75 / 8, rtol=1e-3)

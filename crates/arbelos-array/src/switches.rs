@@ -1,12 +1,15 @@
 //! The switches of a traced function: held in given modes, or moved out of a solver's model.
 
 use arbelos_ir::{Result, Step, StepKind};
-use arbelos_transform::{Motion, hold_switches, lift_switches};
+use arbelos_transform::{Held, Motion, hold_switches, lift_switches};
 
 use crate::recorder::record;
 use crate::{Dtype, Spec, Traced, trace};
 
 impl Traced {
+    /// The number of the switches that change no rate, and that derivatives need all the same.
+    pub const UNSEEN_SWITCHES: u32 = Held::UNSEEN;
+
     /// This model of a solver, with the switches that read only what it captured computed in the
     /// open trace. A differential equation around the solver then finds them.
     pub fn with_switches_lifted(self) -> Result<Traced> {
@@ -25,7 +28,7 @@ impl Traced {
     }
 
     /// This function of the time and a state, as one that also takes a vector of modes, if it has
-    /// switches. [`arbelos_transform::Held`] tells of its further results, and of the numbers.
+    /// switches. [`Held`] tells of its further results, and of the numbers.
     pub fn with_switches_held(&self) -> Result<Option<(Traced, Vec<u32>)>> {
         let motion = |(spec, motion): (&Spec, Motion)| vec![motion; spec.value_count()];
         let mut motions: Vec<Motion> =

@@ -7,10 +7,10 @@
 use std::sync::{Arc, OnceLock};
 
 use arbelos_array::tensor::{Tensor, unwrap, vjp, wrap};
-use arbelos_array::{Dtype, SolverRule, solver, specs};
+use arbelos_array::{Dtype, SolverRule, Spec, solver, specs};
 use arbelos_ir::archive::shared;
 use arbelos_ir::sync::get_or_make;
-use arbelos_ir::{Buffer, Poll, Result, entry};
+use arbelos_ir::{Buffer, Poll, Result, entry, fail};
 use arbelos_sparse::largest;
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +18,9 @@ use super::driver::Segment;
 use super::dynamics::Dynamics;
 use super::native::{self, POLL_WORK, held};
 use super::sensitivities::Passage;
-use super::switches::{Crossing, MODES, NEXT, NUDGE};
+use super::switches::{Crossing, MODES, NEXT, NUDGE, askew};
 use super::system::{System, Trigger, algebraic, constraints};
+use super::trajectory::leading;
 use crate::algebra::{Results, back, call, joined, parted, picked, placed, real};
 use crate::linear::{Kind, Linearised};
 use crate::panics::contained;
@@ -34,6 +35,19 @@ struct Backward {
     /// From a crossing and the weights of the state beyond it: those before it, and what the
     /// integrals gain.
     crossing: Option<ModelFunction>,
+    /// The system that is run forwards, if the model has layers.
+    guide: Option<Arc<System>>,
+}
+
+/// The system with one tangent, in no pattern that a model is likely to share. The state alone may
+/// meet its tolerances in steps that are too long to show how it passes through a layer.
+fn guide(system: &System, chosen: &[bool]) -> Result<Arc<System>> {
+    let starts = system.reads(&system.start);
+    let tangent = |(k, spec): (usize, &Spec)| {
+        let moves = k > NUDGE && spec.dtype.is_float() && (chosen[k] || starts[k]);
+        moves.then(|| askew(spec.size(), k).with_shape(&spec.shape).cast(spec.dtype))
+    };
+    system.with_tangents(&[], 1, |_, _| system.params.iter().enumerate().map(tangent).collect())
 }
 
 fn crossing(system: &System, own: &Trigger, chosen: &[bool]) -> Result<ModelFunction> {
@@ -42,13 +56,13 @@ fn crossing(system: &System, own: &Trigger, chosen: &[bool]) -> Result<ModelFunc
     let variables = [real(&[]), state.clone(), modes, next, one, nudge, state];
     ModelFunction::trace(&variables, &system.params, |[parts @ .., weights], params| {
         let args = Crossing::of(parts).args(params);
-        let Passage { gain, speed, .. } = system.passage(own, &args, true);
+        let Passage { gain, speed, at, .. } = system.passage(own, &args, true);
         let gain = (&weights * gain).sum();
         let share = (speed.abs().greater(0.0) & gain.not_equal(0.0)).select(-gain / speed, -0.0);
-        let weights = joined([&weights, &share]);
-        let mut parts = back(&args, &[&[false, true], chosen].concat(), &weights, |args| {
-            joined([&own.reset.apply(args), &own.condition.apply(args)])
-        })?;
+        let varied = [&[false, true], chosen].concat();
+        let direct = back(&args, &varied, &weights, |args| own.reset.apply(args))?;
+        let delayed = back(&at, &varied, &share, |at| own.condition.apply(at))?;
+        let mut parts: Vec<Tensor> = direct.iter().zip(delayed).map(|(a, b)| a + b).collect();
         Ok([parts.remove(0), joined(&parts)])
     })
 }
@@ -89,7 +103,9 @@ impl Backward {
         let mass = system.mass.as_ref().map(|mass| Arc::new(mass.0.transposed().0));
         let dynamics = Dynamics::new(system, [n, count], [&rate, &integrand], mass)?;
         let crossing = system.switches.as_ref().map(|own| crossing(system, &own.crossing, chosen));
-        Ok(Backward { dynamics, jump, crossing: crossing.transpose()? })
+        let has_layers = system.switches.as_ref().is_some_and(|own| own.are_unseen().any(|is| is));
+        let guide = has_layers.then(|| guide(system, chosen)).transpose()?;
+        Ok(Backward { dynamics, jump, crossing: crossing.transpose()?, guide })
     }
 
     /// `λ` at the initial time, and the integrals.
@@ -106,7 +122,22 @@ impl Backward {
             return Ok([lam, integrals].map(|all| vec![size * 0.0; all.len()]));
         }
         let mut trajectories = Vec::new();
-        let (states, _) = native::run(system, times, params, Some(&mut trajectories), poll)?;
+        let forward = self.guide.as_deref().unwrap_or(system);
+        let (mut states, _) = native::run(forward, times, params, Some(&mut trajectories), poll)?;
+        if forward.len > n {
+            states = leading(&states, forward.len, n);
+            for own in &mut trajectories {
+                if let Some(elapsed) = own.unreadable(n, &forward.settings.atol) {
+                    let t = own.origin + elapsed.copysign(times[times.len() - 1] - own.origin);
+                    fail!(
+                        Solver,
+                        "at t = {t:?} the model passes a layer that is too thin for an adjoint run.\n\
+                         Widen it, or write it as a jump, such as np.sign(v)."
+                    );
+                }
+                own.narrow(n);
+            }
+        }
         let mut crossing = self.crossing.as_ref().map(|own| own.bind(params)).transpose()?;
         let add = |sums: &mut [f64], parts: &[f64]| {
             sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);

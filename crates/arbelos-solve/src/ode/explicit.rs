@@ -104,8 +104,8 @@ impl Run<'_> {
         let last =
             Piece { from: number(0.0), length: number(1.0), terms: std::array::from_fn(term) };
         let last = if self.is_dense { last } else { absent() };
-        let held = system.switches.as_ref().map_or_else(absent, |switches| Held {
-            modes: switches.observe(origin, &x, params).modes,
+        let held = system.watched().map_or_else(absent, |switches| Held {
+            modes: switches.decide(origin, &x, params),
             stride: number(0.0),
             tally: Tally::tensors(&mut || number(0.0)),
             is_free: false.into(),
@@ -117,7 +117,7 @@ impl Run<'_> {
     fn attempt(&self, old: State) -> State {
         let Run { system, params, ref span, .. } = *self;
         let (State { now, x, held, .. }, settings) = (&old, &system.settings);
-        let driving = match system.switches {
+        let driving = match system.watched() {
             Some(_) => with_modes(params, held.is_free.select(f64::NAN, &held.modes)),
             None => params.to_vec(),
         };
@@ -153,7 +153,7 @@ impl Run<'_> {
         };
         let slope = slopes[STAGES - 1].clone();
         let mut new = State { now: arrival, wish, x: y, slope, steps, last, held: held.clone() };
-        if let Some(switches) = &system.switches {
+        if let Some(switches) = system.watched() {
             // A step that is rejected is searched over no length.
             let changes = (1..=DEGREE).map(|k| is_good.select(term(k), &nothing));
             let taken = Taken {
@@ -165,7 +165,7 @@ impl Run<'_> {
         }
         let mut kept = select(&is_good, &new, &old);
         kept.wish = new.wish.require_quoting(&is_moving, Fault::Stalled, &self.clock(now));
-        if system.switches.is_some() {
+        if system.watched().is_some() {
             // A piece of the model need not be defined beyond its switch, where a step has to look.
             let is_undefined = !(error.less(f64::INFINITY) | &held.is_free);
             kept.wish = is_undefined.select(&old.wish, kept.wish);
@@ -178,8 +178,13 @@ impl Run<'_> {
     /// after the whole step.
     fn cross(&self, switches: &Switches, taken: &Taken, is_good: &Tensor, mut new: State) -> State {
         let holding = |modes: &Tensor| with_modes(self.params, modes.clone());
-        let Found { fraction, t, x, nudge, stride } =
-            search(switches, taken, &holding(&new.held.modes), [&new.held.stride, &number(0.0)]);
+        let Found { fraction, t, x, nudge, stride } = search(
+            self.system,
+            switches,
+            taken,
+            &holding(&new.held.modes),
+            [&new.held.stride, &number(0.0)],
+        );
         new.held.stride = stride;
         let step = taken.length();
         let across = || {

@@ -35,7 +35,7 @@ impl Switching {
             [n, switches.count(), 1 + switches.model_len()].map(|len| real(&[len]));
         let decide =
             ModelFunction::trace(&[real(&[]), state.clone()], params, |[t, x], params| {
-                Ok(switches.observe(&t, &x, params).modes)
+                Ok(switches.decide(&t, &x, params))
             })?;
         let variables = [real(&[7]), real(&[NODES.len() * n]), modes.clone()];
         let search =
@@ -43,8 +43,13 @@ impl Switching {
                 let [origin, sign, end, from, to, stride, overshoot] = scalars(&numbers);
                 let terms = (0..NODES.len()).map(|k| terms.at(k * n..(k + 1) * n)).collect();
                 let taken = Taken { clock: [origin, sign, end], ends: [from, to], terms };
-                let Found { fraction, t, x, nudge, stride } =
-                    search(switches, &taken, &with_modes(params, modes), [&stride, &overshoot]);
+                let Found { fraction, t, x, nudge, stride } = search(
+                    system,
+                    switches,
+                    &taken,
+                    &with_modes(params, modes),
+                    [&stride, &overshoot],
+                );
                 Ok([joined([&fraction, &stride, &taken.elapsed(&fraction), &t]), x, nudge])
             })?;
         let variables = [real(&[6]), state.clone(), nudge, modes, state, real(&[3])];

@@ -33,7 +33,7 @@ impl Forward {
     fn new(system: &System) -> Result<Forward> {
         let rate = |[t, x, _]: [&Tensor; 3], params: &[Tensor]| call(&system.rate, &[t, x], params);
         let mass = system.mass.as_ref().map(|mass| mass.0.clone());
-        let (own, switches) = ([real(&[]), real(&[system.len])], system.switches.as_ref());
+        let (own, switches) = ([real(&[]), real(&[system.len])], system.watched());
         Ok(Forward {
             dynamics: Dynamics::new(system, [0, 0], [&rate, &rate], mass)?,
             start: ModelFunction::trace(&[], &system.params, |_, params| {

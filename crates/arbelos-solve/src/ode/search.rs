@@ -7,8 +7,9 @@
 use arbelos_array::carry;
 use arbelos_array::tensor::{Tensor, Threshold, select, while_loop};
 
-use super::switches::{MODES, Observed, Switches};
-use crate::algebra::{joined, number};
+use super::switches::{MODES, Observed, Switches, with_modes};
+use super::system::System;
+use crate::algebra::{call, joined, number};
 
 /// The stride grows by this factor. A power of two could stay in step with a periodic level.
 const GROWTH: f64 = 1.7;
@@ -23,7 +24,7 @@ const MIN_LATE_STRIDE: f64 = 1e-3;
 const MAX_STRIDES: f64 = 2000.0;
 /// A crossing is bisected down to one rounding and this fraction of the step.
 const MIN_BRACKET: Threshold = Threshold(1e-19, 1e-10);
-/// The most of a step by which the search backs off from a threshold.
+/// The most of a step by which the search moves away from a threshold.
 const MAX_RETREAT: Threshold = Threshold(1e-9, 1e-4);
 /// The fraction of the step that stands for no crossing.
 const NONE: f64 = 2.0;
@@ -84,6 +85,8 @@ carry! {
     struct Scan { bracket: Bracket, stride, strides, margins, levels }
 
     struct Retreat { low, goes_on }
+
+    struct Advance { high, goes_on }
 }
 
 type Look<'l> = &'l dyn Fn(&Tensor) -> Observed;
@@ -118,6 +121,7 @@ fn stride_on(look: Look, old: Scan) -> Scan {
 /// `stride` is the one that the last search left, or zero. The run is taken `overshoot` beyond a
 /// crossing, in time.
 pub(super) fn search(
+    system: &System,
     switches: &Switches,
     taken: &Taken,
     params: &[Tensor],
@@ -155,6 +159,17 @@ pub(super) fn search(
     };
     let first = Retreat { low, goes_on: has_crossing.clone() };
     let Retreat { low, .. } = while_loop(first, None, |at| at.goes_on, retreat);
+
+    // It may also have no value there at all, as `d / abs(d)` has none.
+    let free = with_modes(params, Tensor::full(&[switches.count()], f64::NAN));
+    let advance = |Advance { high, .. }| {
+        let ([t, x], gap) = (taken.at(&high), &high - &low);
+        let rate = call(&system.rate, &[&t, &x], &free).at(..switches.model_len());
+        let goes_on = rate.is_nan().any() & high.less(1.0) & gap.less(MAX_RETREAT);
+        Advance { high: goes_on.select((&low + 2.0 * gap).at_most(1.0), high), goes_on }
+    };
+    let first = Advance { high, goes_on: has_crossing.clone() };
+    let Advance { high, .. } = while_loop(first, None, |at| at.goes_on, advance);
 
     let fraction = (&has_crossing & overshoot.greater(0.0))
         .select((&high + overshoot / &step).at_most(1.0), high);

@@ -7,7 +7,7 @@ use arbelos_array::{Pattern, Spec, Traced};
 use arbelos_ir::Result;
 
 use super::Settings;
-use super::switches::{Switches, beyond, with_modes};
+use super::switches::{Switches, beyond, telling, with_modes};
 use super::system::{System, Trigger};
 use crate::algebra::{along, call, joined, number, real, split};
 
@@ -26,6 +26,8 @@ pub(super) struct Passage {
     pub gain: Tensor,
     /// The rate of change of its condition.
     pub speed: Tensor,
+    /// The arguments at which that was taken.
+    pub at: Vec<Tensor>,
 }
 
 fn moved(f: &Traced, args: &[Tensor], tangents: &[Option<Tensor>]) -> Tensor {
@@ -50,7 +52,8 @@ impl System {
         let gain = moved(&own.reset, args, &in_time) - onward;
         // The slope of a sensitivity may be infinite on the very threshold, as under a root.
         let gain = if is_switch { gain.is_finite().select(gain, 0.0) } else { gain };
-        Passage { after, gain, speed: moved(&own.condition, args, &in_time) }
+        let at = if is_switch { telling(&own.condition, args) } else { args.to_vec() };
+        Passage { after, gain, speed: moved(&own.condition, &at, &in_time), at }
     }
 
     /// The state after a trigger, and then each of its tangents.
@@ -61,13 +64,13 @@ impl System {
         args: &[Tensor],
         tangents: &[Vec<Option<Tensor>>],
     ) -> Vec<Tensor> {
-        let (Passage { after, gain, speed }, ([t, _, start], _)) =
+        let (Passage { after, gain, speed, at }, ([t, _, start], _)) =
             (self.passage(own, args, is_switch), split(args));
         // A condition that jumps across zero does not tell how the moment moves.
         let reach = MAX_LAG * speed.abs() * (t.abs() + start.abs());
         let is_smooth = call(&own.condition, &[], args).abs().less(reach);
         let tangent = |tangents: &Vec<Option<Tensor>>| {
-            let excess = moved(&own.condition, args, tangents);
+            let excess = moved(&own.condition, &at, tangents);
             let delay = match is_switch {
                 // A level that starts at rest on its threshold has no moment of crossing.
                 true => speed.abs().greater(0.0).select(-excess / &speed, 0.0),

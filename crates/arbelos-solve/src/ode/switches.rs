@@ -13,7 +13,7 @@ use arbelos_ir::Fault;
 use serde::{Deserialize, Serialize};
 
 use super::system::{System, Trigger, algebraic};
-use crate::algebra::{along, call, number, real, split};
+use crate::algebra::{along, call, joined, number, real, split};
 
 /// The positions among the parameters of the modes, and of the rest of a crossing.
 pub(super) const MODES: usize = 1;
@@ -100,6 +100,27 @@ pub(super) fn beyond(args: &[Tensor]) -> (Tensor, Vec<Tensor>) {
     (t + params[NUDGE].at(0), with_modes(params, params[NEXT].clone()))
 }
 
+/// A direction along which nothing in a model is likely to be constant, and another for each `seed`.
+pub(super) fn askew(len: usize, seed: usize) -> Tensor {
+    let element = |k: usize| ((k + 1) as f64 * (seed as f64 + 2.5).sqrt()).sin();
+    Tensor::from(Vec::from_iter((0..len).map(element)))
+}
+
+/// The arguments at which the `level` of a crossing tells how its moment moves. They are `args`,
+/// unless the level is flat there or has no slope, as `maximum(d, 0)²` and `sqrt(d)` before zero.
+pub(super) fn telling(level: &Traced, args: &[Tensor]) -> Vec<Tensor> {
+    let ([t, x], params) = split(args);
+    let (nudge, Ok(len)) = (&params[NUDGE], x.size()) else { return args.to_vec() };
+    let mut direction = vec![Some(number(1.0)), Some(askew(len, 0))];
+    direction.resize(args.len(), None);
+    let slope = along(args, &direction, |args| level.apply(args)).abs();
+    let is_regular = slope.greater(0.0) & slope.is_finite();
+    // One nudge may end on the very threshold.
+    let further = is_regular.select(0.0, 2.0 * joined([nudge, &Tensor::zeros(&[len])]));
+    let modes = is_regular.select(&params[MODES], &params[NEXT]);
+    [vec![t + further.at(0), x + further.at(1..1 + len)], with_modes(params, modes)].concat()
+}
+
 /// `values` at the chosen switch.
 pub(super) fn chosen_one(chosen: &Tensor, values: &Tensor) -> Tensor {
     chosen.not_equal(0.0).select(values, 0.0).sum()
@@ -125,6 +146,11 @@ impl Switches {
         self.origins.len()
     }
 
+    /// For each switch, whether it is a layer or an edge, which only a derivative needs.
+    pub fn are_unseen(&self) -> impl Iterator<Item = bool> {
+        self.origins.iter().map(|&origin| origin == Traced::UNSEEN_SWITCHES)
+    }
+
     fn are_many(&self) -> bool {
         self.origins.iter().filter(|&&origin| origin > 0).count() > MAX_CORNERS
     }
@@ -144,6 +170,13 @@ impl Switches {
             && self.observe.outputs().iter().all(is_vector)
             && params.get(MODES..NUDGE).is_some_and(|own| own.iter().all(is_vector))
             && params.get(NUDGE).is_some_and(|nudge| nudge.size() == 1 + self.model_len())
+    }
+
+    /// The modes to start with. A run that carries no sensitivities releases what only they need.
+    pub fn decide(&self, t: &Tensor, x: &Tensor, params: &[Tensor]) -> Tensor {
+        let is_plain = x.size().is_ok_and(|len| len == self.model_len());
+        let unneeded = Vec::from_iter(self.are_unseen().map(|is| f64::from(is && is_plain)));
+        Tensor::from(unneeded).equal(1.0).select(f64::INFINITY, self.observe(t, x, params).modes)
     }
 
     /// The switches at a time and a state, held in the modes among `params`.
@@ -289,5 +322,6 @@ fn released(
     }
     let origins = Tensor::from(Vec::from_iter(switches.origins.iter().map(|&k| f64::from(k))));
     let is_crossed = origins.equal(chosen_one(&crossing.chosen, &origins)) & origins.greater(0.0);
-    (is_corner & is_costly & is_crossed).select(f64::INFINITY, &crossing.next)
+    let is_needed = origins.equal(f64::from(Traced::UNSEEN_SWITCHES));
+    (is_corner & is_costly & is_crossed & !is_needed).select(f64::INFINITY, &crossing.next)
 }

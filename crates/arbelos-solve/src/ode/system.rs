@@ -228,6 +228,12 @@ impl System {
         format!("{kind} {:?} {} rtol={:e}", self.settings.method, self.len, self.settings.rtol)
     }
 
+    /// The switches, unless a run of this system has no use for any.
+    pub(super) fn watched(&self) -> Option<&Switches> {
+        let is_needed = |own: &&Switches| self.sensitivities > 0 || own.are_unseen().any(|is| !is);
+        self.switches.as_ref().filter(is_needed)
+    }
+
     pub fn mass(&self, params: &[Tensor]) -> Option<Sparse> {
         let (pattern, values) = self.mass.as_ref()?;
         Some(Sparse { pattern: pattern.clone(), values: values.apply(params) })

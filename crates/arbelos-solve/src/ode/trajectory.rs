@@ -9,6 +9,11 @@ use super::switches::Crossing;
 pub(super) const NODES: [f64; 6] =
     [0.0, 0.09549150281252627, 0.3454915028125263, 0.6545084971874737, 0.9045084971874737, 1.0];
 
+/// Within a step below this share of the time, the rounding of the time blurs the state...
+const MIN_READABLE: f64 = 1e3 * f64::EPSILON;
+/// ...which matters once such steps have changed it by this share.
+const MAX_UNREADABLE: f64 = 1e-3;
+
 /// The state at every time from one switch to the next.
 pub(super) struct Trajectory {
     pub origin: f64,
@@ -23,6 +28,11 @@ pub(super) struct Trajectory {
     ends: Vec<f64>,
     /// The state at each node. A step's first is the last of the one before.
     states: Vec<f64>,
+}
+
+/// The first `len` numbers of each row of `width`.
+pub(super) fn leading(rows: &[f64], width: usize, len: usize) -> Vec<f64> {
+    rows.chunks(width).flat_map(|row| &row[..len]).copied().collect()
 }
 
 impl Trajectory {
@@ -45,6 +55,31 @@ impl Trajectory {
         }
         self.ends.push(end);
         Ok(())
+    }
+
+    /// The stepper's time at which one of the states from `first` on changes in steps too short to be read back.
+    pub fn unreadable(&self, first: usize, atol: &[f64]) -> Option<f64> {
+        let at = |step: usize| &self.states[step * (NODES.len() - 1) * self.len..][..self.len];
+        let is_short = |&step: &usize| {
+            let [from, to] = [self.ends[step], self.ends[step + 1]];
+            to - from < MIN_READABLE * (self.origin.abs() + to)
+        };
+        let mut changes = vec![0.0; self.len];
+        let adds_up = |&step: &usize| {
+            let [old, new] = [at(step), at(step + 1)];
+            (first..self.len).any(|k| {
+                changes[k] += (new[k] - old[k]).abs();
+                changes[k] > MAX_UNREADABLE * old[k].abs() + 100.0 * atol[k]
+            })
+        };
+        (0..self.ends.len() - 1).filter(is_short).find(adds_up).map(|step| self.ends[step])
+    }
+
+    /// Keeps only the first `len` states.
+    pub fn narrow(&mut self, len: usize) {
+        self.states = leading(&self.states, self.len, len);
+        self.crossings.iter_mut().for_each(|crossing| crossing.x.truncate(len));
+        self.len = len;
     }
 
     pub fn read(&self, t: f64, state: &mut Vec<f64>) {

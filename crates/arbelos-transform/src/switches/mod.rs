@@ -10,10 +10,17 @@
 //! Each iteration of a loop has switches of its own, and the test that ends it is among them. A loop
 //! that converges has none (`iterates`), but for those that can be moved in front of it (`lift`).
 //!
+//! Thin `layers` and the `edges` of poles and domains are switches too, and `gauges` have slots
+//! among them.
+//!
 //! Once a level has left its mode, the function computes what the model never would. Its checks are
 //! then waived, so that `if h > 0: math.sqrt(h)` does not fail just beyond its threshold.
 
+mod edges;
+mod formula;
+mod gauges;
 mod iterates;
+mod layers;
 mod lift;
 mod piece;
 mod summary;
@@ -27,9 +34,11 @@ use arbelos_ir::{
 pub use lift::{Lifted, lift_switches};
 use rustc_hash::FxHashMap;
 pub use summary::Motion;
-use summary::{Role, Summariser, Summary};
+use summary::{Role, Summariser, Summary, Watch};
 
-use crate::rewrite::{Copier, has_step};
+use crate::derivative::as_corners;
+use crate::optimise;
+use crate::rewrite::{Copier, has_op, has_step};
 
 /// A function with its switches held.
 pub struct Held {
@@ -38,19 +47,32 @@ pub struct Held {
     /// to the nearest threshold, or negative once the level has left its mode.
     pub function: Arc<Function>,
     /// For each switch, the number of its operation, which the iterations of a loop share. It is
-    /// zero for a switch in time alone.
+    /// zero for a switch in time alone, and for a gauge.
     pub origins: Vec<u32>,
+}
+
+impl Held {
+    /// The origin of layers and edges. Their modes change no rate, and yet derivatives need them.
+    pub const UNSEEN: u32 = u32::MAX;
 }
 
 /// `f` with its switches held, if it has any. `motions` are those of its parameters.
 pub fn hold_switches(f: &Arc<Function>, motions: &[Motion]) -> Option<Held> {
     // Most functions have none, and are spared the inlining, which merges those that are equal.
-    let summary =
-        |f| Summariser::default().summary(f, motions).filter(|all| !all.origins.is_empty());
-    if !has_step(f, |step| matches!(step.kind, StepKind::While)) {
+    let summary = |f: &Arc<Function>| {
+        Summariser::default()
+            .summary(f, motions, false)
+            .filter(|all| all.has_switch && !all.origins.is_empty())
+    };
+    let is_layered =
+        |f: &Arc<Function>| summary(f).is_some_and(|all| all.origins.contains(&Held::UNSEEN));
+    let fused = may_hide_layers(f).then(|| optimise(f));
+    let fused = fused.filter(|f| is_layered(f) || !Arc::ptr_eq(f, &as_corners(f)));
+    if fused.is_none() && !has_step(f, |step| matches!(step.kind, StepKind::While)) {
         summary(f)?;
     }
-    let (f, b) = (lift::out_of_loops(&simplify(f)), Builder::new());
+    let f = as_corners(&fused.unwrap_or_else(|| simplify(f)));
+    let (f, b) = (lift::out_of_loops(&f), Builder::new());
     let (summary, is_astray) = (summary(&f)?, b.constant(Element::Bool, 0));
     let (args, count) = (b.params(f.params()), summary.origins.len());
     let modes = b.param(Type::array(Element::F64, count));
@@ -74,6 +96,14 @@ pub fn hold_switches(f: &Arc<Function>, motions: &[Motion]) -> Option<Held> {
         if slots.are_arrays { column[0] } else { b.pack(Element::F64, &column) }
     }));
     Some(Held { function: b.finish(&results), origins: summary.origins.clone() })
+}
+
+/// Whether `f` may have formulas on large arrays whose shape shows only once their maps are fused.
+fn may_hide_layers(f: &Function) -> bool {
+    use Op::*;
+    has_step(f, |step| matches!(step.kind, StepKind::Map(_)))
+        && (has_op(f, |op| matches!(op, Tanh | Atan | Erf | Erfc | Abs | CopySign))
+            || has_op(f, |op| op == Div) && has_op(f, |op| matches!(op, Exp | Sqrt | Hypot)))
 }
 
 /// The numbers that are found for each switch. In a branch that is not taken they stay zero.
@@ -168,6 +198,27 @@ struct Site<'s> {
     slots: &'s Slots,
 }
 
+/// Reports what is watched at node `id`, which has been copied, and holds that node if need be.
+fn watch(watch: &Watch, copier: &mut Copier, id: Id, summary: &Summary, slots: &mut Slots) {
+    let (b, at) = (copier.b, |id: Id| copier.at(id));
+    let mode = |slot: usize| b.val(slots.mode(b, slot));
+    let (report, value) = match *watch {
+        Watch::Gauge(slot, gauge) => (Some((slot, gauge.observe(at))), at(id)),
+        Watch::Edge(slot, level) => {
+            (Some((slot, level.observe(at, mode(slot), summary.origins[slot] == 0))), at(id))
+        }
+        Watch::Layer(slot, layer) => {
+            let (found, held) = layer.hold(at, at(id), mode(slot));
+            (Some((slot, found)), held)
+        }
+        Watch::Quotient(slot, [size, c]) => {
+            (None, layers::rising([at(copier.f.operands(id)[0]), at(size), at(c)], mode(slot)))
+        }
+    };
+    copier.values[id] = value.id;
+    report.into_iter().for_each(|(slot, found)| slots.report(b, slot, found));
+}
+
 #[derive(Default)]
 struct Holder {
     done: FxHashMap<*const Summary, Arc<Function>>,
@@ -186,6 +237,8 @@ impl Holder {
         for id in f.ids() {
             let Some(role) = summary.roles.get(&id) else {
                 copier.copy(id);
+                let watches = summary.watches.get(&id).into_iter().flatten();
+                watches.for_each(|own| watch(own, &mut copier, id, summary, slots));
                 continue;
             };
             // Copying first also gives what follows the node's place in the source.

@@ -13,6 +13,8 @@ pub(super) enum Level {
     Whole(Op, Id),
     /// A quotient. The mode is its whole part.
     Quotient(Id, Id),
+    /// What changes sign where this operation has a pole or leaves its domain, from its operand.
+    Domain(Op, Id),
 }
 
 /// How far `level` is inside the interval that `rounding` takes to `mode`.
@@ -30,7 +32,7 @@ impl Level {
     pub fn operands(self) -> impl Iterator<Item = Id> {
         let (first, second) = match self {
             Level::Sign(a, b) => (a, b),
-            Level::Whole(_, a) => (a, None),
+            Level::Whole(_, a) | Level::Domain(_, a) => (a, None),
             Level::Quotient(a, b) => (a, Some(b)),
         };
         [first].into_iter().chain(second)
@@ -39,11 +41,13 @@ impl Level {
     /// The mode that the level is in, its margin in `mode`, and the level.
     pub fn observe<'b>(self, at: impl Fn(Id) -> Val<'b>, mode: Val<'b>, is_timed: bool) -> [Id; 3] {
         let at = |id: Id| at(id).cast(Element::F64);
+        let signed =
+            |level: Val<'b>| (level, level.sign(), mode.eq(0.0).select(-level.abs(), mode * level));
         let (level, actual, distance) = match self {
-            Level::Sign(a, b) => {
-                let level = b.map_or(at(a), |b| at(a) - at(b));
-                (level, level.sign(), mode.eq(0.0).select(-level.abs(), mode * level))
-            }
+            Level::Sign(a, b) => signed(b.map_or(at(a), |b| at(a) - at(b))),
+            Level::Domain(Op::Tan, a) => signed(at(a).apply(Op::Cos)),
+            Level::Domain(Op::Log1p, a) => signed(at(a) + 1.0),
+            Level::Domain(_, a) => signed((1.0 - at(a)) * (1.0 + at(a))),
             Level::Whole(op, a) => (at(a), at(a).apply(op), inside(op, at(a), mode)),
             Level::Quotient(a, b) => {
                 let (a, b) = (at(a), at(b));
