@@ -76,3 +76,20 @@ def test_lstsq_has_no_residuals_at_deficient_rank():
     assert_as_numpy(lambda b: np.linalg.lstsq(ab.array(a), b)[1], b)
     with pytest.raises(np.linalg.LinAlgError, match="full rank"):
         ab.compile(lambda a, b: np.linalg.lstsq(a, b)[1][1])(a, b)
+
+
+@pytest.mark.parametrize("n", [5, 300])
+def test_sums_of_unsigned_integers_are_unsigned(n):
+    def totals(x):
+        total = x.sum()
+        return total, np.cumsum(x), x[:3].prod(), total + x, total + np.int64(1), x[total % 5]
+
+    x = np.resize(np.uint8([250, 3, 255]), n)
+    for given in x, np.cumsum(x):
+        for found, wanted in zip(ab.compile(totals)(given), totals(given), strict=True):
+            np.testing.assert_array_equal(found, wanted, strict=True)
+    for beyond in lambda x: x[:2].sum() - x.sum(), lambda x: np.tile(x[:1], 8).prod():
+        with pytest.raises(ab.LimitError, match="uint64"):
+            ab.compile(beyond)(x)
+    with pytest.raises(ab.TraceError, match="uint64"):
+        ab.compile(lambda x: x + 1)(np.uint64([2**63]))

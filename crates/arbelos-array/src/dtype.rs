@@ -4,9 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use arbelos_ir::{Element, Result, Val, fail};
+use arbelos_ir::{Element, Fault, Result, Val, fail};
 
 /// The type of an array's elements. Narrow integers are held as `i64` and wrapped after each operation.
+/// So is `U64`, which sums of unsigned integers have, but a value of 2⁶³ or more is a failure.
 #[allow(missing_docs)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -21,20 +22,21 @@ pub enum Dtype {
     I64,
     F32,
     F64,
+    U64,
 }
 
 impl Dtype {
     /// Every type, each before those that can hold it.
-    pub const ALL: [Dtype; 10] = {
+    pub const ALL: [Dtype; 11] = {
         use Dtype::*;
-        [Bool, U8, I8, U16, I16, U32, I32, I64, F32, F64]
+        [Bool, U8, I8, U16, I16, U32, I32, I64, U64, F32, F64]
     };
 
     /// NumPy's name.
     pub fn name(self) -> &'static str {
         [
             "bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "float32",
-            "float64",
+            "float64", "uint64",
         ][self as usize]
     }
 
@@ -63,6 +65,7 @@ impl Dtype {
             Dtype::U32 => (0, u32::MAX.into()),
             Dtype::I32 => (i32::MIN.into(), i32::MAX.into()),
             Dtype::I64 => (i64::MIN, i64::MAX),
+            Dtype::U64 => (0, i64::MAX),
             _ => return None,
         })
     }
@@ -75,6 +78,7 @@ impl Dtype {
     fn holds(self, other: Dtype) -> bool {
         match (self.range(), other.range()) {
             _ if self == other || self == Dtype::F64 || other == Dtype::Bool => true,
+            _ if other == Dtype::U64 => false,
             (Some(own), Some(other)) => own.0 <= other.0 && own.1 >= other.1,
             (None, Some((_, high))) => self == Dtype::F32 && high <= u16::MAX.into(),
             _ => false,
@@ -115,6 +119,7 @@ impl Dtype {
     /// Brings an `i64` into this type's range, as integer overflow does.
     pub(crate) fn wrap(self, value: Val<'_>) -> Val<'_> {
         match self.range() {
+            _ if self == Dtype::U64 => value.require(value.ge(0), Fault::WideUnsigned),
             Some((low, high)) if self != Dtype::I64 => ((value - low) & (high - low)) + low,
             _ => value,
         }

@@ -57,7 +57,7 @@ impl Ufunc {
             fail!(Type, "{} cannot be used in a reduction", self.name());
         }
         array.astype(if matches!(self, Ufunc::Add | Ufunc::Multiply) && !outer.is_float() {
-            Dtype::I64
+            if outer.range().is_some_and(|range| range.0 == 0) { Dtype::U64 } else { Dtype::I64 }
         } else {
             outer
         })

@@ -225,6 +225,8 @@ faults! {
         "the integration failed at t = {}: the model chatters in a sliding mode, in which both sides of a switch push the state back onto it.\nGive the model a case for staying there, or smooth the switch, as np.tanh(x / width) does np.sign(x).";
     Switches "switches" Limit quotes: true solver: true
         "a loop in the right-hand side of a differential equation compares the time or the state in more than {} iterations, so its switches cannot be followed.\nGive the loop a fixed length, or use %, np.floor or np.searchsorted in its place.";
+    WideUnsigned "wide_unsigned" Limit quotes: false solver: false
+        "a uint64, such as a sum of unsigned integers, has gone below 0 or reached 2**63, which compiled code does not hold.\nConvert with astype(int) or astype(float) first.";
 }
 
 #[cfg(test)]

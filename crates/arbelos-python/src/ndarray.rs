@@ -16,12 +16,12 @@ use crate::errors::{Outcome, Raised, Returned, raise};
 use crate::{Object, python};
 
 /// Each type with NumPy's kind, size and number for it.
-const TYPES: [(Dtype, u8, usize, NPY_TYPES); 10] = {
+const TYPES: [(Dtype, u8, usize, NPY_TYPES); 11] = {
     use NPY_TYPES::*;
-    let int64 = if size_of::<std::ffi::c_long>() == 8 { NPY_LONG } else { NPY_LONGLONG };
+    let is_long = size_of::<std::ffi::c_long>() == 8;
     [
         (Dtype::F64, b'f', 8, NPY_DOUBLE),
-        (Dtype::I64, b'i', 8, int64),
+        (Dtype::I64, b'i', 8, if is_long { NPY_LONG } else { NPY_LONGLONG }),
         (Dtype::F32, b'f', 4, NPY_FLOAT),
         (Dtype::Bool, b'b', 1, NPY_BOOL),
         (Dtype::I32, b'i', 4, NPY_INT),
@@ -30,6 +30,7 @@ const TYPES: [(Dtype, u8, usize, NPY_TYPES); 10] = {
         (Dtype::U16, b'u', 2, NPY_USHORT),
         (Dtype::I8, b'i', 1, NPY_BYTE),
         (Dtype::U8, b'u', 1, NPY_UBYTE),
+        (Dtype::U64, b'u', 8, if is_long { NPY_ULONG } else { NPY_ULONGLONG }),
     ]
 };
 
@@ -131,7 +132,11 @@ impl<'py> Concrete<'py> {
                 .call1((array, descriptor(array.py(), storage(dtype)), "C"))?
                 .cast_into()?,
         };
-        Ok(Some(Concrete { dtype, form, data: Data::Array(array) }))
+        let concrete = Concrete { dtype, form, data: Data::Array(array) };
+        if dtype == Dtype::U64 && concrete.buffer().iter().any(|bits| (bits as i64) < 0) {
+            raise!(Trace, "a uint64 of 2**63 or more is not supported.\nConvert to float64.");
+        }
+        Ok(Some(concrete))
     }
 
     #[inline]

@@ -120,6 +120,7 @@ impl<'s> Structs<'s> {
     fn leaf(&self, spec: &Spec) -> (&'static str, Range) {
         let range = match (spec.dtype, spec.dtype.range()) {
             (Dtype::I64, _) if !self.options.is_wide => Range(i32::MIN.into(), i32::MAX.into()),
+            (Dtype::U64, _) if !self.options.is_wide => Range(0, u32::MAX.into()),
             (Dtype::I64, _) | (_, None) => Range::ALL,
             (_, Some((low, high))) => Range(low.into(), high.into()),
         };
