@@ -1,5 +1,6 @@
 """A run finds the switches of its right-hand side. Each expected value is a closed form."""
 
+import contextlib
 import math
 
 import arbelos as ab
@@ -485,3 +486,108 @@ def test_the_layers_of_a_large_array_are_resolved(method):
         return ab.odeint(func, (0, 1), x0, method, rtol=1e-6, atol=1e-6).mean()
 
     assert_allclose(ab.grad(total)(3.0), 1 - 0.75 / 8, rtol=1e-3)
+
+
+TRACED_SIGNS = {
+    "width": lambda v, w: np.tanh(v / w),
+    "gain": lambda v, w: np.tanh((1 / w) * v),
+    "two terms": lambda v, w: np.tanh(v / w + np.sin(v) / w),
+    "erf": lambda v, w: scipy.special.erf(v / (np.sqrt(2) * w)),
+    "arctan": lambda v, w: np.arctan(10 * v / w) * 2 / np.pi,
+    "logistic": lambda v, w: 2 / (1 + np.exp(-v / w)) - 1,
+    "root": lambda v, w: v / np.sqrt(v**2 + w**2),
+    "hypot": lambda v, w: v / np.hypot(v, w),
+    "root of no width": lambda v, w: v / np.sqrt(v**2 + 0 * w),
+    "narrowed on the way": lambda v, w: np.tanh(v / np.where(v > -0.5, w, 0.03)),
+}
+
+
+@pytest.mark.parametrize("n", [1, 30])
+@pytest.mark.parametrize("method", BOTH)
+@pytest.mark.parametrize("name", TRACED_SIGNS)
+def test_a_layer_of_traced_width_is_resolved(name, method, n):
+    @ab.compile
+    def slope(w):
+        rate = lambda t, x, p: p - TRACED_SIGNS[name](x, w)  # noqa: E731
+        return slope_in_first_of(n, rate, (0, 1), -1.0, 3.0, method, rtol=1e-6, atol=1e-6)
+
+    assert_allclose(slope(np.array(1e-5)), 0.875, rtol=1e-3)
+
+
+@pytest.mark.parametrize("n", [1, 30])
+@pytest.mark.parametrize("method", BOTH)
+def test_one_batch_has_wide_layers_and_thin_ones(method, n):
+    def slope(w):
+        # The hyperbolic sine of `x / w` grows as `exp(p t)`, and then `x` as `w p t`.
+        rate = lambda t, x, p: p * w * np.tanh(x / w)  # noqa: E731
+        return slope_in_first_of(n, rate, (0, 1), w, 2.0, method, **TIGHT)
+
+    widths, end = np.array([3.0, 1e-2, 0.5]), np.sinh(1) * np.exp(2)
+    assert_allclose(ab.vmap(slope)(widths), widths * end / np.hypot(1, end), rtol=1e-5)
+
+
+DIRECTIONS = {
+    "norm": lambda v: v / np.linalg.norm(v),
+    "hypot": lambda v: v / np.hypot(v[0], v[1]),
+    "rounded": lambda v: v / np.sqrt(v @ v + 1e-14),
+    "guarded": lambda v: v / (np.linalg.norm(v) + 1e-8),
+    "tanh": lambda v: np.tanh(np.linalg.norm(v) / 1e-7) * v / np.linalg.norm(v),
+}
+
+
+@pytest.mark.parametrize("n", [1, 30])
+@pytest.mark.parametrize("method", BOTH)
+@pytest.mark.parametrize("line", [(0.0, 1.0), (0.6, -0.8)])
+@pytest.mark.parametrize("name", DIRECTIONS)
+def test_planar_friction_through_rest_gives_its_slope_or_an_error(name, line, method, n):
+    line = np.array(line)
+
+    def end(ps):
+        rate = lambda t, v: ps.sum() * line - DIRECTIONS[name](v)  # noqa: E731
+        return ab.odeint(rate, (0, 1), -line, method, rtol=1e-6, atol=1e-6) @ line
+
+    assert_allclose(end(np.array([3.0])), 1.5, rtol=1e-3)
+    if line.all() and name in ("norm", "hypot"):
+        with pytest.raises(ab.SolverError, match=r"t = 0\.2"):
+            ab.grad(end)(np.eye(n)[0] * 3)
+    else:
+        assert_allclose(ab.grad(end)(np.eye(n)[0] * 3)[0], 0.875, rtol=1e-3)
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_no_line_through_rest_in_space_gives_a_wrong_slope(method):
+    def end(p, line):
+        rate = lambda t, v: p * line - v / np.linalg.norm(v)  # noqa: E731
+        return ab.odeint(rate, (0, 1), -line, method, rtol=1e-6, atol=1e-6) @ line
+
+    slope = ab.compile(ab.grad(end))
+    for line in np.random.default_rng(1).normal(size=(200, 3)):
+        with contextlib.suppress(ab.SolverError):
+            assert_allclose(slope(3.0, line / np.linalg.norm(line)), 0.875, rtol=1e-3)
+
+
+@pytest.mark.parametrize("method", BOTH)
+def test_a_direction_that_turns_steadily_keeps_its_derivative(method):
+    def end(speed):
+        rate = lambda t, v: speed * np.stack([-v[1], v[0]]) / np.linalg.norm(v)  # noqa: E731
+        return ab.odeint(rate, (0, 10), np.array([2.0, 0]), method, **TIGHT)[1]
+
+    assert_allclose(ab.grad(end)(3.0), 10 * np.cos(15), rtol=1e-5)
+
+
+FLAT = {
+    "factor": lambda d, p: p * d**3,
+    "sum": lambda d, p: d**3 * np.exp(d + p) + d**5,
+    "ramp": lambda d, p: p * np.maximum(d, 0) ** 2,
+}
+
+
+@pytest.mark.parametrize("method", BOTH)
+@pytest.mark.parametrize("name", FLAT)
+def test_a_flat_level_that_is_no_plain_power_gives_second_derivatives(name, method):
+    def end(p):
+        func = lambda t, x: np.where(FLAT[name](t - p * p, p) > 0, t, 0.0)  # noqa: E731
+        return ab.odeint(func, (0, 2), 0.0, method, **TIGHT)
+
+    # The end is at 2 - p⁴ / 2.
+    assert_allclose(ab.grad(ab.grad(end))(0.7), -6 * 0.7**2, rtol=1e-5)

@@ -9,6 +9,8 @@ use crate::{Dtype, Spec, Traced, trace};
 impl Traced {
     /// The number of the switches that change no rate, and that derivatives need all the same.
     pub const UNSEEN_SWITCHES: u32 = Held::UNSEEN;
+    /// The mode of a layer that is too wide to need one.
+    pub const WIDE_LAYER: f64 = Held::WIDE;
 
     /// This model of a solver, with the switches that read only what it captured computed in the
     /// open trace. A differential equation around the solver then finds them.

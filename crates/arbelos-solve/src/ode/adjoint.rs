@@ -122,7 +122,10 @@ impl Backward {
             return Ok([lam, integrals].map(|all| vec![size * 0.0; all.len()]));
         }
         let mut trajectories = Vec::new();
-        let forward = self.guide.as_deref().unwrap_or(system);
+        let forward = match self.guide.as_deref() {
+            Some(guide) if native::has_switches(guide, params, poll)? => guide,
+            _ => system,
+        };
         let (mut states, _) = native::run(forward, times, params, Some(&mut trajectories), poll)?;
         if forward.len > n {
             states = leading(&states, forward.len, n);

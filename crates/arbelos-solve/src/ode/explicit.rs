@@ -1,7 +1,7 @@
 //! Tsitouras's method as a traced loop, so that a batch of small systems runs across lanes.
 
-use arbelos_array::carry;
 use arbelos_array::tensor::{Tensor, Tensors, Threshold, cond, scan, select, while_loop};
+use arbelos_array::{Traced, carry};
 use arbelos_ir::{Fault, Result};
 
 use super::search::{Found, Taken, polynomial, search};
@@ -127,7 +127,7 @@ impl Run<'_> {
         for stage in 1..STAGES {
             y = advanced(x, &signed, &slopes, &COUPLINGS[stage]);
             let t = self.clock(&(now + NODES[stage] * &step));
-            slopes.push(call(&system.rate, &[&t, &y], &driving));
+            slopes.push(system.running_rate(&t, &y, &driving));
         }
         let error = self.mean_square(&advanced(&nothing, &step, &slopes, &ERROR), [x, &y]);
         let is_good = error.less_equal(1.0);
@@ -161,7 +161,11 @@ impl Run<'_> {
                 ends: [now.clone(), is_good.select(&new.now, now)],
                 terms: [x.clone()].into_iter().chain(changes).collect(),
             };
-            new = self.cross(switches, &taken, &is_good, new);
+            let cross = || self.cross(switches, &taken, &is_good, new.clone());
+            new = match switches.are_unseen().all(|is| is) {
+                true => cond(&held.modes.equal(Traced::WIDE_LAYER).all(), || new.clone(), cross),
+                false => cross(),
+            };
         }
         let mut kept = select(&is_good, &new, &old);
         kept.wish = new.wish.require_quoting(&is_moving, Fault::Stalled, &self.clock(now));

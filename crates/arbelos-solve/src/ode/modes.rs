@@ -1,7 +1,7 @@
 //! The modes of a system's switches during a native run.
 
-use arbelos_array::Spec;
 use arbelos_array::tensor::{Tensor, Tensors, wrap};
+use arbelos_array::{Spec, Traced};
 use arbelos_ir::{Buffer, Poll, Result};
 
 use super::driver::Stepper;
@@ -136,6 +136,11 @@ impl Modes<'_> {
     pub fn decide(&mut self, t: f64, x: &[f64]) -> Result<()> {
         self.modes.copy_from_slice(self.decide.call(&[&[t], x], self.poll)?);
         Ok(())
+    }
+
+    /// Whether every switch is a wide layer. None of them can then change.
+    pub fn are_idle(&self) -> bool {
+        self.modes.iter().all(|&mode| mode == Traced::WIDE_LAYER)
     }
 
     pub fn present(&self) -> Vec<f64> {

@@ -13,7 +13,7 @@ use super::modes::Switching;
 use super::switches::with_modes;
 use super::system::System;
 use super::trajectory::Trajectory;
-use crate::algebra::{call, real};
+use crate::algebra::real;
 use crate::program::{ModelFunction, buffer, numbers};
 
 /// The steps between polls, times the states.
@@ -31,7 +31,7 @@ pub(super) struct Forward {
 
 impl Forward {
     fn new(system: &System) -> Result<Forward> {
-        let rate = |[t, x, _]: [&Tensor; 3], params: &[Tensor]| call(&system.rate, &[t, x], params);
+        let rate = |[t, x, _]: [&Tensor; 3], params: &[Tensor]| system.running_rate(t, x, params);
         let mass = system.mass.as_ref().map(|mass| mass.0.clone());
         let (own, switches) = ([real(&[]), real(&[system.len])], system.watched());
         Ok(Forward {
@@ -55,6 +55,16 @@ pub(super) fn held<'h, 'p>(
     modes: Option<Vec<f64>>,
 ) -> Cow<'h, [Buffer<'p>]> {
     modes.map_or(params.into(), |modes| with_modes(params, buffer(modes)).into())
+}
+
+/// Whether a run has switches to watch, other than layers that these parameters make wide.
+pub(super) fn has_switches(system: &System, params: &[Buffer], poll: Poll) -> Result<bool> {
+    let forward = get_or_make(&system.forward, || Forward::new(system))?;
+    let Some(switching) = &forward.switching else { return Ok(false) };
+    let (t, mut start) = (numbers(&params[0])[0], forward.start.bind(params)?);
+    let mut modes = switching.bind(params, [t, t], poll)?;
+    modes.decide(t, start.call(&[], poll)?)?;
+    Ok(!modes.are_idle())
 }
 
 /// The states at `times`, row by row, and how many of them came before an event stopped the run.
@@ -81,6 +91,7 @@ pub(super) fn run(
     let mut modes =
         forward.switching.as_ref().map(|own| own.bind(params, [t, end], poll)).transpose()?;
     modes.iter_mut().try_for_each(|modes| modes.decide(t, &x))?;
+    modes.take_if(|modes| modes.are_idle());
     let (sign, mut states, mut first_step) = (1f64.copysign(end - t), Vec::new(), f64::INFINITY);
     states
         .try_reserve_exact(times.len() * n)

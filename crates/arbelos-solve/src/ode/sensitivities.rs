@@ -7,13 +7,15 @@ use arbelos_array::{Pattern, Spec, Traced};
 use arbelos_ir::Result;
 
 use super::Settings;
-use super::switches::{Switches, beyond, telling, with_modes};
+use super::switches::{Switches, beyond, clear_of_threshold, telling, with_modes};
 use super::system::{System, Trigger};
 use crate::algebra::{along, call, joined, number, real, split};
 
 /// A condition has jumped across zero if its speed would not have brought it there in this share of
 /// the time.
 const MAX_LAG: f64 = 1e-3;
+/// A level is flat at its threshold if it is this many times faster a little beyond.
+const MIN_FLATNESS: f64 = 100.0;
 
 /// A function of the time, the state and the parameters, and of their tangents in each direction.
 type Lifted<'f> = &'f dyn Fn(&[Tensor], &[Vec<Option<Tensor>>]) -> Vec<Tensor>;
@@ -35,9 +37,17 @@ fn moved(f: &Traced, args: &[Tensor], tangents: &[Option<Tensor>]) -> Tensor {
 }
 
 impl System {
+    /// The tangents of `args` as the time goes on.
+    fn in_time(&self, args: &[Tensor]) -> Vec<Option<Tensor>> {
+        let ([t, x], params) = split(args);
+        let mut tangents = vec![Some(number(1.0)), Some(self.slope(t, x, params))];
+        tangents.resize(args.len(), None);
+        tangents
+    }
+
     /// `args` are the time, the state and the parameters.
     pub(super) fn passage(&self, own: &Trigger, args: &[Tensor], is_switch: bool) -> Passage {
-        let (after, ([t, x], params)) = (own.reset.apply(args), split(args));
+        let (after, ([t, _], params)) = (own.reset.apply(args), split(args));
         let (later, onward) = match &self.switches {
             Some(_) if is_switch => beyond(args),
             Some(all) => (t.clone(), with_modes(params, Tensor::full(&[all.count()], f64::NAN))),
@@ -47,8 +57,7 @@ impl System {
             true => Tensor::zeros(&[self.len]),
             false => self.slope(&later, &after, &onward),
         };
-        let mut in_time = vec![Some(number(1.0)), Some(self.slope(t, x, params))];
-        in_time.resize(args.len(), None);
+        let in_time = self.in_time(args);
         let gain = moved(&own.reset, args, &in_time) - onward;
         // The slope of a sensitivity may be infinite on the very threshold, as under a root.
         let gain = if is_switch { gain.is_finite().select(gain, 0.0) } else { gain };
@@ -69,12 +78,25 @@ impl System {
         // A condition that jumps across zero does not tell how the moment moves.
         let reach = MAX_LAG * speed.abs() * (t.abs() + start.abs());
         let is_smooth = call(&own.condition, &[], args).abs().less(reach);
+        let clear = is_switch.then(|| {
+            let at = clear_of_threshold(&at);
+            (moved(&own.condition, &at, &self.in_time(args)), at)
+        });
         let tangent = |tangents: &Vec<Option<Tensor>>| {
             let excess = moved(&own.condition, &at, tangents);
-            let delay = match is_switch {
-                // A level that starts at rest on its threshold has no moment of crossing.
-                true => speed.abs().greater(0.0).select(-excess / &speed, 0.0),
-                false => -excess / is_smooth.select(&speed, f64::NAN),
+            let delay = match &clear {
+                Some((onward, at)) => {
+                    // The delay keeps its value, and takes its own derivatives from further on.
+                    let (near, far) =
+                        (-excess / &speed, -moved(&own.condition, at, tangents) / onward);
+                    let is_flat =
+                        onward.abs().greater(MIN_FLATNESS * speed.abs()) & far.is_finite();
+                    let delay =
+                        is_flat.select(near.stop_gradient() - (far.stop_gradient() - &far), &near);
+                    // A level that starts at rest on its threshold has no moment of crossing.
+                    speed.abs().greater(0.0).select(delay, 0.0)
+                }
+                None => -excess / is_smooth.select(&speed, f64::NAN),
             };
             moved(&own.reset, args, tangents) + &gain * delay
         };

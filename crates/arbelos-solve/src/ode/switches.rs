@@ -34,10 +34,17 @@ const UNRESOLVED_TIME: f64 = 1e-7;
 const UNRESOLVED_MOVE: f64 = 10.0;
 /// A crossing gets nowhere if it comes within this many roundings of the time.
 const INSTANT: f64 = 8.0;
+/// A layer flips beyond this level, in widths, while an edge flips at zero.
+const MIN_LAYER_LEVEL: f64 = 0.25;
+/// Within a layer, steps of fewer roundings of the time than this give a derivative no true digit.
+const MIN_LAYER_STEP: f64 = 100.0;
 /// A switch is a corner if no rate jumps by more than this share of it.
 const MAX_CORNER_JUMP: Threshold = Threshold(1e-9, 1e-4);
 /// A run ends after this many crossings in a row that get nowhere, and two more for each switch.
 const MAX_FUTILE: usize = 100;
+
+/// A flat level is read up to this many nudges beyond its threshold.
+const MAX_CLEARANCE: Threshold = Threshold(1e9, 1e4);
 
 /// What a system knows of its switches. One of sensitivities has those of the model.
 #[derive(Serialize, Deserialize)]
@@ -121,6 +128,16 @@ pub(super) fn telling(level: &Traced, args: &[Tensor]) -> Vec<Tensor> {
     [vec![t + further.at(0), x + further.at(1..1 + len)], with_modes(params, modes)].concat()
 }
 
+/// The arguments a little beyond `args`. At a level that is flat, as `p d³` is at zero, the next
+/// derivative of the moment is a difference of terms that grow without bound towards the threshold.
+pub(super) fn clear_of_threshold(args: &[Tensor]) -> Vec<Tensor> {
+    let ([t, x], params) = split(args);
+    let (nudge, Ok(len)) = (&params[NUDGE], x.size()) else { return args.to_vec() };
+    let nudges = (1.0 / nudge.max_abs().sqrt()).at_most(MAX_CLEARANCE);
+    let further = joined([&(nudges * nudge), &Tensor::zeros(&[len])]).stop_gradient();
+    [&[t + further.at(0), x + further.at(1..1 + len)], params].concat()
+}
+
 /// `values` at the chosen switch.
 pub(super) fn chosen_one(chosen: &Tensor, values: &Tensor) -> Tensor {
     chosen.not_equal(0.0).select(values, 0.0).sum()
@@ -152,7 +169,8 @@ impl Switches {
     }
 
     fn are_many(&self) -> bool {
-        self.origins.iter().filter(|&&origin| origin > 0).count() > MAX_CORNERS
+        let may_be_corner = |&&origin: &&u32| origin > 0 && origin != Traced::UNSEEN_SWITCHES;
+        self.origins.iter().filter(may_be_corner).count() > MAX_CORNERS
     }
 
     /// The number of the model's own states.
@@ -172,11 +190,21 @@ impl Switches {
             && params.get(NUDGE).is_some_and(|nudge| nudge.size() == 1 + self.model_len())
     }
 
-    /// The modes to start with. A run that carries no sensitivities releases what only they need.
+    /// `modes` in a run of the states `x`. One that carries no sensitivities releases what only they
+    /// need, and as those modes are constants, their code folds away.
+    pub fn needed(&self, x: &Tensor, modes: &Tensor) -> Tensor {
+        if !x.size().is_ok_and(|len| len == self.model_len()) || !self.are_unseen().any(|is| is) {
+            return modes.clone();
+        } else if self.are_unseen().all(|is| is) {
+            return Tensor::full(&[self.count()], f64::INFINITY);
+        }
+        let unneeded = Vec::from_iter(self.are_unseen().map(f64::from));
+        Tensor::from(unneeded).equal(1.0).select(f64::INFINITY, modes)
+    }
+
+    /// The modes to start with.
     pub fn decide(&self, t: &Tensor, x: &Tensor, params: &[Tensor]) -> Tensor {
-        let is_plain = x.size().is_ok_and(|len| len == self.model_len());
-        let unneeded = Vec::from_iter(self.are_unseen().map(|is| f64::from(is && is_plain)));
-        Tensor::from(unneeded).equal(1.0).select(f64::INFINITY, self.observe(t, x, params).modes)
+        self.needed(x, &self.observe(t, x, params).modes)
     }
 
     /// The switches at a time and a state, held in the modes among `params`.
@@ -228,7 +256,8 @@ pub(super) fn flip(
     let land =
         |crossing: &Crossing<Tensor>| call(&switches.crossing.reset, &[], &crossing.args(params));
     let later = t + nudge.at(0);
-    let has_left = switches.observe(&later, &(x.at(..n) + nudge.at(1..)), params).have_left();
+    let observed = switches.observe(&later, &(x.at(..n) + nudge.at(1..)), params);
+    let has_left = observed.have_left();
     let places = Tensor::arange(count).cast(Dtype::F64);
     let chosen = places.equal(has_left.select(&places, f64::INFINITY).min()).select(1.0, 0.0);
 
@@ -253,7 +282,15 @@ pub(super) fn flip(
         (speed(t, x, params).sign() * speed(&later, &landed, &holding(&next)).sign()).less(0.0);
     let Approach { tally: old, fraction, step, .. } = approach;
     let is_instant = !(fraction * step).greater(INSTANT * Tensor::epsilon() * t.abs());
-    let restarts = &old.restarts + 1.0;
+    let mut restarts = &old.restarts + 1.0;
+    if switches.are_unseen().any(|is| is) {
+        let is_unseen = Tensor::from(Vec::from_iter(switches.are_unseen().map(f64::from)));
+        let is_layer =
+            chosen_one(&chosen, &(is_unseen * observed.levels)).abs().greater(MIN_LAYER_LEVEL);
+        let rounding = Tensor::epsilon() * (t.abs() + params[0].abs());
+        let is_resolved = !is_layer | step.greater(MIN_LAYER_STEP * rounding);
+        restarts = restarts.require_quoting(&is_resolved, Fault::Stalled, t);
+    }
     let mut is_early = fraction.less_equal(EARLY);
     if switches.are_many() {
         is_early |= is_unresolved(system, [t, x], params, approach);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::driver::{Integrate, Integrator};
 use super::native::Forward;
-use super::switches::{Observed, Switches, chosen_one, idle_params};
+use super::switches::{MODES, Observed, Switches, chosen_one, idle_params, with_modes};
 use super::{Equation, Field, Method, Settings};
 use crate::algebra::{call, flat, joined, number, real, split};
 use crate::linear::{Kind, Linearised};
@@ -232,6 +232,12 @@ impl System {
     pub(super) fn watched(&self) -> Option<&Switches> {
         let is_needed = |own: &&Switches| self.sensitivities > 0 || own.are_unseen().any(|is| !is);
         self.switches.as_ref().filter(is_needed)
+    }
+
+    /// The rate in a run forwards.
+    pub(super) fn running_rate(&self, t: &Tensor, x: &Tensor, params: &[Tensor]) -> Tensor {
+        let needed = |own: &Switches| with_modes(params, own.needed(x, &params[MODES]));
+        call(&self.rate, &[t, x], &self.switches.as_ref().map_or(params.to_vec(), needed))
     }
 
     pub fn mass(&self, params: &[Tensor]) -> Option<Sparse> {

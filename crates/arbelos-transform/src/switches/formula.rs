@@ -23,11 +23,17 @@ impl Formula<'_> {
         self.f.node(id).number()
     }
 
-    /// The operation that gives a value that moves, within any checks of it.
-    pub fn operation(self, mut id: Id) -> Option<(Op, [Id; 3])> {
+    /// A value within any checks of it.
+    pub fn unchecked(self, mut id: Id) -> Id {
         while let Node::Check(_, [value, _]) = self.f.node(id) {
             id = value;
         }
+        id
+    }
+
+    /// The operation that gives a value that moves, within any checks of it.
+    pub fn operation(self, id: Id) -> Option<(Op, [Id; 3])> {
+        let id = self.unchecked(id);
         match self.f.node(id) {
             Node::Op(op, x) if self.moves(id) => Some((op, x)),
             _ => None,
@@ -37,22 +43,6 @@ impl Formula<'_> {
     /// The operand that moves and the one that is fixed, of a sum or the like.
     pub fn parts(self, [a, b, _]: [Id; 3]) -> Option<[Id; 2]> {
         [[a, b], [b, a]].into_iter().find(|&[own, other]| self.moves(own) && !self.moves(other))
-    }
-
-    /// The constant by which a value magnifies what it is computed from.
-    pub fn gain(self, id: Id, depth: u8) -> f64 {
-        let of = |id: Id| self.gain(id, depth - 1);
-        match self.f.node(id) {
-            Node::Const(element, bits) => element.decode(bits).abs(),
-            _ if depth == 0 => 1.0,
-            Node::Op(Op::Mul, [a, b, _]) => of(a) * of(b),
-            Node::Op(Op::Div, [a, b, _]) if !self.moves(b) => of(a) / of(b),
-            Node::Op(Op::Neg | Op::ToF32 | Op::ToF64, [a, ..]) | Node::Check(_, [a, _]) => of(a),
-            Node::Op(Op::Add | Op::Sub, x) if self.moves(id) => {
-                x[..2].iter().filter(|&&id| self.moves(id)).map(|&id| of(id)).fold(0.0, f64::max)
-            }
-            _ => 1.0,
-        }
     }
 
     /// Whether a value is seen to stay on one side of zero. A fixed term is taken not to spoil that.
@@ -111,7 +101,7 @@ impl Formula<'_> {
     }
 
     /// The value of which this is a fixed multiple.
-    fn base(self, mut id: Id) -> Id {
+    pub fn base(self, mut id: Id) -> Id {
         loop {
             id = match self.operation(id).map(|(op, x)| (op, x[0], x)) {
                 Some((Op::Neg, inner, _)) => inner,

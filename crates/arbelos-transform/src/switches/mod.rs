@@ -18,9 +18,11 @@
 
 mod edges;
 mod formula;
+mod gain;
 mod gauges;
 mod iterates;
 mod layers;
+mod lengths;
 mod lift;
 mod piece;
 mod summary;
@@ -54,6 +56,8 @@ pub struct Held {
 impl Held {
     /// The origin of layers and edges. Their modes change no rate, and yet derivatives need them.
     pub const UNSEEN: u32 = u32::MAX;
+    /// The mode of a layer that the run has found to be wide. No other switch has it.
+    pub const WIDE: f64 = 0.5;
 }
 
 /// `f` with its switches held, if it has any. `motions` are those of its parameters.
@@ -199,7 +203,14 @@ struct Site<'s> {
 }
 
 /// Reports what is watched at node `id`, which has been copied, and holds that node if need be.
-fn watch(watch: &Watch, copier: &mut Copier, id: Id, summary: &Summary, slots: &mut Slots) {
+/// `first` is the copy, before anything held it.
+fn watch(
+    watch: &Watch,
+    copier: &mut Copier,
+    [id, first]: [Id; 2],
+    summary: &Summary,
+    slots: &mut Slots,
+) {
     let (b, at) = (copier.b, |id: Id| copier.at(id));
     let mode = |slot: usize| b.val(slots.mode(b, slot));
     let (report, value) = match *watch {
@@ -207,8 +218,8 @@ fn watch(watch: &Watch, copier: &mut Copier, id: Id, summary: &Summary, slots: &
         Watch::Edge(slot, level) => {
             (Some((slot, level.observe(at, mode(slot), summary.origins[slot] == 0))), at(id))
         }
-        Watch::Layer(slot, layer) => {
-            let (found, held) = layer.hold(at, at(id), mode(slot));
+        Watch::Layer(slot, ref layer) => {
+            let (found, held) = layer.hold(at, [b.val(first), at(id)], mode(slot));
             (Some((slot, found)), held)
         }
         Watch::Quotient(slot, [size, c]) => {
@@ -237,8 +248,10 @@ impl Holder {
         for id in f.ids() {
             let Some(role) = summary.roles.get(&id) else {
                 copier.copy(id);
-                let watches = summary.watches.get(&id).into_iter().flatten();
-                watches.for_each(|own| watch(own, &mut copier, id, summary, slots));
+                if let Some(watches) = summary.watches.get(&id) {
+                    let ids = [id, copier.values[id]];
+                    watches.iter().for_each(|own| watch(own, &mut copier, ids, summary, slots));
+                }
                 continue;
             };
             // Copying first also gives what follows the node's place in the source.

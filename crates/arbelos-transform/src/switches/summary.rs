@@ -99,6 +99,17 @@ impl Summary {
         if let Some(layer) = Layer::of(formula, id) {
             own.push(Watch::Layer(self.new_slot(Held::UNSEEN), layer));
         }
+        if let Some((root, layers)) = Layer::of_direction(formula, id) {
+            // The quotients by one length share its layers.
+            let is_layer = |watch: &Watch| matches!(watch, Watch::Layer(..));
+            if !self.watches.get(&root).is_some_and(|all| all.iter().any(is_layer)) {
+                for layer in layers {
+                    let watch = Watch::Layer(self.new_slot(Held::UNSEEN), layer);
+                    self.watches.entry(root).or_default().push(watch);
+                    self.has_switch = true;
+                }
+            }
+        }
         if let Some(parts) = softened(formula, id) {
             own.push(Watch::Quotient(self.new_slot(Held::UNSEEN), parts));
         }
