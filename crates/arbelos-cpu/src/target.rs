@@ -4,12 +4,15 @@ use arbelos_ir::{Fault, Function, Id, Node, Result, Step};
 use arbelos_plan::{InnerMaps, Target};
 
 use crate::InstructionSet;
+use crate::lanes::{LaneAxis, prefers_inner_lanes};
 use crate::map::{MIN_THREADED_WORK, Map};
 use crate::point::Point;
 
 /// A smaller map is a loop in the kernel around it. So is one that is too small for threads, unless
-/// it makes a long array or its failures should name their instance.
+/// it makes a long array, its failures should name their instance, or it has lanes only by itself.
 const MIN_MAP_WORK: f64 = 2000.0;
+/// A larger body gains nothing from sharing a kernel.
+const MAX_INNER_SIZE: u64 = 1000;
 const MIN_MAP_INSTANCES: f64 = 4.0;
 /// Inner maps larger than this gain more from their own lanes than from the outer map's.
 const MAX_INNER_INSTANCES: f64 = 16384.0;
@@ -44,7 +47,10 @@ impl Target for Processor {
                 || f.operands(id)[step.carries()].iter().any(is_long)
                 || body.cost().has_solver
                 || body.cost().has_opaque
-                || has_check(body))
+                || has_check(body)
+                || body.cost().size > MAX_INNER_SIZE
+                || LaneAxis::of(f, step, f.operands(id), self.0.lanes()).is_none()
+                    && !prefers_inner_lanes(body))
     }
 
     fn absorbs(&self, instances: f64, body: &Function, inner: InnerMaps) -> bool {

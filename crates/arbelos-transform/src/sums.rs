@@ -13,6 +13,8 @@ use crate::{Footprint, reductions};
 const WAYS: i64 = 8;
 /// An output up to this long may be copied for each partial sum.
 const MAX_PRIVATE_LEN: usize = 4096;
+/// The map must have this much work for each of its elements, to repay the copies.
+const MIN_WORK_PER_PRIVATE: f64 = 256.0;
 /// A map with this many independent instances has enough of them.
 const ENOUGH: i64 = 64;
 
@@ -36,13 +38,14 @@ pub(crate) fn separate(b: &Builder, step: Step, operands: &[Id]) -> Vec<Id> {
     let separating = |&axis: &usize| shared.iter().all(|&k| footprint.separates(k, axis));
     let kept: Vec<usize> = (0..axes).filter(separating).collect();
     let independent: i64 = kept.iter().map(|&axis| extents[axis]).product();
-    let is_short =
-        |k: usize| b.ty(operands[axes + k]).fixed_len().is_some_and(|len| len <= MAX_PRIVATE_LEN);
+    let instances = extents.iter().map(|&extent| extent as f64).product::<f64>();
+    let affordable = instances * step.bodies[0].cost().work / MIN_WORK_PER_PRIVATE;
+    let most = MAX_PRIVATE_LEN.min(affordable as usize);
+    let is_short = |k: usize| b.ty(operands[axes + k]).fixed_len().is_some_and(|len| len <= most);
     let private: Vec<usize> =
         shared.iter().copied().filter(|&k| footprint.only_adds(k) && is_short(k)).collect();
     let long: Vec<usize> =
         (0..axes).filter(|axis| !kept.contains(axis) && extents[*axis] >= 2 * WAYS).collect();
-    let instances = extents.iter().map(|&extent| extent as f64).product::<f64>();
     if independent < ENOUGH && !private.is_empty() && !long.is_empty() && instances >= ENOUGH as f64
     {
         privatise(

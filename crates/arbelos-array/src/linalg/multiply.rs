@@ -17,8 +17,10 @@ use crate::{Dtype, MAX_UNROLLED, Spec, TracedArray, Ufunc, trace};
 
 /// A product is a routine if it has this many rows, columns and terms in each sum.
 const MIN_SIDE: usize = 4;
-/// Tiles take a second factor of up to this many entries, and any that is read only a few times.
-const MAX_TILED_LEN: usize = 128 * 128;
+/// Tiles take a second factor of up to this many entries, twice that if there are too few rows to
+/// repay packing it, and any that is read only a few times.
+const MAX_TILED_LEN: usize = 100 * 100;
+const FEW_ROWS: usize = 64;
 const MAX_STREAMED_SIDE: usize = 16;
 /// `faer` has twice our lanes for `float32`, which tells from this many entries on.
 const MAX_NARROW_LEN: usize = 32 * 32;
@@ -140,7 +142,8 @@ pub(super) fn as_map(flipped: [bool; 2], args: &[TracedArray]) -> Result<TracedA
 pub(super) fn as_tiles(flipped: [bool; 2], inputs: &[Spec]) -> Option<Arc<Function>> {
     let side = |arg: usize, axis: usize| inputs[arg].shape[axis ^ usize::from(flipped[arg])];
     let (sides @ [m, k, n], dtype) = ([side(0, 0), side(0, 1), side(1, 1)], inputs[0].dtype);
-    let most = if dtype == Dtype::F32 { MAX_NARROW_LEN } else { MAX_TILED_LEN };
+    let most =
+        if dtype == Dtype::F32 { MAX_NARROW_LEN } else { MAX_TILED_LEN << u8::from(m <= FEW_ROWS) };
     (k * n <= most || m.max(k) <= MAX_STREAMED_SIDE).then_some(())?;
     let traced = trace(inputs, |args| {
         record(|cx| {

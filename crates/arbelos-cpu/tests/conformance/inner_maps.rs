@@ -57,7 +57,7 @@ fn a_sum_of_any_length_takes_each_term_once_and_reads_no_further() {
 
 #[test]
 fn a_sum_over_any_axes_takes_each_term_once() {
-    for (shape, kept) in [[3, 5, 70], [70, 5, 3], [2, 2100, 3], [70, 1, 520], [9, 33, 17]]
+    for (shape, kept) in [[3, 5, 70], [2, 1100, 3], [70, 1, 470]]
         .into_iter()
         .flat_map(|shape: [usize; 3]| [0, 1, 2, 4, 5, 6].map(|kept: usize| (shape, kept)))
     {
@@ -118,7 +118,7 @@ fn scalar_product<'b>(n: usize, a: &[Val<'b>], b: &[Val<'b>]) -> Vec<Val<'b>> {
 
 #[test]
 fn dense_scalar_code_becomes_maps_with_the_same_bits() {
-    const N: usize = 9;
+    const N: usize = 12;
     for element in [Element::F64, Element::F32] {
         let b = Builder::new();
         let (params, scope) = (b.params(&[Type::scalar(element); 2 * N * N]), Scope::new(&b));

@@ -43,7 +43,7 @@ fn visit(f: &Arc<Function>, goal: Goal, done: &mut Done) -> Arc<Function> {
         }
     };
     let (steps, mut groups) = (f.steps().map(inner).collect::<Vec<_>>(), groups(f));
-    groups.retain(|(_, group)| goal == Goal::Speed || matches!(group, Group::Product(..)));
+    groups.retain(|(_, group)| goal == Goal::Speed || is_shorter_as_loops(group));
     let loads = f.ids().filter(|&id| matches!(f.node(id), Node::Load(_))).count();
     let is_same = f.steps().zip(&steps).all(|(old, new)| has_same_bodies(old.0, &new.0));
     let new = match is_same && groups.is_empty() && loads < MIN_CHEAP {
@@ -52,6 +52,14 @@ fn visit(f: &Arc<Function>, goal: Goal, done: &mut Done) -> Arc<Function> {
     };
     done.insert(Arc::as_ptr(f), (f.clone(), new.clone()));
     new
+}
+
+fn is_shorter_as_loops(group: &Group) -> bool {
+    /// In C, packing an entry takes about as much code as this many terms.
+    const TERMS_PER_ENTRY: f64 = 3.5;
+    let Group::Product([rows, columns], nodes) = group else { return false };
+    let moved = (rows.len() + columns.len()) * rows[0].len() + nodes.len();
+    (nodes.len() * rows[0].len()) as f64 >= TERMS_PER_ENTRY * moved as f64
 }
 
 /// The operation that node `id` is, if it is one on floats.
