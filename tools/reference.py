@@ -10,7 +10,8 @@ import arbelos.sympy
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 # A name that several modules offer is described under the first.
-MODULES = ab.optimize, ab.simulate, ab.mesh, ab.tree, arbelos.sympy, ab.error, ab
+TOOLBOX = [getattr(ab, name) for name in ab._TOOLBOX]
+MODULES = ab.optimize, ab.simulate, ab.mesh, *TOOLBOX, ab.tree, arbelos.sympy, ab.error, ab
 
 INTRODUCTION = """# API reference
 

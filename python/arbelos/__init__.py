@@ -1,5 +1,6 @@
 """A compiler for numerical models: NumPy in, exact derivatives and native code out."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import _core, _methods, error, mesh, optimize, simulate, tree
@@ -35,6 +36,8 @@ from .optimize import Constraint, Problem, Status, implicit, minimize, nlp_solve
 from .simulate import Event, discretize, integrator, odeint
 
 if TYPE_CHECKING:
+    from . import measure as measure
+    from . import quadrature as quadrature
     from ._config import StructConfig, UnionConfig
     from .optimize import Solution
 
@@ -52,6 +55,10 @@ __all__ = [
     "value_and_grad", "vjp", "vmap", "while_loop", "zeros", "zeros_like",
 ]  # fmt: skip
 
+# The packages of the toolbox are imported at their first use.
+_TOOLBOX = ["measure", "quadrature"]
+__all__ += _TOOLBOX
+
 _methods.install()
 
 if not TYPE_CHECKING:
@@ -60,6 +67,8 @@ if not TYPE_CHECKING:
         # These import pydantic or SciPy, which take longer than all the rest.
         if name in ("StructConfig", "UnionConfig"):
             return getattr(tree, name)
+        if name in _TOOLBOX:
+            return importlib.import_module(f"{__name__}.{name}")
         if name == "Solution":
             return optimize.Solution
         raise AttributeError(f"module 'arbelos' has no attribute {name!r}")

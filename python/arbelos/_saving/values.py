@@ -51,7 +51,7 @@ class Values:
             return ["named", ["numpy", value.__name__]]
         if hasattr(value, "__qualname__") and classes.imported(classes.name_of(value)) is value:
             return ["named", classes.name_of(value)]
-        if not isinstance(value, type) and (fields := _fields(value)):
+        if not isinstance(value, type) and (fields := _fields(value)) is not None:
             return ["object", self.name_of(kind), each(fields.items())]
         raise FileError(
             f"the static value {value!r:.80} cannot be saved.\n"
@@ -94,10 +94,10 @@ class Values:
         return is_same and contents[0] == contents[1]
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def _fields(value: Any) -> dict[str, Any] | None:
     if dataclasses.is_dataclass(value):
         return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-    return dict(value) if hasattr(type(value), "__pydantic_fields__") else {}
+    return dict(value) if hasattr(type(value), "__pydantic_fields__") else None
 
 
 def _object(name: classes.Name, fields: dict[str, Any]) -> Any:
