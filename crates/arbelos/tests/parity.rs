@@ -1,4 +1,5 @@
-//! Rust has what Python has. Each name of Python's reference is a Rust item here, or Python's alone.
+//! Rust has what Python has. Each name in the core of Python's reference is a Rust item here, or
+//! Python's alone.
 
 use std::collections::BTreeSet;
 
@@ -76,10 +77,11 @@ counterparts! {
     }
 }
 
-/// Sections for Python's nested containers, and for a Python library.
-const PYTHONS_SECTIONS: [&str; 2] = ["ab.tree", "arbelos.sympy"];
+/// The sections that Rust mirrors. The others serve Python's containers and libraries, or are the
+/// toolbox, which is written in Python.
+const SHARED_SECTIONS: &[&str] = &["ab", "ab.error", "ab.mesh", "ab.optimize", "ab.simulate"];
 
-const PYTHONS_ALONE: [&str; 10] = [
+const PYTHONS_ALONE: &[&str] = &[
     // They serve Python's arrays, its cache of traces, its executors and its prompt.
     "DeviceArray",
     "frozen",
@@ -99,9 +101,10 @@ fn each_name_of_the_python_reference_is_in_rust_or_is_pythons_alone() {
     let heading = |text: &'static str| text.split(['`', '(']).next().unwrap();
     let sections = include_str!("../../../docs/api.md").split("\n## `").skip(1);
     let documented: BTreeSet<&str> = sections
-        .filter(|section| !PYTHONS_SECTIONS.contains(&heading(section)))
+        .filter(|section| SHARED_SECTIONS.contains(&heading(section)))
         .flat_map(|section| section.split("\n### `").skip(1).map(heading))
         .collect();
-    let listed: BTreeSet<&str> = in_rust().into_iter().chain(PYTHONS_ALONE).collect();
+    let listed: BTreeSet<&str> =
+        in_rust().into_iter().chain(PYTHONS_ALONE.iter().copied()).collect();
     assert_eq!(Vec::from_iter(documented.symmetric_difference(&listed)), [&""; 0]);
 }
