@@ -15,6 +15,7 @@ import types
 import arbelos as ab
 import numpy as np
 import pytest
+from exported import Exported
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -308,6 +309,25 @@ def test_assert_checks_each_call():
     same(compiled(4.0), 2.0)
     with pytest.raises(AssertionError, match="length must be positive"):
         compiled(-4.0)
+
+
+def test_assert_is_checked_in_a_model_a_file_and_c(tmp_path):
+    def decay(t, x, rate):
+        assert rate >= 0, "it grows"
+        return -rate * x
+
+    ab.save(decay, tmp_path / "decay", 0.0, 1.0, 1.0)
+    for run in (
+        ab.load(tmp_path / "decay"),
+        ab.discretize(decay, 0.1),
+        Exported(decay, (0.0, 1.0, 1.0), tmp_path),
+        lambda t, x, rate: ab.odeint(decay, (t, 1), x, args=(rate,)),
+        lambda t, x, rate: ab.root(lambda x, rate: decay(t, x, rate) + 1, x, args=(rate,)),
+    ):
+        run(0.0, 1.0, 1.0)
+        # C gives only a status, and a file holds no message.
+        with pytest.raises(Exception, match=r"it grows|an assert|^\d+$"):
+            run(0.0, 1.0, -1.0)
 
 
 def test_scalar_result_is_not_changed_through_another_name():

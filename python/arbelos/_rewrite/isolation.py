@@ -18,7 +18,10 @@ T = TypeVar("T")
 
 def tied(value: Array, token: Array) -> Array:
     """`value`, which cannot be computed without the checks and effects before `token`."""
-    return _core.require(value, token >= 0) if isinstance(token, TracedArray) else value
+    if not isinstance(token, TracedArray):
+        return value
+    # The range of an integer would decide this comparison, which would then not need the token.
+    return _core.require(value, _core.astype(token, float) >= 0)
 
 
 def never_returns() -> Exception:
