@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from . import measure as measure
     from . import quadrature as quadrature
     from ._config import StructConfig, UnionConfig
+    from ._fmu import export_fmu
     from .optimize import Solution
 
 __version__: str = _core.VERSION
@@ -48,8 +49,8 @@ __all__ = [
     "Function", "LimitError", "Lowered", "NonFiniteError", "Problem", "RetraceWarning", "Scene",
     "ShapeDtypeError", "Solution", "SolverError", "Status", "StructConfig", "SweepError",
     "TraceError", "TracedArray", "UnionConfig", "array", "callback", "codegen", "compile", "cond",
-    "custom_jvp", "discretize", "error", "eye", "field", "frozen", "grad", "hess", "implicit",
-    "integrator", "interpolant", "jac", "jvp", "load", "locate_nan", "mesh", "minimize",
+    "custom_jvp", "discretize", "error", "export_fmu", "eye", "field", "frozen", "grad", "hess",
+    "implicit", "integrator", "interpolant", "jac", "jvp", "load", "locate_nan", "mesh", "minimize",
     "nlp_solver", "odeint", "ones", "ones_like", "optimize", "profile", "qpsol", "root", "save",
     "scan", "simulate", "stop_gradient", "struct", "sweep", "switch", "sym", "sym_like", "tree",
     "value_and_grad", "vjp", "vmap", "while_loop", "zeros", "zeros_like",
@@ -69,6 +70,8 @@ if not TYPE_CHECKING:
             return getattr(tree, name)
         if name in _TOOLBOX:
             return importlib.import_module(f"{__name__}.{name}")
+        if name == "export_fmu":
+            return importlib.import_module(f"{__name__}._fmu").export_fmu
         if name == "Solution":
             return optimize.Solution
         raise AttributeError(f"module 'arbelos' has no attribute {name!r}")

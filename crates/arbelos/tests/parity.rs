@@ -94,6 +94,8 @@ const PYTHONS_ALONE: &[&str] = &[
     "locate_nan",
     "NonFiniteError",
     "profile",
+    // It names variables by their paths in Python's trees.
+    "export_fmu",
 ];
 
 #[test]
