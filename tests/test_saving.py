@@ -434,3 +434,21 @@ def test_what_is_saved_can_be_loaded_whatever_its_arguments_are_called(tmp_path)
     assert ab.load(tmp_path / "f")(5.0, 1.0) == 4
     with pytest.raises(ab.FileError, match="'a b'"):
         ab.save(lambda **all: all["a b"], tmp_path / "f", **{"a b": 1.0})
+
+
+@ab.struct
+class Pose:
+    position: np.ndarray
+
+
+@pytest.mark.parametrize("wrap", [lambda pose: pose, lambda pose: pose.position, vars])
+def test_an_example_stands_for_any_value_though_the_function_also_reads_it(wrap, tmp_path):
+    target = Pose(np.ones(2))
+    example, other = wrap(target), wrap(Pose(np.array([5.0, 7.0])))
+
+    def error(given):
+        return ab.tree.leaves(given)[0] - target.position, ab.tree.leaves(example)[0]
+
+    ab.save(error, tmp_path / "saved", example)
+    for fixed in ab.load(tmp_path / "saved"), ab.compile(error).lower(example):
+        assert np.array_equal(fixed(other), [[4, 6], [1, 1]])

@@ -192,9 +192,9 @@ class Arguments:
                 if tracer._is_scalar or isinstance(value, TracedArray)
                 else _core.broadcast_to(tracer, tracer.shape)
             )
-        # Examples that are one array still stand for two.
-        if purpose.is_snapshot and id(value) in outside.met:
-            value = value.copy()
+        # An example stands for any array, even if another argument or a global holds this one.
+        if purpose.is_snapshot:
+            value = value.copy("K")
         if outside.met_before(value, ref):
             return outside.met[id(value)][2]
         view = outside.view(value, ref) if ref.path in self.trace.lessons.views else None
@@ -225,7 +225,9 @@ class Arguments:
         self.dicts += [made] * (type(made) is dict)
         if not (isinstance(made, CONTAINERS) or objects.is_plain(made)):
             return made
-        if not self.trace.purpose.is_snapshot and self.outside.met_before(value, ref):
+        if self.trace.purpose.is_snapshot:
+            value = made
+        elif self.outside.met_before(value, ref):
             return self.outside.met[id(value)][2]
         self.trace.births[id(made)] = made, -1
         return self.outside.track(self.outside.remember(value, ref, made), ref)
