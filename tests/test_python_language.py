@@ -482,3 +482,42 @@ def through_a_reshape(x):
 def test_the_rest_is_refused(func):
     with pytest.raises(ab.TraceError):
         ab.compile(func)(np.arange(6.0))
+
+
+@ab.struct
+class Limited:
+    size: float
+    law: object = ab.field(static=True, default=abs)
+
+    def clipped(self):
+        return Limited(1.0, self.law) if self.size > 1 else self
+
+    def __rmul__(self, factor):
+        return factor * self.law(self.size)
+
+
+def test_a_method_that_names_its_own_class_may_branch():
+    clip = ab.compile(lambda x: Limited(x).clipped().size)
+    assert (clip(3.0), clip(0.5)) == (1, 0.5)
+
+
+def test_a_static_function_of_a_new_struct_takes_traced_values():
+    assert ab.grad(lambda x: 2 * Limited(x, lambda size: size * x))(3.0) == 12
+
+
+def test_a_function_without_source_reaches_a_reflected_operator():
+    assert ab.compile(eval("lambda factor, struct: factor * struct"))(2.0, Limited(-3.0)) == 6
+
+
+def test_nested_calls_on_structs_see_each_argument_and_each_change_outside():
+    offset = np.zeros(2)
+    inner = ab.compile(lambda held: held.size @ offset)
+    outer = ab.compile(lambda held: inner(held) + held.size[0])
+
+    @ab.compile
+    def run(x):
+        first = outer(Limited(x)), outer(Limited(2 * x))
+        offset[1] += 10
+        return *first, outer(Limited(x))
+
+    assert run(np.array([1.0, 3.0])) == (1, 2, 31) and run(np.ones(2)) == (11, 22, 21)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ MAX_DEPTH = 100
 
 def freeze(value: Any, depth: int = 0) -> Hashable:
     """A snapshot of `value` that tells 1 from 1.0 and 0.0 from -0.0, at any depth."""
+    if type(value) is FunctionType or isinstance(value, _core.Dispatcher):
+        return value
     if depth > MAX_DEPTH:
         raise ValueError(f"a static value nests more than {MAX_DEPTH} deep, or contains itself")
 

@@ -261,7 +261,7 @@ def store_field(obj: Any, name: str, value: Any) -> None:
         setter(obj, value)
     else:
         if name in objects.static_fields(type(obj)) and not objects.is_plain(value):
-            value = conversions.real(value, f"the static field `{name}`")
+            value = conversions.real(value, f"the static field `{name}`", is_for_library=False)
         lists.will_change(obj)
         trace.store(trace.outside.field(obj, name), value)
 

@@ -123,9 +123,14 @@ def wrapped(func: Any, gives_real: bool = False) -> Any:
     return call
 
 
-def thawed(value: Any, copies: list[tuple[TracedArray, Array]], read: Func = _core.known) -> Any:
+def thawed(
+    value: Any,
+    copies: list[tuple[TracedArray, Array]],
+    read: Func = _core.known,
+    is_for_library: bool = True,
+) -> Any:
     def inner(part: Any) -> Any:
-        return thawed(part, copies, read)
+        return thawed(part, copies, read, is_for_library)
 
     cls = type(value)
     if cls is TracedArray:
@@ -171,13 +176,13 @@ def thawed(value: Any, copies: list[tuple[TracedArray, Array]], read: Func = _co
         return iter([inner(part) for part in lists.iterate(value)])
     if objects.is_plain(value) and not callable(value) and (found := objects.opened(value)):
         return found[0].make([inner(part) for part in found[1]])
-    return wrapped(value, gives_real=True)
+    return wrapped(value, gives_real=True) if is_for_library else value
 
 
-def real(value: Any, what: str) -> Any:
+def real(value: Any, what: str, is_for_library: bool = True) -> Any:
     """A value as plain Python would have it, which must be known."""
     try:
-        return thawed(plain(value), [], needed)
+        return thawed(plain(value), [], needed, is_for_library)
     except Unknown as unknown:
         if isinstance(unknown.value, Remote):
             raise unknown.value.error() from None

@@ -148,6 +148,9 @@ def _recorded(func: Func, args: Any, kwargs: dict[str, Any]) -> Any:
         args = [_narrowed(args[0], dtype) if dtype.kind in "iu" else args[0], *args[1:]]
     if func.__name__ not in _OF_SEQUENCES.split():
         args = [as_operand(each) for each in args]
+    elif args and type(args[0]) in (list, tuple):
+        parts = (as_operand(x) if operators.special(x, "__array__") else x for x in args[0])
+        args = [type(args[0])(parts), *args[1:]]
     if isinstance(func, np.ufunc):
         is_lost = not any(isinstance(each, TracedArray | Picked) for each in args)
         return func(*map(_core.as_traced, args) if is_lost else args, **kwargs)

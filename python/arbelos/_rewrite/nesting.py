@@ -13,6 +13,7 @@ from .._conversion import is_numbers
 from .._core import TracedArray
 from .._parameters import Args, Kwargs, Parameters
 from .._statics import freeze
+from .._struct import is_struct
 from .._types import Array, Func
 from ..error import LimitError, TraceError
 from . import calls
@@ -107,13 +108,22 @@ def call(func: Func, parameters: Parameters, args: Args, kwargs: Kwargs, is_cach
     key = id(func), structure, *forms, *pattern, *orders, freeze(statics), trace.unrolls
     kept: list[Any] = [func, *(x for x in leaves if not isinstance(x, TracedArray))]
 
+    copies: dict[int, Any] = {}
+
+    def note(node: Any) -> bool:
+        if is_struct(node):
+            copies[id(node)] = node
+        return False
+
     def run(given: list[Array]) -> Any:
         scalars, arrays = iter(given), given[len(given) - len(mutable) :]
         own = (
             x if isinstance(k, tuple) else next(scalars) if k < 0 else arrays[k]
             for x, k in zip(leaves, pattern, strict=True)
         )
-        args, kwargs = merge(dict(zip(traced, structure.unflatten(own), strict=True)))
+        trees = structure.unflatten(own)
+        _core.flatten(trees, note)
+        args, kwargs = merge(dict(zip(traced, trees, strict=True)))
         return calls.invoke(func, *args, **kwargs)
 
     callee: Callee | None = trace.memo.get(key) if is_cached else None
@@ -122,6 +132,8 @@ def call(func: Func, parameters: Parameters, args: Args, kwargs: Kwargs, is_cach
         if callee is None:
             trace.memo["inline", id(func)] = func
             return calls.invoke(func, *args, **kwargs)
+        # The fields of the structs that were made for this trace are its inputs, and end with it.
+        callee.reads = {k: x for k, x in callee.reads.items() if id(x[0].owner) not in copies}
         if is_cached:
             trace.memo[key] = callee
     return callee.call(trace, inputs)

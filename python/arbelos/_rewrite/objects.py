@@ -3,8 +3,9 @@
 import collections
 import dataclasses
 import enum
+import functools
 import random
-from types import ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from .._complex.pair import SCALARS, Complex, pair
 from .._masks import Picked
 from .._slices import Sliced, SlicedPair
 from .._struct import is_struct
+from .._toolbox import is_toolbox
 from .journal import CONTAINERS, Field, Items, base_of, fields_of, fill, items_of
 from .state import current
 from .values import UNBOUND, Maybe, Placeholder, Poison, Rows, Stack, Text
@@ -30,16 +32,37 @@ STRUCTURAL = frozenset(
 )
 # What these hold is not guarded, and their code is not rewritten.
 LIBRARIES = NUMERIC | STRUCTURAL | {"arbelos", "logging", "random", "warnings", "_warnings", "copy"}
+# The toolbox is not among them, and so is given a package name of its own.
+TOOLBOX = "arbelos.toolbox"
 
+_CODE = BuiltinFunctionType, FunctionType, ModuleType, property, type, _core.Dispatcher
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def package_of(named: Any) -> str:
     if isinstance(named, ModuleType):
-        return named.__name__.partition(".")[0]
+        return _package(named.__name__)
     scope = getattr(named, "__globals__", None)
     module = scope.get("__name__") if isinstance(scope, dict) else getattr(named, "__module__", "")
-    return str(module).partition(".")[0]
+    return _package(str(module))
+
+
+@functools.cache
+def _package(module: str) -> str:
+    return TOOLBOX if is_toolbox(module) else module.partition(".")[0]
+
+
+def is_toolbox_code(owner: Any, value: Any) -> bool:
+    """Whether a toolbox module, class or function holds this as code, which needs no guard."""
+    if isinstance(owner, FunctionType):
+        return package_of(owner) == TOOLBOX
+    if isinstance(owner, type):
+        package = package_of(owner)
+    elif type(owner) is dict and "__builtins__" in owner:
+        package = _package(str(owner.get("__name__")))
+    else:
+        return False
+    return package == TOOLBOX and (value is UNBOUND or isinstance(value, _CODE))
 
 
 def is_users(cls: type) -> bool:

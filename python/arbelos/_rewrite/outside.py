@@ -110,7 +110,9 @@ class Slot:
     def initial(self) -> Any:
         if self.first is _NOT_READ:
             is_unread = self.value is _NOT_READ
-            self.first = self.outside.present(self.real, self.ref)
+            real = self.real
+            is_trusted = objects.is_toolbox_code(self.owner, real)
+            self.first = real if is_trusted else self.outside.present(real, self.ref)
             self.value = self.first if is_unread else self.value
         return self.first
 

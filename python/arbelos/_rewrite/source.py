@@ -39,8 +39,11 @@ def compiled(node: Definition, like: CodeType, free: list[str], modules: list[st
     imports = "".join(f"import {name}\n" for name in modules)
     owner = class_of(like)
     inner = f"class {owner}: 0" if owner else "0"
+    if owner and owner not in free:
+        # A method that names its class finds it among its globals.
+        inner = f"global {owner}\n {inner}"
     module: Any = ast.parse(f"{imports}def _ab_outer({', '.join(free)}):\n {inner}")
-    scope = module.body[-1].body[0] if owner else module.body[-1]
+    scope = module.body[-1].body[-1] if owner else module.body[-1]
     if isinstance(node, ast.Lambda):
         scope.body = [ast.copy_location(ast.Expr(node), node)]
     else:

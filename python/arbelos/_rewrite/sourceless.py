@@ -29,6 +29,8 @@ class Proxy:
     """An object that passes each use of itself to the hook for that use."""
 
     __slots__ = ("_ab_value",)
+    # An array leaves its operators to those of the proxy.
+    __array_ufunc__ = None
 
     def __init__(self, value: Any) -> None:
         object.__setattr__(self, "_ab_value", value)

@@ -1,6 +1,7 @@
 """Classes by name. One that is not imported, or has changed its fields, gets a stand-in."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -9,12 +10,14 @@ from typing import Any
 
 from .. import _core
 from .._struct import field, struct
+from .._toolbox import is_toolbox
 
 Name = list[str]
 
 # Files call our own classes by these names, wherever they live.
 _OURS = {
     "Fit": "._solvers.results",
+    "LMResult": "._solvers.results",
     "Pattern": "._sparse",
     "QPSolution": "._solvers.quadratic",
     "Solution": "._solvers.results",
@@ -26,6 +29,8 @@ def name_of(named: Any) -> Name:
     module = str(getattr(named, "__module__", None))
     if module.startswith("arbelos.") and named.__qualname__ in _OURS:
         module = "arbelos"
+    if is_toolbox(module):
+        module = module.partition("._")[0]
     return [module.replace("__mp_main__", "__main__"), named.__qualname__]
 
 
@@ -34,6 +39,9 @@ def imported(name: Name) -> Any:
     found: Any = sys.modules.get(name[0])
     if name[0] == "arbelos" and name[1] in _OURS:
         found = importlib.import_module(_OURS[name[1]], "arbelos")
+    elif found is None and is_toolbox(name[0]):
+        with contextlib.suppress(ImportError):
+            found = importlib.import_module(name[0])
     for part in name[1].split("."):
         found = getattr(found, "__dict__", {}).get(part)
     return found
