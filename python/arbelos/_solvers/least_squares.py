@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # All name the one trust-region method.
 METHODS = "hess-lm", "lm", "trf", "dogbox"
+# These options of `lm_solve` choose its path or its log, and not the minimum that it finds.
+DAMPING = "diag", "lambda0", "log_level"
 
 
 def _ratio(func: Func, z: Array, slope: float) -> Array:
@@ -62,9 +64,10 @@ def least_squares(
         raise ValueError(f"there is no loss {loss!r}; use linear, {', '.join(LOSSES)}")
     if not is_traced(f_scale) and not 0 < f_scale < np.inf:
         raise ValueError(f"f_scale must be positive, not {f_scale}")
-    ftol, xtol, gtol, limit = only(
-        dict(options or {}) | more_options, ["ftol", "xtol", "gtol", "max_nfev"], "least_squares"
-    )
+    options = dict(options or {}) | more_options
+    if method == "hess-lm":
+        options = {name: value for name, value in options.items() if name not in DAMPING}
+    ftol, xtol, gtol, limit = only(options, ["ftol", "xtol", "gtol", "max_nfev"], "least_squares")
     ftol, xtol, gtol = tolerance(ftol, "ftol"), tolerance(xtol, "xtol"), tolerance(gtol, "gtol")
     tolerances = ftol, xtol, gtol, count(limit, "max_nfev", 1)
     layout, model = Layout.of(x0, "x0"), bound(func, 1, as_tuple(args), None, static_argnames)

@@ -1,5 +1,6 @@
 """What a solve returns. Importing this imports SciPy's optimisers, which takes a while."""
 
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,10 +31,25 @@ class Solution(OptimizeResult):  # type: ignore[misc]
     LEAVES = "x", "fun", "constr", "lam_g", "lam_x", "success", "status", "nit"
 
 
-class Fit(OptimizeResult):  # type: ignore[misc]
-    """The end of a least-squares fit, with SciPy's fields, `nit` and `history`."""
+class LMResult(OptimizeResult):  # type: ignore[misc]
+    """The end of `lm_solve`, successful or not.
+
+    It has `x`, `cost`, `success`, `status`, `message`, `nfev`, `njev` and `nit`. `fun` is the
+    residuals `r`, `jac` the gradient `Jᵀr`, and `hess` is `JᵀJ`. `history` has a dict for each
+    iteration, with `iter`, `cost`, `grad_norm`, `lambda` and a flat `x`. Where a step was taken, it
+    also has `step_norm`, `actred`, `prered`, `ratio` and `lambda_next`.
+    """
 
     LEAVES = "x", "fun", "cost", "success", "status", "nit"
+
+
+class Fit(LMResult):
+    """The end of `least_squares`, with SciPy's fields, `nit` and `history`."""
+
+    @property
+    def hess(self) -> Any:
+        """`JᵀJ`, for the Jacobian `jac`."""
+        return self.jac.T @ self.jac
 
     def covariance(self, absolute_sigma: bool = False) -> Any:
         """That of the variables, in the order of `tree.ravel`, as `curve_fit` estimates it.
@@ -69,5 +85,13 @@ def _children(result: Any) -> tuple[list[Any], None]:
     return [int(leaf) if isinstance(leaf, Status) else leaf for leaf in leaves], None
 
 
+def _named_children(result: LMResult) -> tuple[list[Any], tuple[str, ...]]:
+    """Those of `sysid.pem` also hold its estimates."""
+    names = tuple(name for name in (*result.LEAVES, "p", "x0") if name in result)
+    leaves = (result[name] for name in names)
+    return [int(leaf) if isinstance(leaf, IntEnum) else leaf for leaf in leaves], names
+
+
+_core.register_node(LMResult, _named_children, lambda *both: LMResult(zip(*both, strict=True)))
 _core.register_node(Solution, _children, lambda _, leaves: solution(leaves))
 _core.register_node(Fit, _children, lambda _, leaves: fit(leaves))
