@@ -6,6 +6,8 @@ from pathlib import Path
 from types import FunctionType
 
 import arbelos as ab
+import matplotlib
+import pytest
 
 
 def run(*arguments):
@@ -38,3 +40,27 @@ def test_every_public_name_exists():
     for module in (ab, ab.tree, ab.error):
         assert all(hasattr(module, name) for name in module.__all__)
         assert not hasattr(module, "absent")
+
+
+def test_a_theme_sets_matplotlibs_colours():
+    with matplotlib.rc_context():
+        ab.set_theme("dark")
+        assert matplotlib.rcParams["axes.facecolor"] == ab.theme.color_schemes["dark"]["background"]
+    with pytest.raises(KeyError, match="light, dark"):
+        ab.set_theme("sepia")
+
+
+def test_a_function_is_cut_from_generated_c_for_a_notebook(tmp_path):
+    options = {"return_names": ["y"], "output_dir": tmp_path, "options": {"verbose": False}}
+    _, source = ab.codegen(lambda x: x * x, (1.0,), name="square", debug=True, **options)
+    text = ab.docs.utils.extract_c_function(source, "square_step", show=False)
+    assert text.startswith("int square_step(") and text.endswith("return 0;\n}")
+    assert ab.docs.utils.extract_c_function(source, "step", show=False) is None
+    assert ab.docs.utils.display_text("x;", show=False) == "```c\nx;\n```"
+
+
+def test_archimedes_spellings_reach_the_same_functions():
+    from arbelos.discretize import discretize
+
+    assert discretize is ab.discretize is ab.simulate.discretize
+    assert ab.tree.flatten(x=(1, 2))[0] == ab.tree.flatten(tree=(1, 2))[0] == [1, 2]

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import _core, _methods, error, mesh, optimize, simulate, tree
+from . import _core, _methods, error, mesh, optimize, simulate, theme, tree
 from ._batching import vmap
 from ._codegen import codegen
 from ._control import cond, scan, switch, while_loop
@@ -18,6 +18,7 @@ from ._interpolant import interpolant
 from ._saving import load, save
 from ._struct import field, struct
 from ._sweep import sweep
+from .discretize import discretize
 from .error import (
     CodegenError,
     DeviceError,
@@ -33,11 +34,15 @@ from .error import (
 )
 from .mesh import Scene
 from .optimize import Constraint, Problem, Status, implicit, minimize, nlp_solver, qpsol, root
-from .simulate import Event, discretize, integrator, odeint
+from .simulate import Event, integrator, odeint
+from .theme import set_theme
 
 if TYPE_CHECKING:
     from . import measure as measure
+    from . import observers as observers
     from . import quadrature as quadrature
+    from . import spatial as spatial
+    from . import sysid as sysid
     from ._config import StructConfig, UnionConfig
     from ._fmu import export_fmu
     from .optimize import Solution
@@ -52,12 +57,13 @@ __all__ = [
     "custom_jvp", "discretize", "error", "export_fmu", "eye", "field", "frozen", "grad", "hess",
     "implicit", "integrator", "interpolant", "jac", "jvp", "load", "locate_nan", "mesh", "minimize",
     "nlp_solver", "odeint", "ones", "ones_like", "optimize", "profile", "qpsol", "root", "save",
-    "scan", "simulate", "stop_gradient", "struct", "sweep", "switch", "sym", "sym_like", "tree",
-    "value_and_grad", "vjp", "vmap", "while_loop", "zeros", "zeros_like",
+    "scan", "set_theme", "simulate", "stop_gradient", "struct", "sweep", "switch", "sym",
+    "sym_like", "theme", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 # The packages of the toolbox are imported at their first use.
-_TOOLBOX = ["measure", "quadrature"]
+_TOOLBOX = ["measure", "observers", "quadrature", "spatial", "sysid"]
 __all__ += _TOOLBOX
 
 _methods.install()
@@ -68,7 +74,7 @@ if not TYPE_CHECKING:
         # These import pydantic or SciPy, which take longer than all the rest.
         if name in ("StructConfig", "UnionConfig"):
             return getattr(tree, name)
-        if name in _TOOLBOX:
+        if name in (*_TOOLBOX, "docs", "typing"):
             return importlib.import_module(f"{__name__}.{name}")
         if name == "export_fmu":
             return importlib.import_module(f"{__name__}._fmu").export_fmu

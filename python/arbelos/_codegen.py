@@ -15,6 +15,7 @@ from ._parameters import Parameters
 from ._rewrite import invoke
 from ._rewrite.snapshots import Snapshot, snapshot
 from ._rounding import Exported, measured
+from ._solvers.arguments import only
 from ._sparse import Sparse
 from ._statics import freeze
 from ._struct import extras
@@ -149,6 +150,8 @@ def codegen(
     input_descriptions: Descriptions = None,
     output_descriptions: Descriptions = None,
     output_dir: str | os.PathLike[str] | None = None,
+    options: Mapping[str, Any] | None = None,
+    debug: bool = False,
     *,
     name: str | None = None,
     samples: Iterable[Sequence[Tree]] = (),
@@ -161,7 +164,11 @@ def codegen(
 
     Each of `samples` is a tuple like `args`. The paths then come with `.rounding`, which says for
     each result how far code in `float` is from that in `double` on those.
+
+    `debug`, and `verbose`, `with_mem` and `indent` in `options`, are accepted for programs written
+    for Archimedes, and change nothing.
     """
+    only(dict(options or {}), ["verbose", "with_mem", "indent"], "codegen")
     if not isinstance(args, tuple | list):
         raise TypeError("args must be a tuple of example arguments, such as (x,)")
     is_double = _choice(float_type, "float_type", (float, np.float32), np.float64)

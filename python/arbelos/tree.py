@@ -39,9 +39,13 @@ if not TYPE_CHECKING:
         return getattr(_config, name)
 
 
-def flatten(tree: Tree, is_leaf: _IsLeaf = None) -> tuple[list[Any], TreeDef]:
-    """The leaves of a tree, with dict keys sorted, and its structure."""
-    return _core.flatten(tree, is_leaf)
+def flatten(
+    x: Tree = ..., is_leaf: _IsLeaf = None, *, tree: Tree = ...
+) -> tuple[list[Any], TreeDef]:
+    """The leaves of a tree, with dict keys sorted, and its structure. `x` may be called `tree`."""
+    if (x is ...) == (tree is ...):
+        raise TypeError("flatten takes one tree")
+    return _core.flatten(tree if x is ... else x, is_leaf)
 
 
 def unflatten(treedef: TreeDef, xs: Iterable[Any]) -> Tree:
@@ -51,12 +55,12 @@ def unflatten(treedef: TreeDef, xs: Iterable[Any]) -> Tree:
 
 def structure(tree: Tree, is_leaf: _IsLeaf = None) -> TreeDef:
     """A tree without its leaves."""
-    return flatten(tree, is_leaf)[1]
+    return _core.flatten(tree, is_leaf)[1]
 
 
 def leaves(tree: Tree, is_leaf: _IsLeaf = None) -> list[Any]:
     """The leaves of a tree."""
-    return flatten(tree, is_leaf)[0]
+    return _core.flatten(tree, is_leaf)[0]
 
 
 def is_leaf(x: Any) -> bool:
@@ -66,7 +70,7 @@ def is_leaf(x: Any) -> bool:
 
 def map(f: Func, tree: Tree, *rest: Tree, is_leaf: _IsLeaf = None) -> Tree:
     """Applies `f` to each leaf, and to what stands at its place in the other trees."""
-    items, treedef = flatten(tree, is_leaf)
+    items, treedef = _core.flatten(tree, is_leaf)
     return treedef.unflatten(builtins.map(f, items, *(treedef.flatten_up_to(r) for r in rest)))
 
 
@@ -106,7 +110,7 @@ def ravel(tree: Tree, is_leaf: _IsLeaf = None) -> tuple[Array, Callable[[Array],
 
     Where the leaves differ in dtype, that function converts each array back to its own.
     """
-    items, treedef = flatten(tree, is_leaf)
+    items, treedef = _core.flatten(tree, is_leaf)
     arrays = [numbers(item) for item in items]
     vector = np.concatenate([array.reshape(-1) for array in arrays] or [np.zeros(0)])
     is_mixed = builtins.any(array.dtype != vector.dtype for array in arrays)

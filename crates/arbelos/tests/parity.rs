@@ -90,6 +90,11 @@ const PYTHONS_ALONE: &[&str] = &[
     "SweepError",
     "sym",
     "sym_like",
+    // They serve programs that were written for Archimedes.
+    "lm_solve",
+    "LMResult",
+    "LMStatus",
+    "set_theme",
     // They report lines of Python source.
     "locate_nan",
     "NonFiniteError",

@@ -1,0 +1,5 @@
+"""Helpers for notebooks."""
+
+from . import utils
+
+__all__ = ["utils"]
