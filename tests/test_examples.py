@@ -30,6 +30,7 @@ def run(example, *args):
         ("estimate_parameters.py", "standard errors"),
         ("kinetics.py", "standard errors"),
         ("aircraft.py", "autopilot.c"),
+        ("servo.py", "control.fmu"),
     ],
 )
 def test_an_example_passes_its_checks_and_draws_its_plot(example, words, tmp_path):
