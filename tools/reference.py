@@ -3,14 +3,18 @@
 import inspect
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 import arbelos as ab
+import arbelos.experimental
 import arbelos.sympy
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 # A name that several modules offer is described under the first.
 TOOLBOX = [getattr(ab, name) for name in ab._TOOLBOX]
+TOOLBOX += [arbelos.experimental, arbelos.experimental.astro.orbital_elements]
+TOOLBOX += [getattr(arbelos.experimental, name) for name in ("aero", "coco", "events", "nlhw")]
+TOOLBOX += [getattr(arbelos.experimental, name) for name in ("nn", "observers", "signal")]
 MODULES = ab.optimize, ab.simulate, ab.mesh, *TOOLBOX, ab.tree, arbelos.sympy, ab.error, ab
 
 INTRODUCTION = """# API reference
@@ -45,6 +49,9 @@ def words(thing: Any, name: str) -> str:
 
 def members(cls: type) -> Iterator[str]:
     for name, member in vars(cls).items():
+        if name == "replace" or name in getattr(cls, "__dataclass_fields__", ()):
+            continue
+        member = member.__func__ if isinstance(member, classmethod) else member
         is_function = inspect.isfunction(member)
         is_own = name[0] != "_" and not any(hasattr(base, name) for base in cls.__bases__)
         if is_own and (is_function or isinstance(member, property)):
@@ -69,10 +76,13 @@ def page() -> str:
     sections, seen = [], set()
     for module in MODULES:
         title = module.__name__.replace("arbelos", "ab", module is not arbelos.sympy)
-        text = f"\n## `{title}`\n\n{module.__doc__}\n"
+        text = f"\n## `{title}`\n\n{inspect.cleandoc(module.__doc__)}\n"
         for name in sorted(module.__all__, key=lambda name: (name.lower(), name)):
             thing = getattr(module, name)
-            if thing.__name__ != name and not inspect.ismodule(thing):
+            if get_origin(thing) is Annotated:
+                choices = ", ".join(f"`{each.__name__}`" for each in get_args(get_args(thing)[0]))
+                text += f"\n### `{name}`\n\nThe `UnionConfig` of {choices}.\n"
+            elif thing.__name__ != name and not inspect.ismodule(thing):
                 text += f"\n### `{name}`\n\nAnother name for `{thing.__name__}`.\n"
             elif not inspect.ismodule(thing) and thing not in seen:
                 text += entry(name, thing, module is not ab and getattr(ab, name, None) is thing)
