@@ -38,6 +38,7 @@ from .simulate import Event, integrator, odeint
 from .theme import set_theme
 
 if TYPE_CHECKING:
+    from . import approximation as approximation
     from . import measure as measure
     from . import observers as observers
     from . import quadrature as quadrature
@@ -63,7 +64,7 @@ __all__ = [
 ]  # fmt: skip
 
 # The packages of the toolbox are imported at their first use.
-_TOOLBOX = ["measure", "observers", "quadrature", "spatial", "sysid"]
+_TOOLBOX = ["approximation", "measure", "observers", "quadrature", "spatial", "sysid"]
 __all__ += _TOOLBOX
 
 _methods.install()

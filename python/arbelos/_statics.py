@@ -15,6 +15,23 @@ from ._refusals import needs_value
 MAX_DEPTH = 100
 
 
+class Snapshot:
+    """A key that is hashed once. An immutable class may offer one as `_arbelos_snapshot`."""
+
+    def __init__(self, key: Hashable) -> None:
+        self.key, self.hash = key, hash(key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Snapshot) and self.hash == other.hash and self.key == other.key
+
+    def __hash__(self) -> int:
+        return self.hash
+
+    def __reduce__(self) -> Any:
+        # Another process has other hashes.
+        return Snapshot, (self.key,)
+
+
 def freeze(value: Any, depth: int = 0) -> Hashable:
     """A snapshot of `value` that tells 1 from 1.0 and 0.0 from -0.0, at any depth."""
     if type(value) is FunctionType or isinstance(value, _core.Dispatcher):
@@ -33,7 +50,9 @@ def freeze(value: Any, depth: int = 0) -> Hashable:
             advice = "Make it static in the calling function too, or do not make it static here."
             raise needs_value(what, value, advice)
         value = known.item() if _core.is_weak(value) else known[()] if value._is_scalar else known
-    if isinstance(value, np.ndarray | np.generic | float | complex):
+    if "_arbelos_snapshot" in vars(type(value)):
+        contents = value._arbelos_snapshot
+    elif isinstance(value, np.ndarray | np.generic | float | complex):
         array = np.asarray(value)
         data = each(array.flat) if array.dtype == object else array.tobytes()
         contents = (array.dtype, array.shape, data)

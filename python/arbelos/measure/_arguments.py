@@ -1,14 +1,16 @@
 """The arguments of measures, rules and bases, which may be given inside a compiled function."""
 
 import dataclasses
+import functools
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
+from .. import _core
 from .._complex.pair import Complex
 from .._conversion import constant, numbers
 from .._rewrite.conversions import wrapped
-from .._statics import freeze
+from .._statics import Snapshot, freeze
 from .._types import Array, Func
 
 T = TypeVar("T")
@@ -34,6 +36,14 @@ class Record:
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 def record(cls: type[T]) -> type[T]:
+    """Makes a `Record` immutable, so that a call that takes it need not look through it again."""
+
+    def snapshot(self: Any) -> Snapshot:
+        return Snapshot(freeze([getattr(self, each.name) for each in dataclasses.fields(self)]))
+
+    kept = functools.cached_property(snapshot)
+    kept.__set_name__(cls, "_arbelos_snapshot")
+    cls._arbelos_snapshot = kept  # type: ignore[attr-defined]
     return dataclasses.dataclass(frozen=True, eq=False)(cls)
 
 
@@ -76,6 +86,8 @@ def inexact(value: Any) -> Array:
     if isinstance(value, Complex):
         return value
     array = numbers(value)
+    if array.dtype.kind == "c" and _core.is_tracing():
+        return Complex(array.real, array.imag)
     return array if array.dtype.kind in "fc" else array.astype(float)
 
 
