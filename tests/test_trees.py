@@ -122,6 +122,7 @@ def test_trees_are_walked_from_left_to_right():
     assert ab.tree.map(operator.add, tree, tree) == {"b": [6, None, (8, 10)], "a": (2, 4)}
     assert ab.tree.reduce(operator.sub, tree) == ab.tree.reduce(operator.sub, tree, 2) == -13
     assert (ab.tree.all(tree), ab.tree.all([1, (0,)])) == (True, False)
+    assert (ab.tree.all({"a": np.ones(2)}), ab.tree.all([1, np.arange(2)])) == (True, False)
     assert ab.tree.leaves(tree, is_leaf=lambda x: isinstance(x, tuple)) == [(1, 2), 3, (4, 5)]
     assert [ab.tree.is_leaf(x) for x in (1.0, "a", np.ones(2), None, (), [1])] == [1, 1, 1, 0, 0, 0]
 

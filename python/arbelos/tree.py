@@ -81,8 +81,8 @@ def reduce(function: Func, tree: Tree, initializer: Any = ..., is_leaf: _IsLeaf 
 
 
 def all(tree: Tree, is_leaf: _IsLeaf = None) -> bool:
-    """Whether every leaf is true."""
-    return builtins.all(leaves(tree, is_leaf))
+    """Whether every element of every leaf is true."""
+    return builtins.all(builtins.map(np.all, leaves(tree, is_leaf)))
 
 
 @dataclasses.dataclass(frozen=True)
