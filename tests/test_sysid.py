@@ -79,6 +79,8 @@ def test_each_method_finds_scipys_least_cost(method, limit):
     assert found.success and found.x is found.p and found.x0 is None
     close(found.p, peer.x, 1e-5)
     close(found.fun, peer.fun if method == "lm" else peer.cost / 60, 1e-5)
+    if method != "lm":
+        close(found.hess_inv @ peer.jac.T @ peer.jac / 60, np.eye(2), 1e-4)
 
 
 def test_exact_experiments_give_their_parameters_and_starts():
@@ -127,6 +129,7 @@ def test_a_fit_that_is_ill_posed_is_refused():
         ({"data": EXACT[:0]}, ValueError, "no samples"),
         ({"x0": None}, TypeError, "x0 is None"),
         ({"bounds": (2, 1)}, ValueError, "lower bounds"),
+        ({"bounds": (0, {"c": 1})}, ValueError, "Upper bounds must have the same structure"),
     ]:
         with pytest.raises(error, match=words):
             pem(**{"predictor": EKF, "data": EXACT, "p_guess": GUESS, "x0": X0} | changes)

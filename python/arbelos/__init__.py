@@ -75,7 +75,7 @@ if not TYPE_CHECKING:
         # These import pydantic or SciPy, which take longer than all the rest.
         if name in ("StructConfig", "UnionConfig"):
             return getattr(tree, name)
-        if name in (*_TOOLBOX, "docs", "typing"):
+        if name in (*_TOOLBOX, "docs", "experimental", "typing"):
             return importlib.import_module(f"{__name__}.{name}")
         if name == "export_fmu":
             return importlib.import_module(f"{__name__}._fmu").export_fmu

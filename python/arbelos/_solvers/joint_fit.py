@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from .._derivatives import grad
 from .._function import compile
 from .._types import Array, Func, Tree
 from . import levenberg_marquardt
@@ -60,18 +59,26 @@ def solve(
     layout, has_starts = Layout.of(guess, "p_guess"), bool(has_starts)
     options, given = METHODS[method] | dict(options or {}), (problem, starts, guess)
     first = as_vector(starts if has_starts else [np.zeros(0)], "x0")
-    z, (lower, upper) = layout.ravel(guess, "p_guess"), layout.bounds(bounds, "bounds")
+    z, (lower, upper) = (
+        layout.ravel(guess, "p_guess"),
+        levenberg_marquardt.limits_of(layout, bounds),
+    )
     z, no_limit = np.concatenate([first, z]), np.full(len(first), np.inf)
     limits = [np.concatenate([-no_limit, lower]), np.concatenate([no_limit, upper])]
 
     def residuals(z: Array) -> Array:
         return as_vector(_errors(errors, z, *given, has_starts), "the errors")
 
+    def weighted(z: Array) -> Array:
+        each = _errors(errors, z, *given, has_starts)
+        return as_vector([e / np.sqrt(e.shape[1]) for e in each], "the errors")
+
     def cost(z: list[Array]) -> Array:
-        each = _errors(errors, z[0], *given, has_starts)
-        return sum(0.5 * np.sum(e**2) / e.shape[1] for e in each)
+        return 0.5 * np.sum(weighted(z[0]) ** 2)
 
     if method == "lm":
+        # Archimedes' manual lists this option, which would only choose what is printed.
+        options.pop("nprint", None)
         names = [each.name for each in dataclasses.fields(levenberg_marquardt.Settings)]
         only(options, names, "the method lm")
         if (diag := options.get("diag")) is not None:
@@ -89,14 +96,17 @@ def solve(
     else:
         name = method if method == "ipopt" else "BFGS" if bounds is None else "L-BFGS-B"
         if name == "L-BFGS-B":
-            options.pop("disp", None)
+            options = {key: x for key, x in options.items() if key not in ("disp", "hess_inv0")}
         box = [limits[0]], [limits[1]]
         end = minimize(cost, [z], bounds=box, method=name, options=options, sparsity="dense")
         end.x = end.x[0]
         if is_traced(end.x):
             end = LMResult({name: end[name] for name in LMResult.LEAVES if name != "cost"})
         else:
-            end.jac = grad(cost)([end.x])[0]
+            r, J = compile(lambda z: levenberg_marquardt.linearised(weighted, z))(end.x)
+            end.jac, end.hess = r @ J, J.T @ J
+            if np.isfinite(end.hess).all():
+                end.hess_inv = np.linalg.pinv(end.hess, hermitian=True)
             end.nfev, end.njev = (end.statistics[part].calls for part in ("objective", "gradient"))
     end.x0 = _parts(end.x, starts, guess, True)[0] if has_starts else [None] * len(starts)
     end.p = end.x = layout.unravel(end.x[len(first) :], is_result=True)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _core
+from .. import _core, tree
 from .._derivatives import jac
 from .._function import compile
 from .._types import Array, Func, Tree
-from ..error import SolverError
+from ..error import ShapeDtypeError, SolverError
 from .arguments import as_tuple, bound
 from .layout import Layout, as_vector, is_traced
 from .least_squares import least_squares
@@ -76,6 +76,19 @@ class Settings:
         count(self.max_nfev, "max_nfev", 1)
         if self.diag is not None and not np.all((self.diag > 0) & (self.diag < np.inf)):
             raise ValueError("each scale in diag must be positive and finite")
+
+
+def limits_of(layout: Layout, bounds: Any) -> list[Array]:
+    """The bounds as vectors. One that does not fit is refused in Archimedes' words."""
+    is_pair = isinstance(bounds, tuple | list) and len(bounds) == 2
+    for name, side in zip(("Lower", "Upper"), bounds if is_pair else (), strict=False):
+        try:
+            layout.bound(side, 0.0, "They")
+        except ShapeDtypeError as error:
+            what = "structure" if tree.structure(side) != layout.structure else "number of elements"
+            text = f"{name} bounds must have the same {what} as x0. {error}"
+            raise ShapeDtypeError(text) from None
+    return layout.bounds(bounds, "bounds")
 
 
 def linearised(residuals: Func, x: Array) -> tuple[Array, Array]:
@@ -193,6 +206,7 @@ class _Iteration:
             step, promised = point.step(np.zeros(len(point.x)))
             # Tiny residuals have a tiny gradient anywhere, so the slope alone proves nothing.
             if point.slope <= settings.gtol and promised <= settings.gtol**2 * first:
+                self.advance()
                 return LMStatus.GTOL_REACHED
             is_near = (np.abs(self.moved(step) - point.x) <= settings.xtol * np.abs(point.x)).all()
             is_flat, has_moved = promised <= settings.ftol * point.cost, self.advance()
@@ -273,8 +287,6 @@ def lm_solve(
         return as_vector(model(layout.unravel(x)), "the residuals")
 
     evaluate = compile(lambda x: linearised(residuals, x))
-    end = fit(
-        residuals, evaluate, layout.ravel(x0, "x0"), layout.bounds(bounds, "bounds"), settings
-    )
+    end = fit(residuals, evaluate, layout.ravel(x0, "x0"), limits_of(layout, bounds), settings)
     end.x = layout.unravel(end.x, is_result=True)
     return end
