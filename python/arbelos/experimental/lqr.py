@@ -6,9 +6,9 @@ from .._batching import vmap
 from .._conversion import numbers
 from .._derivatives import jac
 from .._function import compile
+from .._kalman import square, symmetric
 from .._solvers.ode import odeint
 from .._types import Array, Func
-from ..observers import _square, _symmetric
 
 __all__ = ["lqr_design"]
 
@@ -32,10 +32,10 @@ def lqr_design(
     nx, nu, R = len(_at(x0, ts[0])), len(_at(u0, ts[0])), numbers(R)
     # The gains do not depend on the unit of the cost, and so neither should the tolerance.
     unit = np.abs(R).max()
-    if not unit > 0 or not np.linalg.eigvalsh(_symmetric(_square(R, nu, "R")))[0] > 0:
+    if not unit > 0 or not np.linalg.eigvalsh(symmetric(square(R, nu, "R")))[0] > 0:
         raise ValueError("R must be positive definite")
     final, running, effort = (
-        _symmetric(_square(matrix, size, name)) / unit
+        symmetric(square(matrix, size, name)) / unit
         for matrix, size, name in ((Qf, nx, "Qf"), (Q, nx, "Q"), (R, nu, "R"))
     )
 
@@ -45,7 +45,7 @@ def lqr_design(
         return A, np.linalg.solve(effort, B.T @ P)
 
     def riccati(time_left: Array, P: Array) -> Array:
-        P = _symmetric(P.reshape(nx, nx))
+        P = symmetric(P.reshape(nx, nx))
         A, K = linearised(ts[-1] - time_left, P)
         return (A.T @ P + P @ A - K.T @ effort @ K + running).ravel()
 

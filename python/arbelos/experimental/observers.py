@@ -5,9 +5,9 @@ import numpy as np
 from .. import tree
 from .._conversion import is_numbers, numbers
 from .._derivatives import jac
+from .._kalman import square, symmetric, vector
 from .._struct import field, struct
 from .._types import Array, Func, Tree
-from ..observers import _square, _symmetric, _vector
 
 __all__ = ["ContinuousEKF"]
 
@@ -47,25 +47,25 @@ class ContinuousEKF:
     @property
     def R_inv(self) -> Array:
         """The inverse of `R`."""
-        return np.linalg.inv(_square(self.R, self.ny, "R"))
+        return np.linalg.inv(square(self.R, self.ny, "R"))
 
     def dynamics(self, t: Array, state: State, y: Tree, u: Tree) -> State:
         """The rate of the state, given the measurement `y` and the input `u`."""
         nx, ny, (x, unravel) = self.nx, self.ny, tree.ravel(state.x)
-        x, shape = _vector(x, nx, "x", "Q"), np.shape(state.P)
-        P = _square(numbers(state.P).reshape(nx, -1), nx, "P")
+        x, shape = vector(x, nx, "x", "Q"), np.shape(state.P)
+        P = square(numbers(state.P).reshape(nx, -1), nx, "P")
         is_flat = is_numbers(state.x) and not tree.is_struct(state.x)
         opened = self.unravel_x if self.unravel_x and is_flat else unravel
 
         def rate(x: Array) -> Array:
-            return _vector(tree.ravel(self.dyn(t, opened(x), u))[0], nx, "the result of dyn", "Q")
+            return vector(tree.ravel(self.dyn(t, opened(x), u))[0], nx, "the result of dyn", "Q")
 
         def seen(x: Array) -> Array:
-            return _vector(tree.ravel(self.obs(t, opened(x), u))[0], ny, "the result of obs", "R")
+            return vector(tree.ravel(self.obs(t, opened(x), u))[0], ny, "the result of obs", "R")
 
         drift, cross = jac(rate)(x) @ P, jac(seen)(x) @ P
-        gain = np.linalg.solve(_square(self.R, ny, "R"), cross).T
-        innovation = _vector(tree.ravel(y)[0], ny, "y", "R") - seen(x)
-        spread = _symmetric(2 * drift + _square(self.Q, nx, "Q") - gain @ cross)
+        gain = np.linalg.solve(square(self.R, ny, "R"), cross).T
+        innovation = vector(tree.ravel(y)[0], ny, "y", "R") - seen(x)
+        spread = symmetric(2 * drift + square(self.Q, nx, "Q") - gain @ cross)
         moved = rate(x) + gain @ innovation
         return self.State(moved if is_flat else unravel(moved), spread.reshape(shape))
