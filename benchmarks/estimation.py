@@ -71,7 +71,7 @@ def fits(package: str, samples: int) -> dict[str, Any]:
 
 def identification(samples: int) -> None:
     runs = {
-        name: in_new_process(__file__, package, samples, rounds=2)
+        name: in_new_process(__file__, package, samples, rounds=3)
         for name, package in PACKAGES.items()
     }
     check_same({name: run["p"] for name, run in runs.items()}, 1e-3)

@@ -7,17 +7,23 @@ from typing import Any
 import numpy as np
 
 from ._batching import vmap
+from ._control import scan
 from ._conversion import numbers
 from ._core import is_tracing
 from ._derivatives import jac
 from ._function import compile
 from ._rewrite import invoke
-from ._types import Array, Func
+from ._types import Array, Func, Tree
 from .error import ShapeDtypeError
 
 # The state, its covariance and the innovation.
 Estimate = tuple[Array, Array, Array]
 Args = Sequence[Any] | None
+
+
+def never(y: Array) -> bool:
+    """No measurement is missing."""
+    return False
 
 
 def vector(value: Any, size: int, what: str, covariance: str) -> Array:
@@ -148,3 +154,27 @@ def unscented_step(
     cross = np.where(skipped, 0, cross)
     gain = _gain(cross, spread + R, skipped)
     return x + gain @ innovation, symmetric(P - gain @ cross.T), innovation
+
+
+def filtered(step: Func, data: Any, x0: Array, P0: Array, params: Tree) -> tuple[Array, Array]:
+    """The corrected states and the innovations over a `Timeseries`, with time as the last axis."""
+    if x0 is None:
+        raise TypeError("x0 is None, but the filter needs a state to start from")
+    if not len(data.ts):
+        raise ValueError("the data have no samples")
+
+    def advance(estimate: tuple[Array, Array], sample: tuple[Array, Array, Array]) -> Any:
+        (x, P), (t, u, y) = estimate, sample
+        x, P, innovation = invoke(step, t, x, y, P, args=(u, params))
+        return (x, P), (x, np.atleast_1d(numbers(innovation)))
+
+    start = numbers(x0).reshape(-1) * 1.0, np.atleast_2d(numbers(P0)) * 1.0
+    states, errors = scan(advance, start, (data.ts, data.us.T, data.ys.T))[1]
+    return states.T, errors.T
+
+
+def innovations(
+    step: Func, experiments: list[Any], starts: list[Array], spreads: list[Array], params: Tree
+) -> list[Array]:
+    runs = zip(experiments, starts, spreads, strict=True)
+    return [filtered(step, data, x0, P0, params)[1] for data, x0, P0 in runs]

@@ -6,16 +6,11 @@ from typing import Any
 from . import _kalman
 from ._core import is_tracing
 from ._function import compile
-from ._kalman import Args, Estimate, extended_step
+from ._kalman import Args, Estimate, extended_step, never
 from ._struct import field, struct
 from ._types import Array, Func
 
 __all__ = ["ExtendedKalmanFilter", "KalmanFilterBase", "UnscentedKalmanFilter"]
-
-
-def never(y: Array) -> bool:
-    """No measurement is missing."""
-    return False
 
 
 @struct

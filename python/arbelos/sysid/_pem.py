@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._conversion import numbers
+from .._kalman import innovations
 from .._solvers import joint_fit
 from .._types import Array, Tree
 from ..observers import KalmanFilterBase
-from ._objective import filtered
 from ._timeseries import Timeseries
 
 if TYPE_CHECKING:
@@ -29,8 +29,7 @@ def _for_each(value: Any, count: int, axes: int, what: str) -> list[Array]:
 
 def _errors(starts: list[Array], params: Tree, problem: tuple[Any, ...]) -> list[Array]:
     predictor, experiments, covariances = problem
-    runs = zip(experiments, starts, covariances, strict=True)
-    return [filtered(predictor, data, x0, P0, params)[1] for data, x0, P0 in runs]
+    return innovations(predictor.step, experiments, starts, covariances, params)
 
 
 def pem(
