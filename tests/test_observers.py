@@ -92,10 +92,12 @@ def test_a_filter_sees_changes_to_what_its_models_read(cls):
     plant = Plant(1.0)
     for dyn in plant, plant.__call__:
         estimator = cls(dyn, seen, Q.copy(), R, lambda y: True)
+        compiled = ab.compile(estimator.step)
         for plant.gain in 2.0, 3.0, 4.0:
             estimator.Q[0, 0] += 1
             expected = plant.gain * X, plant.gain**2 * P + estimator.Q
             close(estimator.step(0, X, Y, P)[:2], expected)
+            close(compiled(0, X, Y, P)[:2], expected)
         close(estimator.step(0, 100 * X, Y, P)[0], np.zeros(3))
 
 
@@ -151,3 +153,14 @@ def test_what_is_no_filter_is_refused():
             step(0, X, Y, -P)
     with pytest.raises(ValueError, match="kappa"):
         estimator.replace(kappa=-3.0).step(0, X, Y, P)
+
+
+@FILTERS
+def test_models_may_close_over_traced_values_that_change_between_steps(cls):
+    def run(gain):
+        estimator, x = cls(lambda t, x: gain * x, seen, Q, R, lambda y: True), X
+        for _ in "ab":
+            x, gain = estimator.step(0, x, Y, P)[0], 2 * gain
+        return x[2]
+
+    close((run(3.0), ab.value_and_grad(run)(3.0)), (18, 18, 12))

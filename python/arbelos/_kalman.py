@@ -19,6 +19,8 @@ from .error import ShapeDtypeError
 # The state, its covariance and the innovation.
 Estimate = tuple[Array, Array, Array]
 Args = Sequence[Any] | None
+# The functions `dyn`, `obs` and `missing`.
+Models = tuple[Func, Func, Func]
 
 
 def never(y: Array) -> bool:
@@ -112,13 +114,22 @@ def corrected(
     return x + gain @ innovation, _mirrored(P - (P @ H.T - gain @ R) @ gain.T), innovation
 
 
+def _extended(
+    models: Models, Q: Array, R: Array, t: Array, x: Array, y: Array, P: Array, args: Args
+) -> Estimate:
+    x, P = predicted(models[0], Q, t, x, P, args)
+    return corrected(*models[1:], Q, R, t, x, y, P, args)
+
+
+extended = compile(_extended, static_argnums=0, name="ExtendedKalmanFilter.step")
+
+
 @functools.lru_cache(32)
 def extended_step(dyn: Func, obs: Func, missing: Func) -> Func:
-    """A step that takes numbers alone. A small one costs less than looking up a struct's trace."""
+    """A step that takes numbers alone. A small one costs less than comparing static arguments."""
 
     def step(Q: Array, R: Array, t: Array, x: Array, y: Array, P: Array, args: Args) -> Estimate:
-        x, P = predicted(dyn, Q, t, x, P, args)
-        return corrected(obs, missing, Q, R, t, x, y, P, args)
+        return _extended((dyn, obs, missing), Q, R, t, x, y, P, args)
 
     return compile(step, name="ExtendedKalmanFilter.step")
 
@@ -137,7 +148,7 @@ def _transformed(func: Func, x: Array, P: Array, kappa: Array) -> tuple[Array, A
 
 
 def unscented_step(
-    models: tuple[Func, Func, Func],
+    models: Models,
     tuning: tuple[Array, Array, Array],
     t: Array,
     x: Array,

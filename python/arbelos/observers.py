@@ -6,7 +6,7 @@ from typing import Any
 from . import _kalman
 from ._core import is_tracing
 from ._function import compile
-from ._kalman import Args, Estimate, extended_step, never
+from ._kalman import Args, Estimate, extended, extended_step, never
 from ._struct import field, struct
 from ._types import Array, Func
 
@@ -54,7 +54,9 @@ class ExtendedKalmanFilter(KalmanFilterBase):
     """
 
     def step(self, t: Array, x: Array, y: Array, P: Array, args: Args = None) -> Estimate:
-        if type(self) is ExtendedKalmanFilter and not is_tracing():
+        if type(self) is not ExtendedKalmanFilter:
+            return _step(self, t, x, y, P, args)  # type: ignore[no-any-return]
+        if not is_tracing():
             try:
                 step = extended_step(self.dyn, self.obs, self.missing)
             except TypeError:
@@ -62,7 +64,8 @@ class ExtendedKalmanFilter(KalmanFilterBase):
                 pass
             else:
                 return step(self.Q, self.R, t, x, y, P, args)  # type: ignore[no-any-return]
-        return _step(self, t, x, y, P, args)  # type: ignore[no-any-return]
+        models = self.dyn, self.obs, self.missing
+        return extended(models, self.Q, self.R, t, x, y, P, args)  # type: ignore[no-any-return]
 
     def correct(self, t: Array, x: Array, y: Array, P: Array, args: Args = None) -> Estimate:
         """The second half of `step`, for a prediction `x` with the covariance `P`."""
@@ -71,6 +74,7 @@ class ExtendedKalmanFilter(KalmanFilterBase):
 
 @compile(name="ExtendedKalmanFilter.step")
 def _step(self: ExtendedKalmanFilter, t: Array, x: Array, y: Array, P: Array, args: Args) -> Any:
+    """The step of a subclass, which may have its own `correct`."""
     x, P = _kalman.predicted(self.dyn, self.Q, t, x, P, args)
     return self.correct(t, x, y, P, args)
 
