@@ -290,3 +290,34 @@ def test_dense_products_are_loops_and_repeated_calls_stay_calls(tmp_path):
     assert exported.text.count(" * ") < 12**3 / 4
     for found, wanted in zip(exported(*args), model(*args), strict=True):
         assert_allclose(found, wanted)
+
+
+def test_the_directions_of_a_jacobian_are_loops_with_the_same_bits(tmp_path):
+    def chain(x):
+        for _ in range(4):
+            x = x + 0.1 * np.roll(x, 1) * np.roll(x, -3) - 0.01 * np.sum(x) * x
+        return x
+
+    slope, x = ab.jac(chain), RNG.normal(size=11)
+    exported = Exported(slope, (x,), tmp_path)
+    assert len(re.findall(" [-*] ", exported.text)) < slope.lower(x).op_count / 3
+    assert_array_equal(exported(x)[0], slope(x))
+
+
+def test_a_function_of_large_arrays_is_written_once(tmp_path):
+    @ab.compile
+    def relax(x, order, gain):
+        for _ in range(6):
+            x = np.arctan(x[order] + gain * np.cumsum(x))
+        return x, np.sum(x)
+
+    def model(x, order):
+        y, first = relax(x, order, x[0] / 9)
+        z, second = relax(y, order[::-1], first / 99)
+        last, third = relax(z, order, second / 99)
+        return y + last * third
+
+    args = LONG, RNG.permutation(300)
+    exported = Exported(model, args, tmp_path)
+    assert exported.text.count("(work, ") == 3
+    assert_allclose(exported(*args)[0], model(*args), atol=1e-9)

@@ -140,7 +140,7 @@ impl Executable {
             f = b.finish(&b.step(Step::new(step, f.clone()), &b.params(f.params())));
         }
         if backend.instructions.lanes() > 1 {
-            f = arbelos_transform::vectorise(&f, arbelos_ir::Goal::Speed);
+            f = arbelos_transform::vectorise(&f);
         }
         let plan = Plan::new(&f, &mut Processor(backend.instructions))?;
         let arrays: Vec<Type> = f.params().iter().copied().filter(|ty| ty.is_array()).collect();

@@ -174,6 +174,11 @@ pub trait External: std::any::Any + Send + Sync {
         None
     }
 
+    /// Plain steps that give the same bits, if those are faster across the lanes of a map.
+    fn lane_form(&self) -> Option<Arc<Function>> {
+        None
+    }
+
     /// The rule for derivatives in the `chosen` operands.
     fn derivative(&self, _bodies: &[Arc<Function>], _chosen: &[bool]) -> Result<Derivative> {
         fail!(Trace, "`{}` has no derivative; give it one with custom_jvp", self.describe())

@@ -100,7 +100,8 @@ mod _core {
         equations::{Integrator, check_scheme, discretize, root},
         least_squares::LeastSquares,
         linalg::{
-            cholesky, det, eigh, eigvalsh, inv, lstsq, norm, pinv, qr, slogdet, solve, svd, svdvals,
+            cholesky, det, eigh, eigvalsh, inv, lstsq, norm, pinv, qr, slogdet, solve, svd,
+            svdvals, try_cholesky,
         },
         mesh::{Attribute, Connection, Minimizer, Primitive, Scene, Term},
         nlp::{Problem, Solver},

@@ -16,6 +16,7 @@ functions! {
     det(a: Operand) -> Tracer = Tracer::value(linalg::det(&a.0)?);
     slogdet(a: Operand) -> [Tracer; 2] = several(linalg::slogdet(&a.0)?);
     cholesky(a: Operand) -> Tracer = Tracer::value(linalg::cholesky(&a.0)?);
+    try_cholesky(a: Operand) -> [Tracer; 2] = several(linalg::try_cholesky(&a.0)?);
     qr(a: Operand, complete: bool) -> [Tracer; 2] = several(linalg::qr(&a.0, complete)?);
     eigh(a: Operand) -> [Tracer; 2] = several(linalg::eigh(&a.0)?);
     eigvalsh(a: Operand) -> Tracer = Tracer::value(linalg::eigvalsh(&a.0)?);

@@ -23,11 +23,13 @@ mod calls;
 mod derivative;
 mod footprint;
 mod fuse;
+mod lanes;
 mod nests;
 mod patches;
 mod products;
 mod reductions;
 mod rewrite;
+mod roll;
 mod sums;
 mod switches;
 mod vectorise;
@@ -43,6 +45,7 @@ pub use derivative::{
 };
 pub use footprint::{Block, Footprint};
 pub use products::{Rounding, Strided, tiled_product};
+pub use roll::{is_blank, roll};
 pub use switches::{Held, Lifted, Motion, hold_switches, lift_switches};
 pub use vectorise::vectorise;
 
@@ -74,6 +77,9 @@ pub fn prepare_for(f: &Arc<Function>, goal: Goal) -> Arc<Function> {
         _ => None,
     };
     let mut f = batch(&without_markers(f));
+    if f.cost().has_opaque {
+        f = lanes::with_lane_forms(&f);
+    }
     if rewrite::has_step(&f, |step| code(step).is_some()) {
         f = rewrite::steps(&f, |b, step, operands| match code(&step) {
             Some(body) => b.step(Step::new(StepKind::Call, body), operands),

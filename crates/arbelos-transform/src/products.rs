@@ -82,20 +82,6 @@ pub fn tiled_product(
     parts.into_iter().filter(|part| part.2 > 0).fold(b.zeros(element, m * n), add_part)
 }
 
-/// The same in the least code: each row of the result takes in one row of `right` after another.
-pub(crate) fn looped_product(
-    b: &Builder,
-    [left, right]: [Strided; 2],
-    [m, k, n]: [usize; 3],
-) -> Id {
-    let blank = b.fill(b.index(m * n).id, b.number(b.ty(left.array).element, -0.0));
-    b.map(&[m, k, n].map(|len| b.index(len).id), blank, |scope, at, total| {
-        let beside = left.within(scope).entry([at[0], at[1]], [0, 0]);
-        let above = right.within(scope).entry([at[1], at[2]], [0, 0]);
-        total.write(Write::Add, at[0] * n as i64 + at[2], beside * above)
-    })
-}
-
 /// A sum, and how many rows and columns its entry lies beyond the tile's first.
 type Sum<'b> = ([usize; 2], Val<'b>);
 

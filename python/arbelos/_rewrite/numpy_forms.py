@@ -14,6 +14,7 @@ from . import (
     calls,
     comprehensions,
     conversions,
+    failures,
     handlers,
     layouts,
     lists,
@@ -31,6 +32,14 @@ for _shaper in (np.reshape, np.ravel, np.ascontiguousarray, np.asfortranarray):
     replaces(_shaper)(functools.partial(layouts.reshaped, _numpys))
 
 
+def _tried_cholesky(a: Array, *, upper: bool = False) -> Array:
+    a = np.swapaxes(a, -1, -2) if upper else a
+    lower, is_definite = handlers.excusing(lambda: _core.try_cholesky(a))
+    error = np.linalg.LinAlgError("Matrix is not positive definite")
+    failures.check(np.all(is_definite), error)
+    return conversions.adopted(lower.mT if upper else lower)
+
+
 def _solving(func: Func) -> Func:
     """A factorisation, whose failure an `except` may be waiting for."""
 
@@ -42,10 +51,9 @@ def _solving(func: Func) -> Func:
         if not handlers.is_observed(error):
             return step()
         if func is np.linalg.cholesky:
-            side = "U" if kwargs.get("upper") else "L"
-            values = handlers.excusing(lambda: natives.numeric(np.linalg.eigvalsh)(a, side))
-            message = "Matrix is not positive definite"
-            return handlers.forestalled(~np.any(values <= 0), error(message), step)
+            a = natives.as_operand(conversions.plain(a)) if isinstance(a, list | tuple) else a
+            is_traced = type(a) is _core.TracedArray and not _core.is_constant(a)
+            return _tried_cholesky(a, *args, **kwargs) if is_traced else step()
         is_regular = np.all(
             handlers.excusing(lambda: natives.numeric(np.linalg.slogdet)(a))[0] != 0
         )

@@ -100,6 +100,14 @@ fn compute(
             Ok(())
         }
         (Routine::Cholesky, [l]) => dense::cholesky(&a(), n, cast_slice_mut(l), poll),
+        (Routine::UncheckedCholesky, [l]) => {
+            let l = cast_slice_mut(l);
+            match dense::cholesky(&a(), n, l, poll) {
+                Err(DenseError::Indefinite) => l.fill(f64::NAN),
+                outcome => outcome?,
+            }
+            Ok(())
+        }
         (Routine::Qr(_), [q, r]) => {
             dense::qr(&a(), [m, n], cast_slice_mut(q), cast_slice_mut(r), poll)
         }

@@ -56,10 +56,12 @@ pub(super) fn lu(a: &TracedArray) -> Result<Vec<TracedArray>> {
     unwrap(&[a.t(), pivots, sign])
 }
 
-pub(super) fn cholesky(a: &TracedArray) -> Result<TracedArray> {
+pub(super) fn cholesky(a: &TracedArray, is_checked: bool) -> Result<TracedArray> {
     let step = |a: &Tensor, k: &Tensor| {
         let (below, [i, j]) = (a.t().at(k), positions(a));
-        let root = entrywise([&below.at(k)], |[x]| x.require(x.gt(0.0), Fault::Indefinite).sqrt());
+        let root = entrywise([&below.at(k)], |[x]| {
+            if is_checked { x.require(x.gt(0.0), Fault::Indefinite) } else { x }.sqrt()
+        });
         let l = below / root;
         entrywise([&i, &j, k, a, &down(&l), &l], |[i, x @ ..]| {
             let [j, k, a, ..] = x;

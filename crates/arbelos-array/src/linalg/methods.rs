@@ -28,6 +28,12 @@ impl Tensor {
         self.then(super::cholesky)
     }
 
+    /// The same factor, and whether the matrix is positive definite. If not, the factor is NaN.
+    #[track_caller]
+    pub fn try_cholesky(&self) -> [Tensor; 2] {
+        wrap(Tensor::derive([self], |[a]| super::try_cholesky(a).map(<[TracedArray; 2]>::from)))
+    }
+
     /// The pseudo-inverse of each matrix. Singular values up to `rcond` times the largest count as zero.
     #[track_caller]
     pub fn pinv(&self, rcond: f64) -> Tensor {

@@ -36,7 +36,7 @@ pub(crate) use routine::ROUTINE;
 pub use solve::{inv, solve, solve_unchecked};
 pub use spectral::{eigh, eigvalsh, svd, svdvals};
 pub(crate) use spectral_gradient::SpectralRule;
-pub use triangular::{cholesky, qr};
+pub use triangular::{cholesky, qr, try_cholesky};
 
 use crate::elementwise::elementwise;
 use crate::{TracedArray, Ufunc};

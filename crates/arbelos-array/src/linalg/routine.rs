@@ -28,6 +28,8 @@ use crate::{Dtype, Spec, TracedArray, trace};
 pub(super) const MAX_SMALL: usize = 16;
 /// Up to this many, elimination is loops in the kernel, which keep the lanes of a `vmap`.
 const MAX_LOOPED: usize = 28;
+/// Up to this many, a `vmap` runs such loops in place of `dense`.
+const MAX_ACROSS_LANES: usize = 56;
 /// What `MAX_SMALL` was for every file of version 1, which does not record the forms.
 const VERSION_1_MAX_SMALL: usize = 16;
 /// No file has scalar code or loops for a larger matrix.
@@ -59,6 +61,8 @@ pub(super) enum Routine {
     Product([bool; 2]),
     /// From `a` and results that are known to the same results, now with their derivative in `a`.
     Known(Rule),
+    /// From `a` to `l`, whose last entry is not positive if `a` is not positive definite.
+    UncheckedCholesky,
 }
 
 /// What the operands after `a` are. Those after a semicolon serve the rule and are not results.
@@ -187,7 +191,11 @@ impl Routine {
             Routine::Qr(kept) => kept == m || kept == m.min(n),
             Routine::Svd(kept) => m >= n && (kept == m || kept == n),
             Routine::SingularValues => m >= n,
-            Routine::Lu | Routine::Cholesky | Routine::Eigenvalues | Routine::Eigh => m == n,
+            Routine::Lu
+            | Routine::Cholesky
+            | Routine::UncheckedCholesky
+            | Routine::Eigenvalues
+            | Routine::Eigh => m == n,
         }
     }
 
@@ -201,9 +209,10 @@ impl Routine {
             }
             (Routine::Solve(_), [_, _, pivots, _]) => Form::of_pivots(pivots.dtype),
             _ if size <= max_small => Form::Scalar,
-            (Routine::Lu | Routine::Cholesky | Routine::Solve(_), _) if size <= max_looped => {
-                Form::Looped
-            }
+            (
+                Routine::Lu | Routine::Cholesky | Routine::UncheckedCholesky | Routine::Solve(_),
+                _,
+            ) if size <= max_looped => Form::Looped,
             _ => Form::Dense,
         }
     }
@@ -269,7 +278,7 @@ impl Routine {
                 let pivots = if form == Form::Looped { Dtype::I32 } else { Dtype::I64 };
                 vec![real(&[n, n]), Spec::new(&[n], pivots), real(&[])]
             }
-            Routine::Cholesky => vec![real(&[n, n])],
+            Routine::Cholesky | Routine::UncheckedCholesky => vec![real(&[n, n])],
             Routine::Qr(kept) => vec![real(&[m, kept]), real(&[kept, n])],
             Routine::Eigenvalues | Routine::SingularValues => vec![real(&[n])],
             Routine::Eigh => vec![real(&[n]), real(&[n, n])],
@@ -330,6 +339,7 @@ struct Instance {
     /// One for each of the last two arguments.
     transposes: [OnceLock<Arc<Function>>; 2],
     kernel_form: OnceLock<Option<Arc<Function>>>,
+    lane_form: OnceLock<Arc<Function>>,
 }
 
 fn types(specs: &[Spec]) -> Vec<Type> {
@@ -348,6 +358,7 @@ impl Instance {
             reverse_tangent: OnceLock::new(),
             transposes: Default::default(),
             kernel_form: OnceLock::new(),
+            lane_form: OnceLock::new(),
         }
     }
 
@@ -395,7 +406,7 @@ impl Instance {
             b.val(if spec.is_unrolled() { b.pack(spec.dtype.element(), own) } else { own[0] })
         };
         let args: Vec<_> = self.inputs.iter().enumerate().map(array).collect();
-        let arrays = kernel::looped::build(self.routine, self.inputs[0].shape[0], &args);
+        let arrays = kernel::looped::build(self.routine, self.form, self.inputs[0].shape[0], &args);
         let mut results: Vec<Id> = Vec::new();
         for (array, spec) in arrays.into_iter().zip(&self.outputs) {
             match spec.is_unrolled() {
@@ -511,10 +522,22 @@ impl External for Instance {
         self.kernel_form.get_or_init(|| multiply::as_tiles(flipped, &self.inputs)).clone()
     }
 
+    fn lane_form(&self) -> Option<Arc<Function>> {
+        let has_loops = match (self.routine, &self.inputs[..]) {
+            (Routine::Solve(system), [_, _, _, b]) => !system.transposed && b.shape[1] == 1,
+            (Routine::Lu | Routine::Cholesky | Routine::UncheckedCholesky, _) => true,
+            _ => false,
+        };
+        (has_loops && self.is_opaque() && self.inputs[0].shape[0] <= MAX_ACROSS_LANES)
+            .then(|| self.lane_form.get_or_init(|| self.looped_body()).clone())
+    }
+
     fn portable_form(&self) -> Option<Arc<Function>> {
         let traced = trace(&self.inputs, |args| match self.routine {
             Routine::Lu => loops::lu(&args[0]),
-            Routine::Cholesky => Ok(vec![loops::cholesky(&args[0])?]),
+            Routine::Cholesky | Routine::UncheckedCholesky => {
+                Ok(vec![loops::cholesky(&args[0], self.routine == Routine::Cholesky)?])
+            }
             Routine::Solve(system) => Ok(vec![loops::solve(system, &args)?]),
             _ => arbelos_ir::fail!(Codegen, "there is no loop for {:?}", self.routine),
         });

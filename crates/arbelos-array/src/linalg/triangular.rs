@@ -22,6 +22,22 @@ pub fn cholesky(a: &TracedArray) -> Result<TracedArray> {
     Ok(l)
 }
 
+/// As [`cholesky`], with whether each matrix is positive definite in place of an error. Where one is
+/// not, its factor is NaN.
+pub fn try_cholesky(a: &TracedArray) -> Result<(TracedArray, TracedArray)> {
+    let n = order(a)?;
+    let found = each([a], |[a]| {
+        if n == 0 {
+            return [Tensor::zeros(&[0, 0]), Tensor::zeros(&[]).equal(0.0)];
+        }
+        let [l] = Routine::UncheckedCholesky.of(&[a]);
+        let is_definite = l.at((-1, -1)).greater(0.0);
+        let [l] = Routine::Known(Rule::Cholesky).of(&[a, &l]);
+        [is_definite.select(l, f64::NAN), is_definite]
+    })?;
+    Ok(found.into())
+}
+
 /// `q` and `r`, with the signs that LAPACK gives. If `complete`, `q` is square.
 pub fn qr(a: &TracedArray, complete: bool) -> Result<(TracedArray, TracedArray)> {
     let [m, n] = dimensions(a)?;

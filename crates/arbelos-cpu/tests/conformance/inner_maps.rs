@@ -1,6 +1,6 @@
 //! Maps and sums that are too small to be kernels of their own, and so get lanes inside another.
 
-use arbelos_ir::{Builder, Element, Goal, Id, Op, Scope, StepKind, Type, Val, Value, Write};
+use arbelos_ir::{Builder, Element, Id, Op, Scope, StepKind, Type, Val, Value, Write};
 use arbelos_transform::{Rounding, Strided, tiled_product, vectorise};
 use fastrand::Rng;
 
@@ -130,9 +130,7 @@ fn dense_scalar_code_becomes_maps_with_the_same_bits() {
             scalar_product(N, &square, &mixed).iter().zip(&x).map(|(&a, &b)| a - b).collect();
         let next: Vec<Id> = sums.iter().map(|sum| sum.apply(Op::Tanh).id).collect();
         let f = b.finish(&scope.close(StepKind::For, &next));
-        for goal in [Goal::Speed, Goal::Size] {
-            assert!(vectorise(&f, goal).cost().size < f.cost().size / 2, "{}", vectorise(&f, goal));
-        }
+        assert!(vectorise(&f).cost().size < f.cost().size / 2, "{}", vectorise(&f));
         let args = arguments(&mut Rng::with_seed(1), Domain::Smooth, f.params());
         conform(&f, &args, &format!("{element}")).unwrap();
     }

@@ -11,6 +11,7 @@ mod mutants;
 mod programs;
 #[path = "../../../arbelos-ir/tests/random/mod.rs"]
 mod random;
+mod rolling;
 mod shapes;
 
 use std::sync::Arc;

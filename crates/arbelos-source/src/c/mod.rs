@@ -2,9 +2,10 @@
 //!
 //! The program is first brought to what C can say (`portable`). Its scalars become expressions
 //! (`scalar`, `operation`), its arrays members of the work struct (`storage`), and its steps
-//! statements (`printer`, `steps`). Trees become structs (`interface`, `names`). The same statements
+//! statements (`printer`, `steps`, `calls`). Trees become structs (`interface`, `names`). The same statements
 //! make the kernels of a GPU ([`cuda`]). `knots` and `rounding` say what single precision costs.
 
+mod calls;
 mod code;
 pub mod cuda;
 mod interface;
@@ -92,7 +93,7 @@ impl Export<'_> {
         if !self.options.is_double {
             knots::check(&function)?;
         }
-        let function = arbelos_transform::vectorise(&function, arbelos_ir::Goal::Size);
+        let function = arbelos_transform::roll(&function)?;
 
         let mut printer = Printer::new(name, self.options);
         let init = printer.initialiser(&inputs, self.examples, has_state)?;

@@ -485,7 +485,9 @@ impl<'p> Printer<'p> {
                 }
                 let (array, value) =
                     (self.storage.allocate(element, len), self.named(x[1].scalar().clone()));
-                self.fill(&array, |_| value.text);
+                if !arbelos_transform::is_blank(f, id) {
+                    self.fill(&array, |_| value.text);
+                }
                 return Ok(Value::Array(array));
             }
             Node::Pack(_) => {

@@ -1,6 +1,4 @@
-//! Calls, branches and loops as statements.
-
-use std::sync::Arc;
+//! Branches and loops as statements.
 
 use arbelos_ir::{Element, Fault, Function, Id, Node, Op, Result, Step, StepKind, fail};
 
@@ -44,7 +42,7 @@ impl Printer<'_> {
         }
     }
 
-    fn variable(&mut self, element: Element, range: Range, start: &str) -> Scalar {
+    pub fn variable(&mut self, element: Element, range: Range, start: &str) -> Scalar {
         let name = self.code.variable(c_type(element, range, self.is_double), start);
         Scalar { range, ..Scalar::new(name, Level::Atom, element) }
     }
@@ -83,7 +81,7 @@ impl Printer<'_> {
         self.release(moves.iter().map(|each| &each.0));
     }
 
-    fn release<'v>(&mut self, values: impl IntoIterator<Item = &'v Value>) {
+    pub fn release<'v>(&mut self, values: impl IntoIterator<Item = &'v Value>) {
         for value in values {
             if let Value::Array(array) = value {
                 self.storage.release(array);
@@ -174,72 +172,5 @@ impl Printer<'_> {
         self.release(
             values.iter().filter(|value| slot(value).is_some_and(|slot| !kept.contains(&slot))),
         );
-    }
-
-    /// A function of scalars becomes a static function, and any other is written out.
-    fn call(&mut self, f: &Arc<Function>, args: Vec<Value>) -> Result<Vec<Value>> {
-        let types = f.result_types();
-        if f.params().iter().chain(&types).any(|ty| ty.is_array()) {
-            let results = self.function(f, args)?;
-            let own = |result| match result {
-                Value::Array(array) => Value::Array(self.owned(&array)),
-                scalar => scalar,
-            };
-            return Ok(results.into_iter().map(own).collect());
-        }
-        if !self.part_names.contains_key(&Arc::as_ptr(f)) {
-            self.define(f)?;
-        }
-        let results: Vec<Scalar> =
-            types.iter().map(|ty| self.variable(ty.element, Range::ALL, "0")).collect();
-        let args = args.iter().map(|arg| arg.scalar().text.clone());
-        let args: Vec<String> = ["work".into()]
-            .into_iter()
-            .chain(args)
-            .chain(results.iter().map(|x| format!("&{}", x.text)))
-            .collect();
-        let status = self.code.name('s');
-        self.code.line(format!(
-            "const int {status} = {}({});",
-            self.part_names[&Arc::as_ptr(f)],
-            args.join(", ")
-        ));
-        self.code.line(format!("if ({status}) return {status};"));
-        Ok(results.into_iter().map(Value::Scalar).collect())
-    }
-
-    fn define(&mut self, f: &Arc<Function>) -> Result<()> {
-        // Its arrays are its own, since its callers have different ones alive.
-        let outer = (std::mem::take(&mut self.code), std::mem::take(&mut self.storage.free));
-        let mut scalar = |stem: char, ty: &arbelos_ir::Type| {
-            Scalar::new(self.code.name(stem), Level::Atom, ty.element)
-        };
-        let args: Vec<Scalar> = f.params().iter().map(|ty| scalar('x', ty)).collect();
-        let targets: Vec<Scalar> = f.result_types().iter().map(|ty| scalar('y', ty)).collect();
-        for (result, target) in self
-            .function(f, args.iter().cloned().map(Value::Scalar).collect())?
-            .iter()
-            .zip(&targets)
-        {
-            self.code.line(format!("*{} = {};", target.text, result.scalar().text));
-        }
-        let declare =
-            |scalar: &Scalar, star: &str| format!(", {} {star}{}", self.ty(scalar), scalar.text);
-        let parameters: String = args
-            .iter()
-            .map(|x| declare(x, ""))
-            .chain(targets.iter().map(|y| declare(y, "*")))
-            .collect();
-        let names: Vec<String> =
-            args.into_iter().map(|arg| arg.text).chain(["work".into()]).collect();
-        let (name, body) = (
-            format!("{}_part{}", self.name, self.parts.len()),
-            std::mem::replace(&mut self.code, outer.0).finish(&names),
-        );
-        self.storage.free = outer.1;
-        self.parts
-            .push(format!("static int {name}({}_work_t *work{parameters})\n{body}\n", self.name));
-        self.part_names.insert(Arc::as_ptr(f), name);
-        Ok(())
     }
 }

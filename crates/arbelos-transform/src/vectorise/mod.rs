@@ -9,10 +9,10 @@ mod groups;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arbelos_ir::{Builder, Function, Goal, Id, Node, Op, Step, StepKind, Type, Write};
+use arbelos_ir::{Builder, Function, Id, Node, Op, Step, StepKind, Type, Write};
 use rustc_hash::FxHashMap;
 
-use crate::products::{Rounding, Strided, looped_product, tiled_product};
+use crate::products::{Rounding, Strided, tiled_product};
 use crate::rewrite::has_same_bodies;
 use groups::{Group, groups};
 
@@ -21,45 +21,31 @@ const MIN_CHEAP: usize = 32;
 
 type Done = FxHashMap<*const Function, (Arc<Function>, Arc<Function>)>;
 
-/// A function with the same results. For speed, the body of a map stays as it is, since its
-/// instances have the lanes. For size, products become plain loops.
-pub fn vectorise(f: &Arc<Function>, goal: Goal) -> Arc<Function> {
-    visit(f, goal, &mut Done::default())
+/// A function with the same results. The body of a map stays as it is, since its instances have the lanes.
+pub fn vectorise(f: &Arc<Function>) -> Arc<Function> {
+    visit(f, &mut Done::default())
 }
 
-fn visit(f: &Arc<Function>, goal: Goal, done: &mut Done) -> Arc<Function> {
+fn visit(f: &Arc<Function>, done: &mut Done) -> Arc<Function> {
     if let Some(known) = done.get(&Arc::as_ptr(f)) {
         return known.1.clone();
     }
     let inner = |(step, _): (&Step, _)| match step.kind {
-        _ if goal == Goal::Size => (step.map_bodies(|body| visit(body, goal, done)), Vec::new()),
         StepKind::Map(_) | StepKind::External(_) => (step.clone(), Vec::new()),
         _ => {
             let rows = carried_rows(step);
-            (
-                step.map_bodies(|body| visit(&with_arrays(body, step.axes(), &rows), goal, done)),
-                rows,
-            )
+            (step.map_bodies(|body| visit(&with_arrays(body, step.axes(), &rows), done)), rows)
         }
     };
-    let (steps, mut groups) = (f.steps().map(inner).collect::<Vec<_>>(), groups(f));
-    groups.retain(|(_, group)| goal == Goal::Speed || is_shorter_as_loops(group));
+    let (steps, groups) = (f.steps().map(inner).collect::<Vec<_>>(), groups(f));
     let loads = f.ids().filter(|&id| matches!(f.node(id), Node::Load(_))).count();
     let is_same = f.steps().zip(&steps).all(|(old, new)| has_same_bodies(old.0, &new.0));
     let new = match is_same && groups.is_empty() && loads < MIN_CHEAP {
         true => f.clone(),
-        false => Rebuild::new(&Builder::new(), f, goal).function(&steps, groups),
+        false => Rebuild::new(&Builder::new(), f).function(&steps, groups),
     };
     done.insert(Arc::as_ptr(f), (f.clone(), new.clone()));
     new
-}
-
-fn is_shorter_as_loops(group: &Group) -> bool {
-    /// In C, packing an entry takes about as much code as this many terms.
-    const TERMS_PER_ENTRY: f64 = 3.5;
-    let Group::Product([rows, columns], nodes) = group else { return false };
-    let moved = (rows.len() + columns.len()) * rows[0].len() + nodes.len();
-    (nodes.len() * rows[0].len()) as f64 >= TERMS_PER_ENTRY * moved as f64
 }
 
 /// The operation that node `id` is, if it is one on floats.
@@ -120,7 +106,6 @@ fn with_arrays(body: &Arc<Function>, axes: usize, rows: &[Range<usize>]) -> Arc<
 struct Rebuild<'r> {
     b: &'r Builder,
     f: &'r Function,
-    goal: Goal,
     /// Each node's copy, once it has one.
     values: Vec<Id>,
     /// The new array and the position that hold a node. It is loaded when it is first read.
@@ -131,17 +116,10 @@ struct Rebuild<'r> {
 const MISSING: Id = Id(u32::MAX);
 
 impl<'r> Rebuild<'r> {
-    fn new(b: &'r Builder, f: &'r Function, goal: Goal) -> Self {
+    fn new(b: &'r Builder, f: &'r Function) -> Self {
         let mut values = b.params(f.params());
         values.resize(f.node_count(), MISSING);
-        Rebuild {
-            b,
-            f,
-            goal,
-            values,
-            places: vec![None; f.node_count()],
-            packs: FxHashMap::default(),
-        }
+        Rebuild { b, f, values, places: vec![None; f.node_count()], packs: FxHashMap::default() }
     }
 
     fn function(
@@ -311,12 +289,7 @@ impl<'r> Rebuild<'r> {
                 let right = self.matrix(&transposed(&columns), true);
                 let factors = [self.matrix(&rows, false), right];
                 let sides = [rows.len(), rows[0].len(), columns.len()];
-                match self.goal {
-                    Goal::Speed => {
-                        (tiled_product(b, factors, sides, (-0.0, Rounding::Separate)), nodes)
-                    }
-                    Goal::Size => (looped_product(b, factors, sides), nodes),
-                }
+                (tiled_product(b, factors, sides, (-0.0, Rounding::Separate)), nodes)
             }
             Group::Row(op, nodes) => {
                 let operand = |k: usize| {

@@ -85,7 +85,7 @@ pub(super) fn solve_lu<'b>(
     x
 }
 
-pub(super) fn cholesky(mut a: Lines<'_>) -> Lines<'_> {
+pub(super) fn cholesky(mut a: Lines<'_>, is_checked: bool) -> Lines<'_> {
     let n = a.len();
     for i in 0..n {
         for j in 0..=i {
@@ -98,7 +98,7 @@ pub(super) fn cholesky(mut a: Lines<'_>) -> Lines<'_> {
     let is_definite = a[n - 1][n - 1].gt(0.0);
     for (i, row) in a.iter_mut().enumerate() {
         let zero = row[0].like(0.0);
-        for entry in &mut row[..=i] {
+        for entry in row[..=i].iter_mut().filter(|_| is_checked) {
             *entry = entry.require(is_definite, Fault::Indefinite);
         }
         row[i + 1..].fill(zero);

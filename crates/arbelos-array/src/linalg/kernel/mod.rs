@@ -18,7 +18,9 @@ pub(super) fn build<'b>(routine: Routine, m: usize, args: &[Vec<Val<'b>>]) -> Ve
     let a = split(&args[0], m);
     match (routine, args) {
         (Routine::Lu, _) => elimination::lu(a),
-        (Routine::Cholesky, _) => elimination::cholesky(a).concat(),
+        (Routine::Cholesky | Routine::UncheckedCholesky, _) => {
+            elimination::cholesky(a, routine == Routine::Cholesky).concat()
+        }
         (Routine::Solve(system), [_, factors, swaps, b]) => {
             elimination::solve_lu(system, split(factors, m), swaps, split(b, m)).concat()
         }
