@@ -113,6 +113,7 @@ A[np.diag_indices_from(A)], A[np.triu_indices_from(A, 1)], A[np.tril_indices_fro
 np.unravel_index(np.argmax(T), T.shape), np.ravel_multi_index((np.argsort(v), 1), A.shape), np.lexsort((v, w > 0))
 np.percentile(A, 50 + 10 * np.tanh(v[0]), 0), np.quantile(v, 1 / (2 + w[:2] ** 2)), np.unique(v).sum(), np.union1d(v, w).mean(), np.intersect1d(v, v[::2]).sum(), np.extract(v > 0, w).sum(), np.argwhere(A > 0).sum(0)
 np.bincount((v > 0) * 2, minlength=4), np.bincount(np.arange(n) // 2, v), np.isin(np.argsort(v), [1, 2]), np.can_cast(v, float)
+np.histogram(A, 7), np.histogram(v, 3, (-1, 0.7), weights=w), np.histogram(np.argsort(v), [0, 1, 3], density=True)
 np.partition(v, 2)[2], np.argpartition(A, 1)[:, 1], np.real_if_close(v), np.angle(v), np.asfortranarray(A, like=A), np.corrcoef(T[0])
 [f(np.where(B > 1.5, np.nan, A / n), 1) for f in (np.nanvar, np.nanstd, np.nancumsum, np.nancumprod, np.nanargmax, np.nanargmin)]
 np.apply_along_axis(np.linalg.norm, 0, A), np.apply_along_axis(lambda row, k: np.outer(row, k), 1, T, w[:2])

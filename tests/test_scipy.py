@@ -108,7 +108,7 @@ CALLED_BACK = {
     "filter": lambda x: signal.lfilter(*signal.butter(2, x[0]), x),
     "smoothing": lambda x: (signal.savgol_filter(x, 5, 2), ndimage.gaussian_filter1d(x, x[1])),
     "logsumexp": lambda x: special.logsumexp(x),
-    "histogram": lambda x: np.histogram(x, 3),
+    "histogram": lambda x: (np.histogram(x[x > 1], 3), np.histogram(x, 3, weights=1j * x)),
     "statistics": lambda x: (statistics.harmonic_mean(x), statistics.NormalDist(x[0]).cdf(1)),
     "regression": lambda x: (stats.linregress(x, TABLE).slope, stats.describe(x).minmax),
     "unpacked": unpacked,

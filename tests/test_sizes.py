@@ -47,3 +47,67 @@ def test_reductions_reach_every_element(shape):
     x = RNG.integers(-(2**40), 2**40, shape)
     for found, wanted in zip(ab.compile(reduced)(x), reduced(x), strict=True):
         assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("n", [29, 41])
+def test_a_batch_of_eliminations_has_the_bits_of_single_ones(n):
+    def eliminated(a, b, positive):
+        return np.linalg.solve(a, b), np.linalg.slogdet(a), np.linalg.cholesky(positive)
+
+    a, b = RNG.integers(-2, 3, (11, n, n)).astype(float), RNG.normal(size=(11, n))
+    positive = a @ a.mT + np.eye(n)
+    a[3, 5, 7], a[4, 0, 0], a[5, 9, 2] = np.nan, np.nan, np.inf
+    single, batched = ab.compile(eliminated), ab.vmap(eliminated)
+    looped = ab.tree.map(lambda *rows: np.stack(rows), *map(single, a, b, positive))
+    ab.tree.map(assert_array_equal, batched(a, b, positive), looped)
+    for args in (np.zeros_like(a), b, positive), (a, b, -positive):
+        with pytest.raises(np.linalg.LinAlgError):
+            batched(*args)
+
+
+@pytest.mark.parametrize("n", [3, 17, 30])
+def test_a_failed_cholesky_is_handled_for_each_matrix_of_a_batch(n):
+    def logarithm(a):
+        try:
+            return 2 * np.sum(np.log(np.diag(np.linalg.cholesky(a, upper=True))))
+        except np.linalg.LinAlgError:
+            return -np.trace(a)
+
+    a = RNG.normal(size=(9, n, n))
+    a = a @ a.mT + np.eye(n)
+    a[1, 0, 0], a[2, -1, -1], a[3], a[4, 1, 1] = 0, -1, 1, 0
+    assert_allclose(ab.vmap(logarithm)(a), [*map(logarithm, a)])
+    slope = ab.grad(logarithm)
+    assert_allclose(np.diag(slope(a[0])), np.diag(np.linalg.inv(a[0])))
+    assert_array_equal([slope(each) for each in a[1:5]], [-np.eye(n)] * 4)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])
+@pytest.mark.parametrize("limits", [None, (0, 4.9), (-0.7, 30.1)])
+def test_a_histogram_puts_each_edge_in_numpys_bin(limits, dtype):
+    edges = np.linspace(*(limits or (-3, 11)), 50).astype(dtype)
+    near = [np.nextafter(edges, end, dtype=np.result_type(dtype, 1.0)) for end in (-99, 99)]
+    x = np.tile(np.concatenate([edges, *near]).astype(dtype), 400)
+    x = x.clip(-3, 11) if limits is None else x
+    x[7] = np.nan if limits and dtype != np.int64 else x[7]
+    found = ab.compile(lambda x: np.histogram(x, 49, limits))(x)
+    ab.tree.map(assert_array_equal, found, np.histogram(x, 49, limits))
+
+
+@pytest.mark.parametrize("x", [[0.0, np.inf], [np.nan, 1.0], [1.0, 1.0 + 3e-16]])
+def test_a_histogram_needs_a_range_that_can_be_divided(x):
+    with pytest.raises(ValueError, match="range"):
+        ab.compile(lambda x: np.histogram(x)[0])(np.array(x))
+
+
+@pytest.mark.parametrize("mode", ["reduced", "complete"])
+@pytest.mark.parametrize("shape", [(17, 17), (3, 41), (41, 8), (128, 127), (129, 30)])
+def test_qr_has_lapacks_factors(shape, mode):
+    a = RNG.normal(size=shape)
+    a[1:, 0] = 0
+    factors = ab.compile(lambda a: np.linalg.qr(a, mode))
+    for scale in 1, 1e200:
+        (q, r), wanted = factors(scale * a), np.linalg.qr(a, mode)
+        assert_allclose(q, wanted.Q, atol=1e-11)
+        assert_allclose(r / scale, wanted.R, atol=1e-11)
+        assert not np.tril(r, -1).any()

@@ -1,8 +1,10 @@
 """What NumPy's functions ask of the trace about the values that their arrays will hold."""
 
+from typing import Any
+
 from . import _core
 from ._refusals import needs_value, users_place
-from ._types import Array
+from ._types import Array, Func
 
 
 def needed(x: _core.TracedArray, is_key: bool = False) -> Array:
@@ -25,6 +27,13 @@ def required(value: Array, holds: Array, error: Exception) -> Array:
     from ._rewrite import failures
 
     return failures.required(value, holds, error)
+
+
+def called_back(func: Func, /, *args: Any, **kwargs: Any) -> Any:
+    """A call that NumPy itself makes when the program runs, since it has no traced form."""
+    from ._rewrite import fallback
+
+    return fallback.call(func, args, kwargs)
 
 
 def note_library_call(name: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import _core
-from ._concrete import needed, required
+from ._concrete import called_back, needed, required
 from ._refusals import needs_value, refusal
 from ._types import Array
 from .error import TraceError
@@ -124,6 +124,8 @@ class Picked(np.lib.mixins.NDArrayOperatorsMixin):
         if name == "trapezoid" and len(args) == 2 and self.ndim == 1 and not kwargs:
             y, x = _aligned(args)
             return np.sum(np.diff(x) * (y[1:] + y[:-1]) / 2)
+        if name == "histogram":
+            return called_back(func, *args, **kwargs)
         if name in ("real", "imag"):
             return getattr(self, name)
         if args and args[0] is self and name in _MAPS.split():

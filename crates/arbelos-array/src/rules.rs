@@ -14,7 +14,8 @@ use crate::recorder::record;
 use crate::tensor::{Tensor, tensors, unwrap};
 use crate::traced::specs;
 use crate::{
-    Dtype, SolverRule, Spec, TracedArray, Ufunc, Variation, concatenate, elementwise, trace,
+    Dtype, MAX_UNROLLED, SolverRule, Spec, TracedArray, Ufunc, Variation, concatenate, elementwise,
+    trace,
 };
 
 type Results = Result<Vec<Tensor>>;
@@ -55,7 +56,11 @@ pub(crate) fn present(cotangent: &TracedArray, axis: isize) -> Result<TracedArra
     let is_present = elementwise(&[cotangent], Dtype::Bool, |x| {
         x[0].cast(Element::F64).bits().ne((-0f64).to_bits() as i64)
     })?;
-    is_present.reduce(Ufunc::LogicalOr, &[axis], true)
+    if cotangent.size() <= MAX_UNROLLED {
+        return is_present.reduce(Ufunc::LogicalOr, &[axis], true);
+    }
+    // A sum fuses with its terms, and keeps its lanes along either axis.
+    is_present.reduce(Ufunc::Add, &[axis], true)?.astype(Dtype::Bool)
 }
 
 /// `values` as a cotangent that is absent wherever it is not `present`.

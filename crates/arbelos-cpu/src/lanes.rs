@@ -26,11 +26,24 @@ impl LaneAxis {
         let along = |axis: usize| {
             let extent = f.count(operands[axis]).unwrap_or(i64::MAX);
             let width = width(extent, lanes)?;
-            let is_apart = (0..map.carries().len()).all(|output| footprint.separates(output, axis));
-            is_apart.then(|| LaneAxis { axis, width, may_repeat: footprint.is_idempotent() })
+            is_free(&footprint, map, axis).then(|| LaneAxis {
+                axis,
+                width,
+                may_repeat: footprint.is_idempotent(),
+            })
         };
         (0..map.axes()).rev().find_map(along)
     }
+}
+
+/// Whether instances that differ on `axis` never write the same element, so that it can have lanes.
+fn is_free(footprint: &Footprint, map: &Step, axis: usize) -> bool {
+    (0..map.carries().len()).all(|output| footprint.separates(output, axis))
+}
+
+fn has_free_axis(f: &Function, map: &Step, operands: &[Id]) -> bool {
+    let footprint = Footprint::of(f, map, operands);
+    (0..map.axes()).any(|axis| is_free(&footprint, map, axis))
 }
 
 /// The widest vector that so many instances fill. Only eight lanes have a narrower form.
@@ -53,7 +66,8 @@ fn inner_maps(f: &Function) -> (f64, bool) {
         let (step, operands) = (f.step(index), f.operands(id));
         match step.kind {
             StepKind::Map(axes @ 1..)
-                if f.count(operands[axes - 1]).is_none_or(|len| len >= MIN_INNER_LEN) =>
+                if f.count(operands[axes - 1]).is_none_or(|len| len >= MIN_INNER_LEN)
+                    && has_free_axis(f, step, operands) =>
             {
                 work += f.work(id);
                 has_offset |= operands[axes..].iter().any(|&id| f.ty(id) == Type::INDEX);

@@ -1,6 +1,6 @@
 //! What the planner needs to know of the processor: which maps deserve lanes and threads.
 
-use arbelos_ir::{Fault, Function, Id, Node, Result, Step};
+use arbelos_ir::{Fault, Function, Id, Node, Result, Step, StepKind};
 use arbelos_plan::{InnerMaps, Target};
 
 use crate::InstructionSet;
@@ -14,6 +14,7 @@ const MIN_MAP_WORK: f64 = 2000.0;
 /// A larger body gains nothing from sharing a kernel.
 const MAX_INNER_SIZE: u64 = 1000;
 const MIN_MAP_INSTANCES: f64 = 4.0;
+const MAX_PARTIAL_SUMS: f64 = 8.0;
 /// Inner maps larger than this gain more from their own lanes than from the outer map's.
 const MAX_INNER_INSTANCES: f64 = 16384.0;
 
@@ -28,6 +29,15 @@ fn has_check(f: &Function) -> bool {
     f.ids().any(|id| matches!(f.node(id), Node::Check(fault, _) if fault != Fault::Index))
 }
 
+/// Whether a map is the few partial sums of a run of traced length. Its work is only a bound, and
+/// it has too few instances for threads.
+fn is_open_sum(instances: f64, body: &Function) -> bool {
+    let is_open = |(step, operands): (&Step, &[Id])| {
+        matches!(step.kind, StepKind::For) && body.count(operands[0]).is_none()
+    };
+    instances <= MAX_PARTIAL_SUMS && body.cost().depth == 1 && body.steps().any(is_open)
+}
+
 impl Target for Processor {
     type Kernel = Point;
     type Map = Map;
@@ -35,15 +45,15 @@ impl Target for Processor {
     const KEEPS_ARGUMENTS: bool = true;
 
     fn is_wide(&self, f: &Function, id: Id, step: &Step) -> bool {
-        let has_many = f.iterations(step, f.operands(id)) >= MIN_MAP_INSTANCES;
+        let instances = f.iterations(step, f.operands(id));
         let is_long = |&start: &Id| {
             matches!(f.node(start), Node::Fill(_))
                 && f.ty(start).fixed_len().is_none_or(|len| len > Self::MAX_LOCAL_LEN)
         };
         let (body, work) = (&step.bodies[0], f.work(id));
-        (has_many || body.cost().has_solver)
+        (instances >= MIN_MAP_INSTANCES || body.cost().has_solver)
             && work >= MIN_MAP_WORK
-            && (work >= MIN_THREADED_WORK
+            && (work >= MIN_THREADED_WORK && !is_open_sum(instances, body)
                 || f.operands(id)[step.carries()].iter().any(is_long)
                 || body.cost().has_solver
                 || body.cost().has_opaque

@@ -1,4 +1,4 @@
-//! QR by blocks of Householder reflections.
+//! QR by blocks of Householder reflections. A matrix that fits the cache goes to `tiles`.
 //!
 //! `faer`'s own skips a column that depends on earlier ones, which LAPACK does not.
 
@@ -6,7 +6,7 @@ use faer::prelude::{Reborrow, ReborrowMut};
 use faer::{Mat, MatMut};
 
 use crate::product::add_product;
-use crate::{Poll, Result, by_columns, magnitude, store, zeros};
+use crate::{Poll, Result, by_columns, magnitude, store, tiles, zeros};
 
 /// The reflections that are applied together.
 const BLOCK: usize = 24;
@@ -18,7 +18,7 @@ struct Reflections {
 }
 
 /// Reflects `x` onto its first axis. Puts the reflection's vector in `v` and returns its weight.
-fn reflect(x: &mut [f64], v: &mut [f64]) -> f64 {
+pub(crate) fn reflect(x: &mut [f64], v: &mut [f64]) -> f64 {
     v[0] = 1.0;
     if x[1..].iter().all(|&entry| entry == 0.0) {
         return 0.0;
@@ -75,6 +75,10 @@ impl Reflections {
 /// Factorises the `m` by `n` matrix `a`. The length of `q` tells how many columns it is to have, at
 /// least the lesser of `m` and `n`, and `r` has as many rows.
 pub fn qr(a: &[f64], [m, n]: [usize; 2], q: &mut [f64], r: &mut [f64], poll: Poll) -> Result {
+    if m.max(n) <= tiles::MAX_REFLECTED {
+        tiles::qr(a, m, n, q, r);
+        return Ok(());
+    }
     let (mut upper, steps, kept) = (by_columns(a, m, n)?, m.min(n), q.len() / m);
     let mut blocks = Vec::new();
     for start in (0..steps).step_by(BLOCK) {

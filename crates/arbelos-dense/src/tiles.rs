@@ -1,17 +1,21 @@
-//! LU and Cholesky factors of a matrix that fits the cache, in tiles that stay in registers.
+//! LU, Cholesky and QR factors of a matrix that fits the cache, in tiles that stay in registers.
 //!
 //! The matrix is copied into columns that are padded to whole tiles, so no loop has an edge. Each
 //! panel of eight columns takes in all earlier ones at once, and is then eliminated. Every entry
 //! gets its terms in order by fused multiply-adds, so the bits are the same on every processor.
 
 use std::cell::Cell;
+use std::ops::Range;
 
+use crate::householder::reflect;
 use crate::{DenseError, Result};
 
 /// The most rows. So many take a few milliseconds, and need no poll.
 pub(crate) const MAX_ROWS: usize = 400;
 /// A thread keeps the memory for up to this many rows for its next call.
 const MAX_KEPT_ROWS: usize = 128;
+/// The most rows and columns for QR, whose reflections are applied one by one.
+pub(crate) const MAX_REFLECTED: usize = MAX_KEPT_ROWS;
 const TILE: usize = 8;
 
 /// A column or a row of a tile.
@@ -253,5 +257,63 @@ vectorised! {
             x[k] = known;
             subtract(&mut x[..k], column, known);
         }
+    }
+}
+
+/// Applies `I - weight * v * vᵀ` to these `lines` of the first rows, which lie `pitch` lines apart.
+#[inline(always)]
+fn reflect_rows(rows: &mut [Line], pitch: usize, lines: Range<usize>, v: &[f64], weight: f64) {
+    const WAYS: usize = 4;
+    let (groups, rest) = v.as_chunks::<WAYS>();
+    for t in lines {
+        let mut sums = [Line::default(); WAYS];
+        for (group, own) in rows.chunks_exact(WAYS * pitch).zip(groups) {
+            (0..WAYS).for_each(|k| sums[k] = sums[k].less(&group[k * pitch + t], own[k]));
+        }
+        for (row, &own) in rows[groups.len() * WAYS * pitch..].chunks_exact(pitch).zip(rest) {
+            sums[0] = sums[0].less(&row[t], own);
+        }
+        let total = sums[0].less(&sums[1], -1.0).less(&sums[2].less(&sums[3], -1.0), -1.0);
+        let along = Line::default().less(&total, weight);
+        for (row, &own) in rows.chunks_exact_mut(pitch).zip(v) {
+            row[t] = row[t].less(&along, own);
+        }
+    }
+}
+
+vectorised! {
+    /// As [`crate::qr`]. The lanes run along the rows, and `q` holds the reflections until it is made.
+    pub(crate) fn qr<C>(a: &[f64], m: usize, n: usize, q: &mut [f64], r: &mut [f64]) {
+        let ([mut rows, panel], steps, kept) = (KEPT.take(), m.min(n), q.len() / m);
+        let pitch = n.max(kept).div_ceil(TILE) | 1;
+        rows.clear();
+        rows.resize(m * pitch, Line::default());
+        for (row, given) in rows.chunks_exact_mut(pitch).zip(a.chunks_exact(n)) {
+            row.iter_mut().zip(given.chunks(TILE)).for_each(|(line, own)| line.0[..own.len()].copy_from_slice(own));
+        }
+        let (mut column, mut weights) = ([0.0; MAX_REFLECTED], [0.0; MAX_REFLECTED]);
+        for k in 0..steps {
+            let (x, v, below) = (&mut column[k..m], &mut q[k * m..][..m - k], &mut rows[k * pitch..]);
+            x.iter_mut().zip(below.chunks_exact(pitch)).for_each(|(x, row)| *x = row[k / TILE].0[k % TILE]);
+            weights[k] = reflect(x, v);
+            if weights[k] != 0.0 {
+                reflect_rows(below, pitch, (k + 1) / TILE..n.div_ceil(TILE), v, weights[k]);
+            }
+            below[k / TILE].0[k % TILE] = x[0];
+        }
+        for (i, (target, row)) in r.chunks_exact_mut(n).zip(rows.chunks_exact(pitch)).enumerate() {
+            target.chunks_mut(TILE).zip(row).for_each(|(own, line)| own.copy_from_slice(&line.0[..own.len()]));
+            target[..i.min(n)].fill(0.0);
+        }
+        rows.fill(Line::default());
+        (0..kept).for_each(|k| rows[k * pitch + k / TILE].0[k % TILE] = 1.0);
+        for k in (0..steps).rev().filter(|&k| weights[k] != 0.0) {
+            let lines = k / TILE..kept.div_ceil(TILE);
+            reflect_rows(&mut rows[k * pitch..], pitch, lines, &q[k * m..][..m - k], weights[k]);
+        }
+        for (target, row) in q.chunks_exact_mut(kept).zip(rows.chunks_exact(pitch)) {
+            target.chunks_mut(TILE).zip(row).for_each(|(own, line)| own.copy_from_slice(&line.0[..own.len()]));
+        }
+        KEPT.set([rows, panel]);
     }
 }

@@ -242,7 +242,10 @@ impl Fusion<'_> {
             let map = &self.maps[current];
             let demand = map.sites.iter().map(|site| instances(&self.maps[site.root].extents));
             let (total, most) = (demand.clone().sum::<f64>(), demand.fold(0.0, f64::max));
+            // Loops that lie side by side in the lanes would follow each other in one.
+            let has_loop = map.body.steps().any(|(step, _)| step.is_loop());
             let once = total <= 1.1 * instances(&map.extents)
+                && (map.sites.len() <= 1 || !has_loop)
                 && map.body.cost().size * map.sites.len().saturating_sub(1) as u64
                     <= MAX_COPIED_NODES;
             let is_cheap =

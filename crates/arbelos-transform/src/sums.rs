@@ -15,6 +15,10 @@ const WAYS: i64 = 8;
 const MAX_PRIVATE_LEN: usize = 4096;
 /// The map must have this much work for each of its elements, to repay the copies.
 const MIN_WORK_PER_PRIVATE: f64 = 256.0;
+/// A scatter with up to this much work in an instance, and this many instances, is done in a moment
+/// if it adds in order. Adding into copies takes each thread half as long again.
+const MAX_LIGHT_WORK: f64 = 48.0;
+const MAX_LIGHT_INSTANCES: f64 = 1.1e6;
 /// A map with this many independent instances has enough of them.
 const ENOUGH: i64 = 64;
 
@@ -46,8 +50,12 @@ pub(crate) fn separate(b: &Builder, step: Step, operands: &[Id]) -> Vec<Id> {
         shared.iter().copied().filter(|&k| footprint.only_adds(k) && is_short(k)).collect();
     let long: Vec<usize> =
         (0..axes).filter(|axis| !kept.contains(axis) && extents[*axis] >= 2 * WAYS).collect();
-    if independent < ENOUGH && !private.is_empty() && !long.is_empty() && instances >= ENOUGH as f64
-    {
+    let is_light = independent == 1
+        && step.bodies[0].cost().work <= MAX_LIGHT_WORK
+        && instances <= MAX_LIGHT_INSTANCES
+        && shared.iter().all(|&k| footprint.is_flat(k));
+    let is_worth_copies = independent < ENOUGH && instances >= ENOUGH as f64 && !is_light;
+    if is_worth_copies && !private.is_empty() && !long.is_empty() {
         privatise(
             b,
             &step,

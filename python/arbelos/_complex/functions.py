@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._concrete import called_back
 from .._masks import Picked
 from .._numpy.table import full_name
 from .._types import Array, Dtype, Func
@@ -369,3 +370,6 @@ def poly(roots: Any) -> Any:
     for root in roots:
         found = np.pad(found, (0, 1)) - np.pad(found, (1, 0)) * root
     return found
+
+
+implements("histogram")(functools.partial(called_back, np.histogram))

@@ -4,6 +4,7 @@ from . import (
     calculus,
     creation,
     elementwise,
+    histograms,
     indices,
     joining,
     linalg,
@@ -18,7 +19,7 @@ from . import (
 from .table import FUNCTIONS, dispatch, takes_options
 
 __all__ = [
-    "FUNCTIONS", "calculus", "creation", "dispatch", "elementwise", "indices", "joining", "linalg",
-    "ordering", "polynomials", "products", "reductions", "sets", "shapes", "takes_options",
-    "ufuncs",
+    "FUNCTIONS", "calculus", "creation", "dispatch", "elementwise", "histograms", "indices",
+    "joining", "linalg", "ordering", "polynomials", "products", "reductions", "sets", "shapes",
+    "takes_options", "ufuncs",
 ]  # fmt: skip

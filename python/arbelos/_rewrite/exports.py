@@ -139,6 +139,15 @@ class Exporter:
             return lambda run: run.leaves[position].item()
         return lambda run: run.leaves[position][()]
 
+    def picked(self, all_values: Array, all_picks: Array) -> Builder:
+        """`values[mask]`, in the form that NumPy computes several times faster."""
+        mask, shape = self.leaf(all_picks), all_values.shape[all_picks.ndim :]
+        known = _core.known(all_values) if all_values.dtype == np.intp else None
+        if known is not None and np.array_equal(known.ravel(), np.arange(all_picks.size)):
+            return lambda run: (found := np.flatnonzero(mask(run))).reshape(len(found), *shape)
+        values, size = self.leaf(all_values), all_picks.size
+        return lambda run: values(run).reshape(size, *shape).take(np.flatnonzero(mask(run)), 0)
+
     def reference(self, ref: Ref) -> Builder:
         self.is_tree = False
         if self.holds:
@@ -234,8 +243,7 @@ class Exporter:
             return self.complex_array(value)
         if isinstance(value, Picked):
             self.is_tree = False
-            values, mask = self.leaf(value._values), self.leaf(value._mask)
-            return lambda run: values(run)[mask(run)]
+            return self.picked(value._values, value._mask)
         if isinstance(value, Text):
             self.is_tree = False
             parts = [self.leaf(_core.copy(leaf)) for leaf in value.leaves]

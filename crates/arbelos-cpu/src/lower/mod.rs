@@ -314,6 +314,20 @@ impl Lowerer {
         })
     }
 
+    /// A select. One between two floats by their comparison or another condition, as NumPy's maximum
+    /// has to keep a NaN, takes that instruction first.
+    fn select(&mut self, element: Element, x @ [condition, yes, no]: [V; 3]) -> V {
+        if let Inst::Op(Op::Or, _, [first, second, _]) = self.insts[condition.0 as usize] {
+            for [own, other] in [[first, second], [second, first]] {
+                if let Some(extreme) = self.extreme([own, yes, no]) {
+                    let usual = self.push(extreme);
+                    return self.push(Inst::Op(Op::Select, element, [other, yes, usual]));
+                }
+            }
+        }
+        self.push(self.extreme(x).unwrap_or(Inst::Op(Op::Select, element, x)))
+    }
+
     /// The operand that an operation on a condition equals, if the ranges of integers settle that.
     #[inline]
     fn decided<'l>(&self, op: Op, element: Element, x: [&'l Lowered; 3]) -> Option<&'l Lowered> {
@@ -362,7 +376,7 @@ impl Lowerer {
                 let [a, b] = [x[0], x[1]].map(|x| self.push(Inst::Op(Op::ToF64, element, [x; 3])));
                 self.binary(op, Element::F64, a, b)
             }
-            Op::Select => self.push(self.extreme(x).unwrap_or(Inst::Op(op, element, x))),
+            Op::Select => self.select(element, x),
             _ => self.push(Inst::Op(op, element, x)),
         })
     }

@@ -3,7 +3,7 @@
 use arbelos_ir::{Element, Write};
 
 use super::encode::*;
-use super::{Emitter, SCRATCH};
+use super::{Emitter, Output, SCRATCH};
 use crate::linear::{Access, Spacing, V, frame};
 
 /// An access with its operands in registers.
@@ -15,6 +15,17 @@ struct Located {
     spacing: Result<i32, u8>,
     size: u8,
     mask: Option<u8>,
+}
+
+impl Output {
+    /// Sets mask register 1 to the lanes of `mask`, or to all eight.
+    fn choose_lanes(&mut self, mask: Option<u8>) {
+        let Some(mask) = mask else {
+            self.asm.number(RAX, 0xFF);
+            return self.asm.vector(KMOVW, 16, 1, 0, RAX);
+        };
+        self.op(PMOVQ2M, 1, 0, mask);
+    }
 }
 
 impl Emitter<'_> {
@@ -68,11 +79,7 @@ impl Emitter<'_> {
                 out.op(XORPD, to, to, to);
                 // A gather clears its mask as it goes.
                 match (lanes, mask) {
-                    (8, Some(mask)) => out.op(PMOVQ2M, 1, 0, mask),
-                    (8, None) => {
-                        out.asm.number(RAX, 0xFF);
-                        out.asm.vector(KMOVW, 16, 1, 0, RAX);
-                    }
+                    (8, _) => out.choose_lanes(mask),
                     (_, Some(mask)) => out.copy(SCRATCH[0], mask),
                     (_, None) => out.op(PCMPEQQ, SCRATCH[0], SCRATCH[0], SCRATCH[0]),
                 }
@@ -136,6 +143,10 @@ impl Emitter<'_> {
                     out.asm.vector(MOVSD_STORE, 16, piece, 0, at(base, offset));
                     out.asm.vector(MOVHPD_STORE, 16, piece, 0, at(base, offset + stride));
                 }
+            }
+            (8, Err(offsets), 8, _) => {
+                out.choose_lanes(mask);
+                out.asm.masked(SCATTERQPD, 64, from, 0, indexed(base, offsets, 0, offset), 1);
             }
             _ => {
                 out.store(at(FRAME, frame::SCRATCH[0]), from);

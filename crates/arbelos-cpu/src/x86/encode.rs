@@ -12,7 +12,7 @@ pub(super) const RDI: u8 = 7;
 pub(super) const POSITION: u8 = 14;
 pub(super) const POOL: u8 = 15;
 
-/// `[base + index × 2^scale + offset]`. In a gather the index is a vector register.
+/// `[base + index × 2^scale + offset]`. In a gather or a scatter the index is a vector register.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Address {
     pub base: u8,
@@ -86,6 +86,7 @@ opcodes! {
     MASKMOVPD_STORE 1 2 0x2F 0 0 0 Vex;
     BROADCASTSD 1 2 0x19 0 1 8 Both;
     GATHERQPD 1 2 0x93 1 1 8 Both;
+    SCATTERQPD 1 2 0xA3 0 1 8 Evex;
     INSERT128 1 3 0x18 0 0 16 Both;
     EXTRACT128 1 3 0x19 0 0 16 Both;
     PERMPS 1 2 0x16 0 0 0 Both;

@@ -136,13 +136,15 @@ fn all_thirty_two_registers_can_stand_in_each_place() {
 }
 
 #[test]
-fn a_gather_takes_any_vector_as_its_index() {
-    for index in 1..32 {
-        let address = Address { base: 13, index: Some((index, 0)), offset: 64 };
-        let found =
-            decoded(true, |asm| asm.masked(GATHERQPD, 64, 0, 0, Operand::Memory(address), 1));
-        assert_eq!((found.mnemonic(), found.op_mask()), (M::Vgatherqpd, Register::K1));
-        assert_address(&found, address);
+fn a_gather_or_a_scatter_takes_any_vector_as_its_index() {
+    for (opcode, mnemonic) in [(GATHERQPD, M::Vgatherqpd), (SCATTERQPD, M::Vscatterqpd)] {
+        for index in 1..32 {
+            let address = Address { base: 13, index: Some((index, 0)), offset: 64 };
+            let found =
+                decoded(true, |asm| asm.masked(opcode, 64, 0, 0, Operand::Memory(address), 1));
+            assert_eq!((found.mnemonic(), found.op_mask()), (mnemonic, Register::K1));
+            assert_address(&found, address);
+        }
     }
 }
 
