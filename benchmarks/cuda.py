@@ -40,7 +40,7 @@ def assembly(mesh: Mesh, speed: float) -> None:
 def conjugate_gradients(mesh: Mesh, speed: float) -> None:
     newton, rtol = mesh.minimizer("abs", inertia=0.01, device="cuda"), 1e-8
     matrix, gradient = newton.hessian(), newton.gradient()[0].ravel()
-    calls = {"Arbelos": lambda: newton.solve(rtol)[0].ravel()}
+    calls = {"Arbelos": lambda: newton.solve(rtol, method="pcg")[0].ravel()}
     if importlib.util.find_spec("cupy"):
         import cupy
         from cupyx.scipy.sparse import csr_matrix, linalg

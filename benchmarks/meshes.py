@@ -198,7 +198,7 @@ def conjugate_gradients(mesh: Mesh) -> None:
     def peer(A: Array) -> Callable[[], Array]:
         return lambda: scipy.sparse.linalg.cg(A, gradient, rtol=rtol, M=jacobi)[0]
 
-    calls = {"Arbelos": lambda: newton.solve(rtol)[0].ravel()}
+    calls = {"Arbelos": lambda: newton.solve(rtol, method="pcg")[0].ravel()}
     calls |= {"SciPy on CSR": peer(matrix), "SciPy on BSR": peer(blocked)}
     for call in calls.values():
         assert np.linalg.norm(matrix @ call() - gradient) <= 1.01 * rtol * np.linalg.norm(gradient)
@@ -208,11 +208,11 @@ def conjugate_gradients(mesh: Mesh) -> None:
 
 def main() -> None:
     mesh = Mesh(SMALL)
-    for projection, spaces in ("none", ["vertices", "F"]), ("abs", ["F"]):
+    for projection, spaces, target in ("none", ["vertices", "F"], 10), ("abs", ["F"], 30):
         peers = {f"JAX in {space}": Jax(mesh, projection, space) for space in spaces}
         times = race({"Arbelos": assembling(mesh.minimizer(projection)), **peers}, fingerprint)
         report_speed(
-            f"Assembly of 100,000 tetrahedra, projection `{projection}`", times, [*peers], 10
+            f"Assembly of 100,000 tetrahedra, projection `{projection}`", times, [*peers], target
         )
         runs = {
             who: in_new_process(__file__, "first_assembly", who, projection)

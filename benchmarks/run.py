@@ -8,10 +8,10 @@ from pathlib import Path
 
 SCRIPTS: tuple[str, ...] = "calls", "jacobian", "first_call", "arrays", "linear_algebra", "exports"
 SCRIPTS += "ordinary", "formulas", "simulation", "programming", "cops", "roots", "quadratic"
-SCRIPTS += "meshes", "travel", "sizes", "loops", "functions", "whole_programs"
+SCRIPTS += "meshes", "scenes", "travel", "sizes", "loops", "functions", "whole_programs"
 SCRIPTS += ("estimation",)
 PEERS: tuple[str, ...] = "numpy", "jax", "casadi", "archimedes", "numba", "diffrax", "sympy"
-PEERS += "wrenfold", "clarabel", "osqp"
+PEERS += "wrenfold", "clarabel", "osqp", "cvxopt", "pyamg"
 
 if __name__ == "__main__":
     print(f"{os.cpu_count()} cores;", ", ".join(f"{name} {version(name)}" for name in PEERS))

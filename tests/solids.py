@@ -70,3 +70,25 @@ def assert_derivatives(newton, total, *values):
     assert_close(flat(gradient), ab.grad(of_vector)(start))
     assert_close(hessian.toarray(), ab.hess(of_vector)(start))
     assert hessian.has_canonical_format and (hessian != hessian.T).nnz == 0
+
+
+def element(points, energy, projection="none"):
+    """One instance that reads all the points."""
+    scene = ab.Scene()
+    x = scene.primitive("vertices", len(points)).attribute("x", points)
+    corners = scene.primitive("elements", 1).connect(x.primitive, [range(len(points))]).join(x)
+    scene.add_energy(energy(corners), projection)
+    return scene, x
+
+
+def strut():
+    """A free end between a spring that is squeezed to half its length and a stiff support.
+
+    It is in equilibrium, with the Hessian diag(4, 2). Projection makes that diag(4, 4).
+    """
+    scene = ab.Scene()
+    x = scene.primitive("ends", 1).attribute("x", [[1.0, 0.0]])
+    load = scene.attribute("load", [0.0, 0.0])
+    scene.add_energy((np.linalg.norm(x) - 2) ** 2 / 2)
+    scene.add_energy(1.5 * np.sum((x - np.array([2 / 3, 0])) ** 2) - load @ x)
+    return scene, x, load

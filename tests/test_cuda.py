@@ -275,7 +275,7 @@ def test_a_scene_takes_the_cpus_steps_as_its_contacts_change():
         indices, steps = rng.integers(80, size=(count, 2)), []
         for _, pairs, newton in both:
             pairs.update(indices)
-            steps.append(newton.solve(1e-11))
+            steps.append(newton.solve(1e-11, method="pcg"))
         there, here = (each[2] for each in both)
         assert_close(there.hessian().toarray(), here.hessian().toarray())
         assert_close(*map(flat, steps), 1e-8)
@@ -283,7 +283,24 @@ def test_a_scene_takes_the_cpus_steps_as_its_contacts_change():
         assert abs(there.statistics.iterations - here.statistics.iterations) < 10
         for x, _, _ in both:
             x.value = x.value - 0.1 * steps[1][0]
-    assert_close(flat(there.solve(method="cholesky")), flat(here.solve(1e-11)), 1e-8)
+    for method in "cholesky", "multilevel", "auto":
+        assert_close(flat(there.solve(1e-11, method=method)), flat(here.solve(1e-11)), 1e-8)
+    assert_close(flat(there.gradient()), flat(here.gradient()))
+
+
+@needs_gpu
+def test_the_multilevel_cycle_takes_the_cpus_iterations():
+    (points, cells, moved), found = solids.block(24, 9, 9), []
+    for device in "cuda", "cpu":
+        scene = ab.Scene(device)
+        x = scene.primitive("vertices", len(points)).attribute("x", moved)
+        edges = np.unique(cells[:, [0, 1, 0, 2, 0, 3, 1, 2, 1, 3, 2, 3]].reshape(-1, 2), axis=0)
+        a, b = scene.primitive("edges", len(edges)).connect(x.primitive, edges).join(x)
+        scene.add_energy(np.sum((a - b) ** 2) ** 2, "none")
+        newton = scene.minimizer([x], [points[:, 0] == 0])
+        found.append((newton.solve(1e-9, method="multilevel")[0], newton.statistics.iterations))
+    assert_close(found[0][0], found[1][0], 1e-7)
+    assert abs(found[0][1] - found[1][1]) <= 1 and found[0][1] < 40
 
 
 @needs_gpu

@@ -49,6 +49,8 @@ def test_an_example_passes_its_checks_and_draws_its_plot(example, words, tmp_pat
         (["cloth.py", "--steps", "12"], "largest strain"),
         (["contact.py"], "nothing intersects"),
         (["cantilever.py"], "beam theory"),
+        (["stiffness.py"], "the fit gives"),
+        (["rest_shape.py"], "it is level"),
     ],
 )
 def test_a_mesh_example_passes_its_checks_and_saves_its_frames(args, words, tmp_path):

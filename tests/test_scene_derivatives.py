@@ -239,7 +239,9 @@ def test_dynamic_terms_refresh_only_their_own_structure():
         assert newton.statistics.restructured == count
     x.value, term.enabled = points, False
     assert_close(newton.gradient()[0], 2 * difference.T @ difference @ points)
-    assert (newton.statistics.restructured, newton.statistics.compilations) == (0, compilations + 1)
+    newton.assemble()
+    # The springs have one kernel for the Hessian, and one for the gradient alone.
+    assert (newton.statistics.restructured, newton.statistics.compilations) == (0, compilations + 2)
 
 
 def test_new_members_of_a_sum_compile_nothing():
@@ -332,3 +334,76 @@ def test_the_nearest_rotation_is_smooth_at_repeated_singular_values(values):
     twists = [2 - 4 / (s + t) for s, t in itertools.combinations(values, 2)]
     found = np.linalg.eigvalsh(scene.minimizer([F]).hessian().toarray())
     assert_close(found, np.sort(twists + [2] * (n * n - len(twists))))
+
+
+def test_the_gradient_alone_assembles_no_hessian():
+    scene, x = solids.element(np.ones((2, 3)), lambda p: np.sum(p**4), "abs")
+    newton = scene.minimizer([x])
+    assert_close(newton.gradient()[0], np.full((2, 3), 4))
+    assert newton.statistics.assemblies == 0
+
+
+@pytest.mark.parametrize("fibre", [0.0, 1e-9, 1.0])
+def test_the_eigenvalues_of_a_material_are_flipped_at_any_deformation(fibre):
+    def density(F):
+        return solids.neo_hookean(F) - np.sum((F.T @ F) ** 2) / 9 - fibre * (F[0] @ F[1]) ** 2
+
+    random, scene = np.random.default_rng(0), ab.Scene()
+    stretches = [
+        [1, 1, 1],
+        [2, 2, 0.5],
+        [1, 2, -3],
+        [1, 2, 0],
+        [1, 0, 0],
+        [0, 0, 0],
+        [9, 1e-4, 1e-8],
+    ]
+    turns = np.linalg.qr(random.normal(size=(2, len(stretches), 3, 3)))[0]
+    Fs = [
+        np.eye(3),
+        *(turns[0] * np.array(stretches)[:, None] @ turns[1]),
+        *random.normal(size=(24, 3, 3)),
+    ]
+    points = np.pad(np.transpose(Fs, (0, 2, 1)), [(0, 0), (1, 0), (0, 0)]).reshape(-1, 3)
+    x = scene.primitive("vertices", len(points)).attribute("x", points)
+    tets = scene.primitive("tets", len(Fs))
+    corners = tets.connect(x.primitive, np.arange(len(points)).reshape(-1, 4)).join(x)
+    scene.add_energy(density((corners[1:] - corners[0]).T))
+    found, exact = scene.minimizer([x]).hessian().toarray(), ab.hess(lambda G: density(G.T))
+    for k, F in enumerate(Fs):
+        own = slice(12 * k + 3, 12 * k + 12)
+        assert_close(found[own, own], solids.projected(exact(F.T).reshape(9, 9), "abs"), 1e-11)
+
+
+def bending(p):
+    edge, left, right = p[1:] - p[0]
+    m, n = np.cross(edge, left), np.cross(right, edge)
+    return np.arccos(np.clip(m @ n / (np.linalg.norm(m) * np.linalg.norm(n)), -1, 1)) ** 2
+
+
+def test_a_flat_hinge_resists_bending():
+    scene, x = solids.element([[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [0, -1, 0]], bending)
+    slope = np.kron([-2, 0, 1, 1], [0, 0, 1])
+    assert_close(scene.minimizer([x]).hessian().toarray(), 2 * np.outer(slope, slope), 1e-7)
+
+
+@pytest.mark.parametrize("projection", ["none", "abs"])
+def test_the_eigenvalues_of_a_material_of_principal_stretches_are_there_at_rest(projection):
+    def corotated(p):
+        return np.sum((np.linalg.svd(p[1:] - p[0], compute_uv=False) - 1) ** 2)
+
+    def linear(p):
+        strain = p[1:] - p[0] - np.eye(3)
+        return np.sum((strain + strain.T) ** 2) / 4
+
+    rest = np.vstack([np.zeros(3), np.eye(3)])
+    scene, x = solids.element(rest, corotated, projection)
+    assert_close(scene.minimizer([x]).hessian().toarray(), ab.hess(linear)(rest).reshape(12, 12))
+
+
+def test_an_equilibrium_moves_by_the_exact_compliance():
+    scene, x, load = solids.strut()
+    settle = scene.minimizer([x]).equilibrium([load])
+    compliance = ab.jac(lambda load: settle([np.array([[1.2, 0.3]])], load)[0][0])(np.zeros(2))
+    assert_close(compliance, np.diag([0.25, 0.5]), 1e-9)
+    assert (x.value == [[1, 0]]).all()

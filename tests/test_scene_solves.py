@@ -6,7 +6,7 @@ import pytest
 import solids
 from solids import assert_close, flat
 
-pytestmark = pytest.mark.parametrize("method", ["pcg", "cholesky"])
+pytestmark = pytest.mark.parametrize("method", ["auto", "pcg", "multilevel", "cholesky"])
 
 
 def quadratic(matrix, start):
@@ -57,6 +57,26 @@ def test_an_unknown_that_nothing_touches_gets_a_zero_step(method):
     assert_close(flat(newton.solve(rhs=[x.value, 1], method=method)), [0, 0, 0, 0.5, 0, 0, 0])
 
 
+def test_a_guess_that_is_good_enough_takes_no_iteration(method):
+    scene, x, _ = solids.elastic(*solids.block(2, 2, 2), "abs", inertia=0.1)
+    newton = scene.minimizer([x])
+    (step,) = newton.solve(1e-10, method=method)
+    assert (newton.solve(guess=[step], method=method)[0] == step).all()
+    assert newton.statistics.iterations == 0
+    for guess in step + 0.01, step + 1e200:
+        assert_close(newton.solve(1e-10, guess=[guess], method=method)[0], step, 1e-7)
+
+
+def test_assigning_fixed_takes_effect(method):
+    scene, x = solids.element(np.ones((2, 3)), lambda p: np.sum(p * p))
+    newton = scene.minimizer([x], fixed=[[True, False]])
+    assert_close(newton.solve(method=method)[0], [[0, 0, 0], [1, 1, 1]])
+    newton.fixed = [~newton.fixed[0]]
+    assert_close(newton.solve(method=method)[0], [[1, 1, 1], [0, 0, 0]])
+    with pytest.raises(AttributeError):
+        newton.fixd = None
+
+
 def test_an_empty_scene_has_an_empty_step(method):
     scene = ab.Scene()
     x = scene.primitive("nodes", 0).attribute("x", np.zeros((0, 3)))
@@ -68,7 +88,7 @@ def test_an_empty_scene_has_an_empty_step(method):
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
 def test_the_scale_of_the_right_side_does_not_matter(method, scale):
-    (step,) = quadratic([[2, 1], [1, 2]], [0, 0]).solve(rhs=[[3 * scale, 0]], method=method)
+    (step,) = quadratic([[2, 1], [1, 2]], [0, 0]).solve(1e-12, rhs=[[3 * scale, 0]], method=method)
     assert_close(step / scale, [2, -1])
 
 
@@ -87,7 +107,7 @@ def test_a_residual_that_is_out_of_reach_raises(method):
     with pytest.raises(ab.SolverError, match="residual"):
         newton.solve(1e-30, method=method)
     with pytest.raises(ab.SolverError, match="after 2 iterations"):
-        newton.solve(max_iterations=2)
+        newton.solve(max_iterations=2, method="pcg")
     assert newton.statistics.iterations == 2 and newton.solve(method=method)[0].any()
 
 
@@ -98,6 +118,7 @@ def test_a_residual_that_is_out_of_reach_raises(method):
         ({"rhs": []}, "one entry for each"),
         ({"rhs": [np.ones(3)]}, r"its rhs has \(3,\)"),
         ({"rhs": [[1, np.inf]]}, "not finite"),
+        ({"guess": [np.ones(3)]}, r"its guess has \(3,\)"),
         ({"method": "lu"}, "'pcg' or 'cholesky'"),
     ],
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 import arbelos as ab
 import matplotlib.figure
 import numpy as np
-from simulation import GRAVITY, Array, add_solid, box, lumped, minimize, volumes
+from simulation import GRAVITY, Array, add_solid, box, lumped, volumes
 
 LENGTH, SIDE, YOUNG, DENSITY = 1.0, 0.1, 1e9, 1000.0
 
@@ -20,8 +20,7 @@ def deflection(across: int) -> Array:
     add_solid(scene, x, cells, YOUNG, poisson=0.0)
     mass = vertices.attribute("mass", lumped(DENSITY * volumes(points, cells), cells))
     scene.add_energy(-mass * GRAVITY @ x, name="gravity")
-    # A slender beam is stiff in one way and soft in another, which suits a factorisation.
-    minimize(scene.minimizer([x], fixed=[points[:, 0] == 0]), [x], 1e-8, method="cholesky")
+    scene.minimizer([x], fixed=[points[:, 0] == 0]).minimize(tolerance=1e-8)
     return (points - x.value)[:, 2].reshape(10 * across + 1, -1).mean(1)[::across]
 
 

@@ -16,7 +16,6 @@ from simulation import (
     arguments,
     box,
     lumped,
-    minimize,
     save,
     surface,
     volumes,
@@ -157,7 +156,7 @@ def main() -> None:
     for _ in range(options.steps):
         for inertia in inertias:
             inertia.start_step()
-        iterations += minimize(newton, targets, 1e-4, "cholesky", limit, contacts.update)
+        iterations += newton.minimize(1e-4, update=contacts.update, limit=limit)
         frames.append(points.compute())
         assert not ipctk.has_intersections(contacts.mesh, contacts.outline())
 

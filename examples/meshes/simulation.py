@@ -1,8 +1,8 @@
-"""What the mesh examples share: solids, Newton's method, implicit Euler, and frames."""
+"""What the mesh examples share: solids, implicit Euler, and frames."""
 
 import argparse
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,16 +54,19 @@ def lumped(amounts: Array, cells: Array) -> Array:
     return np.bincount(cells.ravel(), np.repeat(amounts / cells.shape[1], cells.shape[1]))
 
 
-def add_solid(scene: ab.Scene, x: Array, cells: Array, young: float, poisson: float) -> None:
-    """Stable Neo-Hookean elasticity, at rest where `x` is now."""
-    mu = young / (2 + 2 * poisson)
+def neo_hookean(F: Array, young: Array, poisson: float) -> Array:
+    """The stable Neo-Hookean energy of a unit of volume."""
+    mu, J = young / (2 + 2 * poisson), np.linalg.det(F)
     lam = mu + young * poisson / ((1 + poisson) * (1 - 2 * poisson))
+    return mu / 2 * (np.sum(F * F) - 3) - mu * (J - 1) + lam / 2 * (J - 1) ** 2
+
+
+def add_solid(scene: ab.Scene, x: Array, cells: Array, young: Array, poisson: float) -> None:
+    """Elasticity, at rest where `x` is now. `young` is a number, or an attribute of the scene."""
     tets, rest = scene.primitive("tets", len(cells)), x.value[cells]
     inverse = tets.attribute("inverse", np.linalg.inv((rest[:, 1:] - rest[:, :1]).mT))
     corners = tets.connect(x.primitive, cells).join(x)
-    F = (corners[1:] - corners[0]).T @ inverse
-    J = np.linalg.det(F)
-    density = mu / 2 * (np.sum(F * F) - 3) - mu * (J - 1) + lam / 2 * (J - 1) ** 2
+    density = neo_hookean((corners[1:] - corners[0]).T @ inverse, young, poisson)
     scene.add_energy(tets.attribute("volume", volumes(x.value, cells)) * density, name="elasticity")
 
 
@@ -79,32 +82,6 @@ class Inertia:
     def start_step(self) -> None:
         now = self.x.compute()
         self.free_flight.value, self.previous = 2 * now - self.previous + self.dt**2 * GRAVITY, now
-
-
-def minimize(
-    newton: ab.mesh.Minimizer,
-    targets: Sequence[Array],
-    tolerance: float,
-    method: str = "pcg",
-    limit: Callable[[list[Array]], float] = lambda steps: 1.0,
-    moved: Callable[[], None] = lambda: None,
-) -> int:
-    """Newton's method with a line search, until a step is shorter than `tolerance`.
-
-    `limit` gives the part of a step that is safe, and `moved` is told of each move.
-    """
-    for iteration in range(1, 500):
-        steps, starts = newton.solve(1e-4, method=method), [target.value for target in targets]
-        if max(np.abs(step).max() for step in steps) < tolerance:
-            return iteration
-        before = newton.energy()
-        for length in limit(steps) * 0.5 ** np.arange(40):
-            for target, start, step in zip(targets, starts, steps, strict=True):
-                target.value = start - length * step
-            moved()
-            if newton.energy() <= before:
-                break
-    raise RuntimeError("Newton's method did not converge")
 
 
 def save(frames: Sequence[Array], triangles: Array, title: str, path: Path) -> None:

@@ -12,7 +12,6 @@ from simulation import (
     arguments,
     box,
     lumped,
-    minimize,
     save,
     surface,
     volumes,
@@ -43,7 +42,7 @@ def main() -> None:
     frames, iterations = [points], 0
     for _ in range(options.steps):
         inertia.start_step()
-        iterations += minimize(newton, [x], tolerance=1e-7)
+        iterations += newton.minimize(tolerance=1e-7)
         frames.append(x.value)
 
     # Inner forces cancel, so the holder's force and the weight alone change the momentum.

@@ -16,7 +16,7 @@ from ._numpy.memory_order import converted
 from ._refusals import needs_value, refusal
 from ._types import Array, Dtype, Func
 from .error import TraceError
-from .mesh import _attributes
+from .mesh import _attributes, _copying
 
 _FUNCTIONS = """all any argmax argmin argsort choose clip compress cumprod
     cumsum diagonal dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std
@@ -140,8 +140,8 @@ class _Methods:
     def __copy__(self: Array) -> Array:
         return self if self._is_scalar else _core.copy(self)
 
-    def __deepcopy__(self: Array, memo: Any) -> Array:
-        return self.__copy__()
+    __deepcopy__ = _copying.deepcopy
+    __reduce__ = _copying.reduce
 
     def __str__(self: Array) -> str:
         if _core.is_tracing():

@@ -8,7 +8,8 @@ use std::sync::{Arc, Weak};
 
 use arbelos_ir::{Element, Error, ErrorKind, Function, Id, Result, Type, fail};
 
-use crate::recorder::{Context, Trace};
+use crate::recorder::{Context, Trace, record};
+use crate::storage::Storage;
 use crate::{Dtype, TracedArray};
 
 /// Whatever gives a domain's symbols their meaning. The arrays of the domain keep it alive.
@@ -30,12 +31,23 @@ struct Entry {
     owner: Weak<dyn Any + Send + Sync>,
 }
 
+/// An array and its views, for as long as one of them exists.
+struct Holder {
+    handle: Weak<dyn Any + Send + Sync>,
+    slot: usize,
+    shift: Option<Id>,
+}
+
 /// The domains of a trace.
 #[derive(Default)]
 pub(crate) struct Domains {
     entries: Vec<Entry>,
     /// For each node, as far as they have been looked at.
     nodes: Vec<Reads>,
+    /// The arrays that were made since the first domain, but for some that are gone.
+    holders: Vec<Holder>,
+    /// The number of storages that were made before it. They count as held for good.
+    earlier: usize,
     /// Why an array that the current operation has made is refused.
     pub clash: Option<Error>,
 }
@@ -87,6 +99,21 @@ impl Domains {
 }
 
 impl Context<'_> {
+    /// What a new array keeps in place of its `owner`, so that it can be told when the array is gone.
+    pub fn hold(&self, owner: Option<Owner>, slot: usize, shift: Option<Id>) -> Option<Owner> {
+        let domains = &mut *self.recorder.domains.borrow_mut();
+        if domains.entries.is_empty() {
+            return owner;
+        }
+        let (handle, holders): (Owner, _) = (Arc::new(owner), &mut domains.holders);
+        if holders.len() == holders.capacity() {
+            holders.retain(|holder| holder.handle.strong_count() > 0);
+            holders.reserve(holders.len());
+        }
+        holders.push(Holder { handle: Arc::downgrade(&handle), slot, shift });
+        Some(handle)
+    }
+
     /// The owner of the domain that these nodes have together. It fails if they have none in common.
     pub fn owner(&self, ids: impl Iterator<Item = Id>) -> Result<Option<Owner>> {
         let domains = &mut *self.recorder.domains.borrow_mut();
@@ -117,7 +144,10 @@ impl Domain {
     ) -> Result<Domain> {
         let (trace, parent) = (Trace::free(), parent.map(|parent| parent.number));
         let number = trace.visit(|cx| {
-            let entries = &mut cx.recorder.domains.borrow_mut().entries;
+            let Domains { entries, earlier, .. } = &mut *cx.recorder.domains.borrow_mut();
+            if entries.is_empty() {
+                *earlier = cx.recorder.storages.borrow().len();
+            }
             entries.push(Entry { name, parent, owner });
             Ok(entries.len() as u32 - 1)
         })?;
@@ -147,6 +177,27 @@ impl Domain {
         Ok(TracedArray { read_only, ..array })
     }
 
+    /// Copies a function of scalars to where the symbols are, and returns its results.
+    pub fn inline(&self, f: &Function, args: &[Id]) -> Result<Vec<Id>> {
+        self.trace.visit(|cx| Ok(cx.inline(f, args)))
+    }
+
+    /// The nodes of all arrays that still exist, of any domain.
+    pub fn held_nodes(&self) -> Result<Vec<Id>> {
+        self.trace.visit(|cx| {
+            let (domains, storages) = (cx.recorder.domains.borrow(), cx.recorder.storages.borrow());
+            let holders = domains.holders.iter().filter(|holder| holder.handle.strong_count() > 0);
+            let mut nodes: Vec<Id> = holders.clone().filter_map(|holder| holder.shift).collect();
+            for slot in holders.map(|holder| holder.slot).chain(0..domains.earlier) {
+                nodes.extend(storages[slot].nodes());
+                if let Storage::Buffer(_, assigned) = &storages[slot] {
+                    nodes.extend(assigned.values());
+                }
+            }
+            Ok(nodes)
+        })
+    }
+
     /// Looks at the function that holds every domain's symbols, and all that was made of them.
     pub fn read<T>(&self, read: impl FnOnce(&Function) -> Result<T>) -> Result<T> {
         self.trace.visit(|cx| read(&cx.function()))
@@ -154,6 +205,15 @@ impl Domain {
 }
 
 impl TracedArray {
+    /// The results of a function of scalars, as a vector of `f64` or `i64`.
+    pub fn of_results(f: &Function, args: &[TracedArray], dtype: Dtype) -> Result<TracedArray> {
+        record(|cx| {
+            let results = cx.inline(f, &cx.all_values(args)?).into_iter();
+            let results = results.map(|id| cx.val(id).cast(dtype.element()).id);
+            Ok(cx.array_of_scalars(&[f.results().len()], dtype, results.collect()))
+        })
+    }
+
     /// Whether a write to this array is refused.
     pub fn is_read_only(&self) -> bool {
         self.read_only

@@ -198,7 +198,9 @@ impl TracedArray {
                 // The layout keeps an offset at which no position is negative.
                 let offset = offset.unwrap_or(view.layout.offset);
                 let shift = shift.map(|(trace, id)| (trace, (cx.val(id) - offset).id));
+                let held = shift.as_ref().map(|shift| shift.1);
                 Ok(Selection::View(TracedArray {
+                    owner: cx.hold(view.owner.clone(), view.slot, held),
                     shift,
                     layout: Layout { offset, ..view.layout },
                     ..view

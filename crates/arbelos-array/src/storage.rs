@@ -28,7 +28,7 @@ pub(crate) enum Storage {
 }
 
 impl Storage {
-    fn nodes(&self) -> &[Id] {
+    pub fn nodes(&self) -> &[Id] {
         match self {
             Storage::Scalars(scalars) => scalars,
             Storage::Buffer(buffer, _) => std::slice::from_ref(buffer),
@@ -90,6 +90,7 @@ impl Context<'_> {
         let mut storages = self.recorder.storages.borrow_mut();
         storages.push(storage);
         let (trace, slot) = (self.trace.clone(), storages.len() - 1);
+        let owner = self.hold(owner, slot, None);
         TracedArray {
             trace,
             slot,

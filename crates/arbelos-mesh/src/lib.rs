@@ -4,7 +4,7 @@
 //! connection (`scene`). Unfolding those symbols gives a plain function of data for each mix of
 //! kinds that occurs (`formula`). Its local derivatives are projected (`projection`), run on
 //! tiles of instances and added into a block-sparse matrix (`assemble`), which is then solved with
-//! (`solve`).
+//! (`solve`). Newton's method and the derivatives of its result build on that (`minimizer`).
 //!
 //! ```
 //! use arbelos_array::{Spec, Dtype, Ufunc};
@@ -36,9 +36,13 @@ use arbelos_ir::{Error, ErrorKind, Result};
 use bytemuck::Zeroable;
 
 pub use arbelos_sparse::Csr;
-pub use minimizer::{Minimizer, Shaped, StepStatistics};
+pub use minimizer::{
+    Equilibrium, Factorization, Hooks, MinimizeOptions, Minimizer, Shaped, StepStatistics,
+};
 pub use projection::Projection;
-pub use scene::{Attribute, Connection, Primitive, Scene, Term};
+pub use scene::{
+    Attribute, AttributeImage, Connection, Primitive, Scene, SceneFunction, SceneImage, Term,
+};
 pub use solve::{SolveMethod, SolveOptions};
 
 /// A vector whose size comes from the user's input, and so may be more than there is.

@@ -20,6 +20,7 @@ mod key;
 mod least_squares;
 mod linalg;
 mod mesh;
+mod minimizer;
 mod ndarray;
 mod nlp;
 mod operand;
@@ -103,7 +104,8 @@ mod _core {
             cholesky, det, eigh, eigvalsh, inv, lstsq, norm, pinv, qr, slogdet, solve, svd,
             svdvals, try_cholesky,
         },
-        mesh::{Attribute, Connection, Minimizer, Primitive, Scene, Term},
+        mesh::{Attribute, Connection, Primitive, Scene, SceneFunction, Term},
+        minimizer::{Equilibrium, Factorization, Minimizer},
         nlp::{Problem, Solver},
         primitives::{
             accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, by_precision,

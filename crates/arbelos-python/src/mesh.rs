@@ -1,16 +1,14 @@
 //! Scenes, on arrays that Python has already converted.
 
-use arbelos_array::{Dtype, Spec};
+use arbelos_array::tensor::tensors;
 use arbelos_cpu::Backend;
-use arbelos_ir::{Buffer, Element};
-use arbelos_mesh::{self as mesh, Shaped, SolveOptions};
-use numpy::PyArray1;
+use arbelos_mesh::{self as mesh, AttributeImage, SceneImage};
+use arbelos_native::KINDS;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
 
 use crate::cuda::DeviceArray;
-use crate::errors::Outcome;
-use crate::ndarray::{Copied, from_buffer, vector};
+use crate::minimizer::Minimizer;
+use crate::ndarray::{Copied, from_buffer};
 use crate::operand::{Operand, arrays};
 use crate::signals::detached;
 use crate::traced::Tracer;
@@ -19,10 +17,6 @@ use crate::{Object, methods};
 impl Copied {
     fn integers(&self) -> &[i64] {
         bytemuck::try_cast_slice(self.1.bytes()).unwrap_or_default()
-    }
-
-    fn shaped<T>(&self, convert: impl Fn(u64) -> T) -> Shaped<T> {
-        Shaped { shape: self.0.shape.to_vec(), values: self.1.iter().map(convert).collect() }
     }
 }
 
@@ -47,11 +41,24 @@ methods!(Scene {
         let targets = targets.map(arrays);
         Term(self.0.add_energy(&energy.0, projection.parse()?, targets.as_deref(), name)?)
     };
-    /// Each mask holds booleans.
-    minimizer(&self, targets: Vec<Operand>, fixed: Vec<Option<Copied>>) -> Minimizer = {
-        let fixed = fixed.iter().map(|mask| Some(mask.as_ref()?.shaped(|bits| bits != 0)));
-        Minimizer(mesh::Minimizer::new(&self.0, &arrays(targets), fixed.collect())?)
-    };
+    minimizer(&self, targets: Vec<Operand>) -> Minimizer =
+        Minimizer(mesh::Minimizer::new(&self.0, &arrays(targets), Vec::new())?);
+    function(&self, inputs: Vec<Operand>, attribute: Option<Operand>) -> SceneFunction =
+        SceneFunction(self.0.function(&arrays(inputs), attribute.as_ref().map(|own| &own.0))?);
+    identity(&self) -> usize = self.0.identity();
+    copy(&self) -> Scene = Scene(self.0.image()?.restore(Backend::from_environment()?)?);
+    encode(&self) -> Vec<u8> = self.0.image()?.encode()?;
+    #[staticmethod]
+    decode(bytes: &[u8]) -> Scene =
+        Scene(SceneImage::decode(bytes, KINDS)?.restore(Backend::from_environment()?)?);
+    primitive_at(&self, number: usize) -> Primitive = Primitive(self.0.primitive_at(number)?);
+    connection_at(&self, number: usize) -> Connection = Connection(self.0.connection_at(number)?);
+    term_at(&self, number: usize) -> Term = Term(self.0.term_at(number));
+    /// The counterpart of an attribute of the scene that this is a copy of.
+    counterpart(&self, attribute: &Attribute) -> Tracer =
+        Tracer::value(attribute.0.image()?.restore(&self.0)?);
+    decode_attribute(&self, bytes: &[u8]) -> Tracer =
+        Tracer::value(AttributeImage::decode(bytes, KINDS)?.restore(&self.0)?);
 });
 
 #[pyclass(frozen, eq, module = "arbelos._core")]
@@ -59,6 +66,7 @@ methods!(Scene {
 pub(crate) struct Primitive(mesh::Primitive);
 
 methods!(Primitive {
+    place(&self) -> (Scene, usize) = (Scene(self.0.place().0.clone()), self.0.place().1);
     name(&self) -> String = self.0.name();
     count(&self) -> usize = self.0.count();
     attribute(&self, name: &str, data: Copied) -> Tracer =
@@ -73,6 +81,7 @@ methods!(Primitive {
 pub(crate) struct Connection(mesh::Connection);
 
 methods!(Connection {
+    place(&self) -> (Scene, usize) = (Scene(self.0.place().0.clone()), self.0.place().1);
     update(&self, indices: Copied, offsets: Option<Copied>) -> () =
         self.0.update(&indices.0.shape, indices.integers(), offsets.as_ref().map(Copied::integers))?;
     join(&self, attribute: Operand) -> Tracer = Tracer::value(self.0.join(&attribute.0)?);
@@ -88,6 +97,8 @@ methods!(Attribute {
     #[staticmethod]
     of(array: Operand) -> Option<Attribute> =
         array.0.has_owner().then(|| mesh::Attribute::of(&array.0).map(Attribute)).transpose()?;
+    scene(&self) -> Scene = Scene(self.0.scene().clone());
+    encode(&self) -> Vec<u8> = self.0.image()?.encode()?;
     is_data(&self) -> bool = self.0.is_data();
     primitive(&self) -> Option<Primitive> = self.0.primitive().map(Primitive);
     value<'py>(&self, py: Python<'py>) -> Object<'py> = {
@@ -110,69 +121,19 @@ methods!(Attribute {
 pub(crate) struct Term(mesh::Term);
 
 methods!(Term {
+    place(&self) -> (Scene, usize) = (Scene(self.0.place().0.clone()), self.0.place().1);
+    remove(&self) -> () = self.0.remove();
+    is_removed(&self) -> bool = self.0.is_removed();
     is_enabled(&self) -> bool = self.0.is_enabled();
     set_enabled(&self, is_enabled: bool) -> () = self.0.set_enabled(is_enabled);
     projection(&self) -> &'static str = self.0.projection().name();
     set_projection(&self, name: &str) -> () = self.0.set_projection(name.parse()?);
 });
 
-#[pyclass(module = "arbelos._core")]
-pub(crate) struct Minimizer(mesh::Minimizer);
+#[pyclass(frozen, module = "arbelos._core")]
+pub(crate) struct SceneFunction(mesh::SceneFunction);
 
-fn to_numpy(py: Python<'_>, arrays: Vec<Shaped<f64>>) -> Outcome<Vec<Object<'_>>> {
-    let convert = |Shaped { shape, values }: Shaped<f64>| {
-        let buffer = Buffer::from_words(Element::F64, values.len(), bytemuck::cast_vec(values));
-        from_buffer(py, &Spec::new(&shape, Dtype::F64), buffer)
-    };
-    arrays.into_iter().map(convert).collect()
-}
-
-#[pymethods]
-impl Minimizer {
-    fn energy(&mut self, py: Python) -> Outcome<f64> {
-        Ok(detached(py, |poll| self.0.energy(poll))?)
-    }
-
-    fn assemble(&mut self, py: Python) -> Outcome<()> {
-        Ok(detached(py, |poll| self.0.assemble(poll))?)
-    }
-
-    fn gradient<'py>(&mut self, py: Python<'py>) -> Outcome<Vec<Object<'py>>> {
-        to_numpy(py, detached(py, |poll| self.0.gradient(poll))?)
-    }
-
-    /// The entries, their columns, and where each row starts.
-    fn hessian<'py>(&mut self, py: Python<'py>) -> Outcome<[Object<'py>; 3]> {
-        let csr = detached(py, |poll| self.0.hessian(poll))?;
-        let columns = PyArray1::<i32>::from_slice(py, bytemuck::cast_slice(csr.pattern.columns()));
-        let starts = PyArray1::from_iter(py, csr.pattern.starts().iter().map(|&k| k as i32));
-        Ok([vector(py, csr.values), columns.into_any(), starts.into_any()])
-    }
-
-    /// Each array of `rhs` holds `float64`.
-    fn solve<'py>(
-        &mut self,
-        py: Python<'py>,
-        rtol: f64,
-        max_iterations: Option<usize>,
-        rhs: Option<Vec<Copied>>,
-        method: &str,
-    ) -> Outcome<Vec<Object<'py>>> {
-        let mut options = SolveOptions::default();
-        (options.rtol, options.max_iterations, options.method) =
-            (rtol, max_iterations, method.parse()?);
-        let rhs: Option<Vec<_>> =
-            rhs.map(|all| all.iter().map(|each| each.shaped(f64::from_bits)).collect());
-        to_numpy(py, detached(py, |poll| self.0.solve(options, rhs.as_deref(), poll))?)
-    }
-
-    fn statistics<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (all, statistics) = (PyDict::new(py), self.0.statistics());
-        macro_rules! copy {
-            ($($name:ident)*) => { $(all.set_item(stringify!($name), statistics.$name)?;)* };
-        }
-        copy!(unknowns blocks assemblies compilations restructured iterations residual);
-        copy!(structure_seconds assembly_seconds solve_seconds);
-        Ok(all)
-    }
-}
+methods!(SceneFunction {
+    record(&self, args: Vec<Operand>) -> Tracer =
+        Tracer::value(self.0.record(&tensors(&arrays(args)))?.into_array()?);
+});

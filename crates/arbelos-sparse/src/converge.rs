@@ -2,7 +2,7 @@
 
 use arbelos_ir::{Poll, Result};
 
-/// A solve under way, which started from zero.
+/// A solve under way.
 pub trait Iteration {
     /// Goes on until it expects the residual's norm to be `goal`, for up to `most` iterations.
     /// Returns their number, and `false` if the method has broken down.
@@ -50,7 +50,7 @@ pub struct Convergence {
 }
 
 /// A method's own residual drifts from the true one. Where that matters, it starts again from that.
-pub fn converge(iteration: &mut impl Iteration, goal: Goal, poll: Poll) -> Result<Convergence> {
+pub fn converge(iteration: &mut dyn Iteration, goal: Goal, poll: Poll) -> Result<Convergence> {
     let (tolerance, mut before, mut iterations) = (goal.rtol * goal.norm, goal.norm, 0);
     loop {
         let (done, is_sound) =

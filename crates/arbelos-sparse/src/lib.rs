@@ -18,6 +18,7 @@ mod converge;
 mod csr;
 mod direct;
 mod lists;
+pub mod nodal;
 mod ordering;
 mod pattern;
 mod substitution;

@@ -1,4 +1,4 @@
-//! Orders of a symmetric matrix's rows: one that keeps its factors sparse, and one that keeps
+//! Orders of a symmetric matrix's rows: two that keep its factors sparse, and one that keeps
 //! neighbours close.
 
 use arbelos_ir::{Result, interrupt};
@@ -35,6 +35,18 @@ pub(crate) fn minimum_degree(pattern: &Pattern) -> Result<Elimination> {
                 .map_err(too_large)?;
         let (entries, multiplications) = (cost.n_div, cost.n_mult_subs_ldl);
         Ok(Elimination { order, places, entries, multiplications })
+    })
+}
+
+/// An order of nested dissection for a graph with no loops, unless it has too many edges for one.
+pub(crate) fn nested_dissection(graph: &Lists) -> Result<Option<Vec<u32>>> {
+    let starts: Option<Vec<i32>> = graph.starts.iter().map(|&k| k.try_into().ok()).collect();
+    let members: Vec<i32> = bytemuck::cast_slice(&graph.members).to_vec();
+    interrupt::abandonable(members.len() > MAX_QUICK_ENTRIES, move || {
+        Ok(starts.and_then(|starts| {
+            let pattern = feral_metis::CscPattern::new(starts.len() - 1, &starts, &members)?;
+            feral_metis::metis_order(&pattern).ok().map(bytemuck::cast_vec)
+        }))
     })
 }
 

@@ -1,7 +1,7 @@
 //! Reductions of dense vectors. Partial sums are kept apart, so that they run on vector lanes.
 
 /// The inner product.
-#[inline]
+#[inline(always)]
 pub fn dot(x: &[f64], y: &[f64]) -> f64 {
     let ((xs, x_rest), (ys, y_rest)) = (x.as_chunks::<8>(), y.as_chunks::<8>());
     let add = |sums: [f64; 8], (x, y): (&[f64; 8], &[f64; 8])| {

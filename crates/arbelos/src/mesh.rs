@@ -20,9 +20,10 @@
 
 use arbelos_array::TracedArray;
 pub use arbelos_array::linalg::rotation;
-use arbelos_mesh::{self as inner, Shaped};
+use arbelos_mesh as inner;
 pub use arbelos_mesh::{
-    Csr, Projection, SolveMethod as Method, SolveOptions, StepStatistics as Statistics, Term,
+    Csr, Equilibrium, Hooks, MinimizeOptions, Projection, SceneFunction, Shaped,
+    SolveMethod as Method, SolveOptions, StepStatistics as Statistics, Term,
 };
 
 use crate::{Array, Backend, Result, Scalar, Tensor};
@@ -94,6 +95,15 @@ impl Scene {
         targets: &[&Tensor],
     ) -> Result<Term> {
         self.0.add_energy(energy.array()?, projection, Some(&traced(targets)?), None)
+    }
+
+    /// The total energy, or `attribute` at all instances, as array code in the data `inputs`.
+    pub fn function(
+        &self,
+        inputs: &[&Tensor],
+        attribute: Option<&Tensor>,
+    ) -> Result<SceneFunction> {
+        self.0.function(&traced(inputs)?, attribute.map(Tensor::array).transpose()?)
     }
 
     /// The scene's energy as a function of these data attributes.
@@ -216,6 +226,16 @@ impl Attribute for Tensor {
     }
 }
 
+/// The factors of a Hessian. They stay valid when the scene changes.
+pub struct Factorization(inner::Factorization);
+
+impl Factorization {
+    /// The solution of `H dx = rhs`, as one array for each target.
+    pub fn solve(&self, rhs: &[Array]) -> Result<Vec<Array>> {
+        arrays(self.0.solve(&rhs.iter().map(shaped).collect::<Result<Vec<_>>>()?)?)
+    }
+}
+
 /// Each call sees the scene as it then is, and assembles if it has changed.
 pub struct Minimizer(inner::Minimizer);
 
@@ -237,18 +257,55 @@ impl Minimizer {
 
     /// Both halves, over the targets' flattened values. Fixed unknowns have their entries too.
     pub fn hessian(&mut self) -> Result<Csr> {
-        self.0.hessian(&|| Ok(()))
+        self.0.hessian(false, &|| Ok(()))
+    }
+
+    /// The same without projection, so that it may be indefinite.
+    pub fn exact_hessian(&mut self) -> Result<Csr> {
+        self.0.hessian(true, &|| Ok(()))
+    }
+
+    /// Replaces the masks of [`Scene::minimizer_with_fixed`].
+    pub fn set_fixed(&mut self, fixed: &[Option<Array>]) -> Result<()> {
+        let fixed = fixed.iter().map(|mask| mask.as_ref().map(shaped).transpose());
+        self.0.set_fixed(fixed.collect::<Result<_>>()?)
     }
 
     /// The solution of `H dx = g`, as one array for each target.
     pub fn solve(&mut self, options: SolveOptions) -> Result<Vec<Array>> {
-        arrays(self.0.solve(options, None, &|| Ok(()))?)
+        arrays(self.0.solve(options, None, None, &|| Ok(()))?)
     }
 
     /// The solution of `H dx = rhs`.
     pub fn solve_for(&mut self, rhs: &[Array], options: SolveOptions) -> Result<Vec<Array>> {
         let rhs = rhs.iter().map(shaped).collect::<Result<Vec<_>>>()?;
-        arrays(self.0.solve(options, Some(&rhs), &|| Ok(()))?)
+        arrays(self.0.solve(options, Some(&rhs), None, &|| Ok(()))?)
+    }
+
+    /// The solution of `H dx = g`, by an iteration that starts from `guess`.
+    pub fn solve_from(&mut self, guess: &[Array], options: SolveOptions) -> Result<Vec<Array>> {
+        let guess = guess.iter().map(shaped).collect::<Result<Vec<_>>>()?;
+        arrays(self.0.solve(options, None, Some(&guess), &|| Ok(()))?)
+    }
+
+    /// The factors of the present Hessian. If it is `exact` it is not projected.
+    pub fn factorize(&mut self, exact: bool) -> Result<Factorization> {
+        self.0.factorize(exact, &|| Ok(())).map(Factorization)
+    }
+
+    /// Moves the targets to a minimum by Newton's method, and returns the number of iterations.
+    pub fn minimize(&mut self, options: MinimizeOptions, hooks: &Hooks) -> Result<usize> {
+        self.0.minimize(options, hooks, &|| Ok(()))
+    }
+
+    /// The minimum as a differentiable function of its start and of the data `inputs`.
+    pub fn equilibrium(
+        &self,
+        inputs: &[&Tensor],
+        options: MinimizeOptions,
+        hooks: Hooks,
+    ) -> Result<Equilibrium> {
+        self.0.equilibrium(&traced(inputs)?, (options, true), hooks)
     }
 
     /// The iterations and times of the latest assembly and solve.

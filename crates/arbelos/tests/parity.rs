@@ -50,6 +50,7 @@ counterparts! {
         Event => simulate::Crossing,
         integrator | odeint => simulate::Ode,
         Connection => mesh::Connection,
+        Factorization => mesh::Factorization,
         Minimizer => mesh::Minimizer,
         Primitive => mesh::Primitive,
         rotation => mesh::rotation,

@@ -55,7 +55,13 @@ def rows(indices: Array, offsets: Array) -> tuple[Array, Array]:
 def mask(value: Array) -> Array:
     if value is None:
         return None
-    return _array(value, "a mask in `fixed`", "b", "booleans").astype(bool, copy=False)
+    own = _array(value, "a mask in `fixed`", "b", "booleans").astype(bool)
+    own.flags.writeable = False
+    return own
+
+
+def vectors(values: Any, what: str) -> list[Array]:
+    return [floats(each, what) for each in listed(values, what)]
 
 
 def count(value: Any, what: str) -> int:

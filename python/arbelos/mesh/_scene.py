@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from .. import _core, _devices
+from .._function import Function
 from .._types import Array
-from . import _inputs
+from . import _functions, _inputs
 from ._minimizer import Minimizer
 
 
@@ -95,16 +96,25 @@ class Term:
 
     @enabled.setter
     def enabled(self, enabled: bool) -> None:
-        self._native.set_enabled(bool(enabled))
+        self._present().set_enabled(bool(enabled))
 
     @property
     def projection(self) -> str:
         """What becomes of negative eigenvalues: `"abs"`, `"clamp"` or `"none"`."""
-        return self._native.projection()
+        return self._present().projection()
 
     @projection.setter
     def projection(self, projection: str) -> None:
-        self._native.set_projection(str(projection))
+        self._present().set_projection(str(projection))
+
+    def remove(self) -> None:
+        """Takes it out of its scene for good, so that the data which only it reads can be freed."""
+        self._native.remove()
+
+    def _present(self) -> _core.Term:
+        if self._native.is_removed():
+            raise ValueError("this term has been removed from its scene. Add its energy again.")
+        return self._native
 
 
 class Scene:
@@ -144,6 +154,15 @@ class Scene:
         chosen = None if targets is None else _inputs.listed(targets, "targets")
         return Term(self._native.add_energy(attribute, str(projection), chosen, name))
 
+    def function(self, inputs: Sequence[Array], attribute: Array = None) -> Function:
+        """A compiled function of the values of the data attributes `inputs`.
+
+        It gives the total energy, or else `attribute` at all instances. Other data, the connections
+        and the terms are as they are now.
+        """
+        inputs = _inputs.listed(inputs, "inputs")
+        return _functions.function(self._native.function(inputs, attribute))
+
     def minimizer(
         self, targets: Sequence[Array], fixed: Sequence[Array] | None = None
     ) -> Minimizer:
@@ -152,5 +171,4 @@ class Scene:
         `fixed` has, for each target, `None` or a boolean mask of the instances or the components
         whose step is zero.
         """
-        masks = [] if fixed is None else [*map(_inputs.mask, _inputs.listed(fixed, "fixed"))]
-        return Minimizer(self._native.minimizer(_inputs.listed(targets, "targets"), masks))
+        return Minimizer(self._native, _inputs.listed(targets, "targets"), fixed)

@@ -30,7 +30,7 @@ use arbelos_ir::Result;
 
 pub use determinant::{det, slogdet};
 pub use least_squares::{lstsq, pinv};
-pub use ql::map_eigenvalues;
+pub use ql::{eigenpairs, map_eigenvalues};
 pub use rotation::rotation;
 pub(crate) use routine::ROUTINE;
 pub use solve::{inv, solve, solve_unchecked};

@@ -123,8 +123,9 @@ impl<'b> Tridiagonal<'b> {
     }
 }
 
-/// The eigenvalues of a finite matrix of at least two rows, and their vectors.
-fn decompose(a: Square) -> (Vec<Val>, Square) {
+/// The eigenvalues of a finite matrix of at least two rows, and their vectors. It has no derivative
+/// rule.
+pub fn eigenpairs(a: Square) -> (Vec<Val>, Square) {
     let largest = a.iter().flatten().fold(a[0][0].like(1e-300), |largest, x| largest.max(x.abs()));
     let reciprocal = 1.0 / largest;
     let scaled = |row: &Vec<_>| row.iter().map(|&entry| reciprocal * entry).collect();
@@ -146,7 +147,7 @@ fn decompose(a: Square) -> (Vec<Val>, Square) {
 /// `V f(Λ) Vᵀ` for a finite symmetric `V Λ Vᵀ` of at least two rows, as its lower triangle by rows.
 /// It has no derivative rule, so it is for code that is not differentiated again.
 pub fn map_eigenvalues<'b>(a: Square<'b>, f: impl Fn(Val<'b>) -> Val<'b>) -> Vec<Val<'b>> {
-    let (values, vectors) = decompose(a);
+    let (values, vectors) = eigenpairs(a);
     let values: Vec<Val> = values.into_iter().map(f).collect();
     let row = |i: usize| vectors.iter().map(|vector| vector[i]).collect::<Vec<_>>();
     let mut lower = Vec::new();

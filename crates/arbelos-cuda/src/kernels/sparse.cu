@@ -145,3 +145,47 @@ AB_KERNEL(advance, 12)
     ab_sum(sums + 4, square);
     ab_sum(sums + 5, along);
 }
+
+/* Rounds a residual into a cycle's first vector: the number of unknowns, their places there, r, and
+   that vector. */
+AB_KERNEL(enter_cycle, 4)
+{
+    AB_EACH(k, all.w[0]) {
+        const uint32_t place = WORD(const uint32_t, 1)[k];
+        if (place != 0xffffffffu) WORD(float, 3)[place] = (float)WORD(const double, 2)[k];
+    }
+}
+
+/* Sets a vector to a M x + b u + c v, where a missing u or v is zero. The words are its length; the
+   padded height, the width and the padded width of a block; where M's rows start, its columns and its
+   values; a, x, b, u, c and v; and the result. */
+AB_KERNEL(combine, 14)
+{
+    const uint64_t height = all.w[1], width = all.w[2];
+    AB_EACH(k, all.w[0]) {
+        const uint64_t *const ends = WORD(const uint64_t, 4) + k / height;
+        float sum = 0;
+        for (uint64_t block = ends[0]; block < ends[1]; block++) {
+            const float *const a = WORD(const float, 6) + block * width * height + k % height;
+            const float *const x = WORD(const float, 8) + WORD(const uint32_t, 5)[block] * all.w[3];
+            for (uint64_t j = 0; j < width; j++) sum += a[j * height] * x[j];
+        }
+        sum *= (float)REAL(7);
+        if (all.w[10]) sum += (float)REAL(9) * WORD(const float, 10)[k];
+        if (all.w[12]) sum += (float)REAL(11) * WORD(const float, 12)[k];
+        WORD(float, 13)[k] = sum;
+    }
+}
+
+/* The words of enter_cycle, and then the factor of the correction, z, and the sum that takes r.z. */
+AB_KERNEL(leave_cycle, 7)
+{
+    double along = 0;
+    AB_EACH(k, all.w[0]) {
+        const uint32_t place = WORD(const uint32_t, 1)[k];
+        const double z = place == 0xffffffffu ? 0 : REAL(4) * WORD(const float, 3)[place];
+        WORD(double, 5)[k] = z;
+        along += WORD(const double, 2)[k] * z;
+    }
+    ab_sum(WORD(double, 6), along);
+}

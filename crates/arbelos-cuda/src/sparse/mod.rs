@@ -1,5 +1,6 @@
 //! Symmetric block-sparse systems on the GPU.
 
+mod cycle;
 mod matrix;
 mod system;
 

@@ -3,7 +3,9 @@
 use arbelos_ir::{Poll, Result};
 use arbelos_sparse::Iteration;
 use arbelos_sparse::block::MAX_BLOCK;
+use arbelos_sparse::nodal::Multilevel;
 
+use super::cycle::Cycle;
 use super::matrix::Layout;
 use super::{DeviceMatrix, kernel};
 use crate::array::read;
@@ -68,23 +70,45 @@ impl<'m> DeviceSystem<'m> {
         self.download(&self.diagonal)
     }
 
-    /// Conjugate gradients from zero, on the free unknowns. `rhs` is zero at the others.
-    pub fn pcg(&self, rhs: &[f64], is_free: &[bool]) -> Result<DevicePcg<'_>> {
-        assert_eq!([rhs.len(), is_free.len()], [self.len; 2]);
+    /// Conjugate gradients from `x`, on the free unknowns. `rhs` and `x` are zero at the others. The
+    /// preconditioner is `cycle`, or else block Jacobi.
+    pub fn pcg<'s>(
+        &'s self,
+        rhs: &[f64],
+        x: &[f64],
+        is_free: &[bool],
+        cycle: Option<&'s Multilevel>,
+    ) -> Result<DevicePcg<'s>> {
+        let cycle = cycle.map(Cycle::new).transpose()?;
+        let covered = cycle.as_ref().map_or(self.len, Cycle::len);
+        assert_eq!([rhs.len(), x.len(), is_free.len(), covered], [self.len; 4]);
         let (starts, count, line) = (self.starts.0.pointer, self.starts.1, self.starts.2);
         let is_free = Memory::upload::<u8>(bytemuck::cast_slice(is_free))?;
         let inverses = zeros(self.len * line as usize)?;
         let words = [starts, count, self.blocks.pointer, line, is_free.pointer, inverses.pointer];
-        // SAFETY: both sets of blocks have a line for each unknown.
-        unsafe { kernel("invert")?.launch(count, &words) }?;
+        // With a cycle the inverses stay zero, so that a step adds nothing to `r · z`.
+        if cycle.is_none() {
+            // SAFETY: both sets of blocks have a line for each unknown.
+            unsafe { kernel("invert")?.launch(count, &words) }?;
+        }
         let matrices =
             self.matrices.iter().map(|matrix| matrix.arranged()).collect::<Result<_>>()?;
         let vector = || zeros(self.len);
-        let vectors = [vector()?, vector()?, vector()?, vector()?, vector()?];
+        let vectors =
+            [vector()?, vector()?, Memory::upload(&[x, &[0.0; 2]].concat())?, vector()?, vector()?];
         let kernels = [kernel("turn")?, kernel("multiply")?, kernel("advance")?];
         let (rhs, sums) = (Memory::upload(rhs)?, [0.0; 6]);
-        let mut pcg =
-            DevicePcg { system: self, matrices, kernels, rhs, is_free, inverses, vectors, sums };
+        let mut pcg = DevicePcg {
+            system: self,
+            matrices,
+            kernels,
+            rhs,
+            is_free,
+            inverses,
+            cycle,
+            vectors,
+            sums,
+        };
         pcg.restart(&|| Ok(()))?;
         Ok(pcg)
     }
@@ -98,6 +122,7 @@ pub struct DevicePcg<'s> {
     rhs: Memory,
     is_free: Memory,
     inverses: Memory,
+    cycle: Option<Cycle<'s>>,
     /// `p`, `q`, `x`, `r` and `z`.
     vectors: [Memory; 5],
     /// Those of the iteration before, and of the current one.
@@ -109,7 +134,7 @@ impl DevicePcg<'_> {
     ///
     /// # Safety
     /// `head` points to sums that have others before and after them.
-    unsafe fn launch(&self, head: [u64; 2], from: u64, rhs: u64) -> Result<()> {
+    unsafe fn launch(&mut self, head: [u64; 2], from: u64, rhs: u64) -> Result<()> {
         let ([p, q, x, r, z], (starts, count, line)) =
             (self.vectors.each_ref().map(|each| each.pointer), &self.system.starts);
         // SAFETY: every row and column is below the length, and the vectors have two entries more.
@@ -120,7 +145,9 @@ impl DevicePcg<'_> {
                 self.kernels[1].launch(*len, &words)?;
             }
             let blocks = [starts.pointer, *count, self.inverses.pointer, *line];
-            self.kernels[2].launch(*count, &[&head[..], &blocks, &[p, q, x, r, z, rhs]].concat())
+            self.kernels[2]
+                .launch(*count, &[&head[..], &blocks, &[p, q, x, r, z, rhs]].concat())?;
+            self.cycle.as_mut().map_or(Ok(()), |cycle| cycle.apply([r, z, head[0] + 40]))
         }
     }
 
@@ -146,9 +173,11 @@ impl Iteration for DevicePcg<'_> {
         let ([p, q, _, _, z], len) =
             (self.vectors.each_ref().map(|each| each.pointer), self.system.len as u64);
         let (goal, mut done) = (goal * goal, 0);
+        // The host takes part in each cycle, so it may as well look at the sums.
+        let batch = if self.cycle.is_some() { 1 } else { BATCH };
         while done < most && self.sums[4] > goal {
             let mut history = self.sums.to_vec();
-            history.resize(6 + 3 * BATCH.min(most - done), 0.0);
+            history.resize(6 + 3 * batch.min(most - done), 0.0);
             let on_device = Memory::upload(&history)?;
             // SAFETY: each iteration has sums on both sides of its own.
             unsafe {

@@ -58,16 +58,13 @@ impl Assembly {
         let (parts, mut instances) = (&mut self.parts.0, 0);
         parts.clear();
         for &number in energies {
-            let energy = &run.state.energies[number];
+            let energy = &run.state.energies[&number];
             if energy.formula.count(run.state) == 0 {
                 continue;
             }
             energy.formula.check(run.state)?;
             instances += energy.formula.count(run.state);
-            let is_chosen = |target: &Target| {
-                energy.targets.as_ref().is_none_or(|own| own.contains(&target.data))
-            };
-            let targets: Vec<Target> = targets.iter().copied().filter(is_chosen).collect();
+            let targets = energy.chosen(targets);
             if let Some(ragged) = Ragged::new(run, &energy.formula, &targets)? {
                 parts.push((number, Part::Ragged(ragged.into())));
                 continue;
@@ -104,7 +101,7 @@ impl Assembly {
             match part {
                 Part::Fused(fused) => fused.place(unknowns)?,
                 Part::Ragged(ragged) => {
-                    ragged.place(run, unknowns, &run.state.energies[*energy].name, poll)?
+                    ragged.place(run, unknowns, &run.state.energies[&*energy].name, poll)?
                 }
             }
         }
@@ -121,7 +118,7 @@ impl Assembly {
     }
 
     pub fn mark_touched(&self, state: &State, unknowns: &Unknowns, is_touched: &mut [bool]) {
-        for (_, part) in self.parts.0.iter().filter(|each| state.energies[each.0].is_enabled) {
+        for (_, part) in self.parts.0.iter().filter(|each| state.energies[&each.0].is_enabled) {
             match part {
                 Part::Fused(fused) => fused.mark_touched(unknowns, is_touched),
                 Part::Ragged(ragged) => ragged.mark_touched(is_touched),
@@ -178,19 +175,19 @@ impl Parts {
         poll: Poll,
     ) -> Result<(Vec<(&'p str, Ready<'p>)>, f64)> {
         let (mut ready, mut work) = (Vec::new(), 0.0);
-        for (energy, part) in self.0.iter().map(|(k, part)| (&run.state.energies[*k], part)) {
+        for (energy, part) in self.0.iter().map(|(k, part)| (&run.state.energies[k], part)) {
             poll()?;
             match part {
                 _ if !energy.is_enabled => {}
                 Part::Fused(_) if !with_fused => {}
                 Part::Fused(fused) => {
-                    let kernel = fused.kernel(run, energy.projection)?;
+                    let kernel = fused.kernel(run, run.projection(energy))?;
                     work += kernel.work() * fused.len() as f64;
                     ready.push((&*energy.name, Ready::Fused(fused, kernel)));
                 }
                 Part::Ragged(ragged) => {
                     work += ragged.work();
-                    let tabulated = ragged.tabulate(run, energy.projection, poll)?;
+                    let tabulated = ragged.tabulate(run, run.projection(energy), poll)?;
                     ready.push((&*energy.name, Ready::Ragged(tabulated)));
                 }
             }
@@ -204,9 +201,9 @@ impl Parts {
         mut values: DeviceBuffer,
         poll: Poll,
     ) -> Result<DeviceBuffer> {
-        for (energy, part) in self.0.iter().map(|(k, part)| (&run.state.energies[*k], part)) {
+        for (energy, part) in self.0.iter().map(|(k, part)| (&run.state.energies[k], part)) {
             if let (Part::Fused(fused), true) = (part, energy.is_enabled) {
-                values = fused.add_on_device((run, energy.projection), values, poll)?;
+                values = fused.add_on_device((run, run.projection(energy)), values, poll)?;
             }
         }
         Ok(values)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arbelos_ir::{Builder, Function, Id, Result, Type, Val, fail};
-use arbelos_transform::LocalHessian;
+use arbelos_transform::{LocalDerivatives, LocalHessian};
 
 use super::NonFinite;
 use crate::Projection;
@@ -56,7 +56,7 @@ impl Element {
 
         let b = Builder::new();
         let mut derivatives = local.at(&b, &b.params(energy.params()));
-        Projection::None.apply(&mut derivatives.second)?;
+        Projection::None.apply(&mut derivatives.second, None)?;
         let mut area = |row: usize, column: usize| {
             let read = |block: usize| blocks[block].iter().flatten();
             let is_there =
@@ -69,6 +69,19 @@ impl Element {
         let pairs = pairs.map(|pair| ScatterRun { pair, len: area(pair[0], pair[1]) });
         scatter_runs.extend(pairs.filter(|scatter_run| scatter_run.len > 0));
         Ok(Element { params: energy.params().to_vec(), local, blocks, scatter_runs })
+    }
+
+    /// If the energy reads nine combinations of its points, three along each axis, they may be the
+    /// entries of a deformation gradient. Returns them row by row, each with its number.
+    fn deformation<'b>(&self, local: &LocalDerivatives<'b>) -> Option<Vec<(usize, Val<'b>)>> {
+        let mut rows = [const { Vec::new() }; 3];
+        for (number, (&value, slopes)) in local.inner.iter().zip(&local.map).enumerate() {
+            let scalars = self.blocks.iter().flat_map(|block| block.iter().enumerate());
+            let mut axes = scalars.filter_map(|(axis, &k)| slopes[k?].map(|_| axis));
+            let axis = axes.next().filter(|&first| axes.all(|axis| axis == first))?;
+            rows.get_mut(axis)?.push((number, value));
+        }
+        rows.iter().all(|row| row.len() == 3).then(|| rows.concat())
     }
 
     /// What each result of the function belongs to.
@@ -88,7 +101,8 @@ impl Element {
         let slot = |_| b.val(b.param(Type::scalar(arbelos_ir::Element::I64)));
         let slots: Vec<Val> = self.blocks.iter().map(slot).collect();
         let mut derivatives = self.local.at(&b, &args);
-        projection.apply(&mut derivatives.second)?;
+        let deformation = self.deformation(&derivatives);
+        projection.apply(&mut derivatives.second, deformation)?;
         let zero = derivatives.value.like(0.0);
         let mut results: Vec<Vec<Id>> = vec![Vec::new(); self.scatter_runs.len()];
         // Column by column, so that few values are live at once.

@@ -20,6 +20,7 @@ use arbelos_sparse::block::{BlockMatrix, Scratch, to_csr};
 use assembly::Assembly;
 pub(crate) use unknowns::{Target, Unknowns};
 
+use crate::formula::state::tick;
 use crate::formula::{Run, State};
 
 /// What is not finite.
@@ -58,6 +59,9 @@ pub(crate) struct System {
     /// By energy, with the stamp that each was built for.
     dynamic: BTreeMap<usize, (Option<u64>, Assembly)>,
     scratch: Scratch,
+    /// The moment of the latest assembly.
+    pub moment: u64,
+    is_downloaded: bool,
 }
 
 impl System {
@@ -67,10 +71,10 @@ impl System {
         let targets = Target::all(state, targets)?;
         let is_known =
             |number: &usize| self.statics.as_ref().is_some_and(|known| known.contains(number));
-        let wanted =
-            (0..state.energies.len()).filter(|k| state.energies[*k].is_enabled || is_known(k));
+        let all = state.energies.keys().copied();
+        let wanted = all.filter(|k| state.energies[k].is_enabled || is_known(k));
         let (dynamic, statics): (Vec<usize>, _) =
-            wanted.partition(|&k| state.energies[k].formula.is_dynamic(state));
+            wanted.partition(|k| state.energies[k].formula.is_dynamic(state));
         if self.statics.as_ref() != Some(&statics) || self.unknowns.targets != targets {
             self.statics = None;
             self.dynamic.values_mut().for_each(|each| each.0 = None);
@@ -81,7 +85,7 @@ impl System {
         }
         self.dynamic.retain(|number, _| dynamic.contains(number));
         for number in dynamic {
-            let stamp = Some(state.energies[number].formula.stamp(state));
+            let stamp = Some(state.energies[&number].formula.stamp(state));
             let (built_for, assembly) = self.dynamic.entry(number).or_default();
             if *built_for != stamp {
                 *built_for = None;
@@ -96,6 +100,7 @@ impl System {
     /// Fills the matrices, whose structure must be up to date. The inner error is that of a Hessian
     /// which is not finite, and leaves the gradient good.
     pub fn assemble(&mut self, run: &Run, poll: Poll) -> Result<Result<()>> {
+        (self.moment, self.is_downloaded) = (tick(), false);
         let add =
             |all: Result<()>, assembly: &mut Assembly| Ok(all.and(assembly.assemble(run, poll)?));
         self.assemblies_mut().try_fold(Ok(()), add)
@@ -137,12 +142,16 @@ impl System {
 
     /// Copies the matrices' values to the host, if they are on the GPU.
     pub fn download(&mut self) -> Result<()> {
+        if self.is_downloaded {
+            return Ok(());
+        }
         for assembly in self.assemblies_mut() {
             if let Some(there) = &assembly.on_device {
                 assembly.matrix.values =
                     there.values().download()?.iter().map(f64::from_bits).collect();
             }
         }
+        self.is_downloaded = true;
         Ok(())
     }
 

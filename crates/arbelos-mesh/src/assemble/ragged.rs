@@ -52,17 +52,6 @@ pub(super) struct Tabulated<'t> {
     substitution: Substitution,
 }
 
-fn is_active(state: &State, targets: &[Target], source: Source) -> bool {
-    match source {
-        Source::Data(data) => targets.iter().any(|target| target.data == data),
-        Source::Sum(sum) => {
-            let (sum, is_target) = (&state.sums[sum], |target: &Target| Source::Data(target.data));
-            sum.is_float
-                && targets.iter().any(|target| sum.summand.sources.contains(&is_target(target)))
-        }
-    }
-}
-
 impl ActiveSum {
     /// Its rows, and the components of each.
     fn shape(&self, state: &State) -> [usize; 2] {
@@ -81,7 +70,8 @@ impl ActiveSum {
 impl Ragged {
     /// `None` if the formula reads none of `targets` through a sum.
     pub fn new(run: &Run, formula: &Arc<Formula>, targets: &[Target]) -> Result<Option<Ragged>> {
-        let (is_active, mut sums) = (|source| is_active(run.state, targets, source), Vec::new());
+        let (is_active, mut sums) =
+            (|source: Source| source.is_active(run.state, targets), Vec::new());
         for &source in formula.sources.iter().filter(|&&source| is_active(source)) {
             if let Source::Sum(number) = source {
                 let summand = Tables::new(run, &run.state.sums[number].summand, is_active)?;

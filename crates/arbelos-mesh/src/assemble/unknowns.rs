@@ -2,6 +2,7 @@
 
 use arbelos_ir::{Result, fail};
 use arbelos_sparse::block::MAX_BLOCK;
+use arbelos_sparse::nodal::Geometry;
 use arbelos_sparse::{Lists, narrow_order};
 
 use crate::formula::{Source, State};
@@ -83,11 +84,32 @@ impl Unknowns {
         (0..=position).rfind(|&start| self.sizes[start as usize] > 0).unwrap_or(0)
     }
 
-    /// A vector in our order, as one array for each target.
-    pub fn split(&self, vector: &[f64]) -> Vec<Vec<f64>> {
-        let values = |target: &Target| {
-            self.positions[target.range()].iter().map(|&at| vector[at as usize]).collect()
-        };
-        self.targets.iter().map(values).collect()
+    /// A vector in our order, as the targets' flattened values.
+    pub fn flattened<T: Copy>(&self, vector: &[T]) -> Vec<T> {
+        self.positions.iter().map(|&at| vector[at as usize]).collect()
+    }
+
+    /// The reverse of [`flattened`](Self::flattened).
+    pub fn placed<T: Copy + Default>(&self, flat: &[T]) -> Vec<T> {
+        let mut vector = vec![T::default(); self.len()];
+        self.positions.iter().zip(flat).for_each(|(&at, &value)| vector[at as usize] = value);
+        vector
+    }
+
+    /// A target with two or three scalars for each instance is taken for the positions of points.
+    pub fn geometry(&self, state: &State) -> Result<Geometry> {
+        let (mut coordinates, mut kinds, mut kind) = (Vec::new(), Vec::new(), 0);
+        for &Target { data, count, width, .. } in &self.targets {
+            if matches!(width, 2 | 3) {
+                // About a distant origin, a rotation could not be told from a translation.
+                let values: &[f64] = bytemuck::cast_slice(state.data[data].values.bits()?);
+                coordinates.extend((0..count * width).map(|k| values[k] - values[k % width]));
+            }
+            kinds.extend((0..count * width).map(|k| kind + (k % width) as u32));
+            coordinates.resize(kinds.len(), 0.0);
+            kind += width as u32;
+        }
+        coordinates.iter_mut().filter(|x| !x.is_finite()).for_each(|x| *x = 0.0);
+        Ok(Geometry { coordinates: self.placed(&coordinates), kinds: self.placed(&kinds) })
     }
 }

@@ -93,6 +93,13 @@ fn only_array(results: Vec<DeviceValue>) -> DeviceBuffer {
     }
 }
 
+impl Group {
+    pub(super) fn device_columns(&self) -> Result<&DeviceBuffer> {
+        let size = [self.columns.len(), self.len()];
+        get_or_make(&self.on_device, || table(size, |k, at| self.columns[k][at]))
+    }
+}
+
 impl Run<'_> {
     pub fn reads(&self, group: &Group) -> Reads {
         let entry = |read: &Read| (self.state.width(read.source), read.column, read.params.clone());
@@ -141,10 +148,7 @@ impl Run<'_> {
                 });
                 self.compile_for_device(&map)
             })?;
-            let size = [group.columns.len(), group.len()];
-            let table =
-                get_or_make(&group.on_device, || table(size, |k, at| group.columns[k][at]))?;
-            all = self.launch((&kernel, group, table), all, poll)?;
+            all = self.launch((&kernel, group, group.device_columns()?), all, poll)?;
         }
         Ok(all.into())
     }

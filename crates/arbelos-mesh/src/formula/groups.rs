@@ -71,6 +71,11 @@ pub(super) struct Cache {
 }
 
 impl Formula {
+    /// Frees the groups, which can be found again.
+    pub fn forget_groups(&self) {
+        lock(&self.cache).groups = None;
+    }
+
     /// The groups of all instances. The formula must have been checked.
     pub fn groups(&self, state: &State) -> Result<Arc<[Group]>> {
         let (stamp, cache) = (self.stamp(state), &mut *lock(&self.cache));

@@ -24,6 +24,10 @@ impl From<DeviceBuffer> for MirroredBuffer {
 }
 
 impl MirroredBuffer {
+    pub fn is_same(&self, other: &MirroredBuffer) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn on_host(&self) -> Result<&Buffer<'static>> {
         get_or_make(&self.0.0, || self.on_device()?.download())
     }

@@ -8,6 +8,7 @@
 
 mod cached;
 pub(crate) mod device;
+mod directional;
 mod groups;
 mod mirrored;
 mod run;
@@ -54,18 +55,19 @@ struct Place {
 
 /// Some scalars of each instance of a primitive, with all that has been compiled for them.
 pub(crate) struct Formula {
+    pub nodes: Vec<Id>,
     /// Each comes before those beyond it.
     places: Vec<Place>,
     /// What it reads, inside its sums too. A sum comes after those that it reads.
     pub sources: BTreeSet<Source>,
-    links: BTreeSet<usize>,
+    pub links: BTreeSet<usize>,
     sets: BTreeSet<usize>,
     sum_depth: usize,
     cache: Mutex<groups::Cache>,
 }
 
 /// The nodes as a function of the symbols that they read, and those symbols.
-fn extract(free: &Function, nodes: &[Id]) -> (Arc<Function>, Vec<Id>) {
+pub(crate) fn extract(free: &Function, nodes: &[Id]) -> (Arc<Function>, Vec<Id>) {
     let (b, needed) = (Builder::new(), free.needed(nodes, |_| false));
     let is_symbol = |id: &Id| needed[id] && matches!(free.node(*id), Node::Param(_));
     let symbols: Vec<Id> = free.ids().filter(is_symbol).collect();
@@ -118,10 +120,10 @@ impl Formula {
             }
             places.push(Place { function: function.clone(), inputs, joins, members, primitive });
         }
-        Formula::over(state, places)
+        Formula::over(state, nodes.to_vec(), places)
     }
 
-    fn over(state: &State, places: Vec<Place>) -> Result<Formula> {
+    fn over(state: &State, nodes: Vec<Id>, places: Vec<Place>) -> Result<Formula> {
         let (mut sources, mut links, mut sets) =
             <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();
         let mut sum_depth = 0;
@@ -144,7 +146,7 @@ impl Formula {
         if sum_depth > MAX_SUM_DEPTH {
             fail!(Limit, "sums of varying arity nest more than {MAX_SUM_DEPTH} deep");
         }
-        Ok(Formula { places, sources, links, sets, sum_depth, cache: Mutex::default() })
+        Ok(Formula { nodes, places, sources, links, sets, sum_depth, cache: Mutex::default() })
     }
 
     pub fn primitive(&self) -> usize {
@@ -161,10 +163,10 @@ impl Formula {
         self.sets.iter().any(|&set| state.sets[set].is_dynamic)
     }
 
-    /// A number that grows whenever they do change.
+    /// The moment at which they last did.
     pub fn stamp(&self, state: &State) -> u64 {
         let revisions = self.links.iter().map(|&link| state.links[link].revision);
-        revisions.chain(self.sets.iter().map(|&set| state.sets[set].epoch)).sum()
+        revisions.chain(self.sets.iter().map(|&set| state.sets[set].epoch)).max().unwrap_or(0)
     }
 
     /// Fails if anything that it reads is stale. Otherwise every index that it follows is in range.

@@ -7,8 +7,9 @@ use arbelos_cpu::{Backend, TILE, Tile, for_each, load_rows, prefetch};
 use arbelos_ir::{Buffer, Element, Error, ErrorKind, Function, Poll, Result};
 use rustc_hash::FxHashMap;
 
+use super::state::Energy;
 use super::{Formula, Group, MirroredBuffer, Source, State, TileEvaluator};
-use crate::zeros;
+use crate::{Projection, zeros};
 
 /// Less work than this is done before another thread would have woken.
 const MIN_SHARE: f64 = 5e5;
@@ -19,6 +20,8 @@ const CHUNK: usize = 32 * TILE;
 pub(crate) struct Run<'s> {
     pub state: &'s State,
     pub backend: Backend,
+    /// Whether no Hessian is projected.
+    pub is_exact: bool,
     sums: FxHashMap<usize, MirroredBuffer>,
     compilations: AtomicUsize,
 }
@@ -68,7 +71,12 @@ pub(crate) fn blame<T>(error: Error, rerun: impl FnOnce() -> Result<T>) -> Error
 
 impl<'s> Run<'s> {
     pub fn new(state: &'s State, backend: Backend) -> Run<'s> {
-        Run { state, backend, sums: FxHashMap::default(), compilations: AtomicUsize::new(0) }
+        let (sums, compilations) = Default::default();
+        Run { state, backend, is_exact: false, sums, compilations }
+    }
+
+    pub fn projection(&self, energy: &Energy) -> Projection {
+        if self.is_exact { Projection::None } else { energy.projection }
     }
 
     pub fn compile(&self, function: Arc<Function>) -> Result<TileEvaluator> {

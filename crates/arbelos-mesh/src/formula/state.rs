@@ -1,17 +1,30 @@
 //! What a scene holds at one moment. A run works on a snapshot, so it holds no lock.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arbelos_array::{Domain, Spec};
 use arbelos_ir::{Id, Result, fail};
+use serde::{Deserialize, Serialize};
 
 use super::{Formula, MirroredBuffer};
 use crate::Projection;
+use crate::assemble::Target;
 
 /// The scene itself, as a primitive of one instance.
 pub(crate) const WHOLE: usize = 0;
 /// The most instances in a primitive, and indices in a connection.
 pub(crate) const MAX_COUNT: usize = i32::MAX as usize;
+/// The epoch of what has no values any more.
+pub(crate) const FREED: u64 = u64::MAX;
+
+/// A moment that is later than all before it. States that have gone separate ways share their
+/// caches, so no two changes may have the same one.
+pub(crate) fn tick() -> u64 {
+    static CLOCK: AtomicU64 = AtomicU64::new(1);
+    CLOCK.fetch_add(1, Relaxed)
+}
 
 #[derive(Clone)]
 pub(crate) struct Set {
@@ -21,7 +34,7 @@ pub(crate) struct Set {
     pub is_dynamic: bool,
     /// The primitives that a union is made of.
     pub members: Vec<usize>,
-    /// How often the count has changed. What was assigned in an earlier epoch is stale.
+    /// When the count last changed. What was assigned in an earlier epoch is stale.
     pub epoch: u64,
     pub domain: Domain,
 }
@@ -39,6 +52,7 @@ pub(crate) struct Data {
 }
 
 /// The indices of a connection.
+#[derive(Default)]
 pub(crate) struct Rows {
     pub indices: Vec<u32>,
     /// Empty if the arity is fixed.
@@ -50,6 +64,11 @@ pub(crate) struct Rows {
 }
 
 impl Rows {
+    pub fn new(indices: Vec<u32>, offsets: Vec<u32>) -> Rows {
+        let bound = indices.iter().max().map_or(0, |&last| last as usize + 1);
+        Rows { indices, offsets, bound, on_device: OnceLock::new() }
+    }
+
     /// The members of an instance, where the arity varies.
     pub fn members(&self, instance: usize) -> &[u32] {
         &self.indices[self.offsets[instance] as usize..self.offsets[instance + 1] as usize]
@@ -64,8 +83,10 @@ pub(crate) struct Link {
     pub arity: Option<usize>,
     pub rows: Arc<Rows>,
     pub epoch: u64,
-    /// How often it has been updated.
+    /// When it was last updated.
     pub revision: u64,
+    /// It is alive while a [`Connection`](crate::Connection) is.
+    pub handle: Weak<()>,
 }
 
 /// A sum or a mean over a connection whose arity varies.
@@ -77,10 +98,24 @@ pub(crate) struct Sum {
 }
 
 /// An array with one row for each instance of a primitive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Source {
     Data(usize),
     Sum(usize),
+}
+
+impl Source {
+    /// Whether it has a derivative in these targets.
+    pub fn is_active(self, state: &State, targets: &[Target]) -> bool {
+        let mut sources = targets.iter().map(|target| Source::Data(target.data));
+        match self {
+            Source::Data(_) => sources.any(|own| own == self),
+            Source::Sum(sum) => {
+                let sum = &state.sums[sum];
+                sum.is_float && sources.any(|own| sum.summand.sources.contains(&own))
+            }
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -93,19 +128,34 @@ pub(crate) struct Energy {
     pub targets: Option<Arc<[usize]>>,
 }
 
+impl Energy {
+    /// Those of a minimizer's targets that it is differentiated in.
+    pub fn chosen(&self, targets: &[Target]) -> Vec<Target> {
+        let is_chosen =
+            |each: &Target| self.targets.as_ref().is_none_or(|own| own.contains(&each.data));
+        targets.iter().copied().filter(is_chosen).collect()
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct State {
     pub sets: Vec<Set>,
     pub data: Vec<Data>,
     pub links: Vec<Link>,
     pub sums: Vec<Arc<Sum>>,
-    pub energies: Vec<Energy>,
-    /// It grows with each change that an energy could notice.
+    pub energies: BTreeMap<usize, Energy>,
+    /// The energies that have been added so far.
+    pub energy_count: usize,
+    /// The moment of the latest change that an energy could notice.
     pub version: u64,
     pub is_on_device: bool,
 }
 
 impl State {
+    pub fn enabled(&self) -> impl Iterator<Item = &Energy> {
+        self.energies.values().filter(|energy| energy.is_enabled)
+    }
+
     /// The elements in one row.
     pub fn width(&self, source: Source) -> usize {
         match source {
@@ -131,7 +181,7 @@ impl State {
         }
         let mut sets = self.sets.clone();
         sets[primitive].count = count;
-        sets[primitive].epoch += 1;
+        sets[primitive].epoch = tick();
         for k in primitive + 1..sets.len() {
             if !sets[k].members.is_empty() {
                 (sets[k].count, sets[k].epoch) = united(&sets, &sets[k].members)?;
@@ -182,5 +232,5 @@ pub(crate) fn united(sets: &[Set], members: &[usize]) -> Result<(usize, u64)> {
     if count > MAX_COUNT {
         fail!(Limit, "a union may have up to {MAX_COUNT} instances, not {count}");
     }
-    Ok((count, members.iter().map(|&member| sets[member].epoch).sum()))
+    Ok((count, members.iter().map(|&member| sets[member].epoch).max().unwrap_or(0)))
 }

@@ -6,7 +6,7 @@ use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Element, Id, Poll, Result, fail};
 
 use super::{Primitive, Scene, Shared, check_width};
-use crate::formula::state::Data;
+use crate::formula::state::{Data, tick};
 use crate::formula::{Meaning, MirroredBuffer, Run, Source, State, WHOLE};
 
 /// A traced array as the scene that it belongs to sees it.
@@ -14,8 +14,9 @@ pub struct Attribute {
     pub(crate) scene: Scene,
     pub(super) primitive: usize,
     pub(super) nodes: Vec<Id>,
-    spec: Spec,
-    is_read_only: bool,
+    pub(super) spec: Spec,
+    /// It keeps what it reads from being freed.
+    pub(super) array: TracedArray,
 }
 
 /// `values` as data of this type stores them, unless that would change one.
@@ -44,6 +45,24 @@ fn narrowed(dtype: Dtype, words: Buffer<'static>) -> Buffer<'static> {
     }
 }
 
+impl State {
+    /// Gives data the numbers of all its instances.
+    pub(crate) fn put(&mut self, number: usize, values: &[f64]) -> Result<()> {
+        let (size, data) = (self.data_spec(number).size(), &mut self.data[number]);
+        if size != values.len() {
+            fail!(
+                Signature,
+                "the count of the attribute '{}' has changed during a solve",
+                data.name
+            );
+        }
+        let values = Buffer::collect(Element::F64, values.iter().map(|value| value.to_bits()));
+        data.values = stored(&data.name, data.spec.dtype, values)?.into();
+        (data.epoch, self.version) = (self.sets[data.primitive].epoch, tick());
+        Ok(())
+    }
+}
+
 impl Primitive {
     /// Data with one row for each instance. Floats are kept as `f64`, and integers as `i64`.
     pub fn attribute(&self, name: &str, spec: &Spec, values: Buffer) -> Result<TracedArray> {
@@ -54,6 +73,7 @@ impl Primitive {
         };
         let shape = spec.shape.get(usize::from(self.number != WHOLE)..).unwrap_or_default();
         let (width, values) = (check_width(shape)?, stored(name, dtype, values)?.into());
+        self.scene.make_room(8 * spec.size())?;
         let mut table = lock(&self.scene.0.symbols);
         self.scene.change(|state| {
             let set = &state.sets[self.number];
@@ -65,7 +85,7 @@ impl Primitive {
                 );
             }
             let meanings = (0..width).map(|k| Meaning::Read(Source::Data(state.data.len()), k));
-            let symbols = table.intern(&set.domain, dtype.element(), name, meanings.collect())?;
+            let symbols = table.intern((state, self.number), dtype.element(), name, meanings.collect())?;
             let (array, epoch) = (set.domain.array((shape, dtype), &symbols, true)?, set.epoch);
             let (name, primitive, symbols) = (name.into(), self.number, symbols.into());
             state.data.push(Data { name, primitive, spec: array.spec(), symbols, values, epoch });
@@ -82,8 +102,13 @@ impl Attribute {
             fail!(Signature, "this array reads no data of a scene, so it is not an attribute");
         };
         let (nodes, primitive) = scene.locate(array)?;
-        let (primitive, is_read_only) = (primitive.unwrap_or(WHOLE), array.is_read_only());
-        Ok(Attribute { scene, primitive, nodes, spec: array.spec(), is_read_only })
+        let primitive = primitive.unwrap_or(WHOLE);
+        Ok(Attribute { scene, primitive, nodes, spec: array.spec(), array: array.clone() })
+    }
+
+    /// The scene that it belongs to.
+    pub fn scene(&self) -> &Scene {
+        &self.scene
     }
 
     /// The primitive that it belongs to, or `None` if it has one value for the whole scene.
@@ -99,7 +124,7 @@ impl Attribute {
             self.nodes.first().and_then(|first| table.meanings.get(first))
             && let data = &self.scene.state().data[number]
             && (&data.symbols[..], &data.spec) == (&self.nodes, &self.spec)
-            && self.is_read_only
+            && self.array.is_read_only()
         {
             return Ok(number);
         }
@@ -167,7 +192,7 @@ impl Attribute {
             }
             let data = &mut state.data[number];
             (data.values, data.epoch) = (values, state.sets[self.primitive].epoch);
-            state.version += 1;
+            state.version = tick();
             Ok(())
         })
     }

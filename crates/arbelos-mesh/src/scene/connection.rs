@@ -7,14 +7,15 @@ use arbelos_ir::sync::lock;
 use arbelos_ir::{Id, Result, fail};
 
 use super::{Primitive, Scene, check_width};
-use crate::formula::state::{Link, MAX_COUNT, Rows, Set, Sum};
+use crate::formula::state::{Link, MAX_COUNT, Rows, Set, Sum, tick};
 use crate::formula::{Meaning, Source, WHOLE};
 
 /// For each instance of one primitive, some instances of another.
 #[derive(Clone)]
 pub struct Connection {
-    scene: Scene,
-    number: usize,
+    pub(super) scene: Scene,
+    pub(super) number: usize,
+    pub(super) _handle: Arc<()>,
 }
 
 /// Indices as a caller gives them.
@@ -65,9 +66,7 @@ impl Given<'_> {
             );
         }
         let narrow = |numbers: &[i64]| numbers.iter().map(|&k| k as u32).collect::<Vec<u32>>();
-        let bound = self.indices.iter().max().map_or(0, |&last| last as usize + 1);
-        let (indices, offsets) = (narrow(self.indices), narrow(self.offsets.unwrap_or_default()));
-        Ok(Arc::new(Rows { indices, offsets, bound, on_device: Default::default() }))
+        Ok(Arc::new(Rows::new(narrow(self.indices), narrow(self.offsets.unwrap_or_default()))))
     }
 }
 
@@ -86,6 +85,8 @@ impl Primitive {
         }
         let given = Given { shape, indices, offsets };
         let (count, arity) = given.extent()?;
+        self.scene.make_room(4 * indices.len())?;
+        let handle = Arc::new(());
         let number = self.scene.change(|state| {
             let (from, to) = (&state.sets[self.number], &state.sets[target.number]);
             if count != from.count {
@@ -93,15 +94,20 @@ impl Primitive {
                 fail!(Signature, "{name} has {expected} instances, but {count} rows of indices");
             }
             let (rows, epoch) = (given.rows(arity, to, to.count)?, from.epoch);
-            let (from, to) = (self.number, target.number);
-            state.links.push(Link { from, to, arity, rows, epoch, revision: 0 });
+            let (from, to, handle) = (self.number, target.number, Arc::downgrade(&handle));
+            state.links.push(Link { from, to, arity, rows, epoch, revision: 0, handle });
             Ok(state.links.len() - 1)
         })?;
-        Ok(Connection { scene: self.scene.clone(), number })
+        Ok(Connection { scene: self.scene.clone(), number, _handle: handle })
     }
 }
 
 impl Connection {
+    /// Its scene, and its number there.
+    pub fn place(&self) -> (&Scene, usize) {
+        (&self.scene, self.number)
+    }
+
     /// Replaces the indices, and with them the count of a dynamic primitive. The arity stays.
     pub fn update(&self, shape: &[usize], indices: &[i64], offsets: Option<&[i64]>) -> Result<()> {
         let given = Given { shape, indices, offsets };
@@ -124,8 +130,8 @@ impl Connection {
             state.set_count(from, count)?;
             let link = &mut state.links[self.number];
             (link.rows, link.epoch) = (rows, state.sets[from].epoch);
-            link.revision += 1;
-            state.version += 1;
+            link.revision = tick();
+            state.version = link.revision;
             Ok(())
         })
     }
@@ -155,11 +161,16 @@ impl Connection {
         };
         let shape = [&[arity], array.shape()].concat();
         check_width(&shape)?;
-        let link = self.number;
+        let (own, link) = (link.from, self.number);
         let at = |slot| nodes.iter().map(move |&node| Meaning::Join { link, slot, node });
         let (name, meanings) = (format!("join({})", to.name), (0..arity).flat_map(at).collect());
         let element = array.dtype().element();
-        let symbols = lock(&self.scene.0.symbols).intern(&from.domain, element, &name, meanings)?;
+        let symbols = lock(&self.scene.0.symbols).intern(
+            (&self.scene.state(), own),
+            element,
+            &name,
+            meanings,
+        )?;
         from.domain.array((&shape, array.dtype()), &symbols, false)
     }
 
@@ -197,7 +208,12 @@ impl Connection {
         table.sums.insert(key, number);
         let meanings = (0..width).map(|k| Meaning::Read(Source::Sum(number), k)).collect();
         let name = format!("{}({})", if is_mean { "mean" } else { "sum" }, to.name);
-        let symbols = table.intern(&from.domain, array.dtype().element(), &name, meanings)?;
+        let symbols = table.intern(
+            (&self.scene.state(), link.from),
+            array.dtype().element(),
+            &name,
+            meanings,
+        )?;
         from.domain.array((array.shape(), array.dtype()), &symbols, false)
     }
 }

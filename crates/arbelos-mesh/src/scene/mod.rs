@@ -2,8 +2,12 @@
 
 mod attribute;
 mod connection;
+mod function;
+mod image;
+mod lifetime;
 mod term;
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
 use arbelos_array::{Domain, Dtype, Spec, TracedArray, display_shape};
@@ -14,6 +18,8 @@ use rustc_hash::FxHashMap;
 
 pub use attribute::Attribute;
 pub use connection::Connection;
+pub use function::SceneFunction;
+pub use image::{AttributeImage, SceneImage};
 pub use term::Term;
 
 use crate::formula::state::{MAX_COUNT, Set, united};
@@ -33,6 +39,17 @@ struct Shared {
     /// It is locked before the state.
     symbols: Mutex<Symbols>,
     formulas: Mutex<Formulas>,
+    /// The bytes that may be added before dead data is looked for.
+    allowance: AtomicUsize,
+    turn: lifetime::Turn,
+}
+
+impl Shared {
+    fn new(backend: Backend, state: Arc<State>) -> Shared {
+        let (symbols, formulas, turn) = Default::default();
+        let allowance = lifetime::MIN_GARBAGE.into();
+        Shared { backend, state: state.into(), symbols, formulas, allowance, turn }
+    }
 }
 
 /// Primitives with attributes, and energies over them. A clone is the same scene.
@@ -71,8 +88,7 @@ fn check_width(shape: &[usize]) -> Result<usize> {
 impl Scene {
     /// An empty scene.
     pub fn new(backend: Backend) -> Result<Scene> {
-        let (state, symbols, formulas) = Default::default();
-        let scene = Scene(Arc::new(Shared { backend, state, symbols, formulas }));
+        let scene = Scene(Arc::new(Shared::new(backend, Arc::default())));
         scene.change(|state| scene.add_set(state, "the scene".into(), 1, false))?;
         Ok(scene)
     }
@@ -94,7 +110,7 @@ impl Scene {
     }
 
     /// `change` must leave the state as it was if it fails.
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         change(Arc::make_mut(&mut lock(&self.0.state)))
     }
 
@@ -171,7 +187,12 @@ impl Scene {
         let meaning =
             |k| Meaning::Union { primitive, nodes: nodes.iter().map(|own| own[k]).collect() };
         let meanings = (0..width).map(meaning).collect();
-        let symbols = lock(&self.0.symbols).intern(&domain, dtype.element(), name, meanings)?;
+        let symbols = lock(&self.0.symbols).intern(
+            (&self.state(), primitive),
+            dtype.element(),
+            name,
+            meanings,
+        )?;
         domain.array((first.shape(), dtype), &symbols, false)
     }
 
@@ -205,6 +226,11 @@ impl Scene {
 }
 
 impl Primitive {
+    /// Its scene, and its number there.
+    pub fn place(&self) -> (&Scene, usize) {
+        (&self.scene, self.number)
+    }
+
     /// The name that it was given.
     pub fn name(&self) -> String {
         let name = &self.scene.state().sets[self.number].name;

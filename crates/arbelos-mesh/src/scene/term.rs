@@ -1,35 +1,45 @@
 //! The terms of a scene's energy.
 
+use std::collections::btree_map::{Entry, OccupiedEntry};
+
 use arbelos_array::{Dtype, TracedArray};
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Result, fail};
 
 use super::{Attribute, Scene};
 use crate::Projection;
-use crate::formula::state::Energy;
+use crate::formula::state::{Energy, tick};
 
 /// One energy of a scene.
 #[derive(Clone)]
 pub struct Term {
-    scene: Scene,
-    number: usize,
+    pub(super) scene: Scene,
+    pub(super) number: usize,
 }
 
 impl Scene {
-    /// The number of the data that each target is.
-    pub(crate) fn targets(&self, targets: &[TracedArray]) -> Result<Vec<usize>> {
+    /// The number of the data that each input is.
+    pub(crate) fn inputs(&self, inputs: &[TracedArray]) -> Result<Vec<usize>> {
         let mut numbers = Vec::new();
-        for target in targets {
-            self.locate(target)?;
-            let number = Attribute::of(target)?.data()?;
-            let name = &self.state().data[number].name;
-            if !target.dtype().is_float() {
-                fail!(Type, "the target '{name}' holds {}. Create it from floats.", target.dtype());
-            }
+        for input in inputs {
+            self.locate(input)?;
+            let number = Attribute::of(input)?.data()?;
             if numbers.contains(&number) {
-                fail!(Value, "the target '{name}' is listed twice");
+                fail!(Value, "the attribute '{}' is listed twice", self.state().data[number].name);
             }
             numbers.push(number);
+        }
+        Ok(numbers)
+    }
+
+    /// The same for targets, which hold floats.
+    pub(crate) fn targets(&self, targets: &[TracedArray]) -> Result<Vec<usize>> {
+        let numbers = self.inputs(targets)?;
+        if let Some((target, &k)) =
+            targets.iter().zip(&numbers).find(|each| !each.0.dtype().is_float())
+        {
+            let name = &self.state().data[k].name;
+            fail!(Type, "the target '{name}' holds {}. Create it from floats.", target.dtype());
         }
         Ok(numbers)
     }
@@ -52,12 +62,13 @@ impl Scene {
         let targets = targets.map(|targets| self.targets(targets)).transpose()?.map(Vec::into);
         let formula = self.formula(primitive, &nodes)?;
         let number = self.change(|state| {
-            let (number, set) = (state.energies.len(), &state.sets[primitive].name);
+            let (number, set) = (state.energy_count, &state.sets[primitive].name);
             let name =
                 name.map_or(format!("{number} of {set}"), |name| format!("'{name}' of {set}"));
             let name = name.into();
-            state.energies.push(Energy { name, formula, projection, is_enabled: true, targets });
-            state.version += 1;
+            let energy = Energy { name, formula, projection, is_enabled: true, targets };
+            state.energies.insert(number, energy);
+            (state.energy_count, state.version) = (number + 1, tick());
             Ok(number)
         })?;
         Ok(Term { scene: self.clone(), number })
@@ -65,30 +76,49 @@ impl Scene {
 }
 
 impl Term {
-    fn change(&self, change: impl FnOnce(&mut Energy)) {
+    /// Its scene, and its number there.
+    pub fn place(&self) -> (&Scene, usize) {
+        (&self.scene, self.number)
+    }
+
+    /// A term that has been removed stays as it is.
+    fn change(&self, change: impl FnOnce(OccupiedEntry<usize, Energy>)) {
         let mut state = lock(&self.scene.0.state);
         let state = std::sync::Arc::make_mut(&mut state);
-        change(&mut state.energies[self.number]);
-        state.version += 1;
+        if let Entry::Occupied(entry) = state.energies.entry(self.number) {
+            change(entry);
+            state.version = tick();
+        }
+    }
+
+    /// Takes it out of its scene for good.
+    pub fn remove(&self) {
+        self.change(|entry| drop(entry.remove()));
+    }
+
+    /// Whether it has been taken out.
+    pub fn is_removed(&self) -> bool {
+        !self.scene.state().energies.contains_key(&self.number)
     }
 
     /// Whether it counts.
     pub fn is_enabled(&self) -> bool {
-        self.scene.state().energies[self.number].is_enabled
+        self.scene.state().energies.get(&self.number).is_some_and(|energy| energy.is_enabled)
     }
 
     /// Leaves it out, or takes it in again.
     pub fn set_enabled(&self, is_enabled: bool) {
-        self.change(|energy| energy.is_enabled = is_enabled);
+        self.change(|entry| entry.into_mut().is_enabled = is_enabled);
     }
 
     /// What is done to each instance's Hessian.
     pub fn projection(&self) -> Projection {
-        self.scene.state().energies[self.number].projection
+        let state = self.scene.state();
+        state.energies.get(&self.number).map_or(Projection::None, |energy| energy.projection)
     }
 
     /// Chooses another projection.
     pub fn set_projection(&self, projection: Projection) {
-        self.change(|energy| energy.projection = projection);
+        self.change(|entry| entry.into_mut().projection = projection);
     }
 }

@@ -42,7 +42,7 @@ impl BlockRow {
 }
 
 /// Where the blocks are. It has only the rows that are touched, so all costs follow their number.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct BlockPattern {
     /// In rising order.
     pub rows: Vec<BlockRow>,
@@ -55,7 +55,7 @@ pub struct BlockPattern {
 }
 
 /// The upper half of a symmetric matrix, together with a vector.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct BlockMatrix {
     /// Where the blocks are.
     pub pattern: BlockPattern,
@@ -120,6 +120,24 @@ pub trait Couplings {
 }
 
 impl BlockMatrix {
+    /// The matrix with this diagonal, and nothing else.
+    pub fn diagonal(sizes: &[u8], entries: &[f64]) -> BlockMatrix {
+        let (mut pattern, mut values) = (BlockPattern::default(), Vec::new());
+        for (&height, start) in sizes.iter().zip(0..).filter(|each| *each.0 > 0) {
+            let (number, slot, size) =
+                (pattern.rows.len() as u32, values.len(), usize::from(height));
+            let blocks = number..number + 1;
+            pattern.rows.push(BlockRow { start, height, is_even: true, blocks, slot: slot as u32 });
+            pattern.columns.push(start);
+            pattern.widths.push(height);
+            pattern.slots.push((slot + size) as u32);
+            values.resize(slot + size + size * size, 0.0);
+            let own = values[slot + size..].iter_mut().step_by(size + 1);
+            own.zip(&entries[start as usize..]).for_each(|(value, entry)| *value = *entry);
+        }
+        BlockMatrix { pattern, values }
+    }
+
     /// Takes on the pattern of these couplings.
     pub fn rebuild<'m>(
         &'m mut self,

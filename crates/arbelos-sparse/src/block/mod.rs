@@ -13,6 +13,6 @@ pub use jacobi::Jacobi;
 pub use matrix::{
     BlockMatrix, BlockPattern, BlockRow, Couplings, MAX_BLOCK, Scratch, SlotTable, check_size,
 };
-pub use operator::{Operator, Threads};
-pub use pcg::Pcg;
+pub use operator::{OneThread, Operator, Threads};
+pub use pcg::{Pcg, Preconditioner};
 pub use scalar::{ConjugateGradients, to_csr};

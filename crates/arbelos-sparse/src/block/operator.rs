@@ -21,6 +21,20 @@ pub trait Threads: Sync {
     fn run(&self, pieces: usize, poll: Poll, job: &(dyn Fn(usize) + Sync)) -> Result<()>;
 }
 
+/// The calling thread alone.
+pub struct OneThread;
+
+impl Threads for OneThread {
+    fn count(&self) -> usize {
+        1
+    }
+
+    fn run(&self, pieces: usize, _: Poll, job: &(dyn Fn(usize) + Sync)) -> Result<()> {
+        (0..pieces).for_each(job);
+        Ok(())
+    }
+}
+
 /// The rows of one thread.
 pub(super) struct Share {
     pub spans: Range<usize>,

@@ -1,8 +1,10 @@
 //! Going between matrices of blocks and of scalars.
 
-use arbelos_ir::{Poll, Result, interrupt};
+use arbelos_ir::{Result, interrupt};
 
-use super::{BlockMatrix, Couplings, Jacobi, Operator, Pcg, Scratch, Threads, check_size};
+use super::{
+    BlockMatrix, Couplings, Jacobi, OneThread, Operator, Pcg, Preconditioner, Scratch, check_size,
+};
 use crate::{Csr, Goal, Pattern, SparseSolver, Termination, converge, dot, is_finite, zeros};
 
 /// Visits the entries of both halves.
@@ -69,19 +71,6 @@ impl Couplings for Pattern {
     }
 }
 
-struct OneThread;
-
-impl Threads for OneThread {
-    fn count(&self) -> usize {
-        1
-    }
-
-    fn run(&self, pieces: usize, _: Poll, job: &(dyn Fn(usize) + Sync)) -> Result<()> {
-        (0..pieces).for_each(job);
-        Ok(())
-    }
-}
-
 /// [`Pcg`] for a positive definite matrix of scalars, to a relative residual of `1e-10`.
 #[derive(Default)]
 pub struct ConjugateGradients {
@@ -118,8 +107,8 @@ impl SparseSolver for ConjugateGradients {
             Goal { norm: dot(&rhs, &rhs).sqrt(), rtol: 1e-10, max_iterations, max_ratio: 0.5 };
         let a = Operator::new(vec![&self.matrix], &self.sizes, &is_free, &OneThread);
         x.fill(0.0);
-        let end =
-            converge(&mut self.pcg.start((&a, &self.jacobi), &rhs, x), goal, &interrupt::check)?;
+        let on = (&a, Preconditioner::Jacobi(&self.jacobi));
+        let end = converge(&mut self.pcg.start(on, &rhs, x, false), goal, &interrupt::check)?;
         let scale = if end.stop == Termination::Converged { scale } else { f64::NAN };
         x.iter_mut().for_each(|entry| *entry *= scale);
         Ok(())

@@ -9,7 +9,7 @@ use crate::ordering::minimum_degree;
 const BYTES_PER_ENTRY: f64 = 16.0;
 
 /// Fails unless there is room for factors of this size, of a matrix of order `n`.
-pub(super) fn check_bytes(n: usize, bytes: f64) -> Result<()> {
+pub(crate) fn check_bytes(n: usize, bytes: f64) -> Result<()> {
     if !memory::has_room(bytes as usize) {
         fail!(
             Limit,

@@ -18,8 +18,10 @@ mod quasi_definite;
 mod unstructured;
 
 pub use cholesky::Cholesky;
+pub(crate) use fill::check_bytes;
 pub use fill::check_room_for_program;
 pub use ldlt::Ldlt;
 pub use lu::Lu;
+pub(crate) use multifrontal::neighbours;
 pub use multifrontal::{Analysis, Inertia, Multifrontal};
 pub use quasi_definite::QuasiDefinite;

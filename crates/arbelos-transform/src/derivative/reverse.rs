@@ -70,10 +70,25 @@ pub(super) struct Site<'s> {
     pub b: &'s Builder,
     pub operands: Vec<Id>,
     pub active: Vec<bool>,
+    /// Those of its results that are used, each with its position.
+    pub results: Vec<(usize, Id)>,
     /// The cotangents of the results.
     pub seeds: Vec<Option<Term>>,
     /// For array operands, the cotangents so far. The reversal returns them with its own added.
     pub totals: Vec<Option<Term>>,
+}
+
+/// The nodes at which a step's rule computes the step itself, with the `results` that they equal.
+/// Those may come from a tape, and then the step does not run again.
+fn own_results(rule: &Function, step: &Step, results: &[(usize, Id)]) -> FxHashMap<Id, Id> {
+    let is_own = |id: &Id| {
+        let Node::Step(index) = rule.node(*id) else { return false };
+        matches!((&rule.step(index).kind, &step.kind),
+            (StepKind::External(a), StepKind::External(b)) if Arc::ptr_eq(a, b))
+            && rule.operands(*id).iter().enumerate().all(|(k, operand)| operand.index() == k)
+    };
+    let known = |(k, output)| Some((output, results.iter().find(|result| result.0 == k)?.1));
+    rule.ids().filter(is_own).flat_map(|id| rule.outputs(id)).filter_map(known).collect()
 }
 
 /// The reversal of a call or a branch: from operands, seeds and totals to the operands' cotangents.
@@ -130,6 +145,7 @@ impl Reverse {
                         b,
                         operands: operands.iter().map(|&id| at(id)).collect(),
                         active: operands.iter().map(|id| active[id]).collect(),
+                        results: f.outputs(id).map(|(k, output)| (k, at(output))).collect(),
                         seeds,
                         totals: operands.iter().enumerate().map(total).collect(),
                     };
@@ -251,7 +267,7 @@ impl Reverse {
         external: &dyn External,
         site: &Site,
     ) -> Result<Vec<Option<Term>>> {
-        let Site { b, operands, active, seeds, totals } = site;
+        let Site { b, operands, active, seeds, totals, .. } = site;
         let types = step.result_types();
         let float_results = (0..types.len()).filter(|&k| types[k].element.is_float());
         let mut found = totals.clone();
@@ -265,7 +281,8 @@ impl Reverse {
                 let (args, given) = rules::arguments(b, operands, given);
                 let (chosen, totals): (Vec<bool>, Vec<_>) = given.into_iter().unzip();
                 let seeds: Vec<_> = float_results.map(|k| seeds[k]).collect();
-                let primal = Primal::record(b, &rule, &args, &chosen);
+                let known = own_results(&rule, step, &site.results);
+                let primal = Primal::record_given(b, &rule, &args, &chosen, &known);
                 let terms = rules::within(|| self.sweep(&primal, &seeds, &totals))?;
                 let floats = (0..operands.len()).filter(|&k| b.ty(operands[k]).element.is_float());
                 floats.zip(&terms[operands.len()..]).for_each(|(k, &term)| found[k] = term);

@@ -3,7 +3,8 @@
 //! A loop records, for each iteration, what the iteration read from its carries: a scalar, an element of an
 //! array, or a whole array where an inner step reads much of it. All are recorded, and
 //! simplification drops those that the backward loop does not read. What inner steps read of an
-//! array is in a log of its own ([`reads`]). A map records nothing, since no instance reads what
+//! array is in a log of its own ([`reads`]). The results of solvers are recorded too, so that they do
+//! not run again. A map records nothing, since no instance reads what
 //! another wrote.
 
 use std::sync::Arc;
@@ -49,9 +50,12 @@ impl Tape {
             Node::Load([array, _]) => is_carried[array],
             _ => carries.contains(&id.index()),
         };
-        let cuts: Vec<Id> = body.ids().filter(is_cut).collect();
+        let cuts: Vec<Id> = body.ids().filter(is_cut).chain(solutions(&step)).collect();
         let blank = |&cut: &Id| {
-            let width = if body.ty(cut).is_array() { b.length(operands[cut]) } else { b.int(1) };
+            let width = match operands.get(cut.index()) {
+                Some(&carry) if body.ty(cut).is_array() => b.length(carry),
+                _ => b.index(body.ty(cut).fixed_len().unwrap_or(1)).id,
+            };
             let len = b.val(operands[0]).max(0) * b.val(width);
             b.fill(len.id, b.constant(body.ty(cut).element, 0))
         };
@@ -63,12 +67,17 @@ impl Tape {
         let (iteration, mut copier) = (args[0], Copier::new(&scope, body, &args));
         let mut filled = blanks.clone();
         // An array is recorded before the iteration changes it, so that the change can be in place.
-        for (k, cut) in cuts.iter().enumerate().filter(|(_, cut)| body.ty(**cut).is_array()) {
-            let (array, len) = (args[cut], scope.length(args[cut]));
-            let offset = (scope.val(iteration) * scope.val(len)).id;
-            filled[k] = scope.transfer(Write::Put, [blanks[k], offset], [array, scope.int(0)], len);
+        let arrays = cuts.iter().enumerate().filter(|(_, cut)| body.ty(**cut).is_array());
+        let mut arrays: FxHashMap<Id, usize> = arrays.map(|(k, &cut)| (cut, k)).collect();
+        for id in body.ids() {
+            copier.copy(id);
+            if let Some(k) = arrays.remove(&id) {
+                let (array, len) = (copier.values[id], scope.length(copier.values[id]));
+                let offset = (scope.val(iteration) * scope.val(len)).id;
+                filled[k] =
+                    scope.transfer(Write::Put, [blanks[k], offset], [array, scope.int(0)], len);
+            }
         }
-        body.ids().for_each(|id| copier.copy(id));
         for (k, cut) in cuts.iter().enumerate().filter(|(_, cut)| !body.ty(**cut).is_array()) {
             filled[k] = scope.write(Write::Put, blanks[k], iteration, copier.values[cut]);
         }
@@ -86,13 +95,37 @@ impl Tape {
             if !self.step.bodies[0].ty(cut).is_array() {
                 return (cut, scope.load(record, iteration));
             }
-            let blank = scope.fill_like(scope.import(operands[cut]), 0.0);
+            let blank = match operands.get(cut.index()) {
+                Some(&carry) => scope.fill_like(scope.import(carry), 0.0),
+                None => scope.zero(self.step.bodies[0].ty(cut)),
+            };
             let len = scope.length(blank);
             let offset = (scope.val(iteration) * scope.val(len)).id;
             (cut, scope.transfer(Write::Put, [blank, scope.int(0)], [record, offset], len))
         };
         self.records.iter().map(read).collect()
     }
+}
+
+/// The results of the solvers in a loop's body, as far as they take no more room than its carries.
+fn solutions(step: &Step) -> Vec<Id> {
+    let body = &step.bodies[0];
+    let len = |ty: Type| if ty.is_array() { ty.fixed_len() } else { Some(1) };
+    let mut room: usize = step.carries().filter_map(|k| len(body.params()[k])).sum();
+    let mut found = Vec::new();
+    for id in body.ids() {
+        if let Node::Step(index) = body.node(id)
+            && let Step { kind: StepKind::External(_), bodies } = body.step(index)
+            && bodies.first().is_some_and(|solver| solver.cost().has_solver)
+            && let Some(size) =
+                body.outputs(id).map(|own| len(body.ty(own.1))).sum::<Option<usize>>()
+            && size <= room
+        {
+            room -= size;
+            found.extend(body.outputs(id).map(|own| own.1));
+        }
+    }
+    found
 }
 
 /// Runs a conditional loop just to count its iterations.

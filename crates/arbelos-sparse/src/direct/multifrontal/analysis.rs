@@ -12,7 +12,7 @@ const NONE: u32 = u32::MAX;
 const SMALL_FRONT: usize = 10;
 
 /// Columns that are eliminated together, in one dense matrix.
-pub(super) struct Node {
+pub(crate) struct Node {
     /// Their positions in the order of elimination.
     pub columns: Range<usize>,
     /// Where the further rows of the front are in `Analysis::rows`.
@@ -32,10 +32,10 @@ pub(super) struct Entry {
 pub struct Analysis {
     given: Vec<[u32; 2]>,
     /// The row of the matrix at each position.
-    pub(super) order: Vec<u32>,
+    pub(crate) order: Vec<u32>,
     /// Each comes right after its descendants.
-    pub(super) nodes: Vec<Node>,
-    pub(super) rows: Vec<u32>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) rows: Vec<u32>,
     pub(super) entries: Vec<Entry>,
     /// The entry to which each given value is added.
     pub(super) slots: Vec<u32>,
@@ -48,7 +48,7 @@ fn inverse(order: &[u32]) -> Vec<u32> {
 }
 
 /// The other rows that each row is joined to, rising and without repeats.
-fn neighbours(n: usize, given: &[[u32; 2]]) -> Lists {
+pub(crate) fn neighbours(n: usize, given: &[[u32; 2]]) -> Lists {
     let apart = given.iter().filter(|[i, j]| i != j);
     let unsorted = Lists::new(n, apart.flat_map(|&[i, j]| [(i, j), (j, i)]));
     let (mut starts, mut members, mut row) = (vec![0], Vec::new(), Vec::new());
@@ -126,7 +126,12 @@ impl Analysis {
         let first = minimum_degree(&graph).ok_or_else(|| {
             Error::new(ErrorKind::Limit, "the solver's matrix has too many entries to be ordered")
         })?;
-        let (parents, counts) = elimination_tree(&graph, &first);
+        Ok(Analysis::ordered(given, &graph, &first))
+    }
+
+    /// With the fill of the order `first`. `graph` has the [`neighbours`] of `given`.
+    pub(crate) fn ordered(given: Vec<[u32; 2]>, graph: &Lists, first: &[u32]) -> Analysis {
+        let (n, (parents, counts)) = (first.len(), elimination_tree(graph, first));
         let heads = amalgamate(&parents, &counts);
         let (fronts, children) = postorder(&parents, &heads);
         let members = Lists::new(n, heads.iter().copied().zip(first.iter().copied()));
@@ -174,7 +179,7 @@ impl Analysis {
             unfinished.push(own.clone());
             nodes.push(Node { columns, rows: own, entries: first_entry..entries.len(), children });
         }
-        Ok(Analysis { given, order, nodes, rows, entries, slots })
+        Analysis { given, order, nodes, rows, entries, slots }
     }
 
     /// Whether this is what [`Analysis::new`] makes of these.

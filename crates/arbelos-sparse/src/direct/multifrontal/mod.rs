@@ -13,6 +13,7 @@ mod front;
 use std::sync::Arc;
 
 pub use analysis::Analysis;
+pub(crate) use analysis::neighbours;
 use arbelos_ir::{Poll, Result, fail, interrupt};
 use front::Front;
 

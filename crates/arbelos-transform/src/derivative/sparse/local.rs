@@ -29,7 +29,7 @@ fn dot<'b>(pairs: impl Iterator<Item = (Derived<'b>, Derived<'b>)>) -> Derived<'
 
 /// One result of a function, differentiated in some of its parameters.
 pub struct LocalHessian {
-    /// From the parameters to the value, `g′`, `g″` and `J`.
+    /// From the parameters to the value, `g′`, `g″`, `J` and `u`.
     parts: Arc<Function>,
     inner: usize,
     variables: usize,
@@ -92,7 +92,9 @@ impl LocalHessian {
         let (value, first) = slope(&b, &inner_args)?;
         let second = entries(&b, &gradient, &inner_args, cut.len(), true)?;
         let map = entries(&b, &linear, &args, variables.len(), false)?;
-        let parts = optimise(&b.finish(&[value, first, second, map].concat()));
+        let parts = optimise(
+            &b.finish(&[value, first, second, map, inner_args[..cut.len()].to_vec()].concat()),
+        );
         Ok(LocalHessian { parts, inner: cut.len(), variables: variables.len() })
     }
 
@@ -107,7 +109,8 @@ impl LocalHessian {
         let (first, second) = (rows(1, self.inner).concat(), rows(self.inner, self.inner));
         let map = rows(self.inner, self.variables);
         let products = vec![None; self.variables];
-        LocalDerivatives { value: b.val(results[0]), first, second, map, products }
+        let inner = results[results.len() - self.inner..].iter().map(|&id| b.val(id)).collect();
+        LocalDerivatives { value: b.val(results[0]), inner, first, second, map, products }
     }
 }
 
@@ -115,10 +118,13 @@ impl LocalHessian {
 pub struct LocalDerivatives<'b> {
     /// The result itself.
     pub value: Val<'b>,
+    /// `u`.
+    pub inner: Vec<Val<'b>>,
     first: Vec<Derived<'b>>,
     /// `g″`, which may be changed until the first entry of the Hessian is asked for.
     pub second: Vec<Vec<Derived<'b>>>,
-    map: Vec<Vec<Derived<'b>>>,
+    /// `J`, by rows.
+    pub map: Vec<Vec<Derived<'b>>>,
     /// The columns of `g″ J`.
     products: Vec<Option<Vec<Derived<'b>>>>,
 }

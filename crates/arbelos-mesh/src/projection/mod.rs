@@ -1,5 +1,7 @@
 //! Making an instance's Hessian positive semi-definite.
 
+mod isotropic;
+
 use std::str::FromStr;
 
 use arbelos_array::{Dtype, Spec, TracedArray, Ufunc, linalg, matmul, trace};
@@ -78,6 +80,22 @@ fn unpack<'b>(b: &'b Builder, lower: &[Id], n: usize) -> Square<'b> {
     (0..n).map(|i| (0..n).map(|j| entry(i, j)).collect()).collect()
 }
 
+/// `values`, or where `condition` holds what `make` computes from `given` in a branch.
+fn replace_if(
+    condition: Val,
+    values: &[Id],
+    given: &[Id],
+    make: impl FnOnce(&Builder, &[Id]) -> Vec<Id>,
+) -> Vec<Id> {
+    let kept = if given.starts_with(values) { &[] } else { values };
+    let (b, operands) = (condition.builder, [&[condition.id], kept, given].concat());
+    let types: Vec<Type> = operands.iter().map(|&id| b.ty(id)).collect();
+    let (yes, no) = (Builder::new(), Builder::new());
+    let made = make(&yes, &yes.params(&types)[1 + kept.len()..]);
+    let bodies = vec![yes.finish(&made), no.finish(&no.params(&types)[1..=values.len()])];
+    b.step(Step { kind: StepKind::Branch, bodies }, &operands)
+}
+
 impl Projection {
     /// `"abs"`, `"clamp"` or `"none"`.
     pub fn name(self) -> &'static str {
@@ -98,8 +116,17 @@ impl Projection {
 
     /// Projects a symmetric matrix. Which entries are there afterwards is the same for every kind
     /// of projection, so a change of kind leaves the sparse structure alone.
-    pub(crate) fn apply(self, matrix: &mut [Vec<Entry>]) -> Result<()> {
-        for rows in components(matrix) {
+    /// `deformation` has the rows and the values of what may be a 3×3 matrix's entries.
+    pub(crate) fn apply(
+        self,
+        matrix: &mut [Vec<Entry>],
+        deformation: Option<Vec<(usize, Val)>>,
+    ) -> Result<()> {
+        for mut rows in components(matrix) {
+            let mut f = Vec::new();
+            if let Some(entries) = deformation.as_ref().filter(|own| own.len() == rows.len()) {
+                (rows, f) = entries.iter().map(|(row, value)| (*row, value.id)).unzip();
+            }
             let Some(any) = matrix[rows[0]].iter().copied().flatten().next() else { continue };
             let pairs = (0..rows.len()).flat_map(|i| (0..=i).map(move |j| (i, j)));
             let entry =
@@ -109,7 +136,7 @@ impl Projection {
                 (Projection::None, _) => lower,
                 (_, &[only]) => vec![self.eigenvalue(any.with(only)).id],
                 _ if rows.len() > MAX_UNROLLED => self.large(any.builder, &lower, rows.len())?,
-                _ => self.dense(any.builder, &lower, rows.len()),
+                _ => self.dense(any.builder, &lower, rows.len(), &f),
             };
             for ((i, j), id) in pairs.zip(lower) {
                 matrix[rows[i]][rows[j]] = Some(any.with(id));
@@ -120,16 +147,24 @@ impl Projection {
     }
 
     /// Projects a matrix, given and returned as its lower triangle. One that is positive definite,
-    /// or not finite, stays as it is.
-    fn dense(self, b: &Builder, lower: &[Id], n: usize) -> Vec<Id> {
-        let operands = [&[needs_projection(unpack(b, lower, n)).id], lower].concat();
-        let types: Vec<Type> = operands.iter().map(|&id| b.ty(id)).collect();
-        let (yes, no) = (Builder::new(), Builder::new());
-        let matrix = unpack(&yes, &yes.params(&types)[1..], n);
-        let projected = linalg::map_eigenvalues(matrix, |value| self.eigenvalue(value));
-        let projected: Vec<Id> = projected.iter().map(|entry| entry.id).collect();
-        let bodies = vec![yes.finish(&projected), no.finish(&no.params(&types)[1..])];
-        b.step(Step { kind: StepKind::Branch, bodies }, &operands)
+    /// or not finite, stays as it is. `f` is empty, or has the entries of a deformation gradient.
+    fn dense(self, b: &Builder, lower: &[Id], n: usize, f: &[Id]) -> Vec<Id> {
+        let general = |b: &Builder, lower: &[Id]| -> Vec<Id> {
+            let projected = linalg::map_eigenvalues(unpack(b, lower, n), |x| self.eigenvalue(x));
+            projected.iter().map(|entry| entry.id).collect()
+        };
+        let given = [lower, f].concat();
+        replace_if(needs_projection(unpack(b, lower, n)), lower, &given, |b, given| {
+            let (lower, f) = given.split_at(lower.len());
+            if f.is_empty() {
+                return general(b, lower);
+            }
+            let f: Square =
+                f.chunks(3).map(|row| row.iter().map(|&id| b.val(id)).collect()).collect();
+            let (projected, is_right) = isotropic::project(self, &unpack(b, lower, n), &f);
+            let projected: Vec<Id> = projected.iter().map(|entry| entry.id).collect();
+            replace_if(!is_right, &projected, lower, general)
+        })
     }
 
     /// As [`dense`](Self::dense), with the matrix in memory and by the array layer's routines.
