@@ -150,9 +150,30 @@ def test_arrays_give_numpys_results(func):
 def test_fourier_transforms_of_any_length(n):
     def transforms(x):
         half = np.fft.rfft(x)
-        return half, np.fft.irfft(half * 1j, n), np.fft.ifft(x + 1j * x[::-1])
+        return half, np.fft.irfft(half * 1j, n), np.fft.ifft(x + 1j * x[::-1]), np.fft.ifft(x)
 
     check(transforms, (np.sin(np.arange(n) ** 2.0),))
+
+
+@pytest.mark.parametrize("norm", [None, "ortho", "forward"])
+def test_real_and_hermitian_transforms_have_any_axes(norm):
+    def transforms(a):
+        half = np.fft.rfftn(a, (3, 6), (2, 0), norm)
+        line = np.fft.ihfft(a, axis=1, norm=norm)
+        return half, np.fft.irfftn(half * 1j, norm=norm), line, np.fft.hfft(line * 1j, 7, 0, norm)
+
+    check(transforms, (np.sin(np.arange(60) ** 2.0).reshape(5, 3, 4),))
+
+
+def test_a_spectral_step_of_the_heat_equation_differentiates():
+    x, k = np.linspace(0, 2 * np.pi, 128, endpoint=False), np.arange(65)
+    start = np.fft.rfft(np.cos(3 * x))
+
+    def peak(nu):
+        end, _ = ab.scan(lambda u, _: (u * np.exp(-nu * k**2 / 10), ()), start, length=10)
+        return np.fft.irfft(end)[0]
+
+    np.testing.assert_allclose(ab.grad(peak)(0.1), -9 * np.exp(-0.9))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-4)])

@@ -1,48 +1,11 @@
-"""Tables, sparse constants, callbacks and the user's own derivative rules."""
+"""Sparse constants, callbacks and the user's own derivative rules."""
 
 import arbelos as ab
 import numpy as np
 import pytest
-import scipy.interpolate
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import SIZES, assert_differentiable
-
-
-@pytest.mark.parametrize("axes", [1, 2, 3])
-@pytest.mark.parametrize(("method", "degree"), [("linear", 1), ("bspline", 3)])
-def test_an_interpolant_is_scipys_spline_along_each_axis(method, degree, axes):
-    rng = np.random.default_rng(0)
-    grid = [np.cumsum(rng.uniform(0.5, 1, 5 + 2 * k)) for k in range(axes)]
-    data, points = rng.normal(size=[*map(len, grid)]), rng.uniform(0, 6, (300, axes))
-
-    def spline(point):
-        values = data
-        for knots, x in zip(grid, point, strict=True):
-            values = scipy.interpolate.make_interp_spline(knots, values, degree)(x)
-        return values
-
-    table = ab.interpolant(grid, data, method)
-    wanted = [spline(point) for point in points]
-    assert_allclose(table(*points.T), wanted, atol=1e-9)
-    assert_allclose(ab.vmap(table)(*points.T), wanted, atol=1e-9)
-    falling = ab.interpolant([grid[0][::-1], *grid[1:]], data[::-1], method)
-    assert_allclose(falling(*points.T), wanted, atol=1e-9)
-    assert_differentiable(lambda x, data: ab.interpolant(grid, data, method)(*x), points[0], data)
-
-
-@pytest.mark.parametrize(
-    ("args", "words"),
-    [
-        (([[0, 1, 1]], [0, 1, 2]), "strictly"),
-        (([[0, 1]], [0, 1, 2]), "does not fit"),
-        (([[0, 1]], [0, 1], "cubic"), "bspline"),
-        (([0, 1], [0, 1]), "1-dimensional"),
-    ],
-)
-def test_a_wrong_table_is_refused(args, words):
-    with pytest.raises(ValueError, match=words):
-        ab.interpolant(*args)
+from oracle import SIZES
 
 
 @pytest.mark.parametrize("n", SIZES)

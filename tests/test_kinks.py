@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import SIZES, difference
+from scipy.interpolate import interp1d
 
 GRID, TABLE = np.array([0.0, 1.0, 2.0]), np.array([0.0, 1.0, 4.0])
 
@@ -51,10 +52,18 @@ KINKS = [
     (np.log, 0, np.inf),
     (np.arcsin, 1, np.inf),
     (lambda x: np.sqrt(x * x), 0, 0),
-    (lambda x: np.interp(x, GRID, TABLE), 1, 3),
-    (lambda x: np.interp(x, GRID, TABLE), 2, 3),
-    (ab.interpolant([GRID], TABLE), 1, 3),
+    (lambda x: np.interp(x, GRID, TABLE), 1, 2),
+    (lambda x: np.interp(x, GRID, TABLE), 2, 1.5),
+    (lambda x: np.interp(x, GRID, TABLE, right=7), 2, 3),
+    (lambda x: np.interp(x, [0, 1, 1, 2], [0, 1, 5, 8]), 1, 3),
+    (lambda x: np.interp(x, [-1, 0, 1], [0, 0, 1]) + np.minimum(x, 0), 0, 1),
+    (lambda x: np.interp(x, [0, 1], [0, 1]) + np.minimum(x, 0), 0, 1),
+    (lambda x: np.interp(x, [-1, 0], [-1, 0]) + np.maximum(x, 0), 0, 1),
+    (lambda x: interp1d(GRID, TABLE)(x), 1, 2),
+    (lambda x: interp1d(GRID, TABLE, fill_value="extrapolate")(x), 1, 2),
+    (ab.interpolant([GRID], TABLE), 1, 2),
     (ab.interpolant([GRID], TABLE), 2, 3),
+    (ab.interpolant([GRID], TABLE, extrapolate="hold"), 2, 1.5),
     (lambda x: np.where(x > 0, np.sqrt(x), 0), -1, 0),
     (lambda x: np.where(x == 0, 1, np.sin(x) / x), 0, 0),
     (lambda x: np.sqrt(np.maximum(x, 0)), -1, 0),

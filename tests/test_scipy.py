@@ -8,13 +8,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, interpolate, linalg, ndimage, optimize, signal, special, stats
-from scipy.spatial.transform import Rotation
 
 GRID = np.array([0.0, 0.5, 1.5, 2.0, 3.5, 4.0])
 TABLE = np.array([1.0, 3.0, 2.0, -1.0, 0.5, 1.0])
 POINTS = np.array([0.3, 1.1, 2.0, 2.6, 3.1, 3.9])
 SPLINE = interpolate.CubicSpline(GRID, TABLE)
-SURFACE = interpolate.RegularGridInterpolator((GRID + 100, GRID), np.outer(TABLE, TABLE))
 LAW = stats.norm(1.0, scale=2.0)
 GAIN = 2.0
 
@@ -102,9 +100,7 @@ NATIVE = {
 
 CALLED_BACK = {
     "distribution": lambda x: (stats.t.sf(x, x[1]), stats.gamma(x[1], scale=2).ppf(0.3)),
-    "riccati": lambda x: linalg.solve_continuous_are(matrix(x), np.eye(3), np.eye(3), np.eye(3)),
-    "expm": lambda x: linalg.expm(matrix(x)),
-    "eigenvalues": lambda x: np.max(np.linalg.eigvals(matrix(x) - 9 * matrix(x).T[::-1]).real),
+    "square root": lambda x: linalg.sqrtm(matrix(x) @ matrix(x).T),
     "filter": lambda x: signal.lfilter(*signal.butter(2, x[0]), x),
     "smoothing": lambda x: (signal.savgol_filter(x, 5, 2), ndimage.gaussian_filter1d(x, x[1])),
     "logsumexp": lambda x: special.logsumexp(x),
@@ -114,9 +110,7 @@ CALLED_BACK = {
     "unpacked": unpacked,
     "selection": lambda x: stats.skew(x[x > 1]),
     "traced table": lambda x: interpolate.interp1d(x, TABLE)([2.5, 3.0]),
-    "traced spline": lambda x: interpolate.CubicSpline(GRID, x).derivative()(x),
-    "surface": lambda x: SURFACE((x[0] + 100, x[1])),
-    "rotation": lambda x: Rotation.from_euler("xyz", x[:3]).apply(x[3:]),
+    "traced spline": lambda x: interpolate.Akima1DInterpolator(GRID, x).derivative()(x),
     "brentq": lambda x: optimize.brentq(lambda s, c: s * s - c - x[0], 0, 9, args=(x[1],)),
     "newton": lambda x: optimize.newton(lambda s: s * s - x[1], 1.0, lambda s: 2 * s),
     "secant": lambda x: optimize.newton(lambda s: s * s - x[1], 1.0),

@@ -66,7 +66,7 @@ pub use external::{Callback, callback, custom_jvp, solver};
 pub use fourier::fourier;
 pub use index::Index;
 pub use inspection::{Failure, trace_size};
-pub use interpolation::Interpolant;
+pub use interpolation::{Extrapolation, Interpolant, Interpolation, monotone_slopes};
 pub use join::{concatenate, stack};
 pub use layout::{Shape, broadcast_shapes, display_shape};
 pub use linalg::multiply::{matmul, strict_matmul, strict_sum_of_products, sum_of_products};

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::signature::load_step;
 use crate::{Spec, Traced, external, linalg, rules, sort};
 
-const KINDS: [Kind; 6] = [
+const KINDS: [Kind; 7] = [
     external::Custom::KIND,
     Kind { load: |bytes| load_step(external::CallOut::KIND, bytes), ..external::CallOut::KIND },
     Kind { load: |bytes| load_step(rules::CUSTOM_RULE, bytes), ..rules::CUSTOM_RULE },
+    linalg::general::MatrixRule::KIND,
     linalg::ROUTINE,
     linalg::SpectralRule::KIND,
     sort::SortStep::KIND,

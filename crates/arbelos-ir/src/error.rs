@@ -227,6 +227,12 @@ faults! {
         "a loop in the right-hand side of a differential equation compares the time or the state in more than {} iterations, so its switches cannot be followed.\nGive the loop a fixed length, or use %, np.floor or np.searchsorted in its place.";
     WideUnsigned "wide_unsigned" Limit quotes: false solver: false
         "a uint64, such as a sum of unsigned integers, has gone below 0 or reached 2**63, which compiled code does not hold.\nConvert with astype(int) or astype(float) first.";
+    Riccati "riccati" LinAlg quotes: false solver: false
+        "the Riccati equation has no stabilising solution, or is too near to one that has none";
+    Lyapunov "lyapunov" LinAlg quotes: false solver: false
+        "the Lyapunov equation is singular: two eigenvalues sum to zero, or in discrete time multiply to one";
+    OffGrid "off_grid" Value quotes: true solver: false
+        "the coordinate {} is outside the grid of a table";
 }
 
 #[cfg(test)]

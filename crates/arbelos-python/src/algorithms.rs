@@ -1,10 +1,10 @@
 //! The array layer's contractions, moments, selections, transforms and look-ups, to which Python gives NumPy's signatures.
 
 use arbelos_array::tensor::{Tensor, tensors};
-use arbelos_array::{Interpolant, Sample, linalg};
+use arbelos_array::{Extrapolation, Interpolant, Interpolation, Sample, linalg};
 use pyo3::prelude::*;
 
-use crate::errors::Outcome;
+use crate::errors::{Outcome, raise};
 use crate::ndarray::{Vector, vector};
 use crate::operand::{Operand, arrays};
 use crate::traced::Tracer;
@@ -52,22 +52,52 @@ pub(crate) fn partition(x: Operand, rank: usize, axis: isize) -> Outcome<(Tracer
     Ok((Tracer::value(values), Tracer::value(order)))
 }
 
-/// The knots of each axis, and the coefficients.
+fn method(name: &str) -> Outcome<Interpolation> {
+    Ok(match name {
+        "hold" => Interpolation::Hold,
+        "nearest" => Interpolation::Nearest,
+        "linear" => Interpolation::Linear,
+        "pchip" => Interpolation::Pchip,
+        "bspline" => Interpolation::Cubic,
+        _ => raise!(Value, "there is no method of interpolation {name:?}"),
+    })
+}
+
+/// The rising points of each axis, and the coefficients.
 #[pyfunction]
-pub(crate) fn fit_spline(
-    py: Python<'_>,
+pub(crate) fn fit_table<'py>(
+    py: Python<'py>,
     grid: Vec<Vector>,
     data: Operand,
-    is_cubic: bool,
-) -> Outcome<(Vec<Object<'_>>, Tracer)> {
+    kind: &str,
+) -> Outcome<(Vec<Object<'py>>, Tracer)> {
     let grid: Vec<&[f64]> = grid.iter().map(|points| &points.0[..]).collect();
-    let fit = if is_cubic { Interpolant::cubic } else { Interpolant::linear };
-    let Interpolant { knots, coefficients } = fit(&grid, data.0)?;
-    Ok((knots.into_iter().map(|own| vector(py, own)).collect(), made(coefficients)?))
+    let Interpolant { grid, coefficients, .. } = Interpolant::new(&grid, data.0, method(kind)?)?;
+    Ok((grid.into_iter().map(|own| vector(py, own)).collect(), made(coefficients)?))
 }
 
 #[pyfunction]
-pub(crate) fn spline_at(knots: Vec<Vector>, table: Operand, at: Vec<Operand>) -> Outcome<Tracer> {
-    let knots = knots.into_iter().map(|own| own.0).collect();
-    made(Interpolant { knots, coefficients: tensor(table) }.at(&tensors(&arrays(at))))
+pub(crate) fn table_at(
+    grid: Vec<Vector>,
+    table: Operand,
+    kind: &str,
+    beyond: &str,
+    at: Vec<Operand>,
+) -> Outcome<Tracer> {
+    let extrapolation = match beyond {
+        "extend" => Extrapolation::Extend,
+        "linear" => Extrapolation::Linear,
+        "hold" => Extrapolation::Hold,
+        "nan" => Extrapolation::Nan,
+        "raise" => Extrapolation::Raise,
+        _ => raise!(Value, "there is no extrapolation {beyond:?}"),
+    };
+    let (grid, coefficients) = (grid.into_iter().map(|own| own.0).collect(), tensor(table));
+    let table = Interpolant { grid, coefficients, method: method(kind)?, extrapolation };
+    made(table.at(&tensors(&arrays(at))))
+}
+
+#[pyfunction]
+pub(crate) fn monotone_slopes(secants: Operand, widths: Operand) -> Outcome<Tracer> {
+    made(arbelos_array::monotone_slopes(&tensor(secants), &tensor(widths)))
 }

@@ -10,7 +10,7 @@ use crate::cuda::{DeviceArray, Resident};
 use crate::errors::{Outcome, Returned};
 use crate::guards::{Call, Registers};
 use crate::key::Key;
-use crate::ndarray::Form;
+use crate::ndarray::{Form, is_complex_array};
 use crate::operand::{Leaf, Leaves};
 use crate::tree::{Children, Node};
 use crate::{Object, python};
@@ -45,6 +45,10 @@ impl<'py> Arguments<'py> {
         if !matches!(node, Node::Leaf) {
             node.identify(py, children.len(), true, &mut self.key)?;
             return children.iter().try_for_each(|child| self.add(child, depth + 1));
+        }
+        if is_complex_array(value) {
+            self.key.number(OBJECT);
+            return Ok(());
         }
         let is_complex = || python!(py, "numpy", "iscomplexobj")?.call1((value,))?.is_truthy();
         let is_numbers =

@@ -90,8 +90,8 @@ mod _core {
     #[pymodule_export]
     use crate::{
         algorithms::{
-            deviation, einsum, fit_spline, fourier, interp, is_in, mean, order_statistics,
-            partition, rotation, search_sorted, spline_at, var,
+            deviation, einsum, fit_table, fourier, interp, is_in, mean, monotone_slopes,
+            order_statistics, partition, rotation, search_sorted, table_at, var,
         },
         arithmetic::Arithmetic,
         cache::Specialisation,
@@ -101,11 +101,13 @@ mod _core {
         equations::{Integrator, check_scheme, discretize, root},
         least_squares::LeastSquares,
         linalg::{
-            cholesky, det, eigh, eigvalsh, inv, lstsq, norm, pinv, qr, slogdet, solve, svd,
+            cholesky, det, eig, eigh, eigvals, eigvalsh, expm, inv, lstsq, lu_factor, lu_solve,
+            norm, pinv, qr, slogdet, solve, solve_lyapunov, solve_riccati, solve_triangular, svd,
             svdvals, try_cholesky,
         },
         mesh::{Attribute, Connection, Primitive, Scene, SceneFunction, Term},
         minimizer::{Equilibrium, Factorization, Minimizer},
+        ndarray::interleaved,
         nlp::{Problem, Solver},
         primitives::{
             accumulate, add_at, apply, arange, as_traced, astype, broadcast_to, by_precision,

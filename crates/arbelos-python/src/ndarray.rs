@@ -128,6 +128,7 @@ impl<'py> Concrete<'py> {
         let is_ready = array.is_c_contiguous() && given.is_native_byteorder() != Some(false);
         let array = match is_ready && storage(dtype) == dtype {
             true => array.clone(),
+            false if dtype == Dtype::F64 && is_complex_part(array) => gathered(array)?,
             false => python!(array.py(), "numpy", "asarray")?
                 .call1((array, descriptor(array.py(), storage(dtype)), "C"))?
                 .cast_into()?,
@@ -169,6 +170,56 @@ impl<'py> Concrete<'py> {
     }
 }
 
+#[inline]
+pub(crate) fn is_complex_array(value: &Object) -> bool {
+    value.cast_exact::<PyUntypedArray>().is_ok_and(|array| array.dtype().kind() == b'c')
+}
+
+/// Whether an array of `float64` lies as a part of a complex one in C order does.
+fn is_complex_part(array: &Bound<PyUntypedArray>) -> bool {
+    let mut axes = array.shape().iter().zip(array.strides()).rev();
+    let fits = |step: usize, (&len, &stride): (&usize, &isize)| {
+        (len > 0 && stride == step as isize).then(|| step * len)
+    };
+    axes.try_fold(16, fits).is_some() && array.dtype().is_native_byteorder() != Some(false)
+}
+
+/// A contiguous copy of such a part. A call of NumPy would take longer than a short transform does.
+fn gathered<'py>(part: &Bound<'py, PyUntypedArray>) -> Outcome<Bound<'py, PyUntypedArray>> {
+    // SAFETY: the array is live, has elements, and they lie 16 bytes apart.
+    let words = unsafe {
+        let data = (*part.as_array_ptr()).fields.data.cast::<u64>();
+        (0..part.len()).map(move |k| data.add(2 * k).read_unaligned())
+    };
+    let mut copy = Buffer::filled(Element::F64, part.len(), 0)?;
+    let targets: &mut [u64] = bytemuck::cast_slice_mut(copy.bytes_mut()?);
+    targets.iter_mut().zip(words).for_each(|(target, word)| *target = word);
+    Ok(from_buffer(part.py(), &Spec::new(part.shape(), Dtype::F64), copy)?.cast_into()?)
+}
+
+/// The complex array with these parts, if they are arrays of `float64` that have one shape.
+#[pyfunction]
+pub(crate) fn interleaved<'py>(
+    real: &Object<'py>,
+    imag: &Object<'py>,
+) -> Outcome<Option<Object<'py>>> {
+    let part = |value| {
+        let numbers = Concrete::plain(value).ok().flatten();
+        numbers.filter(|numbers| numbers.dtype == Dtype::F64 && numbers.form == Form::Array)
+    };
+    let both = part(real).zip(part(imag)).filter(|(re, im)| re.shape() == im.shape());
+    let Some((re, im)) = both else { return Ok(None) };
+    let (first, second) = (re.buffer(), im.buffer());
+    let mut buffer = Buffer::filled(Element::F64, 2 * first.len(), 0)?;
+    let pairs: &mut [[[u8; 8]; 2]] = bytemuck::cast_slice_mut(buffer.bytes_mut()?);
+    let parts = first.bytes().as_chunks().0.iter().zip(second.bytes().as_chunks().0);
+    pairs.iter_mut().zip(parts).for_each(|(pair, (&re, &im))| *pair = [re, im]);
+    Ok(Some(
+        owning(real.py(), re.shape(), numpy::dtype::<numpy::Complex64>(real.py()), buffer)?
+            .into_any(),
+    ))
+}
+
 /// A new array over `data`, or over memory of its own that is still to be written.
 ///
 /// # Safety
@@ -176,7 +227,8 @@ impl<'py> Concrete<'py> {
 #[inline]
 unsafe fn new_array<'py>(
     py: Python<'py>,
-    spec: &Spec,
+    shape: &[usize],
+    dtype: Bound<'py, PyArrayDescr>,
     data: *mut u8,
 ) -> PyResult<Bound<'py, PyUntypedArray>> {
     let flags = if data.is_null() { 0 } else { npyffi::NPY_ARRAY_WRITEABLE };
@@ -185,9 +237,9 @@ unsafe fn new_array<'py>(
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
             npyffi::get_type_object(py, npyffi::NpyTypes::PyArray_Type),
-            descriptor(py, storage(spec.dtype)).into_dtype_ptr(),
-            spec.shape.len() as c_int,
-            spec.shape.as_ptr().cast_mut().cast(),
+            dtype.into_dtype_ptr(),
+            shape.len() as c_int,
+            shape.as_ptr().cast_mut().cast(),
             null_mut(),
             data.cast(),
             flags,
@@ -210,7 +262,7 @@ fn narrowed<'py>(array: Bound<'py, PyUntypedArray>, dtype: Dtype) -> Returned<'p
 pub(crate) fn from_scalars<'py>(py: Python<'py>, spec: &Spec, scalars: &[u64]) -> Returned<'py> {
     // SAFETY: NumPy allocates the elements, aligned, and nothing else can see them yet.
     let array = unsafe {
-        let array = new_array(py, spec, null_mut())?;
+        let array = new_array(py, &spec.shape, descriptor(py, storage(spec.dtype)), null_mut())?;
         let data = (*array.as_array_ptr()).fields.data;
         let (words, scalars) = (scalars.as_ptr(), scalars[..spec.size()].iter().enumerate());
         match spec.dtype.element().size() {
@@ -241,16 +293,25 @@ struct Memory(#[expect(dead_code, reason = "NumPy reads it")] Buffer<'static>);
 /// An array that takes over a buffer's memory, or a copy of it if anything else can see it.
 pub(crate) fn from_buffer<'py>(py: Python<'py>, spec: &Spec, buffer: Buffer) -> Returned<'py> {
     assert_eq!((buffer.element(), buffer.len()), (spec.dtype.element(), spec.size()));
-    let mut buffer = buffer.into_owned()?;
+    let dtype = descriptor(py, storage(spec.dtype));
+    narrowed(owning(py, &spec.shape, dtype, buffer.into_owned()?)?, spec.dtype)
+}
+
+/// An array over a buffer that has just the bytes of its elements.
+fn owning<'py>(
+    py: Python<'py>,
+    shape: &[usize],
+    dtype: Bound<'py, PyArrayDescr>,
+    mut buffer: Buffer<'static>,
+) -> Outcome<Bound<'py, PyUntypedArray>> {
     let data = buffer.bytes_mut()?.as_mut_ptr();
     let memory = Bound::new(py, Memory(buffer))?;
     // SAFETY: `memory` owns the elements, never touches them, and becomes the array's base.
-    let array = unsafe {
-        let array = new_array(py, spec, data)?;
+    unsafe {
+        let array = new_array(py, shape, dtype, data)?;
         PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), memory.into_ptr());
-        array
-    };
-    narrowed(array, spec.dtype)
+        Ok(array)
+    }
 }
 
 /// Where each row starts and the entries' columns, in the type that SciPy keeps them in.

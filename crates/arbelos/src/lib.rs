@@ -38,11 +38,12 @@ pub mod optimize;
 pub mod simulate;
 mod sparse;
 
+pub use arbelos_array::linalg::general::Time;
 pub use arbelos_array::tensor::{
     Array, NewAxis, Scalar, Subscript, Tensor, Tensors, cond, grad, hess, jac, jvp, scan, switch,
     value_and_grad, vjp, vmap, while_loop,
 };
-pub use arbelos_array::{Dtype, Interpolant, carry};
+pub use arbelos_array::{Dtype, Extrapolation, Interpolant, Interpolation, carry};
 pub use arbelos_cpu::{Backend, InstructionSet};
 pub use arbelos_ir::{Error, ErrorKind, Result};
 pub use arbelos_source::c::{Files as CFiles, Options as COptions};

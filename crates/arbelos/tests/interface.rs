@@ -1,9 +1,9 @@
 //! The Rust interface, against closed forms.
 
 use arbelos::{
-    Array, Backend, Dtype, ErrorKind, InstructionSet, Interpolant, NewAxis, Result, Tensor,
-    callback, compile, cond, custom_jvp, grad, hess, jac, jvp, scan, switch, value_and_grad, vjp,
-    vmap, while_loop,
+    Array, Backend, Dtype, ErrorKind, Extrapolation, InstructionSet, Interpolant, Interpolation,
+    NewAxis, Result, Tensor, Time, callback, compile, cond, custom_jvp, grad, hess, jac, jvp, scan,
+    switch, value_and_grad, vjp, vmap, while_loop,
 };
 
 #[track_caller]
@@ -271,5 +271,28 @@ fn splines_reproduce_polynomials_of_their_degree() -> Result<()> {
         Interpolant::cubic(&[&[0.0, 1.0]], [0.0, 1.0]).unwrap_err().kind(),
         ErrorKind::Value
     );
+    Ok(())
+}
+
+#[test]
+fn a_table_of_vectors_holds_its_edges() -> Result<()> {
+    let data = [[0.0, 5.0], [1.0, 5.0], [1.0, 5.0]];
+    let table = Interpolant::new(&[&[0.0, 1.0, 2.0]], data, Interpolation::Pchip)?
+        .extrapolating(Extrapolation::Hold);
+    let found = compile(|[x]| table.at(&[x])).call([[-3.0, 1.5].into()])?;
+    assert_near(&found, &[2, 2], &[0.0, 5.0, 1.0, 5.0]);
+    Ok(())
+}
+
+#[test]
+fn the_double_integrator_has_its_transition_and_its_regulator() -> Result<()> {
+    let a = || Array::from([[0.0, 1.0], [0.0, 0.0]]);
+    assert_near(&compile(|[a]| a.expm()).call([a()])?, &[2, 2], &[1.0, 1.0, 0.0, 1.0]);
+    let cost = compile(|[a, b]| {
+        a.solve_riccati(Time::Continuous, [&b, &Tensor::eye(2), &Tensor::eye(1)], None)
+    });
+    let root = 3f64.sqrt();
+    assert_near(&cost.call([a(), [[0.0], [1.0]].into()])?, &[2, 2], &[root, 1.0, 1.0, root]);
+    assert_eq!(cost.call([a(), [[1.0], [0.0]].into()]).unwrap_err().kind(), ErrorKind::LinAlg);
     Ok(())
 }

@@ -19,6 +19,8 @@ from .pair import Complex, lifted, unsupported
 MAX_DIRECT = 32
 # Each pass of a longer one takes the largest factor up to this, or else a prime below MAX_DIRECT.
 RADIX = 8
+# Beyond this length the points outgrow the cache, and a pass is quicker if it reads fewer streams.
+MAX_CACHED, LONG_RADIX = 2**14, 4
 
 
 def _table(values: Any, like: Any) -> Any:
@@ -38,8 +40,8 @@ def _resized(x: Any, n: int) -> Any:
 
 def _radices(n: int) -> list[int] | None:
     """Small factors whose product is `n`, if it has such."""
-    found = []
-    for radix in (*range(RADIX, 1, -1), *range(RADIX + 1, MAX_DIRECT)):
+    found, most = [], RADIX if n <= MAX_CACHED else LONG_RADIX
+    for radix in (*range(most, 1, -1), *range(most + 1, MAX_DIRECT)):
         while n % radix == 0:
             found.append(radix)
             n //= radix
@@ -81,6 +83,24 @@ def _backward(x: Any) -> Any:
     return Complex(y.imag, y.real)
 
 
+def _whole(half: Any, n: int) -> Any:
+    """The transform of `n` real points, from its first half."""
+    return np.concatenate([half, half[..., (n - 1) // 2 : 0 : -1].conjugate()], -1)
+
+
+def _real_backward(half: Any, n: int, scale: float) -> Any:
+    """The inverse of `_real_forward`, times `scale`."""
+    # The frequencies that are their own mirror images are taken to be real.
+    k = _core.arange(n // 2 + 1)
+    half = Complex(half.real, np.where((k == 0) | (2 * k == n), 0, half.imag))
+    if n % 2 or n <= 2 * MAX_DIRECT:
+        return _backward(_whole(half, n)).real * scale
+    own, mirror = half[..., :-1], half[..., :0:-1].conjugate()
+    turns = _table(1j * np.exp(2j * np.pi / n * np.arange(n // 2)), half)
+    z = _backward((own + mirror + turns * (own - mirror)).map(lambda part: part * scale))
+    return np.stack([z.real, z.imag], -1).reshape(*half.shape[:-1], n)
+
+
 def _transform(name: str, x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
     x = lifted(x)
     if not isinstance(x, Complex):
@@ -95,46 +115,58 @@ def _transform(name: str, x: Any, n: Any = None, axis: int = -1, norm: str | Non
     if norm not in (None, "backward", "ortho", "forward"):
         raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
     is_inverse = name.startswith("i")
-    # These are the frequencies that are their own mirror images.
-    ends = slice(0, None, n // 2 if n % 2 == 0 else n)
+    scale = n**-0.5 if norm == "ortho" else 1 / n if (norm == "forward") != is_inverse else 1
     if name == "irfft":
-        half = as_complex(_resized(x, n // 2 + 1))
-        half.imag[..., ends] = 0
-        x = np.concatenate([half, half[..., (n - 1) // 2 : 0 : -1].conjugate()], -1)
-    transform = _backward if is_inverse else _real_forward if name == "rfft" else _forward
-    y = transform(_resized(x, n)).copy()
-    if not isinstance(x, Complex):
+        y = _real_backward(as_complex(_resized(x, n // 2 + 1)), n, scale)
+        return np.moveaxis(y, -1, axis).copy()
+    if isinstance(x, Complex):
+        y = (_backward if is_inverse else _forward)(_resized(x, n))
+    else:
+        y = _real_forward(_resized(x, n)).copy()
+        y = y.conjugate() if is_inverse else y
         # Rounding must not choose between the angles pi and -pi of a negative real number.
-        y.imag[..., ends] = 0
-    y = y.real if name == "irfft" else y
-    if norm == "ortho" or (norm == "forward") != is_inverse:
-        scale = n**-0.5 if norm == "ortho" else 1 / n
-        y = y.map(lambda part: part * scale) if isinstance(y, Complex) else y * scale
+        y.imag[..., :: n // 2 if n % 2 == 0 else n] = 0
+        y = y if name == "rfft" else _whole(y, n)
+    y = y if scale == 1 else y.map(lambda part: part * scale)
     return np.moveaxis(y, -1, axis).copy()
 
 
+def _hermitian(name: str, x: Any, n: Any, axis: int, norm: str | None) -> Any:
+    """`hfft` and `ihfft` are the real transforms the other way round."""
+    swapped = {None: "forward", "backward": "forward", "forward": "backward"}.get(norm, norm)
+    if name == "hfft":
+        return _transform("irfft", np.conj(lifted(x)), n, axis, swapped)
+    return _transform("rfft", x, n, axis, swapped).conjugate()
+
+
 def _of_one_axis(name: str) -> Func:
-    return lambda x, n=None, axis=-1, norm=None: _transform(name, x, n, axis, norm)
+    transform = _hermitian if "h" in name else _transform
 
-
-def _of_axes(name: str, default: Any) -> Func:
-    def call(x: Any, s: Any = None, axes: Any = default, norm: str | None = None) -> Any:
-        x = lifted(x)
-        axes = range(-(x.ndim if s is None else len(s)), 0) if axes is None else axes
-        for n, axis in zip([None] * len(axes) if s is None else s, axes, strict=True):
-            x = _transform(name, x, None if n == -1 else n, axis, norm)
-        return x
+    def call(
+        x: Any, n: Any = None, axis: int = -1, norm: str | None = None, *, workers: Any = None
+    ) -> Any:
+        return transform(name, x, n, axis, norm)
 
     return call
 
 
-def _rfft2(x: Any, *, norm: str | None = None) -> Any:
-    return _transform("fft", _transform("rfft", x, norm=norm), None, -2, norm)
+def _of_axes(name: str, default: Any) -> Func:
+    def call(
+        x: Any, s: Any = None, axes: Any = default, norm: str | None = None, *, workers: Any = None
+    ) -> Any:
+        x = lifted(x)
+        s, axes = (None if each is None else np.ravel(each).tolist() for each in (s, axes))
+        axes = range(-(x.ndim if s is None else len(s)), 0) if axes is None else axes
+        if s is not None and len(s) != len(axes):
+            raise ValueError("Shape and axes have different lengths.")
+        # Only the last axis is real. It comes first on the way there, and last on the way back.
+        names = [name.replace("r", "")] * (len(axes) - 1) + [name]
+        steps = [*zip(names, s or [None] * len(axes), axes, strict=False)]
+        for each, n, axis in steps if name == "irfft" else steps[::-1]:
+            x = _transform(each, x, x.shape[axis] if n == -1 else n, axis, norm)
+        return x
 
-
-def _irfft2(x: Any, s: Any = (None, None), *, norm: str | None = None) -> Any:
-    rows, columns = (None if n == -1 else n for n in s)
-    return _transform("irfft", _transform("ifft", x, rows, -2, norm), columns, norm=norm)
+    return call
 
 
 def _shift(sign: int) -> Func:
@@ -155,13 +187,12 @@ def _frequencies(func: Func) -> Func:
     return call
 
 
+_NAMES = "fft", "ifft", "rfft", "irfft"
 # By their names in `numpy.fft` and in `scipy.fft`.
 TRANSFORMS: dict[str, Func] = {
-    **{name: _of_one_axis(name) for name in ("fft", "ifft", "rfft", "irfft")},
-    **{name + "2": _of_axes(name, (-2, -1)) for name in ("fft", "ifft")},
-    **{name + "n": _of_axes(name, None) for name in ("fft", "ifft")},
-    "rfft2": _rfft2,
-    "irfft2": _irfft2,
+    **{name: _of_one_axis(name) for name in (*_NAMES, "hfft", "ihfft")},
+    **{name + "2": _of_axes(name, (-2, -1)) for name in _NAMES},
+    **{name + "n": _of_axes(name, None) for name in _NAMES},
     "fftshift": _shift(1),
     "ifftshift": _shift(-1),
     "fftfreq": _frequencies(np.fft.fftfreq),

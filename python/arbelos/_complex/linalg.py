@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._types import Array
+from .._types import Array, Func
 from .functions import as_complex, implements
 from .pair import Complex, lifted, unsupported
 
@@ -18,8 +18,13 @@ def _embedded(a: Any) -> Array:
     return np.concatenate([np.concatenate(row, -1) for row in rows], -2)
 
 
+def of_embedded(func: Func, a: Any) -> Any:
+    """A function of a matrix that is a power series with real coefficients."""
+    return Complex(*np.split(func(_embedded(a))[..., : a.shape[-1]], 2, -2)).copy()
+
+
 @implements("linalg.solve")
-def _solve(a: Any, b: Any) -> Any:
+def solve(a: Any, b: Any) -> Any:
     a, b = as_complex(a), as_complex(b)
     columns = b[:, None] if b.ndim == 1 else b
     both = np.linalg.solve(_embedded(a), np.concatenate([columns.real, columns.imag], -2))
@@ -30,11 +35,11 @@ def _solve(a: Any, b: Any) -> Any:
 @implements("linalg.inv")
 def inv(a: Any) -> Any:
     a = lifted(a)
-    return _solve(a, np.eye(a.shape[-1] if a.ndim else 1, dtype=a.real.dtype))
+    return solve(a, np.eye(a.shape[-1] if a.ndim else 1, dtype=a.real.dtype))
 
 
 @implements("linalg.det")
-def _det(a: Any) -> Any:
+def det(a: Any) -> Any:
     """Gaussian elimination with partial pivoting."""
     a = as_complex(a)
     if a.ndim != 2 or a.shape[0] != a.shape[1] or not a.size:
@@ -53,8 +58,8 @@ def _det(a: Any) -> Any:
 @implements("linalg.matrix_power")
 def _matrix_power(a: Any, n: int) -> Any:
     a = lifted(a)
-    columns = np.linalg.matrix_power(_embedded(a), n)[..., : a.shape[-1]]
-    return a if n == 1 else Complex(*np.split(columns, 2, -2)).copy()
+    power = of_embedded(lambda real: np.linalg.matrix_power(real, n), a)
+    return a if n == 1 else power
 
 
 @implements("linalg.norm")

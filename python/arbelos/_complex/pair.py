@@ -185,6 +185,8 @@ def pair(real: Any, imag: Any) -> Any:
         return made.known() if is_known else made
     if type(real) is float and type(imag) is float:
         return complex(real, imag)
+    if (array := _core.interleaved(real, imag)) is not None:
+        return array
     array = np.empty(np.shape(real), np.result_type(real, imag, np.complex64))
     array.real, array.imag = real, imag
     return array if isinstance(real, np.ndarray) else array[()]
@@ -263,7 +265,8 @@ def exported(real: Any, imag: Any) -> Any:
     if is_beside and is_complex(owner):
         return np.asarray(_Memory(real))
     made = pair(real, imag)
-    made.flags.writeable = real.flags.writeable and imag.flags.writeable
+    if not (real.flags.writeable and imag.flags.writeable):
+        made.flags.writeable = False
     return made
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._complex import arithmetic, fourier, functions, spectra
+from .._complex import arithmetic, fourier, functions, linalg, spectra
 from .._complex.arithmetic import UFUNCS, Parts, required, weakened
 from .._complex.pair import (
     METHODS,
@@ -28,7 +28,7 @@ from .._numpy.table import FUNCTIONS
 from .._refusals import refusal
 from .._slices.pairs import paired
 from .._types import Array, Func
-from . import access, branches, conversions, lists, objects
+from . import access, branches, conversions, handlers, lists, objects
 from .state import current
 from .values import Choice, Maybe, Rows
 
@@ -98,6 +98,16 @@ def presented(value: Any, ref: Any) -> Any:
         return outside.remember(value, ref, Complex(*shown)) if is_array else pair(*shown)
 
 
+def _of_finite(compute: Func) -> Func:
+    """An iteration that fails only for numbers that are not finite. `except` can handle that."""
+
+    def call(a: Any) -> Any:
+        error = np.linalg.LinAlgError("Array must not contain infs or NaNs")
+        return handlers.forestalled(np.all(np.isfinite(lifted(a))), error, lambda: compute(a))
+
+    return call
+
+
 def _spectrum(compute: Func) -> Func:
     """NumPy gives a real array if the argument and all the results are real."""
 
@@ -111,7 +121,8 @@ def _spectrum(compute: Func) -> Func:
 
 
 def _eig(a: Any) -> Any:
-    both = _spectrum(spectra.eig)(a)
+    w, v = _of_finite(spectra.eig)(a)
+    both = _spectrum(lambda _: np.concatenate([w[..., None, :], v], -2))(a)
     values, vectors = (access.item(both, (..., k, slice(None))) for k in (0, slice(1, None)))
     return type(np.linalg.eig([[1.0]]))(values, vectors)
 
@@ -212,8 +223,8 @@ _ALWAYS: dict[int, Func] = {
     id(cmath.polar): lambda z: (abs(_complex(z)), _phase(z)),
     id(cmath.rect): _rect,
     id(cmath.isclose): _isclose,
-    id(np.roots): _spectrum(spectra.roots),
-    id(np.linalg.eigvals): _spectrum(spectra.eigvals),
+    id(np.roots): _spectrum(_of_finite(spectra.roots)),
+    id(np.linalg.eigvals): _spectrum(_of_finite(spectra.eigvals)),
     id(np.linalg.eig): _eig,
     id(np.poly): _poly,
     id(np.real_if_close): _real_if_close,
@@ -228,11 +239,8 @@ _ALWAYS: dict[int, Func] = {
 
 
 def _of_scipy(name: str, args: Any) -> Func | None:
-    """SciPy's eigenvalues are complex even where all are real."""
-    if name == "eigvals" and len(args) == 1:
-        return spectra.eigvals
     is_alike = (name, len(args)) in (("solve", 2), ("inv", 1), ("det", 1)) and has_complex(args)
-    return functions.FUNCTIONS[getattr(np.linalg, name)] if is_alike else None
+    return getattr(linalg, name) if is_alike else None
 
 
 def traced_form(func: Any, args: Any, kwargs: dict[str, Any]) -> Func | None:

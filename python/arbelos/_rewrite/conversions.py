@@ -49,6 +49,8 @@ def python_type(value: Any) -> type:
         return value.python_type
     if isinstance(value, Text | Picked):
         return str if isinstance(value, Text) else np.ndarray
+    if isinstance(value, Remote) and value._is_value:
+        return value._class()  # type: ignore[no-any-return]
     if isinstance(value, Placeholder):
         raise value.error()
     return type(value)

@@ -125,8 +125,6 @@ class Held(Remote):
     _results: _Results
     _path: Path
     _examples: list[Any]
-    # The traced form of its methods, if they have one.
-    _methods: dict[str, Func]
     # The arrays among its attributes that have been read, or `None` for those that are read-only.
     _arrays: dict[str, Array]
 
@@ -136,7 +134,6 @@ class Held(Remote):
             _results=results,
             _path=path,
             _examples=examples,
-            _methods={},
             _arrays={},
         )
 
@@ -155,7 +152,7 @@ class Held(Remote):
         raise self.error()
 
     def __getitem__(self, key: Any) -> Any:
-        return _called(self._source.name, operator.getitem, (self, key), {}, is_part=True)
+        return called(self._source.name, operator.getitem, (self, key), {}, is_part=True)
 
     def _attribute(self, name: str) -> Any:
         found = [getattr(each, name) for each in self._examples if hasattr(each, name)]
@@ -165,14 +162,12 @@ class Held(Remote):
         if not isinstance(found[0], MethodType | BuiltinMethodType):
             return self._field(name)
         _check_stateless(f"{self._source.name}.{name}", name, self._examples[0])
-        method = Held(self._source, self._results, (*self._path, name), found)
-        method._methods.update({"__call__": self._methods[name]} if name in self._methods else {})
-        return method
+        return Held(self._source, self._results, (*self._path, name), found)
 
     def _field(self, name: str) -> Any:
         if self._arrays.get(name) is not None:
             return self._arrays[name]
-        found = _called(self._source.name, getattr, (self, name), {}, is_part=True)
+        found = called(self._source.name, getattr, (self, name), {}, is_part=True)
         if not isinstance(found, TracedArray) or found._is_scalar or name in self._arrays:
             return found
         # An array can be written if every later read of the attribute can be given that array.
@@ -191,15 +186,12 @@ class Held(Remote):
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = conversions.plain((args, kwargs))
-        is_simple = len(args) == 1 and not kwargs and scipy_forms.is_data(args)
-        if is_simple and "__call__" in self._methods:
-            return self._methods["__call__"](*args)
         name = ".".join([self._source.name, *(x for x in self._path if isinstance(x, str))])
-        return _called(name, self, args, kwargs, is_part=self._is_array)
+        return called(name, self, args, kwargs, is_part=self._is_array)
 
     def _operate(self, func: Func, *operands: Any) -> Any:
         # What is made of an array of varying size varies too, and is an array of its own.
-        return _called(self._source.name, func, operands, {}, is_part=self._is_array)
+        return called(self._source.name, func, operands, {}, is_part=self._is_array)
 
     def _parts(self) -> tuple[Any, ...]:
         if not all(
@@ -282,7 +274,7 @@ def _actual(results: _Results, leaves: list[Array] | None) -> list[Any]:
         return []
 
 
-def _called(
+def called(
     name: str,
     func: Any,
     args: Any,
@@ -406,11 +398,15 @@ def call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         _check_stateless(name, "", func)
     if kwargs.get("out") is not None:
         raise refusal(f"{name} cannot write its result to `out`.\nAssign the result.")
-    result = _called(name, func, args, kwargs, is_part=takes_array)
-    if isinstance(result, Held):
-        result._methods.update(scipy_forms.methods(name, args, kwargs))
-    fixed = functools.partial(_called, name, func, args, kwargs, is_fixed=True)
+    result = called(name, func, args, kwargs, is_part=takes_array)
+    fixed = functools.partial(called, name, func, args, kwargs, is_fixed=True)
     return scipy_forms.with_derivative(name, result, fixed, args, kwargs)
+
+
+def on_objects(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A call that is given what a library has made of traced numbers."""
+    found = scipy_forms.traced(name_of(func), func, args, kwargs)
+    return call(func, args, kwargs) if found is NotImplemented else conversions.adopted(found)
 
 
 def takes_function(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:

@@ -270,7 +270,7 @@ def numeric(func: Any) -> Func:
                 raise
             return _fallback().call(func, args, kwargs)
         if any(isinstance(each, Remote) for each in conversions.leaves([*args, *kwargs.values()])):
-            return _fallback().call(func, args, kwargs)
+            return _fallback().on_objects(func, args, kwargs)
         if traced_form and not is_ufunc and not _numpy.takes_options(func, kwargs):
             return _fallback().call(func, args, kwargs)
         if traced_form:

@@ -18,7 +18,7 @@ from .._struct import is_struct
 from .._toolbox import is_toolbox
 from .journal import CONTAINERS, Field, Items, base_of, fields_of, fill, items_of
 from .state import current
-from .values import UNBOUND, Maybe, Placeholder, Poison, Rows, Stack, Text
+from .values import UNBOUND, Maybe, Placeholder, Poison, Remote, Rows, Stack, Text
 
 # Their functions compute with numbers, and run as they are once those are known.
 NUMERIC = frozenset(
@@ -172,6 +172,8 @@ class Kind:
             return self.cls(*parts)
         if self.cls is Sliced:
             return Sliced._of_layout(self.setting, parts)
+        if issubclass(self.cls, Remote):
+            return self.cls._made(self.setting, parts)
         if isinstance(self.setting, _core.TreeDef):
             return self.setting.unflatten(parts)
         made = blank(self.cls, self.setting)
@@ -215,6 +217,9 @@ def opened(value: Any) -> tuple[Kind, list[Any]] | None:
         return Kind(cls, setting=value.real._layout()[0]), [value.real, value.imag]
     if cls is Complex or cls in SCALARS:
         return Kind(Complex, setting=getattr(value, "shape", ())), [value.real, value.imag]
+    if isinstance(value, Remote) and value._is_value:
+        setting, parts = value._opened()
+        return Kind(cls, setting=setting), parts
     if isinstance(value, CONTAINERS):
         items, fields = items_of(value), fields_of(value) if base_of(value) is not cls else {}
         if any(isinstance(key, Poison) for key in items.keys):

@@ -167,7 +167,8 @@ def _general(name: str, func: Func, a: Any, b: Any, is_in_place: bool = False) -
         and isinstance(b, Text)
     ):
         return a + b if type(a) is type(b) is str and name == "add" else text.deferred(func, a, b)
-    if isinstance(remote := a if isinstance(a, Remote) else b, Remote) and not is_in_place:
+    remote = a if isinstance(a, Remote) else b
+    if isinstance(remote, Remote) and (remote._is_value or not is_in_place):
         return remote._operate(func, *conversions.plain((a, b)))
     a, b = (branches.narrowed(x) if isinstance(x, Placeholder) else x for x in (a, b))
     if (result := _overloaded(name, a, b, is_in_place)) is not NotImplemented:
@@ -321,7 +322,8 @@ def on_is(a: Any, b: Any) -> Array:
         return branches.spread(on_is, a, b)
     if a is None or b is None:
         other = b if a is None else a
-        if isinstance(other, Placeholder) and not isinstance(other, Text):
+        is_object = isinstance(other, Text) or isinstance(other, Remote) and other._is_value
+        if isinstance(other, Placeholder) and not is_object:
             raise other.error()
         return other is None
     if type(a) is type(b) is Complex and not a._is_scalar:

@@ -19,7 +19,7 @@ from .._types import Array
 from . import objects
 from .journal import Frame, Items
 from .state import Trace, thread
-from .values import ABSENT, Choice, Maybe, Poison, Rows, Text
+from .values import ABSENT, Choice, Maybe, Poison, Remote, Rows, Text
 
 # A value may be one of this many things, of which this many hold traced numbers.
 MAX_OPTIONS, MAX_FORMS = 32, 4
@@ -206,7 +206,7 @@ class Joiner:
             return number_of(value) if self.is_inner(value) else Same(value)
         if type(value) in _WEAK or value is None:
             return Same(value)
-        is_value = isinstance(value, _VALUES)
+        is_value = isinstance(value, _VALUES) or isinstance(value, Remote) and value._is_value
         if self.is_loop and type(value) in (Rows, Text):
             return self.poison("this value was made in a loop, and cannot be kept beyond it.")
         # What a library has built from leaves has no known age, and so may hold the frames' values.

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import _core
-from .._complex.pair import is_complex, refuse_in
+from .._complex.pair import is_complex, lifted, refuse_in
 from .._conversion import is_numbers, numbers
 from .._core import TracedArray
 from .._parameters import Args, Kwargs, Parameters
@@ -359,9 +359,8 @@ def numbers_in(result: Tree, what: str, advice: str = "") -> tuple[list[Any], _c
         result = conversions.plain(result, keeps_lists=True)
     leaves, structure = _core.flatten(result)
     if thread.trace and not all(type(leaf) is TracedArray for leaf in leaves):
-        leaves, structure = _core.flatten(
-            structure.unflatten(conversions.plain(x, True) for x in leaves)
-        )
+        plain = (lifted(x) if is_complex(x) else conversions.plain(x, True) for x in leaves)
+        leaves, structure = _core.flatten(structure.unflatten(plain))
     for leaf in leaves:
         if not is_numbers(leaf):
             if dataclasses.is_dataclass(leaf):

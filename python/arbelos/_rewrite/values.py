@@ -176,6 +176,11 @@ class Remote(Placeholder):
     _parts: Func
     _operand: Func
     _exported: Func
+    # One that never changes has a class, and can be taken apart and made again.
+    _is_value = False
+    _class: Func
+    _opened: Func
+    _made: Func
 
 
 def kind_of(value: Any) -> str:

@@ -11,6 +11,7 @@
 
 mod dense;
 mod determinant;
+pub mod general;
 mod kernel;
 mod least_squares;
 mod loops;
