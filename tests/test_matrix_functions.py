@@ -30,7 +30,7 @@ def by_factors(a, b):
 
 def modes(a, b):
     """What the order and the signs of the eigenvectors do not change."""
-    w, v = np.linalg.eig(a)
+    w, v = np.linalg.eig(a) if len(a) != 3 else linalg.eig(a)
     return abs(v) ** 2 @ abs(w), np.sum(np.exp(np.linalg.eigvals(a)).real)
 
 
@@ -188,6 +188,10 @@ def test_eigenvalues_and_eigenvectors_come_in_numpys_order_and_type(n):
         normal(4, 4) + 1j * normal(4, 4, seed=1),
         normal(3, 4, 4),
         normal(70, 70),
+        np.zeros((70, 70)),
+        np.eye(70, k=1),
+        np.roll(np.eye(70), 1, 0),
+        np.ones((70, 70)),
     ],
 )
 def test_each_eigenvector_is_one_of_length_one(a, eig=ab.compile(lambda a: np.linalg.eig(a))):  # noqa: B008
@@ -195,6 +199,26 @@ def test_each_eigenvector_is_one_of_length_one(a, eig=ab.compile(lambda a: np.li
     assert_allclose(a @ v, v * w[..., None, :], 0, 1e-13 * abs(a).max())
     assert_allclose(np.linalg.norm(v, axis=-2), 1)
     assert_allclose(w.sum(-1), np.trace(a, 0, -2, -1), 0, 1e-12 * abs(a).max())
+
+
+def test_a_large_matrix_in_mixed_units_has_its_eigenvalues_and_their_slopes():
+    units = np.logspace(0, 12, 66)
+
+    def trace_of_square(a):
+        return np.sum(np.linalg.eigvals(a * units / units[:, None]) ** 2).real
+
+    a = normal(66, 66)
+    value, slope = ab.value_and_grad(trace_of_square)(a)
+    assert_allclose(value, np.trace(a @ a), atol=1e-11)
+    assert_allclose(slope, 2 * a.T, atol=1e-9)
+
+
+def test_a_critically_damped_pole_has_no_slope():
+    def pole(damping):
+        return np.linalg.eigvals([[0, 1], [-0.09, -damping]]).real.max()
+
+    assert_allclose(ab.grad(pole)(0.5), -0.5)
+    assert np.isnan(ab.grad(pole)(0.6))
 
 
 def test_roots_need_no_python_and_zeros_come_last(tmp_path):

@@ -37,6 +37,15 @@ def views(r):
     return r.as_quat(), r.as_matrix(), r.as_rotvec(), r.as_mrp(), r.as_euler("ZXZ"), r.magnitude()
 
 
+def written(x):
+    """Some objects keep the array that they are given, and others a copy."""
+    y = x.copy()
+    line, law = interpolate.RegularGridInterpolator([GRID], y), stats.norm(y)
+    spline, turn = interpolate.CubicSpline(y, y**2), Rotation.from_quat(y[:4])
+    y *= 2
+    return line(x[:2]), law.cdf(1), spline(1), turn.as_quat()
+
+
 def response(x):
     w, h = signal.freqs(x[:2], x[2:], GRID)
     return w, abs(h), np.angle(signal.freqz(x[:2], x[2:], 5, fs=10)[1][1:])
@@ -72,6 +81,8 @@ FORMS = {
     ],
     "apply": lambda x: [
         TILT.apply(x[:3]),
+        (TILT ** x[0]).apply(x[:3]),
+        Rotation.from_rotvec(DATA[0, :, :1] * GRID[:3])[np.argmax(x)].apply(x[:3]),
         Rotation.from_euler("z", x[0], degrees=True).apply(x.reshape(2, 3), inverse=True),
         Rotation.from_rotvec(x.reshape(2, 3)).apply(x[:3]),
     ],
@@ -83,6 +94,11 @@ FORMS = {
         interpolate.CubicSpline(GRID, np.outer(x[:2], x), 1, ("natural", "clamped"))(x[2:5], 2),
         interpolate.CubicHermiteSpline(GRID, x, x**2)(x),
     ],
+    "integrals": lambda x: [
+        interpolate.CubicSpline(x, DATA[0]).antiderivative(2).c,
+        interpolate.PchipInterpolator(GRID, X).integrate(x[4], -x[0]),
+    ],
+    "written": written,
     "pchip": lambda x: [
         interpolate.PchipInterpolator(x, DATA[0] * x[:2])(GRID),
         interpolate.PchipInterpolator(x[:2], x[2:4])(x),
@@ -135,7 +151,13 @@ def test_an_object_is_returned_as_scipys_and_its_other_methods_run_in_python():
     def func(x):
         turns, spline = Rotation.from_rotvec(x.reshape(2, 3)), interpolate.CubicSpline(GRID, x)
         assert isinstance(turns, Rotation) and spline is not None
-        return turns, spline, turns.mean().as_quat(), spline.integrate(0, x[1]), len(turns)
+        return (
+            turns,
+            spline,
+            turns.mean().as_quat(),
+            spline.solve(x[1] + 0.1, extrapolate=False)[0],
+            len(turns),
+        )
 
     (turns, spline, *rest), expected = ab.compile(func)(X), func(X)
     assert turns.approx_equal(expected[0]).all() and type(spline) is interpolate.CubicSpline

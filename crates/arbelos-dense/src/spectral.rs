@@ -1,10 +1,12 @@
-//! Symmetric eigenvalues and singular values.
+//! Eigenvalues and singular values.
 
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
+use faer::linalg::evd::{
+    ComputeEigenvectors, evd_real, evd_scratch, self_adjoint_evd, self_adjoint_evd_scratch,
+};
 use faer::linalg::svd::{ComputeSvdVectors, svd_scratch};
 use faer::{Mat, Par};
 
@@ -76,6 +78,43 @@ pub fn eigh(a: &[f64], values: &mut [f64], vectors: Option<&mut [f64]>, poll: Po
     })?;
     rescale(&w, scale, values);
     v.iter().zip(vectors).for_each(|(v, vectors)| store(v.as_ref(), vectors));
+    Ok(())
+}
+
+/// The real and the imaginary parts of the eigenvalues of `a`, and its eigenvectors as columns of any
+/// length. A conjugate pair is adjacent, with its positive imaginary part first. Its two columns are
+/// the parts of that first vector.
+pub fn eig(a: &[f64], [re, im]: [&mut [f64]; 2], vectors: &mut [f64], poll: Poll) -> Result {
+    let n = re.len();
+    let mut a = by_columns(a, n, n)?;
+    let scale = normalise(&mut a)?;
+    let (mut x, mut y, mut v) = (zeros(n, 1)?, zeros(n, 1)?, zeros(n, n)?);
+    let (x, y, mut v) = watch((n as f64).powi(3), poll, move || {
+        let (left, right) = (ComputeEigenvectors::No, ComputeEigenvectors::Yes);
+        let space = evd_scratch::<f64>(n, left, right, Par::Seq, Default::default());
+        evd_real(
+            a.as_ref(),
+            x.col_mut(0).as_diagonal_mut(),
+            y.col_mut(0).as_diagonal_mut(),
+            None,
+            Some(v.as_mut()),
+            Par::Seq,
+            MemStack::new(&mut MemBuffer::try_new(space).map_err(|_| DenseError::Memory)?),
+            Default::default(),
+        )
+        .map_err(|_| DenseError::Unconverged)?;
+        Ok((x, y, v))
+    })?;
+    rescale(&x, scale, re);
+    rescale(&y, scale, im);
+    let mut firsts = 0..n - 1;
+    while let Some(j) = firsts.find(|&j| im[j] != 0.0) {
+        let sign = im[j].signum();
+        v.col_as_slice_mut(j + 1).iter_mut().for_each(|entry| *entry *= sign);
+        (re[j + 1], im[j], im[j + 1]) = (re[j], im[j].abs(), -im[j].abs());
+        firsts.next();
+    }
+    store(v.as_ref(), vectors);
     Ok(())
 }
 

@@ -276,7 +276,7 @@ fn splines_reproduce_polynomials_of_their_degree() -> Result<()> {
 
 #[test]
 fn a_table_of_vectors_holds_its_edges() -> Result<()> {
-    let data = [[0.0, 5.0], [1.0, 5.0], [1.0, 5.0]];
+    let data = Array::from([[0.0, 5.0], [1.0, 5.0], [1.0, 5.0]]);
     let table = Interpolant::new(&[&[0.0, 1.0, 2.0]], data, Interpolation::Pchip)?
         .extrapolating(Extrapolation::Hold);
     let found = compile(|[x]| table.at(&[x])).call([[-3.0, 1.5].into()])?;

@@ -116,6 +116,8 @@ def on_numbers(func: Func, *operands: Any) -> Any:
         return _on_known(func, operands, {}, None)
     except conversions.Unknown:
         pass
+    if len(operands) == 2 and (forms := _fallback().scipy_forms).is_rotation(operands[0]):
+        return forms.on_rotation(func, *operands)
     return operators.with_traced(func, *operands) if len(operands) == 2 else func(*operands)
 
 

@@ -1,7 +1,7 @@
 """Calls of SciPy that have a traced form in `arbelos._scipy`, and the objects that those make."""
 
 import copy
-import inspect
+import operator
 from typing import Any
 
 import numpy as np
@@ -104,6 +104,18 @@ class Formed(Remote):
     _exported = _operand
 
 
+def is_rotation(value: Any) -> bool:
+    return type(value).__name__ == "Rotation" and objects.package_of(type(value)) == "scipy"
+
+
+def on_rotation(func: Func, rotation: Any, other: Any) -> Any:
+    """A traced power of a rotation that is known, or its item at a traced index."""
+    from .._scipy.rotation import model_of
+
+    formed = Formed(model_of(rotation))
+    return formed[other] if func is operator.getitem else formed._operate(func, formed, other)
+
+
 def _modelled(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_modelled, value))
@@ -117,8 +129,7 @@ def _is_data(value: Any, takes_complex: bool) -> bool:
         is_plain = type(x) in (bool, int, float, np.ndarray) or isinstance(x, np.generic)
         if is_plain and objects.is_supported(np.asarray(x).dtype):
             return True
-        is_rotation = type(x).__name__ == "Rotation" and objects.package_of(type(x)) == "scipy"
-        is_taken = isinstance(x, TracedArray | Formed | str | None) or is_rotation
+        is_taken = isinstance(x, TracedArray | Formed | str | None) or is_rotation(x)
         return is_taken or takes_complex and is_complex(x)
 
     return all(map(is_usual, conversions.leaves(value)))
@@ -127,17 +138,13 @@ def _is_data(value: Any, takes_complex: bool) -> bool:
 def _applied(
     form: Func, args: Any, kwargs: dict[str, Any], owners: Any = (), takes_complex: bool = False
 ) -> Any:
-    from .._scipy import Model
+    from .._scipy import Model, applied
 
     if not _is_data([*args, *kwargs.values()], takes_complex):
         return NotImplemented
     args, kwargs = [*owners, *map(_modelled, args)], {k: _modelled(x) for k, x in kwargs.items()}
     try:
-        inspect.signature(form).bind(*args, **kwargs)
-    except TypeError:
-        return NotImplemented
-    try:
-        found = form(*args, **kwargs)
+        found = applied(form, args, kwargs)
     except TraceError:
         # An option is traced.
         return NotImplemented

@@ -5,9 +5,9 @@ A form gives `NotImplemented` for options that it does not cover, and the call i
 """
 
 from . import equations, integrate, interpolate, linalg, rotation, signal, splines, stats
-from .table import FORMS, OF_COMPLEX, OF_OBJECTS, Model
+from .table import FORMS, OF_COMPLEX, OF_OBJECTS, Model, applied
 
 __all__ = [
-    "FORMS", "OF_COMPLEX", "OF_OBJECTS", "Model", "equations", "integrate", "interpolate", "linalg",
-    "rotation", "signal", "splines", "stats",
+    "FORMS", "OF_COMPLEX", "OF_OBJECTS", "Model", "applied", "equations", "integrate",
+    "interpolate", "linalg", "rotation", "signal", "splines", "stats",
 ]  # fmt: skip

@@ -7,9 +7,14 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from .. import _core
+from .._core import as_traced
 from .._rewrite import handlers
+from .._rewrite.state import current
 from .._types import Array
 from .table import finite, form, infallible, require
+
+# SciPy solves a Lyapunov equation with more rows sooner, and so does where a callback will serve.
+MAX_QUICK = 32
 
 
 def _matrix(value: Array) -> Array:
@@ -29,6 +34,11 @@ def _require_regular(a: Array, message: str) -> None:
 def _lyapunov(a: Array, q: Array, is_discrete: bool) -> Array:
     if handlers.is_handled(LinAlgError):
         # Whether the equation is singular shows only inside the step that solves it.
+        return NotImplemented
+    trace = current()
+    must_be_traced = trace.purpose.destination or trace.purpose.is_snapshot
+    is_large = as_traced(a).shape[-1:] > (MAX_QUICK,)
+    if is_large and not (must_be_traced or trace.within("derivative", "solver")):
         return NotImplemented
     a, q = _matrix(a), _matrix(q)
     if a.shape[-1] != a.shape[-2] or q.shape[-2:] != a.shape[-2:]:

@@ -66,7 +66,7 @@ class Grid(Model):
             return NotImplemented
         kind, coordinates = _METHODS[method][0], _coordinates(xi, len(grid))
         if coefficients is None:
-            grid, coefficients = _core.fit_table(grid, values, kind)
+            grid, coefficients = _core.fit_table(grid, double(values), kind)
         found = _core.table_at(grid, coefficients, kind, "extend", coordinates)
         for axis, (points, x) in enumerate(zip(grid, coordinates, strict=True)):
             if self.setting[2]:
@@ -96,7 +96,9 @@ def _grid(
     grid = [np.array(constant("a grid", each), float) for each in points]
     if as_traced(values).dtype == np.float32 or method not in _METHODS:
         return NotImplemented
-    arrays = double(values), *([] if fill_value is None else [double(fill_value)])
+    # SciPy fits a spline at once. Otherwise it keeps the array itself, and sees later writes to it.
+    values = double(values) if method in ("slinear", "cubic") else as_traced(values)
+    arrays = values, *([] if fill_value is None else [double(fill_value)])
     if len(grid) > arrays[0].ndim or any(
         each.shape != (n,) for each, n in zip(grid, arrays[0].shape, strict=False)
     ):

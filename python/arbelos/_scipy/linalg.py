@@ -13,6 +13,7 @@ from .._complex import linalg as of_complex
 from .._complex import spectra
 from .._complex.pair import Complex, lifted
 from .._core import as_traced
+from .._rewrite import branches
 from .._types import Array, Func
 from .table import factorising, finite, form, inexact, infallible, require
 
@@ -169,12 +170,23 @@ def expm(A: Array) -> Array:
     return _core.copy(infallible(_core.expm, a))
 
 
-@form("linalg.eigvals", takes_complex=True)
-def _eigvals(a: Array, b: Array = None, *, check_finite: bool = True) -> Array:
-    """SciPy's eigenvalues are complex even where all are real."""
-    if b is not None:
-        return NotImplemented
+def _square(a: Array, check_finite: bool) -> Array:
     a = finite(a, check_finite)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ValueError("expected square matrix")
-    return infallible(spectra.eigvals, a)
+    return a
+
+
+@form("linalg.eigvals", takes_complex=True)
+def _eigvals(a: Array, *, check_finite: bool = True) -> Array:
+    """SciPy's eigenvalues are complex even where all are real."""
+    return infallible(spectra.eigvals, _square(a, check_finite))
+
+
+@form("linalg.eig", takes_complex=True)
+def _eig(a: Array, *, check_finite: bool = True) -> Any:
+    """Its eigenvectors are real if the matrix and its eigenvalues are."""
+    w, v = infallible(spectra.eig, a := _square(a, check_finite))
+    if isinstance(a, Complex):
+        return w, v
+    return w, branches.branch(np.all(w.imag == 0), lambda: _core.copy(v.real), v.copy)

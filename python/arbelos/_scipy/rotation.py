@@ -106,17 +106,17 @@ class Rotations(Model):
         return _of(found) if isinstance(found, _core.TracedArray) else NotImplemented
 
     def __mul__(self, other: Any) -> Any:
-        if (other := _model(other)) is None:
+        if (other := model_of(other)) is None:
             return NotImplemented
         # This raises unless the shapes fit.
         self.example() * other.example()
         return _of(_unit(_product(self.q, other.q)))
 
     def __rmul__(self, other: Any) -> Any:
-        return NotImplemented if (other := _model(other)) is None else other * self
+        return NotImplemented if (other := model_of(other)) is None else other * self
 
     def __pow__(self, n: Any) -> Any:
-        if _model(n) is not None or as_traced(n).ndim:
+        if model_of(n) is not None or as_traced(n).ndim:
             return NotImplemented
         # SciPy keeps the sign of the quaternion for the powers 1 and -1.
         is_flipped = (np.abs(n) == 1) & self._is_negative()
@@ -191,7 +191,7 @@ def _of(q: Array) -> Rotations:
     return Rotations((_core.copy(q),))
 
 
-def _model(value: Any) -> Rotations | None:
+def model_of(value: Any) -> Rotations | None:
     if isinstance(value, _scipys()):
         return _of(value.as_quat())
     return value if isinstance(value, Rotations) else None
@@ -257,7 +257,7 @@ def _from_matrix(matrix: Array, *, assume_valid: bool = False) -> Rotations:
 
 
 def _concatenate(rotations: Any) -> Any:
-    models = [*map(_model, rotations)] if isinstance(rotations, list | tuple) else [None]
+    models = [*map(model_of, rotations)] if isinstance(rotations, list | tuple) else [None]
     if None in models:
         return NotImplemented
     return _of(np.concatenate([np.atleast_2d(each.q) for each in models if each is not None]))

@@ -1,5 +1,6 @@
 """Piecewise polynomials, whose points, values and knots may all be traced."""
 
+import functools
 import math
 import operator
 from typing import Any
@@ -10,7 +11,7 @@ from .. import _core
 from .._control import scan
 from .._core import as_traced
 from .._types import Array
-from .table import OF_OBJECTS, Model, double, form, option, require
+from .table import OF_OBJECTS, Model, applied, double, form, option, require
 
 
 def _columns(values: Array, table: Array) -> Array:
@@ -22,7 +23,7 @@ class Piecewise(Model):
     """A `PPoly` from its coefficients and its rising knots. The setting is its class, its
     `extrapolate` and its `axis`."""
 
-    FORMED = "__call__ derivative"
+    FORMED = "__call__ antiderivative c derivative integrate x"
     setting: tuple[Any, Any, int]
 
     def original(self) -> Any:
@@ -31,6 +32,33 @@ class Piecewise(Model):
 
     def original_class(self) -> type:
         return self.setting[0]  # type: ignore[no-any-return]
+
+    @property
+    def c(self) -> Array:
+        return _core.broadcast_to(self.arrays[0], self.arrays[0].shape)
+
+    @property
+    def x(self) -> Array:
+        return _core.broadcast_to(self.arrays[1], self.arrays[1].shape)
+
+    def antiderivative(self, nu: int = 1) -> Any:
+        if operator.index(nu) < 0 or self.setting[1] == "periodic":
+            return NotImplemented
+        table, knots = map(as_traced, self.arrays)
+        widths = _columns(np.diff(knots), table[0])
+        for _ in range(nu):
+            table = table / _columns(np.arange(len(table), 0, -1), table)
+            areas = functools.reduce(lambda total, term: total * widths + term, table) * widths
+            starts = np.cumsum(np.concatenate([np.zeros_like(areas[:1]), areas[:-1]]), 0)
+            table = np.concatenate([table, starts[None]])
+        return Piecewise((table, knots), self.setting)
+
+    def integrate(self, a: Array, b: Array) -> Array:
+        primitive = self.antiderivative()
+        if primitive is NotImplemented or as_traced(a).ndim or as_traced(b).ndim:
+            return NotImplemented
+        area = primitive(b) - primitive(a)
+        return _core.copy(area[None]).reshape(area.shape)
 
     def derivative(self, nu: int = 1) -> Any:
         (table, knots), nu = self.arrays, operator.index(nu)
@@ -63,15 +91,16 @@ class Piecewise(Model):
         return np.moveaxis(total, range(x.ndim), range(axis, axis + x.ndim)) if axis else total
 
 
-def _known(owner: Any, x: Array, nu: int = 0, extrapolate: Any = None) -> Array:
+def _known(method: str, owner: Any, /, *args: Any, **kwargs: Any) -> Array:
     if owner.c.dtype != float or owner.x[0] > owner.x[-1]:
         return NotImplemented
     setting: Any = type(owner), option(owner, "extrapolate"), owner.axis
-    return Piecewise((owner.c, owner.x), setting)(x, nu, extrapolate)
+    return applied(getattr(Piecewise((owner.c, owner.x), setting), method), args, kwargs)
 
 
 for _name in "PPoly CubicSpline CubicHermiteSpline PchipInterpolator Akima1DInterpolator".split():
-    OF_OBJECTS[f"scipy.interpolate.{_name}"] = _known
+    OF_OBJECTS[f"scipy.interpolate.{_name}"] = functools.partial(_known, "__call__")
+    OF_OBJECTS[f"scipy.interpolate.{_name}.integrate"] = functools.partial(_known, "integrate")
 
 
 class _Data:

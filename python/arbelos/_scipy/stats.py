@@ -9,7 +9,7 @@ import numpy as np
 from .. import _core
 from .._numpy.special import SPECIAL
 from .._types import Array, Func
-from .table import OF_OBJECTS, Model, double, scalar
+from .table import OF_OBJECTS, Model, applied, double, scalar
 
 
 def _ndtr(z: Array) -> Array:
@@ -31,19 +31,18 @@ _NORMAL: dict[str, Func] = {
 }
 
 
-def _normal(method: str, x: Array, /, loc: Array = 0.0, scale: Array = 1.0) -> Array:
+def _normal(method: str, /, x: Array, loc: Array = 0.0, scale: Array = 1.0) -> Array:
     x, loc, scale = map(double, (x, loc, scale))
     return scalar(np.where(scale > 0, _NORMAL[method](x, loc, scale), np.nan))
 
 
-def _of_normal(method: str, owner: Any, x: Array, /, *args: Any, **kwargs: Any) -> Array:
+def _of_normal(method: str, owner: Any, /, *args: Any, **kwargs: Any) -> Array:
     if hasattr(owner, "dist"):
         # Its own arrays are not guarded.
-        if kwargs or args or any(map(np.ndim, [*owner.args, *owner.kwds.values()])):
+        if kwargs or len(args) != 1 or any(map(np.ndim, [*owner.args, *owner.kwds.values()])):
             return NotImplemented
-        args, kwargs = owner.args, owner.kwds
-    is_covered = kwargs.keys() <= {*("loc", "scale")[len(args) :]} and len(args) <= 2
-    return _normal(method, x, *args, **kwargs) if is_covered else NotImplemented
+        args, kwargs = (*args, *owner.args), owner.kwds
+    return applied(functools.partial(_normal, method), args, kwargs)
 
 
 class Normal(Model):
@@ -66,7 +65,8 @@ class Normal(Model):
 
 
 def _frozen(owner: Any, loc: Array = 0.0, scale: Array = 1.0) -> Normal:
-    return Normal((_core.copy(loc), _core.copy(scale)))
+    # As SciPy does, it keeps the arrays themselves, and so sees later writes to them.
+    return Normal((_core.as_traced(loc), _core.as_traced(scale)))
 
 
 OF_OBJECTS["scipy.stats.norm"] = _frozen

@@ -1,6 +1,7 @@
 """The tables of forms, in which a function is found by its public name, and what forms share."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, TypeVar
 
@@ -47,6 +48,15 @@ def form(name: str, takes_complex: bool = False) -> Callable[[F], F]:
         return func
 
     return enter
+
+
+def applied(func: Func, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The result of a form, or `NotImplemented` if it has no such parameters."""
+    try:
+        inspect.signature(func).bind(*args, **kwargs)
+    except TypeError:
+        return NotImplemented
+    return func(*args, **kwargs)
 
 
 def inexact(x: Array) -> Array:

@@ -23,7 +23,7 @@ enum Kind {
     Line { grid: Tensor, x: Tensor },
     /// The weights are those of the two middle values and of their slopes. These are the widths of
     /// the three intervals, and whether the middle one is the first or the last.
-    Monotone { widths: [Tensor; 3], is_end: [Tensor; 2] },
+    Monotone { widths: Box<[Tensor; 3]>, is_end: [Tensor; 2] },
 }
 
 impl Stencil {
@@ -68,7 +68,7 @@ impl Stencil {
                     (all.at(&k), [0, 1, 2].map(|shift| padded.at(shift..).at(&k)));
                 let weights = continued(&|x| hermite(&(x - &start), &widths[1]))?;
                 let is_end = [k.equal(0), k.equal(n as i64 - 2)];
-                Stencil { points, weights, kind: Kind::Monotone { widths, is_end } }
+                Stencil { points, weights, kind: Kind::Monotone { widths: widths.into(), is_end } }
             }
             Interpolation::Linear | Interpolation::Pchip => {
                 let k = interval();

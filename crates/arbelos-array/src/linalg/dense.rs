@@ -115,6 +115,9 @@ fn compute(
         (Routine::Eigh, [w, v]) => {
             dense::eigh(&a(), cast_slice_mut(w), Some(cast_slice_mut(v)), poll)
         }
+        (Routine::Eig, [re, im, v]) => {
+            dense::eig(&a(), [cast_slice_mut(re), cast_slice_mut(im)], cast_slice_mut(v), poll)
+        }
         (Routine::SingularValues, [s]) => dense::svd(&a(), cast_slice_mut(s), None, poll),
         (Routine::Svd(_), [u, s, v]) => {
             dense::svd(&a(), cast_slice_mut(s), Some([cast_slice_mut(u), cast_slice_mut(v)]), poll)

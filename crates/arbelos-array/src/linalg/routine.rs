@@ -51,6 +51,8 @@ pub(super) enum Routine {
     Eigenvalues,
     /// From `a` to its eigenvalues and eigenvectors.
     Eigh,
+    /// From a general `a` to the parts of its eigenvalues, and its eigenvectors in real form.
+    Eig,
     /// From an `a` that is not wide to its singular values.
     SingularValues,
     /// From an `a` that is not wide to `u`, with this many columns, `s` and `v`.
@@ -190,6 +192,7 @@ impl Routine {
             _ if count != 1 => false,
             Routine::Qr(kept) => kept == m || kept == m.min(n),
             Routine::Svd(kept) => m >= n && (kept == m || kept == n),
+            Routine::Eig => m == n,
             Routine::SingularValues => m >= n,
             Routine::Lu
             | Routine::Cholesky
@@ -204,6 +207,7 @@ impl Routine {
         let size = inputs[0].shape.iter().copied().max().unwrap_or(0);
         match (self, inputs) {
             (Routine::Known(_), _) => Form::Scalar,
+            (Routine::Eig, _) => Form::Dense,
             (Routine::Product(_) | Routine::Eigenvalues | Routine::SingularValues, _) => {
                 Form::Dense
             }
@@ -282,6 +286,7 @@ impl Routine {
             Routine::Qr(kept) => vec![real(&[m, kept]), real(&[kept, n])],
             Routine::Eigenvalues | Routine::SingularValues => vec![real(&[n])],
             Routine::Eigh => vec![real(&[n]), real(&[n, n])],
+            Routine::Eig => vec![real(&[n]), real(&[n]), real(&[n, n])],
             Routine::Svd(kept) => vec![real(&[m, kept]), real(&[n]), real(&[n, n])],
             Routine::Solve(_) => inputs[inputs.len() - 1..].to_vec(),
             Routine::Product([first, second]) => {

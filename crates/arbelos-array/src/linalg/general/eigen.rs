@@ -2,17 +2,23 @@
 
 use arbelos_ir::Result;
 
+use super::balance::{Balanced, balanced};
 use super::complex::Complex;
-use super::schur::{NEGLIGIBLE, Schur, schur};
+use super::schur::{NEGLIGIBLE, schur};
 use super::workspace::{Workspace, index};
 use super::{MatrixRule, blocks, divide, rows};
 use crate::TracedArray;
 use crate::linalg::matrix::{down, eye, positions};
+use crate::linalg::routine::Routine;
 use crate::linalg::stack::{each, order};
-use crate::tensor::{Tensor, wrap};
+use crate::tensor::{Tensor, Threshold, cond, wrap};
 
 /// A vector is scaled down once substitution has made an entry this large.
 const LARGE: f64 = 1e4;
+/// A real matrix with more rows is left to a dense routine, whose blocked steps are far quicker.
+const MAX_TRACED: usize = 64;
+/// An eigenvalue that is more sensitive than this is within rounding error of a defective one.
+const MAX_CONDITION: Threshold = Threshold(1e7, 1e3);
 
 /// The real and the imaginary parts of the eigenvalues of `real + i imaginary`.
 pub fn eigvals(real: &TracedArray, imaginary: Option<&TracedArray>) -> Result<[TracedArray; 2]> {
@@ -46,11 +52,40 @@ fn joined(parts: &[Tensor]) -> Complex {
 
 fn step(parts: &[Tensor], with_vectors: bool) -> Result<Vec<Tensor>> {
     MatrixRule::Eigen.step(parts, |parts| {
-        let form = schur(&joined(parts), with_vectors);
-        let values = form.triangle.map(Tensor::diagonal) * &form.magnitude;
-        let vectors = with_vectors.then(|| vectors(&form, parts.len() == 1).parts());
-        Ok(values.parts().into_iter().chain(vectors.into_iter().flatten()).collect())
+        let is_real = parts.len() == 1;
+        let traced = || {
+            let form = schur(&joined(parts), with_vectors);
+            let vectors = match with_vectors {
+                true => form.unitary.matmul(&vectors_of_triangle(&form.triangle)),
+                false => form.unitary,
+            };
+            let [re, im] = (form.triangle.map(Tensor::diagonal) * &form.magnitude).parts();
+            let [v_re, v_im] = (vectors * down(&form.units)).parts();
+            [re, im, v_re, v_im]
+        };
+        let [re, im, v_re, v_im] = if is_real && rows(&parts[0]) > MAX_TRACED {
+            // The routine's vectors overflow for a matrix that is far from normal.
+            let found = by_routine(&parts[0]);
+            cond(&found[2].is_finite().all(), || found.clone(), traced)
+        } else {
+            traced()
+        };
+        let vectors = with_vectors
+            .then(|| normalised(Complex::new(v_re, v_im), is_real.then_some(&im)).parts());
+        Ok([re, im].into_iter().chain(vectors.into_iter().flatten()).collect())
     })
+}
+
+/// The parts of the values and of the vectors. It always finds both, so that a derivative finds the
+/// values in the same order.
+fn by_routine(a: &Tensor) -> [Tensor; 4] {
+    let is_finite = a.is_finite().all();
+    let Balanced { matrix, permutation, units } = balanced(&is_finite.select(a, 0.0).into());
+    let [re, im, packed] = Routine::Eig.of(&[&is_finite.select(matrix.re, a)]);
+    let packed = permutation.times(packed) * down(&units);
+    let next = Tensor::concatenate(&[packed.at((.., 1..)), packed.at((.., -1..))], 1);
+    let v_im = im.greater(0.0).select(next, 0.0);
+    [re, im, packed, v_im]
 }
 
 /// The eigenvectors of an upper triangular matrix of magnitude one, by back substitution.
@@ -84,8 +119,10 @@ fn picked(marks: &Tensor, entries: &Tensor) -> Tensor {
     marks.select(entries, 0.0).sum_along(0)
 }
 
-fn vectors(form: &Schur, is_real: bool) -> Complex {
-    let v = form.unitary.matmul(&vectors_of_triangle(&form.triangle)) * down(&form.units);
+/// Eigenvectors of length one, whose largest entries are real. Of a real matrix, the imaginary parts
+/// of the eigenvalues are their `heights`, and the second vector of a pair follows from the first.
+fn normalised(v: Complex, heights: Option<&Tensor>) -> Complex {
+    let is_real = heights.is_some();
     let v = &v / v.size().max_along(0);
     let squares = (v.conj() * &v).re;
     let marks = largest(&squares);
@@ -95,10 +132,7 @@ fn vectors(form: &Schur, is_real: bool) -> Complex {
     let length = if is_real { pivot.re.less(0.0).select(-&length, length) } else { length };
     let [re, im] = (v * (pivot.conj() / length)).parts();
     let v = Complex::new(re, marks.select(0.0, im));
-    if !is_real {
-        return v;
-    }
-    let heights = form.triangle.parts()[1].diagonal();
+    let Some(heights) = heights else { return v };
     let before = v.map(|part| Tensor::concatenate(&[part.at((.., ..1)), part.at((.., ..-1))], 1));
     before.conj().or(&heights.less(0.0), v.or(&heights.not_equal(0.0), &v.re))
 }
@@ -117,7 +151,10 @@ pub(super) fn tangents(
     let inverse = divide(&blocks([[&re, &-&im], [&im, &re]]), &eye(2 * n, n));
     let (inverse, v) = (Complex::new(inverse.at(..n), inverse.at(n..)), Complex::new(re, im));
     let moved = joined(changes).matmul(&v);
-    let dw = (inverse.map(Tensor::t) * &moved).map(|part| part.sum_along(0));
+    // This measure of the condition does not depend on the units of the rows.
+    let left = inverse.map(Tensor::t);
+    let is_defective = (left.size() * v.size()).sum_along(0).greater(MAX_CONDITION);
+    let dw = (left * &moved).map(|part| part.sum_along(0) * is_defective.select(f64::NAN, 1.0));
     if !has_vectors {
         return Ok(dw.parts().to_vec());
     }

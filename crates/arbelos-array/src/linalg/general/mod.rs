@@ -1,8 +1,9 @@
 //! Functions of general square matrices, and equations in them: the exponential, eigenvalues, and
 //! the equations of Lyapunov and Riccati.
 //!
-//! Each is a traced iteration, so it runs in a kernel, in C and on the GPU. None is differentiated
-//! as it is written. A [`MatrixRule`] gives the derivative from what defines the result.
+//! Each is a traced iteration, so it runs in a kernel, in C and on the GPU. Only the eigenvalues of a
+//! large real matrix are a dense routine. None is differentiated as it is written.
+//! A [`MatrixRule`] gives the derivative from what defines the result.
 
 mod balance;
 mod complex;

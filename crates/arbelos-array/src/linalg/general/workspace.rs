@@ -41,8 +41,9 @@ impl Workspace {
     /// Adds a matrix with these entries. It must not be called inside a loop or a branch.
     pub fn matrix(&self, entries: &Complex) -> Matrix<'_> {
         let shape = [rows(&entries.re) + 2, rows(&entries.re.t()) + 2];
-        let bordered =
-            |part: &Tensor| Tensor::zeros(&shape).with((1..-1, 1..-1), part).reshape(&[-1]);
+        let bordered = |part: &Tensor| {
+            Tensor::zeros(&shape).with((1..shape[0] - 1, 1..shape[1] - 1), part).reshape(&[-1])
+        };
         let mut parts = vec![self.0.borrow().clone(), bordered(&entries.re)];
         parts.extend(entries.im.as_ref().map(bordered));
         let (start, is_complex) = (parts[0].size().unwrap_or(0), entries.im.is_some());
@@ -160,7 +161,7 @@ impl Matrix<'_> {
     pub fn value(self) -> Complex {
         let part = |start: usize| {
             let all = self.space.0.borrow().at(start..start + self.len());
-            all.with_shape(&self.shape).at((1..-1, 1..-1))
+            all.with_shape(&self.shape).at((1..self.shape[0] - 1, 1..self.shape[1] - 1))
         };
         Complex { re: part(self.start), im: self.is_complex.then(|| part(self.start + self.len())) }
     }
