@@ -268,7 +268,10 @@ fn reflect_rows(rows: &mut [Line], pitch: usize, lines: Range<usize>, v: &[f64],
     for t in lines {
         let mut sums = [Line::default(); WAYS];
         for (group, own) in rows.chunks_exact(WAYS * pitch).zip(groups) {
-            (0..WAYS).for_each(|k| sums[k] = sums[k].less(&group[k * pitch + t], own[k]));
+            // A closure of this size is not inlined, and so would lack the caller's instructions.
+            for (k, sum) in sums.iter_mut().enumerate() {
+                *sum = sum.less(&group[k * pitch + t], own[k]);
+            }
         }
         for (row, &own) in rows[groups.len() * WAYS * pitch..].chunks_exact(pitch).zip(rest) {
             sums[0] = sums[0].less(&row[t], own);
