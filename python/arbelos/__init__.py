@@ -16,6 +16,7 @@ from ._frozen import frozen
 from ._function import Function, Lowered, compile
 from ._interpolant import interpolant
 from ._saving import load, save
+from ._solvers.control import ControlProblem, ControlSolution, ControlState, Free, Soft
 from ._struct import field, struct
 from ._sweep import sweep
 from .discretize import discretize
@@ -51,7 +52,7 @@ if TYPE_CHECKING:
 __version__: str = _core.VERSION
 
 __all__ = [
-    "CodegenError", "Constraint", "DeviceArray", "DeviceError", "Error", "Event", "FileError",
+    "CodegenError", "Constraint", "ControlProblem", "ControlSolution", "ControlState", "Free", "Soft", "DeviceArray", "DeviceError", "Error", "Event", "FileError",
     "Function", "LimitError", "Lowered", "NonFiniteError", "Problem", "RetraceWarning", "Scene",
     "ShapeDtypeError", "Solution", "SolverError", "Status", "StructConfig", "SweepError",
     "TraceError", "TracedArray", "UnionConfig", "array", "callback", "codegen", "compile", "cond",

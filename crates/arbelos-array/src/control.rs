@@ -123,6 +123,15 @@ pub fn vmap(
         .collect()
 }
 
+/// Applies `body` to each integer below `len`, and stacks its results. It is a map however short.
+pub(crate) fn tabulate(
+    len: usize,
+    body: impl FnOnce(Vec<TracedArray>) -> Result<Vec<TracedArray>>,
+) -> Result<Vec<TracedArray>> {
+    let body = trace(&[Spec::new(&[], Dtype::I64)], body)?;
+    record(|cx| over_rows(cx, StepKind::Map(1), &body, &[], &[], len))
+}
+
 /// The type that serves for a value that is one of two, such as a carry before and after a step.
 fn unify(what: &str, first: &Spec, second: &Spec) -> Result<Spec> {
     if first.shape != second.shape {

@@ -178,7 +178,12 @@ impl TracedArray {
         }
     }
 
-    fn write_by_map(&self, cx: &Context, mode: Write, value: &TracedArray) -> Result<()> {
+    pub(crate) fn write_by_map(
+        &self,
+        cx: &Context,
+        mode: Write,
+        value: &TracedArray,
+    ) -> Result<()> {
         let (source, shift) = (cx.source(value)?, cx.val(cx.shift(self)?.unwrap_or(cx.int(0))));
         let storage = cx.map(
             &cx.extents(self.shape()),

@@ -16,7 +16,7 @@ pub(crate) type Ids = SmallVec<[Id; 4]>;
 /// The most elements in one array.
 const MAX_LEN: usize = u32::MAX as usize;
 /// An array with nothing to fold is computed with by maps from this many elements on.
-const MIN_MAPPED: usize = 32;
+pub(crate) const MIN_MAPPED: usize = 32;
 
 #[derive(Clone)]
 pub(crate) enum Storage {

@@ -233,6 +233,12 @@ faults! {
         "the Lyapunov equation is singular: two eigenvalues sum to zero, or in discrete time multiply to one";
     OffGrid "off_grid" Value quotes: true solver: false
         "the coordinate {} is outside the grid of a table";
+    CrossedBounds "crossed_bounds" Value quotes: false solver: false
+        "a lower bound of the control problem is above its upper bound, or no number can meet it";
+    Price "price" Value quotes: false solver: false
+        "the prices l1 and l2 of a soft bound must not be negative, and l2 must be finite";
+    NoStrictMinimum "no_strict_minimum" Solver quotes: false solver: true
+        "the solution of the control problem is no strict minimum, so it has no derivative";
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod algorithms;
 mod allocator;
 mod arithmetic;
 mod cache;
+mod control;
 mod cuda;
 mod dispatch;
 mod dlpack;
@@ -95,6 +96,7 @@ mod _core {
         },
         arithmetic::Arithmetic,
         cache::Specialisation,
+        control::Control,
         cuda::{DeviceArray, open_device},
         dispatch::Dispatcher,
         dlpack::is_on_device,

@@ -1,4 +1,4 @@
-//! Solvers as steps of a program: optimisation, fitting, roots and differential equations.
+//! Solvers as steps of a program: optimisation, control, fitting, roots and differential equations.
 //!
 //! A solver runs natively on compiled functions of the model (`program`), or where it is small is
 //! itself traced, so that it runs across lanes. Either way its derivative is a rule in array code,
@@ -22,7 +22,9 @@
 //! ```
 
 mod algebra;
+pub mod control;
 mod curvature;
+mod degree;
 pub mod least_squares;
 mod linear;
 pub mod nlp;
@@ -31,10 +33,11 @@ mod panics;
 mod program;
 mod root;
 
+pub use degree::degree;
 pub use root::{Newton, root};
 
 /// The kinds of entry that this crate has in a file. Differential equations will run on `I`.
-pub const fn kinds<I: ode::driver::Integrator>() -> [arbelos_ir::archive::Kind; 10] {
+pub const fn kinds<I: ode::driver::Integrator>() -> [arbelos_ir::archive::Kind; 11] {
     [
         root::Root::KIND,
         linear::Systems::KIND,
@@ -46,5 +49,6 @@ pub const fn kinds<I: ode::driver::Integrator>() -> [arbelos_ir::archive::Kind; 
         ode::Flow::KIND,
         ode::Linear::KIND,
         ode::Adjoint::KIND,
+        control::Optimum::KIND,
     ]
 }

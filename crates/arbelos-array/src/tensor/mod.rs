@@ -9,6 +9,7 @@ mod groups;
 mod numbers;
 mod operators;
 mod subscript;
+pub mod tables;
 mod transforms;
 
 use std::fmt;

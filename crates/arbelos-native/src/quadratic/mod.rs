@@ -6,7 +6,6 @@
 
 mod active_set;
 mod check;
-mod degree;
 mod embedding;
 mod interior;
 mod model;

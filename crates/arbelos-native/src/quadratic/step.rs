@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use arbelos_array::{Dtype, Spec, TracedArray, trace};
 use arbelos_ir::Result;
+use arbelos_solve::degree;
 use arbelos_solve::nlp::{Problem, Settings, TracedRequest, TracedSolution};
 
 use super::Quadratic;
-use super::degree::degree;
 
 impl Quadratic {
     /// Records the solve that minimises the `objective` of a vector like `start`, with `constraints`

@@ -9,7 +9,7 @@ use arbelos_ir::{Element, Function, Id, Node, Op, Step, StepKind};
 const OTHER: u8 = 3;
 
 /// An upper bound on the degree of the results. All elements of an array share one bound.
-pub(super) fn degree(traced: &Traced) -> u8 {
+pub fn degree(traced: &Traced) -> u8 {
     let (f, count) = (traced.function(), traced.inputs()[0].value_count());
     let params = (0..f.params().len()).map(|k| u8::from(k < count)).collect();
     Degrees::default().of(f, params).into_iter().max().unwrap_or(0)

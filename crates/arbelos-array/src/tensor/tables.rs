@@ -1,0 +1,72 @@
+//! Loops and arrays for solvers, whose code must stay the same whatever the length of a problem.
+//!
+//! An array of up to [`MAX_UNROLLED`] elements is scalars, and each operation on it is written out.
+//! That suits a model. A solver instead keeps its vectors in *tables*, which are padded to be longer.
+#![doc(hidden)]
+
+use arbelos_ir::{Result, Write};
+
+use super::{Tensor, Tensors, unwrap, wrap};
+use crate::recorder::record;
+use crate::storage::MIN_MAPPED;
+use crate::{Dtype, Index, MAX_UNROLLED, TracedArray};
+
+/// The length of a table for so many elements. A very short one stays scalars.
+pub fn table_len(len: usize) -> usize {
+    if len < MIN_MAPPED { len } else { len.max(MAX_UNROLLED + 1) }
+}
+
+/// The elements of the parts one after another, and then `fill` up to the [`table_len`].
+pub fn table(parts: &[Tensor], fill: f64) -> Tensor {
+    Tensor::derive_all(parts, |parts| {
+        let len = table_len(parts.iter().map(TracedArray::size).sum());
+        if let Some(whole) = parts.iter().find(|part| part.size() == len) {
+            return whole.reshape(&[-1]);
+        }
+        let dtype = Dtype::common(parts.iter().map(|part| (part.dtype, false)));
+        let (table, mut start) = (TracedArray::full(&[len], dtype, fill)?, 0);
+        for part in parts.iter().filter(|part| part.size() > 0) {
+            let place = table.narrow(0, start, part.size()).with_shape(part.shape())?;
+            match part.size() >= MIN_MAPPED && part.dtype == dtype {
+                true => record(|cx| place.write_by_map(cx, Write::Set, part))?,
+                false => place.assign(part)?,
+            }
+            start += part.size();
+        }
+        Ok(table)
+    })
+}
+
+/// A vector of `len` elements, each the sum of the `values` whose `positions` name it.
+pub fn scatter(len: usize, positions: &Tensor, values: &Tensor) -> Tensor {
+    Tensor::from(Tensor::derive([positions, values], |[positions, values]| {
+        let sums = TracedArray::full(&[len], values.dtype, 0.0)?;
+        sums.add_at(&[Index::Array(positions.clone())], values)?;
+        Ok(sums)
+    }))
+}
+
+/// The index of a loop of `len` iterations, which needs no check where it picks one of `len` rows.
+pub fn index_below(len: usize, index: &TracedArray) -> Result<Tensor> {
+    index.promise_range(0, len.saturating_sub(1) as i64)?;
+    Ok(index.clone().with_weak(false).into())
+}
+
+/// Applies `f` to each integer below `len`, on vector lanes, and stacks its results.
+pub fn tabulate<R: Tensors>(len: usize, f: impl FnOnce(Tensor) -> R) -> R {
+    wrap(crate::control::tabulate(len, |args| unwrap(&f(index_below(len, &args[0])?).members())))
+}
+
+/// As [`scan`](super::scan), over the integers below `len`.
+pub fn iterate<C: Tensors, Y: Tensors>(
+    len: usize,
+    start: C,
+    f: impl Fn(C, Tensor) -> (C, Y),
+) -> (C, Y) {
+    let body = |args: Vec<TracedArray>| {
+        let (carry, output) = f(wrap(Ok(&args)), index_below(len, &args[C::LEN])?);
+        unwrap(&[carry.members(), output.members()].concat())
+    };
+    let results = unwrap(&start.members()).and_then(|all| crate::scan(&all, &[], Some(len), body));
+    (wrap(results.clone()), wrap(results.map(|mut all| all.split_off(C::LEN))))
+}

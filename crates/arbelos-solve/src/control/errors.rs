@@ -1,0 +1,102 @@
+//! How far a point is from meeting the optimality conditions.
+
+use arbelos_array::tensor::Tensor;
+
+use super::model::Expansion;
+use super::newton::Prices;
+use super::program::{Point, Program, Values};
+use super::scales::Scales;
+
+/// The tolerance is relative below a scale of 1 and above this one, and absolute between them.
+const LARGE_SCALE: f64 = 100.0;
+/// No error has to be smaller than this many roundings of its terms.
+const ROUNDINGS: f64 = 64.0;
+
+/// Each is relative to its scale, but for the products of complementarity.
+pub(super) struct Errors {
+    /// Of the Lagrangian's gradient in the variables.
+    pub stationarity: Tensor,
+    /// The same, with the slacks and excesses.
+    pub dual: Tensor,
+    /// Of the dynamics.
+    pub defect: Tensor,
+    /// The same, with the equations of the sides.
+    pub primal: Tensor,
+    /// Of the bounds themselves.
+    pub violation: Tensor,
+    pub least_product: Tensor,
+    pub greatest_product: Tensor,
+    /// The greatest product that is within the tolerance.
+    pub allowed_product: Tensor,
+    /// Whether the bounds hold, and whether all the conditions do, to the tolerance.
+    pub is_within_bounds: Tensor,
+    pub is_optimal: Tensor,
+}
+
+impl Errors {
+    /// The error of the problem with the barrier `mu`, in units of the objective.
+    pub fn of_barrier(&self, mu: &Tensor, scales: &Scales) -> Tensor {
+        let spread = (&self.greatest_product - mu).at_least(mu - &self.least_product);
+        (self.dual.at_least(&self.primal) * &scales.lagrangian).at_least(spread)
+    }
+}
+
+impl Program<'_> {
+    /// The error that is allowed in a quantity of this scale.
+    pub fn allowed(&self, scale: &Tensor) -> Tensor {
+        let reference = scale.at_most(1.0).at_least(scale * (1.0 / LARGE_SCALE));
+        (&self.data.tolerance * reference).at_least(ROUNDINGS * Tensor::epsilon() * scale)
+    }
+
+    pub fn errors(
+        &self,
+        (at, values): (&Point, &Values),
+        expansion: &Expansion,
+        scales: &Scales,
+        prices: &Prices,
+    ) -> Errors {
+        let (sizes, sides) = (self.sizes, self.sides());
+        let states = scales.columns.at(..sizes.carried());
+        let stationarity =
+            (&expansion.residual * sizes.repeated(&scales.columns)).max_abs() / &scales.lagrangian;
+        let (per_side, of_excess) = (1.0 / &scales.sides, &prices.excess + &sides.l2 * &at.excess);
+        let least = &scales.objective * &per_side;
+        let of_excess = (&of_excess - &at.y - &at.v) / of_excess.at_least(&at.v).at_least(&least);
+        let of_slack =
+            (&prices.slack + &at.y - &at.z) / at.z.at_least(&prices.slack).at_least(least);
+        let of_sides = sides.is_elastic.select(of_excess.abs(), 0.0).at_least(of_slack.abs());
+        let dual = stationarity.maximum(sides.is_on.select(of_sides, 0.0).max());
+
+        let (misses, violations) =
+            (self.misses(&values.gaps, at).abs(), sides.violations(&values.gaps));
+        let defect = (&values.defects * sizes.repeated(&(1.0 / &states))).max_abs();
+        let products =
+            [&at.slack * &at.z, sides.is_elastic.select(&at.excess * &at.v, &at.slack * &at.z)];
+        let greatest_product = sides.is_on.select(products[0].at_least(&products[1]), 0.0).max();
+
+        let (allowed, allowed_product) =
+            (self.allowed(&scales.sides), self.allowed(&scales.lagrangian));
+        let is_within_bounds = violations.less_equal(&allowed).all();
+        let rounding = ROUNDINGS * Tensor::epsilon() * &scales.terms;
+        let is_optimal = &is_within_bounds
+            & misses.less_equal(allowed).all()
+            & values.defects.abs().less_equal(sizes.repeated(&self.allowed(&states))).all()
+            & (&dual * &scales.lagrangian).less_equal(allowed_product.at_least(rounding))
+            & greatest_product.less_equal(&allowed_product);
+        Errors {
+            stationarity,
+            dual,
+            primal: defect.maximum((misses * &per_side).max()),
+            defect,
+            violation: (violations * per_side).max(),
+            least_product: sides
+                .is_on
+                .select(products[0].at_most(&products[1]), f64::INFINITY)
+                .min(),
+            greatest_product,
+            allowed_product,
+            is_within_bounds,
+            is_optimal,
+        }
+    }
+}

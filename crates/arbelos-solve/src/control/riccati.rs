@@ -1,0 +1,212 @@
+//! The linear system of a step, solved stage by stage.
+//!
+//! It is that of the quadratic program that minimises `½ dwᵀ (H + Jᵀ W J) dw + qᵀ J dw` subject to the
+//! linearised dynamics. `J` is the Jacobian of the rows, `W` their weights and `q` their slopes.
+
+use arbelos_array::carry;
+use arbelos_array::tensor::tables::{iterate, table};
+use arbelos_array::tensor::{NewAxis, Tensor, while_loop};
+
+use super::layout::{Part, Rows, Sizes, joined, view, zeros};
+use super::model::Matrices;
+use crate::algebra::number;
+
+/// An elimination of up to this many pivots is written out.
+const MAX_UNROLLED_PIVOTS: usize = 6;
+
+pub(super) struct System<'s> {
+    pub sizes: Sizes,
+    pub matrices: &'s [Matrices; 2],
+    /// Which of the first stage's states and parameters are given.
+    pub is_fixed: &'s Tensor,
+    /// So many of those, from the first, are known to be given.
+    pub given: usize,
+}
+
+carry! {
+    /// With `L Lᵀ` the block of the controls and `S` that of the controls and the states, each table
+    /// runs from the last stage to the first.
+    pub(super) struct Factors {
+        /// The Hessian `P` of the cost to go from the next stage.
+        ahead,
+        /// `L⁻¹ S`.
+        couplings,
+        /// `L⁻¹`.
+        inverses,
+        /// `P` at the first stage, and `L⁻¹` for its free part.
+        first,
+        first_inverse,
+        /// What was added to the diagonal, in units of its scale.
+        shift,
+        is_positive,
+    }
+
+    pub(super) struct Solved { rows: Rows, costates }
+
+    struct Sweep { hessian, is_positive }
+
+    struct Elimination { rows, is_positive }
+}
+
+/// Turns `[A | B]` into `[Lᵀ | L⁻¹ B]` for `A = L Lᵀ`, and says whether `A` is positive definite.
+fn eliminate(count: usize, rows: Tensor) -> Elimination {
+    let positions = Tensor::arange(count).at((.., NewAxis));
+    let least = rows.diagonal().abs() * (4.0 * Tensor::epsilon());
+    let step = |so_far: Elimination, j: Tensor| {
+        let pivot = so_far.rows.at((&j, &j));
+        let row = so_far.rows.at(&j) * (1.0 / pivot.sqrt());
+        let reduced = &so_far.rows - row.at((..count, NewAxis)) * &row;
+        Elimination {
+            rows: positions
+                .greater(&j)
+                .select(reduced, positions.equal(&j).select(row, so_far.rows)),
+            is_positive: so_far.is_positive & pivot.greater(least.at(&j)),
+        }
+    };
+    let start = Elimination { rows, is_positive: true.into() };
+    match count <= MAX_UNROLLED_PIVOTS {
+        true => (0..count as i64).map(Tensor::from).fold(start, step),
+        false => iterate(count, start, |so_far, j| (step(so_far, j), [])).0,
+    }
+}
+
+fn on_diagonal(len: usize) -> Tensor {
+    let positions = Tensor::arange(len);
+    positions.at((.., NewAxis)).equal(&positions)
+}
+
+impl System<'_> {
+    fn free(&self) -> usize {
+        self.sizes.carried().saturating_sub(self.given)
+    }
+
+    /// `H + Jᵀ W J` of one stage.
+    fn curvature(&self, part: Part, k: &Tensor, weights: &Rows, shifts: &Tensor) -> Tensor {
+        let Matrices { constraints, hessian, .. } = self.matrices[part.index].at(k);
+        let own =
+            self.sizes.variables_of(part, &weights.variables).at(k) + shifts.at(..part.variables);
+        let hessian = on_diagonal(part.variables).select(&hessian + own, hessian);
+        if part.constraints == 0 {
+            return hessian;
+        }
+        let weights = self.sizes.constraints_of(part, &weights.constraints).at(k);
+        hessian + constraints.t().times(weights.at((.., NewAxis)) * &constraints)
+    }
+
+    fn attempt(&self, weights: &Rows, shift: Tensor, shifts: &Tensor) -> Factors {
+        let (n, m, [path, last]) = (self.sizes.carried(), self.sizes.controls, self.sizes.parts());
+        let hessian = self.curvature(last, &0i64.into(), weights, shifts);
+        let start = Sweep { hessian, is_positive: true.into() };
+        let (end, tables) = iterate(path.count, start, |ahead, back| {
+            let k = Tensor::from(path.count as i64 - 1) - back;
+            let a = self.matrices[0].dynamics.at(&k);
+            let whole =
+                self.curvature(path, &k, weights, shifts) + a.t().times(ahead.hessian.times(&a));
+            let blocks = [whole.at((n.., n..)), whole.at((n.., ..n)), Tensor::eye(m)];
+            let done = eliminate(m, Tensor::concatenate(&blocks, 1));
+            let (coupling, own) = (done.rows.at((.., m..m + n)), whole.at((..n, ..n)));
+            // Rounding would make it drift from symmetry, at the rate of the unstable modes.
+            let hessian = 0.5 * (&own + own.t()) - coupling.t().times(&coupling);
+            let sweep = Sweep { hessian, is_positive: ahead.is_positive & done.is_positive };
+            (sweep, [ahead.hessian, coupling, done.rows.at((.., m + n..))])
+        });
+        let (free, is_free) = (self.free(), !self.is_fixed.at(self.given..));
+        let block = (is_free.at((.., NewAxis)) & &is_free)
+            .select(end.hessian.at((self.given.., self.given..)), Tensor::eye(free));
+        let first = eliminate(free, Tensor::concatenate(&[block, Tensor::eye(free)], 1));
+        let [ahead, couplings, inverses] = tables.map(|all| table(&[all], 0.0));
+        Factors {
+            ahead,
+            couplings,
+            inverses,
+            first: table(&[end.hessian], 0.0),
+            first_inverse: table(&[first.rows.at((.., free..))], 0.0),
+            shift,
+            is_positive: end.is_positive & first.is_positive,
+        }
+    }
+
+    /// Adds `shift * scales` to the diagonal of each stage, first with `first` and then with what
+    /// `next` makes of the shift, until the system has a minimum or the shift would pass `limit`.
+    pub fn factor(
+        &self,
+        weights: &Rows,
+        scales: &Tensor,
+        [first, limit]: [Tensor; 2],
+        next: impl Fn(&Tensor) -> Tensor,
+    ) -> Factors {
+        let (n, m, count) = (self.sizes.carried(), self.sizes.controls, self.sizes.horizon);
+        let blank = Factors {
+            ahead: zeros(count * n * n),
+            couplings: zeros(count * m * n),
+            inverses: zeros(count * m * m),
+            first: zeros(n * n),
+            first_inverse: zeros(self.free().pow(2)),
+            shift: number(-1.0),
+            is_positive: false.into(),
+        };
+        while_loop(
+            blank,
+            None,
+            |last| !last.is_positive & last.shift.less(limit),
+            |last| {
+                let shift = last.shift.less(0.0).select(&first, next(&last.shift));
+                self.attempt(weights, shift.clone(), &(shift * scales))
+            },
+        )
+    }
+
+    fn slope(&self, part: Part, k: &Tensor, slopes: &Rows) -> Tensor {
+        let own = self.sizes.variables_of(part, &slopes.variables).at(k);
+        if part.constraints == 0 {
+            return own;
+        }
+        let constraints = self.sizes.constraints_of(part, &slopes.constraints).at(k);
+        own + constraints.times(self.matrices[part.index].constraints.at(k))
+    }
+
+    /// The changes of the rows and of the costates that close these defects.
+    pub fn solve(&self, factors: &Factors, slopes: &Rows, defects: &Tensor) -> Solved {
+        let (n, m, [path, last]) = (self.sizes.carried(), self.sizes.controls, self.sizes.parts());
+        let (count, defects, zero) = (path.count, self.sizes.defects(defects), Tensor::from(0i64));
+        let reversed = |k: &Tensor| Tensor::from(count as i64 - 1) - k;
+        let factors_at = |back: &Tensor| {
+            [(&factors.ahead, n, n), (&factors.couplings, m, n), (&factors.inverses, m, m)]
+                .map(|(all, rows, columns)| view(all, 0, &[count, rows, columns]).at(back))
+        };
+        let (pull, [pulls, pushes]) =
+            iterate(count, self.slope(last, &zero, slopes), |pull, back| {
+                let (k, [ahead, coupling, inverse]) = (reversed(&back), factors_at(&back));
+                let costate = defects.at(&k + 1i64).times(ahead) + &pull;
+                let whole =
+                    self.slope(path, &k, slopes) + costate.times(self.matrices[0].dynamics.at(&k));
+                let push = inverse.times(whole.at(n..));
+                (whole.at(..n) - push.times(coupling), [pull, push])
+            });
+
+        let (first, given) = (view(&factors.first, 0, &[n, n]), defects.at(0));
+        let inverse = view(&factors.first_inverse, 0, &[self.free(); 2]);
+        let slope = self.is_fixed.select(0.0, given.times(&first) + &pull).at(self.given..);
+        let moved = given.at(self.given..) - inverse.times(slope).times(&inverse);
+        let start = joined(&[given.at(..self.given), moved]);
+        let costate = self.is_fixed.select(start.times(&first) + pull, 0.0);
+
+        let (end, [variables, constraints, costates]) = iterate(count, start, |state, k| {
+            let (back, matrices) = (reversed(&k), self.matrices[0].at(&k));
+            let [ahead, coupling, inverse] = factors_at(&back);
+            let controls = -(coupling.times(&state) + pushes.at(&back)).times(inverse);
+            let variables = joined(&[state, controls]);
+            let next = matrices.dynamics.times(&variables) + defects.at(&k + 1i64);
+            let costate = next.times(ahead) + pulls.at(&back);
+            (next, [variables.clone(), matrices.constraints.times(variables), costate])
+        });
+        let terminal = self.matrices[1].constraints.at(0).times(&end);
+        Solved {
+            rows: Rows {
+                variables: self.sizes.table_of(&variables, &end),
+                constraints: table(&[constraints, terminal], 0.0),
+            },
+            costates: table(&[costate, costates], 0.0),
+        }
+    }
+}
