@@ -5,7 +5,7 @@ models index their vectors, and return lists.
 """
 
 import numpy as np
-from arbelos import Free, Soft
+from arbelos import ControlProblem, Free, Soft
 
 INF = np.inf
 
@@ -247,3 +247,38 @@ def through_obstacles(seed):
     middles = [0, OBSTACLES[0][1], OBSTACLES[1][1], x[-1, 1]] + rng.uniform(-0.3, 0.3, 4)
     x[:, 1] = np.interp(x[:, 0], [0, 4, 7.5, x[-1, 0]], middles)
     return problem, (x, u)
+
+
+# The small problems of the tests. These return a `ControlProblem`.
+A, B = np.array([[1.0, 0.1], [0.0, 1.0]]), np.array([[0.005], [0.1]])
+
+
+def linear(horizon, **changes):
+    arguments = dict(residuals=lambda k, x, u, p: [x, u], terminal_residuals=lambda x, p: x)
+    return ControlProblem(
+        lambda k, x, u, p: A @ x + B @ u, horizon, np.ones(2), np.zeros(1), **arguments | changes
+    )
+
+
+def riccati(horizon):
+    """The first gain of `linear`, and the Hessian of its optimal cost."""
+    cost = np.eye(2)
+    for _ in range(horizon):
+        gain = np.linalg.solve(np.eye(1) + B.T @ cost @ B, B.T @ cost @ A)
+        cost = np.eye(2) + A.T @ cost @ (A - B @ gain)
+    return gain, cost
+
+
+def cart(x, u):
+    return x + 0.1 * np.stack([x[1], u[0] - 0.5 * np.sin(x[0])])
+
+
+def pendulum(**changes):
+    arguments = dict(
+        cost=lambda k, x, u, p: x @ x + 0.1 * u @ u,
+        x_bounds=(np.array([-INF, -1.0]), None),
+        u_bounds=(-1, 1),
+    )
+    return ControlProblem(
+        lambda k, x, u, p: cart(x, u), 20, np.array([2.0, 0]), np.zeros(1), **arguments | changes
+    )

@@ -11,6 +11,9 @@ use crate::recorder::record;
 use crate::storage::MIN_MAPPED;
 use crate::{Dtype, Index, MAX_UNROLLED, TracedArray};
 
+/// A reduction interleaves this many ways, to fill the widest vector.
+const WAYS: usize = 8;
+
 /// The length of a table for so many elements. A very short one stays scalars.
 pub fn table_len(len: usize) -> usize {
     if len < MIN_MAPPED { len } else { len.max(MAX_UNROLLED + 1) }
@@ -69,4 +72,15 @@ pub fn iterate<C: Tensors, Y: Tensors>(
     };
     let results = unwrap(&start.members()).and_then(|all| crate::scan(&all, &[], Some(len), body));
     (wrap(results.clone()), wrap(results.map(|mut all| all.split_off(C::LEN))))
+}
+
+/// The greatest element of a table, which is NaN if any is. It has far less code than [`Tensor::max`].
+pub fn greatest(table: &Tensor) -> Tensor {
+    let Ok(len @ MIN_MAPPED..) = table.size() else { return table.max() };
+    let rows = table.at(..len - len % WAYS).with_shape(&[len / WAYS, WAYS]);
+    let ways: Tensor = tabulate(WAYS, |way| {
+        let last = table.at(len - WAYS..).at(&way);
+        iterate(len / WAYS, last, |most, row| (most.maximum(rows.at(row).at(&way)), [])).0
+    });
+    iterate(WAYS, ways.at(0), |most, way| (most.maximum(ways.at(way)), [])).0
 }

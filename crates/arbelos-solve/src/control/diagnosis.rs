@@ -1,12 +1,13 @@
 //! Where a solve has failed.
 
-use arbelos_array::tensor::tables::{table, tabulate};
+use arbelos_array::tensor::tables::{iterate, table, tabulate};
 use arbelos_array::tensor::{Tensor, cond, select};
 use arbelos_array::{Dtype, carry};
 
 use super::layout::{Rows, Sizes};
 use super::model::{Evaluation, Expansion, Matrices};
 use super::program::Program;
+use crate::algebra::number;
 use crate::nlp::Status;
 
 /// A defect or a violation below this, beside its size, is not what stopped a solve.
@@ -52,10 +53,13 @@ impl Blame {
 
 /// The greatest of the scores, where one that is not finite counts as infinite, and its first position.
 fn worst(scores: &Tensor) -> [Tensor; 2] {
-    let (scores, len) =
-        (scores.is_finite().select(scores, f64::INFINITY), scores.size().unwrap_or(0));
-    let most = scores.max();
-    [most.clone(), scores.equal(most).select(Tensor::arange(len), len as i64).min()]
+    let start = [number(-1.0), Tensor::from(0i64).cast(Dtype::I64)];
+    let with = |[most, at]: [Tensor; 2], position: Tensor| {
+        let score = scores.at(&position);
+        let score = score.is_finite().select(&score, f64::INFINITY);
+        (select(&score.greater(&most), &[score, position], &[most, at]), [])
+    };
+    iterate(scores.size().unwrap_or(0), start, with).0
 }
 
 /// The first stage with a derivative that is not finite, or else the one furthest from stationary.

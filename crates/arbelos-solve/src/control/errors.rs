@@ -1,7 +1,9 @@
 //! How far a point is from meeting the optimality conditions.
 
 use arbelos_array::tensor::Tensor;
+use arbelos_array::tensor::tables::greatest;
 
+use super::layout::{all, largest};
 use super::model::Expansion;
 use super::newton::Prices;
 use super::program::{Point, Program, Values};
@@ -56,43 +58,43 @@ impl Program<'_> {
         prices: &Prices,
     ) -> Errors {
         let (sizes, sides) = (self.sizes, self.sides());
-        let states = scales.columns.at(..sizes.carried());
+        let states = sizes.repeated(&scales.columns.at(..sizes.carried()));
         let stationarity =
-            (&expansion.residual * sizes.repeated(&scales.columns)).max_abs() / &scales.lagrangian;
+            largest(&(&expansion.residual * sizes.repeated(&scales.columns))) / &scales.lagrangian;
         let (per_side, of_excess) = (1.0 / &scales.sides, &prices.excess + &sides.l2 * &at.excess);
         let least = &scales.objective * &per_side;
         let of_excess = (&of_excess - &at.y - &at.v) / of_excess.at_least(&at.v).at_least(&least);
         let of_slack =
             (&prices.slack + &at.y - &at.z) / at.z.at_least(&prices.slack).at_least(least);
         let of_sides = sides.is_elastic.select(of_excess.abs(), 0.0).at_least(of_slack.abs());
-        let dual = stationarity.maximum(sides.is_on.select(of_sides, 0.0).max());
+        let dual = stationarity.maximum(greatest(&sides.is_on.select(of_sides, 0.0)));
 
         let (misses, violations) =
             (self.misses(&values.gaps, at).abs(), sides.violations(&values.gaps));
-        let defect = (&values.defects * sizes.repeated(&(1.0 / &states))).max_abs();
+        let defect = largest(&(&values.defects / &states));
         let products =
             [&at.slack * &at.z, sides.is_elastic.select(&at.excess * &at.v, &at.slack * &at.z)];
-        let greatest_product = sides.is_on.select(products[0].at_least(&products[1]), 0.0).max();
+        let greatest_product =
+            greatest(&sides.is_on.select(products[0].at_least(&products[1]), 0.0));
 
         let (allowed, allowed_product) =
             (self.allowed(&scales.sides), self.allowed(&scales.lagrangian));
-        let is_within_bounds = violations.less_equal(&allowed).all();
+        let is_within_bounds = all(&violations.less_equal(&allowed));
         let rounding = ROUNDINGS * Tensor::epsilon() * &scales.terms;
         let is_optimal = &is_within_bounds
-            & misses.less_equal(allowed).all()
-            & values.defects.abs().less_equal(sizes.repeated(&self.allowed(&states))).all()
+            & all(&misses.less_equal(allowed))
+            & all(&values.defects.abs().less_equal(self.allowed(&states)))
             & (&dual * &scales.lagrangian).less_equal(allowed_product.at_least(rounding))
             & greatest_product.less_equal(&allowed_product);
         Errors {
             stationarity,
             dual,
-            primal: defect.maximum((misses * &per_side).max()),
+            primal: defect.maximum(greatest(&(misses * &per_side))),
             defect,
-            violation: (violations * per_side).max(),
-            least_product: sides
-                .is_on
-                .select(products[0].at_most(&products[1]), f64::INFINITY)
-                .min(),
+            violation: greatest(&(violations * per_side)),
+            least_product: -greatest(
+                &-sides.is_on.select(products[0].at_most(&products[1]), f64::INFINITY),
+            ),
             greatest_product,
             allowed_product,
             is_within_bounds,

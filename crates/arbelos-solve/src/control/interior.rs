@@ -9,7 +9,7 @@ use arbelos_array::{Dtype, carry};
 use super::centre::Centring;
 use super::diagnosis::worst_stage;
 use super::errors::Errors;
-use super::layout::Rows;
+use super::layout::{Rows, any, largest};
 use super::model::{Expansion, Hessian, Model};
 use super::newton::{Compliance, Linear, Newton, Prices};
 use super::program::{Point, Program, Values};
@@ -116,7 +116,7 @@ impl Pass<'_> {
     fn is_pressed(&self) -> Tensor {
         let sides = self.program.sides();
         let is_paid = self.run.point.y.abs().greater(0.9 * &self.prices.excess);
-        (is_paid & &sides.is_elastic & !&sides.is_soft).any() & !&self.errors.is_within_bounds
+        any(&(is_paid & &sides.is_elastic & !&sides.is_soft)) & !&self.errors.is_within_bounds
     }
 
     fn is_last_price(&self) -> Tensor {
@@ -126,6 +126,11 @@ impl Pass<'_> {
 
     fn growth(&self) -> Tensor {
         (&self.scales.columns / &self.run.reference.columns).max()
+    }
+
+    /// The error of a point that has no slacks yet.
+    fn error_of_guess(&self) -> Tensor {
+        self.errors.stationarity.at_least(&self.errors.defect).at_least(&self.errors.violation)
     }
 
     fn verdict(&self) -> Tensor {
@@ -138,16 +143,18 @@ impl Pass<'_> {
         let is_known = &course.is_convex | course.counts.nudges.greater_equal(MAX_NUDGES);
         let is_stalled = course.counts.restorations.greater(MAX_RESTORATIONS)
             | course.counts.idle.greater_equal(MAX_IDLE_STEPS);
+        // With no iterations to spend, the guess comes back untouched unless it may be a solution.
+        let is_promising = self.error_of_guess().less_equal(&self.program.data.tolerance);
         let is_spent = course.iterations.greater_equal(&self.program.data.max_iterations);
         [
             (!is_finite, code(Status::NOT_FINITE)),
             (&is_optimal & is_known, code(Status::SOLVED)),
-            (is_optimal | course.is(Task::Begin), RUNNING),
+            (is_optimal | course.is(Task::Begin) & (!&is_spent | is_promising), RUNNING),
             (
-                is_stepping & is_settled & self.is_last_price() & self.is_pressed(),
+                &is_stepping & is_settled & self.is_last_price() & self.is_pressed(),
                 code(Status::INFEASIBLE),
             ),
-            (self.growth().greater(MAX_GROWTH), code(Status::UNBOUNDED)),
+            (is_stepping & self.growth().greater(MAX_GROWTH), code(Status::UNBOUNDED)),
             (is_stalled, code(Status::RESTORATION_FAILED)),
             (is_spent, code(Status::ITERATION_LIMIT)),
         ]
@@ -165,31 +172,29 @@ impl Pass<'_> {
             objective: scales.objective.clone(),
         };
         let reference = select(&course.is(Task::Begin), &now, &self.run.reference);
-        let greatest = sides.is_soft.select(0.0, &point.y * &reference.sides).max_abs();
+        let greatest = largest(&sides.is_soft.select(0.0, &point.y * &reference.sides));
         let price = course.price.at_least(tune("price", FIRST_PRICE) * &reference.objective);
         let price = is_restoring.select(&price, price.at_least(10.0 * greatest));
 
         // A good guess begins far along the central path.
-        let error = errors.stationarity.at_least(&errors.defect).at_least(&errors.violation);
-        let error = course.is(Task::Nudge).select(1e-3, error.at_most(1.0));
+
+        let error = course.is(Task::Nudge).select(1e-3, self.error_of_guess().at_most(1.0));
         let first =
             (tune("mu", FIRST_BARRIER) * &scales.objective * error).at_least(self.least_barrier());
         let weight =
-            (&sides.is_elastic & !&sides.is_soft).any().select(&price, &reference.objective);
+            any(&(&sides.is_elastic & !&sides.is_soft)).select(&price, &reference.objective);
         let raised = course.barrier.at_least(0.01 * errors.primal.at_most(1.0) * weight);
         let barrier = is_restoring.select(raised, first);
 
         let (sizes, [len, constraints]) = (program.sizes, program.sizes.row_lens());
         let noise = (Tensor::arange(len).cast(Dtype::F64) * 0.618_034).square();
         let size = course.is(Task::Nudge).select(1e-3, 0.0) * &scales.columns;
-        let [path, last] = sizes.parts().map(|part| {
-            let all = (&noise - noise.floor() - 0.4) * sizes.repeated(&size);
-            sizes.variables_of(part, &all)
-        });
-        let nudge = Rows {
-            variables: sizes.table_of(&path, &last),
-            constraints: Tensor::zeros(&[constraints]),
-        };
+        let variables = (&noise - noise.floor() - 0.4) * sizes.repeated(&size);
+        let variables = sizes.table_of(
+            &sizes.variables(&variables).at(..sizes.horizon),
+            &Tensor::zeros(&[sizes.carried()]),
+        );
+        let nudge = Rows { variables, constraints: Tensor::zeros(&[constraints]) };
         let gaps = &values.gaps + &sides.sign * sides.pick(&nudge);
         let nudged = Point { variables: &point.variables + nudge.variables, ..point.clone() };
 

@@ -5,7 +5,7 @@
 
 use arbelos_array::carry;
 use arbelos_array::tensor::Tensor;
-use arbelos_array::tensor::tables::{table, table_len};
+use arbelos_array::tensor::tables::{greatest, table, table_len};
 use serde::{Deserialize, Serialize};
 
 /// The dimensions of a control problem.
@@ -51,6 +51,20 @@ pub(super) fn view(table: &Tensor, offset: usize, shape: &[usize]) -> Tensor {
 
 pub(super) fn zeros(len: usize) -> Tensor {
     Tensor::zeros(&[table_len(len)])
+}
+
+/// The greatest magnitude in a table.
+pub(super) fn largest(table: &Tensor) -> Tensor {
+    greatest(&table.abs())
+}
+
+/// Whether any element of a table of booleans is true.
+pub(super) fn any(table: &Tensor) -> Tensor {
+    greatest(&table.select(1.0, 0.0)).greater(0.0)
+}
+
+pub(super) fn all(table: &Tensor) -> Tensor {
+    !any(&!table)
 }
 
 pub(super) fn joined(parts: &[Tensor]) -> Tensor {

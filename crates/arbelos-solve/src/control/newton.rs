@@ -2,6 +2,7 @@
 //! for each row of the Riccati system.
 
 use arbelos_array::carry;
+use arbelos_array::tensor::tables::greatest;
 use arbelos_array::tensor::{Tensor, Threshold};
 
 use super::bounds::Sides;
@@ -105,7 +106,7 @@ impl Newton<'_> {
         let z = sides.is_on.select(ideal_z - &at.z - &at.z * &slack_rate, 0.0);
         let v = sides.is_elastic.select(ideal_v - &at.v - &at.v * &excess_rate, 0.0);
         let limit =
-            |first: Tensor, second: Tensor| 1.0 / (-first.at_most(second).min()).at_least(1e-3);
+            |first: Tensor, second: Tensor| 1.0 / greatest(&-first.at_most(second)).at_least(1e-3);
         Direction {
             primal_limit: limit(slack_rate, excess_rate),
             dual_limit: limit(&z / &at.z, &v / &at.v),

@@ -2,12 +2,13 @@
 //! physical units. Nothing is rescaled: the tests and the barrier are stated in these terms.
 
 use arbelos_array::carry;
-use arbelos_array::tensor::tables::{iterate, table, tabulate};
-use arbelos_array::tensor::{NewAxis, Tensor};
+use arbelos_array::tensor::Tensor;
+use arbelos_array::tensor::tables::{greatest, iterate, table, tabulate};
 
-use super::layout::{Rows, joined};
+use super::layout::{Rows, joined, largest};
 use super::model::Expansion;
 use super::program::{Point, Program};
+use crate::algebra::number;
 
 /// A variable is large if, held over the horizon, it moves a state by this many times its size.
 const LARGE_INFLUENCE: f64 = 30.0;
@@ -31,7 +32,9 @@ carry! {
 
 /// The largest magnitude in each of the `len` columns of `count` rows.
 fn column_maxima(count: usize, len: usize, row: impl Fn(&Tensor) -> Tensor) -> Tensor {
-    iterate(count, Tensor::zeros(&[len]), |most, k| (most.at_least(row(&k).abs()), [])).0
+    tabulate(len, |column| {
+        iterate(count, number(0.0), |most, k| (most.at_least(row(&k).at(&column).abs()), [])).0
+    })
 }
 
 fn or_one(scale: &Tensor) -> Tensor {
@@ -50,17 +53,24 @@ impl Program<'_> {
         let (n, m, count) = (self.sizes.carried(), self.sizes.controls, self.sizes.horizon);
         let ([path, last], widths) = (&expansion.matrices, &self.data.half_widths);
         let sizes = self.magnitudes(variables);
-        let states = sizes.at_least(widths.at_most(1.0)).at((..n, NewAxis));
-        let is_own = Tensor::arange(n).at((.., NewAxis)).equal(Tensor::arange(n + m));
-        let influences = iterate(count, Tensor::zeros(&[n + m]), |sum, k| {
-            (sum + is_own.select(0.0, path.dynamics.at(k).abs() / &states).max_along(0), [])
+        let states = sizes.at_least(widths.at_most(1.0));
+        let influences: Tensor = tabulate(n + m, |column| {
+            let of_stage = |k: &Tensor| {
+                let of_state =
+                    |row: &Tensor| path.dynamics.at(k).at(row).at(&column).abs() / states.at(row);
+                let with = |most: Tensor, row| {
+                    most.at_least(column.equal(&row).select(0.0, of_state(&row)))
+                };
+                iterate(n, number(0.0), |most, row| (with(most, row), [])).0
+            };
+            iterate(count, number(0.0), |sum, k| (sum + of_stage(&k), [])).0
         });
         let curvatures = column_maxima(count, n + m, |k| path.hessian.at(k).diagonal())
             .at_least(joined(&[last.hessian.at(0).diagonal().abs(), Tensor::zeros(&[m])]));
         let slopes = self.magnitudes(&expansion.gradient).at_least(&curvatures * &sizes);
         let objective = (slopes * sizes).max().at_least(1.0);
         let units =
-            widths.at_most(LARGE_INFLUENCE / influences.0).at_most((objective / curvatures).sqrt());
+            widths.at_most(LARGE_INFLUENCE / influences).at_most((objective / curvatures).sqrt());
         or_one(&joined(&[units.at(..n).at_most(1.0), units.at(n..)]))
     }
 
@@ -82,12 +92,13 @@ impl Program<'_> {
             })
         });
         let variables = sizes.repeated(&columns);
-        let gradient = (&expansion.gradient * &variables).max_abs();
-        let objective = or_one(&gradient.at_least(0.1 * path[0].max().at_least(last[0].max())));
+        let gradient = largest(&(&expansion.gradient * &variables));
+        let objective =
+            or_one(&gradient.at_least(0.1 * greatest(&path[0]).at_least(last[0].at(0))));
         let rows = Rows { variables, constraints: table(&[path[1].clone(), last[1].clone()], 0.0) };
         let of_sides = or_one(&sides.pick(&rows).at_least(sides.level.abs()).at_least(gaps.abs()));
         let costates = &at.costates * sizes.repeated(&columns.at(..sizes.carried()));
-        let multipliers = costates.max_abs().at_least((&at.y * &of_sides).max_abs());
+        let multipliers = largest(&costates).at_least(largest(&(&at.y * &of_sides)));
         Scales {
             columns,
             sides: of_sides,

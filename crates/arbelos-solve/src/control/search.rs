@@ -4,7 +4,7 @@
 use arbelos_array::tensor::{Tensor, Tensors, Threshold, cond, trace, unwrap, while_loop, wrap};
 use arbelos_array::{Dtype, carry, specs};
 
-use super::layout::joined;
+use super::layout::{all, joined};
 use super::newton::{Direction, Newton, Targets};
 use super::program::{Point, Program, Values};
 use super::scales::Scales;
@@ -142,7 +142,7 @@ impl Search<'_> {
 
     fn is_tiny(&self, change: &Point) -> Tensor {
         let allowed = self.program().sizes.repeated(&(&self.scales.columns * TINY_STEP));
-        change.variables.abs().less(allowed).all()
+        all(&change.variables.abs().less(allowed))
     }
 
     fn targets(&self, product: &Tensor) -> Targets {

@@ -7,7 +7,7 @@ use arbelos_ir::Result;
 
 use super::bounds::{Bounds, Group, Kind, Sides};
 use super::diagnosis::Blame;
-use super::layout::joined;
+use super::layout::{all, joined};
 use super::model::{Hessian, Model};
 use super::optimum::Optimum;
 use super::program::{Data, Program};
@@ -153,7 +153,7 @@ impl ControlProblem {
         let end = Optimum::record(
             &program,
             guess,
-            given.is_finite().all(),
+            all(&given.is_finite()),
             hessian,
             is_step || self.is_quadratic,
         )?;
