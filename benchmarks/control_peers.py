@@ -4,6 +4,7 @@ A free parameter becomes a constant state, and the excess over a soft bound a fu
 """
 
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ import casadi as ca
 import numpy as np
 
 INF = np.inf
+# NumPy's functions of a symbol give symbols.
+ca.GlobalOptions.setNumpyMode(-1)
 
 
 def column(value: Any) -> Any:
@@ -59,7 +62,9 @@ def program(problem: dict[str, Any], guess: Any) -> tuple[dict[str, Any], dict[s
     if isinstance(limits, ab.Soft):
         soft = np.flatnonzero(np.isfinite(limits.upper)).tolist()
         ceiling, limits = np.array(limits.upper)[soft], (-INF, INF)
-    free = np.array([[p.value], [p.lower], [p.upper]]) if isinstance(p, ab.Free) else np.zeros((3, 0))
+    free = (
+        np.array([[p.value], [p.lower], [p.upper]]) if isinstance(p, ab.Free) else np.zeros((3, 0))
+    )
     xs, us = guess or (x0.value, problem["u0"])
     xs, us = np.broadcast_to(xs, (count + 1, nx)), np.broadcast_to(us, (count, nu))
 
@@ -114,3 +119,13 @@ def solver(name: str, nlp: dict[str, Any], numbers: dict[str, Any], folder: Path
     flags = ["-O2", "-march=native", "-shared", "-fPIC"]
     subprocess.check_call(["gcc", *flags, "peer.c", "-o", "peer.so", "-lm"], cwd=folder)
     return ca.nlpsol(name, name, str(folder / "peer.so"), options)
+
+
+def buffered(solver: Any, numbers: dict[str, Any]) -> Callable[[], float]:
+    """A call of the solver that converts no argument, and returns the objective."""
+    (buffer, run), objective = solver.buffer(), np.zeros(1)
+    arrays = {name: np.ascontiguousarray(values) for name, values in numbers.items()}
+    for name, values in arrays.items():
+        buffer.set_arg(solver.index_in(name), memoryview(values))
+    buffer.set_res(solver.index_out("f"), memoryview(objective))
+    return lambda kept=(buffer, arrays): (run(), objective[0])[1]  # type: ignore[misc]

@@ -10,6 +10,8 @@ SCRIPTS: tuple[str, ...] = "calls", "jacobian", "first_call", "arrays", "linear_
 SCRIPTS += "ordinary", "formulas", "simulation", "programming", "cops", "roots", "quadratic"
 SCRIPTS += "meshes", "scenes", "travel", "sizes", "loops", "functions", "whole_programs"
 SCRIPTS += "estimation", "signals_and_matrices"
+SCRIPTS += "meshes", "travel", "sizes", "loops", "functions", "whole_programs"
+SCRIPTS += "estimation", "control"
 PEERS: tuple[str, ...] = "numpy", "jax", "casadi", "archimedes", "numba", "diffrax", "sympy"
 PEERS += "wrenfold", "clarabel", "osqp", "cvxopt", "pyamg"
 

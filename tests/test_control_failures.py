@@ -59,9 +59,9 @@ def test_a_value_that_is_not_finite_is_found():
         np.ones(2),
         np.zeros(1),
         0,
-        cost=lambda k, x, u, p: u @ u
-        + spoilt(k, p, 2)
-        + np.sqrt(u[0] + np.where((k == 7) & (p == 4), 0.0, 9.0)),
+        cost=lambda k, x, u, p: (
+            u @ u + spoilt(k, p, 2) + np.sqrt(u[0] + np.where((k == 7) & (p == 4), 0.0, 9.0))
+        ),
         constr=lambda k, x, u, p: [u[0], x[0] + spoilt(k, p, 3)],
         constr_bounds=(-99, 99),
         u_bounds=(-1, 1),

@@ -74,7 +74,10 @@ def test_hard_starts_are_solved():
     for seed in range(8):
         arguments, guess = families.noisy(families.cart_pole, seed)
         ends.append(swing.solve(arguments["x0"], guess=guess))
-        for arguments, guess in families.noisy(families.car, seed), families.through_obstacles(seed):
+        for arguments, guess in (
+            families.noisy(families.car, seed),
+            families.through_obstacles(seed),
+        ):
             ends.append(car.solve(guess=guess, terminal_bounds=arguments["terminal_bounds"]))
     assert sum(end.success for end in ends) >= len(ends) - 1
 
@@ -116,8 +119,10 @@ def test_random_constrained_linear_problems_agree_with_qpsol():
     )
     start = {"u": np.zeros((count, 2)), "x": np.zeros((count, 3))}
     other = ab.Problem(
-        lambda z, x0, p, limit: 0.5 * np.sum((np.vstack([x0, z["x"][:-1]]) - 1) ** 2)
-        + 0.5 * np.sum((0.3 * z["u"]) ** 2),
+        lambda z, x0, p, limit: (
+            0.5 * np.sum((np.vstack([x0, z["x"][:-1]]) - 1) ** 2)
+            + 0.5 * np.sum((0.3 * z["u"]) ** 2)
+        ),
         start,
         (np.zeros(3), draw(), 1.0),
         whole,
@@ -202,7 +207,8 @@ def test_a_free_start_gives_the_least_squares_estimate():
 
 
 @pytest.mark.parametrize(
-    ("l1", "l2", "best"), [(0.5, 0, 2.5), (0, 3, 1.5), (1, 1, 1.5), (5, 0, 1), (0, 0, 3), (INF, 0, 1)]
+    ("l1", "l2", "best"),
+    [(0.5, 0, 2.5), (0, 3, 1.5), (1, 1, 1.5), (5, 0, 1), (0, 0, 3), (INF, 0, 1)],
 )
 def test_a_soft_bound_is_exceeded_as_far_as_its_price_repays(l1, l2, best):
     problem = ab.ControlProblem(

@@ -27,6 +27,8 @@ def run(example, *args):
         ("quadrotor.py", "10,000 flights"),
         ("quadrotor_mpc.py", "from the target"),
         ("swing_up.py", "upright"),
+        ("parking.py", "grip saves"),
+        ("moving_horizon.py", "rate constant"),
         ("estimate_parameters.py", "standard errors"),
         ("kinetics.py", "standard errors"),
         ("aircraft.py", "autopilot.c"),
@@ -76,6 +78,13 @@ def test_a_controller_gives_pythons_torques_on_a_cortex_m4():
     done = run("cortex_m4/balance.py")
     assert done.returncode == 0, done.stderr
     assert "Flash" in done.stdout and "RAM" in done.stdout
+
+
+def test_a_predictive_controller_flies_the_quadrotor_on_a_cortex_m4():
+    tool("arm-none-eabi-gcc"), tool("qemu-system-arm")
+    done = run("cortex_m4/fly.py", "--steps", "5")
+    assert done.returncode == 0, done.stderr
+    assert "Instructions per step" in done.stdout
 
 
 def problem_file(path, model):

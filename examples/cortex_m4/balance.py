@@ -3,18 +3,15 @@
 It needs Debian's gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm.
 """
 
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import arbelos as ab
+import board
 import numpy as np
 
-HERE = Path(__file__).parent
 NOISE = 0.005
-FLAGS = """-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16 -std=c99 -O2 -ffp-contract=off
--Wall -Wextra -Werror -pedantic -Wdouble-promotion -fstack-usage -nostartfiles --specs=nano.specs"""
 
 
 @ab.struct
@@ -58,30 +55,15 @@ def main() -> None:
     start = Filter(np.zeros(2), 0.01 * np.eye(2), 0.0)
     angles, torques, last = simulate(start)
     with tempfile.TemporaryDirectory() as folder:
-
-        def run(*command: Any) -> str:
-            options: dict[str, Any] = {"cwd": folder, "text": True, "timeout": 120}
-            return str(subprocess.check_output(command, stdin=subprocess.DEVNULL, **options))
-
         _, source = ab.codegen(balance, (start, 0.0), output_dir=folder)
         table = ", ".join(f"{angle:.9e}f" for angle in angles)
         Path(folder, "measurements.h").write_text(
             f"static const float measurements[] = {{{table}}};\n"
         )
-        sources = source, HERE / "firmware.c"
-        run("arm-none-eabi-gcc", *FLAGS.split(), "-I.", "-T", HERE / "board.ld", *sources, "-lm")
-        flash, data, zeros = map(
-            int, run("arm-none-eabi-size", "a.out").splitlines()[1].split()[:3]
-        )
-        frames = next(Path(folder).glob("*balance.su")).read_text().splitlines()
-        words = run(
-            *["qemu-system-arm", "-M", "mps2-an386", "-display", "none", "-kernel", "a.out"],
-            *["-chardev", "stdio,id=host", "-semihosting-config", "enable=on,chardev=host"],
-        )
-    error = np.abs(np.frombuffer(bytes.fromhex(words), ">f4") - torques).max()
-    stack = sum(int(line.split()[-2]) for line in frames)
-    print(f"Flash: {flash + data - 4 * len(angles):,} bytes, with libm and without the recording.")
-    print(f"RAM: {data + zeros} bytes, and {stack} of stack in the exported functions.")
+        done = board.run(Path(folder), "balance_main.c", [source], "-O2")
+    error = np.abs(done.reports - torques).max()
+    print(f"Flash: {done.flash - 4 * len(angles):,} bytes, with libm and without the recording.")
+    print(f"RAM: {done.ram} bytes, and {done.stack} of stack in the exported functions.")
     print(f"Over {len(angles)} steps, the chip's torques are within {error:.1e} of Python's.")
     assert error < 1e-3 and abs(last) < 0.02
 

@@ -29,6 +29,8 @@
 struct Manual;
 
 mod compiled;
+#[cfg(feature = "solvers")]
+pub mod control;
 mod extension;
 #[cfg(feature = "mesh")]
 pub mod mesh;

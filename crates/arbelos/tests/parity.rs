@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use arbelos::{ErrorKind, Lowered, Tensor, mesh, optimize, simulate};
+use arbelos::{ErrorKind, Lowered, Tensor, control, mesh, optimize, simulate};
 
 /// Lists Python's names, and fails to compile unless their Rust items exist.
 macro_rules! counterparts {
@@ -46,6 +46,11 @@ counterparts! {
         qpsol => optimize::Quadratic,
         Solution => optimize::Solution,
         Status => optimize::Status,
+        ControlProblem => control::ControlProblem,
+        ControlSolution => control::ControlSolution,
+        ControlState => control::ControlState,
+        Free => control::Start,
+        Soft => control::Bounds,
         discretize => simulate::discretize,
         Event => simulate::Crossing,
         integrator | odeint => simulate::Ode,

@@ -146,3 +146,27 @@ fn equations_have_their_closed_forms_or_fail() -> Result<()> {
     assert_eq!(blow_up.call([1.0.into()]).unwrap_err().kind(), ErrorKind::Solver);
     Ok(())
 }
+
+#[test]
+fn a_regulator_has_riccatis_gain_and_a_bound_that_cannot_be_met_is_blamed() -> Result<()> {
+    use arbelos::control::{Bounds, ControlProblem, Culprit, Start};
+    let solve = |x0: &Tensor, limit: f64| {
+        let problem = ControlProblem::builder(40, [1, 1], |_, x, u, _| x + u)
+            .cost(|_, x, u, _| x.square() + u.square())
+            .build()?
+            .control_bounds(-1.0, 1.0)
+            .state_bounds(Bounds::new(-limit, limit));
+        problem.step(&problem.guess(0.0, 0.0, 0.0), &Start::Fixed(x0.clone()))
+    };
+    let gain = compile(|[x0]| jac(|x0| solve(x0, 9.0).map(|end| end.u.at(0)).into())(&x0));
+    assert_near(&gain.call([0.5.into()])?.to_vec()?, &[(1.0 - 5f64.sqrt()) / 2.0]);
+
+    let blame = compile(|[x0]| {
+        Tensor::from(
+            solve(&x0, 1.0).map(|end| Tensor::stack(&[end.status, end.stage, end.culprit], 0)),
+        )
+    });
+    let expected = [Status::INFEASIBLE.code().into(), 1, Culprit::StateBounds as i64];
+    assert_eq!(blame.call([2.5.into()])?.to_vec::<i64>()?, expected);
+    Ok(())
+}

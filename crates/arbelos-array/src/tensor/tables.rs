@@ -19,6 +19,13 @@ pub fn table_len(len: usize) -> usize {
     if len < MIN_MAPPED { len } else { len.max(MAX_UNROLLED + 1) }
 }
 
+fn overwrite(place: &TracedArray, values: &TracedArray) -> Result<()> {
+    match values.size() >= MIN_MAPPED && values.dtype == place.dtype {
+        true => record(|cx| place.write_by_map(cx, Write::Set, values)),
+        false => place.assign(values),
+    }
+}
+
 /// The elements of the parts one after another, and then `fill` up to the [`table_len`].
 pub fn table(parts: &[Tensor], fill: f64) -> Tensor {
     Tensor::derive_all(parts, |parts| {
@@ -29,15 +36,33 @@ pub fn table(parts: &[Tensor], fill: f64) -> Tensor {
         let dtype = Dtype::common(parts.iter().map(|part| (part.dtype, false)));
         let (table, mut start) = (TracedArray::full(&[len], dtype, fill)?, 0);
         for part in parts.iter().filter(|part| part.size() > 0) {
-            let place = table.narrow(0, start, part.size()).with_shape(part.shape())?;
-            match part.size() >= MIN_MAPPED && part.dtype == dtype {
-                true => record(|cx| place.write_by_map(cx, Write::Set, part))?,
-                false => place.assign(part)?,
-            }
+            overwrite(&table.narrow(0, start, part.size()).with_shape(part.shape())?, part)?;
             start += part.size();
         }
         Ok(table)
     })
+}
+
+/// The same elements, which maps compute with unless they are very few.
+pub fn mapped(x: &Tensor) -> Tensor {
+    x.then(|x| {
+        if !(MIN_MAPPED..=MAX_UNROLLED).contains(&x.size()) {
+            return Ok(x.clone());
+        }
+        let copy = TracedArray::blank(x.size(), x.dtype)?.with_shape(x.shape())?;
+        record(|cx| copy.write_by_map(cx, Write::Put, x))?;
+        Ok(copy)
+    })
+}
+
+/// A table of `count` rows, with the one at `index` replaced.
+pub fn with_row(table: &Tensor, count: usize, index: &Tensor, row: &Tensor) -> Tensor {
+    Tensor::from(Tensor::derive([table, index, row], |[table, index, row]| {
+        let (table, shape) = (table.copy()?, [&[count], row.shape()].concat());
+        let rows = table.narrow(0, 0, count * row.size()).with_shape(&shape)?;
+        overwrite(&rows.get(&[Index::Array(index.clone())])?, row)?;
+        Ok(table)
+    }))
 }
 
 /// A vector of `len` elements, each the sum of the `values` whose `positions` name it.

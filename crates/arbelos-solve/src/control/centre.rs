@@ -6,7 +6,9 @@ use arbelos_array::tensor::{Tensor, select};
 use super::newton::Prices;
 use super::program::{Point, Program, Values};
 use super::scales::Scales;
-use super::tune;
+
+/// A side with no known multiplier begins this many times closer than the barrier would put it.
+const CLOSENESS: f64 = 3.0;
 
 carry! {
     /// The unknowns of the sides.
@@ -39,7 +41,7 @@ impl Program<'_> {
     pub fn centre(&self, at: &Point, gaps: &Tensor, how: &Centring) -> (Point, Values) {
         let Centring { scales, prices, barrier: mu, is_restoring } = *how;
         let (sides, known) = (self.sides(), is_restoring.select(0.0, &at.y));
-        let typical = tune("push", 10.0) * (mu * &scales.objective).sqrt() / &scales.sides;
+        let typical = CLOSENESS * (mu * &scales.objective).sqrt() / &scales.sides;
         let distance =
             (mu / known.at_least(typical)).at_least(8.0 * Tensor::epsilon() * sides.level.abs());
         let distance = is_restoring.select(8.0 * Tensor::epsilon() * &scales.sides, distance);

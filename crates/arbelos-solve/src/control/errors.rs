@@ -30,8 +30,9 @@ pub(super) struct Errors {
     pub greatest_product: Tensor,
     /// The greatest product that is within the tolerance.
     pub allowed_product: Tensor,
-    /// Whether the bounds hold, and whether all the conditions do, to the tolerance.
+    /// Whether these hold to the tolerance: the bounds, the primal and dual equations, and everything.
     pub is_within_bounds: Tensor,
+    is_settled: Tensor,
     pub is_optimal: Tensor,
 }
 
@@ -39,15 +40,23 @@ impl Errors {
     /// The error of the problem with the barrier `mu`, in units of the objective.
     pub fn of_barrier(&self, mu: &Tensor, scales: &Scales) -> Tensor {
         let spread = (&self.greatest_product - mu).at_least(mu - &self.least_product);
-        (self.dual.at_least(&self.primal) * &scales.lagrangian).at_least(spread)
+        self.is_settled
+            .select(0.0, self.dual.at_least(&self.primal) * &scales.lagrangian)
+            .at_least(spread)
     }
 }
 
 impl Program<'_> {
     /// The error that is allowed in a quantity of this scale.
-    pub fn allowed(&self, scale: &Tensor) -> Tensor {
+    fn allowed(&self, scale: &Tensor) -> Tensor {
         let reference = scale.at_most(1.0).at_least(scale * (1.0 / LARGE_SCALE));
         (&self.data.tolerance * reference).at_least(ROUNDINGS * Tensor::epsilon() * scale)
+    }
+
+    /// A product moves the variables that cost least, so a large objective is no reason to allow more.
+    pub fn allowed_product(&self, scales: &Scales) -> Tensor {
+        let rounding = ROUNDINGS * Tensor::epsilon() * &scales.lagrangian;
+        (&self.data.tolerance * scales.lagrangian.at_most(1.0)).at_least(rounding)
     }
 
     pub fn errors(
@@ -78,14 +87,15 @@ impl Program<'_> {
             greatest(&sides.is_on.select(products[0].at_least(&products[1]), 0.0));
 
         let (allowed, allowed_product) =
-            (self.allowed(&scales.sides), self.allowed(&scales.lagrangian));
+            (self.allowed(&scales.sides), self.allowed_product(scales));
         let is_within_bounds = all(&violations.less_equal(&allowed));
         let rounding = ROUNDINGS * Tensor::epsilon() * &scales.terms;
-        let is_optimal = &is_within_bounds
-            & all(&misses.less_equal(allowed))
+        let is_settled = all(&misses.less_equal(allowed))
             & all(&values.defects.abs().less_equal(self.allowed(&states)))
-            & (&dual * &scales.lagrangian).less_equal(allowed_product.at_least(rounding))
-            & greatest_product.less_equal(&allowed_product);
+            & (&dual * &scales.lagrangian)
+                .less_equal(self.allowed(&scales.lagrangian).at_least(rounding));
+        let is_optimal =
+            &is_settled & &is_within_bounds & greatest_product.less_equal(&allowed_product);
         Errors {
             stationarity,
             dual,
@@ -98,6 +108,7 @@ impl Program<'_> {
             greatest_product,
             allowed_product,
             is_within_bounds,
+            is_settled,
             is_optimal,
         }
     }

@@ -15,12 +15,11 @@ use super::newton::{Compliance, Linear, Newton, Prices};
 use super::program::{Point, Program, Values};
 use super::scales::Scales;
 use super::search::{Filter, Reference, Search};
-use super::tune;
 use crate::algebra::number;
 use crate::nlp::Status;
 
 /// The first barrier and the first price, in units of the objective's scale.
-const FIRST_BARRIER: f64 = 0.02;
+const FIRST_BARRIER: f64 = 0.1;
 const FIRST_PRICE: f64 = 1e4;
 /// A side that is still exceeded at this price cannot be met.
 const MAX_PRICE: f64 = 1e10;
@@ -139,7 +138,7 @@ impl Pass<'_> {
             (&self.run.values.objective + &errors.stationarity + &errors.primal).is_finite();
         let is_stepping = course.is(Task::Step);
         let is_optimal = &is_stepping & &errors.is_optimal;
-        let is_settled = errors.dual.at_least(&errors.primal).less_equal(Threshold(1e-4, 1e-2));
+        let is_near = errors.dual.at_least(&errors.primal).less_equal(Threshold(1e-4, 1e-2));
         let is_known = &course.is_convex | course.counts.nudges.greater_equal(MAX_NUDGES);
         let is_stalled = course.counts.restorations.greater(MAX_RESTORATIONS)
             | course.counts.idle.greater_equal(MAX_IDLE_STEPS);
@@ -151,7 +150,7 @@ impl Pass<'_> {
             (&is_optimal & is_known, code(Status::SOLVED)),
             (is_optimal | course.is(Task::Begin) & (!&is_spent | is_promising), RUNNING),
             (
-                &is_stepping & is_settled & self.is_last_price() & self.is_pressed(),
+                &is_stepping & is_near & self.is_last_price() & self.is_pressed(),
                 code(Status::INFEASIBLE),
             ),
             (is_stepping & self.growth().greater(MAX_GROWTH), code(Status::UNBOUNDED)),
@@ -173,14 +172,13 @@ impl Pass<'_> {
         };
         let reference = select(&course.is(Task::Begin), &now, &self.run.reference);
         let greatest = largest(&sides.is_soft.select(0.0, &point.y * &reference.sides));
-        let price = course.price.at_least(tune("price", FIRST_PRICE) * &reference.objective);
+        let price = course.price.at_least(FIRST_PRICE * &reference.objective);
         let price = is_restoring.select(&price, price.at_least(10.0 * greatest));
 
         // A good guess begins far along the central path.
 
         let error = course.is(Task::Nudge).select(1e-3, self.error_of_guess().at_most(1.0));
-        let first =
-            (tune("mu", FIRST_BARRIER) * &scales.objective * error).at_least(self.least_barrier());
+        let first = (FIRST_BARRIER * &scales.objective * error).at_least(self.least_barrier());
         let weight =
             any(&(&sides.is_elastic & !&sides.is_soft)).select(&price, &reference.objective);
         let raised = course.barrier.at_least(0.01 * errors.primal.at_most(1.0) * weight);

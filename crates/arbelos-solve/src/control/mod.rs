@@ -35,10 +35,6 @@ pub(crate) use optimum::Optimum;
 pub use solution::ControlSolution;
 pub use state::ControlState;
 
-fn tune(name: &str, default: f64) -> f64 {
-    std::env::var(format!("TUNE_{name}")).map_or(default, |text| text.parse().unwrap())
-}
-
 /// The default tolerance, and that of C in single precision.
 pub const TOLERANCE: Threshold = Threshold(1e-8, 1e-4);
 /// The default limit on iterations.

@@ -4,7 +4,7 @@
 //! linearised dynamics. `J` is the Jacobian of the rows, `W` their weights and `q` their slopes.
 
 use arbelos_array::carry;
-use arbelos_array::tensor::tables::{iterate, table};
+use arbelos_array::tensor::tables::{iterate, mapped, table, with_row};
 use arbelos_array::tensor::{NewAxis, Tensor, while_loop};
 
 use super::layout::{Part, Rows, Sizes, joined, view, zeros};
@@ -27,14 +27,13 @@ carry! {
     /// With `L Lᵀ` the block of the controls and `S` that of the controls and the states, each table
     /// runs from the last stage to the first.
     pub(super) struct Factors {
-        /// The Hessian `P` of the cost to go from the next stage.
-        ahead,
+        /// The Hessian `P` of the cost to go, which the last stage has too.
+        hessians,
         /// `L⁻¹ S`.
         couplings,
         /// `L⁻¹`.
         inverses,
-        /// `P` at the first stage, and `L⁻¹` for its free part.
-        first,
+        /// `L⁻¹` for the free part of the first stage's `P`.
         first_inverse,
         /// What was added to the diagonal, in units of its scale.
         shift,
@@ -43,13 +42,12 @@ carry! {
 
     pub(super) struct Solved { rows: Rows, costates }
 
-    struct Sweep { hessian, is_positive }
-
     struct Elimination { rows, is_positive }
 }
 
-/// Turns `[A | B]` into `[Lᵀ | L⁻¹ B]` for `A = L Lᵀ`, and says whether `A` is positive definite.
-fn eliminate(count: usize, rows: Tensor) -> Elimination {
+/// `L⁻¹` for a matrix `L Lᵀ` of `count` rows, and whether that is positive definite.
+fn inverse_factor(count: usize, matrix: Tensor) -> [Tensor; 2] {
+    let rows = Tensor::concatenate(&[matrix, Tensor::eye(count)], 1);
     let positions = Tensor::arange(count).at((.., NewAxis));
     let least = rows.diagonal().abs() * (4.0 * Tensor::epsilon());
     let step = |so_far: Elimination, j: Tensor| {
@@ -64,10 +62,11 @@ fn eliminate(count: usize, rows: Tensor) -> Elimination {
         }
     };
     let start = Elimination { rows, is_positive: true.into() };
-    match count <= MAX_UNROLLED_PIVOTS {
+    let end = match count <= MAX_UNROLLED_PIVOTS {
         true => (0..count as i64).map(Tensor::from).fold(start, step),
         false => iterate(count, start, |so_far, j| (step(so_far, j), [])).0,
-    }
+    };
+    [end.rows.at((.., count..)), end.is_positive]
 }
 
 fn on_diagonal(len: usize) -> Tensor {
@@ -85,6 +84,7 @@ impl System<'_> {
         let Matrices { constraints, hessian, .. } = self.matrices[part.index].at(k);
         let own =
             self.sizes.variables_of(part, &weights.variables).at(k) + shifts.at(..part.variables);
+        let hessian = if part.count == 1 { mapped(&hessian) } else { hessian };
         let hessian = on_diagonal(part.variables).select(&hessian + own, hessian);
         if part.constraints == 0 {
             return hessian;
@@ -93,36 +93,45 @@ impl System<'_> {
         hessian + constraints.t().times(weights.at((.., NewAxis)) * &constraints)
     }
 
-    fn attempt(&self, weights: &Rows, shift: Tensor, shifts: &Tensor) -> Factors {
+    /// `P` at the stage that is so many before the last.
+    fn hessian(&self, factors: &Factors, back: &Tensor) -> Tensor {
+        let n = self.sizes.carried();
+        view(&factors.hessians, 0, &[self.sizes.horizon + 1, n, n]).at(back)
+    }
+
+    /// Writes over the tables of `old`.
+    fn attempt(&self, old: Factors, weights: &Rows, shifts: &Tensor) -> Factors {
         let (n, m, [path, last]) = (self.sizes.carried(), self.sizes.controls, self.sizes.parts());
-        let hessian = self.curvature(last, &0i64.into(), weights, shifts);
-        let start = Sweep { hessian, is_positive: true.into() };
-        let (end, tables) = iterate(path.count, start, |ahead, back| {
-            let k = Tensor::from(path.count as i64 - 1) - back;
+        let (count, start) = (path.count, Factors { is_positive: true.into(), ..old });
+        let terminal = self.curvature(last, &0i64.into(), weights, shifts);
+        let hessians = with_row(&start.hessians, count + 1, &0i64.into(), &terminal);
+        let (end, []) = iterate(count, Factors { hessians, ..start }, |so_far, back| {
+            let k = Tensor::from(count as i64 - 1) - &back;
             let a = self.matrices[0].dynamics.at(&k);
-            let whole =
-                self.curvature(path, &k, weights, shifts) + a.t().times(ahead.hessian.times(&a));
-            let blocks = [whole.at((n.., n..)), whole.at((n.., ..n)), Tensor::eye(m)];
-            let done = eliminate(m, Tensor::concatenate(&blocks, 1));
-            let (coupling, own) = (done.rows.at((.., m..m + n)), whole.at((..n, ..n)));
+            let ahead = a.t().times(self.hessian(&so_far, &back).times(&a));
+            let whole = self.curvature(path, &k, weights, shifts) + ahead;
+            let [inverse, is_positive] = inverse_factor(m, whole.at((n.., n..)));
+            let coupling = inverse.times(mapped(&whole.at((n.., ..n))));
+            let own = mapped(&whole.at((..n, ..n)));
             // Rounding would make it drift from symmetry, at the rate of the unstable modes.
             let hessian = 0.5 * (&own + own.t()) - coupling.t().times(&coupling);
-            let sweep = Sweep { hessian, is_positive: ahead.is_positive & done.is_positive };
-            (sweep, [ahead.hessian, coupling, done.rows.at((.., m + n..))])
+            let next = Factors {
+                hessians: with_row(&so_far.hessians, count + 1, &(&back + 1i64), &hessian),
+                couplings: with_row(&so_far.couplings, count, &back, &coupling),
+                inverses: with_row(&so_far.inverses, count, &back, &inverse),
+                is_positive: &so_far.is_positive & is_positive,
+                ..so_far
+            };
+            (next, [])
         });
         let (free, is_free) = (self.free(), !self.is_fixed.at(self.given..));
-        let block = (is_free.at((.., NewAxis)) & &is_free)
-            .select(end.hessian.at((self.given.., self.given..)), Tensor::eye(free));
-        let first = eliminate(free, Tensor::concatenate(&[block, Tensor::eye(free)], 1));
-        let [ahead, couplings, inverses] = tables.map(|all| table(&[all], 0.0));
+        let block = self.hessian(&end, &(count as i64).into()).at((self.given.., self.given..));
+        let block = (is_free.at((.., NewAxis)) & &is_free).select(block, Tensor::eye(free));
+        let [inverse, is_positive] = inverse_factor(free, block);
         Factors {
-            ahead,
-            couplings,
-            inverses,
-            first: table(&[end.hessian], 0.0),
-            first_inverse: table(&[first.rows.at((.., free..))], 0.0),
-            shift,
-            is_positive: end.is_positive & first.is_positive,
+            first_inverse: table(&[inverse], 0.0),
+            is_positive: &end.is_positive & is_positive,
+            ..end
         }
     }
 
@@ -137,10 +146,10 @@ impl System<'_> {
     ) -> Factors {
         let (n, m, count) = (self.sizes.carried(), self.sizes.controls, self.sizes.horizon);
         let blank = Factors {
-            ahead: zeros(count * n * n),
+            hessians: zeros((count + 1) * n * n),
             couplings: zeros(count * m * n),
             inverses: zeros(count * m * m),
-            first: zeros(n * n),
+
             first_inverse: zeros(self.free().pow(2)),
             shift: number(-1.0),
             is_positive: false.into(),
@@ -151,7 +160,8 @@ impl System<'_> {
             |last| !last.is_positive & last.shift.less(limit),
             |last| {
                 let shift = last.shift.less(0.0).select(&first, next(&last.shift));
-                self.attempt(weights, shift.clone(), &(shift * scales))
+                let shifts = &shift * scales;
+                self.attempt(Factors { shift, ..last }, weights, &shifts)
             },
         )
     }
@@ -171,8 +181,8 @@ impl System<'_> {
         let (count, defects, zero) = (path.count, self.sizes.defects(defects), Tensor::from(0i64));
         let reversed = |k: &Tensor| Tensor::from(count as i64 - 1) - k;
         let factors_at = |back: &Tensor| {
-            [(&factors.ahead, n, n), (&factors.couplings, m, n), (&factors.inverses, m, m)]
-                .map(|(all, rows, columns)| view(all, 0, &[count, rows, columns]).at(back))
+            let of = |all, columns| view(all, 0, &[count, m, columns]).at(back);
+            [self.hessian(factors, back), of(&factors.couplings, n), of(&factors.inverses, m)]
         };
         let (pull, [pulls, pushes]) =
             iterate(count, self.slope(last, &zero, slopes), |pull, back| {
@@ -184,7 +194,8 @@ impl System<'_> {
                 (whole.at(..n) - push.times(coupling), [pull, push])
             });
 
-        let (first, given) = (view(&factors.first, 0, &[n, n]), defects.at(0));
+        let (first, given) =
+            (mapped(&self.hessian(factors, &(count as i64).into())), defects.at(0));
         let inverse = view(&factors.first_inverse, 0, &[self.free(); 2]);
         let slope = self.is_fixed.select(0.0, given.times(&first) + &pull).at(self.given..);
         let moved = given.at(self.given..) - inverse.times(slope).times(&inverse);

@@ -8,7 +8,6 @@ use super::layout::{all, joined};
 use super::newton::{Direction, Newton, Targets};
 use super::program::{Point, Program, Values};
 use super::scales::Scales;
-use super::tune;
 use crate::algebra::number;
 
 /// The filter remembers this many points.
@@ -191,10 +190,10 @@ impl Search<'_> {
         let reach = primal_limit.at_most(dual_limit).at_most(1.0);
         let (now, then) = (mean_product(&number(0.0)), mean_product(&reach));
         let ratio = now.greater(then.clone()).select(then / &now, 1.0);
-        let least = 0.1 * self.program().allowed(&self.scales.lagrangian);
+        let least = 0.1 * self.program().allowed_product(self.scales);
         let barrier = (ratio.square() * ratio * &now).at_least(least);
         // The second-order term is that of the whole step, and misleads if little of it is possible.
-        let trust = (reach * tune("trust", 3.0)).at_most(1.0);
+        let trust = (reach * 30.0).at_most(1.0);
         let direction = (calls.direction)(&Targets {
             slack_product: &barrier - &trust * &change.slack * &change.z,
             excess_product: &barrier - &trust * &change.excess * &change.v,

@@ -227,7 +227,9 @@ class ControlProblem:
         x = x0 if x is None else self._states.bound(x, 0.0, "the guess of x")
         u = self._u0 if u is None else self._layouts["u_bounds"].bound(u, 0.0, "the guess of u")
         x = np.concatenate([x0[None], np.broadcast_to(x, (rows, x0.size))[1:]])
-        u = np.concatenate([np.broadcast_to(u, (rows - 1, u.shape[-1])), np.zeros((1, u.shape[-1]))])
+        u = np.concatenate(
+            [np.broadcast_to(u, (rows - 1, u.shape[-1])), np.zeros((1, u.shape[-1]))]
+        )
         variables = np.concatenate([x, np.broadcast_to(free, (rows, free.size)), u], axis=1)
         return ControlState(variables, np.zeros(self._native.state_shapes()[1]))
 

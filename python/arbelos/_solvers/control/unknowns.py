@@ -157,7 +157,9 @@ class Staged(Layout):
             if flat.shape == (count, self.size) or (flat.shape, self.size) == ((count,), 1):
                 return flat.astype(float).reshape(count, self.size)
         shapes = tuple((count, *shape) for shape in self.shapes)
-        parts = Layout(self.structure, shapes, self.dtypes, count * self.size)._spread(value, default)
+        parts = Layout(self.structure, shapes, self.dtypes, count * self.size)._spread(
+            value, default
+        )
         return np.concatenate([part.astype(float).reshape(count, -1) for part in parts], axis=1)
 
     def priced(self, given: Any, what: str) -> list[Array]:

@@ -1,14 +1,10 @@
-/* Runs the controller on recorded measurements, and reports each torque's bits by semihosting. */
+/* Starts the board, calls run(), and sends numbers to the emulator's host by semihosting. */
+#include <stdint.h>
 #include <string.h>
-
-#include "balance.h"
-#include "measurements.h"
 
 enum { WRITE_TEXT = 0x04, EXIT = 0x18, SUCCESS = 0x20026, FAILURE = 0x20023 };
 
-static balance_arg_t arg;
-static balance_res_t res;
-static balance_work_t work;
+__attribute__((noinline)) static int run(void);
 
 static void host(uint32_t operation, uintptr_t argument)
 {
@@ -22,18 +18,6 @@ static void report(float value)
     memcpy(&bits, &value, sizeof bits);
     for (int k = 7; k >= 0; k--, bits >>= 4) line[k] = "0123456789abcdef"[bits & 15];
     host(WRITE_TEXT, (uintptr_t)line);
-}
-
-__attribute__((noinline)) static int run(void)
-{
-    int status = balance_init(&arg, &res, &work);
-    for (size_t k = 0; k < sizeof measurements / sizeof *measurements && !status; k++) {
-        arg.angle = measurements[k];
-        status = balance_step(&arg, &res, &work);
-        arg.filter = res.filter;
-        report(res.filter.torque);
-    }
-    return status;
 }
 
 static void reset(void)
