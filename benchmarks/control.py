@@ -109,7 +109,8 @@ def real_time(family: Any) -> None:
     solve = race({0: partial(problem.solve, guess=guess)}, lambda end: end.fun, seconds=0.01)[0]
     print(
         f"| {NAMES[family]}, real-time iteration | {duration(whole)}, of which feedback"
-        f" {duration(feedback)} | our cold solve {duration(solve)} | {solve / whole:.3g}× as fast | |"
+        f" {duration(feedback)} | our cold solve {duration(solve)} |"
+        f" {solve / whole:.3g}× as fast | |"
     )
 
 
@@ -133,7 +134,7 @@ def controller(horizon: int) -> tuple[ab.Function, tuple[Any, ...]]:
 
 
 def flash(horizon: int, folder: str) -> int:
-    """The bytes of the controller for a Cortex-M4, with libm. Its example arguments are left out."""
+    """The bytes of the controller for a Cortex-M4, with libm and without its example arguments."""
     source = ab.codegen(*controller(horizon), output_dir=folder)[1]
     flags = """-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16 -Os -nostartfiles
     --specs=nano.specs -ffunction-sections -fdata-sections -Wl,--gc-sections,--entry=control_step"""
@@ -160,16 +161,14 @@ def exported(folder: str) -> None:
 def growth() -> None:
     seconds = [in_new_process(__file__, horizon, rounds=3)["seconds"] for horizon in (40, 400)]
     target = "1 s at most" + ", **missed**" * (seconds[0] > 1)
-    print(
-        f"| The quadrotor, from its model to its first solution | {duration(seconds[0])} | | | {target} |"
-    )
+    work = "The quadrotor, from its model to its first solution"
+    print(f"| {work} | {duration(seconds[0])} | | | {target} |")
     report_growth("Its build for 400 stages, against 40", *seconds, 1.2)
     with tempfile.TemporaryDirectory() as folder:
         sizes = [flash(horizon, folder) for horizon in (40, 400)]
         target = "128,000 at most" + ", **missed**" * (sizes[0] > 128_000)
-        print(
-            f"| Its real-time iteration on a Cortex-M4, bytes of flash | {sizes[0]:,} | | | {target} |"
-        )
+        work = "Its real-time iteration on a Cortex-M4, bytes of flash"
+        print(f"| {work} | {sizes[0]:,} | | | {target} |")
         report_growth("The same for 400 stages, against 40", *sizes, 1.2, "{:,}".format)
         exported(folder)
 

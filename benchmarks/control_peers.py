@@ -32,7 +32,7 @@ class Row:
 
 
 def stage_function(problem: dict[str, Any], prefix: str, soft: list[int]) -> ca.Function:
-    """From a state, the controls and a row of parameters: the cost, the constraints, the next state."""
+    """The cost, the constraints and the next state, from a state, controls and parameters."""
     p, is_last = problem.get("p"), bool(prefix)
     x = ca.SX.sym("x", np.size(getattr(problem["x0"], "value", problem["x0"])))
     u, excess = ca.SX.sym("u", 0 if is_last else len(problem["u0"])), ca.SX.sym("e", len(soft))

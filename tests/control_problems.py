@@ -101,7 +101,7 @@ OBSTACLES = [(4.0, 0.3, 1.0), (7.5, 3.2, 1.0)]
 
 
 def car(seed, horizon=50):
-    """It parks in the least time, from anywhere on a line, between obstacles and within its grip."""
+    """It parks in the least time, from anywhere on a line, past obstacles and within its grip."""
 
     def dynamics(k, x, u, p):
         def rate(x):

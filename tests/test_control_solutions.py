@@ -318,3 +318,19 @@ def test_the_code_does_not_grow_with_the_horizon():
         return ab.compile(lambda x: problem.solve(x).first_u).lower(np.ones(2)).op_count
 
     assert size(5000) < 1.2 * size(200)
+
+
+def test_a_problem_with_no_cost_finds_a_feasible_plan():
+    end = families.pendulum(cost=None, terminal_constr=lambda x, p: x).solve(
+        x_bounds=(None, None), u_bounds=(None, None)
+    )
+    assert end.success and np.abs(end.x[-1]).max() < 1e-8
+
+
+def test_a_heavy_terminal_weight_does_not_blur_the_light_controls():
+    problem = families.pendulum(
+        cost=lambda k, x, u, p: 1e-3 * u @ u, terminal_cost=lambda x, p: 1e8 * x @ x
+    )
+    exact = families.pendulum(cost=lambda k, x, u, p: u @ u, terminal_constr=lambda x, p: x)
+    ends = [own.solve(x_bounds=(None, None), u_bounds=(-9, 9)) for own in (problem, exact)]
+    assert_allclose(ends[0].u, ends[1].u, atol=1e-5)

@@ -52,16 +52,16 @@ if TYPE_CHECKING:
 __version__: str = _core.VERSION
 
 __all__ = [
-    "CodegenError", "Constraint", "ControlProblem", "ControlSolution", "ControlState", "Free", "Soft", "DeviceArray", "DeviceError", "Error", "Event", "FileError",
-    "Function", "LimitError", "Lowered", "NonFiniteError", "Problem", "RetraceWarning", "Scene",
-    "ShapeDtypeError", "Solution", "SolverError", "Status", "StructConfig", "SweepError",
-    "TraceError", "TracedArray", "UnionConfig", "array", "callback", "codegen", "compile", "cond",
-    "custom_jvp", "discretize", "error", "export_fmu", "eye", "field", "frozen", "grad", "hess",
-    "implicit", "integrator", "interpolant", "jac", "jvp", "load", "locate_nan", "mesh", "minimize",
-    "nlp_solver", "odeint", "ones", "ones_like", "optimize", "profile", "qpsol", "root", "save",
-    "scan", "set_theme", "simulate", "stop_gradient", "struct", "sweep", "switch", "sym",
-    "sym_like", "theme", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "zeros",
-    "zeros_like",
+    "CodegenError", "Constraint", "ControlProblem", "ControlSolution", "ControlState",
+    "DeviceArray", "DeviceError", "Error", "Event", "FileError", "Free", "Function", "LimitError",
+    "Lowered", "NonFiniteError", "Problem", "RetraceWarning", "Scene", "ShapeDtypeError", "Soft",
+    "Solution", "SolverError", "Status", "StructConfig", "SweepError", "TraceError", "TracedArray",
+    "UnionConfig", "array", "callback", "codegen", "compile", "cond", "custom_jvp", "discretize",
+    "error", "export_fmu", "eye", "field", "frozen", "grad", "hess", "implicit", "integrator",
+    "interpolant", "jac", "jvp", "load", "locate_nan", "mesh", "minimize", "nlp_solver", "odeint",
+    "ones", "ones_like", "optimize", "profile", "qpsol", "root", "save", "scan", "set_theme",
+    "simulate", "stop_gradient", "struct", "sweep", "switch", "sym", "sym_like", "theme", "tree",
+    "value_and_grad", "vjp", "vmap", "while_loop", "zeros", "zeros_like",
 ]  # fmt: skip
 
 # The packages of the toolbox are imported at their first use.

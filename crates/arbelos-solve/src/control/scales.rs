@@ -93,8 +93,9 @@ impl Program<'_> {
         });
         let variables = sizes.repeated(&columns);
         let gradient = largest(&(&expansion.gradient * &variables));
-        let objective =
-            or_one(&gradient.at_least(0.1 * greatest(&path[0]).at_least(last[0].at(0))));
+        let objective = gradient.at_least(0.1 * greatest(&path[0]).at_least(last[0].at(0)));
+        // With no cost at all, the curvature is the multipliers' alone, and vanishes with them.
+        let objective = or_one(&gradient.equal(0.0).select(objective.at_least(1.0), objective));
         let rows = Rows { variables, constraints: table(&[path[1].clone(), last[1].clone()], 0.0) };
         let of_sides = or_one(&sides.pick(&rows).at_least(sides.level.abs()).at_least(gaps.abs()));
         let costates = &at.costates * sizes.repeated(&columns.at(..sizes.carried()));

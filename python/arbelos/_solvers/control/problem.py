@@ -1,4 +1,4 @@
-"""A problem of optimal control. Its methods put their arguments in one form, and call compiled functions."""
+"""A problem of optimal control. Each method normalises its arguments for a compiled function."""
 
 import functools
 import operator
@@ -38,8 +38,14 @@ def _settings(options: Options, valid: list[str]) -> tuple[list[Array], str | No
     if not has_traced(tol):
         tol = np.float64(-1 if tol is None else checks.tolerance(tol, "tol"))
     if not has_traced(count):
-        count = np.int64(MAX_ITERATIONS if count is None else checks.count(count, "max_iter", 0))
+        limit = checks.count(count, "max_iter", 0)
+        count = np.int64(MAX_ITERATIONS if limit is None else limit)
     return [tol, count], hessian
+
+
+def _compiled(method: Func, static: str | None = None) -> Function:
+    name = method.__name__.removeprefix("_do_")
+    return Function(method, Parameters.of(method, None, static), name)
 
 
 def _state(given: Any) -> ControlState:
@@ -50,7 +56,7 @@ def _state(given: Any) -> ControlState:
 
 
 class ControlProblem:
-    """A trajectory to optimise over `horizon` steps, for planning, predictive control or estimation.
+    """A trajectory to optimise over `horizon` steps, for planning, control or estimation.
 
     `dynamics(k, x, u, p)` gives the next state. With `dt`, a duration or a function of `p`, it is
     `dynamics(t, x, u, p)` and gives the rate, which `n_steps` steps of `method` integrate as in
@@ -85,6 +91,8 @@ class ControlProblem:
         method: str = "rk4",
         n_steps: int = 1,
     ) -> None:
+        # A later write to an array of the caller's must not change the defaults.
+        x0, u0, p = tree.map(_copy, (x0, u0, p))
         self._arguments = {name: value for name, value in locals().items() if name != "self"}
         self.horizon = count = operator.index(horizon)
         if count < 1:
@@ -104,15 +112,9 @@ class ControlProblem:
         }
         start(states, x0)
         self._bounds = {name: self._priced(name, self._arguments[name]) for name in self._layouts}
-        self._solve, self._prepare, self._feedback, self._shift = (
-            Function(body, Parameters.of(body, None, statics), body.__name__.removeprefix("_do_"))
-            for body, statics in [
-                (self._do_solve, "hessian"),
-                (self._do_prepare, "hessian"),
-                (self._do_feedback, None),
-                (self._do_shift, None),
-            ]
-        )
+        self._solve = _compiled(self._do_solve, "hessian")
+        self._prepare = _compiled(self._do_prepare, "hessian")
+        self._feedback, self._shift = _compiled(self._do_feedback), _compiled(self._do_shift)
 
     def __reduce__(self) -> Any:
         return functools.partial(ControlProblem, **self._arguments), ()
@@ -141,14 +143,14 @@ class ControlProblem:
         limits, hessian = _settings(options, ["tol", "max_iter", "hessian"])
         (value, first), (given, free) = self._start(x0), self._parameters.split(p)
         state = self._cold(value, free[0], guess) if warm_start is None else _state(warm_start)
-        solution: ControlSolution
-        solution = self._solve(first, given, self._limits(bounds, free), state, limits, hessian)
+        own = self._limits(bounds, free)
+        solution: ControlSolution = self._solve(first, given, own, state, limits, hessian)
         return solution
 
     def initial_state(
         self, x0: Tree = None, p: Tree = None, *, guess: tuple[Tree, Tree] | None = None
     ) -> ControlState:
-        """The state from which `solve` would begin. A controller that only calls `step` starts here."""
+        """The state from which `solve` would begin, as the first one for `step`."""
         return self._cold(self._start(x0)[0], self._parameters.split(p)[1][0], guess)
 
     def shift(self, state: ControlSolution | ControlState) -> ControlState:
@@ -239,6 +241,7 @@ class ControlProblem:
         return self._model.traced(given)[0].bounded(elastic, [own["u_bounds"][:2], own["p_bounds"]])
 
     def _solution(self, arrays: list[Array], given: list[Any]) -> ControlSolution:
+        """No field shares its memory with another, or with an argument."""
         x, u, free, *rest, variables, multipliers = arrays
         controls = self._layouts["u_bounds"]
         trees = self._states.stacked(x), controls.stacked(u), controls.unravel(u[0].copy())
@@ -277,5 +280,4 @@ class ControlProblem:
 
 
 def _copy(leaf: Any) -> Any:
-    """No field of a result shares its memory with another, or with an argument."""
     return leaf.copy() if getattr(leaf, "ndim", 0) else leaf

@@ -47,8 +47,8 @@ class ControlSolution:
     """The end of a solve of a `ControlProblem`, successful or not.
 
     `x` and `u` are trees with a row for each stage, `first_u` is the control to apply, and `p` has
-    its free leaves solved. `fun`, `success`, `status` and `nit` are as in `Solution`. After a failure,
-    `stage`, `culprit` and `index` say where it lies, and `message` puts them into words.
+    its free leaves solved. `fun`, `success`, `status` and `nit` are as in `Solution`. After a
+    failure, `stage`, `culprit` and `index` say where it lies, and `message` says so in words.
 
     The multipliers are flat, with a row for each stage. The Lagrangian adds
     `lam_dynamics[k] @ (dynamics - x[k + 1])`, and the others are positive at an upper bound.
