@@ -9,9 +9,7 @@ from pathlib import Path
 SCRIPTS: tuple[str, ...] = "calls", "jacobian", "first_call", "arrays", "linear_algebra", "exports"
 SCRIPTS += "ordinary", "formulas", "simulation", "programming", "cops", "roots", "quadratic"
 SCRIPTS += "meshes", "scenes", "travel", "sizes", "loops", "functions", "whole_programs"
-SCRIPTS += "estimation", "signals_and_matrices"
-SCRIPTS += "meshes", "travel", "sizes", "loops", "functions", "whole_programs"
-SCRIPTS += "estimation", "control"
+SCRIPTS += "estimation", "signals_and_matrices", "control"
 PEERS: tuple[str, ...] = "numpy", "jax", "casadi", "archimedes", "numba", "diffrax", "sympy"
 PEERS += "wrenfold", "clarabel", "osqp", "cvxopt", "pyamg"
 
