@@ -110,7 +110,7 @@ fn batched(n: usize, threads: usize, each: Model) -> Executable {
 }
 
 #[test]
-fn a_batch_of_eliminations_is_one_kernel_up_to_56_rows() {
+fn a_batch_of_small_eliminations_is_one_kernel() {
     for n in [16, 17, 28, 29, 56] {
         assert_eq!(batched(n, 1, &|args| solve(&args[0], &args[1])).outline(), "fill map", "{n}");
         assert_eq!(batched(n, 1, &|args| cholesky(&args[0])).outline(), "fill map", "{n}");
@@ -120,9 +120,9 @@ fn a_batch_of_eliminations_is_one_kernel_up_to_56_rows() {
 #[test]
 fn a_batch_of_larger_ones_gets_threads_and_the_same_bits() {
     let [one, three] = [1, 3].map(|threads| {
-        let executable = batched(61, threads, &|args| solve(&args[0], &args[1]));
+        let executable = batched(68, threads, &|args| solve(&args[0], &args[1]));
         assert!(executable.outline().starts_with("fill parallel("), "{}", executable.outline());
-        let mut values = arguments(&[&[100, 61, 61], &[100, 61]]);
+        let mut values = arguments(&[&[100, 68, 68], &[100, 68]]);
         executable.run(&mut values, &|| Ok(())).unwrap();
         values.arrays[0].iter().collect::<Vec<u64>>()
     });

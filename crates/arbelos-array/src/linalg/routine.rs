@@ -29,7 +29,7 @@ pub(super) const MAX_SMALL: usize = 16;
 /// Up to this many, elimination is loops in the kernel, which keep the lanes of a `vmap`.
 const MAX_LOOPED: usize = 28;
 /// Up to this many, a `vmap` runs such loops in place of `dense`.
-const MAX_ACROSS_LANES: usize = 56;
+const MAX_ACROSS_LANES: usize = 64;
 /// What `MAX_SMALL` was for every file of version 1, which does not record the forms.
 const VERSION_1_MAX_SMALL: usize = 16;
 /// No file has scalar code or loops for a larger matrix.
