@@ -57,6 +57,10 @@ def cholesky(n: int) -> Case:
     return Case((positive(n),), np.linalg.cholesky, None, jnp.linalg.cholesky)
 
 
+def qr(n: int) -> Case:
+    return Case((normal(n, n),), np.linalg.qr, None, jnp.linalg.qr)
+
+
 def kalman(n: int) -> Case:
     def update(p: Any, h: Any, r: Any, xp: Any = np) -> Any:
         hp = h @ p
@@ -146,6 +150,7 @@ WORKLOADS: dict[Callable[[int], Case], tuple[str, int]] = {
     product: ("Product of two matrices", 3),
     solve: ("`solve`", 3),
     cholesky: ("`cholesky`", 3),
+    qr: ("`qr`", 3),
     kalman: ("Kalman update", 3),
     riccati: ("Riccati sweep of 50 stages", 3),
     batch: ("`vmap` of 1,000 solves", 3),
@@ -176,7 +181,7 @@ def report(title: str, power: int, found: dict[int, dict[str, float]]) -> None:
 def draw(path: str, found: dict[str, dict[int, dict[str, float]]]) -> None:
     import matplotlib.pyplot as plt
 
-    figure, panels = plt.subplots(3, 3, figsize=(10, 8), sharex=True, layout="constrained")
+    figure, panels = plt.subplots(2, 5, figsize=(14, 6), sharex=True, layout="constrained")
     for panel, (title, rows) in zip(panels.flat, found.items(), strict=False):
         for name in "Arbelos", "NumPy", "JAX":
             panel.loglog([*rows], [1e6 * row[name] for row in rows.values()], ".-", label=name)
