@@ -356,3 +356,15 @@ F = some(SPACES["legendre"])
 def test_bad_input_names_its_cause(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize(("family", "sound"), [("hermite", 20), ("laguerre", 10)])
+def test_a_product_on_an_unbounded_domain_is_right_at_the_centre_or_raises(family, sound):
+    def square(c):
+        f = getattr(ab.approximation.FunctionSpace, family)(len(c)).function(c)
+        return (f * f)(0.5), f(0.5) ** 2
+
+    np.testing.assert_allclose(*square(np.ones(sound)), atol=1e-6)
+    for each in square, ab.compile(square):
+        with pytest.raises(ValueError, match="tails"):
+            each(np.ones(30))

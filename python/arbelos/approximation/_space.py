@@ -50,6 +50,23 @@ def _agree(basis: Basis, first: Domain, second: Domain) -> Array:
     return abs(scale - other) + abs(shift - moved) <= 1e-12 * scale + 1e-15 * abs(shift)
 
 
+def _unless_swamped(coefficients: Array, values: Array, weights: Array) -> Array:
+    """The coefficients of these values, whose use fails if their rounding hides the function.
+
+    They are rounded relative to the function's norm. On an unbounded domain that can come from the
+    far tails alone, and dwarf the mean size, which is that where the weight lies.
+    """
+    shares, sizes = (abs(weights) / np.sum(abs(weights)))[:, None], abs(values)
+    tails, mean = np.max(np.sqrt(shares) * sizes, axis=0), np.sum(shares * sizes, axis=0)
+    error = ValueError(
+        "the function is so large in the tails of its unbounded domain that its coefficients would"
+        " lose its values near the centre to rounding.\nUse a lower degree, or work with values, as"
+        " in f(x) * g(x) and f.space.quad_rule.integrate."
+    )
+    holds = ~np.any(tails > np.finfo(tails.dtype).eps ** -0.6 * mean)
+    return coefficients * required(np.ones((), tails.dtype), holds, error)
+
+
 def _element(kind: str, degree: int, nodes: Any) -> Basis:
     if kind == "legendre":
         return OrthogonalPolynomialBasis(LegendreMeasure(), degree + 1)
@@ -265,7 +282,10 @@ class FunctionSpace:
         return Function(Function(coefficients, self)._checked(), self)
 
     def _fitted(self, values: Array, quad_rule: Any = None, test: Grid | None = None) -> Function:
-        found = self._grid(quad_rule).fit(values.reshape(len(values), -1), test)
+        grid, columns = self._grid(quad_rule), values.reshape(len(values), -1)
+        found = grid.fit(columns, test)
+        if any(isinstance(basis._kind, HalfLine | RealLine) for basis, _ in self._factors):
+            found = _unless_swamped(found, columns, grid.weights)
         return Function(found.reshape(self.n_basis, *values.shape[1:]), self)
 
     def project(
