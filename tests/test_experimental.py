@@ -259,3 +259,11 @@ def test_the_earlier_home_of_spatial_warns():
     with pytest.warns(DeprecationWarning):
         old = importlib.reload(importlib.import_module("arbelos.experimental.spatial"))
     assert old.Quaternion is Quaternion
+
+
+def test_the_inner_modules_of_archimedes_can_be_imported():
+    from arbelos.experimental.nn.nn import dense
+    from arbelos.experimental.signal.iir_filter import IIRFilter
+    from arbelos.experimental.signal.tf2ss import tf2ss
+
+    assert (dense, IIRFilter, tf2ss) == (nn.dense, signal.IIRFilter, signal.tf2ss)

@@ -126,3 +126,13 @@ def test_a_problem_that_is_infeasible_or_ill_posed_is_refused():
     for knots in [1.0], []:
         with pytest.raises(ValueError, match="knots"):
             coco.RadauFiniteElements([2, 2], knots)
+
+
+def test_an_element_integrates_slopes_and_measures_how_far_a_path_misses_the_dynamics():
+    element = coco.RadauInterval(3)
+    nodes, times = element.nodes, element.time_nodes(1.0, 4.0)
+    np.testing.assert_allclose(element.diff_inv @ (3 * nodes[:-1] ** 2), nodes[1:] ** 3 + 1)
+    problem = coco.OptimalControlProblem(1, 1, lambda t, x, u, p: t * u, None, None)
+    path = problem.postprocess(np.hstack([times**2, np.ones(3), 1, 4]), element)
+    residual = problem.dynamics_residual(path, element, path.xp, 1.0, 4.0)
+    np.testing.assert_allclose(residual(np.array([2.0, 3.0])), [[3.0], [4.5]])

@@ -125,6 +125,11 @@ class RadauInterval(RadauFiniteElements):
         """Interpolation at the nodes."""
         return LagrangePolynomial(self.nodes)
 
+    @property
+    def diff_inv(self) -> Array:
+        """The matrix from slopes at the collocation points to the rises from -1 to later nodes."""
+        return np.linalg.inv(self.diff_matrix[:, 1:])
+
     def create_interpolant(self, x: Array, t0: Array, tf: Array) -> Func:
         """The function of time through the rows of `x` at the nodes."""
         return self._spline(x, 0, t0, tf)

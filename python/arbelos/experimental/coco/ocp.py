@@ -9,11 +9,12 @@ import numpy as np
 
 from ..._batching import vmap
 from ..._conversion import numbers
+from ..._derivatives import jvp
 from ..._solvers.nlp import nlp_solver
 from ..._struct import struct
 from ..._types import Array, Func
 from .constraints import BoundaryData, Constraint, StateBounds
-from .discretization import SplineDiscretization
+from .discretization import RadauInterval, SplineDiscretization
 
 # The first values of the variables, and the lower and upper bounds of the constraints.
 Start = tuple[Array, Array, Array]
@@ -151,6 +152,21 @@ class OptimalControlProblem(OCPBase):
         if found.shape[1] != self.nx:
             raise ValueError(f"ode gives {found.shape[1]} rates, but nx is {self.nx}")
         return found
+
+    def dynamics_residual(
+        self, sol: OptimalControlSolution, element: RadauInterval, x: Array, t0: Array, tf: Array
+    ) -> Func:
+        """How far the polynomial through the rows of `x`, on an element from `t0` to `tf`, misses
+        the rates of `sol`. The result takes times, and gives a row for each: the sizes of the
+        errors, times half of the element's duration."""
+
+        def residual(t: Array) -> Array:
+            t = numbers(t).reshape(-1) * 1.0
+            states = element.create_interpolant(x, t0, tf)
+            slopes = jvp(lambda t: states(t))(t, np.ones_like(t))
+            return np.abs((tf - t0) / 2 * (slopes - self.rates(t, sol.x(t), sol.u(t), sol.p)))
+
+        return residual
 
     def build_constraints(self, domain: SplineDiscretization) -> Func:
         def constraints(dvs: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Small dense networks, and the optimiser Adam."""
+"""Activations, layers and training."""
 
 import collections
 import itertools
@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from .._control import while_loop
-from .._conversion import numbers
-from .._derivatives import grad
-from .._function import compile
-from .._solvers.arguments import as_tuple, bound
-from .._solvers.layout import Layout
-from .._types import Array, Func, Names, Tree
-from ..measure._arguments import count
-
-__all__ = ["adam", "dense", "elu", "rbf", "relu", "sigmoid", "swish"]
+from ..._control import while_loop
+from ..._conversion import numbers
+from ..._derivatives import grad
+from ..._function import compile
+from ..._solvers.arguments import as_tuple, bound
+from ..._solvers.layout import Layout
+from ..._types import Array, Func, Names, Tree
+from ...measure._arguments import count
 
 
 def relu(x: Array) -> Array:
