@@ -1,15 +1,16 @@
 """The prediction error method."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._conversion import numbers
-from .._kalman import innovations
+from .._kalman import extended, innovations
 from .._solvers import joint_fit
 from .._types import Array, Tree
-from ..observers import KalmanFilterBase
+from ..observers import ExtendedKalmanFilter, KalmanFilterBase
 from ._timeseries import Timeseries
 
 if TYPE_CHECKING:
@@ -30,6 +31,13 @@ def _for_each(value: Any, count: int, axes: int, what: str) -> list[Array]:
 def _errors(starts: list[Array], params: Tree, problem: tuple[Any, ...]) -> list[Array]:
     predictor, experiments, covariances = problem
     return innovations(predictor.step, experiments, starts, covariances, params)
+
+
+def _extended_errors(starts: list[Array], params: Tree, problem: tuple[Any, ...]) -> list[Array]:
+    """The same, without the time that a first fit would take to rewrite the method `step`."""
+    ekf, experiments, covariances = problem
+    step = functools.partial(extended, (ekf.dyn, ekf.obs, ekf.missing), ekf.Q, ekf.R)
+    return innovations(step, experiments, starts, covariances, params)
 
 
 def pem(
@@ -65,7 +73,8 @@ def pem(
         for each, start in zip(_for_each(P0, len(starts), 2, "P0"), starts, strict=True)
     ]
     problem = predictor, experiments, covariances
-    end = joint_fit.solve(_errors, problem, starts, estimate_x0, p_guess, bounds, method, options)
+    errors = _extended_errors if type(predictor) is ExtendedKalmanFilter else _errors
+    end = joint_fit.solve(errors, problem, starts, estimate_x0, p_guess, bounds, method, options)
     if not is_many:
         end["x0"] = end["x0"][0]
     return end
