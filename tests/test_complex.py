@@ -282,3 +282,15 @@ def test_results_that_share_memory_are_views_or_cannot_be_written():
 def test_vmap_and_nested_calls_take_complex_values():
     inner = ab.compile(lambda z, w: z * w)
     assert_same(ab.vmap(lambda x: inner(1j * x, 2j) + 1j)(X), 1j - 2 * X)
+
+
+def test_a_frequency_response_has_singular_values_with_slopes():
+    def gains(w):
+        response = np.arange(6).reshape(2, 3) / (1j * w + np.arange(1, 4))
+        norms = [np.linalg.norm(response, order) for order in (2, -2, "nuc")]
+        values = np.linalg.svd(response, compute_uv=False)
+        return np.hstack([values, *norms, np.linalg.pinv(response).imag.ravel()])
+
+    np.testing.assert_allclose(ab.compile(gains)(0.7), gains(0.7))
+    slopes = (gains(0.700001) - gains(0.699999)) / 2e-6
+    np.testing.assert_allclose(ab.jac(gains)(0.7), slopes, atol=1e-7)

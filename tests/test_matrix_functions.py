@@ -7,7 +7,7 @@ from exported import Exported
 from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import assert_as_numpy, assert_differentiable, assert_same, difference
-from scipy import linalg
+from scipy import linalg, signal
 
 RICCATI = linalg.solve_continuous_are, linalg.solve_discrete_are
 LYAPUNOV = linalg.solve_continuous_lyapunov, linalg.solve_discrete_lyapunov
@@ -141,6 +141,11 @@ def test_a_riccati_equation_with_no_stabilising_solution_raises(solve):
         (lambda a: LYAPUNOV[0](a, np.eye(2)), np.eye(3), ValueError),
         (lambda a: LYAPUNOV[1](a, np.eye(2)), np.eye(2), LinAlgError),
         (lambda a: linalg.solve_triangular(a, PUSH), SHIFT, LinAlgError),
+        (lambda a: linalg.solve_triangular(a, PUSH), np.eye(3), ValueError),
+        (lambda a: linalg.lu_solve(linalg.lu_factor(a), PUSH), np.eye(3), ValueError),
+        (lambda a: linalg.cho_factor(a), np.ones((2, 3)), ValueError),
+        (lambda a: np.poly(a), np.ones((2, 3)), ValueError),
+        (lambda a: signal.cont2discrete((a, PUSH, PUSH.T, ONE), 0.1), np.eye(3), ValueError),
         (lambda a: linalg.lu_factor(a), np.full((2, 2), np.inf), ValueError),
         (lambda a: np.linalg.eigvals(a), np.full((2, 2), np.nan), LinAlgError),
         (lambda a: np.linalg.eig(a), np.ones((2, 3)), LinAlgError),
@@ -229,3 +234,28 @@ def test_roots_need_no_python_and_zeros_come_last(tmp_path):
     assert_same(Exported(parts, (p,), tmp_path)(p), [*parts(p)])
     slope = ab.jac(lambda p: np.roots(p).real)(np.array([1.0, 3, 2, 0]))
     assert_allclose(slope[-1], [0, 0, 0, -0.5], atol=1e-15)
+
+
+def test_a_stiff_system_keeps_the_slow_coefficients_of_its_transfer_function():
+    poles, turn = -np.logspace(0, 5, 6), linalg.qr(linalg.hilbert(6))[0]
+    num = sum(np.poly(np.delete(poles, k)) for k in range(6))
+    b = turn.sum(axis=1, keepdims=True)
+    wanted = [[0, *num]], np.poly(poles), np.poly(poles)
+    found = ab.compile(lambda a: (*signal.ss2tf(a, b, b.T, [[0]]), np.poly(a)))
+    for got, expected in zip(found(turn * poles @ turn.T), wanted, strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-8)
+
+
+def test_a_finely_sampled_chain_of_integrators_has_eulers_numbers():
+    sampled = ab.compile(lambda dt: signal.cont2discrete(([1], [1, 0, 0, 0, 0]), dt)[0])
+    np.testing.assert_allclose(sampled(1e-4)[0] * 24e16, [0, 1, 11, 11, 1], rtol=1e-8)
+
+
+def test_the_characteristic_polynomial_has_the_cofactors_as_slopes_at_a_jordan_block():
+    a = 2 * np.eye(3) + np.eye(3, k=1)
+    np.testing.assert_allclose(ab.grad(lambda a: np.poly(a)[3])(a), -8 * linalg.inv(a).T, atol=1e-9)
+
+
+def test_eigenvalues_can_be_reshaped_in_a_batch():
+    found = ab.vmap(lambda a: np.ravel(np.linalg.eigvals(a)).imag)
+    np.testing.assert_allclose(found(np.array([np.eye(2), SHIFT - SHIFT.T])), [[0, 0], [1, -1]])

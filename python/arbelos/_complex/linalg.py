@@ -10,12 +10,18 @@ from .functions import as_complex, implements
 from .pair import Complex, lifted, unsupported
 
 
-def _embedded(a: Any) -> Array:
+def _doubled(a: Any) -> Array:
     """The real matrix that acts on real parts above imaginary parts as `a` does on their sum."""
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    if a.ndim < 2:
+        raise np.linalg.LinAlgError("Array must be at least two-dimensional")
     rows = [a.real, -a.imag], [a.imag, a.real]
     return np.concatenate([np.concatenate(row, -1) for row in rows], -2)
+
+
+def _embedded(a: Any) -> Array:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    return _doubled(a)
 
 
 def of_embedded(func: Func, a: Any) -> Any:
@@ -62,12 +68,36 @@ def _matrix_power(a: Any, n: int) -> Any:
     return a if n == 1 else power
 
 
+@implements("linalg.svdvals")
+def _svdvals(x: Any) -> Array:
+    """Each singular value is one of the real matrix twice."""
+    both = np.linalg.svd(_doubled(lifted(x)), compute_uv=False)
+    return (both[..., ::2] + both[..., 1::2]) / 2
+
+
+@implements("linalg.svd")
+def _svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Array:
+    if compute_uv:
+        raise unsupported("np.linalg.svd without compute_uv=False")
+    return _svdvals(a)
+
+
+@implements("linalg.pinv")
+def _pinv(a: Any, rcond: Any = None) -> Any:
+    a = lifted(a)
+    both = np.linalg.pinv(_doubled(a), rcond)[..., : a.shape[-2]]
+    return Complex(*np.split(both, 2, -2)).copy()
+
+
 @implements("linalg.norm")
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     x = lifted(x)
     is_matrix = x.ndim == 2 if axis is None else np.size(axis) == 2
     if is_matrix and ord in (2, -2, "nuc"):
-        raise unsupported("a norm that needs singular values")
+        axes = (0, 1) if axis is None else tuple(axis)
+        values = _svdvals(np.moveaxis(x, axes, (-2, -1)))
+        found = np.sum(values if ord == "nuc" else values[..., [0 if ord == 2 else -1]], -1)
+        return np.expand_dims(found, axes) if keepdims else found
     return np.linalg.norm(np.abs(x), ord, axis, keepdims)
 
 

@@ -9,7 +9,7 @@ from .._refusals import refusal
 from .._types import Array
 from ..error import TraceError
 from .arithmetic import required
-from .functions import polyval
+from .functions import poly, polyval
 from .pair import Complex, lifted
 
 
@@ -68,3 +68,30 @@ def roots(p: Any) -> Any:
     found = _roots(p) if len(p) > 1 else Complex(p.real[1:], p.real[1:])
     checked = required((found.real, found.imag), lifted(p[0] != 0), TraceError(message))
     return Complex(*map(_core.copy, checked))
+
+
+def characteristic(a: Array) -> Array:
+    """The characteristic polynomial of a real matrix.
+
+    It is expanded from the eigenvalues, since sums of products of the elements cancel where those
+    differ much in size. Unlike them, it always has derivatives.
+    """
+    from .._control import scan
+
+    if (n := len(a)) < 3:
+        rest = [a[0, 0] * a[1, 1] - a[0, 1] * a[1, 0]] if n == 2 else []
+        return np.stack([np.ones_like(a[0, 0]), -np.trace(a), *rest])
+
+    def rule(both: list[Array]) -> list[Array]:
+        # The polynomial is linear in each element, so a difference of any size is its slope.
+        (at, change), places = both, np.arange(n * n).reshape(n, n)
+        size = np.max(np.abs(at))
+        size = np.where(size > 0, size, 1)
+
+        def moved(_: None, k: Array) -> tuple[None, Array]:
+            return None, characteristic(at + size * (places == k - 1))
+
+        found = scan(moved, None, length=n * n + 1)[1]
+        return [change.reshape(-1) @ ((found[1:] - found[0]) / size)]
+
+    return _core.custom_jvp([a], lambda x: [_core.copy(poly(eigvals(x[0])).real)], rule)[0]

@@ -130,6 +130,12 @@ def _eig(a: Any) -> Any:
 def _poly(roots: Any) -> Any:
     """NumPy gives real coefficients if the roots come in conjugate pairs."""
     roots = lifted(roots)
+    if roots.ndim == 2:
+        if not roots.shape[0] == roots.shape[1] > 0:
+            raise ValueError("input must be 1d or non-empty square 2d array.")
+        if not isinstance(roots, Complex):
+            return _of_finite(spectra.characteristic)(roots * 1.0)
+        roots = _of_finite(spectra.eigvals)(roots)
     found = functions.poly(roots if roots.dtype.kind in "fc" else roots.astype(float))
     if not isinstance(roots, Complex):
         return found

@@ -11,8 +11,9 @@ from typing import Any
 from .. import _core
 from .._core import TracedArray
 from .._types import Func
-from . import calls, conversions
+from . import branches, calls, conversions
 from .state import current
+from .values import Choice
 
 # These give NumPy's order whatever their operands have.
 _EXACT = frozenset(
@@ -40,6 +41,8 @@ def noted(name: str, args: Any, result: Any) -> Any:
 
 def reshaped(func: Func, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`reshape`, `ravel`, or a conversion to an order."""
+    if isinstance(x, Choice):
+        return branches.spread(lambda x: reshaped(func, x, *args, **kwargs), x)
     trace, result = current(), calls.callee(func)(x, *args, **kwargs)
     matrices = [each for each in trace.outside.arrays.values() if each.real.ndim > 1]
     if type(x) is not TracedArray or x.ndim < 2:

@@ -19,10 +19,20 @@ from .table import factorising, finite, form, inexact, infallible, require
 
 
 def _is_system(a: Array, b: Array = None) -> bool:
-    """Whether there is one square matrix with elements, and a vector or a matrix to match."""
-    shape = lifted(a).shape
-    is_square = len(shape) == 2 and shape[0] == shape[1] > 0
-    return is_square and (b is None or (b := lifted(b)).ndim in (1, 2) and len(b) == shape[0])
+    """Whether there is one square matrix with elements, and a vector or a matrix to match.
+
+    Shapes that SciPy takes neither as that nor as a stack or a number raise its error.
+    """
+    a = lifted(a)
+    if a.ndim > 2 or not a.size or a.shape in ((), (1,)):
+        return False
+    if a.shape != (len(a), len(a)):
+        raise ValueError(f"expected a square matrix, but the shape is {a.shape}")
+    if b is None or (b := lifted(b)).ndim not in (1, 2):
+        return b is None
+    if len(b) != len(a):
+        raise ValueError(f"the shapes of a {a.shape} and b {b.shape} are incompatible")
+    return True
 
 
 def _for_columns(solve: Func, b: Array) -> Array:
@@ -49,6 +59,9 @@ def _solve(
 ) -> Array:
     general, symmetric = (None, "gen", "general"), ("sym", "symmetric", "her", "hermitian")
     definite = "pos", "positive definite"
+    # SciPy divides anything by a matrix of one element.
+    if lifted(a).size == 1 and lifted(b).shape[:1] != (1,):
+        return NotImplemented
     if not _is_system(a, b) or assume_a not in (*general, *symmetric, *definite):
         return NotImplemented
     a, b = finite(a, check_finite), finite(b, check_finite)
@@ -130,7 +143,8 @@ def _solve_triangular(
 
 @form("linalg.lu_factor")
 def _lu_factor(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    if overwrite_a or not _is_system(a):
+    shape = lifted(a).shape
+    if overwrite_a or len(shape) != 2 or not shape[0] == shape[1] > 0:
         return NotImplemented
     lu, pivots = infallible(_core.lu_factor, finite(a, check_finite))
     return _core.copy(lu), pivots.astype(np.int32)

@@ -8,11 +8,12 @@ import numpy as np
 
 from .. import _core
 from .._complex.pair import Complex, lifted
+from .._complex.spectra import characteristic
 from .._control import scan
 from .._types import Array
 from ..error import TraceError
 from .linalg import expm
-from .table import double, factorising, form, inexact, require
+from .table import double, factorising, form, inexact, infallible, require
 
 # The weight of the new state in each method that is a generalised bilinear transform.
 _ALPHAS = {"bilinear": 0.5, "tustin": 0.5, "euler": 0.0, "forward_diff": 0.0, "backward_diff": 1.0}
@@ -179,19 +180,6 @@ def _tf2ss(num: Array, den: Array) -> Any:
     return a, _core.copy(np.eye(order, 1)), num[:, 1:] - num[:, :1] * den, num[:, :1].copy()
 
 
-def _characteristic(a: Array) -> Array:
-    """The characteristic polynomial, by Berkowitz's method. It needs no eigenvalues, and so has
-    derivatives where they are repeated."""
-    found = _core.copy([1.0])
-    for k in range(len(a)):
-        terms, column = [_core.copy(1.0), -a[k, k]], a[:k, k]
-        for _ in range(k):
-            terms.append(-(a[k, :k] @ column))
-            column = a[:k, :k] @ column
-        found = np.convolve(np.stack(terms), found)[: k + 2]
-    return found
-
-
 def _state_space(system: Any) -> list[Array] | None:
     """Four matrices whose shapes fit."""
     if any(each is None for each in system):
@@ -200,7 +188,41 @@ def _state_space(system: Any) -> list[Array] | None:
     if any(each.ndim != 2 or not each.size for each in matrices):
         return None
     (n, m), p = b.shape, len(c)
+    if len(a) != n:
+        raise ValueError(f"A and B must have the same number of rows, not {len(a)} and {n}")
     return matrices if (a.shape, c.shape, d.shape) == ((n, n), (p, n), (p, m)) else None
+
+
+def _characteristic(a: Array) -> Array:
+    require(np.isfinite(a), "Array must not contain infs or NaNs", np.linalg.LinAlgError)
+    return infallible(characteristic, a)
+
+
+def _by_response(a: Array, b: Array, c: Array, den: Array) -> Array:
+    """The denominator times the first terms of the response to an impulse."""
+    response = [np.zeros_like(c[:, 0])]
+    for _ in range(len(a)):
+        response.append(c @ b)
+        b = a @ b
+    return np.stack([np.convolve(each, den)[: len(den)] for each in np.stack(response, 1)])
+
+
+def _numerators(a: Array, b: Array, c: Array, den: Array) -> Array:
+    """Those of a system with no direct term, each coefficient by the formula that cancels less.
+
+    The response's terms grow with the fastest mode. The change that feedback makes to the
+    denominator does not, but it loses the small coefficients of a finely sampled system.
+    """
+    summed = _by_response(a, b, c, den)
+    if len(a) < 3:
+        return summed
+    loops = b[:, None] * c[:, None, :]
+    own, theirs = np.max(np.abs(a)), np.max(np.abs(loops), (1, 2))[:, None]
+    gains = np.where(own > 0, own, 1) / np.where(theirs > 0, theirs, 1)
+    closed = np.stack([_characteristic(each) for each in a - gains[..., None] * loops])
+    terms = _by_response(*map(np.abs, (a, b, c, den)))
+    is_stable = terms * gains <= 100 * (np.abs(closed) + np.abs(den))
+    return np.where(is_stable, summed, (closed - den) / gains)
 
 
 @form("signal.ss2tf")
@@ -210,12 +232,8 @@ def _ss2tf(A: Array, B: Array, C: Array, D: Array, input: int = 0) -> Any:
     (a, b, c, d), input = system, operator.index(input)
     if not 0 <= input < b.shape[1]:
         raise ValueError("System does not have the input specified.")
-    # The numerator is the denominator times the first terms of the response to an impulse.
-    den, column, response = _characteristic(a), b[:, input], [d[:, input]]
-    for _ in range(len(a)):
-        response.append(c @ column)
-        column = a @ column
-    return np.stack([np.convolve(each, den)[: len(den)] for each in np.stack(response, 1)]), den
+    den, b = _characteristic(a), b[:, input]
+    return _numerators(a, b, c, den) + d[:, [input]] * den, den
 
 
 def _held(a: Array, b: Array, dt: Array, order: int) -> list[Array]:
