@@ -13,7 +13,8 @@ _Body: TypeAlias = Callable[[list[Array]], _Arrays]
 _Formula: TypeAlias = Callable[[list[Array]], Array]
 
 __all__ = [
-    "Arithmetic", "Attribute", "Body", "Connection", "Control", "DeviceArray", "Dispatcher", "Equilibrium",
+    "Arithmetic", "Attribute", "Body", "Connection", "Control", "DeviceArray", "Dispatcher",
+    "Equilibrium",
     "Factorization", "Integrator", "LeastSquares", "Minimizer", "Primitive", "Problem", "Program",
     "Region", "Scene", "SceneFunction", "Solver",
     "Specialisation", "Term", "TracedArray", "TreeDef", "VERSION", "accumulate", "add_at",
