@@ -176,7 +176,6 @@ impl Pass<'_> {
         let price = is_restoring.select(&price, price.at_least(10.0 * greatest));
 
         // A good guess begins far along the central path.
-
         let error = course.is(Task::Nudge).select(1e-3, self.error_of_guess().at_most(1.0));
         let first = (FIRST_BARRIER * &scales.objective * error).at_least(self.least_barrier());
         let weight =

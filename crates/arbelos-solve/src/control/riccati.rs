@@ -3,9 +3,9 @@
 //! It is that of the quadratic program that minimises `½ dwᵀ (H + Jᵀ W J) dw + qᵀ J dw` subject to the
 //! linearised dynamics. `J` is the Jacobian of the rows, `W` their weights and `q` their slopes.
 
-use arbelos_array::carry;
 use arbelos_array::tensor::tables::{iterate, mapped, table, with_row};
 use arbelos_array::tensor::{NewAxis, Tensor, while_loop};
+use arbelos_array::{MAX_UNROLLED, carry};
 
 use super::layout::{Part, Rows, Sizes, joined, view, zeros};
 use super::model::Matrices;
@@ -69,6 +69,18 @@ fn inverse_factor(count: usize, matrix: Tensor) -> [Tensor; 2] {
     [end.rows.at((.., count..)), end.is_positive]
 }
 
+/// `Aᵀ P A`.
+fn congruent(sizes: Sizes, p: &Tensor, a: &Tensor) -> Tensor {
+    let product = |left: &Tensor, right: &Tensor| {
+        // The routine for large products would take its small factors apart into scalars.
+        match sizes.carried().pow(2) <= MAX_UNROLLED && sizes.width().pow(2) > MAX_UNROLLED {
+            true => (left.at((.., .., NewAxis)) * right.at((.., NewAxis))).sum_along(0),
+            false => left.t().times(right),
+        }
+    };
+    product(a, &product(&p.t(), a))
+}
+
 fn on_diagonal(len: usize) -> Tensor {
     let positions = Tensor::arange(len);
     positions.at((.., NewAxis)).equal(&positions)
@@ -108,7 +120,7 @@ impl System<'_> {
         let (end, []) = iterate(count, Factors { hessians, ..start }, |so_far, back| {
             let k = Tensor::from(count as i64 - 1) - &back;
             let a = self.matrices[0].dynamics.at(&k);
-            let ahead = a.t().times(self.hessian(&so_far, &back).times(&a));
+            let ahead = congruent(self.sizes, &self.hessian(&so_far, &back), &a);
             let whole = self.curvature(path, &k, weights, shifts) + ahead;
             let [inverse, is_positive] = inverse_factor(m, whole.at((n.., n..)));
             let coupling = inverse.times(mapped(&whole.at((n.., ..n))));

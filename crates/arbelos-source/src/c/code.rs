@@ -1,6 +1,8 @@
 //! The lines of one C function.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::packs::member;
 
 /// The identifiers and numbers in some code, without the members of structs.
 pub(super) fn words(code: &str) -> impl Iterator<Item = &str> {
@@ -28,6 +30,8 @@ pub(super) struct Code {
     lines: Vec<Line>,
     depth: usize,
     names: usize,
+    /// The element of an argument that each of these constants is. Arguments are written last.
+    origins: FxHashMap<String, String>,
 }
 
 impl Code {
@@ -54,7 +58,15 @@ impl Code {
         let name = self.name('v');
         let line = self.line(format!("const {ty} {name} = {value};"));
         self.lines[line].declares = Some(name.clone());
+        if member(value).is_some() {
+            self.origins.insert(name.clone(), value.into());
+        }
         name
+    }
+
+    /// The element of an argument that this text stands for, or else the text itself.
+    pub fn origin<'t>(&'t self, text: &'t str) -> &'t str {
+        self.origins.get(text).map_or(text, String::as_str)
     }
 
     /// Declares a variable, and returns its name.

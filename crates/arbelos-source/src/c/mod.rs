@@ -12,6 +12,7 @@ mod interface;
 mod knots;
 mod names;
 mod operation;
+mod packs;
 mod portable;
 mod printer;
 mod rounding;

@@ -272,7 +272,7 @@ impl<'p> Printer<'p> {
         Scalar::integer(index, Level::Atom, Range(0, top))
     }
 
-    fn fill(&mut self, array: &CArray, element: impl FnOnce(&str) -> String) {
+    pub fn fill(&mut self, array: &CArray, element: impl FnOnce(&str) -> String) {
         if array.len.range.1 > 0 {
             let (k, ty) = (self.code.name('i'), self.ty(&array.len));
             self.code.line(format!(
@@ -490,13 +490,7 @@ impl<'p> Printer<'p> {
                 }
                 return Ok(Value::Array(array));
             }
-            Node::Pack(_) => {
-                let array = self.storage.allocate(element, Scalar::count(x.len() as i64));
-                for (k, value) in x.iter().enumerate() {
-                    self.code.line(format!("{}[{k}] = {};", array.name, value.scalar().text));
-                }
-                return Ok(Value::Array(array));
-            }
+            Node::Pack(_) => return Ok(Value::Array(self.pack(element, &x))),
             Node::Write(mode, _) => {
                 let array = self.owned(x[0].array());
                 let (place, value) = (self.place(&array, x[1].scalar())?, x[2].scalar());
