@@ -282,3 +282,23 @@ def pendulum(**changes):
     return ControlProblem(
         lambda k, x, u, p: cart(x, u), 20, np.array([2.0, 0]), np.zeros(1), **arguments | changes
     )
+
+
+def unicycle(origin):
+    """It drives past an obstacle and along a wall, on a map whose origin is far away."""
+
+    def rate(t, x, u, p):
+        return np.stack([u[0] * np.cos(x[2]), u[0] * np.sin(x[2]), u[1]])
+
+    return ControlProblem(
+        rate,
+        30,
+        np.array([origin, origin, 0.0]),
+        np.array([0.5, 0.0]),
+        dt=0.2,
+        residuals=lambda k, x, u, p: [x[:2] - origin - [4.0, 2.0], u],
+        constr=lambda k, x, u, p: np.sum((x[:2] - origin - [2.0, 1.2]) ** 2),
+        constr_bounds=(0.25, INF),
+        x_bounds=(None, np.array([origin + 3.5, INF, INF])),
+        u_bounds=(-1, 1),
+    )

@@ -160,3 +160,28 @@ def test_bad_input_is_a_value_error(call, words):
 def test_a_problem_too_large_is_refused_at_once():
     with pytest.raises(ab.LimitError, match="Hessians"):
         linear(10**9)
+
+
+@pytest.mark.parametrize("reading", [100.0, -1.0, np.nan])
+@pytest.mark.parametrize("bounds", [None, ab.Soft(0.0, 3.0, 10.0)])
+def test_a_plan_that_leaves_the_models_domain_is_repaired(reading, bounds):
+    def tank(k, x, u, p):
+        return x + 0.1 * (u - np.sqrt(x))
+
+    problem = ab.ControlProblem(
+        tank,
+        20,
+        2.0,
+        1.0,
+        residuals=lambda k, x, u, p: [x - 1, 0.1 * (u - 1)],
+        x_bounds=bounds,
+        u_bounds=(0, 2),
+    )
+    state, level, failures = problem.initial_state(), 2.0, 0
+    for k in range(80):
+        end = problem.step(state, reading if k == 5 else level)
+        state, level = problem.shift(end), tank(k, level, end.first_u, None)
+        failures += not end.success
+    assert failures <= 2 and level == pytest.approx(1.0, abs=1e-4)
+    assert problem.solve(1.0, warm_start=problem.solve(-1.0)).success
+    assert problem.solve(1.0, guess=(-1.0, None)).status == -13

@@ -244,6 +244,45 @@ def test_units_do_not_change_the_solution(which, scale):
     assert_allclose(end.u / control, families.pendulum().solve().u, atol=2e-4)
 
 
+@pytest.mark.parametrize("origin", [293.0, 5e6, 1.7e9])
+def test_the_origin_of_a_state_does_not_change_the_solution(origin):
+    ends = [families.unicycle(own).solve() for own in (0.0, origin)]
+    assert ends[1].success and ends[1].nit < 2 * ends[0].nit
+    assert_allclose(ends[1].u, ends[0].u, atol=1e-4)
+
+
+@pytest.mark.parametrize("goal", [1e5, 1e10, 1e14])
+def test_a_far_goal_is_not_infeasible(goal):
+    end = ab.ControlProblem(
+        lambda k, x, u, p: x + u,
+        5,
+        0.0,
+        0.0,
+        cost=lambda k, x, u, p: u**2,
+        terminal_constr=lambda x, p: x - goal,
+    ).solve()
+    assert end.success
+    assert_allclose(end.u, goal / 5, rtol=1e-7)
+
+
+def test_a_maximum_of_the_violation_is_left():
+    end = ab.ControlProblem(
+        lambda k, x, u, p: x + u,
+        5,
+        np.zeros(2),
+        np.zeros(2),
+        residuals=lambda k, x, u, p: u * [1, 2],
+        terminal_constr=lambda x, p: x @ x - 1,
+    ).solve()
+    assert end.success and end.fun == pytest.approx(0.1)
+
+
+def test_a_huge_bound_is_no_bound():
+    problem, huge = families.pendulum(), np.finfo(float).max
+    ends = [problem.solve(x_bounds=(-own, own), u_bounds=(-own, 1e200)) for own in (huge, INF)]
+    assert ends[0].success and ends[0].fun == pytest.approx(ends[1].fun)
+
+
 def test_a_maximum_is_left():
     problem = ab.ControlProblem(
         lambda k, x, u, p: x + u,

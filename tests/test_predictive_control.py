@@ -141,3 +141,16 @@ def test_an_exported_solve_in_single_precision_finds_the_optimum(tmp_path):
 
     fun, status = Exported(plan, (arguments["x0"],), tmp_path, np.float32)(arguments["x0"])
     assert status == 0 and fun == pytest.approx(67.303796, rel=1e-3)
+
+
+def test_single_precision_is_right_far_from_the_origin(tmp_path):
+    problem = families.unicycle(293.0)
+
+    def plan(x0):
+        end = problem.solve(x0)
+        return end.u, end.status
+
+    x0 = np.array([293.0, 293.0, 0.0])
+    u, status = Exported(plan, (x0,), tmp_path, np.float32)(x0)
+    assert status == 0
+    assert_allclose(u, plan(x0)[0], atol=1e-2)

@@ -13,6 +13,8 @@ use arbelos_ir::{Fault, Result, fail};
 use super::layout::{Rows, Sizes, joined};
 
 const INFINITY: f64 = f64::INFINITY;
+/// An inequality's bound beyond this is no bound, as in Ipopt.
+const FAR: f64 = 1e19;
 
 /// Bounds on a vector. Each tensor is a number, a vector, or a row for each stage.
 #[derive(Clone, Debug)]
@@ -22,7 +24,7 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// Bounds that must hold. An infinite one is no bound.
+    /// Bounds that must hold. One beyond ±1e19 is no bound.
     pub fn new(lower: impl Into<Tensor>, upper: impl Into<Tensor>) -> Bounds {
         Bounds { limits: [lower.into(), upper.into()], prices: [INFINITY.into(), 0.0.into()] }
     }
@@ -77,7 +79,10 @@ impl Bounds {
     /// For each column of fitted bounds, half the narrowest width that is not zero.
     pub(super) fn half_widths(&self) -> Tensor {
         let width = &self.limits[1] - &self.limits[0];
-        width.greater(0.0).select(0.5 * &width, INFINITY).min_along(0).stop_gradient()
+        (width.greater(0.0) & width.less(FAR))
+            .select(0.5 * &width, INFINITY)
+            .min_along(0)
+            .stop_gradient()
     }
 
     /// The column of each side that fitted bounds may have, and whether it is an upper one. Of limits
@@ -178,7 +183,7 @@ impl Group<'_> {
             };
             let level =
                 is_equality.select(0.5 * (&lower + &upper), is_upper.select(-&upper, &lower));
-            let is_on = (level.is_finite() & !is_absent)
+            let is_on = ((level.greater(-FAR) | &is_equality) & level.is_finite() & !is_absent)
                 .require(&is_ordered, Fault::CrossedBounds)
                 .require(&are_prices, Fault::Price);
             Sides {

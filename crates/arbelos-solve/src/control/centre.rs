@@ -44,7 +44,8 @@ impl Program<'_> {
         let typical = CLOSENESS * (mu * &scales.objective).sqrt() / &scales.sides;
         let distance =
             (mu / known.at_least(typical)).at_least(8.0 * Tensor::epsilon() * sides.level.abs());
-        let distance = is_restoring.select(8.0 * Tensor::epsilon() * &scales.sides, distance);
+        let distance = is_restoring
+            .select(8.0 * Tensor::epsilon() * scales.sides.at_least(sides.level.abs()), distance);
         let is_strict = &sides.is_on & !&sides.is_elastic;
         let distance = is_strict.select(distance.at_most(&sides.room), distance);
         let pushes = is_strict.select(&sides.sign * (&distance - gaps).at_least(0.0), 0.0);

@@ -11,8 +11,9 @@ use super::scales::Scales;
 
 /// The tolerance is relative below a scale of 1 and above this one, and absolute between them.
 const LARGE_SCALE: f64 = 100.0;
-/// No error has to be smaller than this many roundings of its terms.
+/// No error has to be smaller than so many roundings of its scale, or of its terms.
 const ROUNDINGS: f64 = 64.0;
+pub(super) const OFFSET_ROUNDINGS: f64 = 8.0;
 
 /// Each is relative to its scale, but for the products of complementarity.
 pub(super) struct Errors {
@@ -47,10 +48,11 @@ impl Errors {
 }
 
 impl Program<'_> {
-    /// The error that is allowed in a quantity of this scale.
-    fn allowed(&self, scale: &Tensor) -> Tensor {
+    /// The error that is allowed in a quantity of this scale, which comes from numbers of that magnitude.
+    fn allowed(&self, scale: &Tensor, magnitude: &Tensor) -> Tensor {
         let reference = scale.at_most(1.0).at_least(scale * (1.0 / LARGE_SCALE));
-        (&self.data.tolerance * reference).at_least(ROUNDINGS * Tensor::epsilon() * scale)
+        let rounded = (ROUNDINGS * scale).at_least(OFFSET_ROUNDINGS * magnitude);
+        (&self.data.tolerance * reference).at_least(Tensor::epsilon() * rounded)
     }
 
     /// A product moves the variables that cost least, so a large objective is no reason to allow more.
@@ -87,13 +89,14 @@ impl Program<'_> {
             greatest(&sides.is_on.select(products[0].at_least(&products[1]), 0.0));
 
         let (allowed, allowed_product) =
-            (self.allowed(&scales.sides), self.allowed_product(scales));
+            (self.allowed(&scales.sides, &scales.magnitudes.sides), self.allowed_product(scales));
         let is_within_bounds = all(&violations.less_equal(&allowed));
-        let rounding = ROUNDINGS * Tensor::epsilon() * &scales.terms;
+        let (n, magnitudes) = (sizes.carried(), &scales.magnitudes);
+        let of_defects = self.allowed(&states, &sizes.repeated(&magnitudes.columns.at(..n)));
         let is_settled = all(&misses.less_equal(allowed))
-            & all(&values.defects.abs().less_equal(self.allowed(&states)))
+            & all(&values.defects.abs().less_equal(of_defects))
             & (&dual * &scales.lagrangian)
-                .less_equal(self.allowed(&scales.lagrangian).at_least(rounding));
+                .less_equal(self.allowed(&scales.lagrangian, &magnitudes.lagrangian));
         let is_optimal =
             &is_settled & &is_within_bounds & greatest_product.less_equal(&allowed_product);
         Errors {

@@ -3,6 +3,7 @@
 //! Each pass of its loop differentiates the model, and then stops, centres the point or takes a step.
 //! So the derivatives, which are most of the code, are there once.
 
+use arbelos_array::tensor::tables::greatest;
 use arbelos_array::tensor::{Tensor, Threshold, cond, select, while_loop};
 use arbelos_array::{Dtype, carry};
 
@@ -22,7 +23,9 @@ use crate::nlp::Status;
 const FIRST_BARRIER: f64 = 0.1;
 const FIRST_PRICE: f64 = 1e4;
 /// A side that is still exceeded at this price cannot be met.
-const MAX_PRICE: f64 = 1e10;
+const MAX_PRICE: Threshold = Threshold(1e16, 1e10);
+/// From this price on, it rises a hundredfold at a time.
+const HIGH_PRICE: f64 = 1e8;
 /// The least shift that corrects the inertia. A point that needs no more than this is a minimum.
 const FIRST_SHIFT: Threshold = Threshold(1e-4, 1e-2);
 const MAX_SHIFT: f64 = 1e25;
@@ -120,11 +123,11 @@ impl Pass<'_> {
 
     fn is_last_price(&self) -> Tensor {
         let scale = self.run.reference.objective.at_least(&self.scales.gradient);
-        self.run.course.price.greater_equal(MAX_PRICE * scale)
+        self.run.course.price.greater_equal(scale * MAX_PRICE)
     }
 
     fn growth(&self) -> Tensor {
-        (&self.scales.columns / &self.run.reference.columns).max()
+        greatest(&(&self.scales.columns / &self.run.reference.columns))
     }
 
     /// The error of a point that has no slacks yet.
@@ -171,9 +174,9 @@ impl Pass<'_> {
             objective: scales.objective.clone(),
         };
         let reference = select(&course.is(Task::Begin), &now, &self.run.reference);
-        let greatest = largest(&sides.is_soft.select(0.0, &point.y * &reference.sides));
+        let known = largest(&sides.is_soft.select(0.0, &point.y * &reference.sides));
         let price = course.price.at_least(FIRST_PRICE * &reference.objective);
-        let price = is_restoring.select(&price, price.at_least(10.0 * greatest));
+        let price = is_restoring.select(&price, price.at_least(10.0 * known));
 
         // A good guess begins far along the central path.
         let error = course.is(Task::Nudge).select(1e-3, self.error_of_guess().at_most(1.0));
@@ -223,7 +226,9 @@ impl Pass<'_> {
             |mu| !&is_raised & mu.greater(2.0 * &least) & self.is_barrier_solved(&mu),
             |mu| (&mu * (&mu / &self.scales.lagrangian).sqrt().at_most(0.2)).at_least(&least),
         );
-        [barrier, is_raised.select(10.0 * &course.price, &course.price)]
+        let factor =
+            course.price.less(HIGH_PRICE * &self.run.reference.objective).select(10.0, 100.0);
+        [barrier, is_raised.select(factor * &course.price, &course.price)]
     }
 
     fn stepped(&self) -> Run {
@@ -273,11 +278,17 @@ impl Pass<'_> {
             let in_a_row = |holds: &Tensor, count: &Tensor| holds.select(count + 1i64, 0i64);
             let short = in_a_row(&step.trial.fraction.less(1e-2), &course.counts.short);
             let has_failed = !&step.is_accepted | short.greater_equal(MAX_SHORT_STEPS);
-            let is_idle = step.is_tiny
+            let is_idle = &step.is_tiny
                 & is_same.clone()
                 & step.barrier.less_equal(2.0 * self.least_barrier());
+            // No step leaves a maximum of the violation, where its curvature needs a large shift.
+            let is_perched = &step.is_tiny
+                & self.is_pressed()
+                & course.counts.nudges.less(MAX_NUDGES)
+                & (&factors.shift * &reference.objective).greater(&scales.lagrangian * FIRST_SHIFT);
+            let task = has_failed.select(Task::Restore as i64, Task::Step as i64);
             let course = Course {
-                task: has_failed.select(Task::Restore as i64, Task::Step as i64),
+                task: is_perched.select(Task::Nudge as i64, task),
                 iterations: &course.iterations + 1i64,
                 barrier: step.barrier,
                 price: price.clone(),
@@ -289,7 +300,7 @@ impl Pass<'_> {
                     short: has_failed.select(0i64, short),
                     idle: in_a_row(&is_idle, &course.counts.idle),
                     restorations: &course.counts.restorations + has_failed.cast(Dtype::I64),
-                    ..course.counts.clone()
+                    nudges: &course.counts.nudges + is_perched.cast(Dtype::I64),
                 },
                 ..course.clone()
             };
@@ -374,7 +385,7 @@ impl Program<'_> {
                 }
                 None => self.expand(point, hessian),
             };
-            let first_units = || self.units(&point.variables, &expansion);
+            let first_units = || self.units(&point.variables, values, &expansion);
             let units = cond(&course.is(Task::Begin), first_units, || run.units.clone());
             let scales = self.scales(point, &values.gaps, &units, &expansion);
             let prices = Prices::new(self.sides(), &course.price, &reference.sides);

@@ -15,6 +15,7 @@ mod model;
 mod newton;
 mod optimum;
 mod program;
+mod repair;
 mod riccati;
 mod scales;
 mod search;
@@ -42,6 +43,7 @@ pub const MAX_ITERATIONS: i64 = 500;
 
 /// The initial state.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each solve that is traced")]
 pub enum Start {
     /// It is given.
     Fixed(Tensor),
@@ -179,6 +181,7 @@ impl ControlProblem {
         ControlState {
             variables: Tensor::concatenate(&columns, 1),
             multipliers: Tensor::zeros(&self.sizes.state_shapes()[1]),
+            is_guess: Tensor::full(&[], 1.0),
         }
     }
 
@@ -196,8 +199,10 @@ impl ControlProblem {
     /// The first half of a real-time iteration: linearises the problem about a state.
     pub fn prepare(&self, state: &ControlState) -> Result<Prepared> {
         let state = state.checked(self.sizes)?;
-        let (about, (costates, rows)) =
+        let (plan, (costates, rows)) =
             (table(std::slice::from_ref(&state.variables), 0.0), state.multipliers(self.sizes));
+        let about = self.repaired(&plan, &plan.at(..self.sizes.carried()), &true.into());
+        let state = ControlState { variables: self.sizes.variables(&about), ..state };
         let (of, hessian) = (
             Multipliers { costates: &costates, rows: &rows },
             self.hessian.unwrap_or(Hessian::GaussNewton),

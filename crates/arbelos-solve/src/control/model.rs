@@ -236,6 +236,15 @@ impl Model<'_> {
         }
     }
 
+    /// A table with a number for each stage, which is finite only if all of its values are.
+    pub fn sums(&self, sizes: Sizes, w: &Tensor) -> Tensor {
+        let sum = |local: Local| {
+            let own = local.outputs(&local.variables(w));
+            own.objective + own.constraints.sum() + own.next.sum()
+        };
+        table(&self.each_stage(sizes, sum), 0.0)
+    }
+
     fn gathered(sizes: Sizes, [path, last]: [&Slopes; 2], of: &Multipliers) -> [Tensor; 2] {
         let residual = sizes.table_of(&path.residual, &last.residual) + &of.rows.variables;
         [sizes.table_of(&path.gradient, &last.gradient), residual]

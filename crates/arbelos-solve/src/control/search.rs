@@ -4,6 +4,7 @@
 use arbelos_array::tensor::{Tensor, Tensors, Threshold, cond, trace, unwrap, while_loop, wrap};
 use arbelos_array::{Dtype, carry, specs};
 
+use super::errors::OFFSET_ROUNDINGS;
 use super::layout::{all, joined};
 use super::newton::{Direction, Newton, Targets};
 use super::program::{Point, Program, Values};
@@ -140,7 +141,8 @@ impl Search<'_> {
     }
 
     fn is_tiny(&self, change: &Point) -> Tensor {
-        let allowed = self.program().sizes.repeated(&(&self.scales.columns * TINY_STEP));
+        let rounding = OFFSET_ROUNDINGS * Tensor::epsilon() * &self.scales.magnitudes.columns;
+        let allowed = self.program().sizes.repeated(&(&self.scales.columns * TINY_STEP + rounding));
         all(&change.variables.abs().less(allowed))
     }
 

@@ -146,10 +146,12 @@ impl ControlProblem {
             [given, joined(&[states, k.greater(last).select(0.0, controls)])]
         })
         .map(|rows| table(&[rows], 0.0));
+        let is_plan = state.is_guess.equal(0.0);
+        let first = guess.at(..n);
+        let begun = if is_step { guess.clone() } else { self.repaired(&guess, &first, &is_plan) };
         let y = -(&sides.sign * sides.pick(&rows));
         let y = sides.is_on.select(sides.is_equality.select(&y, y.at_least(0.0)), 0.0);
-        let first = is_fixed.select(costates.at(..n), 0.0);
-        let guess = [guess, costates.with(..n, first), y];
+        let guess = [begun, costates.with(..n, is_fixed.select(costates.at(..n), 0.0)), y];
         let end = Optimum::record(
             &program,
             guess,
@@ -171,7 +173,14 @@ impl ControlProblem {
             ([point.variables.clone(), lam], sides.multipliers(sizes, &y));
         if is_step {
             let plan = table(std::slice::from_ref(&state.variables), 0.0);
-            tables = select(&success, &tables, &[plan.is_finite().select(&plan, 0.0), costates]);
+            tables = select(
+                &success,
+                &tables,
+                &[
+                    self.repaired(&plan.is_finite().select(&plan, 0.0), &first, &!&success),
+                    costates,
+                ],
+            );
             multipliers = select(&success, &multipliers, &rows);
         }
         let state = ControlState::new(sizes, tables.each_ref(), &multipliers, |k, own| {

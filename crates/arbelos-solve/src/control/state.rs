@@ -6,6 +6,7 @@ use arbelos_array::{Dtype, carry, display_shape};
 use arbelos_ir::{Result, fail};
 
 use super::layout::{Rows, Sizes, joined};
+use crate::algebra::number;
 
 carry! {
     /// All that a warm start needs, with a row for each stage.
@@ -15,6 +16,8 @@ carry! {
         /// The multipliers of the equation that gives the stage's states, of the bounds on its
         /// variables, and of its constraints.
         multipliers,
+        /// 1 for a guess, which is taken as it is, and 0 for a plan, which may be repaired.
+        is_guess,
     }
 }
 
@@ -41,6 +44,7 @@ impl ControlState {
         Ok(ControlState {
             variables: self.variables.cast(Dtype::F64),
             multipliers: self.multipliers.cast(Dtype::F64),
+            is_guess: self.is_guess.cast(Dtype::F64).with_shape(&[]),
         })
     }
 
@@ -53,7 +57,7 @@ impl ControlState {
         finish: impl FnOnce(&Tensor, Tensor) -> Tensor,
     ) -> ControlState {
         let (last, width) = (sizes.horizon as i64, sizes.constraints.max(sizes.terminal));
-        tabulate(sizes.horizon + 1, |k| {
+        let [variables, multipliers] = tabulate(sizes.horizon + 1, |k| {
             let [path, terminal] = sizes.parts().map(|part| {
                 let own = sizes
                     .constraints_of(part, &rows.constraints)
@@ -62,11 +66,12 @@ impl ControlState {
             });
             let bounds = sizes.variables(&rows.variables).at(&k);
             let constraints = k.less(last).select(path, terminal);
-            ControlState {
-                variables: finish(&k, sizes.variables(variables).at(&k)),
-                multipliers: joined(&[sizes.defects(costates).at(&k), bounds, constraints]),
-            }
-        })
+            [
+                finish(&k, sizes.variables(variables).at(&k)),
+                joined(&[sizes.defects(costates).at(&k), bounds, constraints]),
+            ]
+        });
+        ControlState { variables, multipliers, is_guess: number(0.0) }
     }
 
     /// The tables of the costates and of the rows' multipliers, without any that is not finite.
@@ -89,22 +94,20 @@ impl ControlState {
 
     pub(super) fn shifted(&self, sizes: Sizes) -> ControlState {
         let (nx, n, last) = (sizes.states, sizes.carried(), sizes.horizon as i64);
-        tabulate(sizes.horizon + 1, |k| {
+        let [variables, multipliers] = tabulate(sizes.horizon + 1, |k| {
             let of_states = (&k + 1i64).minimum(last);
             let of_controls = k.less(last - 1).select(&k + 1i64, &k);
             let (variables, multipliers) = (&self.variables, &self.multipliers);
-            ControlState {
-                variables: joined(&[
-                    variables.at(&of_states).at(..n),
-                    variables.at(&of_controls).at(n..),
-                ]),
-                multipliers: joined(&[
+            [
+                joined(&[variables.at(&of_states).at(..n), variables.at(&of_controls).at(n..)]),
+                joined(&[
                     multipliers.at(&of_states).at(..n + nx),
                     // The bounds of the free parameters belong to the first stage.
                     multipliers.at(&k).at(n + nx..2 * n),
                     multipliers.at(&of_controls).at(2 * n..),
                 ]),
-            }
-        })
+            ]
+        });
+        ControlState { variables, multipliers, is_guess: self.is_guess.clone() }
     }
 }

@@ -17,7 +17,7 @@ from ..arguments import only
 from ..layout import Layout
 from .model import FUNCTIONS, Model, sampled
 from .results import ControlSolution, ControlState, Prepared
-from .unknowns import ParameterTree, Soft, Staged, start, without_marks
+from .unknowns import ParameterTree, Soft, Staged, is_free, start, without_marks
 
 Options = Mapping[str, Any] | None
 Limits = dict[str, tuple[Array, ...]]
@@ -97,6 +97,8 @@ class ControlProblem:
         self.horizon = count = operator.index(horizon)
         if count < 1:
             raise ValueError(f"horizon must be at least 1, not {count}")
+        if any(map(is_free, tree.flatten(u0, is_free)[0])):
+            raise ValueError("u0 cannot be Free: the controls are unknowns already")
         functions = {name: self._arguments[name] for name in FUNCTIONS}
         functions["dynamics"] = dynamics if dt is None else sampled(dynamics, dt, method, n_steps)
         states, controls = Layout.of(without_marks(x0), "x0"), Layout.of(u0, "u0")
@@ -228,12 +230,12 @@ class ControlProblem:
         (x, u), rows = guess or (None, None), self.horizon + 1
         x = x0 if x is None else self._states.bound(x, 0.0, "the guess of x")
         u = self._u0 if u is None else self._layouts["u_bounds"].bound(u, 0.0, "the guess of u")
-        x = np.concatenate([x0[None], np.broadcast_to(x, (rows, x0.size))[1:]])
+        x = np.broadcast_to(x, (rows, x0.size))
         u = np.concatenate(
             [np.broadcast_to(u, (rows - 1, u.shape[-1])), np.zeros((1, u.shape[-1]))]
         )
         variables = np.concatenate([x, np.broadcast_to(free, (rows, free.size)), u], axis=1)
-        return ControlState(variables, np.zeros(self._native.state_shapes()[1]))
+        return ControlState(variables, np.zeros(self._native.state_shapes()[1]), np.float64(1))
 
     def _bounded(self, given: list[Any], bounds: Limits) -> _core.Control:
         own = {"p_bounds": (-np.inf, np.inf)} | self._bounds | bounds
@@ -242,11 +244,11 @@ class ControlProblem:
 
     def _solution(self, arrays: list[Array], given: list[Any]) -> ControlSolution:
         """No field shares its memory with another, or with an argument."""
-        x, u, free, *rest, variables, multipliers = arrays
+        (x, u, free, *rest), state = arrays[:-3], ControlState(*arrays[-3:])
         controls = self._layouts["u_bounds"]
         trees = self._states.stacked(x), controls.stacked(u), controls.unravel(u[0].copy())
         p = tree.map(_copy, self._parameters.merged(given, free))
-        return ControlSolution(*trees, p, *map(_copy, rest), ControlState(variables, multipliers))  # type: ignore[call-arg]
+        return ControlSolution(*trees, p, *map(_copy, rest), state)  # type: ignore[call-arg]
 
     def _do_solve(
         self,
@@ -264,9 +266,9 @@ class ControlProblem:
         self, state: ControlState, given: list[Any], bounds: Limits, hessian: str | None
     ) -> Prepared:
         native = self._model.traced(given)[0].with_hessian(hessian == HESSIANS[0])
-        variables, multipliers, *tables = map(_copy, native.prepare(tree.leaves(state)))
+        arrays = [*map(_copy, native.prepare(tree.leaves(state)))]
         given, bounds = tree.map(_copy, (given, bounds))
-        return Prepared(ControlState(variables, multipliers), (*tables,), (*given,), bounds)
+        return Prepared(ControlState(*arrays[:3]), (*arrays[3:],), (*given,), bounds)
 
     def _do_feedback(
         self, ready: Prepared, first: list[Array], limits: list[Array]

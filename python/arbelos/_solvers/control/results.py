@@ -23,13 +23,15 @@ _CULPRITS = {
 
 @struct
 class ControlState:
-    """All that a warm start needs, as two arrays with a row for each stage.
+    """All that a warm start needs. Its two tables have a row for each stage.
 
     A row of `variables` holds the stage's states, the free parameters and its controls.
+    `is_guess` is 1 until a solve has made the state.
     """
 
     variables: Array
     multipliers: Array
+    is_guess: Array
 
 
 @struct

@@ -149,7 +149,9 @@ class Staged(Layout):
                 except (ValueError, TypeError):
                     continue
             stages = f". It may have a leading axis of {self.counts[0]} stages."
-            raise ShapeDtypeError(f"{error}{stages if self.counts else ''}") from None
+            raise ShapeDtypeError(
+                f"{str(error).partition(']: ')[0]}]{stages if self.counts else ''}"
+            ) from None
 
     def _rows(self, value: Tree, default: float, count: int) -> Array:
         if is_numbers(value) or type(value) is list and all(map(is_numbers, tree.leaves(value))):
