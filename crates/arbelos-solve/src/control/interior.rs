@@ -29,8 +29,8 @@ const HIGH_PRICE: f64 = 1e8;
 /// The least shift that corrects the inertia. A point that needs no more than this is a minimum.
 const FIRST_SHIFT: Threshold = Threshold(1e-4, 1e-2);
 const MAX_SHIFT: f64 = 1e25;
-/// Variables that have grown by this factor diverge.
-const MAX_GROWTH: f64 = 1e12;
+/// Variables diverge once they are this many times their first scale.
+const MAX_GROWTH: Threshold = Threshold(1e20, 1e12);
 /// The point is centred anew after this many short steps in a row, and at most so often.
 const MAX_SHORT_STEPS: i64 = 5;
 const MAX_RESTORATIONS: i64 = 20;
@@ -126,8 +126,8 @@ impl Pass<'_> {
         self.run.course.price.greater_equal(scale * MAX_PRICE)
     }
 
-    fn growth(&self) -> Tensor {
-        greatest(&(&self.scales.columns / &self.run.reference.columns))
+    fn growth(&self, sizes: &Tensor) -> Tensor {
+        greatest(&(sizes / &self.run.reference.columns))
     }
 
     /// The error of a point that has no slacks yet.
@@ -156,7 +156,10 @@ impl Pass<'_> {
                 &is_stepping & is_near & self.is_last_price() & self.is_pressed(),
                 code(Status::INFEASIBLE),
             ),
-            (is_stepping & self.growth().greater(MAX_GROWTH), code(Status::UNBOUNDED)),
+            (
+                is_stepping & self.growth(&self.scales.magnitudes.columns).greater(MAX_GROWTH),
+                code(Status::UNBOUNDED),
+            ),
             (is_stalled, code(Status::RESTORATION_FAILED)),
             (is_spent, code(Status::ITERATION_LIMIT)),
         ]
@@ -218,7 +221,7 @@ impl Pass<'_> {
         let (course, errors, least) = (&self.run.course, &self.errors, self.least_barrier());
         let is_due = self.is_barrier_solved(&course.barrier)
             | errors.dual.at_least(&errors.primal).less_equal(1e-2)
-            | self.growth().greater(1e3);
+            | self.growth(&self.scales.columns).greater(1e3);
         let is_raised = self.is_pressed() & is_due & !self.is_last_price();
         let barrier = while_loop(
             course.barrier.clone(),
@@ -249,7 +252,7 @@ impl Pass<'_> {
         let (compliance, system) =
             (&Compliance::new(sides, at, scales), &program.system(&self.expansion.matrices));
         let (weights, has_shifted) = (&compliance.weights, course.shift.greater(0.0));
-        let first = has_shifted.select((&course.shift / 3.0).at_least(1e-20), FIRST_SHIFT);
+        let first = has_shifted.select((&course.shift / 3.0).at_least(1e-24), FIRST_SHIFT);
         let factors = &system.factor(
             &sides.spread(program.sizes, weights),
             &(&reference.objective / reference.columns.square()),

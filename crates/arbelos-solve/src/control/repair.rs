@@ -3,7 +3,7 @@
 
 use arbelos_array::Dtype;
 use arbelos_array::tensor::tables::{iterate, table, tabulate};
-use arbelos_array::tensor::{Tensor, cond};
+use arbelos_array::tensor::{Tensor, while_loop};
 
 use super::ControlProblem;
 use super::layout::joined;
@@ -22,20 +22,22 @@ impl ControlProblem {
     /// Where there is none, it repeats the states `start`. If that does not help, the plan is not at
     /// fault, and stays as it is.
     pub(super) fn repaired(&self, variables: &Tensor, start: &Tensor, may: &Tensor) -> Tensor {
-        let (sizes, last) = (self.sizes, self.sizes.horizon as i64);
-        let attempt = || {
-            let (first, rows) = (self.first_undefined(variables), sizes.variables(variables));
-            let replaced = || {
-                let plan = tabulate(sizes.horizon + 1, |k| {
-                    let row = rows.at(k.minimum((&first - 1i64).maximum(0i64)));
-                    let states = first.equal(0i64).select(start, row.at(..sizes.carried()));
-                    joined(&[states, k.equal(last).select(0.0, row.at(sizes.carried()..))])
-                });
-                let plan = table(&[plan], 0.0);
-                self.first_undefined(&plan).greater(last).select(plan, variables)
-            };
-            cond(&first.less_equal(last), replaced, || variables.clone())
+        let (sizes, count) = (self.sizes, self.sizes.horizon as i64 + 1);
+        let replaced_from = |cut: &Tensor| {
+            let plan = tabulate(sizes.horizon + 1, |k| {
+                let row = sizes.variables(variables).at(k.minimum((cut - 1i64).maximum(0i64)));
+                let states = cut.equal(0i64).select(start, row.at(..sizes.carried()));
+                joined(&[states, k.equal(count - 1).select(0.0, row.at(sizes.carried()..))])
+            });
+            table(&[plan], 0.0)
         };
-        cond(may, attempt, || variables.clone())
+        // The plan and then its repair are tested by one loop, so that the model's code is there once.
+        let tested = |[cut, _]: [Tensor; 2]| {
+            let first = self.first_undefined(&replaced_from(&cut));
+            let (is_defined, is_repair) = (first.equal(count), cut.less(count));
+            [is_defined.select(cut, is_repair.select(count, first)), !(is_defined | is_repair)]
+        };
+        let untested = [Tensor::from(count).cast(Dtype::I64), may.clone()];
+        replaced_from(&while_loop(untested, None, |[_, is_open]| is_open, tested)[0])
     }
 }

@@ -5,8 +5,8 @@
 //! a map's grid is. So its scale is its spread over the horizon, and its magnitude bounds the rounding.
 
 use arbelos_array::carry;
-use arbelos_array::tensor::Tensor;
 use arbelos_array::tensor::tables::{greatest, iterate, table, tabulate};
+use arbelos_array::tensor::{Tensor, Threshold};
 
 use super::layout::{Rows, joined, largest};
 use super::model::Expansion;
@@ -18,7 +18,9 @@ const LARGE_INFLUENCE: f64 = 30.0;
 /// Multipliers count in the scale of the Lagrangian once they are this many times the objective's.
 const LARGE_MULTIPLIER: f64 = 100.0;
 /// No variable's scale is below this share of its magnitude.
-const MIN_SHARE: f64 = 1e-4;
+const MIN_SHARE: Threshold = Threshold(1e-8, 1e-4);
+/// The share for a state of which nothing else is known.
+const BLIND_SHARE: f64 = 1e-4;
 
 carry! {
     pub(super) struct Scales {
@@ -40,6 +42,9 @@ carry! {
 
 /// The greatest magnitude and the spread in each of the `len` columns of `count` rows.
 fn extents(count: usize, len: usize, row: impl Fn(&Tensor) -> Tensor) -> [Tensor; 2] {
+    if len == 0 {
+        return [Tensor::zeros(&[0]), Tensor::zeros(&[0])];
+    }
     tabulate(len, |column| {
         let widened = |[low, high]: [Tensor; 2], k: Tensor| {
             let value = row(&k).at(&column);
@@ -93,7 +98,8 @@ impl Program<'_> {
         // A variable may move as far as its cost pulls it, or as its defects add up to.
         let moves: Tensor = tabulate(sizes.width(), |j| {
             let (magnitude, curvature) = (magnitudes.at(&j), curvatures.at(&j));
-            let unpulled = j.less(sizes.states as i64).select(0.0, f64::INFINITY);
+            let blind = spreads.at(&j).greater(0.0).select(0.0, BLIND_SHARE * &magnitude);
+            let unpulled = j.less(sizes.states as i64).select(blind, f64::INFINITY);
             let pull = (slopes.at(&j) / &curvature).at_least(1.0 / curvature.sqrt());
             let reach = curvature
                 .greater(0.0)
@@ -124,7 +130,7 @@ impl Program<'_> {
         let [magnitudes, spreads] = self.extents(&at.variables);
         let columns: Tensor = tabulate(sizes.width(), |j| {
             let (magnitude, least) = (magnitudes.at(&j), units.at(&j).at_least(spreads.at(&j)));
-            least.at_least(magnitude.at_most(1.0)).at_least(MIN_SHARE * magnitude)
+            least.at_least(magnitude.at_most(1.0)).at_least(magnitude * MIN_SHARE)
         });
         // For a size of each variable: the most that a curvature gives, and the size of each constraint.
         let of_sizes = |own: &Tensor| {
