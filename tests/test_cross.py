@@ -32,6 +32,22 @@ def explicit(x):
     return ab.odeint(lambda t, y: -x * y, (0, 1), np.ones(3), "tsit45", rtol=1e-10, atol=1e-10)
 
 
+def controlled(x):
+    return (
+        ab.ControlProblem(
+            lambda k, y, u, p: np.sin(y) + p[0] * u,
+            3,
+            x[0],
+            0.0,
+            x[1:],
+            residuals=lambda k, y, u, p: [y - p[1], u],
+            u_bounds=(-9, 9),
+        )
+        .solve(options={"tol": 1e-13})
+        .x[1:]
+    )
+
+
 def called_back(x):
     return ab.callback(np.sin, x, x)
 
@@ -42,6 +58,7 @@ STEPS = KINDS | {
     "tsit45": explicit,
     "radau5": lambda x: ab.discretize(lambda t, y, u, p: -y * y, 0.1, "radau5")(0.0, x, 0, 0),
     "table": lambda x: ab.interpolant([np.arange(5.0)], np.arange(5.0) ** 4, "bspline")(x),
+    "control": controlled,
     "callback": called_back,
 }
 
@@ -130,6 +147,7 @@ ROWS = {
     "flows": "The other integrators",
     "adjoint": "The other integrators",
     "optima": "`minimize`",
+    "control": "`ControlProblem`",
     "callback": "`callback`",
 }
 

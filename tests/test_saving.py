@@ -12,6 +12,7 @@ import arbelos as ab
 import layouts
 import numpy as np
 import pytest
+from control_problems import riccati
 from exported import Exported
 from kinds import KINDS, X
 
@@ -134,6 +135,13 @@ def test_eliminations_are_the_same_as_loops_and_as_routines():
     f, v = ab.load(FILES / "version-2-eliminations-function.arb"), layouts.ARGS[0]
     assert_close(ab.jvp(f)(v, v), ab.jvp(layouts.eliminations)(v, v))
     assert_close(f(v), layouts.eliminations(v))
+
+
+def test_a_saved_control_problem_solves_and_differentiates():
+    f, x = ab.load(FILES / "version-2-control-function.arb"), np.array([0.1, -0.2])
+    gain = riccati(20)[0]
+    np.testing.assert_allclose(f(x), -gain @ x, rtol=1e-6)
+    np.testing.assert_allclose(ab.jac(f)(x), -gain, rtol=1e-9)
 
 
 def test_small_numbers_large_numbers_and_distant_operands_are_kept(reloaded):
