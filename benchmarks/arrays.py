@@ -83,6 +83,9 @@ def main() -> None:
     networks()
     times = race({"Arbelos": partial(ab.compile(np.matmul), u, u), "NumPy": lambda: u @ u})
     report_speed("Product of two 1000×1000 matrices", times, ["NumPy"], 0.8)
+    symmetric = ab.compile(lambda a: a.T @ a)
+    times = race({"Arbelos": partial(symmetric, u), "NumPy": lambda: u.T @ u})
+    report_speed("`a.T @ a` of a 1000×1000 matrix", times, ["NumPy"], 0.8)
 
 
 if __name__ == "__main__":

@@ -111,3 +111,30 @@ def test_qr_has_lapacks_factors(shape, mode):
         assert_allclose(q, wanted.Q, atol=1e-11)
         assert_allclose(r / scale, wanted.R, atol=1e-11)
         assert not np.tril(r, -1).any()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("shape", [(5, 4100), (31, 40), (131, 257), (401, 256), (2, 49, 430)])
+def test_a_matrix_times_its_transpose_is_symmetric(shape, dtype):
+    def products(a, b):
+        return a @ a.mT, b.mT @ b, a[..., 1:, :] @ a[..., :-1, :].mT, a[..., ::-1, :] @ a.mT
+
+    compiled, a = ab.compile(products), RNG.integers(-9, 9, shape).astype(dtype)
+    ab.tree.map(assert_array_equal, compiled(a, a.mT.copy()), products(a, a.mT))
+    a = RNG.normal(size=shape).astype(dtype)
+    for found in compiled(a, a.mT.copy())[:2]:
+        assert_array_equal(found, found.mT)
+
+
+def test_a_symmetric_product_has_derivatives_and_is_saved(tmp_path):
+    a, da = RNG.integers(-9, 9, (2, 90, 260)).astype(float)
+    weights = RNG.integers(-9, 9, (90, 90))
+    slope = ab.grad(lambda a: np.sum(weights * (a @ a.T)))
+    assert_array_equal(slope(a), (weights + weights.T) @ a)
+    curvature = ab.grad(lambda a: np.sum(slope(a) * da))
+    assert_array_equal(curvature(a), (weights + weights.T) @ da)
+    ab.save(ab.compile(lambda a: a @ a.T), tmp_path / "gram", a)
+    assert_array_equal(ab.load(tmp_path / "gram")(a), a @ a.T)
+    a[5], wanted = np.nan, np.zeros_like(a)
+    wanted[:2] = a[1::-1]
+    assert_array_equal(ab.grad(lambda a: (a @ a.T)[0, 1])(a), wanted)

@@ -22,7 +22,7 @@ use faer::{Mat, MatRef};
 
 pub use elimination::{cholesky, lu, solve_lower, solve_lu};
 pub use householder::qr;
-pub use product::{MatrixView, product_f32, product_f64};
+pub use product::{MatrixView, Part, product_f32, product_f64};
 pub use spectral::{eig, eigh, svd};
 
 /// Why a routine gave no result.

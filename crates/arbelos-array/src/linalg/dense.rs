@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use arbelos_dense::{self as dense, DenseError, MatrixView};
+use arbelos_dense::{self as dense, DenseError, MatrixView, Part};
 use arbelos_ir::{Element, Error, ErrorKind, Fault, Poll, Result};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
@@ -136,9 +136,10 @@ fn compute(
                 _ => dense::solve_lower(&a(), n, system.transposed, x, poll),
             }
         }
-        (Routine::Product(flipped), [total]) => {
+        (Routine::Product(flipped) | Routine::LowerProduct(flipped), [total]) => {
             let [rows, terms] = if flipped[0] { [n, m] } else { [m, n] };
-            let sizes = ([rows, terms, inputs[1].size() / terms], first_row);
+            let part = Part { first_row, is_lower: matches!(routine, Routine::LowerProduct(_)) };
+            let sizes = ([rows, terms, inputs[1].size() / terms], part);
             match inputs[0].dtype.element() {
                 Element::F32 => multiply(dense::product_f32, args, flipped, sizes, total, poll),
                 _ => multiply(dense::product_f64, args, flipped, sizes, total, poll),
@@ -149,14 +150,14 @@ fn compute(
 }
 
 fn multiply<T: Pod>(
-    product: impl Fn([MatrixView<T>; 2], [usize; 3], usize, &mut [T], dense::Poll) -> dense::Result,
+    product: impl Fn([MatrixView<T>; 2], [usize; 3], Part, &mut [T], dense::Poll) -> dense::Result,
     args: &[Cow<[u8]>],
     flipped: [bool; 2],
-    (sizes, first_row): ([usize; 3], usize),
+    (sizes, part): ([usize; 3], Part),
     total: &mut [u8],
     poll: dense::Poll,
 ) -> dense::Result {
     let data = [0, 1].map(|k| elements::<T>(&args[k]));
     let factors = [0, 1].map(|k| MatrixView { data: &data[k], transposed: flipped[k] });
-    product(factors, sizes, first_row, cast_slice_mut(total), poll)
+    product(factors, sizes, part, cast_slice_mut(total), poll)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arbelos_ir::{Function, Result, fail};
 use arbelos_transform::{Rounding, Strided, tiled_product};
 
+use super::matrix::mirrored;
 use super::routine::Routine;
 use super::stack::over_leading_axes;
 use crate::layout::{Shape, broadcast_shapes, display_shape, size};
@@ -13,6 +14,7 @@ use crate::product::{Zeros, contract};
 use crate::recorder::record;
 use crate::rules::{only_where, present};
 use crate::storage::check_len;
+use crate::tensor::Tensor;
 use crate::{Dtype, MAX_UNROLLED, Spec, TracedArray, Ufunc, trace};
 
 /// A product is a routine if it has this many rows, columns and terms in each sum.
@@ -24,6 +26,8 @@ const FEW_ROWS: usize = 64;
 const MAX_STREAMED_SIDE: usize = 16;
 /// `faer` has twice our lanes for `float32`, which tells from this many entries on.
 const MAX_NARROW_LEN: usize = 32 * 32;
+/// With so many terms in each sum, mirroring a triangle is quicker than computing the other.
+const MIN_MIRRORED_TERMS: usize = 256;
 /// Each part of a product packs the second factor again, and needs about so many rows to repay that.
 const PART_ROWS: usize = 320;
 const MIN_PART_TERMS: usize = 1 << 22;
@@ -77,11 +81,28 @@ fn as_matrix_product(factors: &[TracedArray], summed: usize) -> Result<Option<Tr
             .astype(dtype)
     };
     let left = matrices(a, &columns, &rows, &summed)?;
-    let product = multiply(&left, &matrices(b, &rows, &summed, &columns)?)?;
+    let product = match is_transpose([a, b], [&rows, &columns])
+        && sides[1] >= MIN_MIRRORED_TERMS
+        && !is_tiled(sides, dtype)
+    {
+        true => over_leading_axes(&[left], &|a| Ok(vec![symmetric_product(&a[0])?]))?.remove(0),
+        false => multiply(&left, &matrices(b, &rows, &summed, &columns)?)?,
+    };
     let order = [&stacked[..], &rows, &columns].concat();
     let mut back: Shape = (0..kept).collect();
     back.sort_unstable_by_key(|&position| order[position]);
     Ok(Some(product.with_shape(&lens(&order))?.with_axes(&back)))
+}
+
+/// Whether two factors of one shape are the same elements, once these axes are exchanged.
+fn is_transpose([a, b]: [&TracedArray; 2], [rows, columns]: [&[usize]; 2]) -> bool {
+    let mut order: Shape = (0..a.ndim()).collect();
+    rows.iter().zip(columns).for_each(|(&row, &column)| order.swap(row, column));
+    Arc::ptr_eq(&a.trace, &b.trace)
+        && (a.slot, a.dtype, rows.len()) == (b.slot, b.dtype, columns.len())
+        && a.shift.is_none()
+        && b.shift.is_none()
+        && a.with_axes(&order).layout == b.layout
 }
 
 /// `a @ b`, with constant zeros as in [`sum_of_products`].
@@ -132,19 +153,34 @@ fn product(a: &TracedArray, b: &TracedArray) -> Result<TracedArray> {
     Ok(total)
 }
 
+/// `a @ a.T`, from its lower triangle.
+fn symmetric_product(a: &TracedArray) -> Result<TracedArray> {
+    let flipped = a.layout.strides[0] == 1;
+    let a = record(|cx| {
+        let a = flip(a, flipped);
+        Ok(cx.array_of_buffer(a.shape(), a.dtype, cx.buffer(&a)?))
+    })?;
+    let [lower] = Routine::LowerProduct([flipped, !flipped]).apply(&[&a, &a])?;
+    mirrored(&Tensor::from(&lower)).array().cloned()
+}
+
 /// The product as a map, which shows that a row of it depends on one row of the first factor.
 pub(super) fn as_map(flipped: [bool; 2], args: &[TracedArray]) -> Result<TracedArray> {
     let (rows, columns) = (flip(&args[0], flipped[0]), flip(&args[1], !flipped[1]));
     contract(&[rows.expand(1)?, columns], 1, Zeros::Structural)
 }
 
+fn is_tiled([m, k, n]: [usize; 3], dtype: Dtype) -> bool {
+    let most =
+        if dtype == Dtype::F32 { MAX_NARROW_LEN } else { MAX_TILED_LEN << u8::from(m <= FEW_ROWS) };
+    k * n <= most || m.max(k) <= MAX_STREAMED_SIDE
+}
+
 /// The product as tiles, if those suit its size.
 pub(super) fn as_tiles(flipped: [bool; 2], inputs: &[Spec]) -> Option<Arc<Function>> {
     let side = |arg: usize, axis: usize| inputs[arg].shape[axis ^ usize::from(flipped[arg])];
-    let (sides @ [m, k, n], dtype) = ([side(0, 0), side(0, 1), side(1, 1)], inputs[0].dtype);
-    let most =
-        if dtype == Dtype::F32 { MAX_NARROW_LEN } else { MAX_TILED_LEN << u8::from(m <= FEW_ROWS) };
-    (k * n <= most || m.max(k) <= MAX_STREAMED_SIDE).then_some(())?;
+    let (sides @ [m, _, n], dtype) = ([side(0, 0), side(0, 1), side(1, 1)], inputs[0].dtype);
+    is_tiled(sides, dtype).then_some(())?;
     let traced = trace(inputs, |args| {
         record(|cx| {
             let factor = |arg: usize| {

@@ -32,7 +32,7 @@ impl Routine {
             Routine::Solve(system) => {
                 return Ok(vec![system.tangent(args, &results[0], tangents)?]);
             }
-            Routine::Product(flipped) => {
+            Routine::Product(flipped) | Routine::LowerProduct(flipped) => {
                 return Ok(vec![multiply::tangent(flipped, args, tangents)?]);
             }
             Routine::Known(rule) => rule,
@@ -82,7 +82,7 @@ impl Instance {
         let count = self.inputs.len();
         let linear_args = match self.routine {
             Routine::Solve(_) => count - 1..count,
-            Routine::Product(_) => 0..2,
+            Routine::Product(_) | Routine::LowerProduct(_) => 0..2,
             _ => 0..0,
         };
         for arg in linear_args {
@@ -93,7 +93,7 @@ impl Instance {
             let cached = &self.rules.transposes[count - 1 - arg];
             let transpose = self.rule(cached, &self.outputs, |args, cotangents| {
                 Ok(vec![match self.routine {
-                    Routine::Product(flipped) => {
+                    Routine::Product(flipped) | Routine::LowerProduct(flipped) => {
                         multiply::cotangent(flipped, args, arg, &cotangents[0])?
                     }
                     Routine::Solve(system) => system.cotangent(&args[..arg], &cotangents[0])?,

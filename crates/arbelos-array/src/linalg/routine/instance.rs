@@ -51,8 +51,8 @@ impl Instance {
     }
 
     fn part_rows(&self) -> Option<usize> {
-        let (Routine::Product(_), [total]) = (self.routine, &self.outputs[..]) else { return None };
-        multiply::part_rows(total.shape[0], self.inputs[1].size())
+        self.routine.flipped()?;
+        multiply::part_rows(self.outputs[0].shape[0], self.inputs[1].size())
     }
 
     fn is_opaque(&self) -> bool {
@@ -171,13 +171,13 @@ impl External for Instance {
     }
 
     fn plain_form(&self) -> Option<Arc<Function>> {
-        let Routine::Product(flipped) = self.routine else { return None };
+        let flipped = self.routine.flipped()?;
         let traced = trace(&self.inputs, |args| Ok(vec![multiply::as_map(flipped, &args)?]));
         Some(traced.ok()?.function().clone())
     }
 
     fn kernel_form(&self) -> Option<Arc<Function>> {
-        let Routine::Product(flipped) = self.routine else { return None };
+        let flipped = self.routine.flipped()?;
         self.kernel_form.get_or_init(|| multiply::as_tiles(flipped, &self.inputs)).clone()
     }
 

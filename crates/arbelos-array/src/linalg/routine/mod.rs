@@ -56,6 +56,8 @@ pub(super) enum Routine {
     Known(Rule),
     /// From `a` to `l`, whose last entry is not positive if `a` is not positive definite.
     UncheckedCholesky,
+    /// As `Product`, for a square result of which nothing above the diagonal is read.
+    LowerProduct([bool; 2]),
 }
 
 /// What the operands after `a` are. Those after a semicolon serve the rule and are not results.
@@ -118,12 +120,20 @@ impl Form {
 }
 
 impl Routine {
+    /// Of a product, which of its factors are transposed.
+    fn flipped(self) -> Option<[bool; 2]> {
+        match self {
+            Routine::Product(flipped) | Routine::LowerProduct(flipped) => Some(flipped),
+            _ => None,
+        }
+    }
+
     /// The form for these arguments, given the most rows and columns for scalar code and for loops.
     fn form(self, inputs: &[Spec], [max_small, max_looped]: [usize; 2]) -> Form {
         let size = inputs[0].shape.iter().copied().max().unwrap_or(0);
         match (self, inputs) {
             (Routine::Known(_), _) => Form::Scalar,
-            (Routine::Eig, _) => Form::Dense,
+            (Routine::Eig | Routine::LowerProduct(_), _) => Form::Dense,
             (Routine::Product(_) | Routine::Eigenvalues | Routine::SingularValues, _) => {
                 Form::Dense
             }
@@ -205,7 +215,7 @@ impl Routine {
             Routine::Eig => vec![real(&[n]), real(&[n]), real(&[n, n])],
             Routine::Svd(kept) => vec![real(&[m, kept]), real(&[n]), real(&[n, n])],
             Routine::Solve(_) => inputs[inputs.len() - 1..].to_vec(),
-            Routine::Product([first, second]) => {
+            Routine::Product([first, second]) | Routine::LowerProduct([first, second]) => {
                 let (rows, columns) = (usize::from(first), usize::from(!second));
                 let shape = [inputs[0].shape[rows], inputs[1].shape[columns]];
                 vec![Spec::new(&shape, inputs[0].dtype)]

@@ -69,6 +69,11 @@ impl Routine {
                         [n, m][usize::from(flipped[0])] == other[usize::from(flipped[1])]
                     })
             }
+            Routine::LowerProduct(flipped) => {
+                flipped[0] != flipped[1]
+                    && Routine::Product(flipped).takes(inputs)
+                    && inputs[0].shape == inputs[1].shape
+            }
             _ if inputs[0].dtype != Dtype::F64 => false,
             Routine::Solve(_) => {
                 m == n
