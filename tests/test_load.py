@@ -32,7 +32,7 @@ def endless(x):
     return ab.while_loop(lambda x: x < 2, np.sin, x)
 
 def unrolled(x):
-    for _ in range(1500):
+    for _ in range(6000):
         x = np.sin(x) * x[::-1]
     return x
 

@@ -14,7 +14,7 @@ use arbelos_ir::{
 };
 use rustc_hash::FxHashMap;
 
-use super::interval::Interval;
+use super::interval::{Interval, extreme};
 use super::{Pattern, shape};
 use crate::derivative::rules::{self, Rule};
 
@@ -316,7 +316,12 @@ impl Dependence {
                 Node::Const(_, bits) => AbstractValue::Scalar(Cell::known(Some(bits))),
                 Node::Op(op, x) => {
                     let operands = [0, 1, 2].map(|k| cell(x[k.min(op.arity() - 1)]));
-                    AbstractValue::Scalar(self.op(op, f.ty(x[op.arity() - 1]).element, operands))
+                    let mut found = self.op(op, f.ty(x[op.arity() - 1]).element, operands);
+                    if let (Some(is_greater), None) = (extreme(f, id), found.bits) {
+                        let arms = operands[1].interval().zip(operands[2].interval());
+                        found.interval = arms.map(|(yes, no)| yes.extreme(no, is_greater));
+                    }
+                    AbstractValue::Scalar(found)
                 }
                 Node::Check(_, [value, _]) => values[value].clone(),
                 Node::Table(index) => AbstractValue::Table(f.table(index).clone()),

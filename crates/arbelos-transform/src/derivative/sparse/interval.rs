@@ -2,7 +2,15 @@
 
 use std::ops::Range;
 
-use arbelos_ir::Op;
+use arbelos_ir::{Element, Function, Id, Node, Op};
+
+/// If a node chooses between two integers by comparing them, whether it takes the greater.
+pub(super) fn extreme(f: &Function, id: Id) -> Option<bool> {
+    let Node::Op(Op::Select, [holds, yes, no]) = f.node(id) else { return None };
+    let Node::Op(Op::Lt | Op::Le, [low, high, _]) = f.node(holds) else { return None };
+    let is_choice = [yes, no] == [low, high] || [yes, no] == [high, low];
+    (is_choice && f.ty(id).element == Element::I64).then_some(yes == high)
+}
 
 /// The lowest and the highest that an integer or a boolean may be.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,6 +34,12 @@ impl Interval {
     pub fn positions(self, len: usize) -> Range<usize> {
         let clamp = |position: i64| (position.max(0) as usize).min(len);
         clamp(self.0.into())..clamp(i64::from(self.1) + 1)
+    }
+
+    /// That of the greater, or else the lesser, of two integers.
+    pub fn extreme(self, other: Interval, is_greater: bool) -> Interval {
+        let pick = if is_greater { i32::max } else { i32::min };
+        Interval(pick(self.0, other.0), pick(self.1, other.1))
     }
 
     /// The interval of an operation on integers.
