@@ -242,3 +242,51 @@ def test_forces_that_have_no_energy_are_refused():
         scene.minimizer([x, load]).equilibrium()
     with pytest.raises(ValueError, match="'x' is listed twice"):
         scene.minimizer([x]).equilibrium([x])
+
+
+def test_a_free_spring_has_a_derivative_of_its_length_alone():
+    scene, start = ab.Scene(), np.array([0.0, 1.0])
+    x, rest = scene.primitive("ends", 2).attribute("x", start), scene.attribute("rest", 1.0)
+    a, b = scene.primitive("springs", 1).connect(x.primitive, [[0, 1]]).join(x)
+    scene.add_energy((b - a - rest) ** 2)
+    settle = scene.minimizer([x]).equilibrium([rest])
+    assert_close(ab.grad(lambda rest: np.diff(settle([start], rest)[0])[0])(2.0), 1.0)
+    with pytest.raises(ab.SolverError, match="not unique"):
+        ab.jvp(lambda rest: settle([start], rest)[0])(2.0, 1.0)
+    with pytest.raises(ab.SolverError, match="not unique"):
+        ab.jac(lambda start: settle([start], 2.0)[0])(start)
+
+
+def test_an_unknown_that_no_energy_reads_follows_its_start():
+    scene, start = ab.Scene(), np.array([3.0, 4.0])
+    x = scene.primitive("beads", 2).attribute("x", start)
+    scene.add_energy((scene.primitive("held", 1).connect(x.primitive, [[0]]).join(x)[0] - 1) ** 2)
+    settle = scene.minimizer([x]).equilibrium()
+    assert_close(ab.jac(lambda start: settle([start])[0])(start), np.diag([0, 1]))
+    assert_close(ab.grad(lambda start: np.sum(settle([start])[0] ** 2))(start), [0, 8])
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-6])
+def test_second_derivatives_hold_where_singular_values_meet(unit):
+    """The energy is a polynomial, once in the singular values and once in the entries."""
+
+    def hessians(powers):
+        scene = ab.Scene()
+        x, load = scene.attribute("x", np.eye(2)), scene.attribute("load", np.zeros(2))
+        F = x / unit
+        scene.add_energy(powers(F) + np.sum((F - F.T) ** 2) - load @ (F[0] + F[:, 1]))
+        settle = scene.minimizer([x]).equilibrium([load])
+        curvature = ab.hess(lambda load: settle([unit * np.eye(2)], load)[0][0, 0] / unit)
+        return [curvature(np.array([load, 0])) for load in (0, 1e-9, 0.3)]
+
+    found = hessians(lambda F: np.sum((np.linalg.svd(F, compute_uv=False) ** 2 - 1) ** 2))
+    assert_close(found, hessians(lambda F: np.sum((F.T @ F - np.eye(2)) ** 2)), 1e-6)
+
+
+def test_a_second_derivative_that_does_not_exist_names_the_energy():
+    scene = ab.Scene()
+    x, load = scene.attribute("x", np.zeros(2)), scene.attribute("load", np.zeros(2))
+    scene.add_energy(x @ x + norm(x) ** 3 - load @ x, name="drag")
+    settle = scene.minimizer([x]).equilibrium([load])
+    with pytest.raises(ab.NonFiniteError, match=r"drag.*has a kink"):
+        ab.hess(lambda load: settle([np.zeros(2)], load)[0][0])(np.zeros(2))

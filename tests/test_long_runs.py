@@ -104,3 +104,65 @@ def test_data_that_something_still_reads_is_kept():
     assert newton.energy() == 400_000 and newton.gradient()[0].shape == ones.shape
     found = joined, summed, united, view, written, link.join(data(10))
     assert [each.compute().max() for each in found] == [3, 8, 6, 8, 9, 10]
+
+
+def test_a_function_of_a_scene_pickles_as_it_was_made():
+    scene, x = element(np.ones((2, 3)), lambda p: np.sum(p * p))
+    k = scene.attribute("k", 1.0)
+    scene.add_energy(k * np.sum(x))
+    energy, scaled = scene.function([x, k]), scene.function([k], k * x)
+    x.value = np.zeros((2, 3))
+    for _ in range(2):
+        energy, scaled = pickle.loads(pickle.dumps((energy, scaled)))
+        assert energy(np.full((2, 3), 2.0), 3) == 60
+        assert_close(ab.grad(energy)(np.ones((2, 3)), 3.0), np.full((2, 3), 5))
+        assert_close(scaled(2.0), np.full((2, 3), 2))
+
+
+def test_a_shallow_copy_of_data_is_that_data():
+    _, x = element(np.ones((2, 3)), lambda p: np.sum(p * p))
+    copy.copy(x).value = 2 * copy.copy(x).value
+    assert_close(copy.copy(x + 1).compute(), np.full((2, 3), 3))
+
+
+READS = {
+    "value": lambda scene, x, term, newton: np.sum(x.value),
+    "device_value": lambda scene, x, term, newton: np.sum(x.device_value),
+    "compute": lambda scene, x, term, newton: np.sum(x.compute()),
+    "energy": lambda scene, x, term, newton: newton.energy(),
+    "gradient": lambda scene, x, term, newton: np.sum(newton.gradient()[0]),
+    "solve": lambda scene, x, term, newton: np.sum(newton.solve()[0]),
+    "fixed": lambda scene, x, term, newton: np.sum(newton.fixed[0]),
+    "enabled": lambda scene, x, term, newton: term.enabled,
+    "function": lambda scene, x, term, newton: scene.function([])(),
+    "equilibrium": lambda scene, x, term, newton: np.sum(newton.equilibrium()([np.ones(2)])[0]),
+}
+
+
+@pytest.mark.parametrize("name", READS)
+def test_a_compiled_function_sees_the_scene_at_each_call(name):
+    scene = ab.Scene()
+    x = scene.primitive("beads", 2).attribute("x", [0.0, 0.0])
+    scene.add_energy(x**2)
+    term, newton = scene.add_energy((x - 6) ** 2), scene.minimizer([x], [[False, False]])
+
+    def plain(a):
+        return a + READS[name](scene, x, term, newton)
+
+    compiled, changes = ab.compile(plain), [(x, "value", [k, 2.0]) for k in (0.0, 1.0, 5.0)]
+    for change in *changes, (term, "enabled", False), (newton, "fixed", [[True, False]]):
+        setattr(*change)
+        assert_close(compiled(1.0), plain(1.0))
+
+
+def test_a_compiled_function_cannot_change_a_scene():
+    scene, x = element(np.ones((2, 3)), lambda p: np.sum(p * p))
+    newton, term = scene.minimizer([x]), scene.add_energy(np.sum(x))
+
+    def assign():
+        x.value = np.zeros((2, 3))
+
+    for change in assign, newton.minimize, term.remove:
+        with pytest.raises(ab.TraceError, match="changes a scene"):
+            ab.compile(lambda a, change=change: (change(), a)[1])(1.0)
+    assert newton.energy() == 12

@@ -137,9 +137,7 @@ class _Methods:
     def __contains__(self: Array, value: Array) -> bool:
         return bool(np.any(self == value))
 
-    def __copy__(self: Array) -> Array:
-        return self if self._is_scalar else _core.copy(self)
-
+    __copy__ = _copying.shallow
     __deepcopy__ = _copying.deepcopy
     __reduce__ = _copying.reduce
 

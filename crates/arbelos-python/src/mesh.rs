@@ -46,6 +46,7 @@ methods!(Scene {
     function(&self, inputs: Vec<Operand>, attribute: Option<Operand>) -> SceneFunction =
         SceneFunction(self.0.function(&arrays(inputs), attribute.as_ref().map(|own| &own.0))?);
     identity(&self) -> usize = self.0.identity();
+    version(&self) -> u64 = self.0.version();
     copy(&self) -> Scene = Scene(self.0.image()?.restore(Backend::from_environment()?)?);
     encode(&self) -> Vec<u8> = self.0.image()?.encode()?;
     #[staticmethod]

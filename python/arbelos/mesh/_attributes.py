@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import _core
 from .._types import Array
-from . import _inputs
+from . import _guards, _inputs
 from ._scene import Primitive
 
 
@@ -29,11 +29,17 @@ def _primitive(attribute: _core.Attribute) -> Primitive | None:
     return None if native is None else Primitive(native)
 
 
+def _compute(attribute: _core.Attribute) -> Array:
+    _guards.watch(attribute.scene())
+    return attribute.compute()
+
+
 READERS: dict[str, Callable[[_core.Attribute], Any]] = {
     "value": _value,
+    "_stored_value": _value,
     "device_value": _device_value,
     "primitive": _primitive,
-    "compute": lambda attribute: attribute.compute,
+    "compute": lambda attribute: lambda: _compute(attribute),
 }
 
 
@@ -43,6 +49,8 @@ def read(array: Array, name: str) -> Any:
         raise _NoSuchMember(f"this traced array reads no data of a scene, so it has no .{name}")
     if name.endswith("value") and not attribute.is_data():
         raise _NoSuchMember("this attribute is computed, so it has no .value. Call .compute().")
+    if name == "value" or name == "device_value" and _core.is_tracing():
+        return _guards.data(array, attribute)
     return READERS[name](attribute)
 
 
@@ -52,6 +60,7 @@ def assign(array: Array, name: str, value: Array) -> None:
     attribute = _core.Attribute.of(array)
     if attribute is None or not attribute.is_data():
         raise _NoSuchMember("only a data attribute has a .value to assign, and this is computed")
+    _guards.refuse_change(attribute.scene(), f"assigning .{name}")
     if _core.is_on_device(value):
         attribute.assign_from_device(_core.DeviceArray(value))
     else:

@@ -58,6 +58,12 @@ def reduce(array: Array) -> Any:
     return _part, (_whole(attribute.scene()), "decode_attribute", attribute.encode())
 
 
+def shallow(array: Array) -> Array:
+    """Data cannot be written in place, and a copy of its elements would have no `.value`."""
+    attribute = None if _core.is_tracing() else _core.Attribute.of(array)
+    return array if array._is_scalar or attribute and attribute.is_data() else _core.copy(array)
+
+
 def deepcopy(array: Array, memo: dict[int, Any]) -> Array:
     attribute = None if _core.is_tracing() else _core.Attribute.of(array)
     if attribute is None:

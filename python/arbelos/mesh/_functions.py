@@ -29,9 +29,42 @@ def _arrays(values: Any, what: str, targets: int) -> list[Array]:
     return arrays
 
 
-def function(native: _core.SceneFunction) -> Function:
+def _whole_shape(attribute: Array) -> tuple[int, ...]:
+    primitive = attribute.primitive
+    return (*([] if primitive is None else [primitive.count]), *attribute.shape)
+
+
+class _Code:
+    """A scene's function, which pickles as array code and so needs no scene."""
+
+    def __init__(self, record: Func, types: list[tuple[tuple[int, ...], Any]]) -> None:
+        self.record, self.types = record, types
+
+    def __reduce__(self) -> Any:
+        def scene_function(*values: Array) -> Array:
+            return self.record(values)
+
+        examples = (np.zeros(*each) for each in self.types)
+        return _unpickled, (_compiled(scene_function).lower(*examples), self.types)
+
+
+def _unpickled(saved: Function, types: list[tuple[tuple[int, ...], Any]]) -> _Code:
+    def record(values: Sequence[Array]) -> Array:
+        if len(values) != len(types):
+            raise ShapeDtypeError(
+                f"the function takes the values of {len(types)} inputs, not {len(values)}"
+            )
+        pairs = zip(map(_core.as_traced, values), types, strict=True)
+        return saved(*(value.astype(dtype, casting="safe") for value, (_, dtype) in pairs))
+
+    return _Code(record, types)
+
+
+def function(native: _core.SceneFunction, inputs: list[Array]) -> Function:
+    code = _Code(native.record, [(_whole_shape(each), each.dtype) for each in inputs])
+
     def scene_function(*values: Array) -> Array:
-        return native.record(values)
+        return code.record(values)
 
     return _compiled(scene_function)
 
@@ -54,8 +87,7 @@ def _inertial(scene: _core.Scene, target: Array, mass: Array) -> tuple[Array, Ar
             f"a mass is a number for each instance, or has the shape {target.shape} of its target,"
             f" and not {mass.shape}"
         )
-    primitive = target.primitive
-    shape = target.shape if primitive is None else (primitive.count, *target.shape)
+    primitive, shape = target.primitive, _whole_shape(target)
     flight = (scene if primitive is None else primitive).attribute("free flight", np.zeros(shape))
     return flight, np.sum(mass * (target - flight) ** 2)
 

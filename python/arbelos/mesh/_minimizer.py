@@ -7,7 +7,7 @@ from typing import Any
 from .. import _core
 from .._function import Function
 from .._types import Array
-from . import _functions, _inputs
+from . import _functions, _guards, _inputs
 
 Update = Callable[[], object] | None
 Limit = Callable[[list[Array]], float] | None
@@ -43,7 +43,8 @@ def _settings(tolerance: float | None, max_iterations: int, update: Update, limi
     for name, hook in ("update", update), ("limit", limit):
         if hook is not None and not callable(hook):
             raise TypeError(f"{name} must be a function, not a {type(hook).__name__}")
-    return tolerance, _inputs.count(max_iterations, "max_iterations"), update, limit
+    hooks = map(_guards.unguarded, (update, limit))
+    return tolerance, _inputs.count(max_iterations, "max_iterations"), *hooks
 
 
 class Minimizer:
@@ -59,7 +60,7 @@ class Minimizer:
     ) -> None:
         self._scene, self._targets = scene, targets
         self._native, self._lock = scene.minimizer(targets), threading.RLock()
-        self.fixed = fixed
+        self._set_fixed(fixed)
 
     def __reduce__(self) -> Any:
         return Minimizer, (self._scene, self._targets, self._fixed)
@@ -67,10 +68,23 @@ class Minimizer:
     @property
     def fixed(self) -> Sequence[Array] | None:
         """The masks that `Scene.minimizer` takes. They are read-only, so assign all of them."""
+        self._watch_fixed()
         return self._fixed
 
     @fixed.setter
     def fixed(self, fixed: Sequence[Array] | None) -> None:
+        _guards.refuse_change(self._scene, "assigning .fixed")
+        self._set_fixed(fixed)
+
+    def _watch_fixed(self) -> None:
+        masks = self._fixed
+        _guards.watched(self._scene, lambda: self._fixed is masks)
+
+    def _watch(self) -> None:
+        _guards.watch(self._scene)
+        self._watch_fixed()
+
+    def _set_fixed(self, fixed: Sequence[Array] | None) -> None:
         masks = None if fixed is None else (*map(_inputs.mask, _inputs.listed(fixed, "fixed")),)
         with self._lock:
             self._native.set_fixed(masks or ())
@@ -78,16 +92,19 @@ class Minimizer:
 
     def energy(self) -> float:
         """The sum of the terms that are enabled. This needs no assembly."""
+        self._watch()
         with self._lock:
             return self._native.energy()
 
     def assemble(self) -> None:
         """Puts the gradient and the Hessian into the minimizer's own buffers."""
+        self._watch()
         with self._lock:
             self._native.assemble()
 
     def gradient(self) -> list[Array]:
         """One array for each target, shaped like its value. It ignores `fixed`."""
+        self._watch()
         with self._lock:
             return self._native.gradient()
 
@@ -98,6 +115,7 @@ class Minimizer:
         """
         from scipy.sparse import csr_array
 
+        self._watch()
         with self._lock:
             values, columns, starts = self._native.hessian(bool(exact))
         return csr_array((values, columns, starts), shape=(len(starts) - 1,) * 2)
@@ -122,6 +140,7 @@ class Minimizer:
             max_iterations = _inputs.count(max_iterations, "max_iterations")
         rhs = None if rhs is None else _inputs.vectors(rhs, "rhs")
         guess = None if guess is None else _inputs.vectors(guess, "guess")
+        self._watch()
         with self._lock:
             return self._native.solve((rtol, max_iterations, method, bool(exact)), rhs, guess)
 
@@ -130,6 +149,7 @@ class Minimizer:
 
         It raises `SolverError` if that is singular. If it is `exact`, it may be indefinite.
         """
+        self._watch()
         with self._lock:
             return Factorization(self._native.factorize(bool(exact)))
 
@@ -144,10 +164,12 @@ class Minimizer:
         """Moves the targets to a minimum by Newton's method, and returns its number of iterations.
 
         It ends when no unknown would move further than `tolerance`, by default `1e-7` of the way
-        that its target has come, or else raises `SolverError`. `update()` is called whenever the
-        targets have moved. `limit(dx)` returns the part of the move to `x - dx` that is safe.
+        that it and those coupled to it have come, or else raises `SolverError`. `update()` is
+        called whenever the targets have moved. `limit(dx)` returns the part of the move to
+        `x - dx` that is safe.
         """
         settings = _settings(tolerance, max_iterations, update, limit)
+        _guards.refuse_change(self._scene, "minimize")
         with self._lock:
             # A hook may call this minimizer, whose own buffers are then in use.
             native, self._native = self._native, self._scene.minimizer(self._targets)
@@ -175,6 +197,7 @@ class Minimizer:
         """
         inputs = _inputs.listed(inputs, "inputs")
         settings = _settings(tolerance, max_iterations, update, limit)
+        self._watch()
         with self._lock:
             return _functions.equilibrium(self._native.equilibrium(inputs, settings, True))
 
@@ -207,4 +230,4 @@ class Minimizer:
     def statistics(self) -> Statistics:
         """The iterations and times of the latest assembly and solve."""
         with self._lock:
-            return Statistics(self._native.statistics())
+            return Statistics(_guards.watched(self._scene, lambda: self._native.statistics()))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from .. import _core, _devices
 from .._function import Function
 from .._types import Array
-from . import _functions, _inputs
+from . import _functions, _guards, _inputs
 from ._minimizer import Minimizer
 
 
@@ -32,6 +32,7 @@ class Connection:
 
         After a change of count, the primitive's data and its other connections must be given again.
         """
+        _guards.refuse_change(self._native.place()[0], "update")
         self._native.update(*_inputs.rows(indices, offsets))
 
 
@@ -49,7 +50,7 @@ class Primitive:
     @property
     def count(self) -> int:
         """The number of instances."""
-        return self._native.count()
+        return _guards.watched(self._native.place()[0], self._native.count)
 
     def attribute(self, name: str, value: Array) -> Array:
         """Data with a row for each instance. The traced array that results stands for one.
@@ -92,23 +93,26 @@ class Term:
     @property
     def enabled(self) -> bool:
         """Whether it counts."""
-        return self._native.is_enabled()
+        return _guards.watched(self._native.place()[0], self._native.is_enabled)
 
     @enabled.setter
     def enabled(self, enabled: bool) -> None:
+        _guards.refuse_change(self._native.place()[0], "assigning .enabled")
         self._present().set_enabled(bool(enabled))
 
     @property
     def projection(self) -> str:
         """What becomes of negative eigenvalues: `"abs"`, `"clamp"` or `"none"`."""
-        return self._present().projection()
+        return _guards.watched(self._native.place()[0], self._present().projection)
 
     @projection.setter
     def projection(self, projection: str) -> None:
+        _guards.refuse_change(self._native.place()[0], "assigning .projection")
         self._present().set_projection(str(projection))
 
     def remove(self) -> None:
         """Takes it out of its scene for good, so that the data which only it reads can be freed."""
+        _guards.refuse_change(self._native.place()[0], "remove")
         self._native.remove()
 
     def _present(self) -> _core.Term:
@@ -123,6 +127,7 @@ class Scene:
     def __init__(self, device: str = "cpu") -> None:
         _devices.check_available(device)
         self._native = _core.Scene(device == "cuda")
+        _guards.note_birth(self._native)
 
     def primitive(self, name: str, count: int, dynamic: bool = False) -> Primitive:
         """A new set of instances. A dynamic one takes its count from `Connection.update`."""
@@ -151,6 +156,7 @@ class Scene:
         (`"clamp"`) or kept (`"none"`). With `targets`, it is differentiated in those alone.
         Messages call the term by `name`, or by its number.
         """
+        _guards.refuse_change(self._native, "add_energy")
         chosen = None if targets is None else _inputs.listed(targets, "targets")
         return Term(self._native.add_energy(attribute, str(projection), chosen, name))
 
@@ -161,7 +167,8 @@ class Scene:
         and the terms are as they are now.
         """
         inputs = _inputs.listed(inputs, "inputs")
-        return _functions.function(self._native.function(inputs, attribute))
+        _guards.watch(self._native)
+        return _functions.function(self._native.function(inputs, attribute), inputs)
 
     def minimizer(
         self, targets: Sequence[Array], fixed: Sequence[Array] | None = None

@@ -4,17 +4,19 @@
 //! derivative follows from the implicit function theorem, and needs two more kinds of step: a solve
 //! with the exact Hessian, and a derivative of the gradient along some directions. Both are linear
 //! and symmetric in their last argument, so each is its own transpose. Their derivatives in `z` are
-//! again of these kinds, which gives every order.
+//! again of these kinds, which gives every order. A last kind keeps the unknowns that stay at their start.
 
 use std::sync::{Arc, Mutex};
 
-use arbelos_array::tensor::{Array, Tensor};
+use arbelos_array::tensor::Tensor;
 use arbelos_array::{
     Dtype, SolverRule, Spec, TracedArray, Variation, solver, with_tangents, with_transpose,
 };
 use arbelos_ir::archive::Entry;
 use arbelos_ir::sync::lock;
 use arbelos_ir::{Buffer, Element, Error, ErrorKind, Poll, Result, fail};
+use arbelos_sparse::is_finite;
+use arbelos_sparse::nodal::noise;
 
 use super::{Hooks, MinimizeOptions, Minimizer, Shaped, check_count};
 use crate::assemble::Target;
@@ -24,21 +26,29 @@ use crate::solve::{Purpose, SolveOptions};
 
 /// The relative residual that a derivative's solve aims for, and the one that it makes do with.
 const RTOLS: [f64; 2] = [1e-10, 1e-6];
+/// The same for an arbitrary right-hand side, which only a singular Hessian cannot meet.
+const PROBE_RTOLS: [f64; 2] = [1e-6, 1e-5];
 
-/// A minimizer on a private copy of the scene, with the `z` that this holds if it is known.
-type Worker = (Minimizer, Option<Vec<u64>>);
+/// A minimizer on a private copy of the scene.
+struct Worker {
+    own: Minimizer,
+    /// The `z` that the scene holds, if that is known.
+    held: Option<Vec<u64>>,
+    /// Whether the Hessian there has been found not to be singular.
+    is_regular: bool,
+}
 
-struct Model {
+pub(super) struct Model {
     origin: Scene,
-    state: Arc<State>,
+    pub state: Arc<State>,
     /// The targets, and then the inputs.
-    variables: Vec<Target>,
+    pub variables: Vec<Target>,
     targets: usize,
     /// They keep the variables from being freed.
     arrays: Vec<TracedArray>,
     fixed: Vec<Option<Shaped<bool>>>,
-    /// For each of the targets' flattened values.
-    is_fixed: Vec<bool>,
+    /// The number of the targets' flattened values.
+    unknowns: usize,
     options: (MinimizeOptions, bool),
     hooks: Hooks,
     idle: Mutex<Vec<Worker>>,
@@ -51,8 +61,13 @@ pub struct Equilibrium(Arc<Model>);
 enum Kind {
     /// From `z` to the targets at a minimum.
     Minimum,
-    /// From `z` and a right-hand side to the solution on the free unknowns.
+    /// From `z` and a right-hand side to the solution on the free unknowns, which must be unique.
     Solve,
+    /// Its transpose. Any solution will do: if there is one, the result does not depend on which
+    /// minimum was found.
+    Adjoint,
+    /// From `z` and a vector to its entries at the unknowns that are fixed or that no energy reads.
+    Held,
     /// From `z` and some directions to the derivative of the gradient in all of `z` along them.
     Product,
 }
@@ -107,7 +122,7 @@ impl Minimizer {
             targets: self.targets.len(),
             arrays,
             fixed: self.fixed.clone(),
-            is_fixed: self.free(&state)?.into_iter().map(|is_free| !is_free).collect(),
+            unknowns: self.free(&state)?.len(),
             state: state.into(),
             options: (options, leaves_saddles),
             hooks,
@@ -140,7 +155,7 @@ impl Equilibrium {
 }
 
 impl Model {
-    fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.variables.last().map_or(0, |last| last.range().end)
     }
 
@@ -154,12 +169,12 @@ impl Model {
         );
         (own.origin, own.inputs, own.fixed) =
             (Some(self.origin.clone()), inputs.to_vec(), self.fixed.clone());
-        (own, None)
+        Worker { own, held: None, is_regular: false }
     }
 
     fn run(
         &self,
-        (own, held): &mut Worker,
+        Worker { own, held, is_regular }: &mut Worker,
         kind: Kind,
         args: &[&[f64]],
         poll: Poll,
@@ -168,6 +183,7 @@ impl Model {
         // The result must not depend on what this worker has done before.
         own.solver.forget();
         if held.take().is_none_or(|held| held != z || kind == Kind::Minimum) {
+            *is_regular = false;
             own.scene.set_state(self.state.clone());
             own.assign(args[0])?;
             if kind == Kind::Minimum {
@@ -177,41 +193,48 @@ impl Model {
             own.update(&self.hooks)?;
         }
         *held = Some(z.to_vec());
-        if kind == Kind::Solve {
-            let options = SolveOptions { rtol: RTOLS[0], exact: true, ..Default::default() };
-            if !arbelos_sparse::is_finite(rest[0]) {
-                return Ok(vec![f64::NAN; rest[0].len()]);
+        match kind {
+            Kind::Solve | Kind::Adjoint if !is_finite(rest[0]) => Ok(vec![f64::NAN; self.unknowns]),
+            Kind::Solve | Kind::Adjoint => {
+                let found = solve(own, rest[0], RTOLS, poll)?;
+                if kind == Kind::Solve && !*is_regular {
+                    solve(own, &noise(self.unknowns), PROBE_RTOLS, poll)?;
+                    *is_regular = true;
+                }
+                Ok(found)
             }
-            let found = own.flat_solve(
-                (options, Purpose::Derivative(RTOLS[1])),
-                [Some(rest[0]), None],
-                poll,
-            );
-            return found.map_err(|error| match error.kind() {
-                ErrorKind::Solver => Error::new(
-                    error.kind(),
-                    "the equilibrium has no derivative: its Hessian is singular, so it is not unique.\n\
-                     Hold every motion by inertia or by fixing instances.",
-                ),
-                _ => error,
-            });
+            Kind::Held => {
+                let state = own.assembled(true, poll)?;
+                let is_touched = own.system.unknowns.flattened(&own.system.touched(&state));
+                let moves = own.free(&state)?.into_iter().zip(is_touched).map(|(a, b)| a && b);
+                Ok(moves.zip(rest[0]).map(|(moves, &x)| if moves { 0.0 } else { x }).collect())
+            }
+            _ => self.product(own, rest, poll),
         }
-        let state = own.scene.state();
-        let (run, mut total) = (own.run(&state, poll)?, vec![0.0; self.len()]);
-        let is_float = |variable: &&Target| state.data[variable.data].spec.dtype.is_float();
-        let floats: Vec<Target> = self.variables.iter().filter(is_float).copied().collect();
-        for energy in state.enabled().filter(|energy| energy.formula.count(&state) > 0) {
-            run.add_gradient((energy, &floats), rest, &mut total, poll)?;
-        }
-        Ok(total)
     }
+}
+
+/// A solve with the exact Hessian.
+fn solve(own: &mut Minimizer, rhs: &[f64], rtols: [f64; 2], poll: Poll) -> Result<Vec<f64>> {
+    let options = SolveOptions { rtol: rtols[0], exact: true, ..Default::default() };
+    let found = own.flat_solve((options, Purpose::Derivative(rtols[1])), [Some(rhs), None], poll);
+    found.map_err(|error| match error.kind() {
+        ErrorKind::Solver => Error::new(
+            error.kind(),
+            "the equilibrium has no derivative: its Hessian is singular, so it is not unique.\n\
+             Hold every motion by inertia or by fixing instances.",
+        ),
+        _ => error,
+    })
 }
 
 impl Operation {
     fn record(&self, args: &[Tensor]) -> Result<Tensor> {
         let (name, len) = match self.1 {
-            Kind::Minimum => ("equilibrium", self.0.is_fixed.len()),
-            Kind::Solve => ("equilibrium_solve", self.0.is_fixed.len()),
+            Kind::Minimum => ("equilibrium", self.0.unknowns),
+            Kind::Solve => ("equilibrium_solve", self.0.unknowns),
+            Kind::Adjoint => ("equilibrium_adjoint", self.0.unknowns),
+            Kind::Held => ("equilibrium_held", self.0.unknowns),
             Kind::Product => ("equilibrium_product", self.0.len()),
         };
         let rule: Arc<dyn SolverRule> = Arc::new(self.clone());
@@ -260,7 +283,7 @@ impl SolverRule for Operation {
         self: Arc<Self>,
         Variation { args, results, tangents }: Variation,
     ) -> Result<Vec<Tensor>> {
-        let (z, n, len) = (&args[0], self.0.is_fixed.len(), self.0.len());
+        let (z, n, len) = (&args[0], self.0.unknowns, self.0.len());
         let joined =
             |x: &Tensor, all: &Tensor| Tensor::concatenate(&[x.clone(), all.at(n..len)], 0);
         let sum = |terms: Vec<Tensor>, len| {
@@ -270,20 +293,21 @@ impl SolverRule for Operation {
         let tangent = match (self.1, &tangents[0]) {
             (Kind::Minimum, None) => sum(terms, n),
             (Kind::Minimum, Some(dz)) => {
-                let (z, given) = (
-                    joined(&results[0], z),
-                    Tensor::from(Array::from(&self.0.is_fixed[..])).select(dz.at(0..n), 0.0),
-                );
+                let z = joined(&results[0], z);
+                let given = self.apply(Kind::Held, &z, &[&dz.at(0..n)])?;
                 let push = self.apply(Kind::Product, &z, &[&joined(&given, dz)])?;
                 given - self.apply(Kind::Solve, &z, &[&push.at(0..n)])?
             }
-            (Kind::Solve, dz) => {
+            (Kind::Held, _) => {
+                self.apply(Kind::Held, z, &[&sum(Vec::from_iter(tangents[1].clone()), n)])?
+            }
+            (Kind::Solve | Kind::Adjoint, dz) => {
                 if let Some(dz) = dz {
                     let solution = joined(&results[0], &Tensor::zeros(&[len]));
                     terms.push(-self.apply(Kind::Product, z, &[&solution, dz])?.at(0..n));
                 }
                 terms.extend(tangents[1].clone());
-                self.apply(Kind::Solve, z, &[&sum(terms, n)])?
+                self.apply(self.1, z, &[&sum(terms, n)])?
             }
             (Kind::Product, _) => {
                 for (k, tangent) in tangents.iter().enumerate() {
@@ -304,6 +328,11 @@ impl SolverRule for Operation {
     }
 
     fn transpose(self: Arc<Self>, fixed: &[Tensor], cotangents: &[Tensor]) -> Result<Vec<Tensor>> {
-        Ok(vec![self.record(&[fixed, cotangents].concat())?])
+        let kind = match self.1 {
+            Kind::Solve => Kind::Adjoint,
+            Kind::Adjoint => Kind::Solve,
+            symmetric => symmetric,
+        };
+        Ok(vec![Operation(self.0.clone(), kind).record(&[fixed, cotangents].concat())?])
     }
 }

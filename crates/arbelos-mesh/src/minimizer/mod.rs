@@ -1,8 +1,12 @@
 //! A scene's energy as a function of some of its data.
 
+mod differences;
 mod equilibrium;
 mod factorization;
 mod newton;
+mod product;
+mod scales;
+mod stationary;
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -6,16 +6,11 @@
 use arbelos_ir::{Error, ErrorKind, Poll, Result, fail};
 use arbelos_sparse::{dot, largest};
 
+use super::stationary::Iteration;
 use super::{Minimizer, Shaped};
 use crate::formula::state::tick;
 use crate::solve::{Purpose, SolveOptions};
 
-/// By default a step is short enough at this part of the way that its target has come.
-const RELATIVE_TOLERANCE: f64 = 1e-7;
-/// The unknowns are taken to be known to this part of the largest.
-const ROUNDING: f64 = 1e-13;
-/// If no part of a step lowers the energy, that is put down to rounding up to this relative length.
-const NOISE: f64 = 1e-8;
 /// The relative residuals of a step on the way, and of the last.
 const RTOLS: [f64; 2] = [1e-4, 1e-6];
 /// The part of the decrease that the slope promises which a step must achieve.
@@ -29,7 +24,7 @@ const SHIFTS: [f64; 2] = [1e-6, 1e6];
 #[non_exhaustive]
 pub struct MinimizeOptions {
     /// It has converged when no unknown would move further than this. By default that is `1e-7` of
-    /// the way that the unknown's target has come.
+    /// the furthest way that the unknowns of its target which are coupled to it have come.
     pub tolerance: Option<f64>,
     /// It fails after this many iterations.
     pub max_iterations: usize,
@@ -75,13 +70,17 @@ fn tolerate<T>(outcome: Result<T>, cause: &mut Option<Error>) -> Result<Option<T
     }
 }
 
-struct Descent<'d> {
-    minimizer: &'d mut Minimizer,
+pub(super) struct Descent<'d> {
+    pub minimizer: &'d mut Minimizer,
     hooks: &'d Hooks,
-    poll: Poll<'d>,
+    pub poll: Poll<'d>,
+    pub tolerance: Option<f64>,
+    pub start: Vec<f64>,
+    /// The latest step that seemed to be the last, and was not.
+    pub doubted: Option<Vec<f64>>,
     /// The best point so far, and its energy.
-    x: Vec<f64>,
-    energy: f64,
+    pub x: Vec<f64>,
+    pub energy: f64,
     /// Whether the scene is there.
     is_at_best: bool,
     /// Why the latest solve or trial has failed.
@@ -143,8 +142,18 @@ impl Minimizer {
     ) -> Result<usize> {
         self.update(hooks)?;
         let (x, energy) = (self.values()?, self.energy(poll)?);
-        let mut descent =
-            Descent { minimizer: self, hooks, poll, x, energy, is_at_best: true, cause: None };
+        let mut descent = Descent {
+            minimizer: self,
+            hooks,
+            poll,
+            tolerance: options.tolerance,
+            start: x.clone(),
+            doubted: None,
+            x,
+            energy,
+            is_at_best: true,
+            cause: None,
+        };
         let outcome = descent.run(options, leaves_saddles);
         let returned = descent.go_back();
         outcome.and_then(|iterations| returned.map(|()| iterations))
@@ -152,7 +161,7 @@ impl Minimizer {
 }
 
 impl Descent<'_> {
-    fn go_back(&mut self) -> Result<()> {
+    pub(super) fn go_back(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.is_at_best, true) {
             self.minimizer.assign(&self.x)?;
             self.minimizer.update(self.hooks)?;
@@ -161,7 +170,7 @@ impl Descent<'_> {
     }
 
     /// Moves to `x - length * step`, and returns the energy there if there is one.
-    fn try_at(&mut self, step: &[f64], length: f64) -> Result<Option<f64>> {
+    pub(super) fn try_at(&mut self, step: &[f64], length: f64) -> Result<Option<f64>> {
         let point: Vec<f64> = self.x.iter().zip(step).map(|(x, step)| x - length * step).collect();
         self.is_at_best = false;
         self.minimizer.assign(&point)?;
@@ -169,13 +178,13 @@ impl Descent<'_> {
         tolerate(self.minimizer.energy(self.poll), &mut self.cause)
     }
 
-    fn accept(&mut self, energy: f64) -> Result<()> {
+    pub(super) fn accept(&mut self, energy: f64) -> Result<()> {
         (self.x, self.energy, self.is_at_best) = (self.minimizer.values()?, energy, true);
         Ok(())
     }
 
     /// The part of a step that may be taken.
-    fn safe_length(&self, step: &[f64]) -> Result<f64> {
+    pub(super) fn safe_length(&self, step: &[f64]) -> Result<f64> {
         let Some(limit) = &self.hooks.limit else { return Ok(1.0) };
         let steps = self.minimizer.layout(&self.minimizer.scene.state()).split(step);
         match self.minimizer.call(|| limit(steps))? {
@@ -187,9 +196,20 @@ impl Descent<'_> {
     }
 
     /// How fast the energy falls along a step, where the scene is.
-    fn slope(&mut self, step: &[f64]) -> Result<f64> {
+    pub(super) fn slope(&mut self, step: &[f64]) -> Result<f64> {
         let gradient = tolerate(self.minimizer.flat_gradient(self.poll), &mut self.cause)?;
         Ok(gradient.map_or(f64::NAN, |gradient| dot(&gradient, step)))
+    }
+
+    /// The gradient that has been assembled, in the targets' flattened values.
+    pub(super) fn gradient(&self) -> Result<Vec<f64>> {
+        let system = &self.minimizer.system;
+        Ok(system.unknowns.flattened(&system.gradient()?))
+    }
+
+    /// Whether this part of a step is not lost to rounding.
+    pub(super) fn moves(&self, step: &[f64], length: f64) -> bool {
+        self.x.iter().zip(step).any(|(x, step)| x - length * step != *x)
     }
 
     /// Takes as much of a step as lowers the energy. Returns the halvings, unless no part does.
@@ -197,7 +217,7 @@ impl Descent<'_> {
         let first = self.safe_length(step)?;
         for halvings in 0..MAX_HALVINGS {
             let length = first * 0.5f64.powi(halvings);
-            if self.x.iter().zip(step).all(|(x, step)| x - length * step == *x) {
+            if !self.moves(step, length) {
                 break;
             }
             let Some(energy) = self.try_at(step, length)? else { continue };
@@ -226,87 +246,50 @@ impl Descent<'_> {
         tolerate(self.minimizer.flat_solve(how, [None, guess], self.poll), &mut self.cause)
     }
 
-    /// Whether the forces on the free unknowns are no larger than the rounding of the point makes them.
-    fn is_balanced(&mut self) -> Result<bool> {
-        let state = self.minimizer.scene.state();
-        let (solver, matrix) = self.minimizer.matrix(&state)?;
-        let (diagonal, gradient) = (solver.diagonal(&matrix)?, matrix.system.gradient()?);
-        let blur = ROUNDING * largest(&self.x);
-        let is_small =
-            |k: usize| !matrix.is_free[k] || gradient[k].abs() <= blur * diagonal[k].abs();
-        Ok((0..gradient.len()).all(is_small))
-    }
-
-    /// Leaves a stationary point if the energy curves down from it, and says whether it has.
-    fn leave_saddle(&mut self) -> Result<bool> {
-        let state = self.minimizer.current(true, self.poll)?;
-        let (solver, mut matrix) = self.minimizer.matrix(&state)?;
-        let Some(found) = solver.negative_curvature(&mut matrix, self.poll)? else {
-            return Ok(false);
-        };
-        let size = Some(largest(&self.x)).filter(|&size| size > 0.0).unwrap_or(1.0);
-        let scale = 0.1 * size / largest(&found);
-        let found = self.minimizer.system.unknowns.flattened(&found);
-        for sign in [scale, -scale] {
-            let step: Vec<f64> = found.iter().map(|entry| sign * entry).collect();
-            let first = self.safe_length(&step)?;
-            for halvings in 0..16 {
-                if let Some(energy) = self.try_at(&step, first * 0.5f64.powi(halvings))?
-                    && energy < self.energy - ROUNDING * self.energy.abs()
-                {
-                    return self.accept(energy).map(|()| true);
-                }
-            }
-            self.go_back()?;
-        }
-        Ok(false)
-    }
-
-    fn is_short(&self, step: &[f64], start: &[f64], tolerance: Option<f64>) -> bool {
-        let floor = ROUNDING * largest(&self.x);
-        self.minimizer.system.unknowns.targets.iter().all(|target| {
-            let way =
-                target.range().fold(0.0, |most: f64, k| most.max((self.x[k] - start[k]).abs()));
-            largest(&step[target.range()])
-                <= tolerance.unwrap_or(RELATIVE_TOLERANCE * way).max(floor)
-        })
-    }
-
     fn run(&mut self, options: MinimizeOptions, leaves_saddles: bool) -> Result<usize> {
-        let (start, tolerance) = (self.x.clone(), options.tolerance);
+        let mut before: Option<Iteration> = None;
         // The iterations until the exact Hessian is tried again, and how many its next failure costs.
         let (mut wait, mut penalty, mut shift, mut length) = (0, 1, 0.0, f64::NAN);
         for iteration in 1..=options.max_iterations {
             let exact = wait == 0 && shift == 0.0;
             wait = 0.max(wait - 1);
             let mut step = self.step(exact, shift, None)?;
-            if shift == 0.0
-                && step.as_ref().is_some_and(|own| self.is_short(own, &start, tolerance))
-            {
+            if shift == 0.0 && step.as_ref().is_some_and(|own| self.may_be_last(own)) {
                 step = self.step(exact, shift, step.as_deref())?.or(step);
             }
-            let (mut halvings, mut is_stationary) = (None, false);
-            if let Some(step) = &step {
-                length = largest(step);
-                is_stationary = shift == 0.0 && self.is_short(step, &start, tolerance);
+            let (mut halvings, mut is_stationary, mut slope) = (None, false, 0.0);
+            if let Some(step) = &mut step {
+                // A move that a large unknown cannot make must not count towards the slope.
+                step.iter_mut()
+                    .zip(&self.x)
+                    .filter(|(step, x)| **x - **step == **x)
+                    .for_each(|each| *each.0 = 0.0);
+                let (gradient, diagonal) = (self.gradient()?, self.minimizer.diagonal()?);
+                (length, slope) = (largest(step), dot(&gradient, step));
+                let now = Iteration { step: step.clone(), gradient, diagonal, is_exact: exact };
+                is_stationary = shift == 0.0 && self.is_last(&now, before.as_ref())?;
+                before = Some(now);
                 if !is_stationary {
-                    let system = &self.minimizer.system;
-                    let slope = dot(&system.unknowns.flattened(&system.gradient()?), step);
                     self.cause = None;
                     halvings = self.search(step, slope)?;
                 }
             }
             if halvings.is_none() && !is_stationary {
                 self.minimizer.current(exact, self.poll)?;
-                let is_noise = length <= ROUNDING.max(NOISE * largest(&self.x));
-                is_stationary =
-                    (step.take().is_some() && shift == 0.0 && is_noise) || self.is_balanced()?;
+                is_stationary = match step.take() {
+                    Some(step) if shift == 0.0 && self.is_noise(&step)? => true,
+                    _ => self.is_balanced()?,
+                };
             }
             if is_stationary {
-                if leaves_saddles && self.leave_saddle()? {
+                if leaves_saddles && self.leave_saddle(slope.abs())? {
+                    before = None;
                     continue;
                 }
-                return self.finish(step).map(|()| iteration);
+                match before.as_ref().filter(|_| step.is_some()) {
+                    Some(last) if !self.finish(last)? => continue,
+                    _ => return Ok(iteration),
+                }
             }
             if exact {
                 (wait, penalty) =
@@ -338,16 +321,5 @@ impl Descent<'_> {
             options.max_iterations,
             self.energy
         )
-    }
-
-    /// Takes the last step, which is too short for the energy to judge unless the tolerance is loose.
-    fn finish(&mut self, step: Option<Vec<f64>>) -> Result<()> {
-        let Some(step) = step.filter(|step| largest(step) > 0.0) else { return Ok(()) };
-        let (length, is_tiny) =
-            (self.safe_length(&step)?, largest(&step) <= 1e-6 * largest(&self.x));
-        match self.try_at(&step, length)? {
-            Some(energy) if is_tiny || energy <= self.energy => self.accept(energy),
-            _ => Ok(()),
-        }
     }
 }

@@ -226,6 +226,11 @@ impl Scene {
         Arc::as_ptr(&self.0).addr()
     }
 
+    /// A number that changes whenever the scene does.
+    pub fn version(&self) -> u64 {
+        self.state().version
+    }
+
     /// The primitive with this number.
     pub fn primitive_at(&self, number: usize) -> Result<Primitive> {
         ensure(number < self.state().sets.len(), "a primitive is missing")?;

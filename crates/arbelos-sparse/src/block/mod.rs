@@ -15,4 +15,4 @@ pub use matrix::{
 };
 pub use operator::{OneThread, Operator, Threads};
 pub use pcg::{Pcg, Preconditioner};
-pub use scalar::{ConjugateGradients, to_csr};
+pub use scalar::{ConjugateGradients, entries, to_csr};

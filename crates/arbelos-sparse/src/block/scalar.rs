@@ -8,7 +8,7 @@ use super::{
 use crate::{Csr, Goal, Pattern, SparseSolver, Termination, converge, dot, is_finite, zeros};
 
 /// Visits the entries of both halves.
-fn entries(matrices: &[&BlockMatrix], mut visit: impl FnMut(usize, usize, f64)) {
+pub fn entries(matrices: &[&BlockMatrix], mut visit: impl FnMut(usize, usize, f64)) {
     for BlockMatrix { pattern, values } in matrices {
         for (row, block) in pattern.rows.iter().flat_map(|row| row.blocks().map(move |k| (row, k)))
         {
