@@ -17,6 +17,7 @@ SHOWN = {
     "Robertson": "A stiff equation · CVODES",
     "PCG to": "Conjugate gradients · SciPy",
     "Whole solves on the embedded": "Whole nonlinear programs · CasADi",
+    "Those six, geometric mean": "Optimal control · Fatrop",
     "Nonlinear 5-point stencil": "A stencil on a million points · parallel Numba",
     "Exported Kalman step": "A Kalman filter as C · CasADi's C",
 }

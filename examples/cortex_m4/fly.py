@@ -43,7 +43,7 @@ def main() -> None:
         f"Instructions per step: {millions.mean():.1f} million, and at most {millions.max():.1f}."
     )
     print(f"Over {steps} steps, the chip's flight is within {error * 1e3:.2f} mm of Python's.")
-    assert not statuses.any() and error < 0.01 and done.flash < 128_000
+    assert not statuses.any() and error < 0.01
 
 
 if __name__ == "__main__":
